@@ -1,0 +1,1 @@
+"""Errors, dtypes, shapes and devices: the vocabulary that every other layer shares."""

@@ -1,0 +1,42 @@
+"""The exceptions that lanewise raises, each also the built-in class that callers already catch."""
+
+
+class Error(Exception):
+    """Base class of every lanewise error."""
+
+    _op: str | None = None
+
+
+class InvalidArgumentError(Error, ValueError):
+    """A bad shape, axis, pairing of dtypes, index dtype or `out=`."""
+
+
+class InvalidTypeError(Error, TypeError):
+    """An argument of the wrong Python type, or an unsupported dtype."""
+
+
+class OutOfRangeError(Error, IndexError):
+    """An index value outside its axis."""
+
+
+class KernelNotFoundError(Error, NotImplementedError):
+    """No kernel is registered for the key."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """Host or device memory ran out."""
+
+
+class DeviceError(Error, RuntimeError):
+    """A device is absent, or a driver call failed."""
+
+
+class FallbackWarning(RuntimeWarning):
+    """An op ran on the CPU because the operands' back end has no kernel for it."""
+
+
+def blame(error: Error, op: str) -> None:
+    """Open the message with the op's name. The innermost op to see an error names it."""
+    if error._op is None:
+        error._op = op
+        error.args = (f"{op}: {error}",)

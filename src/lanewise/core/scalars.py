@@ -1,0 +1,55 @@
+"""Python numbers as the bit patterns of a dtype."""
+
+from __future__ import annotations
+
+import math
+import struct
+
+from lanewise.core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType
+from lanewise.core.errors import InvalidArgumentError
+
+Number = bool | int | float
+
+_FORMATS = {FLOAT16: "<e", FLOAT32: "<f", FLOAT64: "<d"}
+
+
+def encode(value: Number, dtype: DType, argument: str = "the scalar") -> int:
+    """The unsigned bits of `value` in `dtype`: floats round once, integers cut toward zero."""
+    if dtype is BOOL:
+        return int(value != 0)
+    if dtype.is_float:
+        return _encode_float(_as_float(value, dtype), dtype)
+    if not dtype.min - 1 < value < dtype.max + 1:
+        raise InvalidArgumentError(
+            f"{argument} is {value}, but {dtype} holds only {dtype.min} to {dtype.max}"
+        )
+    return int(value) & ((1 << dtype.bits) - 1)
+
+
+def _as_float(value: Number, dtype: DType) -> float:
+    if isinstance(value, float):
+        return value
+    magnitude = abs(value)
+    excess = magnitude.bit_length() - FLOAT64.precision
+    if excess > 0 and dtype is not FLOAT64:
+        # Rounding to odd keeps the second rounding, to `dtype`, from moving the result.
+        kept = magnitude >> excess
+        magnitude = (kept | (kept << excess != magnitude)) << excess
+    try:
+        rounded = float(magnitude)
+    except OverflowError:
+        rounded = math.inf
+    return -rounded if value < 0 else rounded
+
+
+def _encode_float(value: float, dtype: DType) -> int:
+    if dtype is BFLOAT16:
+        if 0 < abs(value) < 2.0**128:
+            quantum = 2.0 ** (max(math.frexp(value)[1], -125) - BFLOAT16.precision)
+            value = math.copysign(round(value / quantum) * quantum, value)
+        return _encode_float(value, FLOAT32) >> 16
+    try:
+        packed = struct.pack(_FORMATS[dtype], value)
+    except OverflowError:
+        packed = struct.pack(_FORMATS[dtype], math.copysign(math.inf, value))
+    return int.from_bytes(packed, "little")

@@ -1,0 +1,184 @@
+"""How the engine sees each library's arrays, and how it makes results of the same kind."""
+
+from __future__ import annotations
+
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from lanewise.core.device import Device, Location, Memory
+from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
+from lanewise.core.spec import ArraySpec
+from lanewise.engine import tensor
+from lanewise.engine.op import Launch, Op
+from lanewise.engine.tensor import Tensor
+from lanewise.runtime import host_memory
+from lanewise.runtime.host_memory import address_of
+
+Allocate = Callable[[], tuple[Any, Location]]
+
+
+class Adapter(ABC):
+    """Only `signature`, `locate`, `stream` and `mark_written` run on every call. What the other
+    methods decide is cached, so it must follow from the signature."""
+
+    name: str
+    lazy = False  # results are recipes, which nothing here may compute
+
+    @abstractmethod
+    def signature(self, x: Any) -> Hashable: ...
+
+    @abstractmethod
+    def spec(self, x: Any, argument: str) -> ArraySpec:
+        """Raises for an array that cannot be served."""
+
+    @abstractmethod
+    def locate(self, x: Any) -> Location: ...
+
+    @abstractmethod
+    def allocator(self, spec: ArraySpec) -> Allocate:
+        """A function that makes an uninitialised array like the dense `spec`."""
+
+    @abstractmethod
+    def why_read_only(self, x: Any) -> str | None:
+        """Completes "out is ...", if `x` must not be written."""
+
+    def finisher(self, spec: ArraySpec) -> Callable[[Any], Any] | None:
+        """What turns a filled array from `allocator` into the caller's result."""
+        return None
+
+    def mark_written(self, x: Any) -> None:  # noqa: B027 - most libraries need not know
+        """Tell the library that `x` has changed."""
+
+    def stream(self, device: Device) -> int | None:
+        """The library's current stream, if it has streams on this device."""
+        return None
+
+    def wait(self, device: Device) -> None:  # noqa: B027 - most libraries have no streams
+        """Block until the library's current stream on this device is idle."""
+
+    def divert(self, op: Op, out: Any, args: tuple[Any, ...]) -> Launch | None:
+        """A launch that takes such calls over: to record a gradient, say, or to stay lazy."""
+        return None
+
+    def is_live(self, x: Any) -> bool:
+        """Whether a fused function would go wrong by capturing a snapshot of `x`."""
+        return False
+
+    def as_tensor(self, x: Any, argument: str = "the array") -> Tensor:
+        """A Tensor on the same memory."""
+        address = self.locate(x)
+        assert isinstance(address, int)
+        writable = self.why_read_only(x) is None
+        return tensor.view(self.spec(x, argument), Memory(x, address), 0, writable)
+
+    def beside(self, x: Any, data: Any) -> Any:
+        """The NumPy array `data`, made from a list or scalar, in a form that can meet `x`."""
+        return data
+
+    def to_python(self, x: Any) -> Any:
+        """The values as nested lists, for an array that stands where numbers are wanted."""
+        return self.as_tensor(x).numpy().tolist()
+
+
+class _NumpyAdapter(Adapter):
+    name = "NumPy"
+
+    def signature(self, x: Any) -> Hashable:
+        return x.dtype, x.shape, x.strides, x.flags.writeable
+
+    def spec(self, x: Any, argument: str) -> ArraySpec:
+        return tensor.numpy_spec(x, argument)
+
+    def locate(self, x: Any) -> Location:
+        return address_of(x)
+
+    def allocator(self, spec: ArraySpec) -> Allocate:
+        make = host_memory.allocator(spec)
+        return lambda: (array := make(), address_of(array))
+
+    def why_read_only(self, x: Any) -> str | None:
+        return None if x.flags.writeable else "read-only"
+
+    def finisher(self, spec: ArraySpec) -> Callable[[Any], Any] | None:
+        return None if spec.shape else itemgetter(())
+
+    def as_tensor(self, x: Any, argument: str = "the array") -> Tensor:
+        self.spec(x, argument)
+        return tensor.from_numpy(np.asarray(x))
+
+
+class _TensorAdapter(Adapter):
+    name = "lanewise"
+
+    def signature(self, x: Tensor) -> Hashable:
+        return x._spec, x._writable
+
+    def spec(self, x: Tensor, argument: str) -> ArraySpec:
+        return x._spec
+
+    def locate(self, x: Tensor) -> Location:
+        return x._location
+
+    def allocator(self, spec: ArraySpec) -> Allocate:
+        return lambda: (result := tensor.empty(spec), result._location)
+
+    def why_read_only(self, x: Tensor) -> str | None:
+        return None if x._writable else "read-only"
+
+    def as_tensor(self, x: Tensor, argument: str = "the array") -> Tensor:
+        return x
+
+    def beside(self, x: Tensor, data: Any) -> Any:
+        return tensor.from_numpy(data).to(x.device)
+
+
+NUMPY, TENSOR = _NumpyAdapter(), _TensorAdapter()
+ADAPTERS: dict[type, Adapter] = {np.ndarray: NUMPY, Tensor: TENSOR}
+
+# By the package that defines an array's class or one of its bases. Each module has a function
+# `adapter_for(value)`, which returns None for the library's objects that are not arrays.
+_LIBRARIES: dict[str, str] = {}
+
+
+def adapter_of(value: Any, argument: str = "the array") -> Adapter | None:
+    kind = type(value)
+    adapter = ADAPTERS.get(kind) or _discover(value, argument)
+    if adapter is not None:
+        ADAPTERS[kind] = adapter
+    return adapter
+
+
+def _discover(value: Any, argument: str) -> Adapter | None:
+    if isinstance(value, np.ndarray):
+        if hasattr(value, "_mask"):  # asking numpy.ma would import it
+            raise InvalidTypeError(
+                f"{argument} is a masked array, whose mask would be lost; pass its "
+                "filled(numpy.nan) to the nan-skipping ops, or its compressed()"
+            )
+        return NUMPY
+    for base in type(value).__mro__:
+        module = _LIBRARIES.get(str(base.__module__).partition(".")[0])
+        if module:
+            found: Adapter | None = importlib.import_module(module).adapter_for(value)
+            return found
+    return None
+
+
+def leader_of(adapters: Iterable[Adapter]) -> Adapter:
+    """The library whose kind of array the result is. NumPy mixes with any one other."""
+    others = list(dict.fromkeys(each for each in adapters if each is not NUMPY))
+    if len(others) > 1:
+        names = " and ".join(each.name for each in others)
+        raise MixedArraysError(
+            f"the arguments mix {names} arrays; pass one library's, with NumPy's if you like"
+        )
+    return others[0] if others else NUMPY
+
+
+class MixedArraysError(InvalidArgumentError, InvalidTypeError):
+    """Arrays of two libraries, so that the result's kind would be a guess."""

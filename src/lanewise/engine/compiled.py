@@ -1,0 +1,152 @@
+"""The launch of a built-in kernel: allocate, run the compiled program, hand the results over."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from lanewise.core.device import Location
+from lanewise.core.dtypes import FLOAT64, INT64, UINT64
+from lanewise.core.errors import OutOfRangeError, blame
+from lanewise.core.shapes import dense_strides
+from lanewise.core.spec import ArraySpec
+from lanewise.engine import schedule, tensor, trees
+from lanewise.engine.adapters import adapter_of
+from lanewise.engine.trace import IndexRule
+from lanewise.engine.traced import Traced, as_array
+from lanewise.engine.tracing import TracedCall, capture, is_traced
+from lanewise.ir.accumulators import place_of_extreme
+from lanewise.ir.expr import Access, Buffer, position, select, walk
+from lanewise.ir.loops import Loop, MapLoop, Program, ReduceLoop, Store, expressions_of
+from lanewise.runtime.executable import LoopContext
+from lanewise.runtime.locks import SETUP_LOCK
+
+
+class Lowered:
+    """A traced call as a program, whose arguments are out, inputs, results and constants."""
+
+    def __init__(self, call: TracedCall) -> None:
+        trace = call.trace
+        leaves: list[Any] = []
+        self.structure = trees.flatten(call.value, leaves)
+        self.leaves = [self._as_result(call, leaf) for leaf in leaves]
+        results = [leaf for leaf in self.leaves if isinstance(leaf, Traced)]
+        if call.out:
+            _, spec, buffer = call.out
+            self.specs, buffers = [], list[Buffer]()
+            loops = schedule.into_out(trace, results[0], spec, buffer, call.overlapping)
+        else:
+            self.specs = [trace.spec_for(result) for result in results]
+            buffers, loops = schedule.into_new_arrays(trace, results)
+        given = [*([call.out] if call.out else []), *call.inputs.values()]
+        self.constants = [snapshot for _, snapshot, _ in trace.constants.values()]
+        held = [value.expr.attr.buffer for _, _, value in trace.constants.values()]
+        arguments = (*(each.buffer for each in given), *buffers, *held)
+        self.program = Program(arguments, tuple(trace.scalars.values()), tuple(loops))
+
+    @staticmethod
+    def _as_result(call: TracedCall, leaf: Any) -> Any:
+        if is_traced(leaf):
+            return as_array(call.trace, leaf)
+        return capture(call.trace, leaf, "result") if adapter_of(leaf) else leaf
+
+    def needs_float64(self) -> bool:
+        roots = [root for loop in self.program.loops for root in expressions_of(loop)]
+        return any(node.dtype is FLOAT64 for node in walk(roots))
+
+
+class CompiledLaunch:
+    def __init__(self, call: TracedCall, lowered: Lowered, context: LoopContext) -> None:
+        self.lowered = lowered
+        self.executable = context.compile(lowered.program)
+        self.words = call.trace.words if call.trace.scalars else None
+        self.finish = None if call.out else self._finisher(call)
+        self.inputs, self.out = call.inputs, call.out
+        self._trace, self._context, self._stream = call.trace, context, call.leader.stream
+        self._locators = [(place, each.adapter.locate) for place, each in call.inputs.items()]
+        self._allocators = [call.leader.allocator(spec) for spec in lowered.specs]
+        self._constants = [snapshot._location for snapshot in lowered.constants]
+        self._fault_finders: dict[int, Any] = {}
+        call.trace.calls.clear()  # they keep every step of a long function alive
+
+    def _finisher(self, call: TracedCall) -> Callable[..., Any] | None:
+        finishers = [call.leader.finisher(spec) for spec in self.lowered.specs]
+        structure, leaves = self.lowered.structure, self.lowered.leaves
+        if structure is None and finishers:
+            return finishers[0]
+
+        def finish(*arrays: Any) -> Any:
+            done = (f(array) if f else array for f, array in zip(finishers, arrays, strict=True))
+            filled = [next(done) if isinstance(leaf, Traced) else leaf for leaf in leaves]
+            return trees.rebuild(structure, iter(filled))
+
+        return finish
+
+    def __call__(self, out: Any, args: tuple[Any, ...]) -> Any:
+        words = self.words(args) if self.words else ()
+        locations = [self.out.adapter.locate(out)] if self.out else []
+        for place, locate in self._locators:
+            locations.append(locate(args[place]))
+        results = []
+        for allocate in self._allocators:
+            array, location = allocate()
+            results.append(array)
+            locations.append(location)
+        locations += self._constants
+        stream = self._stream(self._context.device)
+        if self.executable.run(locations, words, stream):
+            self._raise_fault(locations, words, stream)
+        if self.out:
+            self.out.adapter.mark_written(out)
+            return out
+        return self.finish(*results) if self.finish else results[0]
+
+    def _raise_fault(
+        self, locations: Sequence[Location], words: Sequence[int], stream: int | None
+    ) -> NoReturn:
+        """Kernels say only that some index was bad. A second program finds the first one."""
+        for number, (rule, _, _) in enumerate(self._trace.index_rules):
+            if not rule.values.size:
+                continue
+            with SETUP_LOCK:
+                if number not in self._fault_finders:
+                    self._fault_finders[number] = self._context.compile(self._fault_finder(rule))
+            found = tensor.empty(ArraySpec.dense((2,), INT64, self._context.device))
+            self._fault_finders[number].run([*locations, found._location], words, stream)
+            place, value = found.numpy().tolist()
+            if place != INT64.max:
+                unsigned = rule.values.element is UINT64
+                raise index_error(rule, place, value % (1 << 64) if unsigned else value)
+        raise OutOfRangeError("an index was out of range, and changed while it was being read")
+
+    def _fault_finder(self, rule: IndexRule) -> Program:
+        shape, answer = rule.values.shape, Buffer()
+        reducer = place_of_extreme(INT64, INT64, False)
+        places = select(rule.fault, position(dense_strides(shape, 1)), INT64.max)
+        inputs = (places, rule.values.expr.convert(INT64))
+        single = rule.values.size == 1
+        stores = tuple(
+            Store(Access(answer, 8 * word, (0,) * len(shape)), value)
+            for word, value in enumerate(inputs if single else reducer.state)
+        )
+        axes = tuple(range(len(shape)))
+        loop: Loop = (
+            MapLoop(shape, stores) if single else ReduceLoop(shape, axes, reducer, inputs, stores)
+        )
+        loops = schedule.loops_for(self._trace, [self._trace.add_stage(lambda: [loop])])
+        program = self.lowered.program
+        return Program((*program.arguments, answer), program.scalars, tuple(loops))
+
+
+def index_error(rule: IndexRule, place: int, value: int) -> OutOfRangeError:
+    shape = rule.values.shape
+    where = tuple(map(int, np.unravel_index(place, shape))) if len(shape) > 1 else place
+    ignored = "" if rule.ignore is None else f" or equal to ignore={rule.ignore}"
+    error = OutOfRangeError(
+        f"index {value} at position {where} is out of range; "
+        f"it must be in [{rule.low}, {rule.high}){ignored}"
+    )
+    blame(error, rule.op)
+    return error

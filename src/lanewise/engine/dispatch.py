@@ -1,0 +1,237 @@
+"""The path of every call: find the launch for its signature, or choose a kernel and build one.
+
+Calls on plain NumPy arrays that have been seen before never reach this module. The CPU back end's
+*door*, a native function, takes an op's place and passes on only the calls that it does not know.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.core.device import CPU
+from lanewise.core.errors import Error, InvalidTypeError, OutOfMemoryError, blame
+from lanewise.core.shapes import dense_strides
+from lanewise.core.spec import overlap
+from lanewise.engine import arguments, custom, registry
+from lanewise.engine.adapters import ADAPTERS, NUMPY, adapter_of, leader_of
+from lanewise.engine.compiled import CompiledLaunch, Lowered
+from lanewise.engine.op import OPS, Launch, Op
+from lanewise.engine.registry import Key, RegisteredKernel
+from lanewise.engine.traced import Traced, TracingError, trace_of
+from lanewise.engine.tracing import TracedCall, apply_in_fused, first_array
+from lanewise.runtime import host_memory
+from lanewise.runtime.executable import LoopContext
+from lanewise.runtime.locks import SETUP_LOCK
+
+MAX_LAUNCHES = 256  # signatures remembered for each op
+
+_connected: weakref.WeakSet[Op] = weakref.WeakSet()
+_registry_version = 0
+#: While set, a call is handed to this function and does not run.
+interceptor: ContextVar[Callable[[Op, Any, tuple[Any, ...]], Any] | None] = ContextVar(
+    "lanewise_interceptor", default=None
+)
+
+
+def connect(op: Op) -> Op:
+    """Make a private op callable."""
+    op.call = partial(dispatch, op)
+    with SETUP_LOCK:
+        _connected.add(op)
+    return op
+
+
+def define(op: Op) -> Op:
+    """Make a public op callable, and give it its entries in the registry."""
+    OPS[op.name] = op
+    return connect(op)
+
+
+def forget_launches() -> None:
+    global _registry_version
+    _registry_version += 1
+    for op in list(_connected):
+        op.launches.clear()
+    close_doors()
+
+
+def close_doors() -> None:
+    """Send every op's next call through `dispatch`."""
+    with SETUP_LOCK:
+        for op in list(_connected):
+            if op.door is not None:
+                op.door.clear()
+
+
+registry.on_change.append(forget_launches)
+
+
+def dispatch(op: Op, out: Any, *args: Any) -> Any:
+    try:
+        key = arguments.signature(op, out, args)
+        if key is None:
+            return _convert_and_dispatch(op, out, args)
+        if (intercept := interceptor.get()) is not None:
+            return intercept(op, out, args)
+        version = _registry_version
+        frozen: Hashable = tuple(key)
+        launch = op.launches.get(frozen) or _remember(op, frozen, _prepare(op, out, args), version)
+        if type(launch) is _ByOverlap:
+            launch = launch.select(out, args)
+        result = launch(out, args)
+        if type(launch) is _DoorLaunch:
+            launch.teach_door(op, out, args, version)
+        return result
+    except Error as error:
+        blame(error, op.name)
+        raise
+    except MemoryError as error:
+        raise OutOfMemoryError(f"{op.name}: {error}") from error
+
+
+def _remember(op: Op, key: Hashable, launch: Launch, version: int) -> Launch:
+    with SETUP_LOCK:
+        if version == _registry_version:
+            if len(op.launches) >= MAX_LAUNCHES:
+                del op.launches[next(iter(op.launches))]
+            op.launches[key] = launch
+    return launch
+
+
+def _convert_and_dispatch(op: Op, out: Any, args: tuple[Any, ...]) -> Any:
+    ready, homeless = arguments.converted(op, args)
+    trace = trace_of([out, *ready])
+    if trace is not None:
+        return apply_in_fused(op, trace, out, ready, homeless)
+    if out is not None and adapter_of(out, "out") is None:
+        name = op.name_of(0) if args and out is args[0] else "out"
+        raise InvalidTypeError(f"{name} must be a writable array, got {type(out).__name__}")
+    housed = [out, *(arg for i, arg in enumerate(ready[: op.array_count]) if i not in homeless)]
+    foreign = [arg for arg in housed if ADAPTERS.get(type(arg), NUMPY) is not NUMPY]
+    for position in homeless if foreign else ():
+        ready[position] = ADAPTERS[type(foreign[0])].beside(foreign[0], ready[position])
+    if arguments.signature(op, out, tuple(ready)) is None:
+        raise TracingError("a traced value cannot stand in a tuple of options")
+    return dispatch(op, out, *ready)
+
+
+def _prepare(op: Op, out: Any, args: tuple[Any, ...]) -> Launch:
+    arrays = [arg for arg in (out, *args[: op.array_count]) if type(arg) in ADAPTERS]
+    diverted = leader_of(ADAPTERS[type(array)] for array in arrays).divert(op, out, args)
+    if diverted is not None:
+        return diverted
+    if op.fused and not arrays:
+        return _unfused(op)
+    call = TracedCall(op, out, args)
+    return _build(call) if out is None else _ByOverlap(call, out, args)
+
+
+class _ByOverlap:
+    """The launches of one signature with `out=`, for each way that inputs may overlap it."""
+
+    def __init__(self, call: TracedCall, out: Any, args: tuple[Any, ...]) -> None:
+        assert call.out is not None
+        self._op = call.op
+        self._locate_out, self._out_span = call.out.adapter.locate, call.out.spec.span()
+        self._inputs = [
+            (i, each.adapter.locate, each.spec.span()) for i, each in call.inputs.items()
+        ]
+        self._launches = {self._relations(out, args): _build(call)}
+
+    def _relations(self, out: Any, args: tuple[Any, ...]) -> Hashable:
+        at, span = self._locate_out(out), self._out_span
+        return tuple([overlap(at, span, find(args[i]), own) for i, find, own in self._inputs])
+
+    def select(self, out: Any, args: tuple[Any, ...]) -> Launch:
+        relations = self._relations(out, args)
+        if relations not in self._launches:
+            self._launches[relations] = _build(TracedCall(self._op, out, args))
+        return self._launches[relations]
+
+    def __call__(self, out: Any, args: tuple[Any, ...]) -> Any:
+        return self.select(out, args)(out, args)
+
+
+class Choice(NamedTuple):
+    """What serves a call: `lowered` or `kernel`, or else the CPU, or a fused function's steps."""
+
+    key: Key
+    lowered: Lowered | None = None
+    kernel: RegisteredKernel | None = None
+
+
+def choose(call: TracedCall) -> Choice:
+    keys = []
+    for op, args in call.trace.calls:
+        first = first_array(op, args)
+        dtype = first.element if first is not None else _first_result(call).element
+        operands = [arg for arg in args[: len(op.operands)] if isinstance(arg, Traced)]
+        contiguous = all(_is_contiguous(call, operand) for operand in operands)
+        found = registry.find(op, call.device, contiguous, dtype)
+        keys.append(found[0] if found else Key(call.device.backend, "any", dtype.name))
+        if found is None or found[1] is not None:
+            return Choice(keys[-1], kernel=found[1] if found else None)
+    specs = [each.spec for each in call.inputs.values()]
+    key = keys[0] if keys else Key(call.device.backend, "any", specs[0].dtype.name)
+    if not isinstance(call.context, LoopContext):
+        return Choice(key)
+    lowered = Lowered(call)
+    if call.trace.must_run_unfused or (not call.context.has_float64 and lowered.needs_float64()):
+        return Choice(key)
+    return Choice(key, lowered)
+
+
+def _first_result(call: TracedCall) -> Traced:
+    values = [call.value, *call.args]
+    return next(value for value in values if isinstance(value, Traced))
+
+
+def _is_contiguous(call: TracedCall, operand: Traced) -> bool:
+    for position, each in call.inputs.items():
+        if call.args[position] is operand:
+            return each.spec.is_c_contiguous
+    return call.trace.spec_for(operand).strides == dense_strides(
+        operand.shape, operand.element.size
+    )
+
+
+def _build(call: TracedCall) -> Launch:
+    key, lowered, kernel = choose(call)
+    if lowered is not None:
+        assert isinstance(call.context, LoopContext)
+        plain = call.leader is NUMPY and call.device == CPU
+        return (_DoorLaunch if plain else CompiledLaunch)(call, lowered, call.context)
+    if call.op.fused:
+        return _unfused(call.op)
+    return custom.registered_launch(call, kernel) if kernel else custom.fallback_launch(call, key)
+
+
+def _unfused(op: Op) -> Launch:
+    return lambda _out, args: op.rule(*args)
+
+
+class _DoorLaunch(CompiledLaunch):
+    """A launch on NumPy arrays, which the door can repeat without Python."""
+
+    _makers: tuple[Callable[[], Any], ...] | None = None
+
+    def teach_door(self, op: Op, out: Any, args: tuple[Any, ...], version: int) -> None:
+        from lanewise.targets.cpu.door import Door
+
+        if self._makers is None:
+            constants = [partial(np.asarray, each.numpy()) for each in self.lowered.constants]
+            self._makers = (*map(host_memory.allocator, self.lowered.specs), *constants)
+        words = self.words(args) if self.words else ()
+        with SETUP_LOCK:
+            if op.door is None:
+                op.door = Door(partial(dispatch, op))
+                op.call = op.door.enter
+            if version == _registry_version:
+                results = len(self.lowered.specs)
+                op.door.learn(out, args, self.executable, self._makers, results, words, self.finish)

@@ -1,0 +1,86 @@
+"""`explain`: what a call would do, without doing it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from lanewise.core.errors import InvalidArgumentError
+from lanewise.engine import dispatch
+from lanewise.engine.fuse import fuse
+from lanewise.engine.op import Op
+from lanewise.engine.registry import Key
+from lanewise.engine.tracing import TracedCall
+from lanewise.ir.loops import CheckLoop
+from lanewise.runtime.executable import LoopContext
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    op: str
+    key: Key
+    strategy: str  # of each launch in turn
+    passes: int  # loops over the data; an index check, or a merge of partial results, is not one
+    threads: int
+    scratch: int  # bytes
+    source: str
+
+    def __str__(self) -> str:
+        return f"{self!r}\nsource:\n{self.source}"
+
+    def __repr__(self) -> str:
+        return (
+            f"op:       {self.op}\nkey:      {self.key}\nstrategy: {self.strategy}\n"
+            f"passes:   {self.passes}\nthreads:  {self.threads}\nscratch:  {self.scratch} bytes"
+        )
+
+
+class _Reached(BaseException):
+    """Carries the call out of the function that makes it."""
+
+
+def explain(function: Callable[..., Any], /, *args: Any, **options: Any) -> Explanation:
+    """The kernel, strategy, threads, scratch and source of an op or fused function's call."""
+
+    if not hasattr(function, "__wrapped__") and not _is_ours(function):
+        function = fuse(function)  # shows what fusing a plain function would give
+
+    def stop(op: Op, out: Any, arguments: tuple[Any, ...]) -> None:
+        raise _Reached(op, out, arguments)
+
+    token = dispatch.interceptor.set(stop)
+    dispatch.close_doors()
+    try:
+        function(*args, **options)
+    except _Reached as reached:
+        op, out, arguments = reached.args
+    else:
+        raise InvalidArgumentError("explain: function must be an op or a fused function")
+    finally:
+        dispatch.interceptor.reset(token)
+    return _explanation(TracedCall(op, out, arguments))
+
+
+def _is_ours(function: Callable[..., Any]) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("lanewise.ops")
+
+
+def _explanation(call: TracedCall) -> Explanation:
+    name, steps = call.op.name, len(call.trace.calls)
+    key, lowered, kernel = dispatch.choose(call)
+    if lowered is None:
+        served = f"registered kernel {getattr(kernel, '__name__', '')}" if kernel else "fall-back"
+        strategy = f"unfused, one op at a time ({served})" if call.op.fused else served
+        return Explanation(name, key, strategy, steps, 1, 0, "")
+    assert isinstance(call.context, LoopContext)
+    launches, scratch = call.context.report(lowered.program)
+    return Explanation(
+        name,
+        key,
+        strategy=", then ".join(launch.strategy for launch in launches) or "nothing to do",
+        passes=sum(not isinstance(loop, CheckLoop) for loop in lowered.program.loops),
+        threads=max((launch.threads for launch in launches), default=1),
+        scratch=scratch,
+        source="\n".join(launch.source for launch in launches),
+    )

@@ -1,0 +1,50 @@
+"""Nested tuples, lists, dicts and index plans, as a hashable structure and its leaves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+
+class Branch:
+    """Base of our own containers. `children()` are the arguments that rebuild one."""
+
+    def children(self) -> tuple[Any, ...]:
+        raise NotImplementedError
+
+
+class Node(NamedTuple):
+    kind: Any
+    keys: tuple[Any, ...] | None
+    children: tuple[Node | None, ...]  # None stands for a leaf
+
+
+def is_container(value: Any) -> bool:
+    if isinstance(value, list):  # a list of numbers is one array
+        return not all(type(item) in (bool, int, float) or _is_data(item) for item in value)
+    return isinstance(value, tuple | dict | Branch)
+
+
+def _is_data(item: Any) -> bool:
+    return isinstance(item, list) and not is_container(item)
+
+
+def flatten(value: Any, leaves: list[Any]) -> Node | None:
+    if not is_container(value):
+        leaves.append(value)
+        return None
+    keys = tuple(value) if isinstance(value, dict) else None
+    items = value.children() if isinstance(value, Branch) else value
+    items = items if keys is None else value.values()
+    return Node(type(value), keys, tuple(flatten(item, leaves) for item in items))
+
+
+def rebuild(node: Node | None, leaves: Iterator[Any]) -> Any:
+    if node is None:
+        return next(leaves)
+    items = [rebuild(child, leaves) for child in node.children]
+    if node.keys is not None:
+        return dict(zip(node.keys, items, strict=True))
+    if issubclass(node.kind, Branch) or hasattr(node.kind, "_fields"):
+        return node.kind(*items)
+    return node.kind(items)

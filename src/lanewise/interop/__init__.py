@@ -1,0 +1,1 @@
+"""One adapter per foreign array library, imported when its arrays first appear."""

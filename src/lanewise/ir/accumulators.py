@@ -1,0 +1,219 @@
+"""The reducers behind the statistics, and how wide each must be to keep the accuracy promise."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import cache
+
+from lanewise.core.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    SIGNED,
+    UINT8,
+    UINT32,
+    UNSIGNED,
+    DType,
+)
+from lanewise.ir.expr import Expr, const, select
+from lanewise.ir.numerics import is_finite, is_nan, maximum, minimum, working
+from lanewise.ir.reducer import Reducer, Values, define
+
+
+def summation(dtype: DType, count: int, has_float64: bool) -> Reducer:
+    """Add up to `count` elements of `dtype`, given in their working type."""
+    element = working(dtype)
+    wide = FLOAT64 if has_float64 else FLOAT32
+    if dtype is FLOAT32:
+        return _plain_sum(element, FLOAT64) if has_float64 else _compensated_sum(element, 1)
+    if dtype is FLOAT64:
+        block, limit = FLOAT64, 32  # 31 roundings of 1.1e-16 leave most of 1e-14 unused
+    elif dtype.is_half:
+        block, limit = FLOAT32, 256  # errs by 2^-16, a sixty-fourth of float16's ulp
+    elif dtype is BOOL:
+        block, limit = UINT8, 255
+    elif dtype.size <= 2:
+        block, limit = (SIGNED if dtype.kind == "i" else UNSIGNED)[2 * dtype.size], 1 << dtype.bits
+    else:
+        return _plain_sum(element, INT64)
+    if count <= limit:
+        return _plain_sum(element, block)
+    if block is wide:
+        return _compensated_sum(block, limit)
+    return _blocked_sum(element, block, wide if dtype.is_float else INT64, limit)
+
+
+def tally() -> Reducer:
+    """Count true inputs, in lanes as wide as the floats that it runs beside."""
+    return _blocked_sum(BOOL, INT32, INT64, 1 << 30)
+
+
+def _add_input(block: Values, inputs: Values) -> Values:
+    return (block[0] + inputs[0].convert(block[0].dtype),)
+
+
+@cache
+def _plain_sum(element: DType, total: DType) -> Reducer:
+    return _blocked_sum(element, total, total, None)
+
+
+@cache
+def _blocked_sum(element: DType, block: DType, total: DType, limit: int | None) -> Reducer:
+    # Blocks start at 0.0, so no sum is -0.0, and that identity can mark an untouched state.
+    reducer = define(
+        [element],
+        (const(-0.0, total),),
+        lambda a, b: (a[0] + b[0],),
+        start=(const(0, block),),
+        step=_add_input,
+        widen=lambda words: (words[0].convert(total),),
+        limit=limit,
+    )
+    return reducer.marking() if total.is_float else reducer
+
+
+@cache
+def _compensated_sum(dtype: DType, limit: int) -> Reducer:
+    """The state is a sum and the rounding error that it has shed."""
+
+    def merge(a: Values, b: Values) -> Values:
+        high = a[0] + b[0]
+        from_b = high - a[0]
+        low = ((a[0] - (high - from_b)) + (b[0] - from_b)) + (a[1] + b[1])
+        if dtype is FLOAT64:
+            return high, low
+        # In float32 the error term would itself stall, so hand back what has grown large.
+        whole = select(is_finite(high) & low.ne(0), high + low, high)
+        return whole, low - (whole - high)
+
+    zero = const(0, dtype)
+    return define(
+        [dtype],
+        (const(-0.0, dtype), zero),
+        merge,
+        start=(zero,),
+        step=_add_input,
+        widen=lambda block: (block[0], zero),
+        limit=limit,
+    ).marking()
+
+
+def total(state: Values) -> Expr:
+    """The value of a summation's state."""
+    if len(state) == 1:
+        return state[0]
+    high, low = state
+    return select(is_finite(high), high + low, high)
+
+
+def quotient(state: Values, count: Expr, has_float64: bool) -> Expr:
+    """A summation's state over an int64 count."""
+    if has_float64:
+        value = total(state)
+        value = value if value.dtype.is_float else value.convert(FLOAT64)
+        return value / count.convert(value.dtype)
+    if not state[0].dtype.is_float:
+        state = _as_pair(state[0].convert(INT64))
+    high, low = state if len(state) == 2 else (state[0], state[0].like(0))
+    divisor, divisor_low = _as_pair(count)
+    rough = high / divisor
+    (a, b), (c, d) = _split(rough), _split(divisor)
+    remainder = high - a * c - a * d - b * c - b * d + low - rough * divisor_low
+    return select(is_finite(remainder), rough + remainder / divisor, rough)
+
+
+def _as_pair(integer: Expr) -> Values:
+    high = integer.convert(FLOAT32)
+    return high, (integer - high.convert(INT64)).convert(FLOAT32)
+
+
+def _split(x: Expr) -> Values:
+    """Two halves of a float32 whose products with other such halves are exact."""
+    high = (x.bitcast(UINT32) & 0xFFFF_F000).bitcast(FLOAT32)
+    return high, x - high
+
+
+@cache
+def moments(element: DType, wide: DType, skip_nan: bool) -> Reducer:
+    """The state is (count, pivot, mean less the pivot, sum of squared deviations).
+
+    Values are taken relative to a pivot from the data, so a large mean cancels exactly and a
+    constant gives 0. A pivot that is an outlier costs at most a factor of `limit` in accuracy.
+    """
+    zero = const(0, wide)
+
+    def step(block: Values, inputs: Values) -> Values:
+        count, pivot, sum_, squares = block
+        x = inputs[0].convert(wide)
+        pivot = select(is_nan(pivot), x, pivot)
+        offset = x - pivot
+        if skip_nan:
+            present = ~is_nan(inputs[0])
+            count, offset = count + present.convert(INT32), select(present, offset, 0)
+        else:
+            count = count + 1
+        return count, pivot, sum_ + offset, squares + offset * offset
+
+    def widen(block: Values) -> Values:
+        count, pivot, sum_, squares = block
+        mean = sum_ / maximum(count, count.like(1)).convert(wide)
+        overflowed = squares.eq(math.inf) & is_finite(sum_)
+        spread = select(overflowed, squares, squares - sum_ * mean)
+        return (
+            count.convert(wide),
+            select(count > 0, pivot, 0),
+            mean,
+            select(spread < 0, zero, spread),
+        )
+
+    def merge(a: Values, b: Values) -> Values:
+        count = a[0] + b[0]
+        pivot = select(a[0] > 0, a[1], b[1])
+        gap = (select(b[0] > 0, b[1], pivot) - pivot) + (b[2] - a[2])
+        shift = gap * (b[0] / select(count > 0, count, 1))
+        return count, pivot, a[2] + shift, a[3] + b[3] + shift * (gap * a[0])
+
+    return define(
+        [element],
+        (zero,) * 4,
+        merge,
+        start=(const(0, INT32), const(math.nan, wide), zero, zero),
+        step=step,
+        widen=widen,
+        limit=32 if element is wide else 1024,
+    )
+
+
+@cache
+def multiplication(element: DType, wide: DType) -> Reducer:
+    return define([element], (const(1, wide),), lambda a, b: (a[0] * b[0].convert(wide),))
+
+
+@cache
+def disjunction() -> Reducer:
+    reducer = define([BOOL], (const(False, BOOL),), lambda a, b: (a[0] | b[0],))
+    return replace(reducer, stops_early=True)
+
+
+@cache
+def extreme(key: DType, largest: bool) -> Reducer:
+    """The least or largest integer. Floats come as their order keys."""
+    pick = maximum if largest else minimum
+    identity = const(key.min if largest else key.max, key)
+    return define([key], (identity,), lambda a, b: (pick(a[0], b[0]),))
+
+
+@cache
+def place_of_extreme(key: DType, place: DType, largest: bool) -> Reducer:
+    """The state is (key, position), and ties go to the lower position."""
+
+    def merge(a: Values, b: Values) -> Values:
+        better = b[0] > a[0] if largest else b[0] < a[0]
+        take = better | (b[0].eq(a[0]) & (b[1] < a[1]))
+        return select(take, b[0], a[0]), select(take, b[1], a[1])
+
+    identity = (*extreme(key, largest).identity, const(place.max, place))
+    return define([key, place], identity, merge)

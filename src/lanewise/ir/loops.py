@@ -1,0 +1,168 @@
+"""The loops that a built-in back end implements, and the program that strings them together.
+
+No loop is empty: the tracer leaves out those that would visit nothing. Every buffer that a loop
+writes is distinct from those it reads, except where a loop says otherwise.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lanewise.core.dtypes import BOOL, INT32, INT64, DType
+from lanewise.core.shapes import Shape
+from lanewise.ir.expr import Access, Buffer, Expr, Scalar, loads, variables
+from lanewise.ir.reducer import Reducer, Values
+
+# What the stores of a SegmentLoop may ask about their group, besides its state.
+(GROUP_SIZE,) = variables("group size", [INT64])
+(GROUP_TOUCHED,) = variables("group touched", [BOOL])
+
+
+class Store(NamedTuple):
+    target: Access
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Keys:
+    """Where each of `count` rows goes, as expressions over the shape `(count,)`.
+
+    `key` is in [0, size] whatever the data, and `size` means that the row is skipped. Where
+    `fault` is true the loop must report it, and its stores no longer matter.
+    """
+
+    count: int
+    size: int
+    key: Expr  # of key_dtype(count, size)
+    fault: Expr
+
+
+class Groups(NamedTuple):
+    """Rows in stable order of key: group `g` is `order[starts[g]:starts[g + 1]]`.
+
+    Both are dense and of the keys' type. `order` has `count` entries, the skipped rows last, and
+    `starts` has `size + 1`.
+    """
+
+    order: Buffer
+    starts: Buffer
+
+
+def key_dtype(count: int, size: int) -> DType:
+    return INT32 if max(count, size + 2) <= INT32.max else INT64
+
+
+@dataclass(frozen=True)
+class MapLoop:
+    """Store values at every point of `shape`. A value may load its own target, in place."""
+
+    shape: Shape
+    stores: tuple[Store, ...]
+
+
+@dataclass(frozen=True)
+class CheckLoop:
+    """Report a fault if `fault` is true anywhere. No later loop may then run."""
+
+    shape: Shape
+    fault: Expr
+
+
+@dataclass(frozen=True)
+class ReduceLoop:
+    """Fold `inputs` over `axes`, then store expressions of `reducer.state`.
+
+    The stores' accesses have the loop's rank, with stride 0 along `axes`.
+    """
+
+    shape: Shape
+    axes: tuple[int, ...]
+    reducer: Reducer
+    inputs: Values
+    stores: tuple[Store, ...]
+
+
+@dataclass(frozen=True)
+class ScatterLoop:
+    """Write row `i` of the value to row `key[i]` of the target. The last of equal keys wins.
+
+    The value is over `(keys.count, *row)` and the target over `(keys.size, *row)`.
+    """
+
+    keys: Keys
+    row: Shape
+    store: Store
+
+
+@dataclass(frozen=True)
+class SegmentLoop:
+    """Fold the rows that share a key, then store each group's result.
+
+    `inputs` are over `(keys.count, *row)`. The stores are over `(keys.size, *row)`: expressions of
+    `reducer.state`, GROUP_SIZE, GROUP_TOUCHED and loads, which may load their own target.
+    """
+
+    keys: Keys
+    row: Shape
+    reducer: Reducer
+    inputs: Values
+    stores: tuple[Store, ...]
+    in_place: bool = False  # the stores leave empty groups as they are, and may skip them
+    groups: Groups | None = None  # the keys, already sorted and checked
+
+
+@dataclass(frozen=True)
+class SortLoop:
+    keys: Keys
+    groups: Groups
+
+
+Loop = MapLoop | CheckLoop | ReduceLoop | ScatterLoop | SegmentLoop | SortLoop
+
+
+@dataclass(frozen=True)
+class Program:
+    """Loops to run in order. Any buffer that is not an argument is scratch of `nbytes`."""
+
+    arguments: tuple[Buffer, ...]  # a buffer that is passed twice appears twice
+    scalars: tuple[Scalar, ...]  # those without bits, which each call supplies
+    loops: tuple[Loop, ...]
+
+
+def stores_of(loop: Loop) -> tuple[Store, ...]:
+    if isinstance(loop, ScatterLoop):
+        return (loop.store,)
+    return () if isinstance(loop, CheckLoop | SortLoop) else loop.stores
+
+
+def expressions_of(loop: Loop) -> Values:
+    found = [store.value for store in stores_of(loop)]
+    if isinstance(loop, CheckLoop):
+        found.append(loop.fault)
+    if isinstance(loop, ScatterLoop | SegmentLoop | SortLoop):
+        found += [loop.keys.key, loop.keys.fault]
+    if isinstance(loop, ReduceLoop | SegmentLoop):
+        found += loop.inputs
+    return tuple(found)
+
+
+def buffers_loaded(roots: Iterable[Expr]) -> set[Buffer]:
+    return {node.attr.buffer for node in loads(roots)}
+
+
+def buffers_read(loop: Loop) -> set[Buffer]:
+    sorted_keys = loop.groups if isinstance(loop, SegmentLoop) else None
+    return buffers_loaded(expressions_of(loop)) | set(sorted_keys or ())
+
+
+def can_write_in_place(loop: Loop, buffer: Buffer) -> bool:
+    """Whether each element that the loop reads from `buffer` is the one it is about to write."""
+    stores = loop.stores if isinstance(loop, MapLoop | SegmentLoop) else ()
+    own = {(store.target, store.value.dtype.size) for store in stores}
+    aligned = loads(store.value for store in stores)
+    elsewhere = expressions_of(loop)[len(stores) :]
+    return buffer not in buffers_loaded(elsewhere) and all(
+        (node.attr, node.dtype.size) in own for node in aligned if node.attr.buffer is buffer
+    )

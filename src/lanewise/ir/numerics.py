@@ -1,0 +1,184 @@
+"""Casts, comparisons and the other edge cases, spelt once in primitives for every device."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from operator import or_
+
+from lanewise.core.dtypes import (
+    BFLOAT16,
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    SIGNED,
+    UINT8,
+    UINT16,
+    UINT32,
+    UNSIGNED,
+    DType,
+    holds,
+    promote,
+)
+from lanewise.core.scalars import encode
+from lanewise.ir.expr import Expr, const, select
+
+
+def working(dtype: DType) -> DType:
+    """The type to compute in. Rounding float32 results once more is exact for + - * / and sqrt."""
+    return FLOAT32 if dtype.is_half else dtype
+
+
+def unpack(x: Expr, dtype: DType) -> Expr:
+    """The stored value `x` in its working type."""
+    if dtype is FLOAT16:
+        return Expr("half_to_float", FLOAT32, (x,))
+    if dtype is BFLOAT16:
+        return (x.convert(UINT32) << 16).bitcast(FLOAT32)
+    return x
+
+
+def pack(x: Expr, dtype: DType) -> Expr:
+    """The number `x` as a stored `dtype`, rounded once."""
+    if dtype is BOOL:
+        return x if x.dtype is BOOL else x.ne(0)
+    if dtype.is_integer:
+        return _saturate(x, dtype) if x.dtype.is_float else x.convert(dtype)
+    if not dtype.is_half:
+        return x.convert(dtype)
+    # An integer that float32 rounds is far past float16's range already.
+    exact = holds(FLOAT32, x.dtype) or (dtype is FLOAT16 and x.dtype.is_integer)
+    single = x.convert(FLOAT32) if exact else _round_to_odd(x)
+    if dtype is FLOAT16:
+        return Expr("float_to_half", UINT16, (single,))
+    bits = single.bitcast(UINT32)
+    nearest = bits + ((bits >> 16) & 1) + 0x7FFF
+    return (select(is_nan(single), bits | 0x40_0000, nearest) >> 16).convert(UINT16)
+
+
+def cast(x: Expr, source: DType, target: DType) -> Expr:
+    return x if source is target else pack(unpack(x, source), target)
+
+
+def _saturate(x: Expr, dtype: DType) -> Expr:
+    below, above = x < float(dtype.min), x >= float(dtype.max + 1)
+    fitting = select(below | above | is_nan(x), x.like(0), x).convert(dtype)
+    return select(above, const(dtype.max, dtype), select(below, const(dtype.min, dtype), fitting))
+
+
+def _round_to_odd(x: Expr) -> Expr:
+    """To float32, marking an inexact result in its last bit so that it can be rounded again."""
+    nearest = x.convert(FLOAT32)
+    back = pack(nearest, x.dtype)
+    overshot = select(x < 0, back < x, back > x)
+    bits = nearest.bitcast(UINT32) - overshot.convert(UINT32)
+    return (bits | back.ne(x).convert(UINT32)).bitcast(FLOAT32)
+
+
+def is_nan(x: Expr) -> Expr:
+    return x.ne(x) if x.dtype.is_float else const(False, BOOL)
+
+
+def is_inf(x: Expr) -> Expr:
+    return abs(x).eq(math.inf) if x.dtype.is_float else const(False, BOOL)
+
+
+def is_finite(x: Expr) -> Expr:
+    return abs(x) < math.inf if x.dtype.is_float else const(True, BOOL)
+
+
+def minimum(x: Expr, y: Expr) -> Expr:
+    """IEEE 754 minimum: NaN wins, and -0.0 is below 0.0."""
+    if x.dtype is BOOL:
+        return x & y
+    if not x.dtype.is_float:
+        return select(x < y, x, y)
+    bits = UNSIGNED[x.dtype.size]
+    # The two differ only for zeros of unlike sign and for NaN, where OR-ing the bits is right.
+    either = select(x < y, x, y).bitcast(bits) | select(y < x, y, x).bitcast(bits)
+    return either.bitcast(x.dtype)
+
+
+def maximum(x: Expr, y: Expr) -> Expr:
+    if x.dtype is BOOL:
+        return x | y
+    return -minimum(-x, -y) if x.dtype.is_float else select(x > y, x, y)
+
+
+def order_key(x: Expr, dtype: DType, nan_key: int) -> Expr:
+    """A signed integer that sorts as the stored float `x` does, with -0.0 just below 0.0."""
+    signed = SIGNED[dtype.size]
+    bits = x.bitcast(signed)
+    nan = (bits & signed.max) > encode(math.inf, dtype)
+    return select(nan, const(nan_key, signed), flip_negatives(bits))
+
+
+def flip_negatives(bits: Expr) -> Expr:
+    """Between a float's bits and its order key, in either direction."""
+    return bits ^ ((bits >> (bits.dtype.bits - 1)) & bits.dtype.max)
+
+
+def swap_bytes(x: Expr) -> Expr:
+    size = x.dtype.size
+    bits = x.bitcast(UNSIGNED[size])
+    pieces = (((bits >> (8 * i)) & 0xFF) << (8 * (size - 1 - i)) for i in range(size))
+    return reduce(or_, pieces).bitcast(x.dtype)
+
+
+def less_and_equal(x: Expr, y: Expr) -> tuple[Expr, Expr]:
+    """Whether x < y and whether x == y, by exact value, for numbers of any two types."""
+    if y.dtype.is_float != x.dtype.is_float:
+        integer, real = (x, y) if y.dtype.is_float else (y, x)
+        if not holds(real.dtype, integer.dtype):
+            return _order_of_integer_and_float(integer, real, integer_first=integer is x)
+    common = promote(x.dtype, y.dtype)
+    if common.is_float and not (x.dtype.is_float or y.dtype.is_float):  # uint64 with a signed type
+        signed = x if x.dtype.kind == "i" else y
+        left, right, negative = x.convert(UNSIGNED[8]), y.convert(UNSIGNED[8]), signed < 0
+        less = negative | (left < right) if signed is x else ~negative & (left < right)
+        return less, ~negative & left.eq(right)
+    common = UINT8 if common is BOOL else common
+    left, right = x.convert(common), y.convert(common)
+    return left < right, left.eq(right)
+
+
+def _order_of_integer_and_float(
+    integer: Expr, real: Expr, integer_first: bool
+) -> tuple[Expr, Expr]:
+    # Rounding keeps order, so only a tie after rounding needs a second look, as integers.
+    rounded, whole = integer.convert(real.dtype), _saturate(real, integer.dtype)
+    tie, beyond = rounded.eq(real), real >= float(integer.dtype.max + 1)
+    if integer_first:
+        less = (rounded < real) | (tie & (beyond | (integer < whole)))
+    else:
+        less = (real < rounded) | (tie & (whole < integer))
+    return less, tie & ~beyond & integer.eq(whole)
+
+
+def less_equal(x: Expr, y: Expr) -> Expr:
+    less, equal = less_and_equal(x, y)
+    return less.args[0] <= less.args[1] if less.op == "lt" else less | equal
+
+
+def half_to_float_by_bits(half: Expr) -> Expr:
+    """`half_to_float` for processors without the instruction."""
+    bits = half.convert(UINT32)
+    magnitude = (bits & 0x7FFF) << 13
+    normal = magnitude + ((127 - 15) << 23)
+    subnormal = ((normal + (1 << 23)).bitcast(FLOAT32) - 2.0**-14).bitcast(UINT32)
+    finite = select(magnitude < (1 << 23), subnormal, normal)
+    unsigned = select(magnitude >= (31 << 23), magnitude | 0x7F80_0000, finite)
+    return (unsigned | ((bits & 0x8000) << 16)).bitcast(FLOAT32)
+
+
+def float_to_half_by_bits(single: Expr) -> Expr:
+    """`float_to_half` for processors without the instruction."""
+    bits = single.bitcast(UINT32)
+    magnitude = bits & 0x7FFF_FFFF
+    # Adding 0.5 leaves a subnormal's rounded bits at the bottom of the significand.
+    subnormal = (abs(single) + 0.5).bitcast(UINT32) - (126 << 23)
+    normal = (magnitude - ((127 - 15) << 23) + 0xFFF + ((magnitude >> 13) & 1)) >> 13
+    finite = select(magnitude < ((127 - 14) << 23), subnormal, normal)
+    special = select(is_nan(single), bits.like(0x7E00), 0x7C00)
+    unsigned = select(magnitude >= ((127 + 16) << 23), special, finite)
+    return (unsigned | ((bits >> 16) & 0x8000)).convert(UINT16)

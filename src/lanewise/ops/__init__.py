@@ -1,0 +1,1 @@
+"""The operators, one file per family, each function beside its record."""

@@ -1,0 +1,183 @@
+"""Each statistic as a fold: what to feed which reducer, and how to read the final state.
+
+Axis reductions, group reductions and chunked arrays all build on these. A fold is made from the
+elements and `count`, the most that any one result takes in, which sets the accumulators' width.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from lanewise.core.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    SIGNED,
+    UINT8,
+    UINT64,
+    DType,
+    as_dtype,
+    holds,
+)
+from lanewise.core.errors import InvalidArgumentError
+from lanewise.engine.traced import Traced, Weak, as_number, passed
+from lanewise.ir import accumulators, numerics
+from lanewise.ir.accumulators import quotient, summation, tally, total
+from lanewise.ir.expr import Expr, select, storage
+from lanewise.ir.numerics import is_nan, pack, unpack
+from lanewise.ir.reducer import Reducer, Values, product
+
+
+class Fold(NamedTuple):
+    reducer: Reducer
+    inputs: Values
+    finish: Callable[[Values, Expr], Expr]  # (state, int64 number of elements) -> stored result
+    dtype: DType
+    needs_elements: bool = False  # it has no answer for none
+
+
+def _values(x: Traced, dtype: DType, skip_nan: bool = False) -> Expr:
+    """The elements cast to `dtype`, in its working type, with 0 for a skipped NaN."""
+    stored = numerics.cast(x.expr, x.element, dtype)
+    if skip_nan and x.element.is_float:
+        return select(_missing(x), unpack(stored, dtype).like(0), unpack(stored, dtype))
+    return unpack(stored, dtype)
+
+
+def _missing(x: Traced) -> Expr:
+    return is_nan(unpack(x.expr, x.element))
+
+
+def _wide(x: Traced) -> DType:
+    return FLOAT64 if x.trace.has_float64 else FLOAT32
+
+
+def _total_dtype(x: Traced, dtype: Any) -> DType:
+    if dtype is not None:
+        return as_dtype(dtype)
+    return x.element if x.element.is_float or x.element is UINT64 else INT64
+
+
+def _float_dtype(x: Traced, dtype: Any) -> DType:
+    if dtype is None:
+        return x.element if x.element.is_float else FLOAT64
+    result = as_dtype(dtype)
+    if not result.is_float:
+        raise InvalidArgumentError(f"dtype is {result}; it must be a float dtype")
+    return result
+
+
+def _summed_as(x: Traced, count: int, result: DType) -> DType:
+    """The type to add in: integers stay narrow where casting them first would change nothing."""
+    if x.element.is_float or not (holds(result, x.element) or result is INT64):
+        return result
+    return x.element if result.is_integer or count * x.element.max < 1 << 62 else result
+
+
+def sum_of(x: Traced, count: int, dtype: Any = None, skip_nan: bool = False) -> Fold:
+    result = _total_dtype(x, dtype)
+    if result is BOOL:
+        return _any_true(_values(x, BOOL, skip_nan))
+    element = _summed_as(x, count, result)
+    reducer = summation(element, count, x.trace.has_float64)
+    values = _values(x, element, skip_nan)
+    return Fold(reducer, (values,), lambda state, _: pack(total(state), result), result)
+
+
+def mean_of(x: Traced, count: int, dtype: Any = None, skip_nan: bool = False) -> Fold:
+    result = _float_dtype(x, dtype)
+    element = _summed_as(x, count, result)
+    reducer = summation(element, count, x.trace.has_float64)
+    values = _values(x, element, skip_nan)
+
+    def finish(state: Values, elements: Expr) -> Expr:
+        return pack(quotient(state, elements, x.trace.has_float64), result)
+
+    if not (skip_nan and x.element.is_float):
+        return Fold(reducer, (values,), finish, result)
+    counting = product(reducer, tally())
+    return Fold(counting, (values, ~_missing(x)), lambda s, _: finish(s[:-1], s[-1]), result)
+
+
+def variance_of(
+    x: Traced,
+    count: int,
+    dtype: Any = None,
+    ddof: Weak = 0,
+    skip_nan: bool = False,
+    root: bool = False,
+) -> Fold:
+    result, wide = _float_dtype(x, dtype), _wide(x)
+    values = _values(x, result)
+    skipping = skip_nan and x.element.is_float
+    removed = passed(as_number(ddof, "ddof"), wide)
+
+    def finish(state: Values, _: Expr) -> Expr:
+        freedom = state[0] - removed
+        variance = state[3] / select(freedom > 0, freedom, math.nan if skipping else 0)
+        return pack(variance.sqrt() if root else variance, result)
+
+    return Fold(accumulators.moments(values.dtype, wide, skipping), (values,), finish, result)
+
+
+def product_of(x: Traced, count: int, dtype: Any = None) -> Fold:
+    result = _total_dtype(x, dtype)
+    values = _values(x, result)
+    reducer = accumulators.multiplication(values.dtype, _wide(x) if result.is_float else INT64)
+    return Fold(reducer, (values,), lambda state, _: pack(state[0], result), result)
+
+
+def extreme_of(x: Traced, count: int, largest: bool, skip_nan: bool = False) -> Fold:
+    dtype = x.element
+    if not dtype.is_float:
+        return Fold(accumulators.extreme(dtype, largest), (x.expr,), lambda s, _: s[0], dtype, True)
+    signed = SIGNED[dtype.size]
+    # NaN takes the key that always wins, or that always loses. Both read back as NaN.
+    key = numerics.order_key(x.expr, dtype, signed.max if largest != skip_nan else signed.min)
+
+    def finish(state: Values, _: Expr) -> Expr:
+        return numerics.flip_negatives(state[0]).bitcast(storage(dtype))
+
+    return Fold(accumulators.extreme(signed, largest), (key,), finish, dtype, True)
+
+
+def place_of(x: Traced, count: int, largest: bool, places: Expr) -> Fold:
+    """The first position of the extreme, where `places` numbers the elements. NaN wins."""
+    key = x.expr.convert(UINT8) if x.element is BOOL else x.expr
+    if x.element.is_float:
+        signed = SIGNED[x.element.size]
+        key = numerics.order_key(x.expr, x.element, signed.max if largest else signed.min)
+        key = select(key.eq(-1), key.like(0), key)  # the zeros tie
+    places = places.convert(INT32 if count <= INT32.max else INT64)
+    reducer = accumulators.place_of_extreme(key.dtype, places.dtype, largest)
+    return Fold(reducer, (key, places), lambda state, _: state[1].convert(INT64), INT64, True)
+
+
+def _any_true(truth: Expr) -> Fold:
+    return Fold(accumulators.disjunction(), (truth,), lambda state, _: state[0], BOOL)
+
+
+def any_of(x: Traced, count: int) -> Fold:
+    return _any_true(_values(x, BOOL))
+
+
+def all_of(x: Traced, count: int) -> Fold:
+    return _any_true(~_values(x, BOOL))._replace(finish=lambda state, _: ~state[0])
+
+
+def _count_true(truth: Expr, count: int) -> Fold:
+    reducer = summation(BOOL, count, has_float64=True)
+    return Fold(reducer, (truth,), lambda state, _: state[0].convert(INT64), INT64)
+
+
+def nonzeros_of(x: Traced, count: int) -> Fold:
+    return _count_true(_values(x, BOOL), count)
+
+
+def numbers_of(x: Traced, count: int) -> Fold:
+    """How many elements are not NaN."""
+    return _count_true(~_missing(x), count)

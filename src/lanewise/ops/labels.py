@@ -1,0 +1,128 @@
+"""Index arrays: their checks, and their meaning as keys for the scatter and segment loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from lanewise.core.dtypes import BOOL, DType
+from lanewise.core.errors import InvalidArgumentError
+from lanewise.core.shapes import Shape, as_int, as_shape
+from lanewise.core.slicing import Window
+from lanewise.engine.trace import IndexRule
+from lanewise.engine.traced import Traced
+from lanewise.ir.expr import Access, Expr, const, load, loads, scalar, select
+from lanewise.ir.loops import Groups, Keys, Loop, MapLoop, SegmentLoop, Store, key_dtype
+from lanewise.ir.reducer import Reducer, Values
+from lanewise.plan.nest import axes_of
+
+
+class Labels(NamedTuple):
+    """A checked index: `wrapped` is in [0, size) wherever `used` is true."""
+
+    rule: IndexRule
+    wrapped: Expr
+    used: Expr
+
+    def keys(self) -> Keys:
+        """For a 1-d index."""
+        count, size = self.rule.values.size, self.rule.high
+        dtype = key_dtype(count, size)
+        key = select(self.used, self.wrapped.convert(dtype), scalar(size, dtype))
+        return Keys(count, size, key, self.rule.fault)
+
+
+def read_labels(index: Traced, size: int, *, from_end: bool, ignore: Any = None) -> Labels:
+    """Values in [0, size), or with `from_end` in [-size, size), or equal to `ignore`."""
+    dtype, values = index.element, index.expr
+    if not dtype.is_integer:
+        raise InvalidArgumentError(f"index has dtype {dtype}; it must have an integer dtype")
+    ignored = None if ignore is None else as_int(ignore, "ignore")
+    low = -size if from_end else 0
+    used = const(False, BOOL)
+    if size:
+        least, most = scalar(max(low, dtype.min), dtype), scalar(min(size - 1, dtype.max), dtype)
+        used = (least <= values) & (values <= most)
+    fault = ~used
+    if ignored is not None and dtype.min <= ignored <= dtype.max:
+        heeded = values.ne(scalar(ignored, dtype))
+        used, fault = used & heeded, fault & heeded
+    wrapped = values.convert(key_dtype(index.size, size))
+    if from_end and dtype.kind == "i":
+        wrapped = select(wrapped < 0, wrapped + scalar(size, wrapped.dtype), wrapped)
+    return Labels(IndexRule(index.trace.op, index, fault, low, size, ignored), wrapped, used)
+
+
+def as_size(size: Any) -> int:
+    return as_shape(as_int(size, "size"), "size")[0]
+
+
+def flattened(x: Traced) -> Traced:
+    """All elements in C order along one axis, with no copy where the strides allow."""
+    axes = axes_of(x.shape, [node.attr for node in loads([x.expr])], range(x.ndim))
+    if any(
+        outer.strides != tuple(inner.extent * step for step in inner.strides)
+        for outer, inner in pairwise(axes)
+    ):
+        x = x.trace.stored(x.in_c_order())
+    moving = [axis for axis, extent in enumerate(x.shape) if extent != 1]
+    return x.through(Window((x.size,), [moving[-1] if moving else None]))
+
+
+def axis_first(rank: int, axis: int) -> list[int]:
+    return [axis, *(each for each in range(rank) if each != axis)]
+
+
+def permuted(access: Access, order: Sequence[int]) -> Access:
+    return access._replace(strides=tuple(access.strides[axis] for axis in order))
+
+
+def sorted_keys(order: Traced | None, starts: Traced | None) -> Groups | None:
+    """A plan's arrays as buffers for the segment loop, if they are plain inputs."""
+    if order is None or starts is None:
+        return None
+    dtype = key_dtype(order.size, starts.size - 1)
+    dense = [((dtype.size if each.size != 1 else 0),) for each in (order, starts)]
+    accesses = [each.expr.attr if each.expr.op == "load" else None for each in (order, starts)]
+    if {order.element, starts.element} != {dtype} or any(
+        access is None or access[1:] != (0, strides, ())
+        for access, strides in zip(accesses, dense, strict=True)
+    ):
+        return None
+    return Groups(order.expr.attr.buffer, starts.expr.attr.buffer)
+
+
+def by_group(
+    labels: Labels,
+    shape: Shape,
+    dtype: DType,
+    axis: int,
+    *,
+    reducer: Reducer,
+    inputs: Values,
+    result: Expr,
+    empty: Expr,
+    groups: Groups | None,
+) -> Traced:
+    """The array of `shape` whose slice `g` along `axis` is `result` for the rows labelled `g`.
+
+    `inputs`, `result` and `empty`, which is what an empty group gets, have `axis` first.
+    """
+    trace, keys = labels.rule.values.trace, labels.keys()
+    order = axis_first(len(shape), axis)
+    row = tuple(shape[each] for each in order[1:])
+
+    def emit(whole: Access) -> list[Loop]:
+        target = permuted(whole, order)
+        in_place = empty is load(target, dtype)
+        if 0 in shape or (in_place and not keys.count):
+            return []
+        if not keys.count:
+            return [MapLoop((keys.size, *row), (Store(target, empty),))]
+        stores = (Store(target, result),)
+        return [SegmentLoop(keys, row, reducer, inputs, stores, in_place, groups)]
+
+    grouped = trace.produce_dense(shape, dtype, emit)
+    trace.require(labels.rule, enforced_by=grouped)
+    return grouped

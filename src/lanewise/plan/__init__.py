@@ -1,0 +1,1 @@
+"""Pure functions that turn loops into normalised nests and lay out scratch."""

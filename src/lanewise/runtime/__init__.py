@@ -1,0 +1,1 @@
+"""Memory pools and the disk cache, which back ends share."""

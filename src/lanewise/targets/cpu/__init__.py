@@ -1,0 +1,1 @@
+"""The CPU back end: explicit-vector LLVM kernels and the threads that run them."""
