@@ -1,0 +1,64 @@
+# Each target installs what it needs, so Python 3.11 or later and make are enough.
+PYTHON ?= python3
+VENV ?= .venv
+# The frameworks live apart: `make test` proves that lanewise needs none, and the demo stays quick.
+PEERS ?= .venv-frameworks
+GPU ?= .venv-gpu
+PYTEST = -m pytest -n 2 $(ARGS)
+
+.PHONY: help demo test test-frameworks lint soak bench gpu clean
+
+help:  ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-16s %s\n", $$1, $$2}'
+
+demo: $(VENV)/.core  ## Tour the operators, then run the quick benchmark
+	@$(VENV)/bin/python examples/tour.py
+	@$(VENV)/bin/python -m lanewise bench --quick
+
+test: $(VENV)/.test  ## Run the tests that need no framework
+	$(VENV)/bin/python $(PYTEST) -m "not frameworks"
+
+test-frameworks: $(PEERS)/.frameworks  ## Test with PyTorch, Paddle, JAX and Dask
+	LANEWISE_REQUIRE=frameworks $(PEERS)/bin/python $(PYTEST) -m frameworks
+
+lint: $(VENV)/.lint  ## Check style, types and layering
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+soak: $(VENV)/.test  ## Run the tests at full length
+	LANEWISE_SOAK=1 $(VENV)/bin/python $(PYTEST) -m "not frameworks"
+
+bench: $(PEERS)/.frameworks  ## Time lanewise beside NumPy, PyTorch, JAX and Paddle
+	$(PEERS)/bin/python -m lanewise bench $(ARGS)
+
+gpu: $(GPU)/.gpu  ## Run the kit, compute-sanitizer and the benchmark on an NVIDIA GPU
+	PYTHON=$(GPU)/bin/python .ci/gpu
+
+clean:  ## Remove the environments and the tools' caches
+	rm -rf $(VENV) $(PEERS) $(GPU) dist .*_cache .hypothesis
+
+# Installs lanewise and more into the environment that holds the target, a stamp file.
+define install
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("lanewise needs Python 3.11 or later: try make PYTHON=python3.11")'
+	@test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable $(1)
+	@touch $@
+endef
+
+$(VENV)/.core: pyproject.toml
+	$(call install,.)
+
+$(VENV)/.test: pyproject.toml
+	$(call install,".[test]")
+
+$(VENV)/.lint: pyproject.toml
+	$(call install,".[lint]")
+
+$(PEERS)/.frameworks: EXTRAS = test,frameworks
+$(PEERS)/.frameworks: pyproject.toml
+	$(call install,".[$(EXTRAS)]")
+
+$(GPU)/.gpu: pyproject.toml
+	$(call install,".[cuda]" torch cupy-cuda13x)
