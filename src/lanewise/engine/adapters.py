@@ -142,7 +142,14 @@ ADAPTERS: dict[type, Adapter] = {np.ndarray: NUMPY, Tensor: TENSOR}
 
 # By the package that defines an array's class or one of its bases. Each module has a function
 # `adapter_for(value)`, which returns None for the library's objects that are not arrays.
-_LIBRARIES: dict[str, str] = {}
+_LIBRARIES = {
+    "cupy": "lanewise.interop.cupy",
+    "dask": "lanewise.interop.dask",
+    "jax": "lanewise.interop.jax",
+    "jaxlib": "lanewise.interop.jax",
+    "paddle": "lanewise.interop.paddle",
+    "torch": "lanewise.interop.torch",
+}
 
 
 def adapter_of(value: Any, argument: str = "the array") -> Adapter | None:
