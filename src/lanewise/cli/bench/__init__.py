@@ -1,0 +1,120 @@
+"""Check each result, then time it beside the installed peers and the speed of memory."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+from lanewise.cli.bench import plot, results, tables
+from lanewise.cli.bench.libraries import PEERS, installed_peers
+from lanewise.cli.bench.runner import Request, Runner
+from lanewise.cli.bench.tiers import MAIN_TIERS, TIERS, choose
+from lanewise.cli.terminal import as_json, comma_list, progress_bar
+from lanewise.core.device import CPU, as_device
+from lanewise.core.errors import InvalidArgumentError
+
+_STDOUT = Path("-")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--tier",
+        type=comma_list,
+        action="extend",
+        metavar="TIERS",
+        help=f"all, or some of {', '.join(TIERS)} (default: the first four)",
+    )
+    add("--match", default="", metavar="TEXT", help="only cases whose name holds this text")
+    add(
+        "--quick",
+        action="store_true",
+        help="one short round; of a few cases, unless some are named",
+    )
+    add("--rounds", type=int, metavar="N", help="keep each case's best median of N rounds")
+    add("--device", default="cpu", help="such as xpu or cuda:1 (default: cpu)")
+    add(
+        "--peers",
+        type=comma_list,
+        help=f"none, or some of {', '.join(PEERS)} (default: all that are installed)",
+    )
+    add(
+        "--json",
+        type=Path,
+        nargs="?",
+        const=_STDOUT,
+        metavar="FILE",
+        help="save the run as JSON; without FILE, print that in place of the tables",
+    )
+    add("--plot", type=Path, metavar="FILE", help="draw speed-ups and errors; needs matplotlib")
+    add("--load", type=Path, metavar="FILE", help="show or draw a saved run, and time nothing")
+
+
+def run(args: argparse.Namespace) -> int:
+    tiers = _names("--tier", args.tier or [], ["all", *TIERS])
+    tiers = list(TIERS) if "all" in tiers else tiers
+    # Refuse now what would otherwise fail after minutes of timing.
+    for path in filter(None, (args.json, args.plot)):
+        if path != _STDOUT:
+            _check_can_write(path)
+    if args.plot:
+        plot.check_can_draw(args.plot)
+
+    measured = _load(args, tiers) if args.load else _measure(args, tiers)
+    if args.json == _STDOUT:
+        print(as_json(measured.as_dict()))
+    else:
+        if args.json:
+            args.json.write_text(as_json(measured.as_dict()) + "\n")
+        tables.show_run(measured)
+    if args.plot:
+        plot.draw(measured, args.plot)
+    return int(any(row.failure for row in measured.cases))
+
+
+def _load(args: argparse.Namespace, tiers: list[str]) -> results.Run:
+    saved = results.load(args.load)
+    saved.cases = [r for r in saved.cases if r.tier in (tiers or TIERS) and args.match in r.name]
+    if not saved.cases:
+        raise InvalidArgumentError(f"no case in {args.load} matches")
+    return saved
+
+
+def _measure(args: argparse.Namespace, tiers: list[str]) -> results.Run:
+    device = as_device(args.device)
+    if args.rounds is not None and args.rounds < 1:
+        raise InvalidArgumentError(f"--rounds is {args.rounds}; it must be at least 1")
+    installed = installed_peers(device)
+    peers = _names("--peers", args.peers or installed, ["none", *installed])
+    only_quick = args.quick and not tiers and not args.match
+    cases, notes = {}, []
+    for tier in tiers or MAIN_TIERS:
+        if TIERS[tier].cpu_only and device != CPU:
+            notes.append(f"The {tier} tier runs on the CPU only.")
+        elif tier == "frameworks" and not find_spec("torch"):
+            notes.append("The frameworks tier needs PyTorch, which is not installed.")
+        elif chosen := choose(tier, args.match, only_quick):
+            cases[tier] = chosen
+    if not cases:
+        searched = ", ".join(tiers or MAIN_TIERS)
+        raise InvalidArgumentError(" ".join(notes) or f"no case in {searched} holds {args.match!r}")
+    request = Request(device, cases, [p for p in peers if p != "none"], args.rounds, args.quick)
+    with progress_bar() as report:
+        measured = Runner(request, report).run()
+    measured.notes += notes
+    return measured
+
+
+def _names(option: str, names: list[str], known: list[str]) -> list[str]:
+    for name in names:
+        if name not in known:
+            raise InvalidArgumentError(f"{option} has {name!r}; here it takes {', '.join(known)}")
+    return list(dict.fromkeys(names))
+
+
+def _check_can_write(path: Path) -> None:
+    writable = os.access(path if path.exists() else path.parent, os.W_OK)
+    if path.is_dir() or not path.parent.is_dir() or not writable:
+        raise InvalidArgumentError(f"cannot write to {path}")

@@ -1,0 +1,106 @@
+"""Cases of one core operator, each with every library's usual way to write it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lanewise.cli.bench.case import Case, Operand, Step, index
+from lanewise.core.dtypes import as_dtype
+from lanewise.core.shapes import Shape
+
+_NUMPY_NAMES = {"less_than": "less", "greater_than": "greater"}
+_TORCH_NAMES = {**_NUMPY_NAMES, "equal": "eq"}  # torch.equal compares whole tensors
+
+
+def _name(op: str, *operands: Operand, **options: Any) -> str:
+    shapes = ("x".join(map(str, operand.shape)) for operand in operands)
+    settings = (f"{key}={value}" for key, value in options.items() if value is not None)
+    return " ".join([op, operands[0].dtype, *shapes, *settings])
+
+
+def _steps(ours: Step, numpy: Step, torch: Step, jax: Step) -> dict[str, Step]:
+    """Paddle spells the core operators as lanewise does."""
+    return {"lanewise": ours, "paddle": ours, "numpy": numpy, "torch": torch, "jax": jax}
+
+
+def total(x: Operand, axis: int | Shape | None = None, **options: Any) -> Case:
+    def method(_: Any, x: Any) -> Any:
+        return x.sum(axis)
+
+    return Case(
+        _name("sum", x, axis=axis),
+        (x,),
+        _steps(lambda lw, x: lw.sum(x, axis), numpy=method, torch=method, jax=method),
+        rounded=x.dtype if as_dtype(x.dtype).is_float else None,
+        allowed_ulps=45 if x.dtype == "float64" else 1,  # 1e-14 relative
+        **options,
+    )
+
+
+def compare(op: str, x: Operand, y: Operand, **options: Any) -> Case:
+    def named(names: dict[str, str]) -> Step:
+        name = names.get(op, op)
+        return lambda library, x, y: getattr(library, name)(x, y)
+
+    numpy = named(_NUMPY_NAMES)
+    steps = _steps(named({}), numpy=numpy, torch=named(_TORCH_NAMES), jax=numpy)
+    return Case(_name(op, x, y), (x, y), steps, **options)
+
+
+def flip(x: Operand, axis: int, **options: Any) -> Case:
+    steps = _steps(
+        lambda lw, x: lw.flip(x, axis),
+        numpy=lambda np, x: np.flip(x, axis).copy(),
+        torch=lambda _, x: x.flip(axis),
+        jax=lambda jnp, x: jnp.flip(x, axis),
+    )
+    return Case(_name("flip", x, axis=axis), (x,), steps, **options)
+
+
+def _numpy_overwrite(_: Any, x: Any, rows: Any, updates: Any) -> Any:
+    out = x.copy()
+    out[rows] = updates
+    return out
+
+
+def _numpy_accumulate(np: Any, x: Any, rows: Any, updates: Any) -> Any:
+    out = x.copy()
+    out[rows] = 0
+    np.add.at(out, rows, updates)
+    return out
+
+
+def overwrite(x: Operand, count: int, **options: Any) -> Case:
+    """A scatter without duplicates, on which the peers promise nothing."""
+    updates = Operand((count, *x.shape[1:]), x.dtype)
+    steps = _steps(
+        lambda lw, x, rows, updates: lw.scatter(x, rows, updates),
+        numpy=_numpy_overwrite,
+        torch=lambda _, x, rows, updates: x.index_copy(0, rows, updates),
+        jax=lambda _, x, rows, updates: x.at[rows].set(updates),
+    )
+    operands = (x, index(count, x.shape[0], "unique"), updates)
+    return Case(_name("scatter", x, updates, overwrite=True), operands, steps, **options)
+
+
+def accumulate(x: Operand, count: int, **options: Any) -> Case:
+    updates = Operand((count, *x.shape[1:]), x.dtype)
+    steps = _steps(
+        lambda lw, x, rows, updates: lw.scatter(x, rows, updates, False),
+        numpy=_numpy_accumulate,
+        torch=lambda _, x, rows, updates: x.index_fill(0, rows, 0).index_add_(0, rows, updates),
+        jax=lambda _, x, rows, updates: x.at[rows].set(0).at[rows].add(updates),
+    )
+    steps["torch-det"] = steps["torch"]
+    name = _name("scatter", x, updates, overwrite=False)
+    return Case(name, (x, index(count, x.shape[0]), updates), steps, rounded=x.dtype, **options)
+
+
+def increment(x: Operand) -> Case:
+    steps = _steps(
+        lambda lw, x: lw.increment(x),
+        numpy=lambda np, x: np.add(x, 1, out=x),
+        torch=lambda _, x: x.add_(1),
+        jax=lambda _, x: x + 1,
+    )
+    return Case(_name("increment", x), (x,), steps)

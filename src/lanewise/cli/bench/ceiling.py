@@ -1,0 +1,69 @@
+"""The speed of memory, measured without any kernel of lanewise's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import lanewise as lw
+from lanewise.cli.bench.timers import host_clock
+from lanewise.core.device import CPU, Device, locate
+from lanewise.engine.contexts import context_of
+from lanewise.runtime.host_memory import Array
+
+_BYTES = 256 << 20
+_TRIES = 8
+
+
+class Ceiling(NamedTuple):
+    """Bytes per second. A copy counts both the bytes read and the bytes written."""
+
+    read: float
+    write: float
+    copy: float
+
+    def seconds(self, read: int, written: int) -> float:
+        """The least time for this traffic: a copy as far as it goes, then the rest alone."""
+        copied = min(read, written)
+        rest = (read - copied) / self.read + (written - copied) / self.write
+        return 2 * copied / self.copy + rest
+
+
+def measure(device: Device) -> Ceiling | None:
+    """None on a plug-in's device, which has no copy to measure."""
+    if device == CPU:
+        return _of_host()
+    context: Any = context_of(device)
+    if not hasattr(context, "copy_on_device"):
+        return None
+    source = lw.asarray(np.ones(_BYTES, np.uint8), device=device).memory
+    target = context.allocate(_BYTES)
+
+    def copy() -> None:
+        for _ in range(4):  # hides the latency of the first launch
+            context.copy_on_device(locate(target), locate(source), _BYTES)
+
+    rate = 4 * 2 * _BYTES / min(context.elapsed(copy) for _ in range(_TRIES))
+    return Ceiling(rate, rate, rate)
+
+
+def _of_host() -> Ceiling:
+    """NumPy's vectorised maximum, `memset` and `memcpy`, on as many threads as lanewise uses."""
+    threads = lw.get_num_threads()
+    sources, targets = (np.array_split(np.ones(_BYTES, np.uint8), threads) for _ in range(2))
+    with ThreadPoolExecutor(threads) as pool:
+
+        def rate(work: Callable[[Array, Array], Any]) -> float:
+            tries = range(_TRIES)
+            return _BYTES / min(
+                host_clock(lambda: list(pool.map(work, targets, sources))) for _ in tries
+            )
+
+        return Ceiling(
+            read=rate(lambda _, source: source.max()),
+            write=rate(lambda target, _: target.fill(2)),
+            copy=2 * rate(np.copyto),
+        )

@@ -1,0 +1,87 @@
+"""Cases whose time could depend on the data: label patterns, plans and early exits."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from lanewise.cli.bench import calls
+from lanewise.cli.bench.case import Case, Operand, index
+
+_UPDATES = 10_000_000
+
+
+def _group_sums(values: Operand, groups: int) -> Case:
+    shape = (groups, *values.shape[1:])
+
+    def numpy(np: Any, values: Any, labels: Any) -> Any:
+        totals = np.zeros(shape, values.dtype)
+        np.add.at(totals, labels, values)
+        return totals
+
+    def torch(_: Any, values: Any, labels: Any) -> Any:
+        return values.new_zeros(shape).index_add_(0, labels, values)
+
+    return Case(
+        f"group sums {'x'.join(map(str, values.shape))} into {groups}",
+        (values, index(values.shape[0], groups)),
+        {
+            "lanewise": lambda lw, values, labels: lw.segment_reduce(values, labels, groups),
+            "numpy": numpy,
+            "torch": torch,
+            "torch-det": torch,
+            "jax": lambda jnp, values, labels: jnp.zeros(shape, "float32").at[labels].add(values),
+        },
+        rounded="float32",
+    )
+
+
+def _patterns(case: Case) -> Iterator[Case]:
+    """The case with each pattern of labels, and then with a plan, against uniform labels."""
+    first, labels, *rest = case.operands
+    uniform = replace(case, name=f"{case.name}, uniform")
+    yield uniform
+    variants = {name: replace(labels, labels=name) for name in ("sorted", "skewed", "all-equal")}
+    for name, variant in {**variants, "with a plan": replace(labels, planned=True)}.items():
+        operands = (first, variant, *rest)
+        yield replace(case, name=f"{case.name}, {name}", operands=operands, baseline=uniform.name)
+
+
+def _short_rows(width: int) -> Case:
+    """A sum over a short last axis, against the peers' fastest way: adding the columns."""
+
+    def add_columns(_: Any, x: Any) -> Any:
+        return reduce(operator.add, (x[:, column] for column in range(width)))
+
+    case = calls.total(Operand((1 << 19, width)), 1, streams=False)
+    steps = {**dict.fromkeys(case.steps, add_columns), "lanewise": case.steps["lanewise"]}
+    return replace(case, name=f"{case.name}, against adding columns", steps=steps)
+
+
+def _array_equal() -> Iterator[Case]:
+    steps = dict.fromkeys(["lanewise", "numpy", "jax"], lambda np, x, y: np.array_equal(x, y))
+    ones = Operand((_UPDATES,), edit=np.ones_like)
+    equal = Case(f"array_equal {_UPDATES}, equal", (ones, ones), steps)
+    yield equal
+    yield Case(
+        f"array_equal {_UPDATES}, first element differs",
+        (ones, replace(ones, edit=lambda x: np.insert(np.ones_like(x[1:]), 0, 0))),
+        steps,
+        streams=False,
+        baseline=equal.name,
+    )
+
+
+LABEL_CASES = [
+    *_patterns(_group_sums(Operand((_UPDATES,)), 100)),
+    *_patterns(_group_sums(Operand((_UPDATES,)), 1_000_000)),
+    *_patterns(_group_sums(Operand((500_000, 64)), 50_000)),
+    *_patterns(calls.accumulate(Operand((100_000,)), _UPDATES)),
+    *map(_short_rows, (2, 3, 4)),
+    *_array_equal(),
+]

@@ -1,0 +1,194 @@
+"""How each library takes an array, runs a step and is timed."""
+
+from __future__ import annotations
+
+import importlib
+from functools import cache, partial
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from lanewise.cli.bench.case import Case
+from lanewise.cli.bench.timers import Call, host_clock
+from lanewise.core.device import CPU, Device
+from lanewise.core.dtypes import BFLOAT16
+from lanewise.engine.contexts import context_of
+from lanewise.runtime.host_memory import Array
+
+
+class NumPy:
+    """Also the base of the others, which mostly follow it."""
+
+    package = "numpy"
+    backends: tuple[str, ...] = ("cpu",)
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.module: Any = importlib.import_module(self.package)
+        self.version = str(self.module.__version__)
+
+    def array(self, host: Array) -> Any:
+        return host
+
+    def to_numpy(self, result: Any) -> Array:
+        return np.asarray(result)
+
+    def bind(self, case: Case, step: str, arrays: list[Array]) -> Call:
+        return partial(case.steps[step], self.module, *map(self.array, arrays))
+
+    def clock(self, call: Call) -> float:
+        return host_clock(call)
+
+
+class Lanewise(NumPy):
+    package = "lanewise"
+
+    def array(self, host: Array) -> Any:
+        return host if self.device == CPU else self.module.asarray(host, device=self.device)
+
+    def bind(self, case: Case, step: str, arrays: list[Array]) -> Call:
+        lw = self.module
+        owner = self if case.arrays_of == "numpy" else load(case.arrays_of, self.device)
+        operands = [
+            lw.plan_index(owner.array(array), how.high) if how.planned else owner.array(array)
+            for how, array in zip(case.operands, arrays, strict=True)
+        ]
+        if case.fused:
+            return partial(lw.fuse(partial(case.steps[step], lw)), *operands)
+        return partial(case.steps[step], lw, *operands)
+
+    def clock(self, call: Call) -> float:
+        context = context_of(self.device)
+        if hasattr(context, "elapsed"):
+            return float(context.elapsed(call))
+
+        def call_and_wait() -> None:
+            call()
+            context.synchronize()
+
+        context.synchronize()
+        return host_clock(call_and_wait)
+
+
+class Torch(NumPy):
+    package = "torch"
+    backends: tuple[str, ...] = ("cpu", "cuda")
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        if device != CPU:
+            self.module.cuda.set_device(device.index)
+
+    def array(self, host: Array) -> Any:
+        if host.dtype == BFLOAT16.numpy:
+            return self.array(host.view(np.int16)).view(self.module.bfloat16)
+        return self.module.from_numpy(host).to(str(self.device))
+
+    def to_numpy(self, result: Any) -> Array:
+        return np.asarray(
+            (result.float() if result.dtype == self.module.bfloat16 else result).cpu()
+        )
+
+    def clock(self, call: Call) -> float:
+        if self.device == CPU:
+            return host_clock(call)
+        start, end = _between_events(call, partial(self.module.cuda.Event, enable_timing=True))
+        return float(start.elapsed_time(end)) / 1e3
+
+
+class DeterministicTorch(Torch):
+    backends = ("cuda",)
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self.module.use_deterministic_algorithms(True)
+
+
+class Jax(NumPy):
+    package = "jax"
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self.module.config.update("jax_enable_x64", True)
+        self.module.config.update("jax_platforms", "cpu")
+
+    def array(self, host: Array) -> Any:
+        return self.module.numpy.asarray(host).block_until_ready()
+
+    def bind(self, case: Case, step: str, arrays: list[Array]) -> Call:
+        compiled = self.module.jit(partial(case.steps[step], self.module.numpy))
+        operands = [self.array(array) for array in arrays]
+        return lambda: compiled(*operands).block_until_ready()
+
+
+class Paddle(NumPy):
+    package = "paddle"
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self.module.set_device("cpu")
+
+    def array(self, host: Array) -> Any:
+        # Paddle reads a uint16 array as bfloat16.
+        return self.module.to_tensor(host.view(np.uint16) if host.dtype == BFLOAT16.numpy else host)
+
+    def to_numpy(self, result: Any) -> Array:
+        is_bfloat16 = result.dtype == self.module.bfloat16
+        return np.asarray((result.astype("float32") if is_bfloat16 else result).numpy())
+
+
+class CuPy(NumPy):
+    package = "cupy"
+    backends = ("cuda",)
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self.module.cuda.Device(device.index).use()
+
+    def array(self, host: Array) -> Any:
+        return self.module.asarray(host)
+
+    def to_numpy(self, result: Any) -> Array:
+        return np.asarray(self.module.asnumpy(result))
+
+    def clock(self, call: Call) -> float:
+        cuda = self.module.cuda
+        return float(cuda.get_elapsed_time(*_between_events(call, cuda.Event))) / 1e3
+
+
+def _between_events(call: Call, new_event: Call) -> tuple[Any, Any]:
+    start, end = new_event(), new_event()
+    start.record()
+    call()
+    end.record()
+    end.synchronize()
+    return start, end
+
+
+PEERS = {
+    "numpy": NumPy,
+    "torch": Torch,
+    "torch-det": DeterministicTorch,
+    "jax": Jax,
+    "paddle": Paddle,
+    "cupy": CuPy,
+}
+
+
+@cache
+def load(library: str, device: Device) -> NumPy:
+    return Lanewise(device) if library == "lanewise" else PEERS[library](device)
+
+
+def step_of(library: str) -> str:
+    """The key of a library's step in a case."""
+    return "numpy" if library == "cupy" else library
+
+
+def installed_peers(device: Device) -> list[str]:
+    return [
+        name
+        for name, peer in PEERS.items()
+        if device.backend in peer.backends and find_spec(peer.package)
+    ]

@@ -1,0 +1,113 @@
+"""Whole steps of users' work: fused in lanewise, under `jit` in JAX, and eager in the others."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lanewise.cli.bench.case import Case, M, Operand, Step, index
+
+_PLANAR = (0, 3, 1, 2)
+_CLASSES = 21
+_GROUPS = 50_000
+
+
+def _pipeline(
+    name: str,
+    *operands: Operand,
+    lanewise: Step,
+    numpy: Step,
+    torch: Step,
+    jax: Step | None = None,
+    **options: Any,
+) -> Case:
+    steps = {"lanewise": lanewise, "numpy": numpy, "torch": torch, "jax": jax or numpy}
+    return Case(name, operands, steps, fused=True, **options)
+
+
+def _numpy_group_means(np: Any, values: Any, groups: Any) -> Any:
+    totals = np.zeros((_GROUPS, values.shape[1]), values.dtype)
+    np.add.at(totals, groups, values)
+    return totals / np.bincount(groups, minlength=_GROUPS).astype(values.dtype)[:, None]
+
+
+def _torch_group_means(torch: Any, values: Any, groups: Any) -> Any:
+    totals = values.new_zeros(_GROUPS, values.shape[1]).index_add_(0, groups, values)
+    return totals / torch.bincount(groups, minlength=_GROUPS)[:, None]
+
+
+def _jax_group_means(jnp: Any, values: Any, groups: Any) -> Any:
+    totals = jnp.zeros((_GROUPS, values.shape[1]), values.dtype).at[groups].add(values)
+    return totals / jnp.bincount(groups, length=_GROUPS).astype(values.dtype)[:, None]
+
+
+PIPELINES = [
+    _pipeline(
+        "count differing pixels, uint8 64M",
+        *[Operand((64 * M,), "uint8", 4)] * 2,
+        lanewise=lambda lw, a, b: lw.sum(a != b),
+        numpy=lambda np, a, b: np.count_nonzero(a != b),
+        torch=lambda torch, a, b: torch.count_nonzero(a != b),
+        quick=True,
+    ),
+    _pipeline(
+        "thresholded row sums, float32 8192x4096",
+        Operand((8192, 4096)),
+        lanewise=lambda lw, x: lw.sum(lw.where(x > 0.5, x, 0), 1),
+        numpy=lambda np, x: np.where(x > 0.5, x, 0).sum(1),
+        torch=lambda torch, x: torch.where(x > 0.5, x, 0).sum(1),
+        rounded="float32",
+    ),
+    _pipeline(
+        "mean absolute error, bfloat16 32M",
+        *[Operand((32 * M,), "bfloat16")] * 2,
+        lanewise=lambda lw, a, b: lw.mean(lw.abs(a - b)),
+        numpy=lambda np, a, b: np.abs(a - b).mean(dtype=np.float32),
+        torch=lambda _, a, b: (a - b).abs().mean(),
+        rounded="bfloat16",
+    ),
+    _pipeline(
+        "BGR to scaled planar RGB, uint8 32x640x640x3",
+        Operand((32, 640, 640, 3), "uint8", 256),
+        lanewise=lambda lw, x: lw.cast(lw.transpose(lw.flip(x, 3), _PLANAR), "float32") / 255,
+        numpy=lambda _, x: x[..., ::-1].transpose(_PLANAR).astype("float32", order="C") / 255,
+        torch=lambda _, x: x.permute(_PLANAR).contiguous().flip(1).float().div_(255),
+        jax=lambda _, x: x[..., ::-1].transpose(_PLANAR).astype("float32") / 255,
+    ),
+    _pipeline(
+        "per-channel deviation, float32 128x256x256x3",
+        Operand((128, 256, 256, 3)),
+        lanewise=lambda lw, x: lw.std(x, (0, 1, 2)),
+        numpy=lambda _, x: x.std((0, 1, 2)),
+        torch=lambda _, x: x.std((0, 1, 2), correction=0),
+        rounded="float32",
+        allowed_ulps=2,
+    ),
+    _pipeline(
+        "time mean with gaps, float32 24x721x1440",
+        Operand((24, 721, 1440), edit=lambda x: np.where(x < 0.1, np.float32("nan"), x)),
+        lanewise=lambda lw, x: lw.nanmean(x, 0),
+        numpy=lambda np, x: np.nanmean(x, 0),
+        torch=lambda _, x: x.nanmean(0),
+        rounded="float32",
+    ),
+    _pipeline(
+        "confusion matrix, 21 classes, int32 16M",
+        *[Operand((16 * M,), "int32", _CLASSES)] * 2,
+        lanewise=lambda lw, a, b: lw.bincount(a * _CLASSES + b, size=_CLASSES**2),
+        numpy=lambda np, a, b: np.bincount(a * _CLASSES + b, minlength=_CLASSES**2),
+        torch=lambda torch, a, b: torch.bincount(a * _CLASSES + b, minlength=_CLASSES**2),
+        jax=lambda jnp, a, b: jnp.bincount(a * _CLASSES + b, length=_CLASSES**2),
+    ),
+    _pipeline(
+        "group means, float32 500000x64 into 50000",
+        Operand((500_000, 64)),
+        index(500_000, _GROUPS, "balanced"),
+        lanewise=lambda lw, values, groups: lw.segment_reduce(values, groups, _GROUPS, "mean"),
+        numpy=_numpy_group_means,
+        torch=_torch_group_means,
+        jax=_jax_group_means,
+        rounded="float32",
+    ),
+]

@@ -1,0 +1,54 @@
+"""The startup tier, whose every figure needs a process that has not done the work before."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+
+from lanewise.cli.bench import libraries, tiers, worker
+from lanewise.cli.bench.case import Case, M, Operand
+from lanewise.cli.bench.results import OURS
+from lanewise.core.device import CPU
+
+_TIME_IMPORT = "from time import perf_counter as now; t = now(); import {}; print(now() - t)"
+# Loads the compiler and starts the threads, with a kernel that no case uses.
+_WARM_UP = Case(
+    "warm-up",
+    (Operand((4 * M,), "int16"),),
+    dict.fromkeys([OURS, "jax"], lambda library, x: library.negative(x)),
+)
+
+
+def measure(cases: list[Case], library: str) -> Iterator[tuple[str, str | None, float]]:
+    """Each figure's name, its baseline's name, and its seconds."""
+    if tiers.IMPORT in cases and library != "jax":
+        command = [sys.executable, "-c", _TIME_IMPORT.format(library)]
+        yield "import", None, float(subprocess.check_output(command))
+    names = [case.name for case in cases if case is not tiers.IMPORT]
+    if library == "numpy" or not names:
+        return
+    with tempfile.TemporaryDirectory() as cache:
+        for warm in (False, True) if library == OURS else (False,):
+            with worker.Worker(LANEWISE_CACHE_DIR=cache) as process:
+                times = process.call(_first_calls, library, names)
+            for name, seconds in zip(names, times, strict=True):
+                cold = f"first {name}"
+                yield (f"{cold}, from disk", cold, seconds) if warm else (cold, None, seconds)
+
+
+def _first_calls(name: str, case_names: list[str]) -> list[float]:
+    library = libraries.load(name, CPU)
+    library.bind(_WARM_UP, name, _WARM_UP.draw())()
+    times = []
+    for case in (tiers.find("startup", each) for each in case_names):
+        arrays = case.draw()
+        call = library.bind(case, name, arrays)
+        start = time.perf_counter()
+        result = call()
+        times.append(time.perf_counter() - start)
+        if name == OURS:
+            worker.require_right(case, case.error_ulps(result, case.expected(arrays)))
+    return times

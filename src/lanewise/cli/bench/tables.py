@@ -1,0 +1,86 @@
+"""A run as tables for the terminal."""
+
+from __future__ import annotations
+
+import statistics
+
+from rich.table import Table
+from rich.text import Text
+
+from lanewise.cli.bench.results import Row, Run, speedups
+from lanewise.cli.bench.tiers import TIERS
+from lanewise.cli.terminal import Cell, show, table
+
+_PER_SECOND = {"ms": 1e3, "us": 1e6}
+_CLIFF = 0.5  # of the ceiling
+_LONGEST_SWEEP_SHOWN = 100  # rows; beyond it only the cliffs are listed
+
+
+def show_run(run: Run) -> None:
+    show(f"{run.device}: " + "; ".join(f"{key} {value}" for key, value in run.hardware.items()))
+    show(", ".join(f"{name} {version}" for name, version in run.versions.items()))
+    if run.ceiling:
+        rates = (f"{kind} {rate / 1e9:.1f}" for kind, rate in run.ceiling._asdict().items())
+        show(f"memory ceiling in GB/s: {', '.join(rates)}")
+    for tier, rows in run.by_tier().items():
+        show("", Text(f"{tier}: {TIERS[tier].about}", style="bold"))
+        if tier == "sweep":
+            _show_sweep(run, rows)
+        else:
+            show(_table(run, rows))
+        if (overall := speedups(rows)) and tier != "startup":
+            show(
+                "speed-up over the best peer: geomean {geomean:.2f}, worst {worst:.2f}".format(
+                    **overall
+                )
+            )
+    show(*run.notes)
+    for row in run.cases:
+        if row.failure:
+            show(Text(f"FAILED {row.name}: {row.failure}", style="red"))
+
+
+def _show_sweep(run: Run, rows: list[Row]) -> None:
+    shares = sorted(
+        ((share, row) for row in rows if (share := run.ceiling_share(row))),
+        key=lambda each: each[0],
+    )
+    cliffs = [row for share, row in shares if share < _CLIFF]
+    if listed := cliffs if shares and len(rows) > _LONGEST_SWEEP_SHOWN else rows:
+        show(_table(run, listed))
+    if shares:
+        median = statistics.median(share for share, _ in shares)
+        show(
+            f"{len(cliffs)} of {len(shares)} cases are under half the ceiling; "
+            f"the median is {median:.0%} and the worst {shares[0][0]:.0%}"
+        )
+
+
+def _table(run: Run, rows: list[Row]) -> Table:
+    unit, libraries = TIERS[rows[0].tier].unit, run.libraries()
+
+    def time(row: Row, library: str) -> str:
+        if library not in row.seconds:
+            return "-" if library in row.skipped else ""
+        value = row.seconds[library] * _PER_SECOND[unit]
+        return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f}"
+
+    def cells(row: Row) -> list[Cell]:
+        share, speedup = run.ceiling_share(row), row.speedup
+        return [
+            row.name,
+            *(time(row, library) for library in libraries),
+            Text(_number(speedup, "{:.2f}x"), "green" if (speedup or 0) >= 1 else "red"),
+            _number(row.gb_per_second, "{:.1f}"),
+            Text(_number(share, "{:.0%}"), "" if (share or 0) >= _CLIFF else "yellow"),
+            _number(run.times_baseline(row), "{:.3g}x"),
+            _number(row.peak_bytes and row.peak_bytes / 2**20, "{:.1f}"),
+            Text("FAILED" if row.failure else "", "red"),
+        ]
+
+    derived = ["speed-up", "GB/s", "ceiling", "vs base", "peak MiB", ""]
+    return table([f"time in {unit}", *libraries, *derived], map(cells, rows), numbers=True)
+
+
+def _number(value: float | None, pattern: str) -> str:
+    return "" if value is None else pattern.format(value)

@@ -1,0 +1,150 @@
+"""The table of tiers, and the choice of cases from it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from lanewise.cli.bench import timers
+from lanewise.cli.bench.calls import accumulate, compare, flip, increment, overwrite, total
+from lanewise.cli.bench.case import Case, M, Operand
+from lanewise.cli.bench.labels import LABEL_CASES
+from lanewise.cli.bench.pipelines import PIPELINES
+from lanewise.cli.bench.sweep import sweep
+
+
+class Tier(NamedTuple):
+    about: str
+    cases: list[Case]
+    unit: str = "ms"
+    #: The peers that are timed too, or None for all.
+    peers: tuple[str, ...] | None = None
+    #: The seconds spent on timing each case in each round, and the number of rounds.
+    budget: float = 0.15
+    rounds: int = 2
+    cpu_only: bool = False
+
+
+_FRAMES = Operand((8, 1080, 1920, 3), "uint8")
+_POINTS = Operand((8 * M, 3))
+_LARGE = [
+    total(Operand((32 * M,))),
+    total(Operand((8192, 4096)), 0),
+    total(Operand((8192, 4096)), 1, quick=True),
+    total(_POINTS, 0, quick=True),
+    total(_POINTS, 1),
+    total(Operand((128, 64, 56, 56)), (0, 2, 3)),
+    total(Operand((16384, 4096), "float16"), 1),
+    total(Operand((16384, 4096), "bfloat16"), 0),
+    total(Operand((64 * M,), "int8"), quick=True),
+    total(Operand((16384, 4096), "bool"), 1),
+    compare("less_than", Operand((16 * M,)), Operand((16 * M,)), quick=True),
+    compare("equal", Operand((4096, 1), "int64"), Operand((1, 8192), "int64")),
+    compare("greater_equal", Operand((8192, 4096), "float16"), Operand((4096,), "float16")),
+    compare("not_equal", Operand((32 * M,), "bfloat16"), Operand((32 * M,), "bfloat16")),
+    compare("greater_than", _POINTS, Operand((3,))),
+    flip(Operand((4096, 4096)), 0),
+    flip(Operand((4096, 4096)), 1),
+    flip(_FRAMES, 3, quick=True),
+    flip(_FRAMES, 2),
+    overwrite(Operand((200_000, 128)), 50_000),
+    accumulate(Operand((50_000, 64)), 500_000),
+    accumulate(Operand((100_000,)), 8 * M, quick=True),
+    accumulate(Operand((32_000, 512), "bfloat16"), 65_536),
+]
+_CACHED = [
+    total(Operand((512, 512)), 1, streams=False),
+    total(Operand((512, 512)), 0, streams=False),
+    compare("less_than", Operand((512, 512)), Operand((512,)), streams=False),
+    flip(Operand((512, 512)), 1, streams=False),
+    accumulate(Operand((1024, 64)), 4096, streams=False),
+]
+_TINY = [
+    replace(case, streams=False)
+    for case in (
+        total(Operand((8, 8)), 1),
+        compare("less_than", Operand((64,)), Operand((64,))),
+        flip(Operand((8, 8)), 1),
+        overwrite(Operand((8, 8)), 4),
+        increment(Operand((1,), "int64")),
+    )
+]
+
+
+def _of_size(rows: int) -> list[Case]:
+    x = Operand((rows, 1024))
+    return [
+        total(x, 0, spot_axis=1),
+        total(x, 1, spot_axis=0),
+        compare("less_than", x, Operand((1024,)), spot_axis=0),
+        flip(x, 1, spot_axis=0),
+        accumulate(Operand((rows, 64)), 10 * rows, spot_axis=1),
+    ]
+
+
+def _scaling() -> Iterator[Case]:
+    for small, large in zip(_of_size(16_000), _of_size(160_000), strict=True):
+        yield small
+        yield replace(large, name=f"{small.name}, ten times the size", baseline=small.name)
+    for case in (*_of_size(16_000), *_CACHED):
+        alone = replace(case, name=f"{case.name}, one thread", timer=timers.on_one_thread)
+        yield alone
+        name = f"{case.name}, one core busy"
+        yield replace(case, name=name, timer=timers.with_a_busy_core, baseline=alone.name)
+    name = "CPU time of an idle pool in one second"
+    yield replace(_of_size(16_000)[0], name=name, timer=timers.idle_cpu_seconds, streams=False)
+
+
+#: Stands for the import in the startup tier; it has no call to make.
+IMPORT = Case("import", (), {}, streams=False)
+
+TIERS = {
+    "large": Tier("single calls on arrays beyond the caches", _LARGE),
+    "cached": Tier("single calls on about 1 MiB", _CACHED, unit="us"),
+    "tiny": Tier("the cost of a call", _TINY, unit="us"),
+    "pipeline": Tier("whole steps of work, fused", PIPELINES),
+    "labels": Tier("label patterns, plan reuse, short rows and early exits", LABEL_CASES),
+    "frameworks": Tier(
+        "tiny calls on PyTorch tensors",
+        [replace(case, arrays_of="torch") for case in _TINY],
+        unit="us",
+        peers=("torch",),
+        cpu_only=True,
+    ),
+    "startup": Tier(
+        "the import, and first calls once the compiler is loaded",
+        [IMPORT, *_CACHED],
+        peers=("numpy", "jax"),
+        rounds=3,
+        cpu_only=True,
+    ),
+    "scaling": Tier(
+        "ten times the size, a busy core and an idle pool",
+        list(_scaling()),
+        peers=(),
+        budget=0.3,
+        rounds=1,
+        cpu_only=True,
+    ),
+    "sweep": Tier(
+        "shapes, dtypes and layouts against the memory ceiling",
+        list(sweep()),
+        peers=(),
+        budget=0.02,
+        rounds=1,
+    ),
+}
+MAIN_TIERS = ["large", "cached", "tiny", "pipeline"]
+
+
+def choose(tier: str, match: str, only_quick: bool) -> list[Case]:
+    """The tier's cases whose names hold `match`, and those that they are compared with."""
+    cases = TIERS[tier].cases
+    wanted = [case for case in cases if match in case.name and (case.quick or not only_quick)]
+    names = {name for case in wanted for name in (case.name, case.baseline)}
+    return [case for case in cases if case.name in names]
+
+
+def find(tier: str, name: str) -> Case:
+    return next(case for case in TIERS[tier].cases if case.name == name)

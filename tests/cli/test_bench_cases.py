@@ -1,0 +1,115 @@
+"""The benchmark's cases, shrunk: every library does the same work, and a wrong result is caught."""
+
+import random
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from lanewise.cli.bench import calls, libraries, tiers
+from lanewise.cli.bench.case import LABELS, NO_DIGIT_RIGHT, Operand
+from lanewise.cli.bench.tiers import MAIN_TIERS, TIERS
+from lanewise.core.device import CPU
+
+# Cases with few rows leave groups empty, where a peer divides 0 by 0.
+pytestmark = pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
+
+
+def shrunk(case):
+    def extent(n):
+        return n if n <= 128 else 128 + n.bit_length()
+
+    operands = [
+        replace(
+            operand,
+            shape=tuple(map(extent, operand.shape)),
+            high=extent(operand.high)
+            if "scatter" in case.name and operand.labels
+            else operand.high,
+        )
+        for operand in case.operands
+    ]
+    return replace(case, operands=tuple(operands))
+
+
+def outcome(name, case):
+    library, arrays = libraries.load(name, CPU), case.draw()
+    expected = case.expected(arrays)
+    return library.to_numpy(library.bind(case, name, arrays)()), expected
+
+
+@pytest.mark.parametrize("tier", [*MAIN_TIERS, "labels", "sweep"])
+def test_lanewise_passes_the_checks(tier, soak):
+    cases = TIERS[tier].cases
+    for case in map(
+        shrunk, cases if soak or tier != "sweep" else random.Random(0).sample(cases, 20)
+    ):
+        assert case.error_ulps(*outcome("lanewise", case)) <= case.allowed_ulps, case.name
+
+
+def compare_with_oracle(peer):
+    for tier in (*MAIN_TIERS, "labels"):
+        for case in (shrunk(case) for case in TIERS[tier].cases if peer in case.steps):
+            try:
+                result, expected = outcome(peer, case)
+            except RuntimeError as error:
+                assert peer == "paddle" and "not registered" in str(error), case.name
+                continue
+            np.testing.assert_allclose(result.astype(float), expected.astype(float), 0.02)
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("peer", ["torch", "jax", "paddle"])
+def test_each_peer_does_the_same_work(peer):
+    # In a process of its own, since loading a peer changes its settings.
+    subprocess.run([sys.executable, __file__, peer], check=True)
+
+
+@pytest.mark.parametrize("tier", TIERS)
+def test_names_are_unique_and_baselines_exist(tier):
+    names = [case.name for case in TIERS[tier].cases]
+    assert len(set(names)) == len(names)
+    assert {case.baseline for case in TIERS[tier].cases} <= {*names, None}
+
+
+def test_a_matched_case_brings_its_baseline():
+    names = [case.name for case in tiers.choose("labels", "into 100, skewed", only_quick=False)]
+    assert [name.rpartition(", ")[2] for name in names] == ["uniform", "skewed"]
+
+
+@pytest.mark.parametrize("pattern", LABELS)
+def test_labels_are_in_range(pattern):
+    labels = Operand((1000,), "int64", 1000, pattern).draw(0)
+    assert labels.shape == (1000,) and labels.min() >= 0 and labels.max() < 1000
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "bfloat16", "float64"])
+def test_operands_vary_and_differ_from_each_other(dtype):
+    x, y = calls.compare("equal", *[Operand((100,), dtype)] * 2).draw()
+    assert x.dtype.name == dtype and x.min() < x.max() and (x != y).any()
+
+
+def test_error_is_counted_in_units_of_the_last_place():
+    case = calls.total(Operand((2, 2)), 0)
+    expected = np.array([3.0, 1000.0, np.nan])
+    result = expected.astype(np.float32)
+    assert case.error_ulps(result, expected) == 0
+    result.view(np.int32)[1] += 3
+    assert case.error_ulps(result, expected) == 3
+    for wrong in ([3, np.nan, np.nan], [3, np.inf, np.nan], [3, 1000, 0], [[3, 1000, np.nan]]):
+        assert case.error_ulps(np.float32(wrong), expected) == NO_DIGIT_RIGHT
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_spot_check_sees_the_last_element(axis):
+    case = calls.flip(Operand((200, 300), "int8"), axis, spot_axis=1 - axis)
+    result, expected = outcome("numpy", case)
+    assert case.error_ulps(result, expected) == 0
+    result[-1, -1] += 1
+    assert case.error_ulps(result, expected) == NO_DIGIT_RIGHT
+
+
+if __name__ == "__main__":
+    compare_with_oracle(sys.argv[1])
