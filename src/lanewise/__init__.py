@@ -12,6 +12,7 @@ from lanewise.core.errors import (
 )
 from lanewise.engine.contexts import devices, empty_cache, synchronize
 from lanewise.engine.custom import fallback
+from lanewise.engine.exchange import from_dlpack
 from lanewise.engine.explain import explain
 from lanewise.engine.fuse import fuse
 from lanewise.engine.registry import kernels, register_kernel
@@ -113,6 +114,7 @@ __all__ = [
     "explain",
     "fallback",
     "flip",
+    "from_dlpack",
     "full",
     "fuse",
     "gather",

@@ -6,7 +6,7 @@ import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,10 +14,14 @@ from lanewise.core.device import Device, Location, Memory
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.spec import ArraySpec
 from lanewise.engine import tensor
+from lanewise.engine.contexts import context_of
 from lanewise.engine.op import Launch, Op
 from lanewise.engine.tensor import Tensor
 from lanewise.runtime import host_memory
 from lanewise.runtime.host_memory import address_of
+
+if TYPE_CHECKING:
+    from lanewise.engine.tracing import TracedCall
 
 Allocate = Callable[[], tuple[Any, Location]]
 
@@ -58,16 +62,39 @@ class Adapter(ABC):
         """The library's current stream, if it has streams on this device."""
         return None
 
-    def wait(self, device: Device) -> None:  # noqa: B027 - most libraries have no streams
-        """Block until the library's current stream on this device is idle."""
+    def wait(self, device: Device) -> None:
+        """Make the context's own stream wait for the library's current one."""
+        stream = self.stream(device)
+        if stream is not None:
+            context: Any = context_of(device)
+            context.order_streams(stream, context.stream_handle)
 
     def divert(self, op: Op, out: Any, args: tuple[Any, ...]) -> Launch | None:
-        """A launch that takes such calls over: to record a gradient, say, or to stay lazy."""
+        """A launch that takes such calls over: to convert the arrays, say, or to stay lazy."""
         return None
+
+    def recording(self, call: TracedCall, args: tuple[Any, ...], launch: Launch) -> Launch:
+        """`launch`, which has no `out`, made to tell the library's autograd what it did."""
+        return launch
+
+    def records_gradients(self) -> bool:
+        """Whether the library has an autograd, and it is switched on."""
+        return False
 
     def is_live(self, x: Any) -> bool:
         """Whether a fused function would go wrong by capturing a snapshot of `x`."""
         return False
+
+    def needs_gradient(self, x: Any) -> bool:
+        return self.is_live(x) and self.records_gradients()
+
+    def refuse_gradient(self, x: Any, argument: str) -> None:
+        """For a use of `x` that autograd cannot follow."""
+        if self.needs_gradient(x):
+            raise InvalidArgumentError(
+                f"{argument} needs a gradient, which would be lost here; "
+                "pass its detach(), or give it to an op as an array operand"
+            )
 
     def as_tensor(self, x: Any, argument: str = "the array") -> Tensor:
         """A Tensor on the same memory."""
@@ -82,7 +109,9 @@ class Adapter(ABC):
 
     def to_python(self, x: Any) -> Any:
         """The values as nested lists, for an array that stands where numbers are wanted."""
-        return self.as_tensor(x).numpy().tolist()
+        borrowed = self.as_tensor(x)
+        self.wait(borrowed.device)
+        return borrowed.numpy().tolist()
 
 
 class _NumpyAdapter(Adapter):
@@ -129,6 +158,11 @@ class _TensorAdapter(Adapter):
 
     def why_read_only(self, x: Tensor) -> str | None:
         return None if x._writable else "read-only"
+
+    def mark_written(self, x: Tensor) -> None:
+        lender = x._memory.handle
+        if adapter := ADAPTERS.get(type(lender)):
+            adapter.mark_written(lender)
 
     def as_tensor(self, x: Tensor, argument: str = "the array") -> Tensor:
         return x

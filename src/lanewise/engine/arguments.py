@@ -9,6 +9,7 @@ import numpy as np
 from lanewise.core.device import CPU, Device
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.engine.adapters import ADAPTERS, NUMPY, adapter_of
+from lanewise.engine.exchange import imported, is_producer
 from lanewise.engine.op import Op
 from lanewise.engine.traced import HostValue, Traced
 from lanewise.runtime.host_memory import Array
@@ -83,6 +84,8 @@ def converted(op: Op, args: tuple[Any, ...]) -> tuple[list[Any], list[int]]:
         elif not (arg is None or type(arg) in (*_NUMBERS, Traced, HostValue)):
             if adapter_of(arg, name):
                 pass
+            elif is_producer(arg):
+                arg = imported(arg, name)
             elif isinstance(arg, np.generic | list) or not op.fused or _is_array(arg):
                 arg = host_array(arg, name)
                 homeless.append(position)
@@ -94,8 +97,8 @@ def converted(op: Op, args: tuple[Any, ...]) -> tuple[list[Any], list[int]]:
 
 def host_array(data: Any, argument: str) -> Array:
     """Lists, NumPy scalars and other array-likes as a NumPy array."""
-    if isinstance(data, list | tuple) and _holds_masked(data):
-        raise InvalidTypeError(f"{argument} holds a masked array, whose mask would be lost")
+    if isinstance(data, list | tuple):
+        _check_items(data, f"an item of {argument}")
     try:
         array = np.asarray(data)
     except ValueError as error:
@@ -108,13 +111,15 @@ def host_array(data: Any, argument: str) -> Array:
     return array
 
 
-def _holds_masked(items: list[Any] | tuple[Any, ...]) -> bool:
-    if set(map(type, items)).issubset(_NUMBERS):
-        return False
-    return any(
-        _holds_masked(item) if isinstance(item, list | tuple) else hasattr(item, "_mask")
-        for item in items
-    )
+def _check_items(items: list[Any] | tuple[Any, ...], argument: str) -> None:
+    """Refuse the arrays whose mask or gradient NumPy would drop in reading a list."""
+    for item in () if set(map(type, items)).issubset(_NUMBERS) else items:
+        if isinstance(item, list | tuple):
+            _check_items(item, argument)
+        elif adapter := adapter_of(item, argument):
+            adapter.refuse_gradient(item, argument)
+            if adapter.lazy:
+                raise InvalidTypeError(f"{argument} is a {adapter.name} array; stack the items")
 
 
 def _plain(value: Any, argument: str) -> Any:
@@ -126,6 +131,7 @@ def _plain(value: Any, argument: str) -> Any:
         return value
     adapter = adapter_of(value, argument)
     if adapter is not None:
+        adapter.refuse_gradient(value, argument)
         values = adapter.to_python(value)
         while argument in ("value", "fill") and isinstance(values, list) and len(values) == 1:
             values = values[0]

@@ -19,10 +19,12 @@ from lanewise.core.errors import Error, InvalidTypeError, OutOfMemoryError, blam
 from lanewise.core.shapes import dense_strides
 from lanewise.core.spec import overlap
 from lanewise.engine import arguments, custom, registry
-from lanewise.engine.adapters import ADAPTERS, NUMPY, adapter_of, leader_of
+from lanewise.engine.adapters import ADAPTERS, NUMPY, TENSOR, adapter_of, leader_of
 from lanewise.engine.compiled import CompiledLaunch, Lowered
+from lanewise.engine.exchange import imported, is_producer
 from lanewise.engine.op import OPS, Launch, Op
 from lanewise.engine.registry import Key, RegisteredKernel
+from lanewise.engine.tape import VIEW, Tape
 from lanewise.engine.traced import Traced, TracingError, trace_of
 from lanewise.engine.tracing import TracedCall, apply_in_fused, first_array
 from lanewise.runtime import host_memory
@@ -95,6 +97,9 @@ def dispatch(op: Op, out: Any, *args: Any) -> Any:
         raise OutOfMemoryError(f"{op.name}: {error}") from error
 
 
+connect(VIEW)
+
+
 def _remember(op: Op, key: Hashable, launch: Launch, version: int) -> Launch:
     with SETUP_LOCK:
         if version == _registry_version:
@@ -111,7 +116,10 @@ def _convert_and_dispatch(op: Op, out: Any, args: tuple[Any, ...]) -> Any:
         return apply_in_fused(op, trace, out, ready, homeless)
     if out is not None and adapter_of(out, "out") is None:
         name = op.name_of(0) if args and out is args[0] else "out"
-        raise InvalidTypeError(f"{name} must be a writable array, got {type(out).__name__}")
+        if not is_producer(out):
+            raise InvalidTypeError(f"{name} must be a writable array, got {type(out).__name__}")
+        dispatch(op, ready[0] if name != "out" else imported(out, name), *ready)
+        return out
     housed = [out, *(arg for i, arg in enumerate(ready[: op.array_count]) if i not in homeless)]
     foreign = [arg for arg in housed if ADAPTERS.get(type(arg), NUMPY) is not NUMPY]
     for position in homeless if foreign else ():
@@ -127,9 +135,32 @@ def _prepare(op: Op, out: Any, args: tuple[Any, ...]) -> Launch:
     if diverted is not None:
         return diverted
     if op.fused and not arrays:
-        return _unfused(op)
+        return _as_written(op)
     call = TracedCall(op, out, args)
-    return _build(call) if out is None else _ByOverlap(call, out, args)
+    if out is not None:
+        return _ByOverlap(call, out, args)
+    launch = _build(call, args)
+    captured = [array for array, _, _ in call.trace.constants.values()]
+    watched = [array for array in captured if ADAPTERS[type(array)] not in (NUMPY, TENSOR)]
+    return _ByAutogradState(op, watched, launch) if watched else launch
+
+
+class _ByAutogradState:
+    """The launches of a fused function that captures a framework's arrays. A snapshot taken while
+    they needed no gradient must not serve once they, or what they were made from, do."""
+
+    def __init__(self, op: Op, captured: list[Any], launch: Launch) -> None:
+        self._op, self._captured = op, [(ADAPTERS[type(array)], array) for array in captured]
+        self._launches = {self._state(): launch}
+
+    def _state(self) -> Hashable:
+        return tuple([(each.records_gradients(), each.is_live(x)) for each, x in self._captured])
+
+    def __call__(self, out: Any, args: tuple[Any, ...]) -> Any:
+        state = self._state()
+        if state not in self._launches:
+            self._launches[state] = _build(TracedCall(self._op, out, args), args)
+        return self._launches[state](out, args)
 
 
 class _ByOverlap:
@@ -142,7 +173,7 @@ class _ByOverlap:
         self._inputs = [
             (i, each.adapter.locate, each.spec.span()) for i, each in call.inputs.items()
         ]
-        self._launches = {self._relations(out, args): _build(call)}
+        self._launches = {self._relations(out, args): _build(call, args)}
 
     def _relations(self, out: Any, args: tuple[Any, ...]) -> Hashable:
         at, span = self._locate_out(out), self._out_span
@@ -151,7 +182,7 @@ class _ByOverlap:
     def select(self, out: Any, args: tuple[Any, ...]) -> Launch:
         relations = self._relations(out, args)
         if relations not in self._launches:
-            self._launches[relations] = _build(TracedCall(self._op, out, args))
+            self._launches[relations] = _build(TracedCall(self._op, out, args), args)
         return self._launches[relations]
 
     def __call__(self, out: Any, args: tuple[Any, ...]) -> Any:
@@ -168,7 +199,7 @@ class Choice(NamedTuple):
 
 def choose(call: TracedCall) -> Choice:
     keys = []
-    for op, args in call.trace.calls:
+    for op, args in () if call.op.fused and call.op.private else call.trace.calls:
         first = first_array(op, args)
         dtype = first.element if first is not None else _first_result(call).element
         operands = [arg for arg in args[: len(op.operands)] if isinstance(arg, Traced)]
@@ -201,19 +232,38 @@ def _is_contiguous(call: TracedCall, operand: Traced) -> bool:
     )
 
 
-def _build(call: TracedCall) -> Launch:
+def _build(call: TracedCall, args: tuple[Any, ...]) -> Launch:
     key, lowered, kernel = choose(call)
     if lowered is not None:
         assert isinstance(call.context, LoopContext)
         plain = call.leader is NUMPY and call.device == CPU
-        return (_DoorLaunch if plain else CompiledLaunch)(call, lowered, call.context)
-    if call.op.fused:
-        return _unfused(call.op)
-    return custom.registered_launch(call, kernel) if kernel else custom.fallback_launch(call, key)
+        launch: Launch = (_DoorLaunch if plain else CompiledLaunch)(call, lowered, call.context)
+        if lowered.constants and call.leader.stream(call.device) is not None:
+            call.context.synchronize()  # the snapshots were taken on another stream
+    elif call.op.fused:
+        # Tensors have our operators and free slices, and live captures must be read afresh.
+        as_written = call.leader is TENSOR or call.trace.must_run_unfused
+        return _as_written(call.op) if as_written else _step_by_step(call, args)
+    elif kernel:
+        launch = custom.registered_launch(call, kernel)
+    else:
+        launch = custom.fallback_launch(call, key)
+    if call.out is None:
+        launch = call.leader.recording(call, args, launch)
+    call.trace.applied.clear()  # it keeps every step of a long function alive
+    return launch
 
 
-def _unfused(op: Op) -> Launch:
+def _as_written(op: Op) -> Launch:
     return lambda _out, args: op.rule(*args)
+
+
+def _step_by_step(call: TracedCall, args: tuple[Any, ...]) -> Launch:
+    """A fused function as one call for each op, those that it spells as operators included."""
+    tape = Tape(call)
+    beside = partial(call.leader.beside, next(args[position] for position in call.inputs))
+    constants = [beside(snapshot.numpy()) for snapshot in tape.constants]
+    return lambda _out, given: tape.result(tape.run(tape.inputs(given), constants))
 
 
 class _DoorLaunch(CompiledLaunch):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,7 +18,7 @@ from lanewise.core.spec import ArraySpec
 from lanewise.engine.contexts import BUILT_IN, context_of
 from lanewise.engine.op import OPS
 from lanewise.engine.operators import Operators
-from lanewise.runtime import host_memory
+from lanewise.runtime import dlpack, host_memory
 from lanewise.runtime.host_memory import Array, address_of, array_at
 
 PICKLE_VERSION = 1
@@ -146,6 +147,35 @@ class Tensor(Operators):
             raise InvalidArgumentError(f"a Tensor on {self.device} must be copied to reach NumPy")
         return np.asarray(self.numpy(), dtype)
 
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.device_code(self.device)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """A DLPack capsule. Unless `copy` is False, what cannot be shared safely is copied."""
+        versioned = max_version is not None and max_version[0] >= dlpack.VERSION[0]
+        moving = dl_device is not None and tuple(dl_device) != self.__dlpack_device__()
+        if moving and tuple(dl_device or ()) != dlpack.device_code(CPU):
+            raise BufferError(f"a Tensor on {self.device} cannot be exported to {dl_device}")
+        if not moving and self.device.backend not in ("cpu", "cuda"):
+            raise BufferError(f"memory on {self.device} cannot be shared; call .to('cpu') first")
+        obstacle = "is on another device" if moving else _why_not_shared(self, versioned)
+        if obstacle and copy is False:
+            raise BufferError(f"this Tensor {obstacle}, so it cannot be exported without a copy")
+        source = self
+        if obstacle or copy:
+            source = self.to(CPU) if moving else OPS["copy"].call(None, self)
+        assert isinstance(source._location, int)
+        contents = dlpack.Contents(source._spec, source._location, source._writable)
+        loan = _lend(source, stream)
+        return dlpack.make(contents, loan, versioned=versioned, copied=source is not self)
+
     def __repr__(self) -> str:
         values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
         return f"Tensor({values}, shape={self.shape}, dtype={self.dtype}, device='{self.device}')"
@@ -182,6 +212,38 @@ def view(spec: ArraySpec, memory: Memory, offset: int = 0, writable: bool = True
 def empty(spec: ArraySpec) -> Tensor:
     """An uninitialised tensor like the dense `spec`."""
     return view(spec, context_of(spec.device).allocate(max(spec.nbytes, 1)))
+
+
+def _why_not_shared(tensor: Tensor, versioned: bool) -> str | None:
+    if any(stride < 0 for stride in tensor.strides):
+        return "has negative strides"  # on which PyTorch aborts the process
+    if any(stride % tensor._spec.dtype.size for stride in tensor.strides):
+        return "has strides that are not whole elements"
+    if not (tensor._writable or versioned):
+        return "is read-only, which a capsule from before DLPack 1.0 cannot say"
+    return None
+
+
+def _lend(tensor: Tensor, stream: int | None) -> Memory:
+    """Make a consumer's stream wait for the tensor. The result keeps its memory alive."""
+    if tensor.device == CPU:
+        if stream not in (None, -1):
+            raise BufferError(f"stream is {stream!r}; it must be None for a Tensor on the CPU")
+    elif stream != -1:
+        if stream is not None and not (isinstance(stream, int) and stream > 0):
+            raise BufferError(f"stream is {stream!r}; it must be None, -1, 1, 2 or a CUDA stream")
+        context: Any = context_of(tensor.device)
+        context.order_streams(context.stream_handle, stream or dlpack.LEGACY_STREAM)
+    loan = Memory(tensor._memory)
+    drain_on_release(loan, tensor.device)
+    return loan
+
+
+def drain_on_release(memory: Memory, device: Device) -> None:
+    """For memory that two libraries use: its owner must not recycle it under the other's queue."""
+    if device != CPU:
+        context: Any = context_of(device)
+        weakref.finalize(memory, context.synchronize_all_streams).atexit = False  # type: ignore[misc]
 
 
 def numpy_spec(array: Array, argument: str = "the array") -> ArraySpec:

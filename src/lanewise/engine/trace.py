@@ -57,6 +57,7 @@ class Trace:
         self.closed = False
         self.op = ""  # the op whose rule is running
         self.calls: list[tuple[Any, list[Any]]] = []  # each op applied, with its arguments
+        self.applied: list[tuple[Any, Sequence[Any], Any]] = []  # (op, arguments as given, result)
         self.constants: dict[int, tuple[Any, Any, Traced]] = {}  # id: (captured, snapshot, value)
         self.must_run_unfused = False
         self.stages: list[Stage] = []
@@ -135,6 +136,11 @@ class Trace:
 
     def words(self, args: Sequence[Any]) -> list[int]:
         """The bits of `scalars` for one call."""
+        values = self.host_values(args)
+        return [values[slot] for slot in self.scalars]
+
+    def host_values(self, args: Sequence[Any]) -> list[Any]:
+        """What each HostValue is in one call, by slot."""
         values: list[Any] = []
         for function, operands, op in self._host_steps:
             if function is None:
@@ -146,7 +152,7 @@ class Trace:
             except Error as error:
                 blame(error, op)
                 raise
-        return [values[slot] for slot in self.scalars]
+        return values
 
 
 def moving_strides(shape: Shape, strides: Strides) -> Strides:

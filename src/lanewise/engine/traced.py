@@ -51,7 +51,7 @@ class _Unknown(Operators):
 class Traced(_Unknown):
     """An array, as an expression over the points of its shape."""
 
-    __slots__ = ("element", "expr", "layout", "shape", "steps")
+    __slots__ = ("element", "expr", "layout", "shape", "steps", "viewed")
 
     def __init__(
         self,
@@ -70,6 +70,7 @@ class Traced(_Unknown):
         self.layout = dense_strides(shape, 1) if layout is None else layout
         # One token for each operand and op folded into `expr`, to bound a kernel's size.
         self.steps = frozenset([object()]) if steps is None else steps
+        self.viewed: tuple[Traced, Window] | None = None  # what `through` made this from
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -105,7 +106,9 @@ class Traced(_Unknown):
 
         (expr,) = move([self.expr], seen)
         layout = window.strides(self.layout)
-        return Traced(self.trace, window.shape, self.element, expr, layout, self.steps)
+        view = Traced(self.trace, window.shape, self.element, expr, layout, self.steps)
+        view.viewed = self, window
+        return view
 
     def permuted(self, axes: Sequence[int]) -> Traced:
         return self.through(Window(tuple(self.shape[axis] for axis in axes), axes))

@@ -112,7 +112,9 @@ def apply(op: Op, trace: Trace, args: Sequence[Any]) -> Any:
             elif not op.weak_scalars:
                 ready[position] = as_array(trace, ready[position])
         trace.calls.append((op, ready))
-        return op.rule(*ready)
+        start, result = len(trace.applied), op.rule(*ready)
+        trace.applied[start:] = [(op, args, result)]  # in place of any ops that the rule used
+        return result
     except Error as error:
         blame(error, op.name)
         raise

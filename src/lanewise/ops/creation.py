@@ -12,9 +12,9 @@ from lanewise.core.errors import Error, InvalidArgumentError, InvalidTypeError, 
 from lanewise.core.shapes import as_shape
 from lanewise.core.spec import ArraySpec
 from lanewise.engine import tensor
-from lanewise.engine.adapters import NUMPY, adapter_of
 from lanewise.engine.arguments import host_array
 from lanewise.engine.dispatch import define
+from lanewise.engine.exchange import shared
 from lanewise.engine.op import Op
 from lanewise.engine.traced import HostValue, Traced, Weak, as_array, as_number, kind_of
 from lanewise.engine.tracing import is_traced
@@ -27,10 +27,9 @@ def asarray(data: Any, dtype: Any = None, device: str | Device | None = None) ->
         return data if dtype is None else cast(data, dtype)
     try:
         wanted = None if dtype is None else as_dtype(dtype)
-        adapter = adapter_of(data, "data")
-        result = (adapter or NUMPY).as_tensor(
-            data if adapter else _from_python(data, dtype), "data"
-        )
+        result = shared(data, "data")
+        if result is None:
+            result = tensor.from_numpy(_from_python(data, dtype))
         if wanted is not None and wanted is not result._spec.dtype:
             result = cast(result, wanted)
         return result if device is None else result.to(device)
