@@ -10,6 +10,7 @@ from lanewise.core.dtypes import INT64, DType
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.scalars import Number
 from lanewise.core.shapes import as_axis, as_flag
+from lanewise.engine.adapters import adapter_of
 from lanewise.engine.dispatch import connect, define
 from lanewise.engine.op import Op
 from lanewise.engine.traced import Traced, TracingError, as_number, computed, passed
@@ -178,6 +179,11 @@ def bincount(
         if is_traced(index) or is_traced(weights):
             raise TracingError(
                 "bincount: a fused function must give size=, as a shape cannot depend on values"
+            )
+        if (adapter := adapter_of(index, "index")) and adapter.lazy:
+            raise InvalidArgumentError(
+                f"bincount: index is a {adapter.name} array, so give size=; "
+                "finding the largest label would compute it"
             )
         size = int(_LARGEST_LABEL.call(None, index, ignore)) + 1
     return BINCOUNT.call(None, index, weights, order, starts, size, ignore)
