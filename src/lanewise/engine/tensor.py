@@ -243,7 +243,7 @@ def drain_on_release(memory: Memory, device: Device) -> None:
     """For memory that two libraries use: its owner must not recycle it under the other's queue."""
     if device != CPU:
         context: Any = context_of(device)
-        weakref.finalize(memory, context.synchronize_all_streams).atexit = False  # type: ignore[misc]
+        weakref.finalize(memory, context.synchronize_all_streams).atexit = False
 
 
 def numpy_spec(array: Array, argument: str = "the array") -> ArraySpec:

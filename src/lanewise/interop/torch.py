@@ -1,0 +1,168 @@
+"""PyTorch tensors, on the CPU and on CUDA."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from lanewise.core.device import CPU, Device
+from lanewise.core.dtypes import UINT8, as_dtype
+from lanewise.core.errors import InvalidTypeError
+from lanewise.core.shapes import within_limits
+from lanewise.core.spec import ArraySpec
+from lanewise.engine.adapters import Adapter
+from lanewise.engine.op import Launch, Op
+from lanewise.engine.tensor import Tensor
+from lanewise.interop.autograd import AutogradAdapter, Record
+from lanewise.interop.framework import POOLED_BYTES
+from lanewise.runtime import dlpack, host_memory
+
+_is_jit_tracing, _dispatch_mode_count = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
+_empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # twice as fast as torch.empty
+_bump_versions = torch._C._increment_version
+
+
+def _signature(x: Any) -> Hashable:
+    """This is most of a small call's cost, so the common case asks as little as it can."""
+    try:
+        if (
+            x.is_cpu
+            and x.data_ptr()
+            and not (x.requires_grad or x.is_neg() or _is_jit_tracing() or _dispatch_mode_count())
+            and forward_ad._current_level < 0
+        ):
+            return x.dtype, x.shape, x.stride()
+    except RuntimeError:  # it has no storage
+        pass
+    if obstacle := _obstacle(x):
+        return obstacle
+    tracked = x.requires_grad and torch.is_grad_enabled()
+    return x.dtype, x.shape, x.stride(), x.device, _is_lazy(x), tracked, tracked and _is_leaf(x)
+
+
+def _obstacle(x: Any) -> str | None:
+    """Completes "x is ...", if our kernels cannot serve it."""
+    recorder = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
+    if _is_jit_tracing() or recorder is not None:
+        return "being traced by torch.jit, fx or export, which cannot see lanewise's kernels"
+    if torch._C._functorch.is_functorch_wrapped_tensor(x):
+        return "inside a torch.func transform such as vmap or grad; use torch.autograd"
+    if type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return f"a {type(x).__name__}, which is not plain memory; pass a plain tensor"
+    if x.layout is not torch.strided or x.is_nested:
+        return f"a {'nested' if x.is_nested else x.layout} tensor; it must be dense"
+    if _is_dual(x):
+        return "a forward-mode dual tensor, whose tangent would be lost; use reverse mode"
+    if not torch._C._has_storage(x) or (_has_lost_storage(x) and not x.is_meta):
+        return "a tensor without storage"
+    return None
+
+
+def _has_lost_storage(x: Any) -> bool:
+    return bool(x.numel() and not x._is_zerotensor() and not x.untyped_storage().nbytes())
+
+
+def _is_dual(x: Any) -> bool:
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None
+
+
+def _is_lazy(x: Any) -> bool:
+    """Whether the values are other than what memory holds."""
+    return isinstance(x, torch.Tensor) and bool(x.is_neg() or x._is_zerotensor())
+
+
+def _resolved(x: Any) -> Any:
+    return x.clone() if _is_lazy(x) else x
+
+
+def _is_leaf(x: Any) -> bool:
+    owner = x if x._base is None else x._base
+    return bool(x.is_leaf or (owner.is_leaf and owner.requires_grad))
+
+
+class _Node(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, record: Record, *_wanted: Any) -> tuple[Any, ...]:
+        ctx.derivative = record.derivative
+        ctx.set_materialize_grads(False)
+        ctx.others = [None if isinstance(x, torch.Tensor) else x for x in record.kept]
+        ctx.save_for_backward(*(x if isinstance(x, torch.Tensor) else None for x in record.kept))
+        return tuple(record.results)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+        pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
+        return None, *ctx.derivative([other if x is None else x for x, other in pairs], gradients)
+
+
+class _TorchAdapter(AutogradAdapter):
+    name = "PyTorch"
+    signature = staticmethod(_signature)
+    locate = staticmethod(torch._C.TensorBase.data_ptr)
+
+    def spec(self, x: Any, argument: str) -> ArraySpec:
+        if obstacle := _obstacle(x):
+            raise InvalidTypeError(f"{argument} is {obstacle}")
+        if not (x.is_cpu or (x.is_cuda and not torch.version.hip)):
+            raise dlpack.unserved_device("ROCm" if x.is_cuda else f"PyTorch's {x.device}", argument)
+        dtype = as_dtype(x.dtype, f"the dtype of {argument}")
+        strides = tuple(step * dtype.size for step in x.stride())
+        device = CPU if x.is_cpu else Device("cuda", x.device.index)
+        return ArraySpec(within_limits(tuple(x.shape)), strides, dtype, device)
+
+    def maker(self, spec: ArraySpec) -> Callable[[], Any]:
+        shape, dtype = spec.shape, getattr(torch, spec.dtype.name)
+        steps = tuple(stride // spec.dtype.size for stride in spec.strides)
+        if spec.device != CPU:
+            return partial(torch.empty_strided, shape, steps, dtype=dtype, device=str(spec.device))
+        if spec.nbytes < POOLED_BYTES:
+            return partial(_empty_on_cpu, shape, steps, dtype)
+        lease = host_memory.allocator(ArraySpec.dense((spec.nbytes,), UINT8, CPU))
+        return lambda: _empty_on_cpu((0,), (1,), dtype).set_(
+            torch.from_numpy(lease()).untyped_storage(), 0, shape, steps
+        )
+
+    def why_read_only(self, x: Any) -> str | None:
+        if self.needs_gradient(x) and _is_leaf(x):
+            return "a leaf that needs a gradient, or a view of one, outside torch.no_grad()"
+        return "a lazily negated or zero tensor" if _is_lazy(x) else None
+
+    def mark_written(self, x: Any) -> None:
+        _bump_versions((x,))
+
+    def cuda_stream(self, index: int) -> int:
+        return int(torch.cuda.current_stream(index).cuda_stream)
+
+    def divert(self, op: Op, out: Any, args: tuple[Any, ...]) -> Launch | None:
+        if any(map(_is_lazy, args)):
+            return lambda target, given: op.call(target, *map(_resolved, given))
+        return super().divert(op, out, args)
+
+    def records_gradients(self) -> bool:
+        return bool(torch.is_grad_enabled())
+
+    def is_live(self, x: Any) -> bool:
+        return bool(x.requires_grad)
+
+    def as_tensor(self, x: Any, argument: str = "the array") -> Tensor:
+        self.spec(x, argument)
+        # The alias holds the storage even if `x` is later given another.
+        return super().as_tensor(_resolved(x).detach(), argument)
+
+    def attach(self, record: Record, wanted: Sequence[Any]) -> Sequence[Any]:
+        attached: Sequence[Any] = _Node.apply(record, *wanted)
+        return attached
+
+    def assign(self, target: Any, value: Any) -> None:
+        target.copy_(value)
+
+
+TORCH = _TorchAdapter()
+
+
+def adapter_for(value: Any) -> Adapter | None:
+    return TORCH if isinstance(value, torch.Tensor) else None

@@ -1,0 +1,93 @@
+"""What gradient rules are written with, beside the public ops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from lanewise.core.dtypes import FLOAT32, INT64, DType
+from lanewise.core.scalars import Number
+from lanewise.core.shapes import Shape, dense_strides
+from lanewise.core.slicing import Window
+from lanewise.engine.dispatch import connect
+from lanewise.engine.op import Op
+from lanewise.engine.traced import Traced
+from lanewise.ir.expr import Access, const, position, scalar
+from lanewise.ir.loops import Loop, MapLoop, Store
+from lanewise.ops.elementwise import cast
+from lanewise.ops.labels import flattened
+
+Gradients = tuple[Any, ...]
+Rule = TypeVar("Rule", bound=Callable[..., Gradients])
+
+
+def gradient_of(*ops: Op) -> Callable[[Rule], Rule]:
+    def attach(rule: Rule) -> Rule:
+        for op in ops:
+            op.gradient = rule
+        return rule
+
+    return attach
+
+
+def widened(g: Traced) -> Any:
+    """Half floats in float32, so that a rule of several steps rounds once."""
+    return cast(g, FLOAT32) if g.element.is_half else g
+
+
+def _private(name: str, rule: Callable[..., Traced], *attributes: str) -> Op:
+    return connect(Op(name, rule, attributes=dict.fromkeys(attributes), private=True))
+
+
+def _filled(x: Traced, shape: Shape, value: Number, dtype: DType) -> Traced:
+    return Traced(x.trace, shape, dtype, (scalar if value else const)(value, dtype))
+
+
+def _counting(x: Traced) -> Traced:
+    places = position((1,)) if x.size > 1 else const(0, INT64)
+    return Traced(x.trace, (x.size,), INT64, places)
+
+
+def _reshaped(x: Traced, shape: Shape) -> Traced:
+    sources = [None if extent == 1 else 0 for extent in shape]
+    return flattened(x).through(Window(shape, sources, dense_strides(shape, 1)))
+
+
+def _embedded(x: Traced, shape: Shape, window: Window) -> Traced:
+    def emit(whole: Access) -> list[Loop]:
+        loops: list[Loop] = []
+        if x.size < math.prod(shape):
+            loops.append(MapLoop(shape, (Store(whole, const(0, x.element)),)))
+        if x.size:
+            offset = whole.offset + window.offset(whole.strides)
+            part = whole._replace(offset=offset, strides=window.strides(whole.strides))
+            loops.append(MapLoop(x.shape, (Store(part, x.expr),)))
+        return loops
+
+    return x.trace.produce_dense(shape, x.element, emit)
+
+
+FILLED = _private("filled", _filled, "shape", "value", "dtype")
+COUNTING = _private("counting", _counting)
+RESHAPED = _private("reshaped", _reshaped, "shape")
+EMBEDDED = _private("embedded", _embedded, "shape", "window")
+
+
+def filled(beside: Traced, shape: Shape, value: Number = 0, dtype: DType | None = None) -> Any:
+    """A constant in the trace of `beside`, and by default of its dtype."""
+    return FILLED.call(None, beside, shape, value, dtype or beside.element)
+
+
+def counting(x: Traced) -> Any:
+    """0, 1, 2 and so on, one for each element of `x`."""
+    return COUNTING.call(None, x)
+
+
+def reshaped(x: Traced, shape: Shape) -> Any:
+    return x if x.shape == shape else RESHAPED.call(None, x, shape)
+
+
+def embedded(x: Traced, shape: Shape, window: Window) -> Any:
+    """Zeros of `shape` with `x` in a window, which must show no element twice."""
+    return EMBEDDED.call(None, x, shape, window)
