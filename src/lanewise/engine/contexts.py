@@ -19,6 +19,7 @@ BUILT_IN = {"cpu": "CpuBackend", "xpu": "XpuBackend", "cuda": "CudaBackend"}
 ENTRY_POINT_GROUP = "lanewise.backends"
 
 _backends: dict[str, Backend] = {}
+_half_loaded: dict[str, str] = {}  # a second try would only trip over the kernels of the first
 _contexts: dict[Device, Context] = {}
 
 
@@ -40,6 +41,8 @@ def backend_named(name: str) -> Backend:
     with SETUP_LOCK:
         if name in _backends:
             return _backends[name]
+        if name in _half_loaded:
+            raise DeviceError(_half_loaded[name])
         load = partial(_built_in, name) if name in BUILT_IN else _plug_ins().get(name)
         if load is None:
             raise DeviceError(
@@ -47,14 +50,19 @@ def backend_named(name: str) -> Backend:
                 f"{', '.join(backend_names())}. Install the package that provides it"
             )
         try:
-            backend = load()()
+            factory = load()
+            if name in _backends:  # its module registered a kernel, which loaded it
+                return _backends[name]
+            backend = factory()
             if not isinstance(backend, Backend):
                 raise TypeError("its entry point must name a subclass of lanewise.backend.Backend")
             _backends[name] = backend
             backend.register_kernels()
         except Exception as error:
-            _backends.pop(name, None)
-            raise DeviceError(f"the back end {name!r} failed to load: {error!r}") from error
+            message = f"the back end {name!r} failed to load: {error!r}"
+            if _backends.pop(name, None):
+                _half_loaded[name] = message
+            raise DeviceError(message) from error
         return backend
 
 

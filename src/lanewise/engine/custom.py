@@ -58,8 +58,9 @@ def registered_launch(call: TracedCall, kernel: Callable[..., Any]) -> Launch:
         if op.read_axis and first is not None:
             name = "axes" if "axes" in attributes else "axis"
             attributes[name] = op.read_axis(attributes[name], first.ndim)
-        if attributes.get("dtype") is not None:
-            attributes["dtype"] = as_dtype(attributes["dtype"]).numpy
+        for name in ("dtype", "out_dtype"):
+            if attributes.get(name) is not None:
+                attributes[name] = as_dtype(attributes[name]).numpy
         out = results[0] if len(results) == 1 else tuple(results)
         kernel(call.context, *operands, **attributes, out=out)
 
@@ -70,7 +71,7 @@ def _scalar_tensor(call: TracedCall, value: Any) -> Tensor:
     """A Python scalar operand, in the first array's dtype if that can hold it."""
     first = first_array(call.op, call.args)
     dtype: DType = DEFAULT_FOR_SCALAR[type(value)]
-    if first is not None:
+    if first is not None and call.op.weak_scalars:
         weak = promote_with_scalar(first.element, type(value))
         dtype = weak if weak.is_float or weak.min <= value <= weak.max else dtype
     bits = bytearray(encode(value, dtype).to_bytes(dtype.size, "little"))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,25 +41,32 @@ class _Reached(BaseException):
     """Carries the call out of the function that makes it."""
 
 
+@contextmanager
+def intercepting(handler: Callable[[Op, Any, tuple[Any, ...]], Any]) -> Iterator[None]:
+    """Inside the block, each call goes to `handler(op, out, args)` and does not run."""
+    token = dispatch.interceptor.set(handler)
+    dispatch.close_doors()
+    try:
+        yield
+    finally:
+        dispatch.interceptor.reset(token)
+
+
 def explain(function: Callable[..., Any], /, *args: Any, **options: Any) -> Explanation:
     """The kernel, strategy, threads, scratch and source of an op or fused function's call."""
-
     if not hasattr(function, "__wrapped__") and not _is_ours(function):
         function = fuse(function)  # shows what fusing a plain function would give
 
     def stop(op: Op, out: Any, arguments: tuple[Any, ...]) -> None:
         raise _Reached(op, out, arguments)
 
-    token = dispatch.interceptor.set(stop)
-    dispatch.close_doors()
     try:
-        function(*args, **options)
+        with intercepting(stop):
+            function(*args, **options)
     except _Reached as reached:
         op, out, arguments = reached.args
     else:
         raise InvalidArgumentError("explain: function must be an op or a fused function")
-    finally:
-        dispatch.interceptor.reset(token)
     return _explanation(TracedCall(op, out, arguments))
 
 

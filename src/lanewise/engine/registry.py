@@ -19,6 +19,7 @@ from lanewise.ir.expr import Buffer
 from lanewise.runtime.locks import SETUP_LOCK
 
 LAYOUTS = ("contiguous", "any")
+ALIASES = {"less": "less_than", "greater": "greater_than"}
 
 
 class Key(NamedTuple):
@@ -52,8 +53,9 @@ class RegisteredKernel:
     def remove(self) -> None:
         with SETUP_LOCK:
             for key in self._keys:
-                with contextlib.suppress(ValueError):
-                    _registered[self._op, key].remove(self)
+                others = [each for each in _registered.pop((self._op, key), []) if each is not self]
+                if others:
+                    _registered[self._op, key] = others
             _notify()
 
 
@@ -82,6 +84,9 @@ def register_kernel(
         raise InvalidArgumentError(f"backend is {backend!r}; it must be a name such as 'cpu'")
     if layout not in LAYOUTS:
         raise InvalidArgumentError(f"layout is {layout!r}; it must be 'any' or 'contiguous'")
+    if backend not in BUILT_IN:
+        with contextlib.suppress(DeviceError):
+            backend_named(backend)  # so that its own kernels come first
     if dtypes is None:
         dtypes = [dtype for dtype in DTYPES if result_dtype(record, dtype)]
     listed = dtypes if isinstance(dtypes, Iterable) and not isinstance(dtypes, str) else [dtypes]
@@ -146,7 +151,7 @@ def _has_float64(backend: str) -> bool:
 
 
 def _op_named(name: str) -> Op:
-    canonical = {"less": "less_than", "greater": "greater_than"}.get(name, name)
+    canonical = ALIASES.get(name, name)
     if canonical not in OPS:
         raise InvalidArgumentError(f"there is no op {name!r}; the ops are {', '.join(OPS)}")
     return OPS[canonical]

@@ -1,0 +1,111 @@
+"""The oracles' arithmetic. It rests on NumPy's long double, and shares nothing with the kernels."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+Dtype = np.dtype[Any]
+
+BOOL, INT64, UINT64 = np.dtype(bool), np.dtype("int64"), np.dtype("uint64")
+FLOAT16, FLOAT32, FLOAT64 = np.dtype("float16"), np.dtype("float32"), np.dtype("float64")
+BFLOAT16: Dtype = np.dtype(ml_dtypes.bfloat16)
+finfo: Any = ml_dtypes.finfo  # which knows bfloat16
+
+#: Where long double is only float64, nothing is wide enough to judge the 64-bit dtypes.
+JUDGES_64_BITS = np.finfo(np.longdouble).nmant >= 63
+
+
+def is_float(dtype: Dtype) -> bool:
+    return dtype.kind not in "biu"
+
+
+def wide(values: Any) -> Array:
+    array = np.asarray(values)
+    narrow = is_float(array.dtype) and array.itemsize == 2
+    return np.asarray(array.astype(np.float32) if narrow else array, np.longdouble)
+
+
+def ulp(values: Array, dtype: Dtype) -> Array:
+    """The spacing of `dtype` at these wide values."""
+    info = finfo(dtype)
+    exponent = np.frexp(np.where(np.isfinite(values), values, 0))[1] - 1
+    exponent = np.where(values == 0, info.minexp, np.maximum(exponent, info.minexp))
+    return np.asarray(np.ldexp(np.longdouble(1), exponent - info.nmant))
+
+
+def cast(values: Any, dtype: Dtype) -> Array:
+    """One rounding to nearest even. Floats saturate into integers, and integers wrap."""
+    array = np.asarray(values)
+    if array.dtype == dtype or dtype == BOOL or not (is_float(dtype) or is_float(array.dtype)):
+        return np.asarray(array, dtype)
+    exact = wide(array)
+    if not is_float(dtype):
+        info = np.iinfo(dtype)
+        whole = np.clip(np.trunc(np.where(np.isnan(exact), 0, exact)), *wide([info.min, info.max]))
+        return np.asarray(whole, dtype)
+    if dtype.itemsize > 2:
+        return np.asarray(exact, dtype)
+    spacing = ulp(exact, dtype)  # NumPy would reach a half float by way of another rounding
+    return np.asarray(np.rint(exact / spacing) * spacing, np.float32).astype(dtype)
+
+
+def promoted(*operands: Any) -> Dtype:
+    """NumPy 2 promotion, in which bfloat16 acts as float16 does, and the two meet in float32."""
+    kinds = [getattr(operand, "dtype", operand) for operand in operands]
+    dtypes = {kind for kind in kinds if isinstance(kind, np.dtype)}
+    if BFLOAT16 not in dtypes:
+        return np.result_type(*kinds)
+    stand_in = FLOAT32 if FLOAT16 in dtypes else FLOAT16
+    result = np.result_type(*(stand_in if kind == BFLOAT16 else kind for kind in kinds))
+    return BFLOAT16 if result == FLOAT16 else result
+
+
+def same_bits(a: Array, b: Array) -> Array:
+    bits = f"u{a.itemsize}"
+    return np.asarray(a.view(bits) == b.view(bits))
+
+
+class Expected(NamedTuple):
+    """The right result. Where `slack` is positive, any value that near to `exact` is right too."""
+
+    values: Array
+    exact: Array | None = None
+    slack: Array | None = None
+
+    @classmethod
+    def near(cls, exact: Array, slack: Array, dtype: Dtype) -> Expected:
+        return cls(cast(exact, dtype), exact, np.broadcast_to(slack, np.shape(exact)))
+
+    def reshaped(self, shape: tuple[int, ...]) -> Expected:
+        values, *rest = (None if part is None else np.reshape(part, shape) for part in self)
+        assert values is not None
+        return Expected(values, *rest)
+
+    def unless(self, keep: Array, others: Array) -> Expected:
+        """Exactly `others` wherever `keep` is true."""
+        slack = None if self.slack is None else np.where(keep, 0, self.slack)
+        return Expected(np.where(keep, others, self.values), self.exact, slack)
+
+    def accepts(self, got: Array) -> Array:
+        right = same_bits(got, self.values)
+        if right.all() or not is_float(got.dtype):
+            return right
+        right = right | ((got != got) & (self.values != self.values))
+        if self.exact is None or self.slack is None:
+            return np.asarray(right)
+        value = wide(got)
+        furthest = cast(self.exact + np.copysign(self.slack, self.exact), got.dtype)
+        overflowed = np.isinf(value) & (got == furthest) & np.isfinite(self.exact)
+        near = (abs(value - self.exact) <= self.slack) | overflowed
+        return np.asarray(right | (near & (self.slack > 0)))
+
+
+class Refusal(Exception):
+    """The call must raise `kind`, with each of `words` in its message, and write nothing."""
+
+    def __init__(self, kind: type[Exception], *words: str) -> None:
+        self.kind, self.words = kind, words

@@ -1,0 +1,317 @@
+"""What each op must give, as plain NumPy on wide values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lanewise.testing.exact import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    UINT64,
+    Array,
+    Dtype,
+    Expected,
+    Refusal,
+    cast,
+    is_float,
+    promoted,
+    ulp,
+    wide,
+)
+
+Oracle = Callable[..., Expected]  # takes the op's own arguments
+
+
+def exactly(function: Callable[..., Any]) -> Oracle:
+    return lambda *operands, **options: Expected(np.asarray(function(*operands, **options)))
+
+
+def elementwise(function: Callable[..., Any], at_least: Dtype | None = None) -> Oracle:
+    """`function` of promoted operands. Integer operands are first promoted with `at_least`."""
+
+    def oracle(*operands: Any) -> Expected:
+        dtype = promoted(*(operand for operand in operands if operand is not None))
+        if at_least is not None and not is_float(dtype):
+            dtype = promoted(dtype, at_least)
+        # A second rounding, from float64, cannot move the result of one IEEE operation.
+        inner = FLOAT64 if is_float(dtype) else dtype
+        values = (None if x is None else cast(x, dtype).astype(inner) for x in operands)
+        result = np.asarray(function(*values))
+        return Expected(result if result.dtype == BOOL else cast(result, dtype))
+
+    return oracle
+
+
+def by_value(function: Callable[..., Any]) -> Oracle:
+    """A predicate of exact values, in which a Python scalar takes a float array's dtype."""
+
+    def oracle(*operands: Any) -> Expected:
+        floats = [x.dtype for x in operands if isinstance(x, np.ndarray) and is_float(x.dtype)]
+        taken = (
+            cast(x, floats[0]) if floats and not isinstance(x, np.ndarray) else x for x in operands
+        )
+        return Expected(np.asarray(function(*map(wide, taken))))
+
+    return oracle
+
+
+def minimum(x: Array, y: Array) -> Any:
+    return np.where(x == y, np.where(np.signbit(x), x, y), np.minimum(x, y))
+
+
+def maximum(x: Array, y: Array) -> Any:
+    return np.where(x == y, np.where(np.signbit(x), y, x), np.maximum(x, y))
+
+
+def clip(x: Array, low: Array | None, high: Array | None) -> Any:
+    raised = x if low is None else maximum(x, low)
+    return raised if high is None else minimum(raised, high)
+
+
+def where(condition: Array, x: Any, y: Any) -> Expected:
+    dtype = promoted(x, y)
+    return Expected(np.where(cast(condition, BOOL), cast(x, dtype), cast(y, dtype)))
+
+
+def isclose(x: Any, y: Any, **tolerances: Any) -> Array:
+    dtype = promoted(x, y) if is_float(promoted(x, y)) else FLOAT64
+    left, right = (cast(each, dtype).astype(promoted(dtype, FLOAT32)) for each in (x, y))
+    return np.asarray(np.isclose(left, right, **tolerances))
+
+
+def increment(x: Array, value: Any) -> Expected:
+    return elementwise(np.add)(x, cast(value, x.dtype))
+
+
+class Axes:
+    """Folds that bring some axes down to extent 1."""
+
+    def __init__(self, axes: tuple[int, ...]) -> None:
+        self.axes = axes
+
+    def fold(self, ufunc: np.ufunc, values: Array, initial: Any) -> Array:
+        folded = ufunc.reduce(values, self.axes, values.dtype, keepdims=True, initial=initial)
+        return np.asarray(folded)
+
+    def spread(self, folded: Array) -> Array:
+        return folded
+
+    def total(self, values: Array) -> Array:
+        return self.fold(np.add, np.asarray(values), 0)
+
+    def count(self, present: Array) -> Array:
+        return self.total(np.asarray(present, INT64))
+
+
+class Groups(Axes):
+    """Folds that bring the slices along one axis down to one for each label."""
+
+    def __init__(self, axis: int, labels: Array, size: int) -> None:
+        self.axis, self.labels, self.size = axis, labels.astype(INT64), size
+
+    def fold(self, ufunc: np.ufunc, values: Array, initial: Any) -> Array:
+        rows = np.moveaxis(values, self.axis, 0)
+        folded = np.full((self.size, *rows.shape[1:]), initial, values.dtype)
+        ufunc.at(folded, self.labels, rows)
+        return np.moveaxis(folded, 0, self.axis)
+
+    def spread(self, folded: Array) -> Array:
+        return np.take(folded, self.labels, self.axis)
+
+
+def _present(x: Array, skipna: bool = False) -> Array:
+    return np.asarray(x == x if skipna else np.ones(x.shape, bool))
+
+
+def _terms(x: Array, dtype: Dtype, skipna: bool = False) -> Array:
+    stored = cast(x, dtype)
+    terms = wide(stored) if is_float(dtype) else stored.astype(INT64)
+    return np.where(_present(x, skipna), terms, 0)
+
+
+def _sum_dtype(x: Array, dtype: Dtype | None) -> Dtype:
+    if dtype is not None:
+        return dtype
+    return x.dtype if is_float(x.dtype) or x.dtype == UINT64 else INT64
+
+
+def _mean_dtype(x: Array, dtype: Dtype | None) -> Dtype:
+    if dtype is not None:
+        return dtype
+    return x.dtype if is_float(x.dtype) else FLOAT64
+
+
+def _within_promise(exact: Array, magnitude: Array, dtype: Dtype) -> Expected:
+    slack = 1e-14 * magnitude if dtype == FLOAT64 else 0
+    return Expected.near(exact, np.maximum(slack, ulp(magnitude, dtype)), dtype)
+
+
+def total(over: Axes, x: Array, dtype: Dtype | None = None, skipna: bool = False) -> Expected:
+    result = _sum_dtype(x, dtype)
+    terms = _terms(x, result, skipna)
+    if not is_float(result):
+        return Expected(cast(over.total(terms), result))
+    return _within_promise(over.total(terms), over.total(abs(terms)), result)
+
+
+def mean(over: Axes, x: Array, dtype: Dtype | None = None, skipna: bool = False) -> Expected:
+    result = _mean_dtype(x, dtype)
+    terms, count = _terms(x, result, skipna), over.count(_present(x, skipna))
+    return _within_promise(over.total(terms) / count, over.total(abs(terms)) / count, result)
+
+
+def variance(
+    over: Axes,
+    x: Array,
+    dtype: Dtype | None = None,
+    ddof: int = 0,
+    skipna: bool = False,
+    root: bool = False,
+) -> Expected:
+    result, present = _mean_dtype(x, dtype), _present(x, skipna)
+    values, count = wide(x if dtype is None else cast(x, dtype)), over.count(present)
+    offsets = np.where(present, values - over.spread(over.fold(np.fmax, values, np.nan)), 0)
+    deviations = np.where(present, offsets - over.spread(over.total(offsets) / count), 0)
+    exact = over.total(deviations**2) / np.maximum(count - ddof, 0)
+    if skipna and is_float(x.dtype):
+        exact = np.where(count > ddof, exact, np.nan)
+    exact = np.asarray(np.sqrt(exact) if root else exact)
+    # A device may have nothing wider than the dtype to take the moments in.
+    ulps = {2: 1, 4: 64, 8: 512}[result.itemsize]
+    return Expected.near(exact, np.where(exact == 0, 0, ulps * ulp(exact, result)), result)
+
+
+def product(over: Axes, x: Array, dtype: Dtype | None = None) -> Expected:
+    result = _sum_dtype(x, dtype)
+    factors = _terms(x, result)
+    exact = over.fold(np.multiply, factors, 1)
+    if not is_float(result):
+        return Expected(cast(exact, result))
+    return Expected.near(exact, (1 + over.count(abs(factors) != 1)) * ulp(exact, result), result)
+
+
+def extreme(over: Axes, x: Array, largest: bool, skipna: bool = False) -> Expected:
+    if skipna:
+        exact = over.fold(np.fmax if largest else np.fmin, wide(x), np.nan)
+    else:
+        pick, initial = (np.maximum, -np.inf) if largest else (np.minimum, np.inf)
+        exact = over.fold(pick, wide(x), initial)
+    if not is_float(x.dtype):
+        return Expected(cast(exact, x.dtype))
+    return Expected.near(exact, ulp(exact, x.dtype) / 4, x.dtype)  # either zero will do
+
+
+def place(over: Axes, x: Array, largest: bool) -> Expected:
+    kept = [axis for axis in range(x.ndim) if axis not in over.axes]
+    rows = wide(x).transpose(*kept, *over.axes)
+    rows = rows.reshape(*rows.shape[: len(kept)], np.prod(rows.shape[len(kept) :], dtype=int))
+    return Expected(np.asarray(rows.argmax(-1) if largest else rows.argmin(-1), INT64))
+
+
+def nonzeros(over: Axes, x: Array) -> Expected:
+    return Expected(over.count(cast(x, BOOL)))
+
+
+def any_true(over: Axes, x: Array) -> Expected:
+    return Expected(np.asarray(over.count(cast(x, BOOL)) > 0))
+
+
+def all_true(over: Axes, x: Array) -> Expected:
+    return Expected(np.asarray(over.count(~cast(x, BOOL)) == 0))
+
+
+def along_axes(statistic: Oracle, **fixed: Any) -> Oracle:
+    def oracle(x: Array, axis: Any = None, keepdim: bool = False, **options: Any) -> Expected:
+        listed = range(x.ndim) if axis is None else np.atleast_1d(axis).tolist()
+        axes = tuple(sorted(each % x.ndim for each in listed))
+        if statistic in (extreme, place) and not all(x.shape[each] for each in axes):
+            raise Refusal(ValueError)
+        extents = ((i, 1 if i in axes else extent) for i, extent in enumerate(x.shape))
+        shape = tuple(extent for i, extent in extents if keepdim or i not in axes)
+        return statistic(Axes(axes), x, **fixed, **options).reshaped(shape)
+
+    return oracle
+
+
+def sum_raw(x: Array, dims: Any, keep_dim: bool, out_dtype: Dtype | None) -> Expected:
+    return along_axes(total)(x, dims or None, keep_dim, dtype=out_dtype)
+
+
+def _checked(index: Array, low: int, size: int, ignore: int | None = None) -> Array:
+    """Which entries count, after refusing the first that is out of range."""
+    heeded = np.ones(index.shape, bool) if ignore is None else index != ignore
+    bad = np.flatnonzero(((index < low) | (index >= size)) & heeded)
+    if bad.size:
+        words = [f"position {bad[0]} "] if index.ndim == 1 else []
+        raise Refusal(IndexError, f" {index.reshape(-1)[bad[0]]} ", *words)
+    return np.asarray(heeded)
+
+
+def _rows_at(index: Array, size: int) -> Array:
+    _checked(index, -size, size)
+    return np.asarray(index.astype(INT64) % max(size, 1))
+
+
+def gather(x: Array, index: Array, axis: int = 0) -> Expected:
+    return Expected(np.asarray(np.take(x, _rows_at(index, x.shape[axis]), axis)))
+
+
+def _added(x: Array, old: Array, rows: Array, updates: Array, axis: int) -> Expected:
+    size = x.shape[axis]
+    terms = np.concatenate([old, updates], axis)
+    summed = total(Groups(axis, np.concatenate([np.arange(size), rows]), size), terms, x.dtype)
+    return summed.unless(Groups(axis, rows, size).count(_present(updates)) == 0, x)
+
+
+def index_add(x: Array, index: Array, updates: Array, axis: int = 0) -> Expected:
+    return _added(x, x, _rows_at(index, x.shape[axis]), updates, axis)
+
+
+def scatter(x: Array, index: Array, updates: Array, overwrite: bool = True) -> Expected:
+    rows = _rows_at(index, len(x))
+    if not overwrite:
+        return _added(x, np.zeros_like(x), rows, updates[: len(rows)], 0)
+    last = Groups(0, rows, len(x)).fold(np.maximum, np.arange(len(rows)), -1)
+    result = x.copy()
+    result[last >= 0] = updates[last[last >= 0]]
+    return Expected(result)
+
+
+_GROUP_STATISTICS: dict[str, Oracle] = {
+    "sum": total,
+    "mean": mean,
+    "var": variance,
+    "min": partial(extreme, largest=False),
+    "max": partial(extreme, largest=True),
+    "count": lambda over, x, skipna: Expected(over.count(_present(x, skipna))),
+}
+
+
+def segment_reduce(
+    values: Array,
+    index: Array,
+    size: int,
+    reduce: str = "sum",
+    axis: int = 0,
+    fill: Any = None,
+    skipna: bool = False,
+    ignore: int | None = None,
+) -> Expected:
+    heeded = _checked(index, 0, size, ignore)
+    groups, x = Groups(axis, index[heeded], size), np.compress(heeded, values, axis)
+    expected = _GROUP_STATISTICS[reduce](groups, x, skipna=skipna)
+    dtype = expected.values.dtype
+    if fill is None:
+        fill = np.nan if is_float(dtype) and reduce != "sum" else 0
+    return expected.unless(groups.count(_present(x, skipna)) == 0, cast(fill, dtype))
+
+
+def bincount(index: Array, weights: Array | None, size: int, ignore: int | None) -> Expected:
+    values, reduce = (index, "count") if weights is None else (weights, "sum")
+    return segment_reduce(values, index, size, reduce, ignore=ignore)

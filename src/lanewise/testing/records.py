@@ -1,0 +1,161 @@
+"""One record for each op: how to draw a call, and what the call must give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import lanewise as lw
+from lanewise.testing import oracles, samples, scenes, values
+from lanewise.testing.exact import BOOL, FLOAT16, FLOAT64, Dtype, cast, is_float
+from lanewise.testing.oracles import Oracle, along_axes, by_value, elementwise, exactly
+from lanewise.testing.samples import Sample, binary, compared, reduction, unary
+from lanewise.testing.scenes import Scene
+from lanewise.testing.values import Flavour
+
+
+def _any_dtype(_: Dtype) -> bool:
+    return True
+
+
+def _number(dtype: Dtype) -> bool:
+    return dtype != BOOL
+
+
+def _integer(dtype: Dtype) -> bool:
+    return dtype.kind in "iu"
+
+
+class Record(NamedTuple):
+    """The defaults are those of an elementwise op."""
+
+    op: str
+    sample: Sample
+    oracle: Oracle
+    takes: Callable[[Dtype], bool] = _any_dtype  # of the first operand
+    scenes: Sequence[Scene] = scenes.MAPS
+    flavours: Sequence[Flavour] = (values.wild, values.few)
+    keeps_order: bool = True  # the result follows its operands' memory order
+    #: It stands for its family, so it meets every scene. Others meet a few for each dtype.
+    thorough: bool = False
+    has_out: bool = True
+    in_place: bool = False  # without `out`, it writes to its first operand
+    integers_need_float64: bool = False  # though the result is not float64
+    function: Callable[..., Any] | None = None  # where it is not `lanewise.<op>` alone
+
+
+_SUMMED = (values.large, values.mixed, values.gappy)
+_RANKED = (values.few, values.wild, values.gappy)
+_TRUTHS = (values.mostly_zero, values.mostly_one, values.mostly_zero, values.mostly_one)
+
+_ordered = partial(Record, keeps_order=False)
+_reduction = partial(_ordered, scenes=scenes.REDUCTIONS, flavours=_SUMMED)
+_ranking = partial(_reduction, sample=reduction(), flavours=_RANKED)
+_truth = partial(_reduction, sample=reduction(), flavours=_TRUTHS)
+_verdict = partial(_ordered, flavours=(values.mixed, values.few, values.gappy), has_out=False)
+_indexing = partial(_ordered, scenes=scenes.INDEXING, flavours=_SUMMED, thorough=True)
+_to_any, _to_float = reduction(dtypes=_any_dtype), reduction(dtypes=is_float)
+_spread = reduction(dtypes=is_float, ddof=True)
+
+
+def _full(shape: Any, value: Any, dtype: Dtype, device: Any) -> Any:
+    return np.full(shape, cast(value, dtype))
+
+
+def _array_equal(x: Any, y: Any) -> Any:
+    if np.shape(x) != np.shape(y):
+        return False
+    return by_value(np.equal)(np.asarray(x), np.asarray(y)).values.all()
+
+
+def _sum_by_plan(index: Any, weights: Any, size: int, ignore: int | None) -> Any:
+    return lw.bincount(lw.plan_index(index, size, ignore=ignore), weights)
+
+
+RECORDS = (
+    Record("add", binary, elementwise(np.add), thorough=True),
+    Record("subtract", binary, elementwise(np.subtract), _number),
+    Record("multiply", binary, elementwise(np.multiply)),
+    Record("divide", binary, elementwise(np.divide, at_least=FLOAT64)),
+    Record("negative", unary, elementwise(np.negative), _number),
+    Record("abs", unary, elementwise(np.abs)),
+    Record("sqrt", unary, elementwise(np.sqrt, at_least=FLOAT16)),
+    Record("minimum", binary, elementwise(oracles.minimum)),
+    Record("maximum", binary, elementwise(oracles.maximum)),
+    Record("clip", samples.bounded, elementwise(oracles.clip)),
+    Record("where", samples.selection, oracles.where),
+    Record("logical_and", binary, exactly(np.logical_and)),
+    Record("logical_or", binary, exactly(np.logical_or)),
+    Record("logical_xor", binary, exactly(np.logical_xor)),
+    Record("logical_not", unary, exactly(np.logical_not)),
+    Record("isnan", unary, by_value(np.isnan)),
+    Record("isinf", unary, by_value(np.isinf)),
+    Record("isfinite", unary, by_value(np.isfinite)),
+    Record("cast", samples.conversion, exactly(cast), thorough=True),
+    Record("equal", compared, by_value(np.equal)),
+    Record("not_equal", compared, by_value(np.not_equal)),
+    Record("less_than", compared, by_value(np.less), thorough=True),
+    Record("less_equal", compared, by_value(np.less_equal)),
+    Record("greater_than", compared, by_value(np.greater)),
+    Record("greater_equal", compared, by_value(np.greater_equal)),
+    Record(
+        "isclose",
+        samples.with_tolerances(binary),
+        exactly(oracles.isclose),
+        integers_need_float64=True,
+    ),
+    _verdict(
+        "allclose",
+        samples.with_tolerances(samples.nearly_equal),
+        exactly(lambda *pair, **tolerances: oracles.isclose(*pair, **tolerances).all()),
+        integers_need_float64=True,
+    ),
+    _verdict("array_equal", samples.nearly_equal, exactly(_array_equal)),
+    Record("increment", samples.stepped, oracles.increment, scenes=scenes.SINGLES, in_place=True),
+    Record("flip", samples.moved, exactly(np.flip), scenes=scenes.FLIPS, thorough=True),
+    _ordered("copy", unary, exactly(np.copy)),
+    _ordered(
+        "transpose", samples.moved, exactly(np.transpose), scenes=scenes.TRANSPOSES, thorough=True
+    ),
+    _ordered("full", samples.filled, exactly(_full), has_out=False),
+    _reduction("sum", _to_any, along_axes(oracles.total), thorough=True),
+    _reduction("sum_raw", samples.raw_sum, oracles.sum_raw),
+    _reduction("nansum", _to_any, along_axes(oracles.total, skipna=True)),
+    _reduction("mean", _to_float, along_axes(oracles.mean)),
+    _reduction("nanmean", _to_float, along_axes(oracles.mean, skipna=True)),
+    _reduction("var", _spread, along_axes(oracles.variance)),
+    _reduction("std", _spread, along_axes(oracles.variance, root=True)),
+    _reduction("nanvar", _spread, along_axes(oracles.variance, skipna=True)),
+    _reduction("nanstd", _spread, along_axes(oracles.variance, skipna=True, root=True)),
+    _reduction("prod", reduction(), along_axes(oracles.product), flavours=(values.factors,)),
+    _ranking("min", oracle=along_axes(oracles.extreme, largest=False)),
+    _ranking("max", oracle=along_axes(oracles.extreme, largest=True)),
+    _ranking("nanmin", oracle=along_axes(oracles.extreme, largest=False, skipna=True)),
+    _ranking("nanmax", oracle=along_axes(oracles.extreme, largest=True, skipna=True)),
+    _ranking("argmin", oracle=along_axes(oracles.place, largest=False)),
+    _ranking("argmax", oracle=along_axes(oracles.place, largest=True)),
+    _truth("any", oracle=along_axes(oracles.any_true)),
+    _truth("all", oracle=along_axes(oracles.all_true)),
+    _truth("count_nonzero", oracle=along_axes(oracles.nonzeros)),
+    _indexing("gather", samples.gathered, oracles.gather, flavours=(values.wild,), thorough=False),
+    _indexing("scatter", samples.scattered(True), oracles.scatter, flavours=(values.wild,)),
+    _indexing("scatter", samples.scattered(False), oracles.scatter),
+    _indexing("index_add", samples.added, oracles.index_add, thorough=False),
+    _indexing("segment_reduce", samples.grouped, oracles.segment_reduce),
+    _indexing(
+        "bincount", samples.counted, oracles.bincount, _integer, thorough=False, has_out=False
+    ),
+    _indexing(
+        "plan_index",
+        samples.planned,
+        oracles.bincount,
+        _integer,
+        scenes=[scene for scene in scenes.INDEXING if scene.labels not in ("plan", "bad")],
+        thorough=False,
+        has_out=False,
+        function=_sum_by_plan,
+    ),
+)

@@ -1,0 +1,242 @@
+"""Turns a scene into the arguments of one call, for each family of ops."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from lanewise.core.device import Device
+from lanewise.core.shapes import Shape
+from lanewise.testing import values
+from lanewise.testing.arena import Operand
+from lanewise.testing.exact import BOOL, Array, Dtype, cast, is_float, wide
+from lanewise.testing.scenes import Scene
+
+Option = TypeVar("Option")
+_INDEX_DTYPES = ("int64", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8")
+
+
+class Arguments(NamedTuple):
+    operands: tuple[Any, ...]  # Operands and Python values
+    options: dict[str, Any] = {}  # noqa: RUF012 - never changed
+
+
+@dataclass
+class Sampler:
+    """`structure` draws what decides a kernel's code, and `rng` the rest, so kernels are reused."""
+
+    scene: Scene
+    dtype: Dtype
+    flavour: values.Flavour
+    structure: random.Random
+    rng: values.Random
+    device: Device
+    dtypes: Sequence[Dtype]  # all that may be drawn
+
+    def pick(self, *options: Option) -> Option:
+        return self.structure.choice(options)
+
+    def draw(self, shape: Shape, dtype: Dtype) -> Array:
+        return self.flavour(self.rng, dtype, math.prod(shape)).reshape(shape)
+
+    def laid_out(self, array: Array, layout: str | None = None) -> Operand:
+        layout = layout or self.scene.layout
+        repeats = layout == "broadcast" and array.ndim
+        return Operand(np.broadcast_to(array[:1], array.shape) if repeats else array, layout)
+
+    def array(self, shape: Shape | None = None, dtype: Dtype | None = None) -> Operand:
+        shape = self.scene.shape if shape is None else shape
+        return self.laid_out(self.draw(shape, self.dtype if dtype is None else dtype))
+
+    def scalar(self) -> Any:
+        """A Python scalar that any dtype can take."""
+        number = self.rng.random()
+        return self.pick(int(number * 100), number * 8 - 3, number * 8 - 3, number < 0.5)
+
+    def partner(self, x: Operand, share_equal: float = 0.3) -> Any:
+        """A further operand for `x`, which equals it in some places."""
+        kind, shape = self.scene.partner, x.values.shape
+        if kind == "scalar":
+            return self.scalar()
+        dtype = self.pick(*self.dtypes) if kind == "mixed" else self.dtype
+        if kind in ("row", "column"):
+            return self.array(shape[-1:] if kind == "row" else (*shape[:-1], 1)[: len(shape)])
+        equal = self.rng.random(shape) < share_equal
+        array = np.where(equal, cast(x.values, dtype), self.draw(shape, dtype))
+        return self.laid_out(array, "dense" if kind == "dense" else None)
+
+    def index(
+        self, count: int, *, from_end: bool, dtypes: Sequence[str] = _INDEX_DTYPES
+    ) -> Operand:
+        size, pattern = self.scene.groups, self.scene.labels
+        index = values.labels(self.rng, pattern, count, size)
+        dtype = np.dtype(self.pick(*(name for name in dtypes if np.iinfo(name).max > size + 1)))
+        if from_end and dtype.kind == "i":
+            index -= size * (self.rng.random(count) < 0.2)
+        index = index.astype(dtype)
+        if pattern == "bad" and count:
+            info = np.iinfo(dtype)
+            wrong = [size, info.max, *([info.min, -size - 1] if info.min else [])]
+            for _ in range(2):
+                index[self.rng.integers(count)] = wrong[self.rng.integers(len(wrong))]
+        return self.laid_out(index)
+
+
+Sample = Callable[[Sampler], Arguments]
+
+
+def unary(s: Sampler) -> Arguments:
+    return Arguments((s.array(),))
+
+
+def binary(s: Sampler) -> Arguments:
+    x = s.array()
+    y = s.partner(x)
+    return Arguments((x, y) if isinstance(y, Operand) else s.pick((x, y), (y, x)))
+
+
+def compared(s: Sampler) -> Arguments:
+    """A scalar is one of the array's values, or next to one, or outside the dtype."""
+    x = s.array()
+    y = s.partner(x)
+    if not isinstance(y, Operand) and x.values.size:
+        near = wide(x.values.flat[s.rng.integers(x.values.size)])
+        if s.pick(True, False):
+            y = float(near) + float(s.rng.choice([0, 0, 0.5, -0.5]))
+        else:
+            y = int(np.clip(np.nan_to_num(near), 1 - 2**63, 2**64 - 2048)) + int(
+                s.rng.integers(-1, 2)
+            )
+    return Arguments((x, y) if isinstance(y, Operand) else s.pick((x, y), (y, x)))
+
+
+def nearly_equal(s: Sampler) -> Arguments:
+    x = s.array()
+    return Arguments((x, s.partner(x, 1 - 1 / (x.values.size + 1))))
+
+
+def with_tolerances(sample: Sample) -> Sample:
+    def tolerant(s: Sampler) -> Arguments:
+        rtol, atol = s.rng.choice([0, 1e-5, 0.5], 2).tolist()
+        options = {"rtol": rtol, "atol": atol, "equal_nan": s.pick(True, False)}
+        return Arguments(sample(s).operands, options)
+
+    return tolerant
+
+
+def selection(s: Sampler) -> Arguments:
+    x = s.array()
+    return Arguments((x, s.partner(x, 0), s.array(dtype=s.pick(s.dtype, *s.dtypes))))
+
+
+def bounded(s: Sampler) -> Arguments:
+    x = s.array()
+    low, high = s.partner(x), s.partner(x)
+    return Arguments((x, *s.pick((low, high), (low, high), (low, None), (None, high))))
+
+
+def conversion(s: Sampler) -> Arguments:
+    return Arguments((s.array(),), {"dtype": s.pick(*s.dtypes)})
+
+
+def _number_for(s: Sampler) -> Any:
+    number = s.draw((), s.dtype)
+    return float(wide(number)) if is_float(s.dtype) else number.item()
+
+
+def stepped(s: Sampler) -> Arguments:
+    return Arguments((s.array(), s.pick(_number_for(s), s.rng.random() * 100)))
+
+
+def filled(s: Sampler) -> Arguments:
+    return Arguments((s.scene.shape, _number_for(s)), {"dtype": s.dtype, "device": s.device})
+
+
+def moved(s: Sampler) -> Arguments:
+    return Arguments((s.array(), s.scene.axis))
+
+
+def reduction(*, dtypes: Callable[[Dtype], bool] | None = None, ddof: bool = False) -> Sample:
+    """`dtypes` says which values of `dtype=` the op takes."""
+
+    def sample(s: Sampler) -> Arguments:
+        options: dict[str, Any] = {"axis": s.scene.axis, "keepdim": s.pick(False, False, True)}
+        if dtypes:
+            options["dtype"] = s.pick(None, None, None, s.pick(*filter(dtypes, s.dtypes)))
+        if ddof:
+            options["ddof"] = int(s.rng.integers(0, 2))
+        return Arguments((s.array(),), options)
+
+    return sample
+
+
+def raw_sum(s: Sampler) -> Arguments:
+    options = {"dims": s.scene.axis or (), "keep_dim": s.pick(False, True)}
+    return Arguments((s.array(),), {**options, "out_dtype": s.pick(None, s.pick(*s.dtypes))})
+
+
+def _indexed(s: Sampler, axis: int) -> tuple[int, Shape]:
+    """The number of labels, and the shape with one slice for each group."""
+    shape = s.scene.shape
+    return shape[axis], (*shape[:axis], s.scene.groups, *shape[axis + 1 :])
+
+
+def _axis(s: Sampler) -> int:
+    return s.scene.axis[0] if s.scene.axis else 0
+
+
+def gathered(s: Sampler) -> Arguments:
+    count, shape = _indexed(s, _axis(s))
+    return Arguments((s.array(shape), s.index(count, from_end=True)), {"axis": _axis(s)})
+
+
+def added(s: Sampler) -> Arguments:
+    (x, index), options = gathered(s)
+    return Arguments((x, index, s.array()), options)
+
+
+def scattered(overwrite: bool) -> Sample:
+    def sample(s: Sampler) -> Arguments:
+        count, shape = _indexed(s, 0)
+        index = s.index(count, from_end=True, dtypes=("int32", "int64"))
+        return Arguments((s.array(shape), index, s.array()), {"overwrite": overwrite})
+
+    return sample
+
+
+def _ignored(s: Sampler) -> int | None:
+    return s.pick(None, None, s.scene.groups // 3)
+
+
+def grouped(s: Sampler) -> Arguments:
+    index = s.index(s.scene.shape[_axis(s)], from_end=False)
+    options = {
+        "size": s.scene.groups,
+        "reduce": s.pick("sum", "sum", "mean", "var", "min", "max", "count"),
+        "axis": _axis(s),
+        "fill": s.pick(None, None, 1 if s.dtype == BOOL else 7),
+        "skipna": s.pick(False, True),
+        "ignore": _ignored(s),
+    }
+    return Arguments((s.array(), index), options)
+
+
+def counted(s: Sampler) -> Arguments:
+    count = s.scene.shape[_axis(s)]
+    index = s.index(count, from_end=False, dtypes=(s.dtype.name, "int64")[: 1 + _too_narrow(s)])
+    weights = s.pick(None, s.array((count,), s.pick(*s.dtypes)))
+    return Arguments((index, weights), {"size": s.scene.groups, "ignore": _ignored(s)})
+
+
+def _too_narrow(s: Sampler) -> bool:
+    return np.iinfo(s.dtype).max <= s.scene.groups + 1
+
+
+def planned(s: Sampler) -> Arguments:
+    (index, _), options = counted(s)
+    return Arguments((index, s.array(index.values.shape, np.dtype("int32"))), options)

@@ -1,0 +1,130 @@
+"""The shapes and layouts that make a back end take each of its strategies."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lanewise.core.shapes import Shape
+
+
+class Scene(NamedTuple):
+    shape: Shape  # of the first operand; for indexing, of the side with one slice for each label
+    axis: tuple[int, ...] | None = None
+    layout: str = "dense"
+    #: Further operands are "alike", "dense", a "row", a "column", a "scalar" or "mixed" in dtype.
+    partner: str = "alike"
+    out: str | None = None  # a layout, "over" or "across"; by default that of a fresh result
+    groups: int = 0
+    #: The index is "uniform", "sorted", "hot", a "plan", or has a "bad" entry.
+    labels: str = "uniform"
+
+
+_LONG = 300_007  # enough for several threads, or blocks, and a ragged tail
+_RANK_32 = (2, *(1,) * 14, 3, *(1,) * 15, 5)
+
+MAPS = (
+    Scene((1003,)),
+    Scene((1003,), partner="scalar"),
+    Scene((1003,), partner="mixed"),
+    Scene((37, 67), partner="row"),
+    Scene((_LONG,)),
+    Scene((37, 67), partner="column"),
+    Scene((211, 3), partner="row"),
+    Scene((211, 5), partner="column"),
+    Scene((5, 7, 19), layout="fortran"),
+    Scene((75, 131), layout="fortran", partner="dense"),
+    Scene((517,), layout="reversed", partner="mixed"),
+    Scene((9, 43), layout="stepped", out="reversed"),
+    Scene((3, 9, 43), layout="padded", partner="scalar", out="stepped"),
+    Scene((517,), layout="shifted", out="shifted"),
+    Scene((9, 43), layout="broadcast", partner="dense"),
+    Scene((517,), layout="unaligned", out="unaligned"),
+    Scene((517,), layout="swapped", partner="dense", out="swapped"),
+    Scene((1003,), out="over"),
+    Scene((1003,), out="across"),
+    Scene(_RANK_32, layout="rotated"),
+    Scene(()),
+    Scene((3, 0, 2), partner="row"),
+)
+
+REDUCTIONS = (
+    Scene((1003,)),
+    Scene((37, 531), (1,)),
+    Scene((531, 67), (0,)),
+    Scene((_LONG,)),
+    Scene((523, 3), (1,)),
+    Scene((40_009, 3), (0,)),
+    Scene((3, 70_001), (1,)),
+    Scene((3, 70_001), (0,)),
+    Scene((2051, 131), (0,)),
+    Scene((4099, 47), (-1,)),
+    Scene((301, 16), (1,)),
+    Scene((7, 33, 41), (0, 2)),
+    Scene((7, 300, 5), (1,)),
+    Scene((3, 5, 7, 9, 11), (1, 3), "rotated"),
+    Scene((67, 131), None, "fortran"),
+    Scene((67, 131), (1,), "fortran", out="stepped"),
+    Scene((37, 131), (1,), "reversed", out="reversed"),
+    Scene((37, 131), (0,), "stepped", out="across"),
+    Scene((37, 131), None, "padded"),
+    Scene((37, 131), (0,), "broadcast"),
+    Scene((5, 517), (1,), "shifted"),
+    Scene((5, 517), (1,), "unaligned", out="unaligned"),
+    Scene((517, 5), (0,), "swapped", out="swapped"),
+    Scene(_RANK_32, (0, 3, -1)),
+    Scene((5, 1, 9), (1,)),
+    Scene((5, 9), ()),
+    Scene(()),
+    Scene((2, 0, 4), (1,)),
+    Scene((2, 0), (0,)),
+)
+
+FLIPS = (
+    Scene((_LONG,)),
+    Scene((37, 131), (0,)),
+    Scene((37, 131), (-1,)),
+    Scene((19, 47, 3), (2,)),
+    Scene((19, 47, 3), (1,)),
+    Scene((19, 47, 4), (0, 2)),
+    Scene((5, 7, 19), (0, 1), "fortran"),
+    Scene((9, 43), (1,), "stepped", out="padded"),
+    Scene((517,), None, "reversed"),
+    Scene((517,), None, "unaligned"),
+    Scene((5003,), out="over"),
+    Scene((9, 43), ()),
+    Scene((2, 0), (0,)),
+)
+
+# `axis` is the permutation.
+TRANSPOSES = (
+    Scene((75, 131)),
+    Scene((517, 523)),
+    Scene((3, 19, 47, 3), (0, 3, 1, 2)),
+    Scene((3, 4, 19, 47), (0, 2, 3, 1)),
+    Scene((7, 9, 43), (1, 0, 2), "padded"),
+    Scene((7, 33, 43), (2, 1, 0), "reversed", out="stepped"),
+    Scene((64, 64), out="over"),
+    Scene(()),
+)
+
+INDEXING = (
+    Scene((1003,), groups=7),
+    Scene((1003,), groups=5003),
+    Scene((211, 67), groups=50),
+    Scene((1003, 3), groups=101, labels="sorted"),
+    Scene((_LONG,), groups=70_001),
+    Scene((100_003,), groups=21, labels="hot"),
+    Scene((5003, 40), groups=3001, labels="hot"),
+    Scene((9, 4099), groups=4, out="over"),
+    Scene((1003,), groups=101, out="over"),
+    Scene((1003, 19), groups=101, labels="plan"),
+    Scene((5, 211), (1,), groups=17),
+    Scene((3, 211, 19), (1,), "fortran", groups=17, out="stepped"),
+    Scene((211, 5), None, "reversed", groups=17, out="across"),
+    Scene((211, 19), None, "unaligned", groups=17),
+    Scene((1003,), groups=17, labels="bad", out="over"),
+    Scene((211, 19), groups=17, labels="bad"),
+    Scene((0, 3), groups=4),
+)
+
+SINGLES = (Scene(()), Scene((1,), out="over"), Scene((1, 1, 1), layout="shifted"), Scene((0,)))
