@@ -97,8 +97,7 @@ def converted(op: Op, args: tuple[Any, ...]) -> tuple[list[Any], list[int]]:
 
 def host_array(data: Any, argument: str) -> Array:
     """Lists, NumPy scalars and other array-likes as a NumPy array."""
-    if isinstance(data, list | tuple):
-        _check_items(data, f"an item of {argument}")
+    _refuse_losses(data, argument)
     try:
         array = np.asarray(data)
     except ValueError as error:
@@ -111,15 +110,18 @@ def host_array(data: Any, argument: str) -> Array:
     return array
 
 
-def _check_items(items: list[Any] | tuple[Any, ...], argument: str) -> None:
-    """Refuse the arrays whose mask or gradient NumPy would drop in reading a list."""
-    for item in () if set(map(type, items)).issubset(_NUMBERS) else items:
-        if isinstance(item, list | tuple):
-            _check_items(item, argument)
-        elif adapter := adapter_of(item, argument):
-            adapter.refuse_gradient(item, argument)
-            if adapter.lazy:
-                raise InvalidTypeError(f"{argument} is a {adapter.name} array; stack the items")
+def _refuse_losses(data: Any, argument: str) -> None:
+    """NumPy's reading would silently drop a mask or a gradient, and compute a lazy array."""
+    if isinstance(data, list | tuple):
+        for item in () if set(map(type, data)).issubset(_NUMBERS) else data:
+            _refuse_losses(item, f"an item of {argument}")
+    elif not isinstance(data, type) and getattr(data, "__dask_graph__", lambda: None)() is not None:
+        raise InvalidTypeError(
+            f"{argument} is a {type(data).__name__} that holds Dask data, which reading would "
+            "compute; pass one Dask array"
+        )
+    elif adapter := adapter_of(data, argument):
+        adapter.refuse_gradient(data, argument)
 
 
 def _plain(value: Any, argument: str) -> Any:

@@ -137,6 +137,11 @@ class Tensor(Operators):
     def __int__(self) -> int:
         return int(self.item())
 
+    def __index__(self) -> int:
+        if self.shape or not self._spec.dtype.is_integer:
+            raise InvalidTypeError("only a 0-d integer Tensor can stand for an index")
+        return int(self.item())
+
     def __float__(self) -> float:
         return float(self.item())
 
