@@ -1,0 +1,79 @@
+"""The CPU as a device. LLVM is loaded when the first kernel is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from lanewise.backend import Context
+from lanewise.core.device import CPU, Device, Memory
+from lanewise.core.dtypes import UINT8
+from lanewise.core.spec import ArraySpec
+from lanewise.ir.loops import Program
+from lanewise.runtime import host_memory
+from lanewise.runtime.executable import (
+    Executable,
+    LaunchReport,
+    LoopBackend,
+    LoopContext,
+    ProgramReport,
+)
+from lanewise.runtime.host_memory import Array
+from lanewise.targets.cpu.codegen.builder import Module
+from lanewise.targets.cpu.codegen.kernel import Kernel, Launch
+from lanewise.targets.cpu.executable import CpuExecutable, scratch_layout, threads_for
+from lanewise.targets.cpu.host import last_cache_bytes, this_host
+from lanewise.targets.cpu.planner import plan
+from lanewise.targets.cpu.thread_count import get_num_threads
+
+
+class CpuContext(LoopContext):
+    def allocate(self, nbytes: int) -> Memory:
+        block = host_memory.allocator(_bytes(max(nbytes, 1)))()
+        return Memory(block, host_memory.address_of(block))
+
+    def copy_to_device(self, memory: Memory, offset: int, source: Array) -> None:
+        np.copyto(_view(memory, offset, source.size), source)
+
+    def copy_to_host(self, target: Array, memory: Memory, offset: int) -> None:
+        np.copyto(target, _view(memory, offset, target.size))
+
+    def describe(self) -> Mapping[str, str]:
+        host = this_host()
+        return {
+            "processor": host.cpu,
+            "vector instructions": f"{host.instructions} ({host.vector_bytes}-byte vectors)",
+            "threads": str(get_num_threads()),
+            "last-level cache": f"{last_cache_bytes() / (1 << 20):g} MiB",
+        }
+
+    def compile(self, program: Program) -> Executable:
+        return CpuExecutable(this_host(), program, plan(this_host(), program))
+
+    def report(self, program: Program) -> ProgramReport:
+        launches = plan(this_host(), program)
+        return ProgramReport(tuple(map(_report, launches)), scratch_layout(program, launches)[1])
+
+
+class CpuBackend(LoopBackend):
+    def device_count(self) -> int:
+        return 1
+
+    def create_context(self, device: Device) -> Context:
+        return CpuContext(device)
+
+
+def _bytes(count: int) -> ArraySpec:
+    return ArraySpec.dense((count,), UINT8, CPU)
+
+
+def _view(memory: Memory, offset: int, count: int) -> Array:
+    assert memory.address is not None
+    return host_memory.array_at(memory.address + offset, _bytes(count), memory)
+
+
+def _report(launch: Launch) -> LaunchReport:
+    module = Module(this_host())
+    Kernel(module, launch.structure)
+    return LaunchReport(launch.strategy, min(threads_for(launch), get_num_threads()), str(module))

@@ -1,0 +1,1 @@
+"""From expressions to machine code: a typed builder for LLVM IR, and the JIT."""

@@ -1,0 +1,203 @@
+"""Builds LLVM functions as text, with Python's `with` for their loops and branches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from lanewise.core.dtypes import BOOL, INT32, INT64, DType
+from lanewise.targets.cpu.codegen.values import POINTER, Number, Value, type_name
+from lanewise.targets.cpu.host import Host
+
+
+class Module:
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.functions: dict[str, Function] = {}
+        self.declarations: dict[str, str] = {}
+
+    def __str__(self) -> str:
+        declared = [text for name, text in self.declarations.items() if name not in self.functions]
+        return "\n".join([*map(str, self.functions.values()), *declared, ""])
+
+    @property
+    def imports(self) -> list[str]:
+        foreign = (name for name in self.declarations if name not in self.functions)
+        return [name for name in foreign if not name.startswith("llvm.")]
+
+
+class Variable:
+    """A value that loops and branches may change. LLVM moves it into a register."""
+
+    def __init__(self, initial: Value) -> None:
+        self._dtype, self._lanes = initial.dtype, initial.lanes
+        with initial.code.prologue():
+            self._slot = initial.code.compute(POINTER, 1, f"alloca {initial.type}")
+        self.value = initial
+
+    @property
+    def value(self) -> Value:
+        return self._slot.load(self._dtype, self._lanes)
+
+    @value.setter
+    def value(self, new: Number) -> None:
+        self._slot.store(self._slot.code.value(new, self._dtype).spread(self._lanes))
+
+
+class Function:
+    def __init__(self, module: Module, name: str, result: DType, *parameters: DType) -> None:
+        self.host = module.host
+        self.arguments = [Value(self, dtype, 1, f"%a{i}") for i, dtype in enumerate(parameters)]
+        self._module, self._name, self._result = module, name, result
+        self._prologue: list[str] = []
+        self._lines: list[str] = []
+        self._names = 0
+        module.functions[name] = self
+
+    def __str__(self) -> str:
+        signature = f"{type_name(self._result)} @{self._name}({_listed(self.arguments)})"
+        body = "\n".join([*self._prologue, *self._lines])
+        return f"define {signature} nounwind {{\n{body}\n  unreachable\n}}"
+
+    def emit(self, text: str) -> None:
+        self._lines.append(f"  {text}")
+
+    def compute(self, dtype: DType, lanes: int, text: str) -> Value:
+        name = self._fresh("%v")
+        self.emit(f"{name} = {text}")
+        return Value(self, dtype, lanes, name)
+
+    def _fresh(self, prefix: str) -> str:
+        self._names += 1
+        return f"{prefix}{self._names}"
+
+    @contextmanager
+    def prologue(self) -> Iterator[None]:
+        """What is emitted inside runs once, on entry."""
+        lines, self._lines = self._lines, self._prologue
+        yield
+        self._lines = lines
+
+    def value(self, bits: Number, dtype: DType = INT64) -> Value:
+        """A constant with these bits, unless `bits` is a value already."""
+        if isinstance(bits, Value):
+            return bits
+        name = str(bits % (2 if dtype is BOOL else 1 << dtype.bits))
+        if dtype is POINTER:
+            name = f"inttoptr (i64 {name} to ptr)" if bits else "null"
+        elif dtype.is_float:
+            name = f"bitcast (i{dtype.bits} {name} to {type_name(dtype)})"
+        return Value(self, dtype, 1, name)
+
+    def int32(self, number: int) -> Value:
+        return self.value(number, INT32)
+
+    def vector(self, numbers: Sequence[int], dtype: DType = INT64) -> Value:
+        items = [self.value(number, dtype) for number in numbers]
+        return Value(self, dtype, len(items), f"<{_listed(items)}>") if items[1:] else items[0]
+
+    def variable(self, initial: Number, dtype: DType = INT64) -> Variable:
+        return Variable(self.value(initial, dtype))
+
+    def stack(self, nbytes: Number) -> Value:
+        """Uninitialised memory that lasts until the function returns."""
+        text = f"alloca i8, {self.value(nbytes)}, align 64"
+        if isinstance(nbytes, Value):
+            return self.compute(POINTER, 1, text)
+        with self.prologue():
+            return self.compute(POINTER, 1, text)
+
+    def symbol(self, name: str) -> Value:
+        """The address of a function of this module, or of imported data."""
+        self._module.declarations[name] = f"@{name} = external global i8"
+        return Value(self, POINTER, 1, f"@{name}")
+
+    def call(self, callee: str | Value, result: DType, *args: Number, lanes: int = 1) -> Value:
+        return self.compute(result, lanes, self._call(callee, type_name(result, lanes), args))
+
+    def call_void(self, callee: str, *args: Number) -> None:
+        self.emit(self._call(callee, "void", args))
+
+    def _call(self, callee: str | Value, result: str, args: Sequence[Number]) -> str:
+        values = [self.value(arg) for arg in args]
+        if isinstance(callee, str):
+            types = ", ".join(value.type for value in values)
+            self._module.declarations[callee] = f"declare {result} @{callee}({types})"
+        target = f"@{callee}" if isinstance(callee, str) else callee.name
+        return f"call {result} {target}({_listed(values)})"
+
+    def _start(self, label: str) -> None:
+        self.emit(f"br label %{label}")
+        self._lines.append(f"{label}:")
+
+    def _jump(self, label: str, unless: Value | None = None) -> None:
+        onward = self._fresh("b")
+        ways = f"{unless}, label %{onward}, " if unless is not None else ""
+        self.emit(f"br {ways}label %{label}")
+        self._lines.append(f"{onward}:")
+
+    def give(self, result: Number) -> None:
+        """Return from the function."""
+        self.emit(f"ret {self.value(result, self._result)}")
+        self._lines.append(f"{self._fresh('b')}:")
+
+    def give_if(self, condition: Value, result: Number) -> None:
+        with self.when(condition):
+            self.give(result)
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[Callable[[], None]]:
+        """Yields `otherwise`, whose call starts the other branch."""
+        labels = [self._fresh("b")]
+        self._jump(labels[0], unless=condition)
+
+        def otherwise() -> None:
+            labels.append(self._fresh("b"))
+            self._jump(labels[1])
+            self._start(labels[0])
+
+        yield otherwise
+        self._start(labels[-1])
+
+    @contextmanager
+    def loop(self) -> Iterator[Callable[[Value], None]]:
+        """Repeats for ever. Yields `go_on_if`, which leaves the loop where its argument is false."""
+        top, end = self._fresh("b"), self._fresh("b")
+        self._start(top)
+        yield lambda condition: self._jump(end, unless=condition)
+        self._jump(top)
+        self._start(end)
+
+    @contextmanager
+    def range(self, start: Number, stop: Number, step: Number = 1) -> Iterator[Value]:
+        with self.when(self.value(start) < stop), self.steps(start, stop, step) as index:
+            yield index
+
+    @contextmanager
+    def steps(self, start: Number, stop: Number, step: Number = 1) -> Iterator[Value]:
+        """A `range` that runs at least once."""
+        counter = self.variable(start)
+        with self.loop() as go_on_if:
+            index = counter.value
+            yield index
+            counter.value = following = index + step
+            go_on_if(following < stop)
+
+    def atomic(self, operation: str, address: Value, operand: Number) -> Value:
+        """Change a shared word, and return what it held."""
+        text = f"atomicrmw {operation} {address}, {self.value(operand)} seq_cst"
+        return self.compute(INT64, 1, text)
+
+    def replace_if(self, address: Value, expected: int, new: int) -> Value:
+        """Change a shared word if it holds `expected`, and say whether it did."""
+        pair = self._fresh("%v")
+        self.emit(f"{pair} = cmpxchg {address}, i64 {expected}, i64 {new} seq_cst seq_cst")
+        return self.compute(BOOL, 1, f"extractvalue {{i64, i1}} {pair}, 1")
+
+    def peek(self, address: Value) -> Value:
+        """Read a word that other threads change."""
+        return self.compute(INT64, 1, f"load atomic i64, {address} acquire, align 8")
+
+
+def _listed(values: Sequence[Value]) -> str:
+    return ", ".join(map(str, values))

@@ -1,0 +1,216 @@
+"""Evaluates expressions over one tile. A value that is the same in every lane stays a scalar."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from lanewise.core.dtypes import BOOL, FLOAT16, FLOAT32, INT64, UINT8, UINT16, UNSIGNED, DType
+from lanewise.ir import numerics
+from lanewise.ir.expr import Expr, has_access, loads, walk
+from lanewise.targets.cpu.codegen.kernel import Cursor, Kernel, Steps
+from lanewise.targets.cpu.codegen.tiles import Placed, Tile
+from lanewise.targets.cpu.codegen.values import Value, joined
+
+Bound = Mapping[Expr, Value]
+
+_PRIMITIVES: dict[str, Callable[..., Value]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "xor")},
+    **{name: getattr(Value, name) for name in ("eq", "ne", "sqrt", "select")},
+    "lt": operator.lt,
+    "le": operator.le,
+    "div": operator.truediv,
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": operator.invert,
+    "shl": operator.lshift,
+    "shr": operator.rshift,
+    "half_to_float": lambda x: x.bitcast(FLOAT16).convert(FLOAT32),
+    "float_to_half": lambda x: x.convert(FLOAT16).bitcast(UINT16),
+}
+_BY_BITS = {
+    "half_to_float": numerics.half_to_float_by_bits,
+    "float_to_half": numerics.float_to_half_by_bits,
+}
+
+
+class Write(NamedTuple):
+    """A Store whose target is an operand's number."""
+
+    operand: int
+    value: Expr
+
+
+def evaluate(
+    k: Kernel,
+    roots: Iterable[Expr],
+    known: dict[Expr, Value],
+    access: Callable[[Expr, list[Value]], Value] | None = None,
+) -> list[Value]:
+    """Emit what is not `known` yet, and add it there."""
+
+    def value_of(node: Expr) -> Value:
+        if node not in known:
+            known[node] = computed(node, [value_of(arg) for arg in node.args])
+        return known[node]
+
+    def computed(node: Expr, args: list[Value]) -> Value:
+        if node.op == "const":
+            return k.value(node.attr, node.dtype)
+        if node.op == "scalar":
+            bits = k.passed("scalar", node.attr, UNSIGNED[node.dtype.size])
+            with k.prologue():
+                return bits.ne(0) if node.dtype is BOOL else bits.bitcast(node.dtype)
+        if has_access(node):
+            assert access is not None
+            return access(node, args)
+        if node.op in ("convert", "bitcast"):
+            return (args[0].convert if node.op == "convert" else args[0].bitcast)(node.dtype)
+        if node.op in _BY_BITS and not k.host.converts_halves:
+            return value_of(_BY_BITS[node.op](node.args[0]))
+        return _PRIMITIVES[node.op](*args)
+
+    roots = list(roots)
+    for node in _unknown(roots, known):  # in order, so that a long chain does not recurse
+        value_of(node)
+    return [known[root] for root in roots]
+
+
+def _unknown(roots: Sequence[Expr], known: Bound) -> list[Expr]:
+    nodes, needed = walk(roots), set(roots)
+    for node in reversed(nodes):
+        if node in needed and node not in known:
+            needed.update(node.args)
+    return [node for node in nodes if node in needed]
+
+
+def apply(
+    k: Kernel, body: Iterable[Expr], *pairs: tuple[Sequence[Expr], Sequence[Value]]
+) -> list[Value]:
+    """`body`, with each pair's variables bound to its values."""
+    bound = {
+        name: value for names, values in pairs for name, value in zip(names, values, strict=True)
+    }
+    return evaluate(k, body, bound)
+
+
+def independent_of(roots: Iterable[Expr], moves: Callable[[int], bool]) -> list[Expr]:
+    """The nodes that use no variable, and no operand that `moves`."""
+    still: dict[Expr, None] = {}
+    for node in walk(roots):
+        varies = node.op == "var" or (has_access(node) and moves(node.attr))
+        if not varies and all(arg in still for arg in node.args):
+            still[node] = None
+    return list(still)
+
+
+class Frame:
+    """A tile at a cursor. `strides` has the main axis's, then each short axis's."""
+
+    def __init__(
+        self,
+        k: Kernel,
+        tile: Tile,
+        cursor: Cursor,
+        strides: Sequence[Steps],
+        known: Sequence[Bound] | None = None,
+    ) -> None:
+        self._k, self.tile, self._cursor, self._strides = k, tile, cursor, strides
+        self.numbers = range(len(tile.pieces))
+        self._known = [dict(known[number]) if known else {} for number in self.numbers]
+        self._placed: dict[tuple[int, str], Placed] = {}
+
+    def hoisted(self, roots: Iterable[Expr]) -> list[Bound]:
+        """Evaluate now what does not change along the main axis, for the frames that follow."""
+        main = self._strides[0]
+        still = independent_of(roots, lambda operand: not _is_zero(main[operand]))
+        return [dict(zip(still, self.values(still, n), strict=True)) for n in self.numbers]
+
+    def values(
+        self, roots: Iterable[Expr], number: int = 0, bound: Bound | None = None
+    ) -> list[Value]:
+        known = self._known[number]
+        known.update(bound or {})
+        return evaluate(self._k, roots, known, lambda node, args: self._access(node, args, number))
+
+    def _place(self, operand: int, dtype: DType, origin: Value | None = None) -> Placed:
+        origin = self._cursor[operand] if origin is None else origin
+        if (operand, origin.name) not in self._placed:
+            strides = [axis[operand] for axis in self._strides]
+            stored = UINT8 if dtype is BOOL else dtype
+            self._placed[operand, origin.name] = Placed(self.tile, origin, strides, stored)
+        return self._placed[operand, origin.name]
+
+    def _jump(self, node: Expr, indices: list[Value]) -> Value:
+        jumps = (x * self._k.number(f"jumps{node.attr}", i) for i, x in enumerate(indices))
+        return sum(jumps, self._k.value(0))
+
+    def _access(self, node: Expr, indices: list[Value], number: int) -> Value:
+        operand, k, points = node.attr, self._k, self.tile.pieces[number]
+        if node.op == "position":
+            position = self._cursor[operand].convert(INT64)
+            for axis, steps in enumerate(self._strides):
+                if not _is_zero(steps[operand]):
+                    position += k.vector([point[axis] for point in points]) * steps[operand]
+            return position
+        jump = self._jump(node, indices)
+        if jump.lanes == 1:
+            origin = self._cursor[operand] + jump if indices else None
+            value = self._place(operand, node.dtype, origin).read(number)
+        else:
+            placed, stored = (
+                self._place(operand, node.dtype),
+                UINT8 if node.dtype is BOOL else node.dtype,
+            )
+            addresses = (placed.address(point) + jump.lane(i) for i, point in enumerate(points))
+            value = joined([address.load(stored) for address in addresses])
+        return value.ne(0) if node.dtype is BOOL else value
+
+    def prefetch(self, roots: Iterable[Expr], indirect: bool = True) -> None:
+        """Ask for the lines of the loads that are dense along the main axis.
+
+        Following an `indirect` load reads its indices, so the tile must then be a real one.
+        """
+        for node in loads(roots):
+            step = self._strides[0][node.attr]
+            if not isinstance(step, int) or not step or (node.args and not indirect):
+                continue
+            jump = self._jump(node, self.values(node.args))
+            if jump.lanes == 1:
+                for offset in range(0, abs(step) * self.tile.steps, 64):
+                    (self._cursor[node.attr] + jump + (offset if step > 0 else -offset)).prefetch()
+
+    def store(
+        self,
+        writes: Sequence[Write],
+        bound: Bound | None = None,
+        streaming: bool = False,
+        only: Value | None = None,
+    ) -> None:
+        """Write every piece. Lanes where `only` is false keep what memory holds."""
+        stores = []
+        for number in self.numbers:
+            values = self.values([write.value for write in writes], number, bound)
+            for (operand, _), value in zip(writes, values, strict=True):
+                placed = self._place(operand, value.dtype)
+                stored = value.convert(UINT8) if value.dtype is BOOL else value
+                kept = stored if only is None else only.select(stored, placed.read(number))
+                stores += placed.stores(number, kept)
+        alignment = min([self._k.host.vector_bytes, *(v.lanes * v.dtype.size for _, v in stores)])
+        if not (stores and streaming and alignment >= 16):
+            for address, value in stores:
+                address.store(value)
+            return
+        bits = reduce(operator.or_, (address.convert(INT64) for address, _ in stores))
+        with self._k.when((bits & (alignment - 1)).eq(0)) as otherwise:
+            for address, value in stores:
+                address.stream(value, alignment)
+            otherwise()
+            for address, value in stores:
+                address.store(value)
+
+
+def _is_zero(stride: Value | int) -> bool:
+    return isinstance(stride, int) and stride == 0

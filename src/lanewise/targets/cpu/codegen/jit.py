@@ -1,0 +1,94 @@
+"""Compiles modules through the disk cache, and loads them into this process."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import weakref
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from lanewise.core.errors import DeviceError
+from lanewise.runtime import disk_cache
+from lanewise.runtime.locks import SETUP_LOCK
+from lanewise.targets.cpu.codegen.builder import Module
+from lanewise.targets.cpu.host import Host
+
+# Kernels are already vectorised and unrolled, so these only turn variables into registers.
+_PASSES = ("sroa", "sccp", "new_gvn", "aggressive_dce", "simplify_cfg")
+
+_library_numbers = itertools.count()
+_unused: list[Any] = []
+
+
+@cache
+def _machine(host: Host) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(host.triple)
+    return target.create_target_machine(host.cpu, host.flags, reloc="pic", codemodel="small")
+
+
+@cache
+def _linker() -> Any:
+    llvm.initialize_native_target()
+    linker = llvm.create_lljit_compiler(suppress_errors=True)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(linker))  # threads may be in its code at exit
+    return linker
+
+
+def _optimised(source: str, host: Host) -> Any:
+    machine = _machine(host)
+    module = llvm.parse_assembly(source)
+    module.triple, module.data_layout = host.triple, str(machine.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    for name in _PASSES:
+        getattr(passes, f"add_{name}_pass")()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
+
+
+def assembly(module: Module) -> str:
+    with SETUP_LOCK:
+        return str(_machine(module.host).emit_assembly(_optimised(str(module), module.host)))
+
+
+class Library:
+    """Loaded machine code, which stays for as long as this object lives."""
+
+    def __init__(self, module: Module, data: Mapping[str, int] | None = None) -> None:
+        """`data` has the addresses of the symbols that are not Python's or the C library's."""
+        source, host = str(module), module.host
+        ingredients = (llvm.llvm_version_info, _PASSES, host.triple, host.cpu, host.flags, source)
+        with SETUP_LOCK:
+            while _unused:
+                _unused.pop().close()
+            code = disk_cache.fetch(
+                repr(ingredients), lambda: _machine(host).emit_object(_optimised(source, host))
+            )
+            builder = llvm.JITLibraryBuilder().add_object_img(code)
+            for name in module.imports:
+                builder.import_symbol(name, (data or {}).get(name) or _address_of(name))
+            for name in module.functions:
+                builder.export_symbol(name)
+            try:
+                tracker = builder.link(_linker(), f"lanewise{next(_library_numbers)}")
+            except RuntimeError as error:
+                raise DeviceError(f"cannot load a kernel for {host.cpu}: {error}") from error
+        self.addresses: dict[str, int] = {name: tracker[name] for name in module.functions}
+        # Unloading waits for the next load, which holds the lock that a fork waits for.
+        self._finaliser = weakref.finalize(self, _unused.append, tracker)
+        self._finaliser.atexit = False
+
+    def keep(self) -> Library:
+        """Never unload it."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        return self
+
+
+def _address_of(name: str) -> int:
+    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0

@@ -1,0 +1,172 @@
+"""A kernel is a function `(parameters, slots, chunk) -> status` that does one chunk of a launch.
+
+`parameters` are fixed when the launch is planned, and `slots` hold one call's addresses and
+scalars. A kernel asks for parameters by name, and `Kernel.requests` says how to lay them out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Protocol
+
+from lanewise.core.dtypes import INT32, INT64, DType
+from lanewise.ir.expr import Buffer
+from lanewise.plan.nest import Axis, ceil_div, round_up
+from lanewise.targets.cpu.codegen.builder import Function, Module
+from lanewise.targets.cpu.codegen.values import POINTER, Number, Value
+
+# What a kernel returns. The last two skip the launch's other chunks, and FAULT later launches too.
+DONE, FOUND, FAULT = 0, 1, 2
+
+Cursor = tuple[Value, ...]  # an address for each operand
+Steps = tuple[Number, ...]  # a stride for each operand
+Known = tuple[int | None, ...]  # the strides that are compiled in; None for a parameter
+
+
+class Place(NamedTuple):
+    buffer: Buffer | None
+    offset: int = 0
+
+
+class Cut(NamedTuple):
+    """A range in `parts` pieces. The last piece may be of another length."""
+
+    extent: int
+    piece: int
+    parts: int
+
+
+def cut(extent: int, piece: int, multiple: int = 1) -> Cut:
+    """Even pieces of at most about `piece`. None is shorter than `multiple`, unless all is."""
+    piece = round_up(ceil_div(extent, ceil_div(extent, max(piece, 1))), multiple)
+    return Cut(extent, piece, max(1, (extent - multiple) // piece + 1))
+
+
+def nest(axes: Sequence[Axis], operands: int) -> tuple[int, ...]:
+    """The table that `Kernel.runs` reads: the rank, then each axis from the fastest."""
+    listed = axes[::-1] or [Axis(1, (0,) * operands)]
+    return (len(listed), *(word for axis in listed for word in (axis.extent, *axis.strides)))
+
+
+class Structure(Protocol):
+    """All that decides a kernel's code, as a hashable value."""
+
+    def emit(self, k: Kernel) -> None: ...
+
+
+class Launch(NamedTuple):
+    strategy: str
+    structure: Structure
+    parameters: Mapping[str, Any]
+    chunks: int
+    work: int  # about the bytes that it moves
+
+
+class Request(NamedTuple):
+    name: str
+    index: int | None
+    kind: str  # number: one word; slot: a slot and what to add to it; table: where one starts
+
+
+class Run(NamedTuple):
+    cursor: Cursor
+    steps: Steps
+    first: Value
+    count: Value
+
+
+def advanced(cursor: Cursor, steps: Steps, count: Number) -> Cursor:
+    return tuple(address + count * step for address, step in zip(cursor, steps, strict=True))
+
+
+class Kernel(Function):
+    def __init__(self, module: Module, structure: Structure) -> None:
+        super().__init__(module, "kernel", INT32, POINTER, POINTER, INT64)
+        self._parameters, self._slots, self._chunk = self.arguments
+        self.requests: dict[Request, Value] = {}
+        self._words = 0
+        structure.emit(self)
+        self.give(DONE)
+
+    def _request(self, request: Request) -> Value:
+        if request not in self.requests:
+            with self.prologue():
+                value = self._word()
+                if request.kind == "slot":
+                    value = (self._slots + value * 8).load() + self._word()
+                self.requests[request] = value
+        return self.requests[request]
+
+    def _word(self) -> Value:
+        self._words += 1
+        return (self._parameters + 8 * (self._words - 1)).load()
+
+    def number(self, name: str, index: int | None = None) -> Value:
+        return self._request(Request(name, index, "number"))
+
+    def passed(self, name: str, index: int | None = None, dtype: DType = POINTER) -> Value:
+        """The address of a Place, or the bits of a Scalar."""
+        bits = self._request(Request(name, index, "slot"))
+        with self.prologue():
+            return bits.convert(dtype)
+
+    def origin(self, operands: int) -> Cursor:
+        return tuple(self.passed("origin", operand) for operand in range(operands))
+
+    def strides(self, name: str, known: Known) -> Steps:
+        return tuple(self.number(name, i) if step is None else step for i, step in enumerate(known))
+
+    def piece(self, name: str) -> tuple[Value, Value, Value]:
+        """This chunk's number, begin and end in a Cut. The first one asked for varies fastest."""
+        extent, piece, parts = (self.number(name, field) for field in range(3))
+        part = self._chunk % parts
+        self._chunk //= parts
+        begin = part * piece
+        return part, begin, (part + 1).eq(parts).select(extent, begin + piece)
+
+    @contextmanager
+    def runs(
+        self, name: str, origin: Cursor, begin: Value, end: Value, longest: Number | None = None
+    ) -> Iterator[Run]:
+        """Walk points `begin` to `end` of a nest of any rank, a stretch of its last axis a time."""
+        table = self._parameters + self._request(Request(name, None, "table")) * 8
+        axis_bytes = 8 * (1 + len(origin))
+
+        def read(axis: Value) -> tuple[Value, Steps]:
+            return axis.load(), tuple((axis + at).load() for at in range(8, axis_bytes, 8))
+
+        extent, steps = read(table + 8)
+        reached = self.variable(begin)
+        with self.loop() as go_on_if:
+            first = reached.value
+            index, rest = first % extent, self.variable(first // extent)
+            addresses = [self.variable(each) for each in advanced(origin, steps, index)]
+            with self.range(1, table.load()) as number:
+                outer_extent, outer_steps = read(table + 8 + number * axis_bytes)
+                outer_index, rest.value = rest.value % outer_extent, rest.value // outer_extent
+                for address, step in zip(addresses, outer_steps, strict=True):
+                    address.value += outer_index * step
+            count = (end - first).min(extent - index)
+            count = count if longest is None else count.min(longest)
+            yield Run(tuple(address.value for address in addresses), steps, first, count)
+            reached.value = first + count
+            go_on_if(reached.value < end)
+
+    @contextmanager
+    def points(self, name: str, origin: Cursor, begin: Value, end: Value) -> Iterator[Cursor]:
+        with self.runs(name, origin, begin, end) as run, self.steps(0, run.count) as index:
+            yield advanced(run.cursor, run.steps, index)
+
+    @contextmanager
+    def overlapping(
+        self, begin: Number, end: Value, step: int, start: Value | None = None
+    ) -> Iterator[tuple[Value, Value]]:
+        """Cover at least `step` items in whole steps: the last backs up, and leaves no tail.
+
+        Yields where each step is, and where it would have been. A `start` before `begin` shifts
+        the steps after the first.
+        """
+        last = end - step
+        with self.steps(begin if start is None else start, end, step) as due:
+            yield (due if start is None else due.max(begin)).min(last), due

@@ -1,0 +1,148 @@
+"""Tiles: small blocks of points, held in vectors, whatever their strides in memory."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from lanewise.core.dtypes import DType
+from lanewise.plan.nest import floor_power_of_two
+from lanewise.targets.cpu.codegen.values import Number, Value, joined
+
+Point = tuple[int, ...]
+
+_SPARSEST = 4  # elements loaded for each one wanted; beyond it, lanes are loaded one by one
+SHUFFLE_BYTES = 16  # shuffles within groups of this size are the cheap ones
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`steps` points along a main axis, times every point of some `short` axes.
+
+    It is held in pieces of `lanes` points. They follow the order of memory, with the short axes
+    fastest; or, if it is `planar`, each piece is the steps at one point of the short axes.
+    """
+
+    lanes: int
+    short: tuple[int, ...] = ()
+    planar: bool = False
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.short)
+
+    @property
+    def steps(self) -> int:
+        return self.lanes if self.planar else self.lanes // math.gcd(self.lanes, self.width)
+
+    @cached_property
+    def pieces(self) -> list[list[Point]]:
+        points = list(itertools.product(range(self.steps), *map(range, self.short)))
+        if self.planar:
+            points.sort(key=lambda point: point[1:])
+        return [points[at : at + self.lanes] for at in range(0, len(points), self.lanes)]
+
+
+class Placed:
+    """One operand's elements of a tile. Strides that are Python ints allow vector accesses."""
+
+    def __init__(self, tile: Tile, origin: Value, strides: Sequence[Number], dtype: DType) -> None:
+        self._tile, self._origin, self._strides, self._dtype = tile, origin, strides, dtype
+        self._windows: dict[tuple[Point, int], Value] = {}
+        self._squares: dict[int, list[Value]] = {}
+        self._lines: dict[Point, Value] = {}
+
+    def _split(self, point: Point) -> tuple[Point, int]:
+        """The point's line, as its coordinates with run-time strides, and its offset in that."""
+        pairs = list(zip(point, self._strides, strict=True))
+        line = tuple(0 if isinstance(stride, int) else at for at, stride in pairs)
+        return line, sum(at * stride for at, stride in pairs if isinstance(stride, int))
+
+    def address(self, point: Point) -> Value:
+        return self._address(*self._split(point))
+
+    def _address(self, line: Point, offset: int) -> Value:
+        if line not in self._lines:
+            moves = (stride * at for at, stride in zip(line, self._strides, strict=True) if at)
+            self._lines[line] = sum(moves, self._origin)
+        return self._lines[line] + offset
+
+    @cached_property
+    def _span(self) -> tuple[int, int, int]:
+        """A line's first and last offsets, and the lanes of the windows that cover it."""
+        offsets = {self._split(point)[1] for piece in self._tile.pieces for point in piece}
+        low, high = min(offsets), max(offsets)
+        elements = (high - low) // self._dtype.size + 1
+        dense = elements <= _SPARSEST * len(offsets)
+        return low, high, min(floor_power_of_two(elements), self._tile.lanes) if dense else 1
+
+    def read(self, number: int) -> Value:
+        """A piece, shuffled out of windows that never reach past the tile's first or last byte."""
+        if self._is_transposed:
+            return self._column(number)
+        (low, high, lanes), size = self._span, self._dtype.size
+        used: dict[tuple[Point, int], int] = {}
+        picks = []
+        for line, offset in map(self._split, self._tile.pieces[number]):
+            start = min(offset - (offset - low) % (lanes * size), high - (lanes - 1) * size)
+            picks.append(used.setdefault((line, start), len(used)) * lanes)
+            picks[-1] += (offset - start) // size
+        for window in used:
+            if window not in self._windows:
+                self._windows[window] = self._address(*window).load(self._dtype, lanes)
+        windows = [self._windows[window] for window in used]
+        if lanes == 1:
+            return joined([windows[pick] for pick in picks]) if windows[1:] else windows[0]
+        padding = windows[-1:] * (floor_power_of_two(2 * len(windows) - 1) - len(windows))
+        return joined(windows + padding).shuffle(picks)
+
+    @property
+    def _is_transposed(self) -> bool:
+        tile, side = self._tile, SHUFFLE_BYTES // self._dtype.size
+        if not (tile.planar and len(tile.short) == 1 and side <= min(tile.lanes, tile.width)):
+            return False
+        main, short = self._strides
+        fixed = isinstance(main, int) and abs(main) < SHUFFLE_BYTES
+        return not fixed and isinstance(short, int) and abs(short) == self._dtype.size
+
+    def _column(self, number: int) -> Value:
+        """Squares of 16 bytes a side are transposed in log2(side) rounds of interleaving."""
+        tile, side = self._tile, SHUFFLE_BYTES // self._dtype.size
+        first = min(number - number % side, tile.width - side)
+        backward = isinstance(self._strides[1], int) and self._strides[1] < 0
+        if first not in self._squares:
+            lowest = first + side - 1 if backward else first
+            rows = [self.address((w, lowest)).load(self._dtype, side) for w in range(tile.lanes)]
+            vectors = [joined(rows[row::side]) for row in range(side)]
+            for _ in range(side.bit_length() - 1):
+                pairs = zip(vectors[: side // 2], vectors[side // 2 :], strict=True)
+                vectors = [_interleaved(a, b, side, half) for a, b in pairs for half in (0, 1)]
+            self._squares[first] = vectors[::-1] if backward else vectors
+        return self._squares[first][number - first]
+
+    def stores(self, number: int, piece: Value) -> list[tuple[Value, Value]]:
+        """The addresses and vectors that write a piece, and no byte between its elements."""
+        piece = piece.spread(self._tile.lanes)
+        lanes = {self._split(point): lane for lane, point in enumerate(self._tile.pieces[number])}
+        stores = []
+        while lanes:
+            line, offset = min(lanes)
+            run = list(
+                itertools.takewhile(
+                    lanes.__contains__,
+                    ((line, at) for at in itertools.count(offset, self._dtype.size)),
+                )
+            )
+            chosen = [lanes.pop(place) for place in run[: floor_power_of_two(len(run))]]
+            stores.append((self._address(line, offset), piece.shuffle(chosen)))
+        return stores
+
+
+def _interleaved(a: Value, b: Value, side: int, half: int) -> Value:
+    """The low or high halves of each group of `side` lanes, from `a` and `b` in turn."""
+    starts = range(half * side // 2, a.lanes, side)
+    lanes = [at + i + source for at in starts for i in range(side // 2) for source in (0, a.lanes)]
+    return a.shuffle(lanes, b)

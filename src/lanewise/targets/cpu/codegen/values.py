@@ -1,0 +1,235 @@
+"""Typed LLVM values, whose operators append instructions to their function."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from lanewise.core.dtypes import BOOL, INT64, DType
+
+if TYPE_CHECKING:
+    from lanewise.targets.cpu.codegen.builder import Function
+
+POINTER = DType("pointer", "u", 8)
+
+_FLOAT_TYPES = {2: "half", 4: "float", 8: "double"}
+_FLOAT_TESTS = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole"}
+
+
+def type_name(dtype: DType, lanes: int = 1) -> str:
+    if dtype is POINTER or dtype is BOOL:
+        name = "ptr" if dtype is POINTER else "i1"
+    else:
+        name = _FLOAT_TYPES[dtype.size] if dtype.is_float else f"i{dtype.bits}"
+    return name if lanes == 1 else f"<{lanes} x {name}>"
+
+
+class Value:
+    """A scalar, or a vector of `lanes`. A scalar that meets a vector is spread over its lanes."""
+
+    __slots__ = ("code", "dtype", "lanes", "name")
+
+    def __init__(self, code: Function, dtype: DType, lanes: int, name: str) -> None:
+        self.code, self.dtype, self.lanes, self.name = code, dtype, lanes, name
+
+    @property
+    def type(self) -> str:
+        return type_name(self.dtype, self.lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a run-time value has no truth value; use Function.when")
+
+    def _like(self, text: str, dtype: DType | None = None) -> Value:
+        return self.code.compute(dtype or self.dtype, self.lanes, text)
+
+    def _paired(self, other: Number) -> tuple[Value, Value]:
+        right = self.code.value(other, self.dtype)
+        lanes = max(self.lanes, right.lanes)
+        return self.spread(lanes), right.spread(lanes)
+
+    def _binary(self, integer: str, other: Number, real: str = "") -> Value:
+        left, right = self._paired(other)
+        return left._like(f"{real if self.dtype.is_float else integer} {left}, {right.name}")
+
+    def _compare(self, test: str, other: Number) -> Value:
+        left, right = self._paired(other)
+        sign = "" if test in ("eq", "ne") else "s" if self.dtype.kind == "i" else "u"
+        how = f"fcmp {_FLOAT_TESTS[test]}" if self.dtype.is_float else f"icmp {sign}{test}"
+        return left._like(f"{how} {left}, {right.name}", BOOL)
+
+    def __add__(self, other: Number) -> Value:
+        if isinstance(other, int) and other == 0:
+            return self
+        if self.dtype is POINTER:
+            return self._like(f"getelementptr i8, {self}, {self.code.value(other)}")
+        return self._binary("add", other, "fadd")
+
+    def __sub__(self, other: Number) -> Value:
+        return self._binary("sub", other, "fsub")
+
+    def __mul__(self, other: Number) -> Value:
+        if isinstance(other, int) and other in (0, 1):
+            return self if other else self.code.value(0, self.dtype)
+        return self._binary("mul", other, "fmul")
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __truediv__(self, other: Number) -> Value:
+        return self._binary("", other, "fdiv")
+
+    def __floordiv__(self, other: Number) -> Value:
+        """Of integers that are not negative."""
+        return self._binary("udiv", other)
+
+    def __mod__(self, other: Number) -> Value:
+        return self._binary("urem", other)
+
+    def __and__(self, other: Number) -> Value:
+        return self._binary("and", other)
+
+    def __or__(self, other: Number) -> Value:
+        return self._binary("or", other)
+
+    def __xor__(self, other: Number) -> Value:
+        return self._binary("xor", other)
+
+    def __lshift__(self, other: Number) -> Value:
+        return self._binary("shl", other)
+
+    def __rshift__(self, other: Number) -> Value:
+        return self._binary("ashr" if self.dtype.kind == "i" else "lshr", other)
+
+    def __lt__(self, other: Number) -> Value:
+        return self._compare("lt", other)
+
+    def __le__(self, other: Number) -> Value:
+        return self._compare("le", other)
+
+    def __gt__(self, other: Number) -> Value:
+        return self.code.value(other, self.dtype) < self
+
+    def __ge__(self, other: Number) -> Value:
+        return self.code.value(other, self.dtype) <= self
+
+    def eq(self, other: Number) -> Value:
+        return self._compare("eq", other)
+
+    def ne(self, other: Number) -> Value:
+        return self._compare("ne", other)
+
+    def __neg__(self) -> Value:
+        if self.dtype.is_float:
+            return self._like(f"fneg {self}")
+        return self.code.value(0, self.dtype) - self
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __abs__(self) -> Value:
+        return self._intrinsic("fabs")
+
+    def sqrt(self) -> Value:
+        return self._intrinsic("sqrt")
+
+    def _intrinsic(self, name: str) -> Value:
+        suffix = f"v{self.lanes}" * (self.lanes > 1) + f"f{self.dtype.bits}"
+        return self.code.call(f"llvm.{name}.{suffix}", self.dtype, self, lanes=self.lanes)
+
+    def min(self, other: Number) -> Value:
+        return (self < other).select(self, other)
+
+    def max(self, other: Number) -> Value:
+        return (self > other).select(self, other)
+
+    def select(self, if_true: Value, if_false: Number) -> Value:
+        lanes = max(self.lanes, if_true.lanes)
+        yes, no = if_true.spread(lanes)._paired(if_false)
+        return yes._like(f"select {self}, {yes}, {no}")
+
+    def convert(self, dtype: DType) -> Value:
+        source = self.dtype
+        signed = source.kind == "i"
+        if type_name(source) == type_name(dtype):
+            return Value(self.code, dtype, self.lanes, self.name)
+        if POINTER in (source, dtype):
+            how = "ptrtoint" if source is POINTER else "inttoptr"
+        elif source.is_float and dtype.is_float:
+            how = "fpext" if dtype.size > source.size else "fptrunc"
+        elif source.is_float:
+            how = "fptosi" if dtype.kind == "i" else "fptoui"
+        elif dtype.is_float:
+            how = "sitofp" if signed else "uitofp"
+        else:
+            how = "trunc" if dtype.size < source.size else "sext" if signed else "zext"
+        return self._like(f"{how} {self} to {type_name(dtype, self.lanes)}", dtype)
+
+    def bitcast(self, dtype: DType) -> Value:
+        """The same bytes, in as many lanes as they fill."""
+        lanes = self.lanes * self.dtype.size // dtype.size
+        return self.code.compute(dtype, lanes, f"bitcast {self} to {type_name(dtype, lanes)}")
+
+    def spread(self, lanes: int) -> Value:
+        if lanes == self.lanes:
+            return self
+        assert self.lanes == 1, (self.lanes, lanes)
+        if not self.name.startswith("%"):
+            return Value(self.code, self.dtype, lanes, f"splat ({self})")
+        pair = f"insertelement {type_name(self.dtype, 2)} poison, {self}, i32 0"
+        return self.code.compute(self.dtype, 2, pair).shuffle([0] * lanes)
+
+    def lane(self, number: int) -> Value:
+        if self.lanes == 1:
+            return self
+        return self.code.compute(self.dtype, 1, f"extractelement {self}, i32 {number}")
+
+    def shuffle(self, lanes: Sequence[int], second: Value | None = None) -> Value:
+        """The chosen lanes, counting on into `second`."""
+        if list(lanes) == list(range(self.lanes)):
+            return self
+        if self.lanes == 1:
+            return joined([self if number == 0 or second is None else second for number in lanes])
+        if len(lanes) == 1 and second is None:
+            return self.lane(lanes[0])
+        mask = ", ".join(f"i32 {number}" for number in lanes)
+        other = f"{self.type} poison" if second is None else second
+        text = f"shufflevector {self}, {other}, <{len(lanes)} x i32> <{mask}>"
+        return self.code.compute(self.dtype, len(lanes), text)
+
+    def any(self) -> Value:
+        if self.lanes == 1:
+            return self
+        return self.code.call(f"llvm.vector.reduce.or.v{self.lanes}i1", BOOL, self)
+
+    def load(self, dtype: DType = INT64, lanes: int = 1) -> Value:
+        return self.code.compute(dtype, lanes, f"load {type_name(dtype, lanes)}, {self}, align 1")
+
+    def store(self, value: Number) -> None:
+        self.code.emit(f"store {self.code.value(value)}, {self}, align 1")
+
+    def stream(self, value: Value, alignment: int) -> None:
+        """Store around the caches."""
+        self.code.emit(f"store {value}, {self}, align {alignment}, !nontemporal !{{i32 1}}")
+
+    def prefetch(self) -> None:
+        """Never faults, wherever it points."""
+        self.code.call_void("llvm.prefetch.p0", self, *map(self.code.int32, (0, 3, 1)))
+
+
+Number = Value | int
+
+
+def joined(parts: Sequence[Value]) -> Value:
+    """Scalars, or a power of two of equal vectors, end to end."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    if first.lanes > 1:
+        low, high = joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])
+        return low.shuffle(range(2 * low.lanes), high)
+    vector = Value(first.code, first.dtype, len(parts), "poison")
+    for number, part in enumerate(parts):
+        vector = vector._like(f"insertelement {vector}, {part}, i32 {number}")
+    return vector

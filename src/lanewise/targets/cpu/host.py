@@ -1,0 +1,71 @@
+"""The processor that kernels are compiled for. Its features change speed, and never a result."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from lanewise.core.errors import InvalidArgumentError
+
+_NOTABLE = ("avx512bw", "avx2", "f16c", "sse4.2", "sse2", "neon")
+_ASSUMED_CACHE_BYTES = 32 << 20
+
+
+class Host(NamedTuple):
+    triple: str
+    cpu: str
+    features: frozenset[str]
+    absent: frozenset[str] = frozenset()  # usual for `cpu`, perhaps, but switched off
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
+
+    @property
+    def converts_halves(self) -> bool:
+        return self.is_arm or "f16c" in self.features
+
+    @property
+    def flags(self) -> str:
+        signed = [f"+{name}" for name in self.features] + [f"-{name}" for name in self.absent]
+        return ",".join(sorted(signed))
+
+    @property
+    def instructions(self) -> str:
+        return " ".join(name for name in _NOTABLE if name in self.features) or "baseline"
+
+
+@cache
+def this_host() -> Host:
+    import llvmlite.binding as llvm
+
+    triple = llvm.get_process_triple()
+    choice = os.environ.get("LANEWISE_CPU", "").strip() or "native"
+    if choice not in ("native", "baseline"):
+        raise InvalidArgumentError(f"LANEWISE_CPU is {choice!r}; it must be native or baseline")
+    if choice == "native":
+        with contextlib.suppress(RuntimeError):  # LLVM cannot ask every system
+            found = llvm.get_host_cpu_features()
+            present = frozenset(name for name, on in found.items() if on)
+            return Host(triple, llvm.get_host_cpu_name(), present, frozenset(found) - present)
+    return Host(triple, "x86-64" if triple.startswith("x86_64") else "generic", frozenset())
+
+
+@cache
+def last_cache_bytes() -> int:
+    sizes = []
+    for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
+        with contextlib.suppress(OSError, ValueError):
+            sizes.append(int(path.read_text().strip().removesuffix("K")) << 10)
+    return max(sizes, default=0) or _ASSUMED_CACHE_BYTES

@@ -1,0 +1,136 @@
+"""A reducer's formulas on vectors, and the loop that folds batches of rows column by column."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from lanewise.core.dtypes import BOOL, INT32, UINT8, DType
+from lanewise.ir.expr import Expr
+from lanewise.ir.reducer import Reducer
+from lanewise.plan.nest import floor_power_of_two
+from lanewise.targets.cpu.codegen.builder import Variable
+from lanewise.targets.cpu.codegen.frame import Frame, apply
+from lanewise.targets.cpu.codegen.kernel import Kernel
+from lanewise.targets.cpu.codegen.values import Number, Value
+
+Words = list[Value]
+
+STATE_BYTES = 32 << 10  # of a kernel's stack, for the states of one chunk's columns
+
+
+def bytes_of(words: Sequence[Expr]) -> int:
+    return max(1, sum(word.dtype.size for word in words))
+
+
+def block_lanes(reducer: Reducer, budget: int) -> int:
+    """As many lanes as keep a block within `budget` bytes of registers."""
+    return max(4, min(64, floor_power_of_two(budget // bytes_of(reducer.start))))
+
+
+class Accumulator:
+    """A block or a state, in variables."""
+
+    def __init__(self, k: Kernel, initial: Sequence[Expr], lanes: int) -> None:
+        self._initial = [word.spread(lanes) for word in apply(k, initial)]
+        self._words: list[Variable] = [k.variable(word) for word in self._initial]
+
+    @property
+    def words(self) -> Words:
+        return [word.value for word in self._words]
+
+    @words.setter
+    def words(self, values: Sequence[Value]) -> None:
+        for word, value in zip(self._words, values, strict=True):
+            word.value = value
+
+    def reset(self) -> None:
+        self.words = self._initial
+
+
+class Folder:
+    def __init__(self, k: Kernel, reducer: Reducer, inputs: Sequence[Expr], lanes: int) -> None:
+        self._k, self.reducer, self._inputs, self.lanes = k, reducer, inputs, lanes
+
+    def block(self) -> Accumulator:
+        return Accumulator(self._k, self.reducer.start, self.lanes)
+
+    def state(self) -> Accumulator:
+        return Accumulator(self._k, self.reducer.identity, self.lanes)
+
+    def step(
+        self, block: Accumulator, frame: Frame, number: int = 0, only: Value | None = None
+    ) -> None:
+        """Take in a piece of the frame, or just its lanes where `only` is true."""
+        reducer, old, inputs = self.reducer, block.words, frame.values(self._inputs, number)
+        new = apply(self._k, reducer.step, (reducer.block, old), (reducer.inputs, inputs))
+        block.words = new if only is None else list(map(only.select, new, old))
+
+    def widened(self, block: Accumulator) -> Words:
+        words = apply(self._k, self.reducer.widen, (self.reducer.block, block.words))
+        return [word.spread(self.lanes) for word in words]
+
+    def merged(self, state: Words, other: Words) -> Words:
+        reducer = self.reducer
+        return apply(self._k, reducer.merge, (reducer.state, state), (reducer.other, other))
+
+    def across_lanes(self, state: Words) -> Words:
+        """Merge the lanes in a fixed tree."""
+        while state and state[0].lanes > 1:
+            half = state[0].lanes // 2
+            low, high = ([word.shuffle(range(at, at + half)) for word in state] for at in (0, half))
+            state = self.merged(low, high)
+        return state
+
+    def save(self, address: Value, state: Words) -> None:
+        for word in state:
+            address.store(word.convert(UINT8) if word.dtype is BOOL else word)
+            address += word.lanes * word.dtype.size
+
+    def restore(self, address: Value) -> Words:
+        state = []
+        for word in self.reducer.state:
+            state.append(restored(address, word.dtype, self.lanes))
+            address += self.lanes * word.dtype.size
+        return state
+
+
+def restored(address: Value, dtype: DType, lanes: int = 1) -> Value:
+    return address.load(UINT8, lanes).ne(0) if dtype is BOOL else address.load(dtype, lanes)
+
+
+class Columns:
+    """The states of a range of columns, which wait on the stack between batches of rows."""
+
+    def __init__(self, k: Kernel, folder: Folder, begin: Value, end: Value) -> None:
+        self._k, self._folder, self._begin, self._end = k, folder, begin, end
+        self._bytes = bytes_of(folder.reducer.state)
+        self._states = k.stack(self._bytes * (most_columns(folder.reducer) + 128))
+
+    @contextmanager
+    def batch(
+        self, first: Value, last: Value, finish: Callable[[Value, Value, Words], None]
+    ) -> Iterator[tuple[Value, Accumulator]]:
+        """Yields each vector's column and a block to step. `finish` gets its column, where it
+        would have been had it not backed up, and its final state."""
+        k, folder = self._k, self._folder
+        with k.overlapping(self._begin, self._end, folder.lanes) as (column, due):
+            block, state = folder.block(), folder.state()
+            yield column, block
+            saved = self._states + (due - self._begin) * self._bytes
+            state.words = folder.widened(block)
+            with k.when(~first):
+                state.words = folder.merged(folder.restore(saved), state.words)
+            with k.when(last) as otherwise:
+                finish(column, due, state.words)
+                otherwise()
+                folder.save(saved, state.words)
+
+
+def most_columns(reducer: Reducer) -> int:
+    return max(64, floor_power_of_two(STATE_BYTES // bytes_of(reducer.state)))
+
+
+def from_lane(k: Kernel, first: Number, steps: Sequence[int]) -> Value:
+    """True in the lanes whose step is at least `first`."""
+    return k.vector(steps, INT32) >= k.value(first).convert(INT32)

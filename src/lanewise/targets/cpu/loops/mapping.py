@@ -1,0 +1,230 @@
+"""Maps and searches: visit every point once, in the order that suits memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from lanewise.core.dtypes import BOOL, INT64, UINT8
+from lanewise.core.shapes import Shape
+from lanewise.ir.expr import Expr
+from lanewise.ir.loops import Store
+from lanewise.targets.cpu.codegen.frame import Frame, Write
+from lanewise.targets.cpu.codegen.kernel import (
+    FAULT,
+    Cursor,
+    Kernel,
+    Known,
+    Launch,
+    Steps,
+    advanced,
+    cut,
+)
+from lanewise.targets.cpu.codegen.tiles import SHUFFLE_BYTES, Tile
+from lanewise.targets.cpu.codegen.values import Number, Value
+from lanewise.targets.cpu.host import Host
+from lanewise.targets.cpu.loops.space import CHUNK_BYTES, SHORT, SMALL, Space, fitted
+
+LINE = 64
+_SHORTEST_STREAM = 1024  # bytes; in shorter rows, lines that are part streamed cost too much
+_TRANSPOSED_BLOCK = 256  # points a side
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A loop of tiles along one axis."""
+
+    tile: Tile
+    strides: tuple[Known, ...]
+    overlaps: bool  # the last tile backs up; otherwise single steps finish
+    streaming: bool = False
+
+    def steps(self, k: Kernel) -> list[Steps]:
+        return [k.strides(f"strides{axis}", known) for axis, known in enumerate(self.strides)]
+
+    def emit(
+        self,
+        k: Kernel,
+        row: Cursor,
+        span: tuple[Number, Value],
+        writes: Sequence[Write],
+        also: Sequence[Expr] = (),
+        visit: Callable[[Frame], None] | None = None,
+    ) -> None:
+        (begin, end), strides = span, self.steps(k)
+
+        def sweeper(tile: Tile) -> Callable[[Value], None]:
+            known = Frame(k, tile, row, strides).hoisted([*also, *(w.value for w in writes)])
+
+            def sweep(at: Value) -> None:
+                frame = Frame(k, tile, advanced(row, strides[0], at), strides, known)
+                if visit:
+                    visit(frame)
+                frame.store(writes, streaming=self.streaming)
+
+            return sweep
+
+        whole, step = sweeper(self.tile), self.tile.steps
+        if self.overlaps:
+            start = self._aligned_start(row, begin, writes[0].operand) if self.streaming else None
+            with k.overlapping(begin, end, step, start) as (at, _):
+                whole(at)
+            return
+        tail = end - (end - begin) % step
+        with k.range(begin, tail, step) as at:
+            whole(at)
+        if step > 1:
+            single = sweeper(Tile(1, self.tile.short))
+            with k.range(tail, end) as at:
+                single(at)
+
+    def prefetch(
+        self, k: Kernel, row: Cursor, span: tuple[Value, Value], writes: Sequence[Write]
+    ) -> None:
+        """Ask for the start of a row that is to come. The processor's prefetcher does the rest."""
+        (begin, end), strides = span, self.steps(k)
+        sizes = {write.value.dtype.size for write in writes}
+        step = LINE // max(sizes)
+        with k.steps(begin, end.min(begin + 8 * step), step) as at:
+            cursor = advanced(row, strides[0], at)
+            Frame(k, Tile(step), cursor, strides).prefetch(
+                (w.value for w in writes), indirect=False
+            )
+            for write in () if self.streaming else writes:
+                cursor[write.operand].prefetch()
+
+    def _aligned_start(self, row: Cursor, begin: Number, target: int) -> Value:
+        """Less than a tile before `begin`, where the target is as aligned as every tile can be."""
+        stride = self.strides[0][target]
+        assert stride is not None
+        unit = stride & -stride
+        period = math.gcd(LINE, self.tile.steps * stride) // min(unit, LINE)
+        address = (row[target] + begin * stride).convert(INT64)
+        excess = (address // unit * pow(stride // unit, -1, period)) % period
+        return -excess + begin
+
+
+@dataclass(frozen=True)
+class MapKernel:
+    operands: int
+    writes: tuple[Write, ...]
+    sweep: Sweep
+    transposes: bool  # the tile's short axis is a long one, which it steps along too
+    watched: tuple[Expr, ...]
+    status: int  # returned if a watched value is true anywhere
+
+    def emit(self, k: Kernel) -> None:
+        columns = k.piece("columns")[1:]
+        bands = k.piece("bands")[1:] if self.transposes else None
+        seen = {
+            lanes: k.variable(k.value(0, BOOL).spread(lanes))
+            for lanes in (1, self.sweep.tile.lanes)
+        }
+
+        def watch(frame: Frame) -> None:
+            for number in frame.numbers:
+                for value in frame.values(self.watched, number):
+                    seen[frame.tile.lanes].value |= value
+
+        with k.points("outer", k.origin(self.operands), *k.piece("rows")[1:]) as row:
+            if bands:
+                with k.overlapping(*bands, self.sweep.tile.width) as (band, _):
+                    start = advanced(row, self.sweep.steps(k)[1], band)
+                    self.sweep.emit(k, start, columns, self.writes, self.watched, watch)
+            else:
+                self.sweep.emit(k, row, columns, self.writes, self.watched, watch)
+        for lanes in seen.values() if self.watched else ():
+            with k.when(lanes.value.any()):
+                if self.status != FAULT:
+                    k.passed("found").store(k.value(1, UINT8))
+                k.give(self.status)
+
+
+def plan_map(
+    host: Host,
+    shape: Shape,
+    stores: Sequence[Store],
+    watched: Sequence[Expr] = (),
+    status: int = FAULT,
+) -> Launch:
+    space = Space(shape, watched, stores)
+    space, _ = space.simplified([range(len(shape))], space.targets[:1] or space.sources)
+    main, short, planar = _tile_axes(space)
+    strides = space.tile_strides(main, short)
+    extent, width = space.axis(main).extent, space.extent(short)
+    transposes = planar and width > SHORT
+    point_bytes = space.bytes_of({*space.sources, *space.targets})
+    if transposes:
+        narrowest = min(space.sizes[operand] for operand in space.targets or space.sources)
+        lanes = fitted(min(LINE // narrowest, 32), extent)
+        tile, strategy = Tile(lanes, (min(SHORT, LINE // max(space.sizes)),), True), "transposed"
+        strides = (space.known(main), space.known(short[0]))
+    else:
+        tile = _tile(space, host, main, short, planar, strides[0])
+        strategy = "planar" if planar else "short-axis" if short else "row"
+    overlaps = space.points >= SMALL and not space.in_place
+    streaming = overlaps and space.wants_streaming and _can_stream(space, main, tile, strides[0])
+    outer = [axis for axis in range(len(space.shape)) if axis != main and axis not in short]
+    room = max(CHUNK_BYTES * (4 if streaming else 1) // point_bytes, 1)
+    if transposes:
+        bands = cut(width, _TRANSPOSED_BLOCK, tile.width)
+        columns = cut(extent, max(_TRANSPOSED_BLOCK, room // bands.piece), max(tile.steps, LINE))
+    else:
+        bands, columns = cut(width, width), cut(extent, room // width, LINE)
+    rows = cut(space.extent(outer), room // (min(columns.piece, extent) * bands.piece))
+    sweep = Sweep(tile, strides, overlaps, streaming)
+    return Launch(
+        f"{strategy} {'map' if stores else 'search'}" + " with streaming stores" * streaming,
+        MapKernel(space.count, space.writes, sweep, transposes, space.values, status),
+        space.parameters(main, *short)
+        | {"columns": columns, "bands": bands, "rows": rows, "outer": space.nest(outer)},
+        columns.parts * bands.parts * rows.parts,
+        space.points * point_bytes,
+    )
+
+
+def _tile_axes(space: Space) -> tuple[int | None, list[int], bool]:
+    """The axis to sweep, the axes that each tile spans too, and whether the tile is planar."""
+    axes = list(range(len(space.shape)))
+    if space.points < SMALL:
+        return axes[-1] if axes else None, [], False
+    short: list[int] = []
+    while space.extent([axes[-1], *short]) <= SHORT:
+        short.insert(0, axes.pop())
+    if short and space.shape[axes[-1]] >= SHORT // 2:
+        return axes[-1], short, False
+    if short:  # several short axes: the longest of all leads, though it is not the next in memory
+        main = max(axes, key=space.shape.__getitem__)
+        return main, short, False
+    main = axes.pop()
+    for operand, access in enumerate(space.accesses):
+        size = space.sizes[operand]
+        if access.buffer is not None and abs(access.strides[main]) > size and not access.jumps:
+            for axis in axes:
+                if abs(access.strides[axis]) == size and not space.in_place:
+                    return main, [axis], True
+    return main, [], False
+
+
+def _tile(
+    space: Space, host: Host, main: int | None, short: list[int], planar: bool, known: Known
+) -> Tile:
+    extents, extent = tuple(space.shape[axis] for axis in short), space.axis(main).extent
+    if space.points < SMALL:
+        return Tile(1 if None in known else space.map_lanes(host, known))
+    if not short:
+        return Tile(fitted(space.map_lanes(host, known), extent))
+    narrowest = min(space.sizes[operand] for operand in (*space.sources, *space.targets) or [0])
+    lanes = max(SHUFFLE_BYTES, host.vector_bytes if math.prod(extents) <= 4 else 0) // narrowest
+    tile = Tile(max(lanes, 8), extents, planar)
+    while tile.steps > extent:
+        tile = Tile(tile.lanes // 2, extents, planar)
+    return tile
+
+
+def _can_stream(space: Space, main: int | None, tile: Tile, known: Known) -> bool:
+    run = 1 if tile.planar else tile.width
+    dense = all(known[target] == run * space.sizes[target] for target in space.targets)
+    row_bytes = space.axis(main).extent * run * space.sizes[space.targets[0]]
+    return dense and (row_bytes >= _SHORTEST_STREAM or row_bytes % LINE == 0)

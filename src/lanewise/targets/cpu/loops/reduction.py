@@ -1,0 +1,210 @@
+"""Plans reductions: which way the lanes run, and where a long one is cut in parts.
+
+Whatever changes the order of a sum is decided by shapes and dtypes, never by the processor.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lanewise.core.dtypes import BOOL
+from lanewise.core.shapes import dense_strides
+from lanewise.ir.expr import Access, Buffer, const, load, substitute
+from lanewise.ir.loops import ReduceLoop, Store
+from lanewise.ir.reducer import Reducer
+from lanewise.plan.nest import ceil_div, floor_power_of_two
+from lanewise.targets.cpu.codegen.kernel import FOUND, Launch, Place, cut
+from lanewise.targets.cpu.codegen.tiles import Tile
+from lanewise.targets.cpu.host import Host
+from lanewise.targets.cpu.loops.column_reduction import ColumnKernel
+from lanewise.targets.cpu.loops.folding import block_lanes, bytes_of, most_columns
+from lanewise.targets.cpu.loops.mapping import plan_map
+from lanewise.targets.cpu.loops.row_reduction import RowKernel
+from lanewise.targets.cpu.loops.space import (
+    CHUNK_BYTES,
+    LONGEST_CHUNK,
+    SHORT,
+    SMALL,
+    Space,
+    fitted,
+    relocated,
+)
+
+_PARTIAL_BYTES = 512 << 10  # the most scratch that a reduction takes just to share its work out
+_ENOUGH_CHUNKS = 256
+_LONG_ROW = 256
+
+
+class _Problem(NamedTuple):
+    host: Host
+    space: Space
+    reducer: Reducer
+    kept: list[int]  # the slowest axis first
+    reduced: list[int]
+
+    @property
+    def point_bytes(self) -> int:
+        return self.space.bytes_of(self.space.sources)
+
+    @property
+    def work(self) -> int:
+        results = self.space.extent(self.kept) * self.space.bytes_of(self.space.targets)
+        return self.space.points * self.point_bytes + results
+
+    def parts(self, chunks: int) -> int:
+        """How many pieces to cut the reduced axes in, when the kept ones give `chunks`."""
+        state = self.space.extent(self.kept) * bytes_of(self.reducer.state)
+        worth = min(self.work // CHUNK_BYTES, _ENOUGH_CHUNKS) // chunks
+        afforded = min(_PARTIAL_BYTES, self.work // 32) // state
+        return max(1, min(worth, afforded), self.space.points // chunks // LONGEST_CHUNK)
+
+
+def plan_reduction(host: Host, loop: ReduceLoop) -> list[Launch]:
+    space = Space(loop.shape, loop.inputs, loop.stores)
+    kept = [axis for axis in range(len(loop.shape)) if axis not in loop.axes]
+    if loop.reducer.stops_early and space.extent(kept) == 1 and space.points >= SMALL:
+        return _search(host, loop)
+    space, (outer, _) = space.simplified([kept, loop.axes], space.sources)
+    axes = list(range(len(space.shape)))
+    problem = _Problem(host, space, loop.reducer, axes[:outer], axes[outer:])
+    kept, reduced = problem.kept, problem.reduced
+    if not reduced:
+        return _by_columns(problem, [])
+    large, inner = space.points >= SMALL, space.shape[reduced[-1]]
+    contiguous = all(space.known(reduced[-1])[source] is not None for source in space.sources)
+    paces = [space.pace(axis, space.sources) for axis in (reduced[-1], *kept[-1:])]
+    if not kept or paces[0] <= paces[1] or (contiguous and paces[0] < math.inf):
+        if inner > SHORT:
+            return _by_rows(problem, reduced[-1], [])
+        if large and reduced[1:] and space.shape[reduced[-2]] >= _LONG_ROW:
+            return _by_rows(problem, reduced[-2], reduced[-1:])
+        return _by_columns(problem, reduced[-1:] if large else [])
+    if large and space.shape[kept[-1]] <= SHORT and inner >= _LONG_ROW:
+        return _by_rows(problem, reduced[-1], kept[-1:])
+    return _by_columns(problem, [])
+
+
+def _by_rows(problem: _Problem, main: int, short: list[int]) -> list[Launch]:
+    _, space, reducer, all_kept, all_reduced = problem
+    kept = [axis for axis in all_kept if axis not in short]
+    reduced = [axis for axis in all_reduced if axis != main and axis not in short]
+    extent, width = space.shape[main], space.extent(short)
+    lanes = min(block_lanes(reducer, 256), 128 // max(word.dtype.size for word in reducer.start))
+    if short:
+        lanes = max(4, floor_power_of_two(lanes * (width & -width) // width))
+    elif extent < _LONG_ROW:
+        lanes = min(lanes, SHORT)
+    tile = Tile(lanes, tuple(space.shape[axis] for axis in short))
+    room = CHUNK_BYTES // (problem.point_bytes * width)
+    columns = cut(extent, min(max(room, extent // 1024), LONGEST_CHUNK), 64)
+    row_count = space.extent(reduced)
+    rows = cut(row_count, ceil_div(row_count, problem.parts(columns.parts * space.extent(kept))))
+    results = cut(space.extent(kept), room // (min(columns.piece, extent) * rows.piece))
+    longest = max(min(columns.piece, extent), extent - (columns.parts - 1) * columns.piece)
+    one_block = reducer.limit is None or rows.piece * ceil_div(longest, tile.steps) <= reducer.limit
+    space, part, later = _split(problem, columns.parts * rows.parts, parts_last=True)
+    keeps_short = bool(short) and short[0] in all_kept
+    kernel = RowKernel(
+        *(space.count, reducer, space.values, space.writes, tile),
+        space.tile_strides(main, short),
+        keeps_short,
+        nested=bool(reduced),
+        limit=None if one_block else reducer.limit,
+    )
+    parameters = space.parameters(main, *short) | {
+        **{"columns": columns, "rows": rows, "results": results, "part": part},
+        **{"kept": space.nest(kept), "reduced": space.nest(reduced)},
+    }
+    strategy = "interleaved row" if short else "multi-axis row" if reduced else "row"
+    chunks = columns.parts * rows.parts * results.parts
+    return [Launch(f"{strategy} reduction", kernel, parameters, chunks, problem.work), *later]
+
+
+def _by_columns(problem: _Problem, short: list[int]) -> list[Launch]:
+    host, space, reducer, all_kept, all_reduced = problem
+    main, kept = all_kept[-1] if all_kept else None, all_kept[:-1]
+    reduced = [axis for axis in all_reduced if axis not in short]
+    extent, width, row_count = space.axis(main).extent, space.extent(short), space.extent(reduced)
+    known = space.tile_strides(main, short)[0]
+    strided = any(known[source] is None for source in space.sources)
+    if space.points < SMALL:
+        lanes = 1 if strided or extent < 8 else 8
+    elif short:
+        narrowest = min((space.sizes[source] for source in space.sources), default=8)
+        lanes = fitted(max(8, (host.vector_bytes if width <= 4 else 16) // narrowest), extent)
+    else:
+        lanes = fitted(8 if strided else block_lanes(reducer, 8 * host.vector_bytes), extent)
+    row_bytes = problem.point_bytes * width
+    room = CHUNK_BYTES // row_bytes
+    columns = cut(extent, most_columns(reducer) if reduced else room, 64)
+    # Few enough rows at once for the prefetcher to follow, unless they are close together.
+    batch = SHORT if row_count <= SHORT else max(8, 8192 // (extent * row_bytes))
+    batch = min(batch, (reducer.limit or LONGEST_CHUNK) // width)
+    parts = problem.parts(columns.parts * space.extent(kept)) if row_count > SHORT else 1
+    rows = cut(row_count, ceil_div(row_count, parts), batch)
+    results = cut(
+        space.extent(kept), room // (min(columns.piece, extent) * min(rows.piece, row_count))
+    )
+    space, part, later = _split(problem, rows.parts, parts_last=False)
+    kernel = ColumnKernel(
+        *(space.count, reducer, space.values, space.writes),
+        Tile(lanes, tuple(space.shape[axis] for axis in short), planar=True),
+        space.tile_strides(main, short),
+        nested=bool(reduced),
+        in_place=space.in_place,
+        streaming=space.wants_streaming and not kept,
+    )
+    parameters = space.parameters(main, *short) | {
+        **{"columns": columns, "rows": rows, "results": results, "part": part, "batch": batch},
+        **{"kept": space.nest(kept), "reduced": space.nest(reduced)},
+    }
+    strategy = "short-axis reduction" if short else "column reduction"
+    chunks = columns.parts * rows.parts * results.parts
+    return [Launch(strategy, kernel, parameters, chunks, problem.work), *later]
+
+
+def _split(
+    problem: _Problem, parts: int, parts_last: bool
+) -> tuple[Space, Sequence[int], list[Launch]]:
+    """The loop that leaves each part's state in scratch, each operand's stride from part to part,
+    and the launches that merge them. With `parts_last` that merge is a row reduction too."""
+    host, space, reducer, kept, reduced = problem
+    if parts == 1:
+        return space, (0,) * space.count, []
+    shape = (*space.shape[: len(kept)], parts)
+    order = [*kept, len(kept)] if parts_last else [len(kept), *kept]
+    states = [
+        Access(Buffer(math.prod(shape) * size), 0, dense_strides(shape, size, order))
+        for size in (word.dtype.size for word in reducer.state)
+    ]
+    _, stores = relocated((), space.stores, lambda a: a._replace(strides=a.strides[: len(shape)]))
+    inputs = tuple(
+        load(state, word.dtype) for state, word in zip(states, reducer.state, strict=True)
+    )
+    merge = ReduceLoop(shape, (len(kept),), reducer.of_states, inputs, stores)
+    partials = [
+        Store(state._replace(strides=state.strides[:-1] + (0,) * len(reduced)), word)
+        for state, word in zip(states, reducer.state, strict=True)
+    ]
+    first = Space(space.shape, space.given, partials)
+    strides = {state.buffer: state.strides[-1] for state in states}
+    return (
+        first,
+        [strides.get(each.buffer, 0) for each in first.accesses],
+        plan_reduction(host, merge),
+    )
+
+
+def _search(host: Host, loop: ReduceLoop) -> list[Launch]:
+    """The first chunk to find a true value sets a flag, and the rest are skipped."""
+    flag = Access(Buffer(1), 0, ())
+    search = plan_map(host, loop.shape, (), loop.inputs, FOUND)
+    _, stores = relocated((), loop.stores, lambda access: access._replace(strides=()))
+    found = {loop.reducer.state[0]: load(flag, BOOL)}
+    return [
+        plan_map(host, (), [Store(flag, const(False, BOOL))]),
+        search._replace(parameters={**search.parameters, "found": Place(flag.buffer)}),
+        plan_map(host, (), [Store(to, *substitute([value], found)) for to, value in stores]),
+    ]

@@ -1,0 +1,150 @@
+"""Folds groups of rows that a sort has brought together. One thread sums each in registers.
+
+Chunks take equal shares of rows plus groups, whatever the labels. A long group is first folded in
+pieces of a fixed length, by any thread, so one hot label is no slower than many.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lanewise.core.dtypes import BOOL, DType
+from lanewise.ir.expr import Expr
+from lanewise.ir.loops import GROUP_SIZE, GROUP_TOUCHED
+from lanewise.ir.reducer import Reducer
+from lanewise.targets.cpu.codegen.frame import Frame, Write
+from lanewise.targets.cpu.codegen.kernel import Cursor, Kernel, Known, advanced
+from lanewise.targets.cpu.codegen.tiles import Tile
+from lanewise.targets.cpu.codegen.values import Value
+from lanewise.targets.cpu.loops.folding import Columns, Folder, Words, bytes_of, from_lane
+from lanewise.targets.cpu.loops.sorting import Integers
+
+BATCH = 32  # rows; no block's limit is lower
+
+Finish = Callable[[Value, Value, Words], None]
+
+
+@dataclass(frozen=True)
+class GroupKernel:
+    operands: int
+    reducer: Reducer
+    inputs: tuple[Expr, ...]
+    writes: tuple[Write, ...]
+    lanes: int
+    strides: Known
+    row_strides: Known
+    group_strides: Known
+    index: DType
+    in_place: bool
+    relabelled: bool  # a group's number is its first row, whose label says where the result goes
+    role: str  # "whole"; or, where groups may be long, "pieces" and then "merge"
+
+    def emit(self, k: Kernel) -> None:
+        _Emitter(self, k).emit()
+
+
+class _Emitter:
+    def __init__(self, kernel: GroupKernel, k: Kernel) -> None:
+        self.kernel, self.k = kernel, k
+        self.share, self.first, self.last = k.piece("shares")
+        self.column_part, self.begin, self.end = k.piece("columns")
+        self.other = k.piece("others")[0]
+        self.order, self.starts = (Integers(k.passed(n), kernel.index) for n in ("order", "starts"))
+        self.size, self.piece = k.number("size"), k.number("piece")
+        self.tile, self.along = Tile(kernel.lanes), k.strides("strides0", kernel.strides)
+        self.folder = Folder(k, kernel.reducer, kernel.inputs, kernel.lanes)
+        self.columns = Columns(k, self.folder, self.begin, self.end)
+
+    def emit(self) -> None:
+        k = self.k
+        with k.points("outer", k.origin(self.kernel.operands), self.other, self.other + 1) as top:
+            if self.kernel.role == "pieces":
+                self._fold_piece(top)
+                return
+            lowest, highest = (
+                self._first_group(lambda group, at=at: self.starts[group] + group >= at)  # type: ignore[misc]
+                for at in (self.first, self.last)
+            )
+            with k.range(lowest, highest) as group:
+                start, stop = self.starts[group], self.starts[group + 1]
+                with k.when(stop > start if self.kernel.in_place else k.value(1, BOOL)):
+                    self._fold_group(top, group, start, stop)
+
+    def _first_group(self, is_past: Callable[[Value], Value]) -> Value:
+        """A binary search, which gives `size` if no group is past."""
+        low, high = self.k.variable(0), self.k.variable(self.size)
+        with self.k.loop() as go_on_if:
+            go_on_if(low.value < high.value)
+            middle = (low.value + high.value) >> 1
+            past = is_past(middle)
+            low.value, high.value = (
+                past.select(low.value, middle + 1),
+                past.select(middle, high.value),
+            )
+        return low.value
+
+    def _fold_piece(self, top: Cursor) -> None:
+        """A piece is at least as long as a share, so at most one starts in each, and covers its end."""
+        k, piece = self.k, self.piece
+        end = (self.share + 1) * piece - 1
+        group = self._first_group(lambda group: self.starts[group + 1] > end)
+        with k.when(group < self.size):
+            start, stop = self.starts[group], self.starts[group + 1]
+            own = start + (end - start) // piece * piece
+            with k.when((stop - start >= 2 * piece) & (stop - own >= piece)):
+                self._fold_rows(
+                    top,
+                    own,
+                    (stop - own < 2 * piece).select(stop, own + piece),
+                    lambda _, due, state: self.folder.save(self._partial(self.share, due), state),
+                )
+
+    def _partial(self, slot: Value, due: Value) -> Value:
+        k = self.k
+        states = (self.other * k.number("slots") + slot) * k.number("pitch") + due
+        return k.passed("partials") + states * bytes_of(self.kernel.reducer.state)
+
+    def _fold_group(self, top: Cursor, group: Value, start: Value, stop: Value) -> None:
+        kernel, k, folder = self.kernel, self.k, self.folder
+        label = Integers(k.passed("labels"), kernel.index)[group] if kernel.relabelled else group
+        result = advanced(top, k.strides("group", kernel.group_strides), label)
+
+        def finish(column: Value, due: Value, state: Words) -> None:
+            bound = dict(zip(kernel.reducer.state, state, strict=True))
+            bound |= {GROUP_SIZE: stop - start, GROUP_TOUCHED: stop > start}
+            fresh = from_lane(k, due - column, range(kernel.lanes)) if kernel.in_place else None
+            self._frame(result, column).store(kernel.writes, bound, only=fresh)
+
+        if kernel.role == "whole":
+            self._fold_rows(top, start, stop, finish)
+            return
+        with k.when(stop - start < 2 * self.piece) as otherwise:
+            self._fold_rows(top, start, stop, finish)
+            otherwise()
+            slot = start // self.piece
+            with k.overlapping(self.begin, self.end, kernel.lanes) as (column, due):
+                total = folder.state()
+                with k.steps(slot, slot + (stop - start) // self.piece) as each:
+                    total.words = folder.merged(
+                        total.words, folder.restore(self._partial(each, due))
+                    )
+                finish(column, due, total.words)
+
+    def _frame(self, row: Cursor, column: Value) -> Frame:
+        return Frame(self.k, self.tile, advanced(row, self.along, column), [self.along])
+
+    def _fold_rows(self, top: Cursor, start: Value, stop: Value, finish: Finish) -> None:
+        kernel, k = self.kernel, self.k
+        by_row, last_row = k.strides("row", kernel.row_strides), k.number("count") - 1
+        with k.steps(start, stop, BATCH) as first:
+            last = stop.min(first + BATCH)
+            with (
+                self.columns.batch(first.eq(start), last.eq(stop), finish) as (column, block),
+                k.range(first, last) as place,
+            ):
+                later = self.order[last_row.min(place + k.number("ahead"))]
+                self._frame(advanced(top, by_row, later), column).prefetch(kernel.inputs)
+                self.folder.step(
+                    block, self._frame(advanced(top, by_row, self.order[place]), column)
+                )

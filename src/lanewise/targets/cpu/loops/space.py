@@ -1,0 +1,164 @@
+"""What every planner starts from: a loop's operands, numbered, and the sizes that matter."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from lanewise.core.dtypes import BOOL, UNSIGNED
+from lanewise.core.shapes import Shape
+from lanewise.ir.expr import Access, Expr, has_access, load, loads, move, walk
+from lanewise.ir.loops import Store
+from lanewise.plan.nest import Axis, axes_of, floor_power_of_two, normalise, pace
+from lanewise.plan.operands import Operands
+from lanewise.targets.cpu.codegen.frame import Write
+from lanewise.targets.cpu.codegen.kernel import Known, Place, nest
+from lanewise.targets.cpu.host import Host, last_cache_bytes
+
+SHORT = 16  # an axis up to this long is compiled into a tile
+SMALL = 1 << 15  # loops with fewer points share a few general kernels
+CHUNK_BYTES = 128 << 10
+LONGEST_CHUNK = 1 << 26  # points; Ctrl-C is noticed between chunks
+
+
+class Space:
+    """Expressions and stores over a shape. `values` and `writes` no longer depend on any size."""
+
+    def __init__(self, shape: Shape, values: Sequence[Expr], stores: Sequence[Store]) -> None:
+        self.shape, self.given, self.stores = shape, tuple(values), tuple(stores)
+        self._operands = operands = Operands()
+        stores = [_as_bytes(store) for store in stores]
+        numbered = operands.abstract([*values, *(store.value for store in stores)])
+        self.values, results = numbered[: len(values)], numbered[len(values) :]
+        self.writes = tuple(
+            Write(operands.add(store.target, value.dtype), value)
+            for store, value in zip(stores, results, strict=True)
+        )
+        self.nodes = walk(numbered)
+        self.accesses, self.count = operands.accesses, len(operands.accesses)
+        # A position counts in ones, and is no memory.
+        pairs = zip(self.accesses, operands.dtypes, strict=True)
+        self.sizes = [1 if access.buffer is None else dtype.size for access, dtype in pairs]
+        self.sources = sorted({node.attr for node in loads(self.values)})
+        self.targets = [write.operand for write in self.writes]
+        self.points = math.prod(shape)
+
+    def simplified(
+        self, groups: Iterable[Iterable[int]], leaders: Sequence[int], fixed: int = 0
+    ) -> tuple[Space, list[int]]:
+        """The same loop with each group of axes normalised, and the rank that each is left with.
+
+        The first `fixed` axes are in no group, and stay as they are.
+        """
+        normal = [normalise(axes_of(self.shape, self.accesses, group), leaders) for group in groups]
+        axes = [*map(self.axis, range(fixed)), *(axis for group in normal for axis in group)]
+        moved = {
+            access: access._replace(strides=tuple(axis.strides[operand] for axis in axes))
+            for operand, access in enumerate(self.accesses)
+        }
+        shape = tuple(axis.extent for axis in axes)
+        values, stores = relocated(self.given, self.stores, moved.__getitem__)
+        return Space(shape, values, stores), [len(group) for group in normal]
+
+    def axis(self, number: int | None) -> Axis:
+        """None stands for an axis of one step."""
+        if number is None:
+            return Axis(1, (0,) * self.count)
+        return Axis(self.shape[number], tuple(access.strides[number] for access in self.accesses))
+
+    def extent(self, numbers: Iterable[int]) -> int:
+        return math.prod(self.shape[number] for number in numbers)
+
+    def pace(self, number: int, leaders: Sequence[int]) -> float:
+        return pace(self.axis(number), leaders)
+
+    def known(self, number: int | None, reach: int = 1) -> Known:
+        """The strides along an axis that are whole elements, and at most `reach` of them."""
+        return tuple(
+            stride if stride % size == 0 and abs(stride) <= reach * size else None
+            for stride, size in zip(self.axis(number).strides, self.sizes, strict=True)
+        )
+
+    def nest(self, numbers: Iterable[int]) -> tuple[int, ...]:
+        return nest([self.axis(number) for number in numbers], self.count)
+
+    def tile_strides(self, main: int | None, short: Sequence[int]) -> tuple[Known, ...]:
+        if not short:
+            return (self.known(main, 1 if self.points < SMALL else 4),)
+        reach = 4 * self.extent(short)
+        return tuple(self.known(number, reach) for number in (main, *short))
+
+    def parameters(self, *tile_axes: int | None) -> dict[str, Any]:
+        return {
+            "origin": [Place(access.buffer, access.offset) for access in self.accesses],
+            "scalar": self._operands.scalars,
+            **{f"jumps{i}": access.jumps for i, access in enumerate(self.accesses)},
+            **{f"strides{i}": self.axis(number).strides for i, number in enumerate(tile_axes)},
+        }
+
+    def bytes_of(self, operands: Iterable[int]) -> int:
+        return max(1, sum(self.sizes[operand] for operand in operands))
+
+    def footprint(self, operands: Iterable[int]) -> int:
+        """The bytes that these operands touch."""
+        return sum(
+            self.sizes[operand]
+            * self.extent(n for n, step in enumerate(self.accesses[operand].strides) if step)
+            for operand in operands
+        )
+
+    @property
+    def in_place(self) -> bool:
+        read = {self.accesses[node.attr].buffer for node in self.nodes if node.op == "load"}
+        return any(self.accesses[target].buffer in read for target in self.targets)
+
+    @property
+    def wants_streaming(self) -> bool:
+        """Whether the results would be gone from the caches before anything could read them."""
+        room = last_cache_bytes()
+        large = self.footprint(self.targets) > room // 4
+        return large and self.footprint(range(self.count)) > room and not self.in_place
+
+    def map_lanes(self, host: Host, main: Known) -> int:
+        """Enough to fill a register with the narrowest type, and few enough for the widest."""
+        varying = (node for node in self.nodes if node.args or has_access(node))
+        sizes = [node.dtype.size for node in varying if node.dtype is not BOOL]
+        sizes += [self.sizes[operand] for operand in (*self.sources, *self.targets)]
+        indirect = any(
+            main[each.attr] != 0 for node in loads(self.nodes) for each in loads(node.args)
+        )
+        if None in main or indirect:
+            return 8
+        register, narrowest, widest = host.vector_bytes, min(sizes or [1]), max(sizes or [1])
+        registers = 8 if len(self.nodes) < 24 else 4 if len(self.nodes) < 64 else 2
+        return min(
+            64, max(register // narrowest, 2 * register // widest), registers * register // widest
+        )
+
+
+def fitted(lanes: int, extent: int) -> int:
+    return min(lanes, floor_power_of_two(extent))
+
+
+def relocated(
+    values: Sequence[Expr], stores: Sequence[Store], change: Any
+) -> tuple[tuple[Expr, ...], tuple[Store, ...]]:
+    """The values and stores with `change` made to every access."""
+    moved = move([*values, *(store.value for store in stores)], change)
+    results = zip(stores, moved[len(values) :], strict=True)
+    return moved[: len(values)], tuple(
+        Store(change(store.target), value) for store, value in results
+    )
+
+
+def with_axis(access: Access, place: int, stride: int = 0) -> Access:
+    return access._replace(strides=(*access.strides[:place], stride, *access.strides[place:]))
+
+
+def _as_bytes(store: Store) -> Store:
+    """Copies of all dtypes of one size share their kernels."""
+    target, value = store
+    if value.op != "load" or value.dtype is BOOL:
+        return store
+    return Store(target, load(value.attr, UNSIGNED[value.dtype.size], value.args))

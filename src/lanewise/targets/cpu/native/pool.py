@@ -1,0 +1,164 @@
+"""The thread pool, in native code that never takes the GIL.
+
+Each thread starts on its own range of a launch's chunks, so that a repeated call finds its data
+in the same core's cache, and then steals from the others. The caller waits only for workers that
+have entered the launch: one that is slow to wake finds the gate shut. A worker spins briefly for
+the next launch, and then sleeps. If another call has the pool, the caller works alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lanewise.core.dtypes import INT32, INT64
+from lanewise.targets.cpu.codegen.builder import Function, Module
+from lanewise.targets.cpu.codegen.values import POINTER, Number, Value
+from lanewise.targets.cpu.thread_count import MAX_THREADS
+
+_APART = 128  # bytes; words that different threads write never share a pair of cache lines
+
+# The pool's memory: settings, the launch in hand, the gate, and then a seat for each thread.
+LIMIT, ALONE_KEY, STARTED, BUSY = 0, 8, 16, _APART
+_KERNEL, _PARAMETERS, _SLOTS, _THREADS, _STATUS = range(2 * _APART, 2 * _APART + 40, 8)
+_GATE = 3 * _APART  # 1 while the launch is open, plus 2 for each worker inside
+_SEATS = 4 * _APART
+_NEXT, _END, _MAIL, _LOCK = 0, 8, _APART, _APART + 8
+POOL_BYTES = _SEATS + MAX_THREADS * 2 * _APART
+
+_WAITING, _CALLED, _ASLEEP = 0, 1, 2
+_SPINS = 4000  # about 100 microseconds
+
+
+def _seat(f: Function, number: Number) -> Value:
+    return f.symbol("pool") + _SEATS + number * (2 * _APART)
+
+
+def _pause(f: Function) -> None:
+    if f.host.is_x86:
+        f.call_void("llvm.x86.sse2.pause")
+    elif f.host.is_arm:
+        f.call_void("llvm.aarch64.hint", f.int32(1))
+
+
+@contextmanager
+def standard_floats(f: Function) -> Iterator[None]:
+    """Another library may have left this thread flushing subnormals, or rounding otherwise."""
+    if f.host.is_x86:
+        saved, standard = f.stack(4), f.stack(4)
+        f.call_void("llvm.x86.sse.stmxcsr", saved)
+        standard.store(f.int32(0x1F80))
+        unusual = (saved.load(INT32) & 0xFFC0).ne(0x1F80)
+        with f.when(unusual):
+            f.call_void("llvm.x86.sse.ldmxcsr", standard)
+        yield
+        with f.when(unusual):
+            f.call_void("llvm.x86.sse.ldmxcsr", saved)
+    elif f.host.is_arm:
+        mode = f.call("llvm.aarch64.get.fpcr", INT64)
+        with f.when(mode.ne(0)):
+            f.call_void("llvm.aarch64.set.fpcr", 0)
+        yield
+        with f.when(mode.ne(0)):
+            f.call_void("llvm.aarch64.set.fpcr", mode)
+    else:
+        yield
+
+
+def emit_pool(module: Module) -> None:
+    _emit_work(module)
+    _emit_worker(module)
+    _emit_recruit(module)
+    _emit_share(module)
+
+
+def _emit_work(module: Module) -> None:
+    f = Function(module, "work", INT64, INT64)
+    (me,), pool = f.arguments, f.symbol("pool")
+    kernel, parameters, slots = ((pool + at).load(POINTER) for at in (_KERNEL, _PARAMETERS, _SLOTS))
+    threads = (pool + _THREADS).load()
+    with f.steps(me, me + threads) as turn:
+        seat = _seat(f, (turn < threads).select(turn, turn - threads))
+        end = (seat + _END).load()
+        with f.loop() as go_on_if:
+            go_on_if(f.peek(seat + _NEXT) < end)
+            chunk = f.atomic("add", seat + _NEXT, 1)
+            go_on_if((chunk < end) & f.peek(pool + _STATUS).eq(0))
+            status = f.call(kernel, INT32, parameters, slots, chunk)
+            with f.when(status.ne(0)):
+                f.atomic("max", pool + _STATUS, status.convert(INT64))
+    f.give(0)
+
+
+def _emit_worker(module: Module) -> None:
+    f = Function(module, "worker", INT64, INT64)
+    (me,), pool = f.arguments, f.symbol("pool")
+    mail, lock = _seat(f, me) + _MAIL, (_seat(f, me) + _LOCK).load(POINTER)
+    with standard_floats(f), f.loop():
+        spins = f.variable(0)
+        with f.loop() as go_on_if:
+            go_on_if(f.peek(mail).eq(_WAITING) & (spins.value < _SPINS))
+            spins.value += 1
+            _pause(f)
+        with f.when(spins.value.eq(_SPINS)), f.when(f.replace_if(mail, _WAITING, _ASLEEP)):
+            f.call("PyThread_acquire_lock", INT32, lock, f.int32(1))
+        f.atomic("xchg", mail, _WAITING)
+        is_open = (f.atomic("add", pool + _GATE, 2) & 1).ne(0)
+        with f.when(is_open), f.when(me < (pool + _THREADS).load()):
+            f.call("work", INT64, me)
+        f.atomic("sub", pool + _GATE, 2)
+
+
+def _emit_recruit(module: Module) -> None:
+    """With the GIL: start any missing workers, and return how many threads this call may use."""
+    f = Function(module, "recruit", INT64, INT64)
+    (wanted,), pool = f.arguments, f.symbol("pool")
+    alone = f.call("PyThread_tss_get", POINTER, (pool + ALONE_KEY).load(POINTER))
+    f.give_if(alone.ne(0), 1)
+    threads = wanted.min((pool + LIMIT).load())
+    with f.range((pool + STARTED).load() + 1, threads) as number:
+        lock = f.call("PyThread_allocate_lock", POINTER)
+        f.give_if(lock.eq(0), number)
+        f.call("PyThread_acquire_lock", INT32, lock, f.int32(0))
+        (_seat(f, number) + _LOCK).store(lock)
+        with f.when(f.call("PyThread_start_new_thread", INT64, f.symbol("worker"), number).eq(-1)):
+            f.call_void("PyThread_free_lock", lock)
+            f.give(number)
+        (pool + STARTED).store(number)
+    f.give(threads)
+
+
+def _emit_share(module: Module) -> None:
+    """Run chunks `begin` to `end` on up to `threads` threads, and return their status."""
+    f = Function(module, "share", INT64, POINTER, POINTER, POINTER, INT64, INT64, INT64)
+    (kernel, parameters, slots, begin, end, threads), pool = f.arguments, f.symbol("pool")
+    threads = threads.min(end - begin)
+    with f.when(threads > 1), f.when(f.atomic("xchg", pool + BUSY, 1).eq(0)):
+        for field, value in zip(
+            range(_KERNEL, _STATUS + 8, 8), (kernel, parameters, slots, threads, 0), strict=True
+        ):
+            (pool + field).store(value)
+        with f.steps(0, threads) as number:
+            (_seat(f, number) + _NEXT).store(begin + (end - begin) * number // threads)
+            (_seat(f, number) + _END).store(begin + (end - begin) * (number + 1) // threads)
+        f.atomic("or", pool + _GATE, 1)
+        with f.steps(1, threads) as number:
+            seat = _seat(f, number)
+            with f.when(f.atomic("xchg", seat + _MAIL, _CALLED).eq(_ASLEEP)):
+                f.call_void("PyThread_release_lock", (seat + _LOCK).load(POINTER))
+        f.call("work", INT64, 0)
+        f.atomic("and", pool + _GATE, -2)
+        spins = f.variable(0)
+        with f.loop() as go_on_if:
+            go_on_if(f.peek(pool + _GATE).ne(0))
+            spins.value += 1
+            _pause(f)
+            with f.when(spins.value > _SPINS):  # the worker may be waiting for this very core
+                f.call("sched_yield", INT32)
+        status = f.peek(pool + _STATUS)
+        f.atomic("xchg", pool + BUSY, 0)
+        f.give(status)
+    with f.steps(begin, end) as chunk:
+        status = f.call(kernel, INT32, parameters, slots, chunk).convert(INT64)
+        f.give_if(status.ne(0), status)
+    f.give(0)
