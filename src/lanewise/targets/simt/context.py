@@ -1,0 +1,251 @@
+"""What the xpu and cuda contexts share: pooled memory, compiled kernels, and running a plan."""
+
+from __future__ import annotations
+
+import os
+import struct
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.core.device import Device, Location, Memory, locate
+from lanewise.core.errors import DeviceError, OutOfMemoryError
+from lanewise.ir.loops import Program
+from lanewise.runtime.executable import Executable, LaunchReport, LoopContext, ProgramReport
+from lanewise.runtime.host_memory import Array
+from lanewise.runtime.locks import SETUP_LOCK
+from lanewise.runtime.pool import BlockPool, size_class
+from lanewise.targets.simt.kernel import FAULT, VECTOR_BYTES, Launch
+from lanewise.targets.simt.planner import plan
+
+_POOLED_SHARE = 4  # at most this fraction of a device's memory is kept for reuse
+_MOST_ALIGNMENTS = 32  # plans that one executable remembers
+
+
+class ForkGuard:
+    """A driver's threads and locks do not survive a fork, and a child that calls it may hang."""
+
+    def __init__(self, backend: str) -> None:
+        self._backend = backend
+        self._owner: int | None = None
+
+    @property
+    def forked(self) -> bool:
+        return self._owner not in (None, os.getpid())
+
+    def check(self) -> None:
+        """Call before the driver, every time."""
+        if self._owner is None:
+            self._owner = os.getpid()
+        elif self.forked:
+            raise DeviceError(
+                f"{self._backend} cannot be used in a process that was forked after its driver had "
+                "started; start the process with multiprocessing's 'spawn' or 'forkserver' method"
+            )
+
+
+class _Lease(Memory):
+    """A pooled block. The next user's work queues behind this one's, so it goes back at once."""
+
+    __slots__ = ("_give_back",)
+
+    def __init__(self, block: Memory, give_back: Callable[[], None]) -> None:
+        super().__init__(block.handle, block.address)
+        self._give_back = give_back
+
+    def __del__(self) -> None:
+        self._give_back()
+
+
+class SimtContext(LoopContext):
+    """A driver supplies the abstract methods. A `stream` of None is the context's own."""
+
+    max_blocks: int  # in one launch
+
+    def __init__(
+        self, device: Device, largest_block: int, memory_bytes: int, guard: ForkGuard
+    ) -> None:
+        super().__init__(device)
+        self._largest_block, self._guard = largest_block, guard
+        self.pool = BlockPool(self.create_block, memory_bytes // _POOLED_SHARE)
+        self._kernels: dict[str, Any] = {}
+        self._clear_flags: list[Memory] = []
+
+    @abstractmethod
+    def create_block(self, nbytes: int) -> Memory:
+        """New memory, aligned for any vector, which is freed when it is dropped."""
+
+    @abstractmethod
+    def load_kernel(self, name: str, source: str) -> Any:
+        """Compile `source` after the dialect's prelude, or fetch it from the disk cache."""
+
+    @abstractmethod
+    def running_on(self, stream: int | None) -> AbstractContextManager[None]:
+        """The scope of `launch` and `read`. Work in it is ordered with the context's own stream."""
+
+    @abstractmethod
+    def launch(
+        self,
+        kernel: Any,
+        blocks: int,
+        threads: int,
+        buffers: list[Any],
+        args: bytes,
+        stream: int | None,
+    ) -> None:
+        """Queue a kernel. Each buffer is an address, or a handle where memory has no addresses."""
+
+    @abstractmethod
+    def read(self, target: Array, source: Location, stream: int | None) -> None:
+        """Copy to the host after the stream's earlier work, and wait."""
+
+    @abstractmethod
+    def copy_on_device(self, target: Location, source: Location, nbytes: int) -> None:
+        """Queue the driver's own copy."""
+
+    @abstractmethod
+    def elapsed(self, function: Callable[[], object]) -> float:
+        """The seconds that the device takes over the work that `function` queues."""
+
+    def allocate(self, nbytes: int) -> Memory:
+        self._guard.check()
+        if nbytes > self._largest_block:
+            raise OutOfMemoryError(
+                f"cannot allocate {nbytes:,} bytes on {self.device}, "
+                f"whose largest block is {self._largest_block:,} bytes"
+            )
+        size = min(size_class(nbytes), self._largest_block)
+        block = self.pool.take(size)
+        return _Lease(block, partial(self.pool.give_back, size, block))
+
+    def copy_to_host(self, target: Array, memory: Memory, offset: int) -> None:
+        with self.running_on(None):
+            self.read(target, locate(memory, offset), None)
+
+    def empty_cache(self) -> None:
+        super().empty_cache()
+        self._clear_flags.clear()
+        self.pool.clear()
+
+    def compile(self, program: Program) -> Executable:
+        self._guard.check()
+        return _SimtExecutable(self, program)
+
+    def report(self, program: Program) -> ProgramReport:
+        launches, _, scratch_bytes = plan(program, {})
+        reports = (
+            LaunchReport(each.strategy, each.blocks * each.threads, each.source)
+            for each in launches
+        )
+        return ProgramReport(tuple(reports), scratch_bytes)
+
+    def kernel_for(self, launch: Launch) -> Any:
+        with SETUP_LOCK:
+            if launch.source not in self._kernels:
+                self._kernels[launch.source] = self.load_kernel(launch.name, launch.source)
+            return self._kernels[launch.source]
+
+    def take_flag(self) -> Memory:
+        """A word of zeros for kernels to report a fault in. Give it back only if it stays so."""
+        try:
+            return self._clear_flags.pop()
+        except IndexError:
+            flag = self.allocate(4)
+            self.copy_to_device(flag, 0, np.zeros(4, np.uint8))
+            return flag
+
+    def give_back_flag(self, flag: Memory) -> None:
+        self._clear_flags.append(flag)
+
+
+class _Step(NamedTuple):
+    """A launch, with its pointers and scalars as places in the lists that a call builds."""
+
+    launch: Launch
+    kernel: Any
+    pointers: list[tuple[int, int]]  # (place, offset)
+    scalars: list[tuple[int | None, int]]  # (place, 0) or (None, bits)
+    pack: Callable[..., bytes]
+    checks: bool
+
+
+class _Steps(NamedTuple):
+    steps: list[_Step]
+    scratch_bytes: int
+    checks: bool
+
+
+class _SimtExecutable(Executable):
+    """Alignment is known only once there are addresses, so each that turns up gets its own plan."""
+
+    def __init__(self, context: SimtContext, program: Program) -> None:
+        self._context, self._program = context, program
+        self._by_residues: dict[tuple[int, ...], _Steps] = {}
+
+    def run(self, locations: Sequence[Location], words: Sequence[int], stream: int | None) -> bool:
+        context = self._context
+        residues = tuple(
+            [(each if isinstance(each, int) else each.offset) % VECTOR_BYTES for each in locations]
+        )
+        steps = self._by_residues.get(residues) or self._prepare(residues)
+        if not steps.scratch_bytes:
+            return self._queue(steps, [*locations, 0], words, stream)
+        with context.scratch() as scratch:
+            block = locate(*scratch.allocate(steps.scratch_bytes))
+            return self._queue(steps, [*locations, block], words, stream)
+
+    def _queue(
+        self, steps: _Steps, locations: list[Location], words: Sequence[int], stream: int | None
+    ) -> bool:
+        context, most = self._context, self._context.max_blocks
+        flag = context.take_flag() if steps.checks else None
+        locations.append(locate(flag) if flag else 0)
+        places = [
+            (each, 0) if isinstance(each, int) else (each.memory.handle, each.offset)
+            for each in locations
+        ]
+        with context.running_on(stream):
+            for launch, kernel, pointers, scalars, pack, checks in steps.steps:
+                buffers = [places[place][0] for place, _ in pointers]
+                values = [places[place][1] + offset for place, offset in pointers]
+                values += [bits if place is None else words[place] for place, bits in scalars]
+                for first in range(0, launch.blocks, most):
+                    args = pack(first, *values) + launch.constants
+                    blocks = min(launch.blocks - first, most)
+                    context.launch(kernel, blocks, launch.threads, buffers, args, stream)
+                if checks:
+                    answer = np.empty(4, np.uint8)
+                    context.read(answer, locations[-1], stream)
+                    if answer.any():
+                        return True
+        if flag:
+            context.give_back_flag(flag)
+        return False
+
+    def _prepare(self, residues: tuple[int, ...]) -> _Steps:
+        arguments = self._program.arguments
+        planned = plan(self._program, dict(zip(arguments, residues, strict=True)))
+        places = {buffer: (place, 0) for place, buffer in enumerate(arguments)}
+        places |= {each: (len(arguments), at) for each, at in planned.scratch_offsets.items()}
+        places[FAULT] = len(arguments) + 1, 0
+        supplied = {scalar: place for place, scalar in enumerate(self._program.scalars)}
+        steps = [
+            _Step(
+                launch,
+                self._context.kernel_for(launch),
+                [(places[each][0], places[each][1] + offset) for each, offset in launch.pointers],
+                [(supplied.get(scalar), scalar.bits or 0) for scalar in launch.scalars],
+                struct.Struct(f"Q{len(launch.pointers)}q{len(launch.scalars)}Q").pack,
+                any(buffer is FAULT for buffer, _ in launch.pointers),
+            )
+            for launch in planned.launches
+        ]
+        if len(self._by_residues) >= _MOST_ALIGNMENTS:
+            self._by_residues.clear()
+        prepared = _Steps(steps, planned.scratch_bytes, any(step.checks for step in steps))
+        self._by_residues[residues] = prepared
+        return prepared

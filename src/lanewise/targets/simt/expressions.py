@@ -1,0 +1,93 @@
+"""Spells the primitives of `ir.expr` in C, with no undefined behaviour."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from lanewise.core.dtypes import BOOL, DType
+from lanewise.ir.expr import Expr, walk
+from lanewise.ir.reducer import Reducer, Values
+
+_ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "shl": "<<"}
+_PLAIN = {
+    **{"and": "&", "or": "|", "xor": "^", "shr": ">>"},
+    **{"eq": "==", "ne": "!=", "lt": "<", "le": "<="},
+}
+
+
+def ctype(dtype: DType) -> str:
+    return "u8" if dtype is BOOL else f"{dtype.kind}{dtype.bits}"
+
+
+def from_bits(dtype: DType, bits: str) -> str:
+    if dtype.is_float:
+        return f"{ctype(dtype)}_of((u{dtype.bits}){bits})"
+    return f"({ctype(dtype)}){bits}"
+
+
+def spell(node: Expr, args: Sequence[str]) -> str:
+    """The value of a node that needs nothing but its arguments."""
+    op, dtype = node.op, node.dtype
+    # Integers compute unsigned and at least 32 bits wide, where overflow is defined.
+    wrapping = "" if dtype.is_float else f"(u{max(dtype.bits, 32)})"
+    if op == "const":
+        return from_bits(dtype, f"{node.attr:#x}u")
+    if op in _ARITHMETIC:
+        return f"{wrapping}{args[0]} {_ARITHMETIC[op]} {wrapping}{args[1]}"
+    if op in _PLAIN:
+        return f"{args[0]} {_PLAIN[op]} {args[1]}"
+    if op == "neg":
+        return f"-{wrapping}{args[0]}"
+    if op == "not":
+        return f"{'!' if dtype is BOOL else '~'}{args[0]}"
+    if op == "select":
+        return f"{args[0]} ? {args[1]} : {args[2]}"
+    if op == "convert":
+        return f"({ctype(dtype)}){args[0]}"
+    if op == "bitcast":
+        source = node.args[0].dtype
+        bits = f"bits_of_{ctype(source)}({args[0]})" if source.is_float else args[0]
+        return from_bits(dtype, bits)
+    function = f"{op}_{ctype(dtype)}" if op in ("div", "sqrt", "abs") else op
+    return f"{function}({', '.join(args)})"
+
+
+def declare(node: Expr, value: str, names: dict[Expr, str]) -> str:
+    names[node] = f"t{len(names)}"
+    return f"const {ctype(node.dtype)} {names[node]} = {value};"
+
+
+def words_of(variable: str, values: Values) -> dict[Expr, str]:
+    """Binds each of a reducer's variables to its field in a State or a Block."""
+    return {value: f"{variable}.w{number}" for number, value in enumerate(values)}
+
+
+def reducer_functions(reducer: Reducer) -> list[str]:
+    """The types State and Block, and a function for each part of the reducer."""
+    block, state = words_of("block", reducer.block), words_of("a", reducer.state)
+    inputs = {value: f"x{number}" for number, value in enumerate(reducer.inputs)}
+    given = "".join(f", {ctype(value.dtype)} {name}" for value, name in inputs.items())
+    other = words_of("b", reducer.other)
+    return [
+        _struct("Block", reducer.start),
+        _struct("State", reducer.identity),
+        *_function("Block", "start(void)", reducer.start, {}),
+        *_function("Block", f"take(Block block{given})", reducer.step, block | inputs),
+        *_function("State", "widen(Block block)", reducer.widen, block),
+        *_function("State", "identity(void)", reducer.identity, {}),
+        *_function("State", "merge(State a, State b)", reducer.merge, state | other),
+    ]
+
+
+def _struct(name: str, values: Values) -> str:
+    words = " ".join(f"{ctype(value.dtype)} w{number};" for number, value in enumerate(values))
+    return f"typedef struct {{ {words} }} {name};"
+
+
+def _function(result: str, signature: str, values: Values, bound: Mapping[Expr, str]) -> list[str]:
+    names, lines = dict(bound), [f"FUNCTION {result} {signature} {{"]
+    for node in walk(values):
+        if node not in names:
+            lines.append(declare(node, spell(node, [names[arg] for arg in node.args]), names))
+    words = ", ".join(names[value] for value in values)
+    return [*lines, f"const {result} result = {{{words}}};", "return result;", "}"]

@@ -1,0 +1,56 @@
+"""Counts the rows of a few groups without sorting them. Integer atomics give one answer."""
+
+from __future__ import annotations
+
+import math
+
+from lanewise.core.dtypes import INT32
+from lanewise.ir.expr import Buffer
+from lanewise.ir.loops import Keys
+from lanewise.plan.nest import Axis, ceil_div
+from lanewise.targets.simt import space as spaces
+from lanewise.targets.simt.kernel import FAULT, THREADS, Kernel, Launch, Residues, fill
+from lanewise.targets.simt.patch import Patch
+from lanewise.targets.simt.space import Nest, Space, numbers_in
+
+_BINS = 4096  # in each block's shared memory; the one after the last group takes skipped rows
+_STEPS_PER_THREAD = 16
+_MOST_BLOCKS = 1024
+
+_HISTOGRAM = """\
+SHARED u32 tally[$bins];
+for (u32 bin = thread; bin <= args.size; bin += THREADS) tally[bin] = 0;
+BARRIER;
+u8 bad = 0;
+UNROLL_4 for (uidx at = block * THREADS + thread; at < args.steps; at += args.hop) {
+    $visit
+}
+if (bad) *fault = 1;
+BARRIER;
+for (u32 bin = thread; bin < args.size; bin += THREADS) {
+    if (tally[bin]) ADD_TO(&counts[bin], tally[bin]);
+}"""
+
+
+def fits_histogram(keys: Keys) -> bool:
+    return keys.size <= _BINS and keys.key.dtype is INT32
+
+
+def plan_histogram(keys: Keys, counts: Buffer, residues: Residues) -> Launch:
+    """Add each group's number of rows to `counts`, and report a fault."""
+    space, kernel = Space(residues), Kernel("lanewise_histogram")
+    key, fault = space.abstract([keys.key, keys.fault])
+    (rows,) = space.padded(space.axes((keys.count,), [0]))
+    lanes = space.lanes(numbers_in([key]), rows) if keys.count > spaces.SMALL_POINTS else 1
+    lanes = math.gcd(lanes, keys.count)
+    nest = Nest(kernel, "i", [rows])
+    patch = Patch(kernel, space, [nest], Axis(lanes, rows.strides))
+    before, within, names = patch.compute([key, fault])
+    within += [f"INCREMENT(&tally[{names[key]}]);", f"bad |= {names[fault]};"]
+    steps = keys.count // lanes
+    blocks = min(ceil_div(steps, THREADS * _STEPS_PER_THREAD), _MOST_BLOCKS)
+    kernel.counts(size=keys.size, steps=steps, hop=blocks * THREADS)
+    kernel.pointer("counts", counts, "u32")
+    kernel.pointer("fault", FAULT, "u32")
+    visit = [*nest.locate(f"at * {lanes}"), *before, *patch.at_each_point(within)]
+    return kernel.launch("histogram", blocks, fill(_HISTOGRAM, bins=_BINS + 1, visit=visit))

@@ -1,0 +1,158 @@
+"""Builds one launch: source that holds only structure, and the arguments that hold the rest."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Mapping
+from string import Template
+from typing import NamedTuple
+
+from lanewise.ir.expr import Buffer, Scalar
+
+THREADS = 256
+WARP = 32
+VECTOR_BYTES = 16
+SHARED_BYTES = 32 << 10  # the most that any kernel asks for
+NARROW_LIMIT = 1 << 31  # counts and offsets below this are computed in 32 bits
+
+#: A word that is 0 until a kernel meets a bad index.
+FAULT = Buffer()
+
+#: Each argument's address modulo VECTOR_BYTES. Buffers that are not listed are aligned.
+Residues = Mapping[Buffer | None, int]
+
+_FRAME = """\
+typedef u$bits uidx;
+typedef i$bits sidx;
+enum { THREADS = $threads };
+
+// Division by multiplying and shifting. It holds for any n that fits sidx.
+typedef struct { uidx value, magic, shift; } Divisor;
+FUNCTION uidx divide(uidx n, Divisor by) { return (MUL_HI(n, by.magic) + n) >> by.shift; }
+
+typedef struct {
+$fields
+} Args;
+$helpers
+KERNEL(THREADS) $name($parameters) {
+const u32 thread = THREAD_ID;
+const uidx block = (uidx)args.first_block + BLOCK_ID;
+$pointers
+$body
+}
+"""
+
+
+class Launch(NamedTuple):
+    """The kernel takes each pointer's buffer, and then one struct: a 64-bit word for the first
+    block's number, for each pointer's offset and for each scalar, followed by `constants`."""
+
+    strategy: str
+    name: str
+    source: str
+    blocks: int
+    threads: int
+    pointers: tuple[tuple[Buffer, int], ...]
+    scalars: tuple[Scalar, ...]
+    constants: bytes
+
+
+class Kernel:
+    """Each method declares an argument, once for each name, and returns the C that reads it."""
+
+    def __init__(self, name: str, threads: int = THREADS) -> None:
+        self.name, self.threads = name, threads
+        self._pointers: dict[str, tuple[str, Buffer, int]] = {}
+        self._scalars: dict[Scalar, str] = {}
+        self._constants: dict[str, tuple[str, int]] = {}
+        self._largest = 0
+
+    def pointer(self, name: str, buffer: Buffer | None, ctype: str = "u8", offset: int = 0) -> str:
+        assert buffer is not None
+        self._pointers[name] = ctype, buffer, offset
+        return name
+
+    def scalar(self, scalar: Scalar) -> str:
+        return "args." + self._scalars.setdefault(scalar, f"scalar{len(self._scalars)}")
+
+    def constant(self, name: str, ctype: str, value: int) -> str:
+        """`ctype` is i64, or else uidx, sidx or Divisor, which are as narrow as they can be."""
+        if ctype != "i64":
+            self.reaches(abs(value))
+        self._constants[name] = ctype, value
+        return f"args.{name}"
+
+    def counts(self, **values: int) -> None:
+        for name, value in values.items():
+            self.constant(name, "uidx", value)
+
+    def reaches(self, value: int) -> None:
+        """Note a count or an offset that the kernel will compute."""
+        self._largest = max(self._largest, value)
+
+    def launch(self, strategy: str, blocks: int, body: str, helpers: str = "") -> Launch:
+        self.reaches(blocks * self.threads)
+        bits = 32 if self._largest < NARROW_LIMIT else 64
+        constants = sorted(self._constants.items(), key=lambda item: item[1][0] != "i64")
+        packed = b"".join(_packed(ctype, value, bits) for _, (ctype, value) in constants)
+        fields = [
+            "u64 first_block;",
+            *(f"i64 {name}_offset;" for name in self._pointers),
+            *(f"u64 {name};" for name in self._scalars.values()),
+            *(f"{ctype} {name};" for name, (ctype, _) in constants),
+        ]
+        parameters = [*(f"GLOBAL u8 *{name}_base" for name in self._pointers), "const Args args"]
+        pointers = [
+            f"GLOBAL {ctype} *const {name} = (GLOBAL {ctype} *)({name}_base + args.{name}_offset);"
+            for name, (ctype, _, _) in self._pointers.items()
+        ]
+        source = fill(
+            _FRAME,
+            bits=bits,
+            threads=self.threads,
+            fields=fields,
+            helpers=helpers,
+            name=self.name,
+            parameters=", ".join(parameters),
+            pointers=pointers,
+            body=body,
+        )
+        return Launch(
+            strategy,
+            self.name,
+            _indented(source),
+            blocks,
+            self.threads,
+            tuple((buffer, offset) for _, buffer, offset in self._pointers.values()),
+            tuple(self._scalars),
+            packed + bytes(-len(packed) % 8),
+        )
+
+
+def _packed(ctype: str, value: int, bits: int) -> bytes:
+    word = "q" if bits == 64 or ctype == "i64" else "i"
+    if ctype != "Divisor":
+        return struct.pack(word, value)
+    shift = (value - 1).bit_length()
+    magic = (((1 << shift) - value) << bits) // value + 1
+    return struct.pack(3 * word.upper(), value, magic, shift)
+
+
+def fill(template: str, **parts: object) -> str:
+    """Put text, numbers or lists of lines in place of each `$name`."""
+    return Template(template).substitute(
+        {name: "\n".join(part) if isinstance(part, list) else part for name, part in parts.items()}
+    )
+
+
+def unrolled(variable: str, count: int | str, body: list[str]) -> list[str]:
+    header = f"UNROLL for (int {variable} = 0; {variable} < {count}; {variable}++) {{"
+    return [header, *body, "}"]
+
+
+def _indented(source: str) -> str:
+    lines, depth = [], 0
+    for line in filter(None, map(str.strip, source.splitlines())):
+        lines.append("    " * (depth - line.startswith("}")) + line)
+        depth += line.count("{") - line.count("}")
+    return "\n".join(lines) + "\n"

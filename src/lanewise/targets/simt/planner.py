@@ -1,0 +1,119 @@
+"""Turns a program's loops into launches, and lays out their scratch."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lanewise.core.dtypes import INT32, INT64
+from lanewise.ir.expr import Buffer, Expr, const, substitute
+from lanewise.ir.loops import (
+    GROUP_SIZE,
+    GROUP_TOUCHED,
+    CheckLoop,
+    Groups,
+    Keys,
+    Loop,
+    MapLoop,
+    Program,
+    ReduceLoop,
+    ScatterLoop,
+    SegmentLoop,
+    SortLoop,
+)
+from lanewise.plan.scratch import lay_out
+from lanewise.targets.simt.histogram import fits_histogram, plan_histogram
+from lanewise.targets.simt.kernel import FAULT, Launch, Residues
+from lanewise.targets.simt.maps import plan_map
+from lanewise.targets.simt.reductions import plan_reduce
+from lanewise.targets.simt.scatter import plan_scatter
+from lanewise.targets.simt.segments import plan_segments
+from lanewise.targets.simt.sorting import plan_sort, plan_starts
+from lanewise.targets.simt.space import Write, dense, writes_of
+
+
+class Plan(NamedTuple):
+    launches: list[Launch]
+    scratch_offsets: dict[Buffer, int]
+    scratch_bytes: int
+
+
+def plan(program: Program, residues: Residues) -> Plan:
+    planner = _Planner(residues)
+    for loop in program.loops:
+        planner.add(loop)
+    given = {*program.arguments, FAULT}
+    uses = [
+        [buffer for buffer, _ in launch.pointers if buffer not in given]
+        for launch in planner.launches
+    ]
+    return Plan(planner.launches, *lay_out(uses))
+
+
+class _Planner:
+    def __init__(self, residues: Residues) -> None:
+        self.launches: list[Launch] = []
+        self._residues = residues
+        self._checked: set[Expr] = set()  # each check makes the host wait, so none is repeated
+
+    def add(self, loop: Loop) -> None:
+        residues = self._residues
+        match loop:
+            case MapLoop():
+                self.launches.append(plan_map(loop.shape, writes_of(loop.stores), residues))
+            case CheckLoop():
+                check = plan_map(loop.shape, [], residues, fault=loop.fault, purpose="check")
+                self.launches.append(check)
+                self._checked.add(loop.fault)
+            case ReduceLoop():
+                self.launches += plan_reduce(loop, residues)
+            case ScatterLoop():
+                keys = self._stored(loop.keys)
+                self.launches += plan_scatter(loop, keys, residues)
+            case SortLoop():
+                self._sort(loop.keys, loop.groups, occupied_only=False)
+            case SegmentLoop() if loop.reducer.state:
+                sparse = loop.in_place and loop.keys.size > loop.keys.count
+                groups, sorted_keys = self._groups(loop, sparse)
+                self.launches += plan_segments(loop, groups, sorted_keys, residues)
+            case SegmentLoop():
+                self._count(loop)
+
+    def _stored(self, keys: Keys) -> Buffer:
+        """The keys in scratch, where they cannot change after they have been checked."""
+        buffer = Buffer(keys.count * keys.key.dtype.size)
+        writes = [Write(dense(buffer, keys.key.dtype), keys.key)]
+        fault = None if keys.fault in self._checked else keys.fault
+        launch = plan_map((keys.count,), writes, self._residues, fault=fault, purpose="keys")
+        self.launches.append(launch)
+        return buffer
+
+    def _sort(self, keys: Keys, groups: Groups, occupied_only: bool) -> Buffer:
+        passes, sorted_keys = plan_sort(keys, self._stored(keys), groups.order)
+        self.launches += [*passes, plan_starts(keys, sorted_keys, groups.starts, occupied_only)]
+        return sorted_keys
+
+    def _groups(self, loop: SegmentLoop, occupied_only: bool) -> tuple[Groups, Buffer | None]:
+        if loop.groups:
+            return loop.groups, None
+        keys, size = loop.keys, loop.keys.key.dtype.size
+        groups = Groups(Buffer(keys.count * size), Buffer((keys.size + 1) * size))
+        sorted_keys = self._sort(keys, groups, occupied_only)
+        return groups, sorted_keys if occupied_only else None
+
+    def _count(self, loop: SegmentLoop) -> None:
+        """A loop that asks only for the sizes of its groups is a map over them."""
+        keys, rank, residues = loop.keys, 1 + len(loop.row), self._residues
+        if loop.groups is None and fits_histogram(keys):
+            counts = Buffer(keys.size * INT32.size)
+            zeros = [Write(dense(counts, INT32), const(0, INT32))]
+            self.launches += [
+                plan_map((keys.size,), zeros, residues, purpose="reset"),
+                plan_histogram(keys, counts, residues),
+            ]
+            sizes = dense(counts, INT32, rank)
+        else:
+            starts, dtype = self._groups(loop, occupied_only=False)[0].starts, keys.key.dtype
+            sizes = dense(starts, dtype, rank, first=1) - dense(starts, dtype, rank)
+        known = {GROUP_SIZE: sizes.convert(INT64), GROUP_TOUCHED: sizes > 0}
+        writes = [Write(*substitute(write, known)) for write in writes_of(loop.stores)]
+        self.launches.append(plan_map((keys.size, *loop.row), writes, residues, purpose="sizes"))

@@ -1,0 +1,132 @@
+"""Chooses how to reduce over axes: by rows, by columns, or with a short axis compiled in.
+
+Every choice for rows follows from the row's length alone, so a row's bits do not depend on how
+many rows share the call. No choice follows from the device or from alignment.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from lanewise.ir.expr import Expr, loads
+from lanewise.ir.loops import ReduceLoop
+from lanewise.plan.nest import Axis, floor_power_of_two, normalise, pace, points
+from lanewise.targets.simt import space as spaces
+from lanewise.targets.simt.fold import (
+    Job,
+    Span,
+    Teams,
+    Tiling,
+    fold_launch,
+    is_small,
+    kept_lanes,
+    with_partials,
+)
+from lanewise.targets.simt.kernel import WARP, Kernel, Launch, Residues
+from lanewise.targets.simt.space import Space, moves, numbers_in, writes_of
+
+FULL_DEVICE = 1 << 18  # threads that keep the largest GPUs busy
+_STEPS_PER_THREAD = 8  # where work is cut up to make threads
+_UNSPLIT_STEPS = 32  # a thread takes these in about the time that a second launch costs
+_MOST_ROW_PARTS = 2048
+_LONG_ROW = 4096  # from here on, vectors and a tail beat narrower lanes that divide the row
+_ROW_BYTES_PER_THREAD = 64
+
+_STRIDING = """\
+const uidx first = segment * args.segment_hop + member * args.member_hop, end = args.steps;
+const uidx group = segment;"""
+
+
+def plan_reduce(loop: ReduceLoop, residues: Residues) -> list[Launch]:
+    space = Space(residues)
+    inputs, writes = space.abstract(loop.inputs), space.abstract_writes(writes_of(loop.stores))
+    kept = space.axes(loop.shape, (a for a in range(len(loop.shape)) if a not in loop.axes))
+    reduced = space.axes(loop.shape, loop.axes)
+    leaders = leaders_of(inputs, [*kept, *reduced])
+    kept, reduced = (space.padded(normalise(axes, leaders)) for axes in (kept, reduced))
+    return _plan(Job(space, loop.reducer, inputs, writes, kept, reduced), leaders)
+
+
+def leaders_of(inputs: tuple[Expr, ...], axes: list[Axis]) -> list[int]:
+    """The operands that are read the most, whose order in memory the threads should follow."""
+    sizes = {node: points(axis for axis in axes if moves([node], axis)) for node in loads(inputs)}
+    return [node.attr for node, size in sizes.items() if size == max(sizes.values())]
+
+
+def _plan(job: Job, leaders: list[int]) -> list[Launch]:
+    strategy, tiling = _tiling(job, leaders)
+    teams = _column_teams(job, tiling) if tiling.lanes_are_kept else _row_teams(job, tiling)
+    parts = teams.segments
+    if parts == 1:
+        return [_launch(strategy, job, tiling, teams, job.space.unit())]
+    # Each result's parts lie side by side, so that merging them is again a reduction of rows.
+    (*kept, across), partials = with_partials(
+        job, [*job.kept, Axis(parts, job.space.unit().strides)]
+    )
+    reduced = [Axis(n, (*strides, *[0] * len(partials))) for n, strides in job.reduced]
+    first = replace(job, writes=partials, kept=kept, reduced=reduced)
+    states = tuple(place for place, _ in partials)
+    second = Job(job.space, job.reducer.of_states, states, job.writes, kept, [across])
+    split = _launch(f"{strategy} in {parts} parts", first, tiling, teams, across)
+    return [split, *_plan(second, numbers_in(states))]
+
+
+def _tiling(job: Job, leaders: list[int]) -> tuple[str, Tiling]:
+    space, column, row = job.space, job.kept[-1], job.reduced[-1]
+    numbers = numbers_in(job.inputs)
+
+    def along_kept(elements: int) -> int:
+        wanted = 1 if is_small(job) else space.lanes(numbers, column, elements)
+        return kept_lanes(job.reducer, math.gcd(wanted, column.extent))
+
+    def along_reduced(elements: int) -> int:
+        wanted = space.lanes(numbers, row, elements)
+        has_tail = len(job.reduced) == 1 and row.extent >= _LONG_ROW
+        return wanted if has_tail else math.gcd(wanted, row.extent)
+
+    dense_rows = any(space.is_run(number, row) for number in leaders)
+    if dense_rows or pace(row, leaders) <= pace(column, leaders):
+        if points(job.reduced) == row.extent <= spaces.SHORT_EXTENT:
+            return "short rows", Tiling(along_kept(row.extent), lanes_are_kept=True, short=True)
+        return "rows", Tiling(along_reduced(1))
+    if space.interleaves(leaders, row, column) and not is_small(job):
+        return "narrow columns", Tiling(along_reduced(column.extent), short=True)
+    return "columns", Tiling(along_kept(1), lanes_are_kept=True)
+
+
+def _row_teams(job: Job, tiling: Tiling) -> Teams:
+    steps, threads = tiling.steps(job), tiling.threads(job)
+    row_bytes = points(job.reduced) * job.space.widest(numbers_in(job.inputs), job.reduced[-1])
+    # Even a short row gets a few threads, so that a warp reads few cache lines at a time.
+    size = min(
+        floor_power_of_two(max(min(steps // 4, 8), row_bytes // _ROW_BYTES_PER_THREAD)), threads
+    )
+    parts = 1
+    if steps > size * _UNSPLIT_STEPS and size == threads:
+        parts = min(floor_power_of_two(steps // (size * _STEPS_PER_THREAD)), _MOST_ROW_PARTS)
+    return Teams(size, 1, parts, segment_is_minor=True)
+
+
+def _column_teams(job: Job, tiling: Tiling) -> Teams:
+    steps, threads, columns = tiling.steps(job), tiling.threads(job), tiling.columns(job)
+    wanted = floor_power_of_two(min(steps // _STEPS_PER_THREAD, FULL_DEVICE // columns))
+    side = side_for(columns)
+    size = min(wanted, threads // side)
+    if wanted == size or steps <= size * _UNSPLIT_STEPS:
+        return Teams(size, side, 1, segment_is_minor=False)
+    # Neighbouring parts take neighbouring rows, so a warp's reads are dense however few columns.
+    size = threads // WARP
+    return Teams(size, WARP, wanted // size, segment_is_minor=False)
+
+
+def side_for(columns: int) -> int:
+    return min(floor_power_of_two(2 * columns - 1), WARP)
+
+
+def _launch(strategy: str, job: Job, tiling: Tiling, teams: Teams, parts: Axis) -> Launch:
+    kernel = Kernel("lanewise_reduce", tiling.threads(job))
+    hops = (teams.size, 1) if teams.segment_is_minor else (1, teams.segments)
+    kernel.counts(segment_hop=hops[0], member_hop=hops[1], steps=tiling.steps(job))
+    span = Span(_STRIDING, teams.size * teams.segments, parts)
+    return fold_launch(kernel, f"reduce: {strategy}", job, tiling, teams, span)

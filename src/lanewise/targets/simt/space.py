@@ -1,0 +1,112 @@
+"""A loop's index space: its operands, how they move along each axis, and the C that finds them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from lanewise.core.dtypes import DType
+from lanewise.core.shapes import Shape
+from lanewise.ir.expr import Access, Buffer, Expr, load, loads
+from lanewise.ir.loops import Store
+from lanewise.plan.nest import Axis, axes_of, points, unit_axis
+from lanewise.plan.operands import Operands
+from lanewise.targets.simt.kernel import VECTOR_BYTES, Kernel, Residues
+
+# Up to this many points, launching costs more than any access pattern can. One general kernel then
+# serves every layout, which saves compiling one for each.
+SMALL_POINTS = 4096
+SMALL_RANK = 4
+SHORT_EXTENT = 4  # axes up to this long are compiled in
+
+
+class Write(NamedTuple):
+    """A store whose place is spelt as the load that would read it back, so it too can jump."""
+
+    place: Expr
+    value: Expr
+
+
+def writes_of(stores: Iterable[Store]) -> list[Write]:
+    return [Write(load(target, value.dtype), value) for target, value in stores]
+
+
+def dense(buffer: Buffer, dtype: DType, rank: int = 1, first: int = 0) -> Expr:
+    """Element `first + i` of a buffer, at each point whose first coordinate is `i`."""
+    return load(Access(buffer, first * dtype.size, (dtype.size, *[0] * (rank - 1))), dtype)
+
+
+class Space(Operands):
+    def __init__(self, residues: Residues) -> None:
+        super().__init__()
+        self.residues = residues
+
+    def abstract_writes(self, writes: Iterable[Write]) -> list[Write]:
+        return [Write(*self.abstract(write)) for write in writes]
+
+    def axes(self, shape: Shape, chosen: Iterable[int]) -> list[Axis]:
+        return axes_of(shape, self.accesses, chosen)
+
+    def unit(self) -> Axis:
+        return unit_axis(len(self.accesses))
+
+    def padded(self, axes: Sequence[Axis], rank: int = 1) -> list[Axis]:
+        return [*[self.unit()] * (rank - len(axes)), *axes]
+
+    def is_run(self, number: int, axis: Axis, elements: int = 1) -> bool:
+        """Whether a step along `axis` moves the operand by just so many elements, either way."""
+        return abs(axis.strides[number]) == elements * self.dtypes[number].size
+
+    def interleaves(self, numbers: Iterable[int], outer: Axis, short: Axis) -> bool:
+        """Whether some operand is dense over the two axes, as pixels are over their channels."""
+        return short.extent <= SHORT_EXTENT and any(
+            self.is_run(number, short) and self.is_run(number, outer, short.extent)
+            for number in numbers
+        )
+
+    def widest(self, numbers: Iterable[int], axis: Axis) -> int:
+        return max((self.dtypes[each].size for each in numbers if axis.strides[each]), default=1)
+
+    def lanes(self, numbers: Sequence[int], axis: Axis, elements: int = 1) -> int:
+        """The steps along `axis` that fill the widest operand's vector, if any operand is dense."""
+        vectors = any(self.is_run(number, axis, elements) for number in numbers)
+        return VECTOR_BYTES // self.widest(numbers, axis) if vectors else 1
+
+
+def numbers_in(roots: Iterable[Expr]) -> list[int]:
+    """The operands that abstract expressions load."""
+    return list(dict.fromkeys(node.attr for node in loads(roots)))
+
+
+def moves(roots: Iterable[Expr], axis: Axis) -> bool:
+    return any(axis.strides[number] for number in numbers_in(roots))
+
+
+class Nest:
+    """Axes whose coordinates are the C variables `name0`, `name1` and so on."""
+
+    def __init__(self, kernel: Kernel, name: str, axes: Sequence[Axis]) -> None:
+        self.kernel, self.name, self.axes = kernel, name, axes
+        kernel.reaches(points(axes))
+
+    def locate(self, index: str) -> list[str]:
+        """Declare the coordinates of the point with this row-major number."""
+        lines = []
+        for level in range(len(self.axes) - 1, 0, -1):
+            coordinate = f"{self.name}{level}"
+            extent = self.kernel.constant(f"{coordinate}_size", "Divisor", self.axes[level].extent)
+            lines += [
+                f"const uidx {coordinate}_over = divide({index}, {extent});",
+                f"const uidx {coordinate} = {index} - {coordinate}_over * {extent}.value;",
+            ]
+            index = f"{coordinate}_over"
+        return [*lines, f"const uidx {self.name}0 = {index};"]
+
+    def offset(self, number: int) -> str:
+        self.kernel.reaches(sum(abs(axis.strides[number]) * axis.extent for axis in self.axes))
+        terms = [
+            f"(sidx){self.name}{level} * "
+            + self.kernel.constant(f"{self.name}{level}_by{number}", "sidx", axis.strides[number])
+            for level, axis in enumerate(self.axes)
+        ]
+        return f"({' + '.join(terms)})"

@@ -1,0 +1,1 @@
+"""Accelerators with their own memory that are not CUDA, through OpenCL."""

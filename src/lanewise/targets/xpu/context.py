@@ -1,0 +1,137 @@
+"""One OpenCL device, with one in-order queue."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from importlib.resources import files
+from typing import Any
+
+import pyopencl as cl
+
+from lanewise.core.device import Device, Location, Memory, Region
+from lanewise.core.errors import DeviceError, OutOfMemoryError
+from lanewise.runtime import disk_cache
+from lanewise.runtime.host_memory import Array
+from lanewise.targets.simt.context import ForkGuard, SimtContext
+
+PRELUDE = files(__package__).joinpath("prelude.cl").read_text()
+
+_NO_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
+
+
+class XpuContext(SimtContext):
+    """A Tensor's `memory.handle` is a `pyopencl.Buffer`, and `queue` is the stream."""
+
+    max_blocks = 1 << 23  # some drivers count a launch's threads in 32 bits
+
+    def __init__(self, device: Device, hardware: Any, guard: ForkGuard) -> None:
+        super().__init__(device, hardware.max_mem_alloc_size, hardware.global_mem_size, guard)
+        self._hardware = hardware
+        self._launching = threading.Lock()  # a kernel object holds its arguments
+        with self.running_on(None):
+            self.has_float64 = "cl_khr_fp64" in hardware.extensions
+            self._opencl = cl.Context([hardware])
+            timed = cl.command_queue_properties.PROFILING_ENABLE
+            self.queue = cl.CommandQueue(self._opencl, properties=timed)
+        atexit.register(self._drain)
+
+    def _drain(self) -> None:
+        """A driver may crash if the process ends while it is still compiling or running."""
+        with contextlib.suppress(DeviceError):
+            self.synchronize()
+
+    @contextlib.contextmanager
+    def running_on(self, stream: int | None) -> Iterator[None]:
+        self._guard.check()
+        try:
+            yield
+        except cl.Error as error:
+            kind = OutOfMemoryError if error.code in _NO_MEMORY else DeviceError
+            raise kind(f"{error} on {self.device}") from error
+
+    def create_block(self, nbytes: int) -> Memory:
+        with self.running_on(None):
+            buffer = cl.Buffer(self._opencl, cl.mem_flags.READ_WRITE, nbytes)
+            # Drivers may put off finding the memory, and would then fail in the middle of an op.
+            blank = cl.mem_migration_flags.CONTENT_UNDEFINED
+            cl.enqueue_migrate_mem_objects(self.queue, [buffer], blank)
+        return Memory(buffer)
+
+    def load_kernel(self, name: str, source: str) -> Any:
+        hardware = self._hardware
+        exact = hardware.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        options = [
+            "-cl-std=CL1.2",
+            "-w",
+            f"-DHAS_FLOAT64={self.has_float64:d}",
+            f"-DIS_CPU={bool(hardware.type & cl.device_type.CPU):d}",
+            f"-DROUNDS_CORRECTLY={bool(exact):d}",
+            *(["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else []),
+        ]
+        built = []
+
+        def build() -> bytes:
+            built.append(cl.Program(self._opencl, PRELUDE + source).build(options, cache_dir=False))
+            return bytes(built[0].binaries[0])
+
+        with self.running_on(None):
+            target = hardware.platform.version, hardware.name, hardware.driver_version
+            binary = disk_cache.fetch(repr((target, options, PRELUDE, source)), build)
+            program = (
+                built[0] if built else cl.Program(self._opencl, [hardware], [binary]).build(options)
+            )
+            return program.all_kernels()[0]
+
+    def launch(
+        self,
+        kernel: Any,
+        blocks: int,
+        threads: int,
+        buffers: list[Any],
+        args: bytes,
+        stream: int | None,
+    ) -> None:
+        with self._launching:
+            for place, value in enumerate([*buffers, args]):
+                kernel.set_arg(place, value)
+            cl.enqueue_nd_range_kernel(self.queue, kernel, (blocks * threads,), (threads,))
+        self.queue.flush()
+
+    def read(self, target: Array, source: Location, stream: int | None) -> None:
+        assert isinstance(source, Region)
+        cl.enqueue_copy(self.queue, target, source.memory.handle, src_offset=source.offset)
+
+    def copy_to_device(self, memory: Memory, offset: int, source: Array) -> None:
+        with self.running_on(None):
+            cl.enqueue_copy(self.queue, memory.handle, source, dst_offset=offset)
+
+    def copy_on_device(self, target: Location, source: Location, nbytes: int) -> None:
+        assert isinstance(target, Region) and isinstance(source, Region)
+        offsets = {"dst_offset": target.offset, "src_offset": source.offset}
+        with self.running_on(None):
+            to, origin = target.memory.handle, source.memory.handle
+            cl.enqueue_copy(self.queue, to, origin, byte_count=nbytes, **offsets)
+
+    def synchronize(self) -> None:
+        with self.running_on(None):
+            self.queue.finish()
+
+    def elapsed(self, function: Callable[[], object]) -> float:
+        with self.running_on(None):
+            before = cl.enqueue_marker(self.queue)
+            function()
+            after = cl.enqueue_marker(self.queue)
+            after.wait()
+            return float(after.profile.end - before.profile.end) * 1e-9
+
+    def describe(self) -> Mapping[str, str]:
+        hardware = self._hardware
+        return {
+            "name": hardware.name,
+            "driver": f"{hardware.platform.name} {hardware.driver_version}",
+            "memory": f"{hardware.global_mem_size / 2**30:.1f} GiB",
+            "float64": "yes" if self.has_float64 else "no",
+        }

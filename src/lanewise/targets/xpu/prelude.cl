@@ -1,0 +1,94 @@
+// The OpenCL C 1.2 dialect. `lanewise.targets.simt` lists what a dialect must define.
+#pragma OPENCL FP_CONTRACT OFF
+
+typedef char i8;
+typedef short i16;
+typedef int i32;
+typedef long i64;
+typedef uchar u8;
+typedef ushort u16;
+typedef uint u32;
+typedef ulong u64;
+typedef float f32;
+
+#define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
+#define FUNCTION static inline
+#define GLOBAL __global
+#define LOCAL __local
+#define SHARED __local
+#define THREAD_ID ((u32)get_local_id(0))
+#define BLOCK_ID ((u32)get_group_id(0))
+#define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+#define WARP_BARRIER BARRIER
+#define MUL_HI mul_hi
+#define POPCOUNT popcount
+#define f32_of as_float
+#define bits_of_f32 as_uint
+
+#if HAS_FLOAT64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+typedef double f64;
+#define f64_of as_double
+#define bits_of_f64 as_ulong
+#define div_f64(x, y) ((x) / (y))
+#define sqrt_f64 sqrt
+#define abs_f64 fabs
+#endif
+
+#define abs_f32 fabs
+#if ROUNDS_CORRECTLY
+#define div_f32(x, y) ((x) / (y))
+#define sqrt_f32 sqrt
+#else
+// Rounding twice is harmless for these two, as a double has over twice a float's digits.
+#define div_f32(x, y) ((float)((double)(x) / (double)(y)))
+#define sqrt_f32(x) ((float)sqrt((double)(x)))
+#endif
+
+// A GPU can keep an array in registers only if its loops are unrolled. A CPU just compiles longer.
+#if IS_CPU
+#define UNROLL
+#define UNROLL_4
+#else
+#define UNROLL _Pragma("unroll")
+#define UNROLL_4 _Pragma("unroll 4")
+#endif
+
+#define SHUFFLE_WIDTH 1
+#define SHUFFLE_DOWN(value, gap) (value)
+
+#define INCREMENT atomic_inc
+#define ADD_TO atomic_add
+#ifdef cl_khr_int64_extended_atomics
+#pragma OPENCL EXTENSION cl_khr_int64_extended_atomics : enable
+#define RAISE_TO atom_max
+#else
+#define RAISE_TO atomic_max
+#endif
+
+FUNCTION f32 half_to_float(u16 bits) { return vload_half(0, (const __private half *)&bits); }
+
+FUNCTION u16 float_to_half(f32 value) {
+    u16 bits;
+    vstore_half_rte(value, 0, (__private half *)&bits);
+    return bits;
+}
+
+FUNCTION u32 warp_peers(u32 digit, LOCAL u64 *lanes) {
+    lanes[THREAD_ID] = digit;
+    BARRIER;
+    u32 peers = 0;
+    for (u32 lane = 0; lane < 32; lane++) {
+        peers |= (u32)(lanes[(THREAD_ID & ~31u) + lane] == digit) << lane;
+    }
+    BARRIER;
+    return peers;
+}
+
+FUNCTION u64 warp_running_sum(u64 value, LOCAL u64 *lanes) {
+    lanes[THREAD_ID] = value;
+    BARRIER;
+    for (u32 earlier = THREAD_ID & ~31u; earlier < THREAD_ID; earlier++) value += lanes[earlier];
+    BARRIER;
+    return value;
+}
