@@ -65,6 +65,7 @@ class CompiledLaunch:
         self.finish = None if call.out else self._finisher(call)
         self.inputs, self.out = call.inputs, call.out
         self._trace, self._context, self._stream = call.trace, context, call.leader.stream
+        self._wait = call.leader.wait
         self._locators = [(place, each.adapter.locate) for place, each in call.inputs.items()]
         self._allocators = [call.leader.allocator(spec) for spec in lowered.specs]
         self._constants = [snapshot._location for snapshot in lowered.constants]
@@ -115,6 +116,7 @@ class CompiledLaunch:
                     self._fault_finders[number] = self._context.compile(self._fault_finder(rule))
             found = tensor.empty(ArraySpec.dense((2,), INT64, self._context.device))
             self._fault_finders[number].run([*locations, found._location], words, stream)
+            self._wait(self._context.device)
             place, value = found.numpy().tolist()
             if place != INT64.max:
                 unsigned = rule.values.element is UINT64

@@ -12,7 +12,7 @@ from lanewise.core.dtypes import DType
 from lanewise.core.errors import Error, blame
 from lanewise.core.shapes import Shape, Strides, common_order, dense_strides
 from lanewise.core.spec import ArraySpec
-from lanewise.engine.traced import HostValue, Traced
+from lanewise.engine.traced import STEP_TOKENS, HostValue, Traced
 from lanewise.ir.expr import Access, Buffer, Expr, Scalar, load
 from lanewise.ir.loops import CheckLoop, Loop, MapLoop, Store, buffers_read
 from lanewise.ir.numerics import swap_bytes
@@ -76,7 +76,7 @@ class Trace:
     def result(self, shape: Shape, dtype: DType, expr: Expr, *sources: Traced) -> Traced:
         """An elementwise result in its sources' memory order, stored if it has grown too large."""
         layout = dense_strides(shape, 1, common_order(shape, (each.layout for each in sources)))
-        steps = frozenset([object()]).union(*(each.steps for each in sources))
+        steps = frozenset([next(STEP_TOKENS)]).union(*(each.steps for each in sources))
         value = Traced(self, shape, dtype, expr, layout, steps)
         return self.stored(value) if len(steps) > MAX_FUSED_STEPS else value
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -20,6 +21,9 @@ from lanewise.ir.expr import Access, Expr, Scalar, move, storage
 
 if TYPE_CHECKING:
     from lanewise.engine.trace import Trace
+
+
+STEP_TOKENS = itertools.count()
 
 
 class TracingError(InvalidArgumentError, InvalidTypeError):
@@ -60,7 +64,7 @@ class Traced(_Unknown):
         element: DType,
         expr: Expr,
         layout: Strides | None = None,
-        steps: frozenset[object] | None = None,
+        steps: frozenset[int] | None = None,
     ) -> None:
         self.trace = trace
         self.shape = within_limits(shape)
@@ -69,7 +73,7 @@ class Traced(_Unknown):
         # Strides, in any unit, that give the order in which the array would lie in memory.
         self.layout = dense_strides(shape, 1) if layout is None else layout
         # One token for each operand and op folded into `expr`, to bound a kernel's size.
-        self.steps = frozenset([object()]) if steps is None else steps
+        self.steps = frozenset([next(STEP_TOKENS)]) if steps is None else steps
         self.viewed: tuple[Traced, Window] | None = None  # what `through` made this from
 
     @property
@@ -106,7 +110,10 @@ class Traced(_Unknown):
 
         (expr,) = move([self.expr], seen)
         layout = window.strides(self.layout)
-        view = Traced(self.trace, window.shape, self.element, expr, layout, self.steps)
+        # Two different views of one expression share no work, so each counts in full.
+        name = repr(window)
+        steps = frozenset(hash((step, name)) for step in self.steps)
+        view = Traced(self.trace, window.shape, self.element, expr, layout, steps)
         view.viewed = self, window
         return view
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from lanewise.core.device import CPU
@@ -16,6 +17,9 @@ from lanewise.engine.trace import Trace
 from lanewise.engine.traced import HostValue, Traced, TracingError, as_array
 from lanewise.ir.expr import Buffer
 from lanewise.runtime.executable import LoopContext
+
+#: For a step of a fused function that has no traced operand to say whose it is.
+current_trace: ContextVar[Trace | None] = ContextVar("lanewise_trace", default=None)
 
 
 class ArrayArgument(NamedTuple):
@@ -50,9 +54,11 @@ class TracedCall:
         has_float64 = not isinstance(self.context, LoopContext) or self.context.has_float64
         self.trace = Trace(self.device, has_float64)
         self.args = [self._stand_in(position, arg) for position, arg in enumerate(args)]
+        token = current_trace.set(self.trace)
         try:
             self.value = apply(op, self.trace, self.args)
         finally:
+            current_trace.reset(token)
             self.trace.closed = True
         if self.out:
             _check_fits(self.out.spec, self.value, out_name)

@@ -144,12 +144,13 @@ def moments(element: DType, wide: DType, skip_nan: bool) -> Reducer:
     constant gives 0. A pivot that is an outlier costs at most a factor of `limit` in accuracy.
     """
     zero = const(0, wide)
+    held = wide if element.is_float else element  # a float would round a large integer
 
     def step(block: Values, inputs: Values) -> Values:
         count, pivot, sum_, squares = block
-        x = inputs[0].convert(wide)
-        pivot = select(is_nan(pivot), x, pivot)
-        offset = x - pivot
+        x = inputs[0].convert(held)
+        pivot = select(is_nan(pivot) if held.is_float else count.eq(0), x, pivot)
+        offset = _difference(x, pivot, wide)
         if skip_nan:
             present = ~is_nan(inputs[0])
             count, offset = count + present.convert(INT32), select(present, offset, 0)
@@ -172,19 +173,26 @@ def moments(element: DType, wide: DType, skip_nan: bool) -> Reducer:
     def merge(a: Values, b: Values) -> Values:
         count = a[0] + b[0]
         pivot = select(a[0] > 0, a[1], b[1])
-        gap = (select(b[0] > 0, b[1], pivot) - pivot) + (b[2] - a[2])
+        gap = _difference(select(b[0] > 0, b[1], pivot), pivot, wide) + (b[2] - a[2])
         shift = gap * (b[0] / select(count > 0, count, 1))
         return count, pivot, a[2] + shift, a[3] + b[3] + shift * (gap * a[0])
 
     return define(
         [element],
-        (zero,) * 4,
+        (zero, const(0, held), zero, zero),
         merge,
-        start=(const(0, INT32), const(math.nan, wide), zero, zero),
+        start=(const(0, INT32), const(math.nan if held.is_float else 0, held), zero, zero),
         step=step,
         widen=widen,
-        limit=32 if element is wide else 1024,
+        limit=32 if element.size >= wide.size else 1024,
     )
+
+
+def _difference(x: Expr, y: Expr, wide: DType) -> Expr:
+    if x.dtype.is_float:
+        return x - y
+    distance = select(x < y, y - x, x - y).bitcast(UNSIGNED[x.dtype.size]).convert(wide)
+    return select(x < y, -distance, distance)
 
 
 @cache

@@ -17,6 +17,7 @@ def common_dtype(operands: Iterable[Operand]) -> DType:
     listed = list(operands)
     arrays = [each.element for each in listed if isinstance(each, Traced)]
     scalars = [kind_of(each) for each in listed if not isinstance(each, Traced)]
+    arrays.sort(key=lambda dtype: not dtype.is_float)  # float16 holds int8 and uint8, not int16
     start = reduce(promote, arrays) if arrays else DEFAULT_FOR_SCALAR[scalars[0]]
     return reduce(promote_with_scalar, scalars, start)
 

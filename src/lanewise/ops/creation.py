@@ -17,7 +17,7 @@ from lanewise.engine.dispatch import define
 from lanewise.engine.exchange import shared
 from lanewise.engine.op import Op
 from lanewise.engine.traced import HostValue, Traced, Weak, as_array, as_number, kind_of
-from lanewise.engine.tracing import is_traced
+from lanewise.engine.tracing import current_trace, is_traced
 from lanewise.ops.elementwise import cast
 
 
@@ -74,6 +74,9 @@ def full(shape: Any, value: Any, dtype: Any = None, device: str | Device | None 
         element = DEFAULT_FOR_SCALAR[kind_of(number)] if dtype is None else as_dtype(dtype)
         extents = as_shape(shape)
         place = CPU if device is None else as_device(device)
+        trace = current_trace.get()
+        if trace is not None and (device is None or place == trace.device):
+            number = trace.on_host(kind_of(number), (number,), kind_of(number))  # so it fuses
         out = None if is_traced(number) else tensor.empty(ArraySpec.dense(extents, element, place))
     except Error as error:
         blame(error, "full")

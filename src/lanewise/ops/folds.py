@@ -112,7 +112,8 @@ def variance_of(
     root: bool = False,
 ) -> Fold:
     result, wide = _float_dtype(x, dtype), _wide(x)
-    values = _values(x, result)
+    exact = dtype is None and not holds(result, x.element)  # a 64-bit integer is not cast first
+    values = x.expr if exact else _values(x, result)
     skipping = skip_nan and x.element.is_float
     removed = passed(as_number(ddof, "ddof"), wide)
 

@@ -46,7 +46,9 @@ def _gather(x: Traced, index: Traced, order: Any, starts: Traced | None, axis: A
         )
 
     (expr,) = rewrite([x.expr], indirect)
-    gathered = Traced(x.trace, shape, x.element, expr, None, x.steps | rows.steps)
+    # Each different index reads all of `x` anew.
+    steps = rows.steps.union(hash((step, rows.steps)) for step in x.steps)
+    gathered = Traced(x.trace, shape, x.element, expr, None, steps)
     return x.trace.result(shape, x.element, expr, gathered)
 
 

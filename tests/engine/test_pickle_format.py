@@ -1,0 +1,39 @@
+"""Pickles that a release has written must open in every later one."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+
+FORMAT_1 = Path(__file__).parents[1] / "data" / "tensors_format_1.pickle"
+
+
+def test_format_1_opens():
+    with pytest.warns(RuntimeWarning, match="absent:0 opens on the CPU"):
+        tensors = pickle.loads(FORMAT_1.read_bytes())
+    matrices = [tensors.pop(entry.dtype) for entry in lw.kernels("copy", "cpu")]
+    assert len({tensor.dtype for tensor in matrices}) == 13
+    for tensor in matrices:
+        assert (tensor.numpy() == np.arange(6).reshape(2, 3).astype(tensor.dtype)).all()
+    assert {name: (each.shape, each.numpy().tolist()) for name, each in tensors.items()} == {
+        "0-d": ((), 2.5),
+        "empty": ((0, 3), []),
+        "from an absent device": ((2,), [1, 2]),
+    }
+    assert lw.increment(tensors["0-d"]).item() == 3.5
+
+
+def test_a_view_pickles_its_own_elements_only():
+    view = lw.asarray(np.arange(100_000))[::-25_000]
+    data = pickle.dumps(view)
+    assert len(data) < 1000
+    assert pickle.loads(data).numpy().tolist() == [99_999, 74_999, 49_999, 24_999]
+
+
+def test_a_later_format_asks_for_an_upgrade():
+    state = {**lw.asarray([1]).__getstate__(), "version": 2}
+    with pytest.raises(lw.InvalidArgumentError, match=r"format 2.*upgrade"):
+        object.__new__(lw.Tensor).__setstate__(state)
