@@ -114,10 +114,10 @@ class Case:
     def error_ulps(self, result: Array, expected: Array) -> float:
         """The largest error, in units of the last place. An exact result has none, or is wrong."""
         result = self._spot(result)
-        if result.shape != expected.shape:
+        if np.array_equal(result, expected):
+            return 0.0
+        if self.rounded is None or result.shape != expected.shape:
             return NO_DIGIT_RIGHT
-        if self.rounded is None:
-            return 0.0 if np.array_equal(result, expected) else NO_DIGIT_RIGHT
         ulp = np.ldexp(1.0, np.frexp(expected)[1] - as_dtype(self.rounded).precision)
         errors = np.abs(result.astype(np.float64) - expected) / ulp
         worst = float(np.max(errors, initial=0, where=~(np.isnan(result) & np.isnan(expected))))

@@ -74,6 +74,8 @@ PIPELINES = [
         numpy=lambda _, x: x[..., ::-1].transpose(_PLANAR).astype("float32", order="C") / 255,
         torch=lambda _, x: x.permute(_PLANAR).contiguous().flip(1).float().div_(255),
         jax=lambda _, x: x[..., ::-1].transpose(_PLANAR).astype("float32") / 255,
+        rounded="float32",
+        allowed_ulps=0,  # the oracle is the one division, correctly rounded
     ),
     _pipeline(
         "per-channel deviation, float32 128x256x256x3",

@@ -19,7 +19,7 @@ _STYLES = {
     "cupy": ("s", "#009e73"),
 }
 _GREY = "#666666"
-_ERROR_RANGE = (0.1, 1e7)  # ulps; errors beyond it are drawn at its ends
+_ERROR_RANGE = (0.1, 1e8)  # ulps; errors beyond it are drawn at its ends
 _INCHES_PER_ROW = 0.2
 
 
@@ -83,6 +83,10 @@ def _draw_speedups(axes: Any, rows: dict[int, Row]) -> None:
 
 def _draw_errors(axes: Any, rows: dict[int, Row], libraries: list[str]) -> None:
     low, high = _ERROR_RANGE
+    for y, row in rows.items():
+        if row.error_ulps and not any(row.error_ulps.values()):
+            axes.text(low / 1.3, y, "all exact", va="center", fontsize=7.5, color=_GREY)
+    rows = {y: row for y, row in rows.items() if any(row.error_ulps.values())}
     for library in libraries:
         errors = {
             y: row.error_ulps[library] for y, row in rows.items() if library in row.error_ulps
@@ -97,11 +101,9 @@ def _draw_errors(axes: Any, rows: dict[int, Row], libraries: list[str]) -> None:
             label=library,
             **(filled if library == OURS else hollow),
         )
-    for y, row in rows.items():
-        if not row.error_ulps:
-            axes.text(low / 1.3, y, "exact", va="center", fontsize=7.5, color=_GREY)
     axes.set_xscale("log")
-    axes.set_xticks([low, 1, 1e2, 1e4, 1e6], [f"≤{low}", "1", "100", "10,000", "1,000,000"])
+    ticks = {low: f"≤{low}", **{10**n: f"{10**n:,}" for n in (0, 2, 4, 6)}, high: "wrong"}
+    axes.set_xticks(list(ticks), list(ticks.values()))
     axes.set_xlim(low / 2, high * 2)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_title("Largest error, in ulps", loc="left", fontweight="bold", fontsize=11)

@@ -77,10 +77,9 @@ def hardware(device: Device) -> dict[str, str]:
 def measure(
     name: str, device: Device, tier: str, case_name: str, budget: float, check: bool
 ) -> Measurement:
-    """Check a case's result and then time it. A peer's is checked only for its rounding error."""
+    """Check a case's result and then time it. A peer is timed however wrong it is."""
     library, case = libraries.load(name, device), tiers.find(tier, case_name)
     arrays = case.draw()
-    check = check and (name == OURS or case.rounded is not None)
     expected = case.expected(arrays) if check else None
     with lw.fallback(False):
         call = library.bind(case, libraries.step_of(name), arrays)
@@ -93,7 +92,7 @@ def measure(
         return Measurement(
             peak_bytes=_peak_bytes(call) if tier == "scaling" else None,
             seconds=case.timer(call, library.clock, budget),
-            error_ulps=error if case.rounded else None,
+            error_ulps=error,
             traffic=traffic if case.streams else None,
         )
 
