@@ -1,0 +1,82 @@
+"""Dask arrays in, lazy Dask arrays out.
+
+Dask stands where a back end does. A call is traced on its whole shapes, and each loop of the
+program is cut into tiles that run as CPU kernels, so nothing here knows an op by name.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from lanewise.core.device import CPU
+from lanewise.core.dtypes import as_dtype
+from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
+from lanewise.core.shapes import within_limits
+from lanewise.core.spec import ArraySpec
+from lanewise.engine.adapters import Adapter
+from lanewise.engine.op import Launch, Op
+
+
+class _DaskAdapter(Adapter):
+    name = "Dask"
+    lazy = True
+
+    def signature(self, x: Any) -> Hashable:
+        return x.dtype, x.shape, x._meta.__class__
+
+    def spec(self, x: Any, argument: str) -> ArraySpec:
+        if type(x._meta) not in (np.ndarray, np.memmap):
+            raise InvalidTypeError(
+                f"{argument} is a Dask array of {type(x._meta).__name__} chunks; "
+                "they must be plain NumPy arrays"
+            )
+        if any(map(math.isnan, x.shape)):
+            raise InvalidArgumentError(
+                f"{argument} has unknown chunk sizes; call its compute_chunk_sizes() first"
+            )
+        dtype = as_dtype(x.dtype, f"the dtype of {argument}")
+        return ArraySpec.dense(within_limits(tuple(map(int, x.shape))), dtype, CPU)
+
+    def divert(self, op: Op, out: Any, args: tuple[Any, ...]) -> Launch:
+        from lanewise.interop.dask.launch import LazyLaunch
+
+        if out is not None:
+            raise InvalidArgumentError(
+                "with Dask arrays the result is lazy, so it cannot be written to out= or in "
+                "place; use the array that is returned"
+            )
+        return LazyLaunch(op, args)
+
+    def why_read_only(self, x: Any) -> str:
+        return "a Dask array"
+
+    def as_tensor(self, x: Any, argument: str = "the array") -> NoReturn:
+        raise InvalidTypeError(
+            f"{argument} is a Dask array, but its values are needed now; call its compute(), or "
+            "if a fused function captures it, pass it as an argument"
+        )
+
+    def locate(self, x: Any) -> NoReturn:
+        self.as_tensor(x)
+
+    def allocator(self, spec: ArraySpec) -> NoReturn:
+        raise AssertionError("every call on Dask arrays is diverted")
+
+
+_ADAPTER = _DaskAdapter()
+
+
+def adapter_for(value: Any) -> Adapter | None:
+    import dask.array
+
+    if isinstance(value, dask.array.Array):
+        return _ADAPTER
+    if dask.is_dask_collection(value):  # reading it as an array would compute it
+        raise InvalidTypeError(
+            f"a Dask {type(value).__name__} is not an array; make a dask.array.Array of it"
+        )
+    return None

@@ -1,0 +1,173 @@
+"""What a worker runs: one loop over one tile.
+
+A kernel travels as JSON text, so it pickles, hashes and tokenizes alike in every process. It is
+read only when the launch cache meets it with a new chunk shape.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.core.device import CPU
+from lanewise.core.dtypes import BOOL, INT64, DType, as_dtype
+from lanewise.core.errors import InvalidArgumentError
+from lanewise.core.shapes import Shape
+from lanewise.core.slicing import Window
+from lanewise.core.spec import ArraySpec
+from lanewise.engine.dispatch import connect
+from lanewise.engine.op import Op
+from lanewise.engine.trace import moving_strides
+from lanewise.engine.traced import Traced
+from lanewise.ir.expr import Access, Expr, Scalar, const, position, scalar, walk
+from lanewise.ir.loops import Keys, Loop, MapLoop, ReduceLoop, SegmentLoop, Store, key_dtype
+from lanewise.ir.reducer import Reducer, Values
+from lanewise.ops.movement import copy
+from lanewise.targets.cpu.threads import on_this_thread_only
+
+Box = tuple[slice, ...]  # a tile's place in the whole
+Blocks = tuple[Any, ...]  # a NumPy array for each result
+
+
+class Kernel(NamedTuple):
+    text: str
+    dtypes: tuple[DType, ...]  # of the results
+    order_matters: bool  # it rounds as it accumulates
+
+
+def describe(
+    operands: Sequence[Expr],
+    results: Values,
+    bits: Mapping[Scalar, int],
+    *,
+    dtypes: Sequence[DType] = (),
+    reducer: Reducer | None = None,
+    inputs: Values = (),
+    key: Values = (),
+) -> Kernel:
+    """A map; with `reducer`, a reduction of `inputs`; with a `key` too, a reduction by group.
+
+    The leaves in `operands` stand for the chunks that the kernel is given.
+    """
+    fields = dataclasses.fields(reducer) if reducer else ()
+    parts = {"results": results, "inputs": inputs, "key": key}
+    parts |= {f"reducer.{field.name}": getattr(reducer, field.name) for field in fields}
+    lists = {name: part for name, part in parts.items() if isinstance(part, tuple)}
+    roots = [root for part in lists.values() for root in part]
+    numbers = {node: number for number, node in enumerate(walk(roots))}
+
+    def entry(node: Expr) -> list[Any]:
+        op, attr = node.op, node.attr
+        if node in operands:
+            op, attr = "operand", operands.index(node)
+        elif op == "scalar":
+            attr = bits.get(attr, attr.bits)
+        elif op == "position":
+            attr = attr.strides, attr.offset
+        return [op, node.dtype.name, [numbers[arg] for arg in node.args], attr]
+
+    numbered = {name: [numbers[root] for root in part] for name, part in lists.items()}
+    stored = tuple(dtypes or (result.dtype for result in results))
+    whole = [list(map(entry, numbers)), parts | numbered, [dtype.name for dtype in stored]]
+    rounds = reducer is not None and any(word.dtype.is_float for word in reducer.state)
+    return Kernel(json.dumps(whole, separators=(",", ":")), stored, rounds)
+
+
+def _rebuild(entries: list[Any], shape: Shape, origin: Traced, chunks: Sequence[Traced]) -> Values:
+    nodes: list[Expr] = []
+    for op, dtype, args, attr in entries:
+        if op == "operand":
+            node = chunks[attr].broadcast_to(shape).expr
+        elif op == "position":  # counted in the whole array, not in the tile
+            strides, offset = attr
+            node = position(moving_strides(shape, strides), offset)
+            for axis in np.flatnonzero(strides).tolist():
+                node += origin[axis].broadcast_to(shape).expr * scalar(strides[axis], INT64)
+        else:
+            attr = Scalar(attr) if op == "scalar" else tuple(attr) if op == "var" else attr
+            node = Expr(op, as_dtype(dtype), tuple(nodes[arg] for arg in args), attr)
+        nodes.append(node)
+    return tuple(nodes)
+
+
+def _rule(text: str, shape: Shape, kept: Shape, origin: Traced, *chunks: Traced) -> Any:
+    """The results, of shape `kept`, for the tile of `shape` whose first point is `origin`."""
+    trace = origin.trace
+    entries, parts, dtypes = json.loads(text)
+    nodes = _rebuild(entries, shape, origin, chunks)
+    for name, part in parts.items():
+        parts[name] = tuple(nodes[root] for root in part) if isinstance(part, list) else part
+    results, inputs, key = map(parts.pop, ("results", "inputs", "key"))
+    fields = {name.removeprefix("reducer."): part for name, part in parts.items()}
+    reducer = Reducer(**fields) if fields else None
+
+    def emit(*targets: Access) -> list[Loop]:
+        stores = tuple(map(Store, targets, results))
+        if reducer is None:
+            return [MapLoop(shape, stores)]
+        if key:
+            column = Traced(trace, shape, key[0].dtype, key[0]).through(Window(shape[:1], [0]))
+            narrow = column.expr.convert(key_dtype(shape[0], kept[0]))
+            keys = Keys(shape[0], kept[0], narrow, const(False, BOOL))
+            return [SegmentLoop(keys, shape[1:], reducer, inputs, stores)]
+        if axes := tuple(axis for axis, extent in enumerate(shape) if extent != kept[axis]):
+            return [ReduceLoop(shape, axes, reducer, inputs, stores)]
+        alone = reducer.widened(reducer.stepped(reducer.start, inputs))
+        return [MapLoop(shape, tuple(map(Store, targets, alone)))]
+
+    specs = [ArraySpec.dense(kept, as_dtype(dtype), CPU) for dtype in dtypes]
+    return tuple(trace.produce(specs, emit))
+
+
+_TILE = connect(Op("a Dask task", _rule, operands=(), fused=True, private=True))
+
+
+def run(text: str, shape: Shape, kept: Shape, chunks: Sequence[Any], at: Shape = ()) -> Blocks:
+    results: Blocks = _TILE.call(None, text, shape, kept, np.array(at, np.int64), *chunks)
+    return results
+
+
+def run_tile(
+    text: str,
+    order_matters: bool,
+    declared: Sequence[tuple[str, Sequence[bool]]],
+    box: Box,
+    kept: Box,
+    *chunks: Any,
+) -> Blocks:
+    """`declared` has each chunk's dtype, and the axes along which it spans the tile."""
+    shape = _shape_of(box)
+    arrays = [_checked(chunk, shape, *each) for chunk, each in zip(chunks, declared, strict=True)]
+    with on_this_thread_only():
+        if order_matters:  # it follows the layout, which changes if a chunk goes to another worker
+            arrays = [each if each.flags.c_contiguous else copy(each) for each in arrays]
+        return run(text, shape, _shape_of(kept), arrays, tuple(side.start for side in box))
+
+
+def merge_states(text: str, *states: Blocks) -> Blocks:
+    shape = states[0][0].shape
+    with on_this_thread_only():
+        return reduce(lambda a, b: run(text, shape, shape, a + b), states)
+
+
+def _shape_of(box: Box) -> Shape:
+    return tuple(int(side.stop - side.start) for side in box)
+
+
+def _checked(chunk: Any, tile: Shape, dtype: str, spans: Sequence[bool]) -> Any:
+    """Dask takes an array's word for its chunks. Trusting a wrong one would give a wrong answer."""
+    shape = tuple(extent if whole else 1 for extent, whole in zip(tile, spans, strict=True))
+    plain = isinstance(chunk, np.ndarray | np.generic | int | float) and not hasattr(chunk, "_mask")
+    array = np.asarray(chunk) if plain else None
+    if array is None or (array.shape, array.dtype.name) != (shape, dtype):
+        got = type(chunk).__name__ if array is None else f"{array.dtype} of shape {array.shape}"
+        raise InvalidArgumentError(
+            f"a Dask array declares a NumPy chunk of {dtype} and shape {shape}, but gave {got}; "
+            "correct its dtype, chunks or meta"
+        )
+    return array

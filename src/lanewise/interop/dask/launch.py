@@ -1,0 +1,79 @@
+"""A call on Dask arrays: trace it once, then build its graph and tie the index checks to it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import dask.array as da
+
+from lanewise.core.dtypes import INT64, UINT64
+from lanewise.core.shapes import dense_strides
+from lanewise.core.spec import ArraySpec
+from lanewise.engine import trees
+from lanewise.engine.adapters import ADAPTERS, NUMPY
+from lanewise.engine.compiled import Lowered, index_error
+from lanewise.engine.op import Op
+from lanewise.engine.trace import IndexRule
+from lanewise.engine.traced import Traced
+from lanewise.engine.tracing import TracedCall
+from lanewise.interop.dask.loops import Builder
+from lanewise.interop.dask.views import is_lazy
+from lanewise.ir.accumulators import place_of_extreme
+from lanewise.ir.expr import Access, Buffer, position, select
+
+
+class LazyLaunch:
+    def __init__(self, op: Op, args: tuple[Any, ...]) -> None:
+        stand_ins = list(args)
+        for place, arg in enumerate(args[: op.array_count]):
+            if ADAPTERS.get(type(arg)) is NUMPY:  # only dense strides can be read back as slices
+                spec = NUMPY.spec(arg, op.name_of(place))
+                stand_ins[place] = da.empty(spec.shape, dtype=spec.dtype.numpy, chunks=-1)
+        self._call = call = TracedCall(op, None, tuple(stand_ins))
+        self._lowered = lowered = Lowered(call)
+        buffers = lowered.program.arguments[len(call.inputs) :]
+        self._results = dict(zip(buffers, lowered.specs, strict=False))
+        call.trace.calls.clear()  # they keep every step of a long function alive
+
+    def __call__(self, out: None, args: tuple[Any, ...]) -> Any:
+        builder = Builder(self._call, args, self._results)
+        for loop in self._lowered.program.loops:
+            builder.add(loop)
+        rules = [rule for rule, _, _ in self._call.trace.index_rules if rule.values.size]
+        checks = [check for rule in rules if (check := _check(builder, rule)) is not None]
+        arrays = (_result(builder, *each, checks) for each in self._results.items())
+        leaves = [next(arrays) if isinstance(x, Traced) else x for x in self._lowered.leaves]
+        return trees.rebuild(self._lowered.structure, iter(leaves))
+
+
+def _result(builder: Builder, buffer: Buffer, spec: ArraySpec, checks: Sequence[Any]) -> Any:
+    if spec.size:
+        array = builder.sources[buffer].view(Access(buffer, 0, spec.strides), spec.shape)
+        array = array if is_lazy(array) else da.from_array(array, chunks=-1)
+    else:
+        array = da.empty(spec.shape, dtype=spec.dtype.numpy, chunks=-1)
+    return array.map_blocks(_once_checked, *checks, meta=array._meta) if checks else array
+
+
+def _once_checked(block: Any, *_checks: Any) -> Any:
+    return block
+
+
+def _check(builder: Builder, rule: IndexRule) -> Any:
+    """Raise for the first bad index of all: now if it is in memory, else in the returned array."""
+    index = rule.values
+    places = select(rule.fault, position(dense_strides(index.shape, 1)), INT64.max)
+    first = place_of_extreme(INT64, INT64, False)
+    inputs = (places, index.expr.convert(INT64))
+    states = builder.reduce(index.shape, tuple(range(index.ndim)), first, inputs)
+    found = [word.reshape(()) for word in states.values()]
+    bare: dict[str, Any] = {"values": index.trace.spec_for(index), "fault": None}  # these pickle
+    judge = partial(_raise_if_found, rule._replace(**bare), index.element is UINT64)
+    return da.map_blocks(judge, *found, meta=found[0]._meta) if is_lazy(found[0]) else judge(*found)
+
+
+def _raise_if_found(rule: IndexRule, unsigned: bool, place: Any, value: Any) -> None:
+    if place != INT64.max:
+        raise index_error(rule, int(place), int(value) % (1 << 64) if unsigned else int(value))

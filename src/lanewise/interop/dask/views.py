@@ -1,0 +1,62 @@
+"""Strided accesses as slices and transposes, which Dask and NumPy arrays both have."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.core.shapes import Shape, Strides, common_order
+from lanewise.engine.trace import moving_strides
+from lanewise.ir.expr import Access
+
+
+class Source(NamedTuple):
+    """An array, with the dense strides that the program takes it to have."""
+
+    array: Any
+    strides: Strides
+
+    def view(self, access: Access, shape: Shape) -> Any:
+        """What `access` reads at the points of `shape`, with extent 1 where it does not move."""
+        steps = moving_strides(shape, access.strides)
+        if self.array.shape == shape and steps == moving_strides(shape, self.strides):
+            return self.array
+        view = self._sliced(access.offset, steps, shape)
+        if view is None:  # it runs on from one axis into the next
+            flat = self.array.transpose(common_order(self.array.shape, [self.strides])).reshape(-1)
+            view = Source(flat, (flat.dtype.itemsize,))._sliced(access.offset, steps, shape)
+        return view[tuple(slice(None) if step else None for step in steps)]
+
+    def _sliced(self, offset: int, steps: Strides, shape: Shape) -> Any:
+        array, strides = self
+        axes = sorted((a for a, n in enumerate(array.shape) if n > 1), key=lambda a: -strides[a])
+        key: list[Any] = [0] * array.ndim
+        for axis in axes:
+            key[axis], offset = divmod(offset, strides[axis])
+        moved: list[int] = []
+        for extent, stride in (pair for pair in zip(shape, steps, strict=True) if pair[1]):
+            axis = next(axis for axis in axes if strides[axis] <= abs(stride))
+            step, rest = divmod(stride, strides[axis])
+            if (
+                rest
+                or axis in moved
+                or not 0 <= key[axis] + step * (extent - 1) < array.shape[axis]
+            ):
+                return None
+            stop = key[axis] + step * extent
+            key[axis] = slice(key[axis], stop if stop >= 0 else None, step)
+            moved.append(axis)
+        view, order = array[(*key, ...)], [sorted(moved).index(axis) for axis in moved]
+        return view if order == sorted(order) else view.transpose(order)
+
+
+def is_lazy(array: Any) -> bool:
+    return not isinstance(array, np.ndarray | np.generic)
+
+
+def without_empty_chunks(array: Any) -> Any:
+    for axis, sizes in enumerate(array.chunks if array.size else ()):
+        if 0 in sizes:
+            array = array.blocks[(*(slice(None),) * axis, np.flatnonzero(sizes).tolist())]
+    return array
