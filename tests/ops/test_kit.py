@@ -1,5 +1,7 @@
 """The conformance kit on the CPU, and proof that it notices faults."""
 
+import ctypes
+
 import numpy as np
 import pytest
 
@@ -71,10 +73,8 @@ def drops_the_tail(ctx, x, *, axis, out):
 
 def writes_past_the_end(ctx, x, *, axis, out):
     right_flip(x, axis, out)
-    block = out.memory.handle.base
-    if isinstance(block, np.ndarray) and block.dtype == np.uint8:  # only the kit's own block
-        end = out.memory.address - block.ctypes.data + out.size * out.dtype.itemsize
-        block[end : end + 1] = 0
+    if out.size < 1000 and not out.memory.handle.flags.owndata:  # only inside the kit's own block
+        ctypes.memset(out.memory.address + out.size * out.dtype.itemsize, 0, 1)
 
 
 def spoils_its_input(ctx, x, *, axis, out):

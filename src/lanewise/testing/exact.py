@@ -44,8 +44,8 @@ def cast(values: Any, dtype: Dtype) -> Array:
         return np.asarray(array, dtype)
     exact = wide(array)
     if not is_float(dtype):
-        info = np.iinfo(dtype)
-        whole = np.clip(np.trunc(np.where(np.isnan(exact), 0, exact)), *wide([info.min, info.max]))
+        limits = wide(np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype))
+        whole = np.clip(np.trunc(np.where(np.isnan(exact), 0, exact)), *limits)
         return np.asarray(whole, dtype)
     if dtype.itemsize > 2:
         return np.asarray(exact, dtype)

@@ -69,7 +69,7 @@ def _family(
     dtype = draw.choice([each for each in dtypes if record.takes(each)])
     base, seed = _random_scene(draw, record), str(draw.random())
     if math.prod(base.shape) > 20_000:  # the oracle is slow, so these get fewer calls
-        reuse = max(1, reuse // 25)
+        reuse = max(1, reuse // 50)
     for number in range(reuse):
         if number % _DRAWS_PER_SHAPE == 0:
             shape = tuple(_near(draw, extent) for extent in base.shape)
@@ -80,7 +80,7 @@ def _family(
 def _near(draw: random.Random, extent: int) -> int:
     if extent <= _COMPILED_IN:
         return extent
-    return draw.randint(max(_COMPILED_IN + 1, extent // 3), extent + 8)
+    return extent + draw.randrange(min(extent, 130) // 2)
 
 
 def _random_scene(draw: random.Random, record: Record) -> Scene:
@@ -107,12 +107,12 @@ def _random_scene(draw: random.Random, record: Record) -> Scene:
 
 
 def _random_shape(draw: random.Random, rank: int) -> tuple[int, ...]:
-    room, extents = draw.choice((100, 1000, 1000, 5000)), []
-    for _ in range(rank):
-        long = draw.randint(1, max(1, room))
+    room, extents = draw.choice((8, 100, 1000, 34_000, 34_000, 70_000)), []
+    for _ in range(rank - 1):
+        long = round(room ** draw.random())
         extents.append(draw.choice((1, 2, 3, 4, draw.randint(0, _COMPILED_IN), *[long] * 4)))
-        room //= max(extents[-1], 1)
-    return tuple(draw.sample(extents, rank))
+        room = math.ceil(room / max(extents[-1], 1))
+    return tuple(draw.sample([*extents, room], rank))
 
 
 def main() -> int:

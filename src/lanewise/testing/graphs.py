@@ -149,7 +149,7 @@ FUSION = Record(
     "fuse",
     _sample,
     _oracle,
-    scenes=[scene for scene in scenes.REDUCTIONS if np.prod(scene.shape) < 150_000],
+    scenes=[scene for scene in scenes.REDUCTIONS if np.prod(scene.shape) < scenes.LARGE],
     flavours=(values.mixed, values.few, values.gappy),
     keeps_order=False,
     has_out=False,

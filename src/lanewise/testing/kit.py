@@ -26,6 +26,7 @@ from lanewise.testing.exact import FLOAT64, JUDGES_64_BITS, Dtype, Refusal
 from lanewise.testing.graphs import FUSION
 from lanewise.testing.records import RECORDS, Record
 from lanewise.testing.report import Failure, Report, Status
+from lanewise.testing.scenes import LARGE
 from lanewise.testing.trial import Case, Mismatch, Trial
 
 Progress = Callable[[int, int], object]  # (cases done, all cases)
@@ -34,7 +35,6 @@ Names = Iterable[Any] | str | None
 ALL_RECORDS = (*RECORDS, FUSION)
 _QUICK_DTYPES = 3  # for each op that is not thorough
 _SCENES_PER_DTYPE = 5
-_LARGE = 50_000  # elements, past which the oracle costs more than compiling does
 
 
 def check(
@@ -55,7 +55,7 @@ def check(
     usable = dtypes_of(place)
 
     def run(case: Case) -> Iterator[Status | Failure]:
-        flavours = case.record.flavours[: 2 if math.prod(case.scene.shape) > _LARGE else None]
+        flavours = case.record.flavours[: 2 if math.prod(case.scene.shape) > LARGE else None]
         for number, flavour in enumerate(flavours):
             trial = Trial(case, flavour, zlib.crc32(case.seed.encode()) + number, place, usable)
             if FLOAT64 in usable or not trial.needs_float64:

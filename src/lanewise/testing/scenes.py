@@ -1,4 +1,7 @@
-"""The shapes and layouts that make a back end take each of its strategies."""
+"""The shapes and layouts that make a back end take each of its strategies.
+
+Back ends keep their special strategies for large loops, so many scenes are just over 2^15 points.
+"""
 
 from __future__ import annotations
 
@@ -19,28 +22,29 @@ class Scene(NamedTuple):
     labels: str = "uniform"
 
 
+LARGE = 50_000  # elements, past which the oracle costs more than compiling does
 _LONG = 300_007  # enough for several threads, or blocks, and a ragged tail
 _RANK_32 = (2, *(1,) * 14, 3, *(1,) * 15, 5)
 
 MAPS = (
     Scene((1003,)),
-    Scene((1003,), partner="scalar"),
+    Scene((33_013,), partner="scalar"),
     Scene((1003,), partner="mixed"),
     Scene((37, 67), partner="row"),
     Scene((_LONG,)),
-    Scene((37, 67), partner="column"),
-    Scene((211, 3), partner="row"),
-    Scene((211, 5), partner="column"),
+    Scene((257, 131), partner="column"),
+    Scene((11_003, 3), partner="row"),
+    Scene((6607, 5), partner="column"),
     Scene((5, 7, 19), layout="fortran"),
-    Scene((75, 131), layout="fortran", partner="dense"),
-    Scene((517,), layout="reversed", partner="mixed"),
-    Scene((9, 43), layout="stepped", out="reversed"),
+    Scene((257, 131), layout="fortran", partner="dense"),
+    Scene((33_013,), layout="reversed", partner="mixed"),
+    Scene((257, 131), layout="stepped", out="reversed"),
     Scene((3, 9, 43), layout="padded", partner="scalar", out="stepped"),
     Scene((517,), layout="shifted", out="shifted"),
     Scene((9, 43), layout="broadcast", partner="dense"),
     Scene((517,), layout="unaligned", out="unaligned"),
     Scene((517,), layout="swapped", partner="dense", out="swapped"),
-    Scene((1003,), out="over"),
+    Scene((33_013,), out="over"),
     Scene((1003,), out="across"),
     Scene(_RANK_32, layout="rotated"),
     Scene(()),
@@ -52,20 +56,21 @@ REDUCTIONS = (
     Scene((37, 531), (1,)),
     Scene((531, 67), (0,)),
     Scene((_LONG,)),
-    Scene((523, 3), (1,)),
-    Scene((40_009, 3), (0,)),
+    Scene((11_003, 3), (1,)),
+    Scene((30_011, 3), (0,)),
     Scene((3, 70_001), (1,)),
-    Scene((3, 70_001), (0,)),
-    Scene((2051, 131), (0,)),
-    Scene((4099, 47), (-1,)),
-    Scene((301, 16), (1,)),
-    Scene((7, 33, 41), (0, 2)),
-    Scene((7, 300, 5), (1,)),
+    Scene((3, 11_003), (0,)),
+    Scene((2051, 67), (0,)),
+    Scene((1031, 47), (-1,)),
+    Scene((2053, 16), (1,)),
+    Scene((29, 33, 41), (0, 2)),
+    Scene((23, 300, 5), (1,)),
+    Scene((3, 2203, 5), (1, 2), "padded"),
     Scene((3, 5, 7, 9, 11), (1, 3), "rotated"),
     Scene((67, 131), None, "fortran"),
     Scene((67, 131), (1,), "fortran", out="stepped"),
-    Scene((37, 131), (1,), "reversed", out="reversed"),
-    Scene((37, 131), (0,), "stepped", out="across"),
+    Scene((257, 131), (1,), "reversed", out="reversed"),
+    Scene((257, 131), (0,), "stepped", out="across"),
     Scene((37, 131), None, "padded"),
     Scene((37, 131), (0,), "broadcast"),
     Scene((5, 517), (1,), "shifted"),
@@ -82,10 +87,10 @@ REDUCTIONS = (
 FLIPS = (
     Scene((_LONG,)),
     Scene((37, 131), (0,)),
-    Scene((37, 131), (-1,)),
-    Scene((19, 47, 3), (2,)),
-    Scene((19, 47, 3), (1,)),
-    Scene((19, 47, 4), (0, 2)),
+    Scene((257, 131), (-1,)),
+    Scene((83, 137, 3), (2,)),
+    Scene((83, 137, 3), (1,)),
+    Scene((61, 137, 4), (0, 2)),
     Scene((5, 7, 19), (0, 1), "fortran"),
     Scene((9, 43), (1,), "stepped", out="padded"),
     Scene((517,), None, "reversed"),
@@ -98,25 +103,25 @@ FLIPS = (
 # `axis` is the permutation.
 TRANSPOSES = (
     Scene((75, 131)),
-    Scene((517, 523)),
-    Scene((3, 19, 47, 3), (0, 3, 1, 2)),
-    Scene((3, 4, 19, 47), (0, 2, 3, 1)),
+    Scene((277, 523)),
+    Scene((3, 79, 47, 3), (0, 3, 1, 2)),
+    Scene((3, 4, 59, 47), (0, 2, 3, 1)),
     Scene((7, 9, 43), (1, 0, 2), "padded"),
-    Scene((7, 33, 43), (2, 1, 0), "reversed", out="stepped"),
+    Scene((29, 33, 43), (2, 1, 0), "reversed", out="stepped"),
     Scene((64, 64), out="over"),
     Scene(()),
 )
 
 INDEXING = (
     Scene((1003,), groups=7),
-    Scene((1003,), groups=5003),
+    Scene((1003,), groups=20_011, out="over"),
     Scene((211, 67), groups=50),
-    Scene((1003, 3), groups=101, labels="sorted"),
-    Scene((_LONG,), groups=70_001),
+    Scene((11_003, 3), groups=1009, labels="sorted"),
+    Scene((100_003,), groups=_LONG),
     Scene((100_003,), groups=21, labels="hot"),
-    Scene((5003, 40), groups=3001, labels="hot"),
+    Scene((3001, 24), groups=2003, labels="hot"),
     Scene((9, 4099), groups=4, out="over"),
-    Scene((1003,), groups=101, out="over"),
+    Scene((5003,), groups=3001, out="over"),
     Scene((1003, 19), groups=101, labels="plan"),
     Scene((5, 211), (1,), groups=17),
     Scene((3, 211, 19), (1,), "fortran", groups=17, out="stepped"),
