@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from lanewise.core.errors import InvalidArgumentError
 
+LINE = 64  # bytes in a cache line
+
 _NOTABLE = ("avx512bw", "avx2", "f16c", "sse4.2", "sse2", "neon")
 _ASSUMED_CACHE_BYTES = 32 << 20
 

@@ -37,11 +37,13 @@ class Variable:
 
     @property
     def value(self) -> Value:
-        return self._slot.load(self._dtype, self._lanes)
+        kind = type_name(self._dtype, self._lanes)
+        return self._slot.code.compute(self._dtype, self._lanes, f"load {kind}, {self._slot}")
 
     @value.setter
     def value(self, new: Number) -> None:
-        self._slot.store(self._slot.code.value(new, self._dtype).spread(self._lanes))
+        code = self._slot.code
+        code.emit(f"store {code.value(new, self._dtype).spread(self._lanes)}, {self._slot}")
 
 
 class Function:
@@ -161,7 +163,7 @@ class Function:
 
     @contextmanager
     def loop(self) -> Iterator[Callable[[Value], None]]:
-        """Repeats for ever. Yields `go_on_if`, which leaves the loop where its argument is false."""
+        """Repeats for ever. Yields `go_on_if`, which leaves the loop on a false value."""
         top, end = self._fresh("b"), self._fresh("b")
         self._start(top)
         yield lambda condition: self._jump(end, unless=condition)

@@ -13,6 +13,7 @@ from lanewise.ir.expr import Expr, has_access, loads, walk
 from lanewise.targets.cpu.codegen.kernel import Cursor, Kernel, Steps
 from lanewise.targets.cpu.codegen.tiles import Placed, Tile
 from lanewise.targets.cpu.codegen.values import Value, joined
+from lanewise.targets.cpu.host import LINE
 
 Bound = Mapping[Expr, Value]
 
@@ -150,7 +151,7 @@ class Frame:
     def _access(self, node: Expr, indices: list[Value], number: int) -> Value:
         operand, k, points = node.attr, self._k, self.tile.pieces[number]
         if node.op == "position":
-            position = self._cursor[operand].convert(INT64)
+            position: Value = self._cursor[operand].convert(INT64)
             for axis, steps in enumerate(self._strides):
                 if not _is_zero(steps[operand]):
                     position += k.vector([point[axis] for point in points]) * steps[operand]
@@ -179,7 +180,7 @@ class Frame:
                 continue
             jump = self._jump(node, self.values(node.args))
             if jump.lanes == 1:
-                for offset in range(0, abs(step) * self.tile.steps, 64):
+                for offset in range(0, abs(step) * self.tile.steps, LINE):
                     (self._cursor[node.attr] + jump + (offset if step > 0 else -offset)).prefetch()
 
     def store(

@@ -52,6 +52,8 @@ def nest(axes: Sequence[Axis], operands: int) -> tuple[int, ...]:
 class Structure(Protocol):
     """All that decides a kernel's code, as a hashable value."""
 
+    def __hash__(self) -> int: ...
+
     def emit(self, k: Kernel) -> None: ...
 
 
@@ -65,7 +67,7 @@ class Launch(NamedTuple):
 
 class Request(NamedTuple):
     name: str
-    index: int | None
+    item: int | None
     kind: str  # number: one word; slot: a slot and what to add to it; table: where one starts
 
 
@@ -73,7 +75,7 @@ class Run(NamedTuple):
     cursor: Cursor
     steps: Steps
     first: Value
-    count: Value
+    length: Value
 
 
 def advanced(cursor: Cursor, steps: Steps, count: Number) -> Cursor:
@@ -155,7 +157,7 @@ class Kernel(Function):
 
     @contextmanager
     def points(self, name: str, origin: Cursor, begin: Value, end: Value) -> Iterator[Cursor]:
-        with self.runs(name, origin, begin, end) as run, self.steps(0, run.count) as index:
+        with self.runs(name, origin, begin, end) as run, self.steps(0, run.length) as index:
             yield advanced(run.cursor, run.steps, index)
 
     @contextmanager

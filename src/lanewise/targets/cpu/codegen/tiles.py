@@ -66,8 +66,9 @@ class Placed:
 
     def _address(self, line: Point, offset: int) -> Value:
         if line not in self._lines:
-            moves = (stride * at for at, stride in zip(line, self._strides, strict=True) if at)
-            self._lines[line] = sum(moves, self._origin)
+            self._lines[line] = self._origin
+            for at, stride in zip(line, self._strides, strict=True):
+                self._lines[line] += stride * at if at else 0
         return self._lines[line] + offset
 
     @cached_property

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from lanewise.core.dtypes import BOOL, INT64, DType
+from lanewise.core.dtypes import BOOL, INT64, UINT8, DType
 
 if TYPE_CHECKING:
     from lanewise.targets.cpu.codegen.builder import Function
@@ -204,10 +204,16 @@ class Value:
         return self.code.call(f"llvm.vector.reduce.or.v{self.lanes}i1", BOOL, self)
 
     def load(self, dtype: DType = INT64, lanes: int = 1) -> Value:
+        """Any byte but zero is a true bool."""
+        if dtype is BOOL:
+            return self.load(UINT8, lanes).ne(0)
         return self.code.compute(dtype, lanes, f"load {type_name(dtype, lanes)}, {self}, align 1")
 
     def store(self, value: Number) -> None:
-        self.code.emit(f"store {self.code.value(value)}, {self}, align 1")
+        value = self.code.value(value)
+        self.code.emit(
+            f"store {value.convert(UINT8) if value.dtype is BOOL else value}, {self}, align 1"
+        )
 
     def stream(self, value: Value, alignment: int) -> None:
         """Store around the caches."""

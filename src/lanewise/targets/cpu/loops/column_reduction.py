@@ -54,8 +54,8 @@ class ColumnKernel:
                 return
             columns = Columns(k, folder, begin, end)
             with k.runs("reduced", result, first, last, k.number("batch")) as rows:
-                is_first, is_last = rows.first.eq(first), (rows.first + rows.count).eq(last)
+                is_first, is_last = rows.first.eq(first), (rows.first + rows.length).eq(last)
                 with columns.batch(is_first, is_last, finish) as (column, block):
                     top = advanced(rows.cursor, strides[0], column)
-                    with k.steps(0, rows.count) as row:
+                    with k.steps(0, rows.length) as row:
                         step(block, advanced(top, rows.steps, row))

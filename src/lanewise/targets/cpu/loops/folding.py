@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from lanewise.core.dtypes import BOOL, INT32, UINT8, DType
+from lanewise.core.dtypes import INT32
 from lanewise.ir.expr import Expr
 from lanewise.ir.reducer import Reducer
 from lanewise.plan.nest import floor_power_of_two
@@ -84,19 +84,15 @@ class Folder:
 
     def save(self, address: Value, state: Words) -> None:
         for word in state:
-            address.store(word.convert(UINT8) if word.dtype is BOOL else word)
+            address.store(word)
             address += word.lanes * word.dtype.size
 
     def restore(self, address: Value) -> Words:
         state = []
         for word in self.reducer.state:
-            state.append(restored(address, word.dtype, self.lanes))
+            state.append(address.load(word.dtype, self.lanes))
             address += self.lanes * word.dtype.size
         return state
-
-
-def restored(address: Value, dtype: DType, lanes: int = 1) -> Value:
-    return address.load(UINT8, lanes).ne(0) if dtype is BOOL else address.load(dtype, lanes)
 
 
 class Columns:

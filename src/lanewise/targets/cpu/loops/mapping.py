@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from lanewise.core.dtypes import BOOL, INT64, UINT8
+from lanewise.core.dtypes import BOOL, INT64
 from lanewise.core.shapes import Shape
 from lanewise.ir.expr import Expr
 from lanewise.ir.loops import Store
@@ -23,10 +23,9 @@ from lanewise.targets.cpu.codegen.kernel import (
 )
 from lanewise.targets.cpu.codegen.tiles import SHUFFLE_BYTES, Tile
 from lanewise.targets.cpu.codegen.values import Number, Value
-from lanewise.targets.cpu.host import Host
+from lanewise.targets.cpu.host import LINE, Host
 from lanewise.targets.cpu.loops.space import CHUNK_BYTES, SHORT, SMALL, Space, fitted
 
-LINE = 64
 _SHORTEST_STREAM = 1024  # bytes; in shorter rows, lines that are part streamed cost too much
 _TRANSPOSED_BLOCK = 256  # points a side
 
@@ -137,7 +136,7 @@ class MapKernel:
         for lanes in seen.values() if self.watched else ():
             with k.when(lanes.value.any()):
                 if self.status != FAULT:
-                    k.passed("found").store(k.value(1, UINT8))
+                    k.passed("found").store(k.value(1, BOOL))
                 k.give(self.status)
 
 
@@ -177,8 +176,9 @@ def plan_map(
     return Launch(
         f"{strategy} {'map' if stores else 'search'}" + " with streaming stores" * streaming,
         MapKernel(space.count, space.writes, sweep, transposes, space.values, status),
-        space.parameters(main, *short)
-        | {"columns": columns, "bands": bands, "rows": rows, "outer": space.nest(outer)},
+        space.parameters(
+            main, *short, columns=columns, bands=bands, rows=rows, outer=space.nest(outer)
+        ),
         columns.parts * bands.parts * rows.parts,
         space.points * point_bytes,
     )

@@ -113,10 +113,16 @@ def _by_rows(problem: _Problem, main: int, short: list[int]) -> list[Launch]:
         nested=bool(reduced),
         limit=None if one_block else reducer.limit,
     )
-    parameters = space.parameters(main, *short) | {
-        **{"columns": columns, "rows": rows, "results": results, "part": part},
-        **{"kept": space.nest(kept), "reduced": space.nest(reduced)},
-    }
+    parameters = space.parameters(
+        main,
+        *short,
+        columns=columns,
+        rows=rows,
+        results=results,
+        part=part,
+        kept=space.nest(kept),
+        reduced=space.nest(reduced),
+    )
     strategy = "interleaved row" if short else "multi-axis row" if reduced else "row"
     chunks = columns.parts * rows.parts * results.parts
     return [Launch(f"{strategy} reduction", kernel, parameters, chunks, problem.work), *later]
@@ -156,10 +162,17 @@ def _by_columns(problem: _Problem, short: list[int]) -> list[Launch]:
         in_place=space.in_place,
         streaming=space.wants_streaming and not kept,
     )
-    parameters = space.parameters(main, *short) | {
-        **{"columns": columns, "rows": rows, "results": results, "part": part, "batch": batch},
-        **{"kept": space.nest(kept), "reduced": space.nest(reduced)},
-    }
+    parameters = space.parameters(
+        main,
+        *short,
+        columns=columns,
+        rows=rows,
+        results=results,
+        part=part,
+        batch=batch,
+        kept=space.nest(kept),
+        reduced=space.nest(reduced),
+    )
     strategy = "short-axis reduction" if short else "column reduction"
     chunks = columns.parts * rows.parts * results.parts
     return [Launch(strategy, kernel, parameters, chunks, problem.work), *later]

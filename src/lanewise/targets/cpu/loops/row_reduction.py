@@ -15,7 +15,7 @@ from lanewise.targets.cpu.codegen.frame import Frame, Write
 from lanewise.targets.cpu.codegen.kernel import Cursor, Kernel, Known, Steps, advanced
 from lanewise.targets.cpu.codegen.tiles import Tile
 from lanewise.targets.cpu.codegen.values import Value
-from lanewise.targets.cpu.loops.folding import Folder, Words, from_lane, restored
+from lanewise.targets.cpu.loops.folding import Folder, Words, from_lane
 
 
 @dataclass(frozen=True)
@@ -101,12 +101,12 @@ class RowKernel:
         single = Folder(k, self.reducer, (), 1)
         for number, state in enumerate(pieces):
             for spill, word in zip(spills, state, strict=True):
-                folder.save(spill + number * lanes * word.dtype.size, [word])
+                (spill + number * lanes * word.dtype.size).store(word)
         with k.steps(0, width) as kept:
             total = single.state()
             with k.steps(kept, len(pieces) * lanes, width) as lane:
                 other = [
-                    restored(spill + lane * word.dtype.size, word.dtype)
+                    (spill + lane * word.dtype.size).load(word.dtype)
                     for spill, word in zip(spills, words, strict=True)
                 ]
                 total.words = single.merged(total.words, other)

@@ -85,7 +85,7 @@ class _Emitter:
         return low.value
 
     def _fold_piece(self, top: Cursor) -> None:
-        """A piece is at least as long as a share, so at most one starts in each, and covers its end."""
+        """No piece is shorter than a share, so at most one starts in each, and covers its end."""
         k, piece = self.k, self.piece
         end = (self.share + 1) * piece - 1
         group = self._first_group(lambda group: self.starts[group + 1] > end)

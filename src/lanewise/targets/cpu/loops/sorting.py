@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from lanewise.core.dtypes import INT64, UINT64, UNSIGNED, DType
 from lanewise.ir.expr import Access, Buffer
@@ -20,7 +19,8 @@ _GOLDEN_RATIO = 0x9E37_79B9_7F4A_7C15
 _FEWEST_ROWS = 1 << 14  # for each part of a sort
 
 
-class Integers(NamedTuple):
+@dataclass(frozen=True)
+class Integers:
     """A dense array of numbers that are not negative, read and written as int64."""
 
     address: Value
@@ -29,7 +29,7 @@ class Integers(NamedTuple):
     def at(self, index: Number) -> Value:
         return self.address + index * self.dtype.size
 
-    def __getitem__(self, index: Number) -> Value:  # type: ignore[override]
+    def __getitem__(self, index: Number) -> Value:
         return self.at(index).load(UNSIGNED[self.dtype.size]).convert(INT64)
 
     def __setitem__(self, index: Number, value: Number) -> None:
@@ -130,12 +130,12 @@ def renumbered(labels: Buffer, keys: Keys) -> tuple[Buffer, Launch]:
     dtype, slots = keys.key.dtype, floor_power_of_two(4 * keys.count)
     dense = Buffer(labels.nbytes)
     parameters = {
-        **{
-            "labels": Place(labels),
-            "keys": Place(dense),
-            "table": Place(Buffer(slots * dtype.size)),
-        },
-        **{"count": keys.count, "size": keys.size, "bits": slots.bit_length() - 1},
+        "labels": Place(labels),
+        "keys": Place(dense),
+        "table": Place(Buffer(slots * dtype.size)),
+        "count": keys.count,
+        "size": keys.size,
+        "bits": slots.bit_length() - 1,
     }
     return dense, Launch("hashing", RenumberKernel(dtype), parameters, 1, 64 * keys.count)
 
@@ -145,9 +145,13 @@ def counting_sort(keys: Buffer, size: int, dtype: DType, groups: Groups) -> list
     parts = min(get_num_threads(), count // max(2 * size, _FEWEST_ROWS))
     rows = cut(count, min(ceil_div(count, max(parts, 1)), max(LONGEST_CHUNK, size)))
     parameters = {
-        **{"keys": Place(keys), "tallies": Place(Buffer(rows.parts * pitch * dtype.size))},
-        **{"order": Place(groups.order), "starts": Place(groups.starts)},
-        **{"rows": rows, "size": size, "pitch": pitch},
+        "keys": Place(keys),
+        "tallies": Place(Buffer(rows.parts * pitch * dtype.size)),
+        "order": Place(groups.order),
+        "starts": Place(groups.starts),
+        "rows": rows,
+        "size": size,
+        "pitch": pitch,
     }
     return [
         Launch("counting", CountKernel(dtype), parameters, rows.parts, 16 * count),

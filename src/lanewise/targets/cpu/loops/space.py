@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from lanewise.core.dtypes import BOOL, UNSIGNED
 from lanewise.core.shapes import Shape
@@ -89,12 +89,13 @@ class Space:
         reach = 4 * self.extent(short)
         return tuple(self.known(number, reach) for number in (main, *short))
 
-    def parameters(self, *tile_axes: int | None) -> dict[str, Any]:
+    def parameters(self, *tile_axes: int | None, **more: Any) -> dict[str, Any]:
         return {
             "origin": [Place(access.buffer, access.offset) for access in self.accesses],
             "scalar": self._operands.scalars,
             **{f"jumps{i}": access.jumps for i, access in enumerate(self.accesses)},
             **{f"strides{i}": self.axis(number).strides for i, number in enumerate(tile_axes)},
+            **more,
         }
 
     def bytes_of(self, operands: Iterable[int]) -> int:
@@ -142,7 +143,7 @@ def fitted(lanes: int, extent: int) -> int:
 
 
 def relocated(
-    values: Sequence[Expr], stores: Sequence[Store], change: Any
+    values: Sequence[Expr], stores: Sequence[Store], change: Callable[[Access], Access]
 ) -> tuple[tuple[Expr, ...], tuple[Store, ...]]:
     """The values and stores with `change` made to every access."""
     moved = move([*values, *(store.value for store in stores)], change)

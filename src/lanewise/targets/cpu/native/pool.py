@@ -134,10 +134,10 @@ def _emit_share(module: Module) -> None:
     (kernel, parameters, slots, begin, end, threads), pool = f.arguments, f.symbol("pool")
     threads = threads.min(end - begin)
     with f.when(threads > 1), f.when(f.atomic("xchg", pool + BUSY, 1).eq(0)):
-        for field, value in zip(
-            range(_KERNEL, _STATUS + 8, 8), (kernel, parameters, slots, threads, 0), strict=True
-        ):
+        launch = {_KERNEL: kernel, _PARAMETERS: parameters, _SLOTS: slots, _THREADS: threads}
+        for field, value in launch.items():
             (pool + field).store(value)
+        (pool + _STATUS).store(0)
         with f.steps(0, threads) as number:
             (_seat(f, number) + _NEXT).store(begin + (end - begin) * number // threads)
             (_seat(f, number) + _END).store(begin + (end - begin) * (number + 1) // threads)

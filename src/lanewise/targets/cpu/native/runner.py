@@ -89,7 +89,7 @@ def _emit_run(module: Module) -> None:
     lengths = [f.call("PySequence_Size", INT64, each) for each in lists]
     f.give_if((lengths[0] | lengths[1]) < 0, 0)
     slots = f.stack((lengths[0] + lengths[1] + FIRST_ARGUMENT_SLOT) * 8)
-    for numbers, length, first in zip(lists, lengths, (0, lengths[0]), strict=True):
+    for numbers, length, first in zip(lists, lengths, (f.value(0), lengths[0]), strict=True):
         with f.range(0, length) as index:
             number = f.call("PySequence_GetItem", POINTER, numbers, index)
             f.give_if(number.eq(0), 0)

@@ -1,0 +1,103 @@
+"""Group reductions into tables of states: one for each range of rows, merged at the end."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from lanewise.core.dtypes import INT32, INT64, UNSIGNED
+from lanewise.core.shapes import dense_strides
+from lanewise.ir.expr import Access, Buffer, Expr, const, load, position, scalar, substitute, walk
+from lanewise.ir.loops import GROUP_SIZE, GROUP_TOUCHED, ReduceLoop, SegmentLoop, Store
+from lanewise.ir.reducer import define, product
+from lanewise.plan.nest import round_up
+from lanewise.targets.cpu.codegen.kernel import Launch
+from lanewise.targets.cpu.host import LINE, Host
+from lanewise.targets.cpu.loops.folding import bytes_of
+from lanewise.targets.cpu.loops.mapping import plan_map
+from lanewise.targets.cpu.loops.reduction import plan_reduction
+from lanewise.targets.cpu.loops.scatter import Tables, over_rows, plan_keyed
+from lanewise.targets.cpu.loops.space import CHUNK_BYTES, SMALL, relocated, with_axis
+
+CACHED_TABLE = 64 << 10
+
+_MOST_PARTS = 64
+_ROWS_PER_GROUP = 16  # in each table, so that clearing and merging it cost little
+
+
+def plan_tables(host: Host, loop: SegmentLoop, extent: int) -> list[Launch]:
+    """`extent` elements of a row lie together in memory."""
+    loop = _with_group_facts(loop)
+    keys, row, reducer = loop.keys, loop.row, loop.reducer
+    parts, copies = _table_counts(loop, extent)
+    groups = keys.size + 1  # the last takes the skipped rows
+    tables = [_table(word, parts, (copies * groups, *row), extent) for word in reducer.state]
+    at_key = [table._replace(strides=(0, *table.strides[1:])) for table in tables]
+    bound = dict(zip(reducer.state, _loads(at_key, loop), strict=True))
+    bound |= zip(reducer.inputs, over_rows(loop.inputs), strict=True)
+    updates = list(map(Store, at_key, substitute(reducer.absorb, bound)))
+    if copies > 1:
+        turn = position((1,)).convert(keys.key.dtype) & (copies - 1)
+        keys = replace(keys, size=copies * groups, key=keys.key + turn * scalar(groups, turn.dtype))
+    clearing = list(map(Store, tables, reducer.identity))
+    sharing = Tables(parts, {table.buffer: table.strides[0] for table in tables})
+    launches = [
+        plan_map(host, (parts, copies * groups, *row), clearing)._replace(strategy="clearing"),
+        *plan_keyed(host, keys, row, updates, sharing),
+    ]
+    shape = (parts, copies, loop.keys.size, *row)
+    states = _loads([with_axis(table, 1, groups * table.strides[1]) for table in tables], loop)
+    _, stores = relocated((), loop.stores, lambda access: with_axis(with_axis(access, 0), 0))
+    if parts * copies > 1:
+        return launches + plan_reduction(
+            host, ReduceLoop(shape, (0, 1), reducer.of_states, states, stores)
+        )
+    bound = dict(zip(reducer.state, states, strict=True))
+    results = [Store(target, *substitute([value], bound)) for target, value in stores]
+    return [*launches, plan_map(host, shape, results)]
+
+
+def _table_counts(loop: SegmentLoop, extent: int) -> tuple[int, int]:
+    """The ranges of rows that get a table each, and the copies of it that rows take in turn.
+
+    Without copies, successive rows with one label would each wait for the sum before.
+    """
+    count, elements = loop.keys.count, math.prod(loop.row)
+    table_bytes = (loop.keys.size + 1) * extent * bytes_of(loop.reducer.state)
+    afforded = max(1, count // (_ROWS_PER_GROUP * (loop.keys.size + 1)))
+    copies = 1
+    if (
+        count * elements >= SMALL
+        and extent < 8
+        and table_bytes <= 4 * CACHED_TABLE
+        and afforded > 3
+    ):
+        copies = 4 if 4 * table_bytes <= CACHED_TABLE else 2
+    worth = min(count * elements * 8 // CHUNK_BYTES, _MOST_PARTS * extent // elements)
+    return max(1, min(worth, afforded // copies)), copies
+
+
+def _table(word: Expr, parts: int, shape: tuple[int, ...], extent: int) -> Access:
+    # Rows whose elements are far apart are visited one element at a time.
+    order = [*range(1, len(shape)), 0] if extent == 1 else None
+    pitch = round_up(math.prod(shape) * word.dtype.size, 2 * LINE)
+    return Access(Buffer(parts * pitch), 0, (pitch, *dense_strides(shape, word.dtype.size, order)))
+
+
+def _loads(tables: list[Access], loop: SegmentLoop) -> tuple[Expr, ...]:
+    return tuple(map(load, tables, (word.dtype for word in loop.reducer.state)))
+
+
+def _with_group_facts(loop: SegmentLoop) -> SegmentLoop:
+    """Read GROUP_SIZE and GROUP_TOUCHED from the state, adding a count to it if need be."""
+    reducer, used = loop.reducer, set(walk(store.value for store in loop.stores))
+    if GROUP_SIZE in used or (GROUP_TOUCHED in used and not reducer.leaves_mark):
+        zero = const(0, INT32 if loop.keys.count <= INT32.max else INT64)
+        counter = define([], (zero,), lambda a, b: (a[0] + b[0],), step=lambda n, _: (n[0] + 1,))
+        reducer = product(reducer, counter)
+        facts = {GROUP_SIZE: reducer.state[-1].convert(INT64), GROUP_TOUCHED: reducer.state[-1] > 0}
+    else:
+        bits = reducer.state[0].bitcast(UNSIGNED[reducer.state[0].dtype.size])
+        facts = {GROUP_TOUCHED: bits.ne(reducer.identity[0].attr)} if GROUP_TOUCHED in used else {}
+    stores = tuple(Store(target, *substitute([value], facts)) for target, value in loop.stores)
+    return replace(loop, reducer=reducer, stores=stores)
