@@ -7,7 +7,7 @@ from lanewise.ir.expr import Access, Buffer, const, load, position, scalar
 from lanewise.ir.loops import ScatterLoop
 from lanewise.plan.nest import ceil_div
 from lanewise.targets.simt.expressions import ctype
-from lanewise.targets.simt.kernel import THREADS, Kernel, Launch, Residues
+from lanewise.targets.simt.kernel import THREADS, Kernel, Launch, Residues, fill
 from lanewise.targets.simt.maps import plan_map
 from lanewise.targets.simt.space import Write, dense
 
@@ -18,7 +18,7 @@ _ELECT = """\
 const uidx from_end = block * THREADS + thread;
 if (from_end < args.count) {
     const uidx row = args.count - 1 - from_end;
-    RAISE_TO(&winners[keys[row]], row);
+    RAISE_TO(&winners[keys[row]], ($key)row);
 }"""
 
 
@@ -38,7 +38,8 @@ def plan_scatter(loop: ScatterLoop, keys: Buffer, residues: Residues) -> list[La
     kernel.pointer("keys", keys, ctype(dtype))
     kernel.pointer("winners", winners, ctype(dtype))
     kernel.counts(count=count)
-    elect = kernel.launch("scatter: elect the last rows", ceil_div(count, THREADS), _ELECT)
+    body = fill(_ELECT, key=ctype(dtype))
+    elect = kernel.launch("scatter: elect the last rows", ceil_div(count, THREADS), body)
 
     key = dense(keys, dtype, 1 + len(still)).convert(INT64)
     winner = load(Access(winners, 0, (0, *still), (dtype.size,)), dtype, (key,))

@@ -6,10 +6,12 @@ import atexit
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
 import pyopencl as cl
+from pyopencl.characterize import has_src_build_cache
 
 from lanewise.core.device import Device, Location, Memory, Region
 from lanewise.core.errors import DeviceError, OutOfMemoryError
@@ -20,6 +22,17 @@ from lanewise.targets.simt.context import ForkGuard, SimtContext
 PRELUDE = files(__package__).joinpath("prelude.cl").read_text()
 
 _NO_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
+_LARGE_LAUNCH, _MUCH_USE = 512, 16384  # in blocks
+
+
+@dataclass
+class _Kernel:
+    """Optimising a GPU kernel for a CPU takes up to seconds, so there a draft serves small work."""
+
+    source: str
+    code: Any
+    is_draft: bool
+    blocks_run: int = 0
 
 
 class XpuContext(SimtContext):
@@ -30,6 +43,7 @@ class XpuContext(SimtContext):
     def __init__(self, device: Device, hardware: Any, guard: ForkGuard) -> None:
         super().__init__(device, hardware.max_mem_alloc_size, hardware.global_mem_size, guard)
         self._hardware = hardware
+        self._is_cpu = bool(hardware.type & cl.device_type.CPU)
         self._launching = threading.Lock()  # a kernel object holds its arguments
         with self.running_on(None):
             self.has_float64 = "cl_khr_fp64" in hardware.extensions
@@ -60,34 +74,37 @@ class XpuContext(SimtContext):
             cl.enqueue_migrate_mem_objects(self.queue, [buffer], blank)
         return Memory(buffer)
 
-    def load_kernel(self, name: str, source: str) -> Any:
-        hardware = self._hardware
+    def load_kernel(self, name: str, source: str) -> _Kernel:
+        draft = self._is_cpu
+        return _Kernel(source, self._build(source, optimised=not draft), draft)
+
+    def _build(self, source: str, optimised: bool) -> Any:
+        hardware, text = self._hardware, PRELUDE + source
         exact = hardware.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         options = [
             "-cl-std=CL1.2",
             "-w",
             f"-DHAS_FLOAT64={self.has_float64:d}",
-            f"-DIS_CPU={bool(hardware.type & cl.device_type.CPU):d}",
+            f"-DIS_CPU={self._is_cpu:d}",
             f"-DROUNDS_CORRECTLY={bool(exact):d}",
             *(["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else []),
+            *([] if optimised else ["-cl-opt-disable"]),
         ]
-        built = []
 
-        def build() -> bytes:
-            built.append(cl.Program(self._opencl, PRELUDE + source).build(options, cache_dir=False))
-            return bytes(built[0].binaries[0])
+        def from_source() -> Any:
+            return cl.Program(self._opencl, text).build(options, cache_dir=False)
 
         with self.running_on(None):
+            if has_src_build_cache(hardware):  # and asking PoCL for a binary would triple its work
+                return from_source().all_kernels()[0]
             target = hardware.platform.version, hardware.name, hardware.driver_version
-            binary = disk_cache.fetch(repr((target, options, PRELUDE, source)), build)
-            program = (
-                built[0] if built else cl.Program(self._opencl, [hardware], [binary]).build(options)
-            )
-            return program.all_kernels()[0]
+            ingredients = repr((target, options, text))
+            binary = disk_cache.fetch(ingredients, lambda: bytes(from_source().binaries[0]))
+            return cl.Program(self._opencl, [hardware], [binary]).build(options).all_kernels()[0]
 
     def launch(
         self,
-        kernel: Any,
+        kernel: _Kernel,
         blocks: int,
         threads: int,
         buffers: list[Any],
@@ -95,9 +112,12 @@ class XpuContext(SimtContext):
         stream: int | None,
     ) -> None:
         with self._launching:
+            kernel.blocks_run += blocks
+            if kernel.is_draft and (blocks >= _LARGE_LAUNCH or kernel.blocks_run >= _MUCH_USE):
+                kernel.code, kernel.is_draft = self._build(kernel.source, optimised=True), False
             for place, value in enumerate([*buffers, args]):
-                kernel.set_arg(place, value)
-            cl.enqueue_nd_range_kernel(self.queue, kernel, (blocks * threads,), (threads,))
+                kernel.code.set_arg(place, value)
+            cl.enqueue_nd_range_kernel(self.queue, kernel.code, (blocks * threads,), (threads,))
         self.queue.flush()
 
     def read(self, target: Array, source: Location, stream: int | None) -> None:

@@ -1,0 +1,36 @@
+"""Finds NVIDIA's driver and its GPUs."""
+
+from __future__ import annotations
+
+from lanewise.backend import Context
+from lanewise.core.device import Device
+from lanewise.core.errors import DeviceError
+from lanewise.runtime.executable import LoopBackend
+from lanewise.targets.cuda import nvrtc
+from lanewise.targets.simt.context import ForkGuard
+
+
+class CudaBackend(LoopBackend):
+    def __init__(self) -> None:
+        self._guard = ForkGuard("cuda")
+
+    def device_count(self) -> int:
+        try:
+            from lanewise.targets.cuda.context import call
+        except ImportError as error:
+            raise DeviceError(f"cuda needs NVIDIA's bindings: {nvrtc.INSTALL} ({error})") from error
+        try:
+            call("cuDriverGetVersion")  # loads the driver's library, and starts nothing
+        except (RuntimeError, OSError) as error:
+            raise DeviceError(
+                f"cuda found no driver; install NVIDIA's, version 580 or later ({error})"
+            ) from error
+        self._guard.check()
+        call("cuInit", 0)
+        nvrtc.version()
+        return int(call("cuDeviceGetCount"))
+
+    def create_context(self, device: Device) -> Context:
+        from lanewise.targets.cuda.context import CudaContext
+
+        return CudaContext(device, self._guard)
