@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -15,24 +16,31 @@ from lanewise.engine.traced import HostValue, Traced
 from lanewise.runtime.host_memory import Array
 
 _NUMBERS = (bool, int, float)
+_IS_OUT = object()
 
 
 class _Unready(Exception):
     """An argument must be converted before it can be part of a key."""
 
 
-def signature(op: Op, out: Any, args: tuple[Any, ...]) -> list[object] | None:
-    """All that a launch depends on but overlap. None if the arguments need `converted`."""
+def signature(op: Op, out: Any, args: tuple[Any, ...]) -> Hashable:
+    """All that a launch depends on but partial overlap. None if the arguments need `converted`.
+
+    It runs on every call that the door does not take, and is written for speed.
+    """
     key: list[object] = []
-    for position, arg in enumerate(args):
+    arrays, position = op.array_count, -1
+    for arg in args:
+        position += 1
         kind = type(arg)
         if arg is None:
             key.append(None)
-        elif position < op.array_count and (adapter := ADAPTERS.get(kind)):
-            key.append((kind, adapter.signature(arg)))
+        elif position < arrays and kind in ADAPTERS:
+            key.append(kind)
+            key.append(_IS_OUT if arg is out else ADAPTERS[kind].signature(arg))
         elif position < op.run_time_count and kind in op.run_time_types:
             key.append(kind)
-        elif position < op.array_count and not op.fused:
+        elif position < arrays and not op.fused:
             return None
         elif kind is bool or kind is int or kind is str:
             key.append((kind, arg))
@@ -42,11 +50,10 @@ def signature(op: Op, out: Any, args: tuple[Any, ...]) -> list[object] | None:
             except _Unready:
                 return None
     if out is not None:
-        adapter = ADAPTERS.get(type(out))
-        if adapter is None:
+        if type(out) not in ADAPTERS:
             return None
-        key.append((type(out), adapter.signature(out)))
-    return key
+        key.append((type(out), ADAPTERS[type(out)].signature(out)))
+    return tuple(key)
 
 
 def _static(value: Any) -> object:

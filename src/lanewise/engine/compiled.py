@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from lanewise.core.device import Location
+from lanewise.core.device import CPU, Location
 from lanewise.core.dtypes import FLOAT64, INT64, UINT64
 from lanewise.core.errors import OutOfRangeError, blame
 from lanewise.core.shapes import dense_strides
@@ -15,7 +15,7 @@ from lanewise.core.spec import ArraySpec
 from lanewise.engine import schedule, tensor, trees
 from lanewise.engine.adapters import adapter_of
 from lanewise.engine.trace import IndexRule
-from lanewise.engine.traced import Traced, as_array
+from lanewise.engine.traced import HostValue, Traced, as_array
 from lanewise.engine.tracing import TracedCall, capture, is_traced
 from lanewise.ir.accumulators import place_of_extreme
 from lanewise.ir.expr import Access, Buffer, position, select, walk
@@ -61,10 +61,11 @@ class CompiledLaunch:
     def __init__(self, call: TracedCall, lowered: Lowered, context: LoopContext) -> None:
         self.lowered = lowered
         self.executable = context.compile(lowered.program)
-        self.words = call.trace.words if call.trace.scalars else None
+        self.words = _remembering_words(call) if call.trace.scalars else None
         self.finish = None if call.out else self._finisher(call)
         self.inputs, self.out = call.inputs, call.out
-        self._trace, self._context, self._stream = call.trace, context, call.leader.stream
+        self._trace, self._context = call.trace, context
+        self._stream = None if call.device == CPU else call.leader.stream
         self._wait = call.leader.wait
         self._locators = [(place, each.adapter.locate) for place, each in call.inputs.items()]
         self._allocators = [call.leader.allocator(spec) for spec in lowered.specs]
@@ -85,7 +86,7 @@ class CompiledLaunch:
 
         return finish
 
-    def __call__(self, out: Any, args: tuple[Any, ...]) -> Any:
+    def run(self, out: Any, args: tuple[Any, ...]) -> Any:
         words = self.words(args) if self.words else ()
         locations = [self.out.adapter.locate(out)] if self.out else []
         for place, locate in self._locators:
@@ -96,7 +97,7 @@ class CompiledLaunch:
             results.append(array)
             locations.append(location)
         locations += self._constants
-        stream = self._stream(self._context.device)
+        stream = self._stream(self._context.device) if self._stream else None
         if self.executable.run(locations, words, stream):
             self._raise_fault(locations, words, stream)
         if self.out:
@@ -140,6 +141,25 @@ class CompiledLaunch:
         loops = schedule.loops_for(self._trace, [self._trace.add_stage(lambda: [loop])])
         program = self.lowered.program
         return Program((*program.arguments, answer), program.scalars, tuple(loops))
+
+
+def _remembering_words(call: TracedCall) -> Callable[[Sequence[Any]], list[int]]:
+    """`Trace.words`, skipped when the numbers are the very objects that the last call passed."""
+    places = [place for place, arg in enumerate(call.args) if isinstance(arg, HostValue)]
+    encode = call.trace.words
+    last: tuple[list[tuple[int, Any]], list[int]] = ([(places[0], None)], [])
+
+    def words(args: Sequence[Any]) -> list[int]:
+        nonlocal last
+        numbers, known = last
+        for place, number in numbers:
+            if args[place] is not number:
+                known = encode(args)
+                last = [(place, args[place]) for place in places], known
+                break
+        return known
+
+    return words
 
 
 def index_error(rule: IndexRule, place: int, value: int) -> OutOfRangeError:

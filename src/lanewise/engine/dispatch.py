@@ -81,15 +81,7 @@ def dispatch(op: Op, out: Any, *args: Any) -> Any:
             return _convert_and_dispatch(op, out, args)
         if (intercept := interceptor.get()) is not None:
             return intercept(op, out, args)
-        version = _registry_version
-        frozen: Hashable = tuple(key)
-        launch = op.launches.get(frozen) or _remember(op, frozen, _prepare(op, out, args), version)
-        if type(launch) is _ByOverlap:
-            launch = launch.select(out, args)
-        result = launch(out, args)
-        if type(launch) is _DoorLaunch:
-            launch.teach_door(op, out, args, version)
-        return result
+        return (op.launches.get(key) or _remember(op, key, out, args))(out, args)
     except Error as error:
         blame(error, op.name)
         raise
@@ -100,7 +92,9 @@ def dispatch(op: Op, out: Any, *args: Any) -> Any:
 connect(VIEW)
 
 
-def _remember(op: Op, key: Hashable, launch: Launch, version: int) -> Launch:
+def _remember(op: Op, key: Hashable, out: Any, args: tuple[Any, ...]) -> Launch:
+    version = _registry_version
+    launch = _prepare(op, out, args)
     with SETUP_LOCK:
         if version == _registry_version:
             if len(op.launches) >= MAX_LAUNCHES:
@@ -137,12 +131,15 @@ def _prepare(op: Op, out: Any, args: tuple[Any, ...]) -> Launch:
     if op.fused and not arrays:
         return _as_written(op)
     call = TracedCall(op, out, args)
-    if out is not None:
+    if out is not None and any(args[position] is not out for position in call.inputs):
         return _ByOverlap(call, out, args)
     launch = _build(call, args)
+    return _ByAutogradState(op, watched, launch) if (watched := _watched(call)) else launch
+
+
+def _watched(call: TracedCall) -> list[Any]:
     captured = [array for array, _, _ in call.trace.constants.values()]
-    watched = [array for array in captured if ADAPTERS[type(array)] not in (NUMPY, TENSOR)]
-    return _ByAutogradState(op, watched, launch) if watched else launch
+    return [array for array in captured if ADAPTERS[type(array)] not in (NUMPY, TENSOR)]
 
 
 class _ByAutogradState:
@@ -171,7 +168,9 @@ class _ByOverlap:
         self._op = call.op
         self._locate_out, self._out_span = call.out.adapter.locate, call.out.spec.span()
         self._inputs = [
-            (i, each.adapter.locate, each.spec.span()) for i, each in call.inputs.items()
+            (position, each.adapter.locate, each.spec.span())
+            for position, each in call.inputs.items()
+            if args[position] is not out
         ]
         self._launches = {self._relations(out, args): _build(call, args)}
 
@@ -179,14 +178,11 @@ class _ByOverlap:
         at, span = self._locate_out(out), self._out_span
         return tuple([overlap(at, span, find(args[i]), own) for i, find, own in self._inputs])
 
-    def select(self, out: Any, args: tuple[Any, ...]) -> Launch:
+    def __call__(self, out: Any, args: tuple[Any, ...]) -> Any:
         relations = self._relations(out, args)
         if relations not in self._launches:
             self._launches[relations] = _build(TracedCall(self._op, out, args), args)
-        return self._launches[relations]
-
-    def __call__(self, out: Any, args: tuple[Any, ...]) -> Any:
-        return self.select(out, args)(out, args)
+        return self._launches[relations](out, args)
 
 
 class Choice(NamedTuple):
@@ -233,11 +229,13 @@ def _is_contiguous(call: TracedCall, operand: Traced) -> bool:
 
 
 def _build(call: TracedCall, args: tuple[Any, ...]) -> Launch:
+    version = _registry_version
     key, lowered, kernel = choose(call)
     if lowered is not None:
         assert isinstance(call.context, LoopContext)
-        plain = call.leader is NUMPY and call.device == CPU
-        launch: Launch = (_DoorLaunch if plain else CompiledLaunch)(call, lowered, call.context)
+        compiled = CompiledLaunch(call, lowered, call.context)
+        plain = call.leader is NUMPY and call.device == CPU and not _watched(call)
+        launch = _teaching_door(call.op, compiled, version) if plain else compiled.run
         if lowered.constants and call.leader.stream(call.device) is not None:
             call.context.synchronize()  # the snapshots were taken on another stream
     elif call.op.fused:
@@ -266,22 +264,24 @@ def _step_by_step(call: TracedCall, args: tuple[Any, ...]) -> Launch:
     return lambda _out, given: tape.result(tape.run(tape.inputs(given), constants))
 
 
-class _DoorLaunch(CompiledLaunch):
-    """A launch on NumPy arrays, which the door can repeat without Python."""
+def _teaching_door(op: Op, compiled: CompiledLaunch, version: int) -> Launch:
+    """A launch on NumPy arrays, which the door then repeats without Python."""
+    from lanewise.targets.cpu.door import Door
 
-    _makers: tuple[Callable[[], Any], ...] | None = None
+    specs = compiled.lowered.specs
+    constants = [partial(np.asarray, each.numpy()) for each in compiled.lowered.constants]
+    makers = (*map(host_memory.allocator, specs), *constants)
 
-    def teach_door(self, op: Op, out: Any, args: tuple[Any, ...], version: int) -> None:
-        from lanewise.targets.cpu.door import Door
-
-        if self._makers is None:
-            constants = [partial(np.asarray, each.numpy()) for each in self.lowered.constants]
-            self._makers = (*map(host_memory.allocator, self.lowered.specs), *constants)
-        words = self.words(args) if self.words else ()
+    def launch(out: Any, args: tuple[Any, ...]) -> Any:
+        result = compiled.run(out, args)
+        words = compiled.words(args) if compiled.words else ()
         with SETUP_LOCK:
             if op.door is None:
                 op.door = Door(partial(dispatch, op))
                 op.call = op.door.enter
             if version == _registry_version:
-                results = len(self.lowered.specs)
-                op.door.learn(out, args, self.executable, self._makers, results, words, self.finish)
+                executable, finish = compiled.executable, compiled.finish
+                op.door.learn(out, args, executable, makers, len(specs), words, finish)
+        return result
+
+    return launch

@@ -17,6 +17,7 @@ from lanewise.ops.gradients.support import (
     filled,
     gradient_of,
     reshaped,
+    zeros,
 )
 from lanewise.ops.grouping import BINCOUNT, SEGMENT_REDUCE
 from lanewise.ops.indexing import GATHER, INDEX_ADD, SCATTER, gather
@@ -34,7 +35,7 @@ def _gather(
     along = as_axis(axis, x.ndim)
     rows = reshaped(g, (*x.shape[:along], index.size, *x.shape[along + 1 :]))
     flat = reshaped(index, (index.size,))
-    return INDEX_ADD.call(None, filled(g, x.shape), flat, rows, order, starts, along), None
+    return INDEX_ADD.call(None, zeros(g, x.shape), flat, rows, order, starts, along), None
 
 
 @gradient_of(INDEX_ADD)
@@ -107,7 +108,7 @@ def _segment_reduce(
     ignore: int | None,
 ) -> Gradients:
     if not size:  # every label is ignored
-        return filled(g, values.shape), None
+        return zeros(g, values.shape), None
     groups = _Groups((index, order, starts), size, as_axis(axis, values.ndim), skipna, ignore)
     return groups.heeded(values, RULES[reduce](groups, g, result, values)), None
 

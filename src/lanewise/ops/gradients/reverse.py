@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from lanewise.core.dtypes import DEFAULT_FOR_SCALAR
 from lanewise.core.errors import KernelNotFoundError, blame
 from lanewise.engine import schedule
 from lanewise.engine.dispatch import connect
 from lanewise.engine.op import Op
 from lanewise.engine.tape import Slot, Step, Tape
 from lanewise.engine.trace import Trace
-from lanewise.engine.traced import Traced
+from lanewise.engine.traced import Traced, kind_of
 from lanewise.ir.expr import Buffer
 from lanewise.ir.loops import buffers_read
 from lanewise.ops import statistics
 from lanewise.ops.elementwise import cast
-from lanewise.ops.gradients.support import filled
+from lanewise.ops.gradients.support import filled, zeros
 
 
 class Derivative:
@@ -53,7 +54,7 @@ class Derivative:
         seeds = zip(self.outputs, args[count:], strict=True)
         arriving = [(tape.leaves[place], g) for place, g in seeds if g is not None]
         inputs = [
-            filled(arriving[0][1], like.shape, 0, like.element) if given is None else given
+            zeros(arriving[0][1], like.shape, like.element) if given is None else given
             for given, like in zip(args[:count], tape.traced, strict=False)
         ]
         values = tape.run(inputs, tape.constants)
@@ -68,7 +69,8 @@ class Derivative:
         for step in reversed(tape.steps):
             (slot, *_), rule = step.results, step.op.gradient
             if rule is not None and slot in totals:
-                parts = rule(totals.pop(slot), values[slot], *step.arguments(values))
+                g = totals.pop(slot)
+                parts = rule(g, values[slot], *_as_the_op_saw(step, values, g))
                 for operand, part in zip(step.args, parts, strict=False):
                     if part is not None and type(operand) is Slot and operand in self._active:
                         add(operand, part)
@@ -112,6 +114,15 @@ def _require_rule(step: Step) -> None:
         error = KernelNotFoundError("this op has no gradient; detach its operands")
         blame(error, step.op.name)
         raise error
+
+
+def _as_the_op_saw(step: Step, values: Sequence[Any], beside: Traced) -> list[Any]:
+    """A step's arguments, with Python scalars as 0-d arrays unless the op takes them as such."""
+    args = step.arguments(values)
+    for place, arg in enumerate([] if step.op.weak_scalars else args[: len(step.op.operands)]):
+        if arg is not None and not isinstance(arg, Traced):
+            args[place] = filled(beside, (), arg, DEFAULT_FOR_SCALAR[kind_of(arg)])
+    return args
 
 
 def _summed_to(g: Any, operand: Traced) -> Any:

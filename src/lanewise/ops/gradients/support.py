@@ -7,13 +7,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from lanewise.core.dtypes import FLOAT32, INT64, DType
-from lanewise.core.scalars import Number
 from lanewise.core.shapes import Shape, dense_strides
 from lanewise.core.slicing import Window
 from lanewise.engine.dispatch import connect
 from lanewise.engine.op import Op
-from lanewise.engine.traced import Traced
-from lanewise.ir.expr import Access, const, position, scalar
+from lanewise.engine.traced import Traced, Weak, passed
+from lanewise.ir.expr import Access, const, position
 from lanewise.ir.loops import Loop, MapLoop, Store
 from lanewise.ops.elementwise import cast
 from lanewise.ops.labels import flattened
@@ -40,8 +39,8 @@ def _private(name: str, rule: Callable[..., Traced], *attributes: str) -> Op:
     return connect(Op(name, rule, attributes=dict.fromkeys(attributes), private=True))
 
 
-def _filled(x: Traced, shape: Shape, value: Number, dtype: DType) -> Traced:
-    return Traced(x.trace, shape, dtype, (scalar if value else const)(value, dtype))
+def _filled(x: Traced, shape: Shape, value: Weak | None, dtype: DType) -> Traced:
+    return Traced(x.trace, shape, dtype, const(0, dtype) if value is None else passed(value, dtype))
 
 
 def _counting(x: Traced) -> Traced:
@@ -74,9 +73,13 @@ RESHAPED = _private("reshaped", _reshaped, "shape")
 EMBEDDED = _private("embedded", _embedded, "shape", "window")
 
 
-def filled(beside: Traced, shape: Shape, value: Number = 0, dtype: DType | None = None) -> Any:
-    """A constant in the trace of `beside`, and by default of its dtype."""
-    return FILLED.call(None, beside, shape, value, dtype or beside.element)
+def filled(beside: Traced, shape: Shape, value: Weak, dtype: DType) -> Any:
+    """A constant in the trace of `beside`."""
+    return FILLED.call(None, beside, shape, value, dtype)
+
+
+def zeros(beside: Traced, shape: Shape, dtype: DType | None = None) -> Any:
+    return FILLED.call(None, beside, shape, None, dtype or beside.element)
 
 
 def counting(x: Traced) -> Any:
