@@ -167,7 +167,8 @@ def half_to_float_by_bits(half: Expr) -> Expr:
     normal = magnitude + ((127 - 15) << 23)
     subnormal = ((normal + (1 << 23)).bitcast(FLOAT32) - 2.0**-14).bitcast(UINT32)
     finite = select(magnitude < (1 << 23), subnormal, normal)
-    unsigned = select(magnitude >= (31 << 23), magnitude | 0x7F80_0000, finite)
+    special = select(magnitude > (31 << 23), magnitude | 0x7FC0_0000, 0x7F80_0000)
+    unsigned = select(magnitude >= (31 << 23), special, finite)
     return (unsigned | ((bits & 0x8000) << 16)).bitcast(FLOAT32)
 
 
@@ -179,6 +180,6 @@ def float_to_half_by_bits(single: Expr) -> Expr:
     subnormal = (abs(single) + 0.5).bitcast(UINT32) - (126 << 23)
     normal = (magnitude - ((127 - 15) << 23) + 0xFFF + ((magnitude >> 13) & 1)) >> 13
     finite = select(magnitude < ((127 - 14) << 23), subnormal, normal)
-    special = select(is_nan(single), bits.like(0x7E00), 0x7C00)
+    special = select(is_nan(single), ((bits >> 13) & 0x3FF) | 0x7E00, 0x7C00)
     unsigned = select(magnitude >= ((127 + 16) << 23), special, finite)
     return (unsigned | ((bits >> 16) & 0x8000)).convert(UINT16)
