@@ -35,9 +35,9 @@ def test_each_step_of_a_random_graph_has_the_same_bits_fused_and_unfused(seed, s
         exact = [i for i, step in enumerate(steps, len(operands)) if step.op not in rounding]
         function = graphs.Graph(steps, tuple(exact)).run
         for fused, unfused in zip(lw.fuse(function)(*operands), function(*operands), strict=True):
-            assert (fused.dtype, fused.shape) == (unfused.dtype, unfused.shape), trial
+            assert (fused.dtype, fused.shape) == (unfused.dtype, unfused.shape), str(trial)
             with np.errstate(all="ignore"):
-                assert Expected(np.asarray(unfused)).accepts(np.asarray(fused)).all(), trial
+                assert Expected(np.asarray(unfused)).accepts(np.asarray(fused)).all(), str(trial)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, bfloat16, np.float32])

@@ -10,14 +10,14 @@ from lanewise.testing.fuzz import fuzz
 def test_the_cpu_never_disagrees(soak):
     count, reuse = (200_000, 100) if soak else (2000, 20)
     report = fuzz("cpu", seed=1, count=count, reuse=reuse)
-    assert report.ok and report.cases == count, report
+    assert report.ok and report.cases == count, str(report)
 
 
 @pytest.mark.xpu
 def test_xpu_never_disagrees(soak):
     count, reuse = (5000, 20) if soak else (120, 10)
     report = fuzz("xpu", seed=2, count=count, reuse=reuse)
-    assert report.ok and report.cases == count, report
+    assert report.ok and report.cases == count, str(report)
 
 
 def test_a_seed_finds_the_same_faults_again():

@@ -121,7 +121,7 @@ def test_a_fused_function_runs_one_op_at_a_time(toy):
 def test_the_kit_tells_its_kernels_from_fall_backs(toy):
     ops = ["sum", "flip", "index_add", "full", "plan_index", "increment", "fuse"]
     report = lanewise.testing.check("toy", ops=ops, dtypes=["float32", "int32"], quick=True)
-    assert report.ok, report
+    assert report.ok, str(report)
     assert report.cells["flip", "float32"] == report.cells["sum", "int32"] == "fall-back"
     assert not lanewise.testing.check("toy", ops="flip", quick=True, fallback=False).ok
 

@@ -16,7 +16,7 @@ DTYPES = [entry.dtype for entry in lw.kernels("copy", "cpu")]
 @pytest.mark.parametrize("op", OPS)
 def test_every_dtype_of_the_op_passes_on_the_cpu(op, soak):
     report = check("cpu", ops=op, dtypes=DTYPES, quick=not soak, fallback=False)
-    assert report.ok, report
+    assert report.ok, str(report)
     served = DTYPES if op == "fuse" else [entry.dtype for entry in lw.kernels(op, "cpu")]
     assert report.cells == {(op, dtype): "pass" for dtype in served}
 
@@ -114,4 +114,4 @@ def test_a_planted_fault_is_caught(op, faulty, symptom):
     finally:
         kernel.remove()
     assert not report.ok and report.cells == {(op, "float32"): "fail"}
-    assert any(symptom in failure.reason for failure in report.failures), report
+    assert any(symptom in failure.reason for failure in report.failures), str(report)
