@@ -1,0 +1,159 @@
+"""A call that forces each CPU strategy, for any tail length `t`, with NumPy's answer in 64 bits."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+import lanewise as lw
+
+
+class Call(NamedTuple):
+    strategy: str
+    operands: Callable  # (t) -> arrays
+    ours: Callable
+    oracle: Callable
+
+    def expected(self, arrays):
+        wide = [x if x.dtype.kind in "biu" else x.astype(np.float64) for x in arrays]
+        return np.asarray(self.oracle(*wide))
+
+    def check(self, result, arrays):
+        expected = self.expected(arrays)
+        assert result.shape == expected.shape
+        exact = result.dtype.kind in "biu"
+        tolerance = 0 if exact else max(float(ml_dtypes.finfo(result.dtype).eps), 1e-13)
+        np.testing.assert_allclose(result.astype(np.float64), expected, tolerance, 0)
+
+
+def data(shape, dtype="float32"):
+    values = np.random.default_rng(1).random(shape) * (100 if "int" in dtype else 1) + 0.25
+    return values.astype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+
+
+def labels(count, size):
+    """A third are the last label, so that one group is long."""
+    drawn = np.random.default_rng(2).integers(0, size, count)
+    drawn[::3], drawn[1] = size - 1, 0
+    return drawn
+
+
+def flip(strategy, make, axis):
+    return Call(
+        strategy,
+        lambda t: [make(t)],
+        lambda x, **out: lw.flip(x, axis, **out),
+        lambda x: np.flip(x, axis),
+    )
+
+
+def transpose(strategy, make):
+    return Call(strategy, lambda t: [make(t)], lw.transpose, np.transpose)
+
+
+def reduce(strategy, make, axis, name="sum"):
+    return Call(
+        strategy,
+        lambda t: [make(t)],
+        lambda x, **out: getattr(lw, name)(x, axis, **out),
+        lambda x: getattr(np, name)(x, axis),
+    )
+
+
+def keyed(strategy, sizes, ours, oracle, dtype="float32"):
+    def operands(t):
+        count, size, *row = sizes(t)
+        return [data((size, *row), dtype), labels(count, size), data((count, *row), dtype)]
+
+    return Call(strategy, operands, ours, oracle)
+
+
+def overwritten(x, index, updates):
+    result = x.copy()
+    result[index] = updates
+    return result
+
+
+def added(x, index, updates):
+    result = x.copy()
+    np.add.at(result, index, updates)
+    return result
+
+
+def added_in_place(x, index, updates, out=None):
+    out = lw.copy(x, out=out) if out is None else np.copyto(out, x) or out
+    return lw.index_add(out, index, updates, out=out)
+
+
+def grouped(x, index, updates, out=None):
+    return lw.segment_reduce(updates.T, index, len(x), axis=-1, out=out)
+
+
+N = 1 << 15
+CALLS = {
+    "small map": flip("row map", lambda t: data((3, t + 1)), 1),
+    "small strided map": flip("row map", lambda t: data((3, 2 * t + 3))[:, ::2], 0),
+    "long rows": flip("row map", lambda t: data((N + t,), "uint8"), 0),
+    "middling rows": flip("row map", lambda t: data((2048, 17 + t), "int16"), 1),
+    "every other element": flip("row map", lambda t: data((2 * (N + t) - 1,))[::2], 0),
+    "far apart elements": flip("row map", lambda t: data((7 * (N + t) - 6,), "uint8")[::7], 0),
+    "channels": flip("short-axis map", lambda t: data((N + t, 3), "uint8"), 1),
+    "pixels": flip("short-axis map", lambda t: data((400, 40 + t, 3), "uint8"), 1),
+    "two short axes": flip("short-axis map", lambda t: data((N // 4 + t, 2, 3)), 1),
+    "some columns": flip("short-axis map", lambda t: data((N + t, 40), "int16")[:, :5], 1),
+    "broadcast row": Call(
+        "short-axis map", lambda t: [data((N + t, 3)), data((3,))], lw.less, np.less
+    ),
+    "broadcast column": Call(
+        "short-axis map", lambda t: [data((N + t, 5)), data((N + t, 1))], lw.less, np.less
+    ),
+    "to planes": transpose("planar map", lambda t: data((N + t, 3), "uint8")),
+    "to many planes": transpose("planar map", lambda t: data((N + t, 7))[:, ::-1]),
+    "from planes": transpose("short-axis map", lambda t: data((3, N + t))),
+    "transposed floats": transpose("transposed map", lambda t: data((200 + t, 300 - t))),
+    "transposed bytes": transpose("transposed map", lambda t: data((200 + t, 300 - t), "uint8")),
+    "gather": Call(
+        "index check",
+        lambda t: [data((50, 20 + t)), labels(2048 + t, 50)],
+        lw.gather,
+        lambda x, index: x[index],
+    ),
+    "gather of elements": Call(
+        "index check", lambda t: [data((999,)), labels(N + t, 999)], lw.gather, np.take
+    ),
+    "search": reduce("row search", lambda t: np.arange(4 * N + t) == 4 * N + t - 1, None, "any"),
+    "row sums": reduce("row reduction", lambda t: data((5, 17 + t)), 1),
+    "split row": reduce("row reduction, then", lambda t: data((4 * N + t,), "float64"), None),
+    "blocked bytes": reduce("row reduction", lambda t: data((2, 2 * N + t), "int8"), 1),
+    "blocked halves": reduce("row reduction", lambda t: data((3, 9000 + t), "float16"), 1),
+    "row variance": reduce("row reduction", lambda t: data((3, 999 + t), "float64"), 1, "var"),
+    "row argmax": reduce("row reduction", lambda t: data((3, 999 + t)), 1, "argmax"),
+    "around an axis": reduce("multi-axis row", lambda t: data((300, 3, 40 + t), "float64"), (0, 2)),
+    "channel sums": reduce("interleaved row", lambda t: data((N + t, 3)), 0),
+    "sum of some columns": reduce("interleaved row", lambda t: data((N + t, 9))[:, :3], None),
+    "short rows": reduce("short-axis reduction", lambda t: data((N + t, 3)), 1),
+    "longer short rows": reduce("short-axis reduction", lambda t: data((N + t, 7), "bfloat16"), 1),
+    "short rows around": reduce("short-axis reduction", lambda t: data((40, 500 + t, 2)), (0, 2)),
+    "small columns": reduce("column reduction", lambda t: data((19, 1 + t)), 0),
+    "columns": reduce("column reduction", lambda t: data((9 + t, 5000 + t), "float64"), 0),
+    "split columns": reduce("column reduction, then", lambda t: data((9000 + t, 40 + t)), 0),
+    "scatter of elements": keyed("scatter", lambda t: (N + t, 999), lw.scatter, overwritten),
+    "scatter of rows": keyed("scatter", lambda t: (2048 + t, 999, 20 + t), lw.scatter, overwritten),
+    "small scatter": keyed("scatter", lambda t: (2 + t, 9, 2 + t), lw.scatter, overwritten),
+    "copies of tables": keyed("tables", lambda t: (4 * N + t, 50 + t), lw.index_add, added),
+    "owned table": keyed("tables", lambda t: (N + t, 6 * N + t), lw.index_add, added),
+    "tables of rows": keyed("tables", lambda t: (4096, 9, 33 + t), added_in_place, added),
+    "tables along the last axis": keyed(
+        "tables",
+        lambda t: (N + t, 50, 3),
+        lambda x, index, updates, **out: grouped(x, index, np.asfortranarray(updates), **out),
+        lambda x, index, updates: added(0 * x, index, updates).T,
+    ),
+    "sorted rows": keyed("sorted groups", lambda t: (999, 999, 33 + t), lw.index_add, added),
+    "long groups": keyed(
+        "pieces of long groups", lambda t: (9999, 999, 33 + t), added_in_place, added, "float64"
+    ),
+    "sparse rows": keyed("hashing", lambda t: (99 + t, 9999, 17 + t), added_in_place, added),
+    "sparse elements": keyed("hashing", lambda t: (99 + t, 9999), added_in_place, added),
+}

@@ -1,0 +1,68 @@
+"""The native path for repeated calls must tell apart all that the Python path does."""
+
+import gc
+import sys
+import weakref
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise.engine import arguments
+
+
+def test_a_repeated_call_runs_no_python_dispatch(monkeypatch):
+    x = np.arange(12.0).reshape(3, 4)
+    lw.sum(x, [1]), lw.add(x, 0.5, out=x)
+    monkeypatch.setattr(arguments, "signature", None)
+    assert lw.add(x, 0.5, out=x) is x
+    assert lw.sum(x + 1, [1]).tolist() == [14, 30, 46]
+
+
+def test_scalars_that_are_equal_as_keys_are_not_confused():
+    x = np.array([True, False])
+    for _ in range(2):
+        assert [lw.multiply(x, one).dtype for one in (1, 1.0, True)] == [int, float, bool]
+        assert [np.signbit(lw.multiply(x, zero))[0] for zero in (0.0, -0.0)] == [False, True]
+        assert [lw.less(x, big).all() for big in (1 << 70, -(1 << 70), -1)] == [True, False, False]
+
+
+def test_a_list_or_array_that_changes_is_read_again():
+    x, axes = np.ones((2, 3), np.float32), [0]
+    assert lw.sum(x, axes).shape == lw.sum(x, axes).shape == (3,)
+    axes[0] = 1
+    assert lw.sum(x, axes).shape == (2,)
+    assert lw.sum(x.reshape(3, 2), axes).shape == (3,)
+    assert lw.sum(x.view(np.int32), axes).dtype == np.int64
+
+
+def test_a_bad_index_in_a_repeated_call_is_still_named():
+    x, updates = np.zeros(3), np.ones(2)
+    for _ in range(2):
+        lw.scatter(x, np.array([0, 1]), updates, out=x)
+    with pytest.raises(lw.OutOfRangeError, match="index 7 at position 1"):
+        lw.scatter(x, np.array([2, 7]), updates, out=x)
+    assert x.tolist() == [1, 1, 0]
+
+
+def test_overlap_is_judged_on_every_call():
+    for start in (50, 50, 0, 0, 1, 1, 19, 20, 50):
+        block = np.arange(99)
+        lw.flip(block[:20], out=block[start : start + 20])
+        assert block[start : start + 20].tolist() == list(range(19, -1, -1))
+
+
+def test_no_operand_or_result_is_kept_or_leaked():
+    x = np.ones((3, 4))
+    pair = lw.fuse(lambda x: (lw.sum(x), x + 1))
+    calls = (lw.flip, lambda x: pair(x)[1], lambda x: lw.abs(x, out=x.copy()))
+    references = [weakref.ref(call(x)) for call in calls for _ in range(3)]
+    gc.collect()
+    counts = sys.getrefcount(x), sys.getrefcount(x.dtype)
+    for call in calls * 50:
+        call(x)
+    assert (sys.getrefcount(x), sys.getrefcount(x.dtype)) == counts
+    references.append(weakref.ref(x))
+    del x
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 10
