@@ -1,8 +1,10 @@
 """Fused functions: the same answers in fewer passes, and clear refusals."""
 
 import collections
+import itertools
 import random
 import tracemalloc
+import types
 
 import numpy as np
 import pytest
@@ -137,6 +139,23 @@ def test_floats_are_read_on_each_call_and_other_scalars_are_traced_again():
     assert traces == [0, 1, (0, 1)]
 
 
+@pytest.mark.parametrize(
+    "number",
+    [lambda k: +k, lambda k: -(k > 1), lambda k: (k > 1) + 2, lambda k: 7 // k % 3, lambda k: 2**k],
+)
+def test_arithmetic_on_a_float_argument_is_pythons_own(number):
+    fused = lw.fuse(lambda x, k: x * number(k))
+    for x, k in itertools.product((X, X.astype(np.int8)), (0.5, 1.5)):
+        same(fused(x, k), lw.multiply(x, number(k)))
+
+
+def test_a_numpy_integer_may_be_a_size_or_an_axis():
+    fused = lw.fuse(lambda x, i, size, axis: lw.segment_reduce(x, i, size, axis=axis) * size)
+    for index in (np.array([0, 1, 1]), np.array([0, 2, 2])):
+        size = index.max() + 1
+        same(fused(X, index, size, np.int8(0)), lw.segment_reduce(X, index, size) * size)
+
+
 def test_captured_values_are_fixed_at_tracing():
     weights, settings = np.ones(4, np.float32), {"gain": 2.0}
     fused = lw.fuse(lambda x: x * weights * settings["gain"])
@@ -217,6 +236,7 @@ def test_no_text_of_the_caller_reaches_the_generated_source(device):
         (lambda x, k: lw.bincount(lw.cast(x, "int32")), "size="),
         (lambda x, k: np.asarray(x), "only lanewise ops"),
         (lambda x, k: float(k), "only lanewise ops"),
+        (lambda x, k: types.SimpleNamespace(total=x + k), "tuples, lists or dicts"),
         (lambda x, k: x**k, r"2 or 0\.5"),
     ],
 )

@@ -148,4 +148,5 @@ def test_increment_refuses_a_step_that_the_dtype_cannot_hold(value):
 def test_full_takes_its_dtype_from_the_value():
     made = [lw.full((2, 3), value) for value in (True, 7, 0.5, np.float16(2))]
     assert [each.dtype.name for each in made] == ["bool", "int64", "float64", "float16"]
+    assert lw.full(np.array([1, 2]), lw.sum(made[3])).numpy().tolist() == [[12, 12]]
     assert isinstance(made[1], lw.Tensor) and made[1].numpy().tolist() == [[7] * 3] * 2

@@ -74,7 +74,7 @@ def bad(kind, pattern, op, *args, **options):
         bad(ARGUMENT, r"weights has shape \(3, 4\)", "bincount", INDEX, X),
         bad(TYPE, r"size must be an int", "plan_index", INDEX, 3.0),
         bad(ARGUMENT, r"shape .*-1", "full", (2, -1), 0),
-        bad(ARGUMENT, r"is 256.*uint8", "full", 2, 256, "uint8"),
+        bad(ARGUMENT, r"value is 256.*uint8", "full", 2, 256, "uint8"),
         bad(ARGUMENT, r"rank 33 .*32", "sum", np.zeros((1,) * 33)),
         bad(ARGUMENT, r"over the limit", "add", HUGE[:, :, None], HUGE[0]),
         bad(lw.OutOfMemoryError, r"allocate", "copy", HUGE),

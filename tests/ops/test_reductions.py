@@ -42,7 +42,7 @@ def test_a_0_d_input_takes_0_and_minus_1(axis):
 @pytest.mark.parametrize("name", REDUCTIONS)
 def test_keepdims_is_a_spelling_of_keepdim(name):
     op = getattr(lw, name)
-    assert op(X, 1, keepdims=True).shape == op(X, 1, keepdim=True).shape == (2, 1, 4)
+    assert op(X, 1, keepdims=True).shape == op(X, 1, keepdim=1).shape == (2, 1, 4)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -32,7 +32,8 @@ class DType:
         if self.name == "bfloat16":
             import ml_dtypes
 
-            return np.dtype[Any](ml_dtypes.bfloat16)
+            scalar: type = ml_dtypes.bfloat16
+            return np.dtype(scalar)
         return np.dtype(self.name)
 
     def __repr__(self) -> str:

@@ -14,8 +14,9 @@ from lanewise.core.shapes import dense_strides
 from lanewise.core.spec import ArraySpec
 from lanewise.engine import schedule, tensor, trees
 from lanewise.engine.adapters import adapter_of
+from lanewise.engine.op import Launch
 from lanewise.engine.trace import IndexRule
-from lanewise.engine.traced import HostValue, Traced, as_array
+from lanewise.engine.traced import HostValue, Traced, TracingError, as_array
 from lanewise.engine.tracing import TracedCall, capture, is_traced
 from lanewise.ir.accumulators import place_of_extreme
 from lanewise.ir.expr import Access, Buffer, position, select, walk
@@ -50,6 +51,10 @@ class Lowered:
     def _as_result(call: TracedCall, leaf: Any) -> Any:
         if is_traced(leaf):
             return as_array(call.trace, leaf)
+        if any(map(is_traced, getattr(leaf, "__dict__", {}).values())):
+            raise TracingError(
+                f"the result holds a {type(leaf).__name__}; return arrays in tuples, lists or dicts"
+            )
         return capture(call.trace, leaf, "result") if adapter_of(leaf) else leaf
 
     def needs_float64(self) -> bool:
@@ -69,6 +74,7 @@ class CompiledLaunch:
         self._wait = call.leader.wait
         self._locators = [(place, each.adapter.locate) for place, each in call.inputs.items()]
         self._allocators = [call.leader.allocator(spec) for spec in lowered.specs]
+        self._locate_result = call.leader.locate
         self._constants = [snapshot._location for snapshot in lowered.constants]
         self._fault_finders: dict[int, Any] = {}
         call.trace.calls.clear()  # they keep every step of a long function alive
@@ -93,9 +99,8 @@ class CompiledLaunch:
             locations.append(locate(args[place]))
         results = []
         for allocate in self._allocators:
-            array, location = allocate()
-            results.append(array)
-            locations.append(location)
+            results.append(allocate())
+            locations.append(self._locate_result(results[-1]))
         locations += self._constants
         stream = self._stream(self._context.device) if self._stream else None
         if self.executable.run(locations, words, stream):
@@ -104,6 +109,30 @@ class CompiledLaunch:
             self.out.adapter.mark_written(out)
             return out
         return self.finish(*results) if self.finish else results[0]
+
+    def shortest(self, call: TracedCall) -> Launch:
+        """`run`, cut down for the commonest call: one library's CPU arrays in, and one out."""
+        adapter, places = call.leader, list(call.inputs)
+        if (
+            call.out or self.finish or self._constants or self._stream or not places
+            or any(each.adapter is not adapter for each in call.inputs.values())
+        ):
+            return self.run
+        (allocate,), locate = self._allocators, adapter.locate
+        execute, encode = self.executable.run, self.words
+
+        def launch(_out: None, args: tuple[Any, ...]) -> Any:
+            locations = []
+            for place in places:
+                locations.append(locate(args[place]))
+            result = allocate()
+            locations.append(locate(result))
+            words = encode(args) if encode else ()
+            if execute(locations, words, None):
+                self._raise_fault(locations, words, None)
+            return result
+
+        return launch
 
     def _raise_fault(
         self, locations: Sequence[Location], words: Sequence[int], stream: int | None
@@ -147,7 +176,7 @@ def _remembering_words(call: TracedCall) -> Callable[[Sequence[Any]], list[int]]
     """`Trace.words`, skipped when the numbers are the very objects that the last call passed."""
     places = [place for place, arg in enumerate(call.args) if isinstance(arg, HostValue)]
     encode = call.trace.words
-    last: tuple[list[tuple[int, Any]], list[int]] = ([(places[0], None)], [])
+    last = [(place, None) for place in places], [] if places else encode(())
 
     def words(args: Sequence[Any]) -> list[int]:
         nonlocal last

@@ -67,7 +67,10 @@ def explain(function: Callable[..., Any], /, *args: Any, **options: Any) -> Expl
         op, out, arguments = reached.args
     else:
         raise InvalidArgumentError("explain: function must be an op or a fused function")
-    return _explanation(TracedCall(op, out, arguments))
+    call = TracedCall(op, out, arguments)
+    if op.fused and not call.inputs:
+        raise InvalidArgumentError("explain: a fused function needs an array among its arguments")
+    return _explanation(call)
 
 
 def _is_ours(function: Callable[..., Any]) -> bool:

@@ -151,6 +151,8 @@ def _has_float64(backend: str) -> bool:
 
 
 def _op_named(name: str) -> Op:
+    if not isinstance(name, str):
+        raise InvalidTypeError(f"op must be a name such as 'sum', got {type(name).__name__}")
     canonical = ALIASES.get(name, name)
     if canonical not in OPS:
         raise InvalidArgumentError(f"there is no op {name!r}; the ops are {', '.join(OPS)}")

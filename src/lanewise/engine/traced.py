@@ -130,22 +130,18 @@ class Traced(_Unknown):
         return Traced(self.trace, self.shape, self.element, self.expr, None, self.steps)
 
 
-def _on_host(name: str, swap: bool = False) -> Callable[[Any, Any], Any]:
+def _on_host(name: str, swap: bool = False) -> Callable[..., Any]:
     function = getattr(operator, name)
     on_arrays = getattr(Operators, f"__{'r' * swap}{name}__", None)
-    kind = bool if name in ("lt", "le", "gt", "ge", "eq", "ne") else float
 
-    def method(self: HostValue, other: Any) -> Any:
-        if type(other) not in (bool, int, float, HostValue):
-            return on_arrays(self, other) if on_arrays else NotImplemented
-        operands = (other, self) if swap else (self, other)
-        return self.trace.on_host(_keeping(kind, function), operands, kind)
+    def method(*given: Any) -> Any:
+        if any(type(each) not in (bool, int, float, HostValue) for each in given):
+            return on_arrays(*given) if on_arrays else NotImplemented
+        operands = given[::-1] if swap else given
+        kind = type(function(*(x.kind(1) if type(x) is HostValue else x for x in operands)))
+        return given[0].trace.on_host(lambda *values: kind(function(*values)), operands, kind)
 
     return method
-
-
-def _keeping(kind: type, function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *values: kind(function(*values))
 
 
 class HostValue(_Unknown):
@@ -162,15 +158,12 @@ class HostValue(_Unknown):
     __sub__, __rsub__ = _on_host("sub"), _on_host("sub", True)
     __mul__, __rmul__ = _on_host("mul"), _on_host("mul", True)
     __truediv__, __rtruediv__ = _on_host("truediv"), _on_host("truediv", True)
+    __floordiv__, __rfloordiv__ = _on_host("floordiv"), _on_host("floordiv", True)
+    __mod__, __rmod__ = _on_host("mod"), _on_host("mod", True)
     __pow__, __rpow__ = _on_host("pow"), _on_host("pow", True)
     __lt__, __le__, __gt__, __ge__ = map(_on_host, ("lt", "le", "gt", "ge"))
     __eq__, __ne__ = _on_host("eq"), _on_host("ne")
-
-    def __neg__(self) -> Any:
-        return self.trace.on_host(operator.neg, (self,), self.kind)
-
-    def __abs__(self) -> Any:
-        return self.trace.on_host(abs, (self,), self.kind)
+    __neg__, __pos__, __abs__ = map(_on_host, ("neg", "pos", "abs"))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -216,9 +209,9 @@ def passed(value: Weak, dtype: DType, argument: str = "the scalar") -> Expr:
     return Expr("scalar", storage(dtype), attr=source)
 
 
-def as_array(trace: Trace, value: Operand, dtype: DType | None = None) -> Traced:
-    """A Python number as a 0-d array, of its default dtype unless one is given."""
+def as_array(trace: Trace, value: Operand, argument: str = "the scalar") -> Traced:
+    """A Python number as a 0-d array of its default dtype."""
     if isinstance(value, Traced):
         return value
-    dtype = dtype or DEFAULT_FOR_SCALAR[kind_of(value)]
-    return Traced(trace, (), dtype, passed(value, dtype))
+    dtype = DEFAULT_FOR_SCALAR[kind_of(value)]
+    return Traced(trace, (), dtype, passed(value, dtype, argument))

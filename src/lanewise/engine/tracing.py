@@ -116,7 +116,7 @@ def apply(op: Op, trace: Trace, args: Sequence[Any]) -> Any:
                 if name not in op.optional:
                     raise InvalidTypeError(f"{name} must be an array or number, got None")
             elif not op.weak_scalars:
-                ready[position] = as_array(trace, ready[position])
+                ready[position] = as_array(trace, ready[position], name)
         trace.calls.append((op, ready))
         start, result = len(trace.applied), op.rule(*ready)
         trace.applied[start:] = [(op, args, result)]  # in place of any ops that the rule used

@@ -8,15 +8,15 @@ import numpy as np
 
 from lanewise.core.device import CPU, Device, as_device
 from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, FLOAT64, as_dtype
-from lanewise.core.errors import Error, InvalidArgumentError, InvalidTypeError, blame
+from lanewise.core.errors import Error, InvalidArgumentError, blame
 from lanewise.core.shapes import as_shape
 from lanewise.core.spec import ArraySpec
 from lanewise.engine import tensor
-from lanewise.engine.arguments import host_array
+from lanewise.engine.arguments import converted, host_array
 from lanewise.engine.dispatch import define
 from lanewise.engine.exchange import shared
 from lanewise.engine.op import Op
-from lanewise.engine.traced import HostValue, Traced, Weak, as_array, as_number, kind_of
+from lanewise.engine.traced import HostValue, Traced, Weak, as_number, kind_of, passed
 from lanewise.engine.tracing import current_trace, is_traced
 from lanewise.ops.elementwise import cast
 
@@ -49,7 +49,9 @@ def _from_python(data: Any, dtype: Any) -> Any:
 
 
 def _full(value: HostValue, shape: Any, dtype: Any) -> Traced:
-    return as_array(value.trace, value, as_dtype(dtype)).broadcast_to(as_shape(shape)).in_c_order()
+    element = as_dtype(dtype)
+    single = Traced(value.trace, (), element, passed(value, element, "value"))
+    return single.broadcast_to(as_shape(shape)).in_c_order()
 
 
 FULL = define(
@@ -66,10 +68,9 @@ FULL = define(
 def full(shape: Any, value: Any, dtype: Any = None, device: str | Device | None = None) -> Any:
     """A Tensor filled with `value`, whose type gives the dtype unless `dtype` does."""
     try:
-        if isinstance(value, np.generic | np.ndarray):
-            if value.size != 1:
-                raise InvalidTypeError(f"value must be a number, got shape {value.shape}")
-            value, dtype = value.item(), value.dtype if dtype is None else dtype
+        if dtype is None and not is_traced(value):
+            dtype = getattr(value, "dtype", None)
+        (value, shape), _ = converted(FULL, (value, shape))
         number: Weak = as_number(value, "value")
         element = DEFAULT_FOR_SCALAR[kind_of(number)] if dtype is None else as_dtype(dtype)
         extents = as_shape(shape)

@@ -152,7 +152,7 @@ BINCOUNT = define(
 
 def _largest_label(index: Traced, ignore: Any) -> Traced:
     """-1 if there is none. Labels that no size could cover are left for the count to report."""
-    labels = read_labels(index, 1 << 55, from_end=False, ignore=ignore)
+    labels = read_labels(index, INT64.max, from_end=False, ignore=ignore)
     if not index.size:
         return Traced(index.trace, (), INT64, const(-1, INT64))
     kept = select(labels.used, labels.wrapped, scalar(-1, INT64))

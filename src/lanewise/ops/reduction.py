@@ -24,7 +24,7 @@ MakeFold = Callable[..., Fold]  # (x, count, **attributes)
 
 def reduced(x: Traced, make: MakeFold, axis: Any, keepdim: Any, **attributes: Any) -> Traced:
     axes = as_reduced_axes(axis, x.ndim)
-    keep = as_flag(keepdim, "keepdim")
+    keep = keepdim == 1 or as_flag(keepdim, "keepdim")  # NumPy takes keepdims=1
     count = math.prod(x.shape[each] for each in axes)
     fold = make(x, count, **attributes)
     reducer = fold.reducer

@@ -1,0 +1,41 @@
+"""The float32 accumulators of devices that lack float64, run on the CPU."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise.core.device import CPU
+from lanewise.engine import contexts, dispatch
+from lanewise.testing import check
+
+
+@pytest.fixture(autouse=True)
+def no_float64(monkeypatch):
+    monkeypatch.setattr(contexts.context_of(CPU), "has_float64", False)
+    dispatch.forget_launches()
+    with lw.fallback(False):
+        yield
+    dispatch.forget_launches()
+
+
+def test_the_kit_passes(soak):
+    ops = None if soak else ["sum", "mean", "nanstd", "prod", "index_add", "isclose", "equal"]
+    report = check(ops=ops, quick=True, fallback=False)
+    assert report.ok, str(report)
+    assert "float64" not in {dtype for _, dtype in report.cells}
+
+
+@pytest.mark.parametrize("shape", [(2**24 + 1001,), (2**22 + 7, 3)])
+def test_long_float32_sums_and_means_stay_within_one_ulp(shape):
+    x = np.broadcast_to(np.float32(0.1), shape)
+    for got, count in ((lw.sum(x, 0), len(x)), (lw.mean(x, 0), 1)):
+        value = np.ravel(got)[0]
+        error = Fraction(float(value)) - Fraction(float(x.flat[0])) * count
+        assert abs(error) <= float(np.spacing(value))
+
+
+def test_float64_has_no_kernel():
+    with pytest.raises(lw.KernelNotFoundError):
+        lw.sum(np.ones(3))
