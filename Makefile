@@ -44,6 +44,7 @@ define install
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("lanewise needs Python 3.11 or later: try make PYTHON=python3.11")'
 	@test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable $(1)
+	@$(@D)/bin/python -m compileall -q src
 	@touch $@
 endef
 

@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import numpy as np
@@ -115,6 +117,16 @@ def test_a_worker_that_dies_is_replaced():
         with pytest.raises(ChildProcessError):
             process.call(os._exit, 1)
         assert process.call(os.getpid) != os.getpid()
+
+
+def test_a_worker_ends_with_a_parent_that_is_killed():
+    code = (
+        "import os; from lanewise.cli.bench.worker import Worker; "
+        "process = Worker(); print(process.call(os.getpid), flush=True); os._exit(9)"
+    )
+    # The pipe stays open for as long as the resource tracker, which outlives the worker.
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=60)
+    assert done.returncode == 9 and int(done.stdout) > 0
 
 
 def test_tables_show_the_derived_figures_and_only_the_sweeps_cliffs(saved, capsys):

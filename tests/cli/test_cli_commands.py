@@ -151,11 +151,11 @@ def test_check_fails_on_a_wrong_kernel(cli):
 
     try:
         text = cli("check --quick --ops flip --dtypes int8,uint8", status=1)
-        report = json.loads(cli("check --quick --ops flip --dtypes int8 --json", status=1))
+        report = json.loads(cli("check --quick --ops flip --dtypes int8,uint8 --json", status=1))
     finally:
         forgets_to_flip.remove()
     assert matrix(text)[:2] == [["op", "i8", "u8"], ["flip", "FAIL", "ok"]]
-    assert report["cells"] == [{"op": "flip", "dtype": "int8", "status": "fail"}]
+    assert {"op": "flip", "dtype": "int8", "status": "fail"} in report["cells"]
     assert not report["ok"]
     assert report["failures"][0]["case"] in text
 

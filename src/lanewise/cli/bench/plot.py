@@ -60,9 +60,7 @@ def draw(run: Run, path: Path) -> None:
         axes.set_axisbelow(True)
         for y in list(placed)[::2]:
             axes.axhspan(y - 0.5, y + 0.5, color="#f5f5f5", zorder=0, linewidth=0)
-    hardware = next(iter(run.hardware.values()), run.device)
-    versions = ", ".join(f"{name} {version}" for name, version in run.versions.items())
-    figure.supxlabel(f"{hardware}; {versions}", fontsize=8, color=_GREY)
+    figure.supxlabel(run.setting(), fontsize=8, color=_GREY)
     figure.savefig(path, dpi=110)
 
 
@@ -72,8 +70,9 @@ def _draw_speedups(axes: Any, rows: dict[int, Row]) -> None:
         axes.barh(y, ratio - 1, 0.7, left=1, color=_STYLES[OURS][1] if ratio >= 1 else _GREY)
         label = f" {ratio:.{1 if ratio >= 2 else 2}f}x {rows[y].best_peer}"
         axes.text(max(ratio, 1), y, label, va="center", fontsize=8)
-    ticks = [2.0**power for power in range(-6, 13)]
-    axes.set_xscale("log", base=2)
+    ticks = [digit * 10.0**power for power in range(-3, 5) for digit in (1, 2, 5)]
+    axes.set_xscale("log")
+    axes.minorticks_off()
     axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
     low, high = min(1, *ratios.values()) / 1.2, max(2, *ratios.values())
     axes.set_xlim(low, high * (high / low) ** 0.3)  # with room for the labels
@@ -85,7 +84,7 @@ def _draw_errors(axes: Any, rows: dict[int, Row], libraries: list[str]) -> None:
     low, high = _ERROR_RANGE
     for y, row in rows.items():
         if row.error_ulps and not any(row.error_ulps.values()):
-            axes.text(low / 1.3, y, "all exact", va="center", fontsize=7.5, color=_GREY)
+            axes.text(1, y, " all exact", va="center", fontsize=7.5, color=_GREY)
     rows = {y: row for y, row in rows.items() if any(row.error_ulps.values())}
     for library in libraries:
         errors = {

@@ -58,6 +58,12 @@ class Run:
     notes: list[str] = field(default_factory=list)
     cases: list[Row] = field(default_factory=list)
 
+    def setting(self) -> str:
+        """The hardware, and then the libraries' versions."""
+        hardware = "; ".join(f"{key} {value}" for key, value in self.hardware.items())
+        versions = ", ".join(f"{name} {version}" for name, version in self.versions.items())
+        return f"{self.device}: {hardware}\n{versions}"
+
     def by_tier(self) -> dict[str, list[Row]]:
         tiers: dict[str, list[Row]] = {}
         for row in self.cases:

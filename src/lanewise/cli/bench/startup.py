@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -25,8 +26,7 @@ _WARM_UP = Case(
 def measure(cases: list[Case], library: str) -> Iterator[tuple[str, str | None, float]]:
     """Each figure's name, its baseline's name, and its seconds."""
     if tiers.IMPORT in cases and library != "jax":
-        command = [sys.executable, "-c", _TIME_IMPORT.format(library)]
-        yield "import", None, float(subprocess.check_output(command))
+        yield "import", None, _import_seconds(library)
     names = [case.name for case in cases if case is not tiers.IMPORT]
     if library == "numpy" or not names:
         return
@@ -37,6 +37,14 @@ def measure(cases: list[Case], library: str) -> Iterator[tuple[str, str | None, 
             for name, seconds in zip(names, times, strict=True):
                 cold = f"first {name}"
                 yield (f"{cold}, from disk", cold, seconds) if warm else (cold, None, seconds)
+
+
+def _import_seconds(package: str) -> float:
+    """From bytecode, as an installed package has it; the first of these runs writes that."""
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {**os.environ, "PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
+        command = [sys.executable, "-c", _TIME_IMPORT.format(package)]
+        return min(float(subprocess.check_output(command, env=settings)) for _ in range(3))
 
 
 def _first_calls(name: str, case_names: list[str]) -> list[float]:

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from lanewise.cli.bench.results import Row, Run, speedups
-from lanewise.cli.bench.tiers import TIERS
+from lanewise.cli.bench.tiers import MAIN_TIERS, TIERS
 from lanewise.cli.terminal import Cell, show, table
 
 _PER_SECOND = {"ms": 1e3, "us": 1e6}
@@ -17,8 +17,7 @@ _LONGEST_SWEEP_SHOWN = 100  # rows; beyond it only the cliffs are listed
 
 
 def show_run(run: Run) -> None:
-    show(f"{run.device}: " + "; ".join(f"{key} {value}" for key, value in run.hardware.items()))
-    show(", ".join(f"{name} {version}" for name, version in run.versions.items()))
+    show(run.setting())
     if run.ceiling:
         rates = (f"{kind} {rate / 1e9:.1f}" for kind, rate in run.ceiling._asdict().items())
         show(f"memory ceiling in GB/s: {', '.join(rates)}")
@@ -28,7 +27,7 @@ def show_run(run: Run) -> None:
             _show_sweep(run, rows)
         else:
             show(_table(run, rows))
-        if (overall := speedups(rows)) and tier != "startup":
+        if (overall := speedups(rows)) and tier in MAIN_TIERS:
             show(
                 "speed-up over the best peer: geomean {geomean:.2f}, worst {worst:.2f}".format(
                     **overall
@@ -63,7 +62,7 @@ def _table(run: Run, rows: list[Row]) -> Table:
         if library not in row.seconds:
             return "-" if library in row.skipped else ""
         value = row.seconds[library] * _PER_SECOND[unit]
-        return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f}"
+        return f"{value:#.3g}" if value < 99.9 else f"{value:.0f}"
 
     def cells(row: Row) -> list[Cell]:
         share, speedup = run.ceiling_share(row), row.speedup
