@@ -166,7 +166,8 @@ def reduction(*, dtypes: Callable[[Dtype], bool] | None = None, ddof: bool = Fal
 
     def sample(s: Sampler) -> Arguments:
         options: dict[str, Any] = {"axis": s.scene.axis, "keepdim": s.pick(False, False, True)}
-        if dtypes:
+        # The squares of 64-bit integers would overflow a device's float32 moments.
+        if dtypes and not (ddof and s.dtype.itemsize == 8 and not is_float(s.dtype)):
             options["dtype"] = s.pick(None, None, None, s.pick(*filter(dtypes, s.dtypes)))
         if ddof:
             options["ddof"] = int(s.rng.integers(0, 2))
