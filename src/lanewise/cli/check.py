@@ -76,5 +76,5 @@ def _show_matrix(report: Report) -> None:
     # Short enough for all thirteen to fit in 80 columns.
     headers = [name.replace("uint", "u").replace("int", "i").replace("loat", "") for name in dtypes]
     ops = dict.fromkeys(op for op, _ in report.cells)
-    rows = [(op, *(_MARKS[report.cells.get((op, dtype))] for dtype in dtypes)) for op in ops]
+    rows = [[Text(op), *(_MARKS[report.cells.get((op, each))] for each in dtypes)] for op in ops]
     show(table(["op", *headers], rows, numbers=True), "")

@@ -101,7 +101,7 @@ def _draw_errors(axes: Any, rows: dict[int, Row], libraries: list[str]) -> None:
             **(filled if library == OURS else hollow),
         )
     axes.set_xscale("log")
-    ticks = {low: f"≤{low}", **{10**n: f"{10**n:,}" for n in (0, 2, 4, 6)}, high: "wrong"}
+    ticks = {low: f"≤{low}", **{10.0**n: f"{10**n:,}" for n in (0, 2, 4, 6)}, high: "wrong"}
     axes.set_xticks(list(ticks), list(ticks.values()))
     axes.set_xlim(low / 2, high * 2)
     axes.axvline(1, color="black", linewidth=0.8)
