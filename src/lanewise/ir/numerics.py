@@ -34,8 +34,17 @@ def unpack(x: Expr, dtype: DType) -> Expr:
     if dtype is FLOAT16:
         return Expr("half_to_float", FLOAT32, (x,))
     if dtype is BFLOAT16:
-        return (x.convert(UINT32) << 16).bitcast(FLOAT32)
+        return _as_high_half(x).bitcast(FLOAT32)
     return x
+
+
+def _as_high_half(x: Expr) -> Expr:
+    """uint16 bits at the top of a uint32. Between fused steps they never leave that place."""
+    if x.op == "convert" and x.args[0].op == "shr" and x.args[0].args[1] is const(16, UINT32):
+        return x.args[0].args[0] & 0xFFFF_0000
+    if x.op in ("and", "xor") and x.args[1].op == "const":
+        return Expr(x.op, UINT32, (_as_high_half(x.args[0]), const(x.args[1].attr << 16, UINT32)))
+    return x.convert(UINT32) << 16
 
 
 def pack(x: Expr, dtype: DType) -> Expr:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from lanewise.core.dtypes import BOOL, DType
+from lanewise.core.dtypes import BOOL, UNSIGNED, DType
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import Shape, as_int, as_shape
 from lanewise.core.slicing import Window
@@ -42,8 +42,9 @@ def read_labels(index: Traced, size: int, *, from_end: bool, ignore: Any = None)
     low = -size if from_end else 0
     used = const(False, BOOL)
     if size:
-        least, most = scalar(max(low, dtype.min), dtype), scalar(min(size - 1, dtype.max), dtype)
-        used = (least <= values) & (values <= most)
+        least, most, unsigned = max(low, dtype.min), min(size - 1, dtype.max), UNSIGNED[dtype.size]
+        shifted = values - scalar(least, dtype) if from_end else values  # one test for both ends
+        used = shifted.convert(unsigned) <= scalar(most - least, unsigned)
     fault = ~used
     if ignored is not None and dtype.min <= ignored <= dtype.max:
         heeded = values.ne(scalar(ignored, dtype))

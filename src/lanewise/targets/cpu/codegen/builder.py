@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from lanewise.core.dtypes import BOOL, INT32, INT64, DType
+from lanewise.core.dtypes import BOOL, INT32, INT64, SIGNED, DType
 from lanewise.targets.cpu.codegen.values import POINTER, Number, Value, type_name
 from lanewise.targets.cpu.host import Host
 
@@ -44,6 +44,22 @@ class Variable:
     def value(self, new: Number) -> None:
         code = self._slot.code
         code.emit(f"store {code.value(new, self._dtype).spread(self._lanes)}, {self._slot}")
+
+
+class Flag:
+    """Whether any lane of any mask was true. Masks stay `size` bytes wide, as comparisons of that
+    width leave them, and need no packing."""
+
+    def __init__(self, code: Function, lanes: int, size: int) -> None:
+        self._true = code.value(-1, SIGNED[size])
+        self._seen = Variable(code.value(0, SIGNED[size]).spread(lanes))
+
+    def note(self, mask: Value) -> None:
+        self._seen.value |= mask.select(self._true, 0)
+
+    @property
+    def is_set(self) -> Value:
+        return (self._seen.value < 0).any()
 
 
 class Function:

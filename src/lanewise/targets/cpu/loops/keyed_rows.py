@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from lanewise.core.dtypes import BOOL, INT64, UINT16, UINT64, UNSIGNED
+from lanewise.core.dtypes import INT64, UINT16, UINT64, UNSIGNED
 from lanewise.ir.expr import Expr, loads, walk
+from lanewise.targets.cpu.codegen.builder import Flag
 from lanewise.targets.cpu.codegen.frame import Frame, Write, independent_of
 from lanewise.targets.cpu.codegen.kernel import FAULT, Cursor, Kernel, Known, advanced
 from lanewise.targets.cpu.codegen.tiles import Tile
@@ -77,15 +78,15 @@ class _Block:
         def frame_at(index: Value) -> Frame:
             return Frame(k, Tile(lanes), advanced(first, self.by_row, index), [self.by_row])
 
-        faults = k.variable(k.value(0, BOOL).spread(lanes))
+        faults = Flag(k, lanes, self._kernel.key.dtype.size)
         with k.overlapping(0, count, lanes) as (index, _):
             fault, *values = frame_at(index).values([self._kernel.fault, *self._staged])
-            faults.value |= fault
+            faults.note(fault)
             for buffer, value in zip(self._staged.values(), values, strict=True):
                 (buffer + index * value.dtype.size).store(value.spread(lanes))
             if lanes > 1:  # memory then works on while the rows are visited
                 frame_at(index + 2 * _BLOCK).prefetch(self._staged, indirect=False)
-        k.give_if(faults.value.any(), FAULT)
+        k.give_if(faults.is_set, FAULT)
 
     def visit_all(self, count: Value) -> None:
         k, done = self._k, self._k.value(0)

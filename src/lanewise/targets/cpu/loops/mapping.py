@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from lanewise.core.dtypes import BOOL, INT64
 from lanewise.core.shapes import Shape
-from lanewise.ir.expr import Expr
+from lanewise.ir.expr import Expr, loads
 from lanewise.ir.loops import Store
+from lanewise.targets.cpu.codegen.builder import Flag
 from lanewise.targets.cpu.codegen.frame import Frame, Write
 from lanewise.targets.cpu.codegen.kernel import (
     FAULT,
@@ -116,15 +117,13 @@ class MapKernel:
     def emit(self, k: Kernel) -> None:
         columns = k.piece("columns")[1:]
         bands = k.piece("bands")[1:] if self.transposes else None
-        seen = {
-            lanes: k.variable(k.value(0, BOOL).spread(lanes))
-            for lanes in (1, self.sweep.tile.lanes)
-        }
+        size = max((node.dtype.size for node in loads(self.watched)), default=1)
+        seen = {lanes: Flag(k, lanes, size) for lanes in (1, self.sweep.tile.lanes)}
 
         def watch(frame: Frame) -> None:
             for number in frame.numbers:
                 for value in frame.values(self.watched, number):
-                    seen[frame.tile.lanes].value |= value
+                    seen[frame.tile.lanes].note(value)
 
         with k.points("outer", k.origin(self.operands), *k.piece("rows")[1:]) as row:
             if bands:
@@ -133,8 +132,8 @@ class MapKernel:
                     self.sweep.emit(k, start, columns, self.writes, self.watched, watch)
             else:
                 self.sweep.emit(k, row, columns, self.writes, self.watched, watch)
-        for lanes in seen.values() if self.watched else ():
-            with k.when(lanes.value.any()):
+        for flag in seen.values() if self.watched else ():
+            with k.when(flag.is_set):
                 if self.status != FAULT:
                     k.passed("found").store(k.value(1, BOOL))
                 k.give(self.status)
