@@ -83,6 +83,11 @@ def test_a_fused_confusion_matrix(view):
     assert_same(confusion(chunked(a), chunked(b, 1)), expected)
 
 
+def test_counting_a_tiled_image_moves_no_pixels_between_chunks():
+    image = da.ones((1000, 1000), dtype="uint8", chunks=100)
+    assert len(lw.bincount(image, size=2).dask) < 5 * image.npartitions
+
+
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("overwrite", [True, False])
 def test_scatter(seed, overwrite):
@@ -123,16 +128,17 @@ def test_index_add_rounds_once_with_a_hot_row(dtype, axis):
     assert_accurate(lazy, expected, dtype)
 
 
-def test_the_result_is_cut_like_x_and_no_task_takes_every_update():
-    x, updates = da.zeros((40, 2), chunks=(10, 2)), da.ones((1000, 2), chunks=(20, 2))
-    lazy = lw.index_add(x, np.full(1000, 17), updates)
-    assert lazy.chunks == x.chunks
+@pytest.mark.parametrize("wrap", [np.asarray, lambda u: da.from_array(u, chunks=(10, 2))])
+def test_index_add_keeps_the_chunks_of_x_and_no_state_outgrows_them(wrap):
     from dask.callbacks import Callback
 
-    sizes = []
-    with Callback(posttask=lambda _key, result, *_: sizes.append(getattr(result, "size", 0))):
-        assert lazy.compute(optimize_graph=False)[17, 0] == 1000
-    assert max(sizes) == x.size  # the result itself, a twenty-fifth of the updates
+    x = da.zeros((40, 6), chunks=(10, 2))
+    lazy = lw.index_add(x, np.full(300, 17), wrap(np.ones((300, 6))))
+    results = []
+    with Callback(posttask=lambda _key, result, *_: results.append(result)):
+        assert lazy.compute(optimize_graph=False)[17, 5] == 300
+    assert lazy.chunks == x.chunks
+    assert {word.shape for each in results if type(each) is tuple for word in each} == {(10, 2)}
 
 
 def test_a_plan_stands_in_for_an_index():

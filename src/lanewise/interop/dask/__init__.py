@@ -74,6 +74,8 @@ def adapter_for(value: Any) -> Adapter | None:
     import dask.array
 
     if isinstance(value, dask.array.Array):
+        if hasattr(value, "expr"):
+            raise InvalidTypeError("Dask's setting array.query-planning is not supported")
         return _ADAPTER
     if dask.is_dask_collection(value):  # reading it as an array would compute it
         raise InvalidTypeError(

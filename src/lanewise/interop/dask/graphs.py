@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import accumulate, chain, product
@@ -88,6 +89,19 @@ def _cut(operand: Any, tiles: Chunks) -> Any:
     return (
         operand.rechunk(chunks) if is_lazy(operand) else da.from_array(np.asarray(operand), chunks)
     )
+
+
+def tile_by_tile(operand: Any, tiles: Chunks) -> Any:
+    """The elements in one line, with a chunk for each tile, so that none changes its chunk."""
+    if operand.size == 1:
+        return operand.reshape(1)
+    operand = _cut(operand, tiles)
+    name = f"ravel-{tokenize(operand.name)}"
+    blocks = enumerate(np.ndindex(operand.numblocks))
+    graph = {(name, number): (np.ravel, (operand.name, *block)) for number, block in blocks}
+    sizes = tuple(map(math.prod, product(*tiles)))
+    layers = HighLevelGraph.from_collections(name, graph, [operand])
+    return da.Array(layers, name, (sizes,), dtype=operand.dtype)
 
 
 def _pick(number: int, blocks: Blocks) -> Any:

@@ -35,7 +35,8 @@ class LazyLaunch:
         self._lowered = lowered = Lowered(call)
         buffers = lowered.program.arguments[len(call.inputs) :]
         self._results = dict(zip(buffers, lowered.specs, strict=False))
-        call.trace.calls.clear()  # they keep every step of a long function alive
+        call.trace.calls.clear()  # these keep every step of a long function alive
+        call.trace.applied.clear()
 
     def __call__(self, out: None, args: tuple[Any, ...]) -> Any:
         builder = Builder(self._call, args, self._results)
@@ -66,8 +67,8 @@ def _check(builder: Builder, rule: IndexRule) -> Any:
     index = rule.values
     places = select(rule.fault, position(dense_strides(index.shape, 1)), INT64.max)
     first = place_of_extreme(INT64, INT64, False)
-    inputs = (places, index.expr.convert(INT64))
-    states = builder.reduce(index.shape, tuple(range(index.ndim)), first, inputs)
+    shape, inputs = builder.unflattened(index.shape, (places, index.expr.convert(INT64)))
+    states = builder.reduce(shape, tuple(range(len(shape))), first, inputs)
     found = [word.reshape(()) for word in states.values()]
     bare: dict[str, Any] = {"values": index.trace.spec_for(index), "fault": None}  # these pickle
     judge = partial(_raise_if_found, rule._replace(**bare), index.element is UINT64)

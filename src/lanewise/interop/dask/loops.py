@@ -10,10 +10,19 @@ import numpy as np
 
 from lanewise.core.dtypes import BOOL, INT64, UNSIGNED, DType
 from lanewise.core.errors import InvalidArgumentError, KernelNotFoundError
-from lanewise.core.shapes import Shape
+from lanewise.core.shapes import Shape, dense_strides
 from lanewise.core.spec import ArraySpec
 from lanewise.engine.tracing import TracedCall
-from lanewise.interop.dask.graphs import Chunks, Sizes, Tiling, build, common_chunks, pieces, route
+from lanewise.interop.dask.graphs import (
+    Chunks,
+    Sizes,
+    Tiling,
+    build,
+    common_chunks,
+    pieces,
+    route,
+    tile_by_tile,
+)
 from lanewise.interop.dask.kernels import describe
 from lanewise.interop.dask.views import Source, is_lazy, without_empty_chunks
 from lanewise.ir.expr import Buffer, Expr, const, loads, move, select, variables, walk
@@ -79,14 +88,35 @@ class Builder:
         tiling = Tiling.of(self._tiles(shape, operands), dict.fromkeys(axes, 1))
         return self._fold(operands, tiling, reducer, inputs)
 
-    def _operands(self, shape: Shape, roots: Sequence[Expr]) -> Operands:
+    def _operands(self, shape: Shape, roots: Values) -> Operands:
         leaves = loads(roots)
         if any(leaf.attr.jumps for leaf in leaves):
             raise _unsupported("gathering by index")
         return {leaf: self.sources[leaf.attr.buffer].view(leaf.attr, shape) for leaf in leaves}
 
-    def _tiles(self, shape: Shape, operands: Operands) -> Chunks:
-        return common_chunks(shape, list(operands.values()), self._spare)
+    def unflattened(self, shape: Shape, roots: Values) -> tuple[Shape, Values]:
+        """A loop that runs through whole arrays as one line, over their own shape instead.
+
+        Dask would have to shuffle them to make the line.
+        """
+        sources = [self.sources[x.attr.buffer] for x in loads(roots) if any(x.attr.strides)]
+        whole, *others = {source.shape_in_memory() for source in sources} or {shape}
+        if others or shape != (math.prod(whole),) or not any(is_lazy(s.array) for s in sources):
+            return shape, roots
+        return whole, move(roots, lambda a: a._replace(strides=dense_strides(whole, a.strides[0])))
+
+    def _in_any_order(self, shape: Shape, roots: Values) -> Operands:
+        """Operands whose rows agree with each other, for a loop that does not need their places."""
+        whole, moved = self.unflattened(shape, roots)
+        operands = self._operands(whole, moved)
+        if whole == shape:
+            return operands
+        tiles = self._tiles(whole, operands)
+        lines = (tile_by_tile(each, tiles) for each in operands.values())
+        return dict(zip(loads(roots), lines, strict=True))
+
+    def _tiles(self, shape: Shape, *operands: Operands) -> Chunks:
+        return common_chunks(shape, [x for each in operands for x in each.values()], self._spare)
 
     def _map(
         self, shape: Shape, values: Values, states: Operands, dtypes: Sequence[DType] = ()
@@ -135,25 +165,26 @@ class Builder:
     def _segment(self, loop: SegmentLoop, keys: Any = None) -> None:
         """A tile's state spans one chunk of the result. With several, rows are sent to theirs."""
         shape, kept = (loop.keys.count, *loop.row), (loop.keys.size, *loop.row)
-        values = [store.value for store in loop.stores]
+        values = tuple(store.value for store in loop.stores)
         key = move([loop.keys.key], lambda a: a._replace(strides=a.strides + (0,) * len(loop.row)))
-        labels, rows = self._operands(shape, key), self._operands(shape, loop.inputs)
-        old, tiles = self._operands(kept, values), self._tiles(shape, labels | rows)
-        groups = kept[:1]
-        if old or not any(map(is_lazy, labels.values())):
+        old = self._operands(kept, values)
+        operands = (self._operands if old else self._in_any_order)(shape, key + loop.inputs)
+        tiles, groups = self._tiles(shape, operands, old), kept[:1]
+        if old or not any(is_lazy(operands[leaf]) for leaf in loads(key)):
             keys = self._keys_in_memory(loop.keys) if keys is None else keys
             most = max(*tiles[0], SMALL_CHUNK // math.prod(map(max, tiles[1:])))
             spanning = [each for each in old.values() if is_lazy(each) and len(each) == kept[0]]
             groups = common_chunks(groups, spanning, {kept[0]: pieces(kept[0], most)})[0]
         tiling = Tiling.of(tiles, {0: kept[0]})
         if keys is not None:
+            rows = {leaf: operands[leaf] for leaf in loads(loop.inputs)}
             if len(groups) > 1 or kept[0] > max(tiles[0]):
                 assert all(node.op != "position" for node in walk(loop.inputs)), "rows will move"
                 order, keys, tiling = route(keys, groups, tiling)
                 rows = {leaf: x[order] if len(x) > 1 else x for leaf, x in rows.items()}
-            key, labels = _KEY, {_KEY[0]: keys.reshape(-1, *(1,) * len(loop.row))}
+            key, operands = _KEY, rows | {_KEY[0]: keys.reshape(-1, *(1,) * len(loop.row))}
         tallies = tuple(each for each in (GROUP_SIZE, GROUP_TOUCHED) if each in walk(values))
-        states = self._fold(labels | rows, tiling, loop.reducer, loop.inputs, key, tallies)
+        states = self._fold(operands, tiling, loop.reducer, loop.inputs, key, tallies)
         self._store(kept, loop.stores, states)
 
     def _overwrite(self, loop: ScatterLoop) -> None:

@@ -28,9 +28,17 @@ class Source(NamedTuple):
             view = Source(flat, (flat.dtype.itemsize,))._sliced(access.offset, steps, shape)
         return view[tuple(slice(None) if step else None for step in steps)]
 
+    def shape_in_memory(self) -> Shape:
+        """The extents above 1, slowest first."""
+        return tuple(self.array.shape[axis] for axis in self._axes())
+
+    def _axes(self) -> list[int]:
+        moving = (axis for axis, extent in enumerate(self.array.shape) if extent > 1)
+        return sorted(moving, key=lambda axis: -self.strides[axis])
+
     def _sliced(self, offset: int, steps: Strides, shape: Shape) -> Any:
-        array, strides = self
-        axes = sorted((a for a, n in enumerate(array.shape) if n > 1), key=lambda a: -strides[a])
+        """The axes that move, each as a slice of one of the array's. None if one is not that."""
+        (array, strides), axes = self, self._axes()
         key: list[Any] = [0] * array.ndim
         for axis in axes:
             key[axis], offset = divmod(offset, strides[axis])
@@ -38,13 +46,11 @@ class Source(NamedTuple):
         for extent, stride in (pair for pair in zip(shape, steps, strict=True) if pair[1]):
             axis = next(axis for axis in axes if strides[axis] <= abs(stride))
             step, rest = divmod(stride, strides[axis])
-            if (
-                rest
-                or axis in moved
-                or not 0 <= key[axis] + step * (extent - 1) < array.shape[axis]
-            ):
+            if rest or axis in moved:
                 return None
             stop = key[axis] + step * extent
+            if not 0 <= stop - step < array.shape[axis]:
+                return None
             key[axis] = slice(key[axis], stop if stop >= 0 else None, step)
             moved.append(axis)
         view, order = array[(*key, ...)], [sorted(moved).index(axis) for axis in moved]
