@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import lanewise as lw
 from lanewise.cli.bench import libraries, tiers
-from lanewise.cli.bench.case import Case
+from lanewise.cli.bench.case import NO_DIGIT_RIGHT, Case
 from lanewise.cli.bench.results import OURS
 from lanewise.cli.bench.timers import Call
 from lanewise.core.device import Device
@@ -108,7 +108,8 @@ def measure(
 
 def require_right(case: Case, error: float) -> None:
     if error > case.allowed_ulps:
-        raise WrongResult(f"off by {error:.3g} ulps" if case.rounded else "it differs from NumPy's")
+        is_close = error < NO_DIGIT_RIGHT
+        raise WrongResult(f"off by {error:.3g} ulps" if is_close else "it differs from NumPy's")
 
 
 def _peak_bytes(call: Call) -> int | None:
