@@ -10,6 +10,7 @@ from lanewise.core.errors import (
     OutOfMemoryError,
     OutOfRangeError,
 )
+from lanewise.engine.compilers import make_opaque as _make_opaque
 from lanewise.engine.contexts import devices, empty_cache, synchronize
 from lanewise.engine.custom import fallback
 from lanewise.engine.exchange import from_dlpack
@@ -166,3 +167,5 @@ __all__ = [
     "var",
     "where",
 ]
+
+_make_opaque(globals()[name] for name in __all__)

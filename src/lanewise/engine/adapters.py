@@ -5,12 +5,13 @@ from __future__ import annotations
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lanewise.core.device import Device, Location, Memory
+from lanewise.core.device import CPU, Device, Location, Memory
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.spec import ArraySpec
 from lanewise.engine import tensor
@@ -23,7 +24,7 @@ from lanewise.runtime.host_memory import address_of
 if TYPE_CHECKING:
     from lanewise.engine.tracing import TracedCall
 
-Allocate = Callable[[], tuple[Any, Location]]
+Allocate = Callable[[], Any]
 
 
 class Adapter(ABC):
@@ -127,8 +128,7 @@ class _NumpyAdapter(Adapter):
         return address_of(x)
 
     def allocator(self, spec: ArraySpec) -> Allocate:
-        make = host_memory.allocator(spec)
-        return lambda: (array := make(), address_of(array))
+        return host_memory.allocator(spec)
 
     def why_read_only(self, x: Any) -> str | None:
         return None if x.flags.writeable else "read-only"
@@ -154,7 +154,10 @@ class _TensorAdapter(Adapter):
         return x._location
 
     def allocator(self, spec: ArraySpec) -> Allocate:
-        return lambda: (result := tensor.empty(spec), result._location)
+        if spec.device != CPU:
+            return partial(tensor.empty, spec)
+        make = host_memory.allocator(spec)
+        return lambda: tensor.view(spec, Memory(block := make(), address_of(block)))
 
     def why_read_only(self, x: Tensor) -> str | None:
         return None if x._writable else "read-only"

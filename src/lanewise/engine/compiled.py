@@ -114,7 +114,11 @@ class CompiledLaunch:
         """`run`, cut down for the commonest call: one library's CPU arrays in, and one out."""
         adapter, places = call.leader, list(call.inputs)
         if (
-            call.out or self.finish or self._constants or self._stream or not places
+            call.out
+            or self.finish
+            or self._constants
+            or self._stream
+            or not places
             or any(each.adapter is not adapter for each in call.inputs.values())
         ):
             return self.run

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.core.device import CPU, Location, Memory
+from lanewise.core.device import CPU
 from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, DType, as_dtype, promote_with_scalar
 from lanewise.core.errors import FallbackWarning, KernelNotFoundError
 from lanewise.core.scalars import encode
@@ -133,7 +133,7 @@ def _launch_on_tensors(call: TracedCall, fill: _Fill) -> Launch:
         call.leader.wait(call.device)  # kernels here run on the context's own stream
         if call.out is None:
             arrays = [call.leader.allocator(spec)() for spec in specs]
-            results = [_as_tensor(spec, *made) for spec, made in zip(specs, arrays, strict=True)]
+            results = [call.leader.as_tensor(array) for array in arrays]
         else:
             results = [call.out.adapter.as_tensor(out) if direct else tensor.empty(specs[0])]
         fill(given, results)
@@ -146,18 +146,11 @@ def _launch_on_tensors(call: TracedCall, fill: _Fill) -> Launch:
             return out
         finished = [
             finish(array) if (finish := call.leader.finisher(spec)) else array
-            for spec, (array, _) in zip(specs, arrays, strict=True)
+            for spec, array in zip(specs, arrays, strict=True)
         ]
         return tuple(finished) if isinstance(call.value, tuple) else finished[0]
 
     return launch
-
-
-def _as_tensor(spec: ArraySpec, array: Any, location: Location) -> Tensor:
-    if isinstance(array, Tensor):
-        return array
-    assert isinstance(location, int)
-    return tensor.view(spec, Memory(array, location))
 
 
 def _copy_out(result: Tensor, out: Any, as_tensor: Callable[[Any], Tensor]) -> None:

@@ -18,8 +18,9 @@ from lanewise.core.device import CPU
 from lanewise.core.errors import Error, InvalidTypeError, OutOfMemoryError, blame
 from lanewise.core.shapes import dense_strides
 from lanewise.core.spec import overlap
-from lanewise.engine import arguments, custom, registry
+from lanewise.engine import compilers, custom, registry
 from lanewise.engine.adapters import ADAPTERS, NUMPY, TENSOR, adapter_of, leader_of
+from lanewise.engine.arguments import converted, signature
 from lanewise.engine.compiled import CompiledLaunch, Lowered
 from lanewise.engine.exchange import imported, is_producer
 from lanewise.engine.op import OPS, Launch, Op
@@ -74,14 +75,16 @@ def close_doors() -> None:
 registry.on_change.append(forget_launches)
 
 
+@compilers.opaque
 def dispatch(op: Op, out: Any, *args: Any) -> Any:
     try:
-        key = arguments.signature(op, out, args)
-        if key is None:
-            return _convert_and_dispatch(op, out, args)
-        if (intercept := interceptor.get()) is not None:
-            return intercept(op, out, args)
-        return (op.launches.get(key) or _remember(op, key, out, args))(out, args)
+        key = signature(op, out, args)
+        launch = op.launches.get(key)
+        if launch is not None and interceptor.get() is None:
+            return launch(out, args)
+        if compilers.tell_new_frameworks(dispatch):
+            return dispatch(op, out, *args)
+        return compilers.run_uncompiled(_call_without_launch, op, key, out, args)
     except Error as error:
         blame(error, op.name)
         raise
@@ -92,7 +95,11 @@ def dispatch(op: Op, out: Any, *args: Any) -> Any:
 connect(VIEW)
 
 
-def _remember(op: Op, key: Hashable, out: Any, args: tuple[Any, ...]) -> Launch:
+def _call_without_launch(op: Op, key: Hashable, out: Any, args: tuple[Any, ...]) -> Any:
+    if key is None:
+        return _convert_and_dispatch(op, out, args)
+    if (intercept := interceptor.get()) is not None:
+        return intercept(op, out, args)
     version = _registry_version
     launch = _prepare(op, out, args)
     with SETUP_LOCK:
@@ -100,11 +107,11 @@ def _remember(op: Op, key: Hashable, out: Any, args: tuple[Any, ...]) -> Launch:
             if len(op.launches) >= MAX_LAUNCHES:
                 del op.launches[next(iter(op.launches))]
             op.launches[key] = launch
-    return launch
+    return launch(out, args)
 
 
 def _convert_and_dispatch(op: Op, out: Any, args: tuple[Any, ...]) -> Any:
-    ready, homeless = arguments.converted(op, args)
+    ready, homeless = converted(op, args)
     trace = trace_of([out, *ready])
     if trace is not None:
         return apply_in_fused(op, trace, out, ready, homeless)
@@ -118,7 +125,7 @@ def _convert_and_dispatch(op: Op, out: Any, args: tuple[Any, ...]) -> Any:
     foreign = [arg for arg in housed if ADAPTERS.get(type(arg), NUMPY) is not NUMPY]
     for position in homeless if foreign else ():
         ready[position] = ADAPTERS[type(foreign[0])].beside(foreign[0], ready[position])
-    if arguments.signature(op, out, tuple(ready)) is None:
+    if signature(op, out, tuple(ready)) is None:
         raise TracingError("a traced value cannot stand in a tuple of options")
     return dispatch(op, out, *ready)
 
@@ -235,7 +242,7 @@ def _build(call: TracedCall, args: tuple[Any, ...]) -> Launch:
         assert isinstance(call.context, LoopContext)
         compiled = CompiledLaunch(call, lowered, call.context)
         plain = call.leader is NUMPY and call.device == CPU and not _watched(call)
-        launch = _teaching_door(call.op, compiled, version) if plain else compiled.run
+        launch = _teaching_door(call.op, compiled, version) if plain else compiled.shortest(call)
         if lowered.constants and call.leader.stream(call.device) is not None:
             call.context.synchronize()  # the snapshots were taken on another stream
     elif call.op.fused:

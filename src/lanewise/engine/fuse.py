@@ -11,6 +11,7 @@ import numpy as np
 
 from lanewise.core.errors import InvalidTypeError
 from lanewise.engine import trees
+from lanewise.engine.compilers import opaque
 from lanewise.engine.dispatch import connect
 from lanewise.engine.op import Op
 
@@ -47,6 +48,7 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
     flat = connect(Op(name, function, operands=(), fused=True))
     nested = connect(Op(name, on_leaves, operands=(), fused=True))
 
+    @opaque
     @functools.wraps(function)
     def fused(*args: Any, **options: Any) -> Any:
         if not options:

@@ -42,6 +42,9 @@ class Op:
     call: Callable[..., Any] = field(init=False, repr=False)
     launches: dict[Hashable, Launch] = field(init=False, repr=False, default_factory=dict)
     door: Any = field(init=False, repr=False, default=None)
+    array_count: int = field(init=False, repr=False)
+    run_time_count: int = field(init=False, repr=False)
+    run_time_types: tuple[type, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.names = (*self.operands, *self.hints, *self.attributes)

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from lanewise.core.device import CPU, Device, Memory
+from lanewise.core.device import CPU, Device
 from lanewise.core.errors import OutOfMemoryError
 from lanewise.core.spec import ArraySpec
 from lanewise.engine import tensor
@@ -18,6 +18,7 @@ from lanewise.runtime.host_memory import Array
 #: Results this large on the CPU come from our pool, as malloc would map fresh pages for each.
 #: Smaller ones keep the library's own storage, which unlike ours it can resize.
 POOLED_BYTES = 32 << 20
+_TINY_BYTES = 1 << 16
 
 
 class FrameworkAdapter(Adapter):
@@ -30,17 +31,17 @@ class FrameworkAdapter(Adapter):
         """The handle of the library's current stream on a CUDA device."""
 
     def allocator(self, spec: ArraySpec) -> Allocate:
-        make, locate = self.maker(spec), self.locate
+        make = self.maker(spec)
 
-        def allocate() -> tuple[Any, Any]:
+        def allocate() -> Any:
             try:
-                result = make()
+                return make()
             except (RuntimeError, MemoryError) as error:
                 message = f"{self.name} cannot allocate {spec.nbytes:,} bytes on {spec.device}"
                 raise OutOfMemoryError(f"{message}: {error}") from error
-            return result, locate(result)
 
-        return allocate
+        # The wrapper would be a noticeable part of a tiny call, which cannot exhaust the host.
+        return make if spec.device == CPU and spec.nbytes <= _TINY_BYTES else allocate
 
     def stream(self, device: Device) -> int | None:
         return None if device.backend == "cpu" else self.cuda_stream(device.index) or LEGACY_STREAM
@@ -52,9 +53,8 @@ class FrameworkAdapter(Adapter):
     def from_numpy(self, data: Array, device: Device) -> Any:
         """A copy as one of the library's arrays."""
         spec = ArraySpec.dense(data.shape, NUMPY.spec(data, "an operand").dtype, device)
-        array, address = self.allocator(spec)()
-        assert isinstance(address, int)
+        array = self.allocator(spec)()
         self.wait(device)  # work on the library's stream may still use the block
-        tensor.write(tensor.view(spec, Memory(array, address)), data)
+        tensor.write(self.as_tensor(array), data)
         context_of(device).synchronize()
         return array

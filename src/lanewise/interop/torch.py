@@ -21,6 +21,7 @@ from lanewise.interop.autograd import AutogradAdapter, Record
 from lanewise.interop.framework import POOLED_BYTES
 from lanewise.runtime import dlpack, host_memory
 
+_address, _steps, _is_neg = torch.Tensor.data_ptr, torch.Tensor.stride, torch.Tensor.is_neg
 _is_jit_tracing, _dispatch_mode_count = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
 _empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # twice as fast as torch.empty
 _bump_versions = torch._C._increment_version
@@ -31,17 +32,16 @@ def _signature(x: Any) -> Hashable:
     try:
         if (
             x.is_cpu
-            and x.data_ptr()
-            and not (x.requires_grad or x.is_neg() or _is_jit_tracing() or _dispatch_mode_count())
+            and _address(x)
+            and not (_is_neg(x) or _is_jit_tracing() or _dispatch_mode_count())
             and forward_ad._current_level < 0
         ):
-            return x.dtype, x.shape, x.stride()
+            return x.dtype, x.shape, _steps(x), x.requires_grad and _autograd_role(x)
     except RuntimeError:  # it has no storage
         pass
     if obstacle := _obstacle(x):
         return obstacle
-    tracked = x.requires_grad and torch.is_grad_enabled()
-    return x.dtype, x.shape, x.stride(), x.device, _is_lazy(x), tracked, tracked and _is_leaf(x)
+    return x.dtype, x.shape, _steps(x), x.requires_grad and _autograd_role(x), x.device, _is_lazy(x)
 
 
 def _obstacle(x: Any) -> str | None:
@@ -79,9 +79,11 @@ def _resolved(x: Any) -> Any:
     return x.clone() if _is_lazy(x) else x
 
 
-def _is_leaf(x: Any) -> bool:
+def _autograd_role(x: Any) -> str | None:
+    if not (x.requires_grad and torch.is_grad_enabled()):
+        return None
     owner = x if x._base is None else x._base
-    return bool(x.is_leaf or (owner.is_leaf and owner.requires_grad))
+    return "leaf" if x.is_leaf or (owner.is_leaf and owner.requires_grad) else "inner"
 
 
 class _Node(torch.autograd.Function):  # type: ignore[misc]
@@ -102,7 +104,7 @@ class _Node(torch.autograd.Function):  # type: ignore[misc]
 class _TorchAdapter(AutogradAdapter):
     name = "PyTorch"
     signature = staticmethod(_signature)
-    locate = staticmethod(torch._C.TensorBase.data_ptr)
+    locate = staticmethod(_address)
 
     def spec(self, x: Any, argument: str) -> ArraySpec:
         if obstacle := _obstacle(x):
@@ -127,7 +129,7 @@ class _TorchAdapter(AutogradAdapter):
         )
 
     def why_read_only(self, x: Any) -> str | None:
-        if self.needs_gradient(x) and _is_leaf(x):
+        if _autograd_role(x) == "leaf":
             return "a leaf that needs a gradient, or a view of one, outside torch.no_grad()"
         return "a lazily negated or zero tensor" if _is_lazy(x) else None
 

@@ -1,0 +1,73 @@
+"""Keeps the frameworks' bytecode compilers out of the engine.
+
+`torch.compile` and `paddle.jit.to_static` rewrite every Python function that runs under them. In
+ours they would find raw addresses and cached launches, so they are told to run it as it is. That
+is done on a call with a new signature, so that others pay nothing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterable
+from types import CodeType, FunctionType
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_entry_points: set[CodeType] = set()
+_told: set[str] = set()  # the frameworks that know all the entry points
+
+
+def opaque(function: Function) -> Function:
+    """Marks a way into the engine. torch.compile breaks its graph there."""
+    vars(function)["_torchdynamo_disable"] = True
+    if function.__code__ not in _entry_points:
+        _entry_points.add(function.__code__)
+        _told.clear()
+    return function
+
+
+def make_opaque(exports: Iterable[Any]) -> None:
+    for export in exports:
+        if isinstance(export, FunctionType) and export.__module__.startswith("lanewise.ops"):
+            opaque(export)
+
+
+def _tell_torch(_dispatch: Any) -> None:
+    frames = sys.modules["torch"]._C._dynamo.eval_frame
+    with_callees = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+    for code in _entry_points.copy():
+        frames.set_code_exec_strategy(code, with_callees)
+
+
+def _tell_paddle(dispatch: Any) -> None:
+    paddle, package = sys.modules["paddle"], os.path.dirname(os.path.dirname(__file__))
+    paddle.framework.core.eval_frame_skip_file_prefix((package + os.sep,))
+    paddle.jit.marker.force_dynamic(dispatch)
+
+
+@opaque
+def tell_new_frameworks(dispatch: Callable[..., Any]) -> bool:
+    """True if one had not been told, so that the running call should start again."""
+    before = len(_told)
+    # Each of these modules loads with its framework, after the native core.
+    for module, tell in ("torch.autograd", _tell_torch), ("paddle.jit", _tell_paddle):
+        if module in sys.modules and module not in _told:
+            _told.add(module)
+            with contextlib.suppress(AttributeError, KeyError):  # a release with no such compiler
+                tell(dispatch)
+    return len(_told) > before
+
+
+def run_uncompiled(function: Callable[..., Any], *args: Any) -> Any:
+    """For work that calls other packages: Paddle skips our files, but not what they call."""
+    switch = getattr(sys.modules.get("paddle.base.core"), "set_eval_frame", None)
+    if switch is None:
+        return function(*args)
+    compiler = switch(None)
+    try:
+        return function(*args)
+    finally:
+        switch(compiler)

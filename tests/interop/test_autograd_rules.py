@@ -1,0 +1,138 @@
+"""A gradient under PyTorch or Paddle is right, or there is an error. It is never dropped."""
+
+import numpy as np
+import pytest
+from framework_libraries import PADDLE, TORCH, each_of, leaf, paddle, torch
+
+import lanewise as lw
+
+pytestmark = [pytest.mark.frameworks, each_of(TORCH, PADDLE)]
+
+
+def no_grad(library):
+    return torch.no_grad() if library is TORCH else paddle.no_grad()
+
+
+def gradient(result, x):
+    result.sum().backward()
+    return x.grad.tolist()
+
+
+def test_an_overwritten_update_gets_zero(library):
+    x, updates = leaf(library, [1, 2, 3]), leaf(library, [5, 6, 7])
+    assert gradient(lw.scatter(x, [1, 1], updates), updates) == [0, 1, 0]
+    assert x.grad.tolist() == [1, 0, 1]
+
+
+def test_only_float_results_in_grad_mode_are_tracked(library):
+    x = leaf(library, [1, 2])
+    with no_grad(library):
+        untracked = lw.sum(x)
+    for result in untracked, lw.argmax(x), lw.less(x, 2), lw.cast(x, "int32"):
+        assert not result.requires_grad
+    assert lw.sum(x).requires_grad
+
+
+def test_second_derivatives(library):
+    x, grad = leaf(library, [1, 2]), (torch.autograd if library is TORCH else paddle).grad
+    (first,) = grad(lw.fuse(lambda x: lw.sum(x * x * x))(x), x, create_graph=True)
+    assert (first.tolist(), gradient(first, x)) == ([3, 12], [6, 12])
+
+
+def test_a_leaf_is_written_only_with_autograd_off(library):
+    x = leaf(library, [1])
+    with pytest.raises(lw.InvalidArgumentError, match="increment: x is a leaf"):
+        lw.increment(x)
+    with no_grad(library):
+        lw.increment(x)
+    assert x.tolist() == [2]
+
+
+def test_gradients_flow_through_out(library):
+    x = leaf(library, [1, 2])
+    h, buffer = x * 1, library.array(np.zeros(2))
+    assert lw.multiply(h, h, out=h) is h and lw.flip(h, out=buffer) is buffer
+    lw.scatter(buffer, [0], [9.0], out=buffer)
+    assert (buffer.tolist(), gradient(buffer, x)) == ([9, 1], [2, 0])
+
+
+def test_overwriting_a_tracked_tensor_cuts_its_gradient(library):
+    x = leaf(library, [1, 2])
+    h = x * 3
+    lw.copy(np.ones(2), out=h)
+    assert gradient(h + x, x) == [1, 1]
+
+
+def test_a_write_to_what_the_framework_saved_fails_its_backward(library):
+    for write in lw.increment, lambda t: lw.increment(lw.asarray(t)):
+        x, factor = leaf(library, [1]), library.array(np.ones(1))
+        result = x * factor
+        write(factor)
+        with pytest.raises(RuntimeError, match="inplace"):
+            result.backward()
+
+
+def test_a_write_to_what_we_saved_fails_our_backward(library):
+    x, factor = leaf(library, [1]), library.array(np.ones(1))
+    product, total = lw.multiply(x, factor), lw.add(x, factor)
+    factor.add_(factor)
+    assert gradient(total, x) == [1]  # which needs no operand
+    with pytest.raises((RuntimeError, OSError), match="inplace"):
+        product.backward()
+
+
+def test_a_numpy_operand_may_change_afterwards(library):
+    x, factor = leaf(library, [1]), np.array([2.0])
+    result = lw.multiply(x, factor)
+    factor[0] = 5
+    assert gradient(result, x) == [2]
+
+
+def test_uses_that_would_drop_a_gradient_are_refused(library):
+    x = leaf(library, [1])
+    for use in (
+        lambda: lw.asarray(x),
+        lambda: lw.from_dlpack(x),
+        lambda: lw.sum([x, x]),
+        lambda: lw.increment(np.ones(1), x),
+        lambda: lw.negative(x, out=np.ones(1)),
+    ):
+        with pytest.raises(lw.InvalidArgumentError, match="gradient"):
+            use()
+
+
+def test_a_fused_function_is_differentiated_as_it_was_traced(library):
+    draws = iter([2.0, 3.0, 4.0])
+    function = lw.fuse(lambda x: x * np.array([next(draws)]))
+    x = leaf(library, [1])
+    assert (function(x).tolist(), gradient(function(x), x)) == ([2], [2])
+
+
+def test_unused_results_and_arguments(library):
+    x, unused = leaf(library, [0, 2]), leaf(library, [1])
+    doubled, _ = lw.fuse(lambda x, _: (x * 2, 1 / x))(x, unused)
+    assert gradient(doubled, x) == [2, 2]
+    assert unused.grad is None or unused.grad.tolist() == [0]
+
+
+def test_captured_weights_get_gradients_even_if_first_seen_without(library):
+    weight, x = leaf(library, [2]), library.array(np.array([3.0]))
+    function = lw.fuse(lambda x: lw.multiply(x, weight * 2))
+    with no_grad(library):
+        assert function(x).tolist() == [12]
+    assert gradient(function(x), weight) == [6]
+    with no_grad(library):
+        lw.increment(weight)
+    assert function(x).tolist() == [18]
+
+
+def test_a_registered_kernel_keeps_the_gradient(library):
+    @lw.register_kernel("flip", replace=True)
+    def flip(ctx, x, *, axis, out):
+        out.numpy()[...] = np.flip(x.numpy(), axis)
+
+    try:
+        x = leaf(library, [1, 2, 3])
+        assert gradient(lw.fuse(lambda x: lw.flip(x)[1:] * x[:0:-1])(x), x) == [2, 4, 2]
+    finally:
+        flip.remove()

@@ -1,0 +1,161 @@
+"""Every differentiable op against finite differences, and against PyTorch where it has a kink."""
+
+import math
+from functools import partial
+
+import numpy as np
+import pytest
+from framework_libraries import torch
+
+import lanewise as lw
+from lanewise.engine.op import OPS
+
+pytestmark = pytest.mark.frameworks
+INDEX = torch.tensor([2, 0, 2, -1])
+LABELS = torch.tensor([3, 0, 3, 9, 0, 3])  # 9 is ignored, and groups 1 and 2 are empty
+GAPS = torch.tensor([[0, math.nan, 0, 0], [0] * 4, [math.nan, 0, 0, 0]], dtype=torch.float64)
+MASK = torch.tensor([True, False, True])
+
+
+def on_rows(op, index, **options):
+    return lambda x, updates: op(x, index, updates, **options)
+
+
+def by_label(reduce, index=LABELS, **options):
+    return lambda x: lw.segment_reduce(x, index, 4, reduce, fill=0, ignore=9, **options)
+
+
+def with_gaps(function, **options):
+    return lambda x: function(x + GAPS, **options)
+
+
+# By op: a function, then the shape of each of its arguments.
+CASES = [
+    *(
+        (name, getattr(lw, name), (2, 1, 3), (4, 1))
+        for name in ["add", "subtract", "multiply", "divide", "minimum", "maximum"]
+    ),
+    ("divide", lambda y: lw.divide(3, y), (3,)),
+    ("multiply", lambda x: lw.multiply(x, x), ()),
+    ("multiply", lambda x: lw.multiply(INDEX, x), (4,)),
+    ("negative", lw.negative, (3,)),
+    ("abs", lambda x: lw.abs(x - 1), (5,)),
+    ("sqrt", lw.sqrt, (3,)),
+    ("where", partial(lw.where, MASK), (2, 3), ()),
+    ("clip", lw.clip, (4, 3), (3,), (4, 1)),
+    ("clip", lambda x: lw.clip(x, max=1.0), (5,)),
+    ("cast", partial(lw.cast, dtype="float64"), (3,)),
+    ("increment", lambda x: lw.increment(x.clone(), 2), (1,)),
+    ("copy", lambda x: lw.copy(x.T), (2, 3)),
+    ("flip", partial(lw.flip, axis=[0, -1]), (2, 3, 2)),
+    ("transpose", partial(lw.transpose, axes=[1, 2, 0]), (2, 3, 4)),
+    ("sum_raw", lw.sum_raw, (2, 3)),
+    ("sum_raw", partial(lw.sum_raw, dims=[1], keep_dim=True), (2, 3)),
+    *(
+        (name, partial(getattr(lw, name), **options), (2, 3, 2))
+        for name in ["sum", "mean", "var", "std", "prod", "min", "max"]
+        for options in [{"axis": (0, -1)}, {"axis": 1, "keepdim": True}]
+    ),
+    ("sum", partial(lw.sum, axis=-1), ()),
+    ("sum", partial(lw.sum, axis=0), (0, 2)),
+    ("mean", partial(lw.mean, axis=()), (2,)),
+    ("std", partial(lw.std, ddof=1), (5,)),
+    ("prod", lambda x: lw.prod(x - x.detach().new_tensor(ZEROS), axis=1), (3, 3)),
+    *(
+        (name, with_gaps(getattr(lw, name), axis=1), (3, 4))
+        for name in ["nansum", "nanmean", "nanvar", "nanstd", "nanmin", "nanmax"]
+    ),
+    ("gather", lambda x: lw.gather(x, INDEX.reshape(2, 2).T, axis=1), (2, 3, 2)),
+    ("gather", lambda x: lw.gather(x, 1), (3, 2)),
+    ("gather", lambda x: lw.gather(x, INDEX[:0]), (3,)),
+    ("gather", lambda x: lw.gather(x, lw.plan_index(INDEX, 3)), (3, 2)),
+    ("index_add", on_rows(lw.index_add, INDEX, axis=-1), (2, 3), (2, 4)),
+    ("index_add", on_rows(lw.index_add, 1), (3, 2), (2,)),
+    ("scatter", on_rows(lw.scatter, INDEX), (3, 2), (6, 2)),
+    ("scatter", on_rows(lw.scatter, INDEX[:, None], overwrite=False), (5,), (4,)),
+    ("scatter", on_rows(lw.scatter, INDEX[0]), (3, 2), (2,)),
+    ("scatter", on_rows(lw.scatter, INDEX[:0]), (3,), (2,)),
+    *(("segment_reduce", by_label(name), (6, 2)) for name in ["sum", "mean", "var", "min", "max"]),
+    *(
+        ("segment_reduce", with_gaps(by_label(name, LABELS[:4], axis=1, skipna=True)), (3, 4))
+        for name in ["sum", "mean", "var", "max"]
+    ),
+    ("segment_reduce", lambda x: by_label("mean", lw.plan_index(LABELS, 4, ignore=9))(x), (6,)),
+    ("bincount", lambda w: lw.bincount(LABELS.reshape(2, 3), w, ignore=9), (2, 3)),
+    ("fused", lw.fuse(lambda x: lw.sum(x[::-1, None, 1:] * x[0, :2], axis=0) + x[1, 2]), (2, 3)),
+    ("fused", lw.fuse(lambda x: (x - lw.mean(x, 0)) / lw.sqrt(lw.var(x, 0) + 0.1)), (4, 2)),
+    ("fused", lw.fuse(lambda x, y: (x, lw.max(x * y), x * x, x * x, lw.argmax(y))), (3,), (3,)),
+    ("fused", lambda x: scaled(x, 1.5, shift=np.arange(3.0)), (3,)),
+    ("fused", lambda h, w: passed(h, w, INDEX, INDEX.flip(0) % 3), (3, 2), (4, 1)),
+]
+
+
+@lw.fuse
+def scaled(x, scale, shift):
+    return lw.where(scale > 1, (x + shift) ** 2 * (scale / 3), x)
+
+
+@lw.fuse
+def passed(h, w, source, target):
+    return lw.segment_reduce(lw.gather(h, source) * w, target, 3)
+
+
+def sample(shape, seed):
+    values = np.random.default_rng(seed).uniform(0.5, 1.5, shape)
+    return torch.empty(shape, dtype=torch.float64).copy_(torch.tensor(values)).requires_grad_()
+
+
+# Subtracting it leaves rows with none, one and two zeros.
+ZEROS = np.tril(sample((3, 3), 0).detach().numpy(), -1)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
+def test_first_and_second_derivatives(case):
+    _, function, *shapes = case
+    inputs = [sample(shape, seed) for seed, shape in enumerate(shapes)]
+    assert torch.autograd.gradcheck(function, inputs)
+    assert torch.autograd.gradgradcheck(function, inputs)
+
+
+def test_every_op_with_a_float_result_is_covered():
+    entries = lw.kernels(backend="cpu")
+    floats = {each.op for each in entries if each.dtype == each.output_dtype == "float64"}
+    assert floats - {"full"} <= {case[0] for case in CASES}
+
+
+def test_an_op_without_a_rule_is_an_error(monkeypatch):
+    lw.sqrt(sample(1, 0))
+    monkeypatch.setattr(OPS["sqrt"], "gradient", None)
+    with pytest.raises(NotImplementedError, match="sqrt: this op has no gradient"):
+        lw.sqrt(sample((1, 1, 7), 0))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (lw.abs, torch.abs),
+        (lambda x: lw.maximum(x, x[0]), lambda x: torch.maximum(x, x[0])),
+        (lambda x: lw.minimum(x[0], x), lambda x: torch.minimum(x[0], x)),
+        (lambda x: lw.clip(x, 0, 2), lambda x: torch.clamp(x, 0, 2)),
+        (partial(lw.max, axis=1), partial(torch.amax, dim=1)),
+        (partial(lw.prod, axis=1), partial(torch.prod, dim=1)),
+        (partial(lw.std, axis=1), partial(torch.std, dim=1, correction=0)),
+        (partial(lw.mean, dtype="float64"), partial(torch.mean, dtype=torch.float64)),
+    ],
+)
+def test_ties_zeros_and_narrow_dtypes_go_as_in_pytorch(ours, theirs, dtype):
+    data = torch.tensor([[2, 2, 0, -1], [0, 0, 3, -1], [1, 1, 1, 1]], dtype=dtype)
+    x, exact = data.clone().requires_grad_(), data.double().requires_grad_()
+    ours(x).sum().backward()
+    theirs(exact).sum().backward()
+    torch.testing.assert_close(x.grad, exact.grad.to(dtype))
+
+
+def test_gradients_keep_the_accuracy_promise():
+    table = torch.zeros(2, dtype=torch.bfloat16, requires_grad=True)
+    lw.gather(table, torch.zeros(4096, dtype=torch.int64)).sum().backward()
+    assert table.grad.tolist() == [4096, 0]
+    x = torch.tensor([2.0**23, 2.0**23 + 1], requires_grad=True)
+    lw.var(x).backward()
+    assert x.grad.tolist() == [-0.5, 0.5]

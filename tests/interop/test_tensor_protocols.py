@@ -1,0 +1,94 @@
+"""Tensor as a Python object: operators, slices, conversions, pickles and repr."""
+
+import copy
+import operator
+import pickle
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import lanewise as lw
+
+DATA = np.arange(1, 25, dtype=np.float32).reshape(2, 3, 4)
+KEYS = [np.s_[1], np.s_[..., ::-2], np.s_[:, None, -1], np.s_[1, 2, 3], np.s_[5:], np.s_[()]]
+
+
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "lt", "ge", "eq"])
+def test_operators_match_numpy_from_either_side(name):
+    function, tensor, row = getattr(operator, name), lw.asarray(DATA), DATA[1, 0]
+    for got, wanted in [
+        (function(tensor, 7), function(DATA, 7)),
+        (function(row, tensor), function(row, DATA)),
+    ]:
+        assert isinstance(got, lw.Tensor)
+        np.testing.assert_array_equal(got.numpy(), wanted, strict=True)
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_slices_match_numpy(key, device):
+    part = lw.asarray(DATA, device=device)[key]
+    assert (part.shape, part.ndim, part.size) == (DATA[key].shape, DATA[key].ndim, DATA[key].size)
+    np.testing.assert_array_equal(np.asarray(part), DATA[key], strict=True)
+
+
+def test_slices_are_views_and_can_be_written(device):
+    tensor, wanted = lw.asarray(DATA.copy(), device=device), DATA.copy()
+    for each in tensor, wanted:
+        row = each[0, 1]
+        row += 100
+        each[1, :, ::-1] = each[1]
+        each[0, 0] = 0.5
+    np.testing.assert_array_equal(tensor.numpy(), wanted)
+
+
+@pytest.mark.parametrize("key", [2, (0, 0, 0, 0), [0], 1.0, slice(None, None, 0)])
+def test_a_bad_key_is_our_error(key):
+    with pytest.raises(lw.Error):
+        lw.asarray(DATA)[key]
+
+
+def test_conversions():
+    tensor = lw.asarray(DATA)
+    assert np.shares_memory(np.asarray(tensor), DATA)
+    assert not np.shares_memory(np.array(tensor), DATA)
+    assert np.asarray(tensor, np.int8).dtype == np.int8
+    one = tensor[0, 0, 2]
+    assert (one.item(), int(one), float(one), bool(one), len(tensor)) == (3, 3, 3, True, 2)
+    assert [row.shape for row in tensor] == [(3, 4), (3, 4)]
+    assert "abc"[lw.argmax(tensor[0, :, 0])] == "c"
+    with pytest.raises(TypeError):
+        operator.index(one)
+    with pytest.raises(ValueError, match="one element"):
+        bool(tensor)
+
+
+@pytest.mark.parametrize("dtype", [bool, ml_dtypes.bfloat16, np.uint64])
+@pytest.mark.parametrize("key", [np.s_[..., ::-2], np.s_[1, 2, 3], np.s_[5:]])
+def test_pickles_keep_values_and_device(dtype, key, device):
+    tensor = lw.asarray(DATA.astype(dtype), device=device)[key]
+    for back in pickle.loads(pickle.dumps(tensor)), copy.deepcopy(tensor):
+        assert back.device == tensor.device
+        np.testing.assert_array_equal(back.numpy(), DATA.astype(dtype)[key], strict=True)
+
+
+def opened(**changes):
+    """A Tensor from the first pickle format, which every release must read."""
+    state = {"version": 1, "dtype": "int16", "shape": (2,), "device": "cpu", "data": b"\1\0\0\1"}
+    tensor = object.__new__(lw.Tensor)
+    tensor.__setstate__(state | changes)
+    return tensor
+
+
+def test_pickle_formats():
+    assert b"lanewise.engine" not in pickle.dumps(lw.asarray([1]))
+    assert opened().numpy().tolist() == [1, 256]
+    with pytest.raises(ValueError, match="format 2"):
+        opened(version=2)
+    with pytest.warns(RuntimeWarning, match="opens on the CPU"):
+        assert opened(device="absent:0").device == "cpu"
+
+
+def test_repr_is_short_and_says_what_it_is():
+    assert repr(lw.asarray([1, 2])) == "Tensor([1, 2], shape=(2,), dtype=int64, device='cpu')"
+    assert len(repr(lw.asarray(np.broadcast_to(0.0, (10**6, 10**6))))) < 500
