@@ -18,6 +18,7 @@ INDEX = np.array([1, 0, 5, 1, 3, 3])
 CALLS = {
     "add": lambda x: lw.add(x, 1.5),
     "less": lambda x: lw.less(x, np.arange(4)),
+    "0-d": lambda x: lw.sqrt(lw.max(x)),
     "flip": lw.flip,
     "transpose": lw.transpose,
     "var": lambda x: lw.var(x, 0, ddof=1),
@@ -70,6 +71,18 @@ def test_names_are_the_same_in_another_process():
         timeout=120,
     )
     assert printed.split() == names()
+
+
+def test_names_do_not_depend_on_uninitialised_memory(monkeypatch):
+    expected, empty = names(), np.empty
+
+    def dirty(*args, **options):
+        array = empty(*args, **options)
+        array.fill(77)
+        return array
+
+    monkeypatch.setattr(np, "empty", dirty)
+    assert names() == expected
 
 
 def test_different_calls_never_share_a_task():

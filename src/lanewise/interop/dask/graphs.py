@@ -73,15 +73,20 @@ def build(
         token=f"{name}_tile",
         align_arrays=False,
         adjust_chunks=dict(enumerate(kept)),
-        meta=np.empty((0,) * len(shape)),
+        meta=meta(len(shape), object),
     )
     if merge is not None and kept != results:
         blocks = _merged(name, blocks, merge, tiling)
-    metas = [np.empty((0,) * len(shape), dtype.numpy) for dtype in kernel.dtypes]
+    metas = [meta(len(shape), dtype.numpy) for dtype in kernel.dtypes]
     return [
-        da.blockwise(partial(_pick, number), axes, blocks, axes, token=name, meta=meta)
-        for number, meta in enumerate(metas)
+        da.blockwise(partial(_pick, number), axes, blocks, axes, token=name, meta=each)
+        for number, each in enumerate(metas)
     ]
+
+
+def meta(rank: int, dtype: Any) -> Any:
+    """Zeroed, unlike Dask's own: a 0-d meta holds a value, which goes into the tasks' names."""
+    return np.zeros((0,) * rank, dtype)
 
 
 def _cut(operand: Any, tiles: Chunks) -> Any:

@@ -18,6 +18,7 @@ from lanewise.engine.op import Op
 from lanewise.engine.trace import IndexRule
 from lanewise.engine.traced import Traced
 from lanewise.engine.tracing import TracedCall
+from lanewise.interop.dask.graphs import meta
 from lanewise.interop.dask.loops import Builder
 from lanewise.interop.dask.views import is_lazy
 from lanewise.ir.accumulators import place_of_extreme
@@ -55,7 +56,8 @@ def _result(builder: Builder, buffer: Buffer, spec: ArraySpec, checks: Sequence[
         array = array if is_lazy(array) else da.from_array(array, chunks=-1)
     else:
         array = da.empty(spec.shape, dtype=spec.dtype.numpy, chunks=-1)
-    return array.map_blocks(_once_checked, *checks, meta=array._meta) if checks else array
+    like = meta(array.ndim, array.dtype)
+    return array.map_blocks(_once_checked, *checks, meta=like) if checks else array
 
 
 def _once_checked(block: Any, *_checks: Any) -> Any:
@@ -72,7 +74,9 @@ def _check(builder: Builder, rule: IndexRule) -> Any:
     found = [word.reshape(()) for word in states.values()]
     bare: dict[str, Any] = {"values": index.trace.spec_for(index), "fault": None}  # these pickle
     judge = partial(_raise_if_found, rule._replace(**bare), index.element is UINT64)
-    return da.map_blocks(judge, *found, meta=found[0]._meta) if is_lazy(found[0]) else judge(*found)
+    return (
+        da.map_blocks(judge, *found, meta=meta(0, object)) if is_lazy(found[0]) else judge(*found)
+    )
 
 
 def _raise_if_found(rule: IndexRule, unsigned: bool, place: Any, value: Any) -> None:
