@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import gc
+import itertools
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -23,39 +25,49 @@ class BlockPool(Generic[Block]):
     """Blocks come from `create` and are freed by being dropped.
 
     It takes no lock, since finalisers call `give_back` at any moment: a block belongs to whoever
-    pops it from the dictionary, which is atomic.
+    pops its ticket from `_sizes`, which is atomic.
     """
 
     def __init__(self, create: Callable[[int], Block], capacity: int) -> None:
         self.capacity = capacity
         self._create = create
-        self._idle: dict[int, tuple[int, Block]] = {}
+        self._tickets = itertools.count()
+        # Apart from the blocks, so that looking through the sizes keeps no block alive.
+        self._sizes: dict[int, int] = {}
+        self._blocks: dict[int, Block] = {}
 
     def take(self, size: int) -> Block:
         """A block of `size` bytes, which is a `size_class`."""
-        for key, (idle_size, _) in reversed(self._idle.copy().items()):
-            if idle_size == size and (entry := self._idle.pop(key, None)):
-                return entry[1]
+        for ticket, idle_size in reversed(self._sizes.copy().items()):
+            if idle_size == size and (block := self._claim(ticket)) is not None:
+                return block
         with contextlib.suppress(OutOfMemoryError):
             return self._create(size)
+        gc.collect()  # arrays that only a cycle holds
         self.clear()
         return self._create(size)
 
     def give_back(self, size: int, block: Block) -> None:
         if size > self.capacity:
             return
-        self._idle[id(block)] = size, block
-        idle = self._idle.copy()
-        excess = sum(size for size, _ in idle.values()) - self.capacity
-        for key, (oldest_size, _) in idle.items():
-            if excess <= 0 and len(self._idle) <= _MAX_IDLE_BLOCKS:
+        ticket = next(self._tickets)
+        self._blocks[ticket] = block
+        self._sizes[ticket] = size
+        idle = self._sizes.copy()
+        excess = sum(idle.values()) - self.capacity
+        for oldest, oldest_size in idle.items():
+            if excess <= 0 and len(self._sizes) <= _MAX_IDLE_BLOCKS:
                 break
-            self._idle.pop(key, None)
+            self._claim(oldest)
             excess -= oldest_size
 
     @property
     def idle_bytes(self) -> int:
-        return sum(size for size, _ in self._idle.copy().values())
+        return sum(self._sizes.copy().values())
 
     def clear(self) -> None:
-        self._idle.clear()
+        for ticket in self._sizes.copy():
+            self._claim(ticket)
+
+    def _claim(self, ticket: int) -> Block | None:
+        return None if self._sizes.pop(ticket, None) is None else self._blocks.pop(ticket)

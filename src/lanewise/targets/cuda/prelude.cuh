@@ -10,7 +10,8 @@ typedef unsigned long long u64;
 typedef float f32;
 typedef double f64;
 
-#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+// Without the 1, the assembler spills registers to fit more blocks on a multiprocessor.
+#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 1)
 #define FUNCTION static __device__ __forceinline__
 #define GLOBAL
 #define LOCAL
@@ -21,6 +22,7 @@ typedef double f64;
 #define WARP_BARRIER __syncwarp()
 #define UNROLL _Pragma("unroll")
 #define UNROLL_4 _Pragma("unroll 4")
+#define ROLLED _Pragma("unroll 1")
 #define POPCOUNT __popc
 
 #define f32_of __uint_as_float

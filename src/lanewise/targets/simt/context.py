@@ -113,13 +113,14 @@ class SimtContext(LoopContext):
 
     def allocate(self, nbytes: int) -> Memory:
         self._guard.check()
-        if nbytes > self._largest_block:
-            raise OutOfMemoryError(
-                f"cannot allocate {nbytes:,} bytes on {self.device}, "
-                f"whose largest block is {self._largest_block:,} bytes"
-            )
         size = min(size_class(nbytes), self._largest_block)
-        block = self.pool.take(size)
+        try:
+            if nbytes > size:
+                raise OutOfMemoryError(f"its largest block is {size:,} bytes")
+            block = self.pool.take(size)
+        except OutOfMemoryError as error:
+            message = f"cannot allocate {nbytes:,} bytes on {self.device}: {error}"
+            raise OutOfMemoryError(message) from None
         return _Lease(block, partial(self.pool.give_back, size, block))
 
     def copy_to_host(self, target: Array, memory: Memory, offset: int) -> None:

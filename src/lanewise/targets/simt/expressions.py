@@ -9,10 +9,8 @@ from lanewise.ir.expr import Expr, walk
 from lanewise.ir.reducer import Reducer, Values
 
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "shl": "<<"}
-_PLAIN = {
-    **{"and": "&", "or": "|", "xor": "^", "shr": ">>"},
-    **{"eq": "==", "ne": "!=", "lt": "<", "le": "<="},
-}
+_BITWISE = {"and": "&", "or": "|", "xor": "^", "shr": ">>"}
+_PLAIN = _BITWISE | {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
 
 
 def ctype(dtype: DType) -> str:

@@ -8,7 +8,7 @@ The order of a fold follows from those choices alone, so no run differs from ano
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from lanewise.ir.expr import Access, Buffer, Expr
 from lanewise.ir.reducer import Reducer, Values, define, dtypes_of
@@ -27,8 +27,8 @@ enum { STATES = $states };
 // The members of a team sit `side` threads apart, with other teams' members between them.
 const u32 side = 1u << args.side_bits, width = side << args.team_bits;
 const u32 seat = thread & (width - 1), member = seat >> args.side_bits;
-const uidx claimed =
-    block * (THREADS >> args.team_bits) + ((thread - seat) >> args.team_bits) + (seat & (side - 1));
+const u32 team = ((thread - seat) >> args.team_bits) + (seat & (side - 1));
+const uidx claimed = block * (THREADS >> args.team_bits) + team;
 bool live = claimed < args.items;
 const uidx item = live ? claimed : 0;
 const uidx major = divide(item, args.minors), minor = item - major * args.minors.value;
@@ -39,12 +39,12 @@ $span
 
 State state[STATES];
 UNROLL for (int s = 0; s < STATES; s++) state[s] = identity();
-uidx at = first, left = live && first < end ? divide(end - first - 1, args.hop) + 1 : 0;
+uidx at = first, left = live && first < end ? $steps : 0;
 while (left) {
     const u32 steps = min(left, args.longest_round);
     Block partial[STATES];
     UNROLL for (int s = 0; s < STATES; s++) partial[s] = start();
-    UNROLL_4 for (u32 done = 0; done < steps; done++, at += args.hop.value) {
+    $unrolling for (u32 done = 0; done < steps; done++, at += args.hop.value) {
         $visit
     }
     UNROLL for (int s = 0; s < STATES; s++) state[s] = merge(state[s], widen(partial[s]));
@@ -58,7 +58,7 @@ if (live && member == 0) {
 }"""
 
 _TAIL = """\
-for (uidx rest = end * $lanes + first; live && rest < args.extent; rest += args.hop.value) {
+ROLLED for (uidx rest = end * $lanes + first; live && rest < args.extent; rest += args.hop.value) {
     $visit
 }"""
 
@@ -94,6 +94,12 @@ class Job:
     writes: Sequence[Write]
     kept: Sequence[Axis]
     reduced: Sequence[Axis]
+    follows_a_launch: bool = False  # and so adds all of its latency to a large loop's time
+
+    @property
+    def is_small(self) -> bool:
+        size = points(self.kept) * points(self.reduced)
+        return size <= spaces.SMALL_POINTS and not self.follows_a_launch
 
 
 @dataclass(frozen=True)
@@ -131,6 +137,7 @@ class Teams:
     side: int  # teams that interleave, so that neighbouring threads read neighbouring columns
     segments: int
     segment_is_minor: bool  # whether neighbouring items differ in segment, or in column
+    hop: int  # between one member's steps
 
 
 @dataclass(frozen=True)
@@ -141,7 +148,6 @@ class Span:
     """
 
     code: str
-    hop: int  # between one member's steps
     groups: Axis  # the axis of the writes that `group` counts along
     row: str = "at"  # what step `at` reads
     bound: Mapping[Expr, str] = field(default_factory=dict)  # what else the writes may ask for
@@ -157,20 +163,26 @@ def _state_bytes(reducer: Reducer) -> int:
     return len(sizes) * max(sizes)  # at least the struct's size, whatever its padding
 
 
-def with_partials(job: Job, layout: Sequence[Axis]) -> tuple[list[Axis], list[Write]]:
-    """Writes of the state to scratch that is dense over `layout`, and those axes with its strides.
-
-    It adds operands to the job's space, so axes from before no longer cover them all.
-    """
-    writes, axes = [], list(layout)
+def with_partials(job: Job, segments: int, segment_is_minor: bool) -> tuple[Job, Axis]:
+    """The job with each segment's state written to dense scratch, and the axis of the segments."""
+    space, across = job.space, Axis(segments, job.space.unit().strides)
+    layout = [*job.kept, across] if segment_is_minor else [across, *job.kept]
+    writes = []
     for word in job.reducer.state:
         stride = word.dtype.size
-        number = job.space.add(Access(Buffer(points(layout) * stride), 0, ()), word.dtype)
+        number = space.add(Access(Buffer(points(layout) * stride), 0, ()), word.dtype)
         writes.append(Write(Expr("load", word.dtype, (), number), word))
-        for level, (extent, strides) in reversed(list(enumerate(axes))):
-            axes[level] = Axis(extent, (*strides, stride))
+        for level, (extent, strides) in reversed(list(enumerate(layout))):
+            layout[level] = Axis(extent, (*strides, stride))
             stride *= extent
-    return axes, writes
+    across = layout.pop(-1 if segment_is_minor else 0)
+    return replace(job, writes=writes, kept=layout), across
+
+
+def merging(job: Job, partial: Job, segments: Axis) -> Job:
+    """What finishes `job`, given the results of `with_partials`."""
+    states = tuple(place for place, _ in partial.writes)
+    return Job(job.space, job.reducer.of_states, states, job.writes, partial.kept, [segments], True)
 
 
 def fold_launch(
@@ -178,11 +190,12 @@ def fold_launch(
 ) -> Launch:
     space, reducer = job.space, _with_roomy_blocks(job.reducer)
     states, per_step, columns = tiling.states(job), tiling.points_per_step(job), tiling.columns(job)
-    items, single_step = columns * teams.segments, tiling.short and tiling.lanes_are_kept
+    items = columns * teams.segments
     kept_axes, reduced_axes = list(job.kept), list(job.reduced)
     ragged = points(reduced_axes) % per_step != 0
     # The general kernel takes the same steps in the same order, a point at a time.
-    general = is_small(job) and states == 1 and not ragged
+    general = job.is_small and states == 1 and not ragged
+    single_step = tiling.short and tiling.lanes_are_kept and not general
     lanes = short = None
     if general:
         kept_axes = space.padded(kept_axes, spaces.SMALL_RANK - 1)
@@ -208,7 +221,7 @@ def fold_launch(
     if general:
         kernel.counts(per_step=per_step)
         point = visit(f"{span.row} * args.per_step + lane", None, taking)
-        step = ["for (uidx lane = 0; lane < args.per_step; lane++) {", *point, "}"]
+        step = ["ROLLED for (uidx lane = 0; lane < args.per_step; lane++) {", *point, "}"]
     else:
         step = visit(span.row if tiling.lanes_are_kept else f"at * {per_step}", lanes, taking)
     if ragged:
@@ -230,23 +243,21 @@ def fold_launch(
         longest_round=floor_power_of_two((reducer.limit or _LONGEST_ROUND) // per_step),
     )
     kernel.constant("minors", "Divisor", teams.segments if teams.segment_is_minor else columns)
-    kernel.constant("hop", "Divisor", span.hop)
+    kernel.constant("hop", "Divisor", teams.hop)
     body = fill(
         _FOLD,
         states=states,
         kept=kept.locate(f"column * {states if tiling.lanes_are_kept else 1}"),
         span=span.code,
+        steps=1 if single_step else "divide(end - first - 1, args.hop) + 1",
+        unrolling="ROLLED" if general or single_step else "UNROLL_4",
         visit=step,
         tail=tail,
-        tree="" if single_step and not general else fill(_TREE, shuffles=shuffles),
+        tree="" if single_step else fill(_TREE, shuffles=shuffles),
         finish=Patch(kernel, space, results, *shape).write(job.writes, bound),
     )
     blocks = ceil_div(items * teams.size, kernel.threads)
     return kernel.launch(strategy, blocks, body, "\n".join(reducer_functions(reducer)))
-
-
-def is_small(job: Job) -> bool:
-    return points(job.kept) * points(job.reduced) <= spaces.SMALL_POINTS
 
 
 def _with_roomy_blocks(reducer: Reducer) -> Reducer:

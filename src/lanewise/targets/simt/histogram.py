@@ -14,7 +14,7 @@ from lanewise.targets.simt.patch import Patch
 from lanewise.targets.simt.space import Nest, Space, numbers_in
 
 _BINS = 4096  # in each block's shared memory; the one after the last group takes skipped rows
-_STEPS_PER_THREAD = 16
+_STEPS_PER_THREAD = 8
 _MOST_BLOCKS = 1024
 
 _HISTOGRAM = """\

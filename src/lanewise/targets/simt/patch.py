@@ -97,7 +97,7 @@ class Patch:
 
         `guard`, and the indices of a place, must be the same at all points of a patch.
         """
-        roots = [root for place, value in writes for root in (*place.args, value)]
+        roots = [root for place, value in writes for root in (value, *place.args)]
         roots += [root for root in (fault, guard) if root is not None]
         before, within, names = self.compute(roots, bound)
         declarations, stores = [], []

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from lanewise.core.dtypes import INT32, INT64
+from lanewise.core.shapes import Shape
 from lanewise.ir.expr import Buffer, Expr, const, substitute
 from lanewise.ir.loops import (
     GROUP_SIZE,
@@ -26,7 +27,7 @@ from lanewise.targets.simt.kernel import FAULT, Launch, Residues
 from lanewise.targets.simt.maps import plan_map
 from lanewise.targets.simt.reductions import plan_reduce
 from lanewise.targets.simt.scatter import plan_scatter
-from lanewise.targets.simt.segments import plan_segments
+from lanewise.targets.simt.segments import Sorted, plan_segments
 from lanewise.targets.simt.sorting import plan_sort, plan_starts
 from lanewise.targets.simt.space import Write, dense, writes_of
 
@@ -53,7 +54,8 @@ class _Planner:
     def __init__(self, residues: Residues) -> None:
         self.launches: list[Launch] = []
         self._residues = residues
-        self._checked: set[Expr] = set()  # each check makes the host wait, so none is repeated
+        # Each check makes the host wait, so none is repeated.
+        self._checked: set[tuple[Shape, Expr]] = set()
 
     def add(self, loop: Loop) -> None:
         residues = self._residues
@@ -63,7 +65,7 @@ class _Planner:
             case CheckLoop():
                 check = plan_map(loop.shape, [], residues, fault=loop.fault, purpose="check")
                 self.launches.append(check)
-                self._checked.add(loop.fault)
+                self._checked.add((loop.shape, loop.fault))
             case ReduceLoop():
                 self.launches += plan_reduce(loop, residues)
             case ScatterLoop():
@@ -73,8 +75,8 @@ class _Planner:
                 self._sort(loop.keys, loop.groups, occupied_only=False)
             case SegmentLoop() if loop.reducer.state:
                 sparse = loop.in_place and loop.keys.size > loop.keys.count
-                groups, sorted_keys = self._groups(loop, sparse)
-                self.launches += plan_segments(loop, groups, sorted_keys, residues)
+                rows = self._sorted(loop, sparse)
+                self.launches += plan_segments(loop, rows, residues)
             case SegmentLoop():
                 self._count(loop)
 
@@ -82,23 +84,22 @@ class _Planner:
         """The keys in scratch, where they cannot change after they have been checked."""
         buffer = Buffer(keys.count * keys.key.dtype.size)
         writes = [Write(dense(buffer, keys.key.dtype), keys.key)]
-        fault = None if keys.fault in self._checked else keys.fault
+        fault = None if ((keys.count,), keys.fault) in self._checked else keys.fault
         launch = plan_map((keys.count,), writes, self._residues, fault=fault, purpose="keys")
         self.launches.append(launch)
         return buffer
 
-    def _sort(self, keys: Keys, groups: Groups, occupied_only: bool) -> Buffer:
-        passes, sorted_keys = plan_sort(keys, self._stored(keys), groups.order)
-        self.launches += [*passes, plan_starts(keys, sorted_keys, groups.starts, occupied_only)]
-        return sorted_keys
+    def _sort(self, keys: Keys, groups: Groups, occupied_only: bool) -> Sorted:
+        passes, in_order = plan_sort(keys, self._stored(keys), groups.order)
+        self.launches += [*passes, plan_starts(keys, in_order, groups.starts, occupied_only)]
+        return Sorted(groups, in_order, occupied_only)
 
-    def _groups(self, loop: SegmentLoop, occupied_only: bool) -> tuple[Groups, Buffer | None]:
+    def _sorted(self, loop: SegmentLoop, occupied_only: bool) -> Sorted:
         if loop.groups:
-            return loop.groups, None
+            return Sorted(loop.groups)
         keys, size = loop.keys, loop.keys.key.dtype.size
         groups = Groups(Buffer(keys.count * size), Buffer((keys.size + 1) * size))
-        sorted_keys = self._sort(keys, groups, occupied_only)
-        return groups, sorted_keys if occupied_only else None
+        return self._sort(keys, groups, occupied_only)
 
     def _count(self, loop: SegmentLoop) -> None:
         """A loop that asks only for the sizes of its groups is a map over them."""
@@ -112,7 +113,7 @@ class _Planner:
             ]
             sizes = dense(counts, INT32, rank)
         else:
-            starts, dtype = self._groups(loop, occupied_only=False)[0].starts, keys.key.dtype
+            starts, dtype = self._sorted(loop, occupied_only=False).groups.starts, keys.key.dtype
             sizes = dense(starts, dtype, rank, first=1) - dense(starts, dtype, rank)
         known = {GROUP_SIZE: sizes.convert(INT64), GROUP_TOUCHED: sizes > 0}
         writes = [Write(*substitute(write, known)) for write in writes_of(loop.stores)]

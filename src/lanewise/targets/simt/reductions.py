@@ -7,7 +7,6 @@ many rows share the call. No choice follows from the device or from alignment.
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 from lanewise.ir.expr import Expr, loads
 from lanewise.ir.loops import ReduceLoop
@@ -19,8 +18,8 @@ from lanewise.targets.simt.fold import (
     Teams,
     Tiling,
     fold_launch,
-    is_small,
     kept_lanes,
+    merging,
     with_partials,
 )
 from lanewise.targets.simt.kernel import WARP, Kernel, Launch, Residues
@@ -61,15 +60,10 @@ def _plan(job: Job, leaders: list[int]) -> list[Launch]:
     if parts == 1:
         return [_launch(strategy, job, tiling, teams, job.space.unit())]
     # Each result's parts lie side by side, so that merging them is again a reduction of rows.
-    (*kept, across), partials = with_partials(
-        job, [*job.kept, Axis(parts, job.space.unit().strides)]
-    )
-    reduced = [Axis(n, (*strides, *[0] * len(partials))) for n, strides in job.reduced]
-    first = replace(job, writes=partials, kept=kept, reduced=reduced)
-    states = tuple(place for place, _ in partials)
-    second = Job(job.space, job.reducer.of_states, states, job.writes, kept, [across])
+    first, across = with_partials(job, parts, segment_is_minor=True)
+    second = merging(job, first, across)
     split = _launch(f"{strategy} in {parts} parts", first, tiling, teams, across)
-    return [split, *_plan(second, numbers_in(states))]
+    return [split, *_plan(second, numbers_in(second.inputs))]
 
 
 def _tiling(job: Job, leaders: list[int]) -> tuple[str, Tiling]:
@@ -77,7 +71,7 @@ def _tiling(job: Job, leaders: list[int]) -> tuple[str, Tiling]:
     numbers = numbers_in(job.inputs)
 
     def along_kept(elements: int) -> int:
-        wanted = 1 if is_small(job) else space.lanes(numbers, column, elements)
+        wanted = 1 if job.is_small else space.lanes(numbers, column, elements)
         return kept_lanes(job.reducer, math.gcd(wanted, column.extent))
 
     def along_reduced(elements: int) -> int:
@@ -90,7 +84,7 @@ def _tiling(job: Job, leaders: list[int]) -> tuple[str, Tiling]:
         if points(job.reduced) == row.extent <= spaces.SHORT_EXTENT:
             return "short rows", Tiling(along_kept(row.extent), lanes_are_kept=True, short=True)
         return "rows", Tiling(along_reduced(1))
-    if space.interleaves(leaders, row, column) and not is_small(job):
+    if space.interleaves(leaders, row, column) and not job.is_small:
         return "narrow columns", Tiling(along_reduced(column.extent), short=True)
     return "columns", Tiling(along_kept(1), lanes_are_kept=True)
 
@@ -105,7 +99,7 @@ def _row_teams(job: Job, tiling: Tiling) -> Teams:
     parts = 1
     if steps > size * _UNSPLIT_STEPS and size == threads:
         parts = min(floor_power_of_two(steps // (size * _STEPS_PER_THREAD)), _MOST_ROW_PARTS)
-    return Teams(size, 1, parts, segment_is_minor=True)
+    return Teams(size, 1, parts, segment_is_minor=True, hop=size * parts)
 
 
 def _column_teams(job: Job, tiling: Tiling) -> Teams:
@@ -114,10 +108,10 @@ def _column_teams(job: Job, tiling: Tiling) -> Teams:
     side = side_for(columns)
     size = min(wanted, threads // side)
     if wanted == size or steps <= size * _UNSPLIT_STEPS:
-        return Teams(size, side, 1, segment_is_minor=False)
+        return Teams(size, side, 1, segment_is_minor=False, hop=size)
     # Neighbouring parts take neighbouring rows, so a warp's reads are dense however few columns.
     size = threads // WARP
-    return Teams(size, WARP, wanted // size, segment_is_minor=False)
+    return Teams(size, WARP, wanted // size, segment_is_minor=False, hop=wanted)
 
 
 def side_for(columns: int) -> int:
@@ -128,5 +122,5 @@ def _launch(strategy: str, job: Job, tiling: Tiling, teams: Teams, parts: Axis) 
     kernel = Kernel("lanewise_reduce", tiling.threads(job))
     hops = (teams.size, 1) if teams.segment_is_minor else (1, teams.segments)
     kernel.counts(segment_hop=hops[0], member_hop=hops[1], steps=tiling.steps(job))
-    span = Span(_STRIDING, teams.size * teams.segments, parts)
+    span = Span(_STRIDING, parts)
     return fold_launch(kernel, f"reduce: {strategy}", job, tiling, teams, span)

@@ -7,7 +7,7 @@ among the sorted rows: a team folds each piece, and another merges the group's p
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from typing import NamedTuple
 
 from lanewise.ir.expr import Buffer
 from lanewise.ir.loops import GROUP_SIZE, GROUP_TOUCHED, Groups, SegmentLoop
@@ -19,8 +19,8 @@ from lanewise.targets.simt.fold import (
     Teams,
     Tiling,
     fold_launch,
-    is_small,
     kept_lanes,
+    merging,
     with_partials,
 )
 from lanewise.targets.simt.kernel import Kernel, Launch, Residues, fill
@@ -31,7 +31,7 @@ _ROWS_PER_THREAD = 8  # in a group of average size
 _MOST_ROWS_PER_THREAD = 64  # in a short group
 _SHORTEST_PIECE = 256
 _FREE_PARTIALS = 1 << 19  # beyond these, no more than there are indices and results
-_MERGING_SIDE = 4  # few groups are long, so each gets most of a block
+_MERGING_BALANCE = 1 << 14  # columns times the square of a merging team
 
 _BOUNDS = """\
 $find_group
@@ -72,71 +72,81 @@ const uidx group = opened[segment];
 live = live && group < args.groups;"""
 _LONG_GROUP = "const uidx first = segment + member, end = (stop + args.piece - 1) / args.piece;"
 
+_SORTED_ROW = "(uidx)order[at]"
 _ABOUT_GROUP = {GROUP_SIZE: "(i64)size", GROUP_TOUCHED: "(size != 0)"}
 
 
-def plan_segments(
-    loop: SegmentLoop, groups: Groups, sorted_keys: Buffer | None, residues: Residues
-) -> list[Launch]:
-    """With `sorted_keys`, only the groups that have rows are visited, or have their starts read."""
-    count, size, key = loop.keys.count, loop.keys.size, loop.keys.key.dtype
-    space = Space(residues)
-    inputs, writes = space.abstract(loop.inputs), space.abstract_writes(writes_of(loop.stores))
-    rows = Axis(count, tuple(access.strides[0] for access in space.accesses))
-    results = Axis(size, rows.strides)
-    row = space.axes((count, *loop.row), range(1, 1 + len(loop.row)))
-    leaders = leaders_of(inputs, [rows, *row])
-    row = space.padded(normalise(row, leaders))
-    job = Job(space, loop.reducer, inputs, writes, row, [rows])
+class Sorted(NamedTuple):
+    groups: Groups
+    keys: Buffer | None = None  # in order; an index plan does not keep them
+    occupied_only: bool = False  # empty groups have no starts, and are left alone
 
-    lanes = 1 if is_small(job) else space.lanes(numbers_in(inputs), row[-1])
-    tiling = Tiling(kept_lanes(loop.reducer, math.gcd(lanes, row[-1].extent)), lanes_are_kept=True)
-    threads, columns = tiling.threads(job), tiling.columns(job)
-    # Where the labelled axis is the dense one, neighbouring threads should share a column.
-    by_column = pace(rows, leaders) < pace(row[-1], leaders)
-    side = 1 if by_column else side_for(columns)
 
-    def teams(steps: int, segments: int, side: int = side) -> Teams:
-        members = min(floor_power_of_two(steps // _ROWS_PER_THREAD), threads // side)
-        return Teams(members, side, segments, by_column)
+def plan_segments(loop: SegmentLoop, rows: Sorted, residues: Residues) -> list[Launch]:
+    planner = _Planner(loop, rows, residues)
+    short_groups = planner.short_groups()
+    return [short_groups, *(planner.long_groups() if planner.marks > 1 else [])]
 
-    short_teams = teams(count // size, count if sorted_keys else size)
-    affordable = max(_FREE_PARTIALS, count + size * points(row))
-    piece = max(
-        _SHORTEST_PIECE, short_teams.size * _MOST_ROWS_PER_THREAD, count * points(row) // affordable
-    )
-    marks = ceil_div(count, piece)
-    opened = Buffer(marks * key.size)
-    buffers = {"order": groups.order, "starts": groups.starts, "opened": opened}
-    buffers |= {"keys": sorted_keys} if sorted_keys else {}
 
-    def launch(strategy: str, job: Job, teams: Teams, span: Span) -> Launch:
-        kernel = Kernel("lanewise_segments", threads)
-        kernel.counts(groups=size, piece=piece, skip_empty=loop.in_place)
-        kernel.reaches(count + piece)
-        for name, buffer in buffers.items():
+class _Planner:
+    def __init__(self, loop: SegmentLoop, rows: Sorted, residues: Residues) -> None:
+        self._loop, self._sorted = loop, rows
+        count, size, space = loop.keys.count, loop.keys.size, Space(residues)
+        inputs, writes = space.abstract(loop.inputs), space.abstract_writes(writes_of(loop.stores))
+        labelled = Axis(count, tuple(access.strides[0] for access in space.accesses))
+        row = space.axes((count, *loop.row), range(1, 1 + len(loop.row)))
+        leaders = leaders_of(inputs, [labelled, *row])
+        row = space.padded(normalise(row, leaders))
+        self._job = job = Job(space, loop.reducer, inputs, writes, row, [labelled])
+
+        lanes = 1 if job.is_small else space.lanes(numbers_in(inputs), row[-1])
+        lanes = kept_lanes(loop.reducer, math.gcd(lanes, row[-1].extent))
+        self._tiling = Tiling(lanes, lanes_are_kept=True)
+        # Where the labelled axis is the dense one, neighbouring threads should share a column.
+        self._by_column = pace(labelled, leaders) < pace(row[-1], leaders)
+        self._side = 1 if self._by_column else side_for(self._tiling.columns(job))
+        self._short_teams = self._teams(count // size, count if rows.occupied_only else size)
+
+        affordable = max(_FREE_PARTIALS, count + size * points(row))
+        longest_short = self._short_teams.size * _MOST_ROWS_PER_THREAD
+        self._piece = max(_SHORTEST_PIECE, longest_short, count * points(row) // affordable)
+        self.marks = ceil_div(count, self._piece)
+        self._opened = Buffer(self.marks * loop.keys.key.dtype.size)
+
+    def short_groups(self) -> Launch:
+        occupied_only, teams = self._sorted.occupied_only, self._short_teams
+        code = fill(_BOUNDS, find_group=_OCCUPIED_GROUP if occupied_only else _EVERY_GROUP)
+        results = Axis(self._loop.keys.size, self._job.reduced[0].strides)
+        span = Span(code + _SHORT_GROUP, results, _SORTED_ROW, _ABOUT_GROUP)
+        strategy = "occupied groups" if occupied_only else "short groups"
+        return self._launch(strategy, self._job, teams, span)
+
+    def long_groups(self) -> list[Launch]:
+        job, marks = self._job, self.marks
+        folding, pieces = with_partials(job, marks, segment_is_minor=False)
+        code = fill(_PIECE, find_owner=_READ_OWNER if self._sorted.keys else _SEARCH_OWNER)
+        teams = self._teams(self._piece, marks)
+        first = self._launch("pieces", folding, teams, Span(code, pieces, _SORTED_ROW))
+
+        code = fill(_BOUNDS, find_group=_OPENED_GROUP) + _LONG_GROUP
+        span = Span(code, Axis(self._loop.keys.size, job.reduced[0].strides), "at", _ABOUT_GROUP)
+        # Most marks open no long group, so larger teams idle more, and smaller ones merge longer.
+        balanced = math.isqrt(_MERGING_BALANCE // self._tiling.columns(job))
+        teams = self._teams(min(marks, balanced * _ROWS_PER_THREAD), marks)
+        return [first, self._launch("long groups", merging(job, folding, pieces), teams, span)]
+
+    def _teams(self, steps: int, segments: int) -> Teams:
+        most = self._tiling.threads(self._job) // self._side
+        size = min(floor_power_of_two(steps // _ROWS_PER_THREAD), most)
+        return Teams(size, self._side, segments, self._by_column, hop=size)
+
+    def _launch(self, strategy: str, job: Job, teams: Teams, span: Span) -> Launch:
+        keys, (order, starts) = self._loop.keys, self._sorted.groups
+        kernel = Kernel("lanewise_segments", self._tiling.threads(job))
+        kernel.counts(groups=keys.size, piece=self._piece, skip_empty=self._loop.in_place)
+        kernel.reaches(keys.count + self._piece)
+        tables = {"order": order, "starts": starts, "keys": self._sorted.keys}
+        for name, buffer in (tables | {"opened": self._opened}).items():
             if f"{name}[" in span.code + span.row:
-                kernel.pointer(name, buffer, ctype(key))
-        span = replace(span, hop=teams.size)
-        return fold_launch(kernel, f"segments: {strategy}", job, tiling, teams, span)
-
-    gathered = "(uidx)order[at]"
-    code = fill(_BOUNDS, find_group=_OCCUPIED_GROUP if sorted_keys else _EVERY_GROUP) + _SHORT_GROUP
-    strategy = "occupied groups" if sorted_keys else "short groups"
-    launches = [launch(strategy, job, short_teams, Span(code, 1, results, gathered, _ABOUT_GROUP))]
-    if count <= piece:
-        return launches
-
-    (pieces, *row), partials = with_partials(job, [Axis(marks, space.unit().strides), *row])
-    rows, results = (Axis(n, (*steps, *[0] * len(partials))) for n, steps in (rows, results))
-    code = fill(_PIECE, find_owner=_READ_OWNER if sorted_keys else _SEARCH_OWNER)
-    folding = Job(space, loop.reducer, inputs, partials, row, [rows])
-    launches.append(launch("pieces", folding, teams(piece, marks), Span(code, 1, pieces, gathered)))
-
-    states = tuple(place for place, _ in partials)
-    merging = Job(space, loop.reducer.of_states, states, writes, row, [pieces])
-    span = Span(
-        fill(_BOUNDS, find_group=_OPENED_GROUP) + _LONG_GROUP, 1, results, "at", _ABOUT_GROUP
-    )
-    long_teams = teams(marks, marks, min(side, _MERGING_SIDE))
-    return [*launches, launch("long groups", merging, long_teams, span)]
+                kernel.pointer(name, buffer, ctype(keys.key.dtype))
+        return fold_launch(kernel, f"segments: {strategy}", job, self._tiling, teams, span)

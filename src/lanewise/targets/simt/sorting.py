@@ -28,7 +28,7 @@ FUNCTION uidx sum_before(uidx value, LOCAL u64 *lanes, LOCAL uidx *warp_sums) {
     if (THREAD_ID % 32 == 31) warp_sums[warp] = within_warp;
     BARRIER;
     uidx sum = within_warp - value;
-    for (u32 earlier = 0; earlier < warp; earlier++) sum += warp_sums[earlier];
+    UNROLL for (u32 other = 0; other < WARPS; other++) sum += other < warp ? warp_sums[other] : 0;
     BARRIER;
     return sum;
 }"""

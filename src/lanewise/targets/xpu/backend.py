@@ -110,6 +110,7 @@ def _why_pocl_fails(platform_number: int, device: Any) -> str | None:
         said = (getattr(error, "stderr", None) or b"").decode(errors="replace").strip()
         return (
             "cannot run a kernel. PoCL needs the system's linker and C libraries: install "
-            f"binutils, libc6-dev and libgcc, which the gcc package brings. It said: {said[-400:] or error}"
+            f"binutils, libc6-dev and libgcc, which the gcc package brings. "
+            f"It said: {said[-400:] or error}"
         )
     return None

@@ -49,9 +49,11 @@ typedef double f64;
 #if IS_CPU
 #define UNROLL
 #define UNROLL_4
+#define ROLLED
 #else
 #define UNROLL _Pragma("unroll")
 #define UNROLL_4 _Pragma("unroll 4")
+#define ROLLED _Pragma("unroll 1")
 #endif
 
 #define SHUFFLE_WIDTH 1

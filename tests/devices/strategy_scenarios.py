@@ -1,0 +1,181 @@
+"""One small call for each strategy of the GPU planner, with NumPy's answer.
+
+Values are small whole numbers, so sums are exact. Running this file runs them all on xpu.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+import lanewise as lw
+from lanewise.core.device import as_device
+from lanewise.engine import tensor
+from lanewise.runtime.host_memory import address_of, array_at
+
+RNG = np.random.default_rng(8)
+
+
+class Scenario(NamedTuple):
+    strategy: str  # part of what `explain` must say
+    function: Callable
+    oracle: Callable
+    arrays: tuple
+
+    def run(self, device):
+        operands = [on_device(array, device) for array in self.arrays]
+        assert self.strategy in lw.explain(self.function, *operands).strategy
+        with lw.fallback(False):
+            got = self.function(*operands).numpy()
+        want = self.oracle(*(array.copy() for array in self.arrays))
+        assert got.shape == np.shape(want)
+        exact = np.asarray(want).astype(got.dtype).astype(np.float64)
+        np.testing.assert_allclose(got.astype(np.float64), exact, rtol=2e-7, atol=0)
+
+
+def on_device(view, device):
+    """A tensor with the view's strides, byte order and alignment, and no slack after it."""
+    low, high = byte_bounds(view)
+    spec = tensor.numpy_spec(view)
+    block = np.zeros(low % 16 + high - low, np.uint8)
+    offset = address_of(view) - low + low % 16
+    array_at(address_of(block) + offset, spec, block)[...] = view
+    memory = lw.asarray(block, device=device).memory
+    return tensor.view(spec._replace(device=as_device(device)), memory, offset)
+
+
+def values(*shape, dtype=np.float32, shift=0):
+    """`shift` is the address modulo 16."""
+    block = np.empty(np.prod(shape) * np.dtype(dtype).itemsize + 32, np.uint8)
+    array = np.ndarray(shape, dtype, block, -address_of(block) % 16 + shift)
+    array[...] = RNG.integers(0, 100, shape)
+    return array
+
+
+def labels(count, size, hot=0):
+    """`hot` of them are equal."""
+    index = RNG.integers(0, size, count)
+    index[RNG.choice(count, hot, replace=False)] = size // 2
+    return index
+
+
+def _reduction(strategy, name, x, axis):
+    def oracle(x):
+        return getattr(np, name)(x.astype(np.float64), axis)
+
+    return Scenario(strategy, lambda x: getattr(lw, name)(x, axis), oracle, (x,))
+
+
+def _group_sum(strategy, x, index, size, axis=0, planned=False):
+    def function(x, index):
+        index = lw.plan_index(index, size) if planned else index
+        return lw.segment_reduce(x, index, size, axis=axis)
+
+    def oracle(x, index):
+        sums = np.zeros((size, *np.moveaxis(x, axis, 0).shape[1:]))
+        np.add.at(sums, index, np.moveaxis(x, axis, 0))
+        return np.moveaxis(sums, 0, axis)
+
+    return Scenario(strategy, lw.fuse(function), oracle, (x, index))
+
+
+def _assigned(x, index, updates):
+    for row, update in zip(index, updates, strict=True):
+        x[row] = update
+    return x
+
+
+def _added(x, index, updates):
+    np.add.at(x, index, updates)
+    return x
+
+
+def _flip(strategy, x, axis):
+    return Scenario(strategy, lambda x: lw.flip(x, axis), partial(np.flip, axis=axis), (x,))
+
+
+def _transpose(strategy, x, axes):
+    return Scenario(strategy, lambda x: lw.transpose(x, axes), lambda x: x.transpose(axes), (x,))
+
+
+def _sum(strategy, *arrays):
+    return Scenario(strategy, lw.add, np.add, arrays)
+
+
+def _bincount(strategy, index, size):
+    count = partial(np.bincount, minlength=size)
+    return Scenario(strategy, lambda index: lw.bincount(index, size=size), count, (index,))
+
+
+def _gather(strategy, x, index):
+    return Scenario(strategy, lw.gather, partial(np.take, axis=0), (x, index))
+
+
+def _scatter(strategy, size, index, *row):
+    arrays = values(size, *row), index, values(len(index), *row)
+    return Scenario(strategy, lw.scatter, _assigned, arrays)
+
+
+def _in_place_add(x, index, updates):
+    return lw.index_add(x, index, updates, out=x)
+
+
+_in_place_add.__wrapped__ = lw.index_add  # so that `explain` calls it as it is
+
+
+@lw.fuse
+def _eight_variances(x):
+    return sum(lw.var(x + float(shift), 1) for shift in range(8))
+
+
+BYTES = partial(values, dtype=np.uint8)
+SCENARIOS = {
+    "small map": _sum("map: small", values(3, 5, 7)[::-1], values(7)),
+    "vectors and a tail": _sum("map: vector", values(5003), values(5003)),
+    "shifted and unaligned": _sum("map: vector", values(5003, shift=4), values(5003, shift=1)),
+    "swapped bytes": _sum("map: vector", values(5003, dtype=">i4"), values(5003, dtype="i2")),
+    "broadcast row": _sum("map: vector", values(70, 64, dtype="f2"), values(64, dtype="f2")),
+    "odd rows": _sum("map: strided", values(70, 67), values(70, 1)),
+    "reversed vectors": _flip("map: vector", BYTES(16400), 0),
+    "channel flip": _flip("map: short axis", BYTES(4200, 3), 1),
+    "mirrored image": _flip("map: short axis", values(40, 36, 3), 1),
+    "pixels to planes": _transpose("map: short axis", values(1400, 3), (1, 0)),
+    "planes to pixels": _transpose("map: short axis", values(3, 1400), (1, 0)),
+    "large tiles": _transpose("tiled transpose", BYTES(70, 65), (1, 0)),
+    "small tiles": _transpose("tiled transpose", values(3, 40, 37, dtype="i8")[::-1], (0, 2, 1)),
+    "small reduction": _reduction("reduce: rows", "sum", values(5, 7, 9), (0, 2)),
+    "rows": _reduction("reduce: rows", "sum", values(37, 128), 1),
+    "unaligned rows": _reduction("reduce: rows", "max", values(37, 128, shift=2), 1),
+    "rows with a tail": _reduction("reduce: rows", "argmax", values(2, 4099), 1),
+    "rows of rows": _reduction("reduce: rows", "mean", values(9, 5, 96, dtype="f2"), (0, 2)),
+    "split row": _reduction("rows in 4 parts", "sum", values(35001, dtype="i4"), None),
+    "short rows": _reduction("short rows", "sum", values(1400, 3, dtype=ml_dtypes.bfloat16), 1),
+    "narrow columns": _reduction("narrow columns", "var", BYTES(4101, 3, dtype="f4"), 0),
+    "columns": _reduction("reduce: columns", "sum", BYTES(70, 72), 0),
+    "split columns": _reduction("columns in 16 parts", "min", values(1100, 5), 0),
+    "wide states": Scenario(
+        "reduce: rows", _eight_variances, lambda x: 8 * x.var(1), (np.arange(130.0).reshape(2, 65),)
+    ),
+    "gathered rows": _gather("map: vector", values(50, 32), labels(140, 50)),
+    "gathered points": _gather("map: vector", values(50), labels(4200, 50)),
+    "scattered rows": _scatter("scatter: vector", 50, labels(140, 50), 32),
+    "scattered points": _scatter("scatter: strided", 50, labels(4200, 50, hot=3000)),
+    "sparse scatter": _scatter("scatter: small", 900, labels(70, 900, hot=9), 3),
+    "short groups": _group_sum("short groups", values(200, 24), labels(200, 7), 7),
+    "hot group": _group_sum("long groups", values(2200), labels(2200, 300, hot=1200), 300),
+    "planned groups": _group_sum("long groups", values(700, 8), labels(700, 90, 600), 90, 0, True),
+    "dense labelled axis": _group_sum("long groups", values(3, 600), labels(600, 70, 400), 70, 1),
+    "few of many rows": Scenario(
+        "occupied groups", _in_place_add, _added, (values(900), labels(600, 900, 400), values(600))
+    ),
+    "histogram": _bincount("histogram", labels(4800, 50, hot=3000).astype(np.uint8), 50),
+    "many counts": _bincount("sizes: ", labels(300, 4200), 4200),
+}
+
+if __name__ == "__main__":
+    for scenario in SCENARIOS.values():
+        scenario.run("xpu")
+    print(len(SCENARIOS), "scenarios ran on", tensor.context_of(as_device("xpu")).describe())

@@ -1,0 +1,174 @@
+"""The xpu context: memory, scratch, errors, threads, and the process around it."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise.core.device import Device, locate
+from lanewise.engine.contexts import context_of
+
+pytestmark = pytest.mark.xpu
+
+
+@pytest.fixture
+def context():
+    lw.empty_cache()
+    return context_of(Device("xpu"))
+
+
+def xpu(data, dtype=None):
+    return lw.asarray(data, dtype, device="xpu")
+
+
+def run_alone(script, **environment):
+    source = "import os, sys, numpy as np, lanewise as lw\n" + textwrap.dedent(script)
+    done = subprocess.run(
+        [sys.executable, "-c", source],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        env={**os.environ, **environment},
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_block_is_reused_only_once_no_view_holds_it(context):
+    x = xpu(np.arange(5000))
+    view, handle = x[10:], x.memory.handle
+    del x
+    assert context.allocate(40_000).handle is not handle
+    del view
+    assert context.allocate(40_000).handle is handle
+    lw.empty_cache()
+    assert context.pool.idle_bytes == 0
+
+
+def test_queued_work_survives_the_reuse_of_its_operands():
+    results = [lw.add(xpu(np.full(3000, step)), 1) for step in range(30)]
+    assert [int(result.numpy()[-1]) for result in results] == list(range(1, 31))
+
+
+def test_an_impossible_allocation_is_an_error_and_the_device_goes_on():
+    with pytest.raises(
+        lw.OutOfMemoryError, match=r"cannot allocate 4,398,046,511,104 bytes on xpu"
+    ):
+        lw.full((1 << 40,), 0, "int32", device="xpu")
+    assert lw.increment(xpu([1])).item() == 2
+
+
+def test_scratch_draws_on_the_arena_first_and_is_released_after_an_error(context):
+    with pytest.raises(KeyError), context.scratch() as scratch:
+        (arena, first), (same, second) = scratch.allocate(100), scratch.allocate(100)
+        spilled = weakref.ref(scratch.allocate(context.arena_bytes)[0])
+        assert same is arena and second >= first + 100 and spilled() is not arena
+        raise KeyError
+    assert spilled() is None
+    with context.scratch() as scratch:
+        assert scratch.allocate(100) == (arena, 0)
+
+
+def test_a_failed_call_is_named(context):
+    with pytest.raises(lw.DeviceError, match="clEnqueueReadBuffer failed: INVALID_VALUE"):
+        context.copy_to_host(np.empty(1 << 20, np.uint8), context.allocate(8), 0)
+    with pytest.raises(lw.DeviceError, match="clBuildProgram failed"):
+        context.load_kernel("broken", "nonsense")
+
+
+def test_copying_and_timing_on_the_device(context):
+    source, target = xpu([1, 2, 3]), xpu([0, 0, 0])
+    to, origin = locate(target.memory, 8), locate(source.memory)
+    assert context.elapsed(lambda: context.copy_on_device(to, origin, 16)) > 0
+    assert target.numpy().tolist() == [0, 1, 2]
+
+
+def test_increment_does_not_wait_for_the_device(context):
+    import pyopencl as cl
+
+    counter = lw.increment(xpu([1]))
+    gate = cl.UserEvent(context.queue.context)
+    cl.enqueue_barrier(context.queue, wait_for=[gate])
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            pool.submit(lw.increment, counter).result(timeout=60)
+        finally:
+            gate.set_status(cl.command_execution_status.COMPLETE)
+    assert counter.item() == 3
+
+
+@pytest.mark.parametrize("op", [lw.scatter, lw.index_add])
+def test_a_bad_index_writes_nothing_and_the_next_call_works(op):
+    x, updates = xpu([0, 0, 0], "float32"), xpu([1, 2, 3], "float32")
+    with pytest.raises(lw.OutOfRangeError, match="index 7 at position 2"):
+        op(x, xpu([0, 1, 7]), updates, out=x)
+    assert x.numpy().tolist() == [0, 0, 0]
+    assert op(x, xpu([0, 1, 2]), updates, out=x).numpy().tolist() == [1, 2, 3]
+
+
+def test_threads_share_the_device_but_not_their_faults():
+    def work(number):
+        x, index = xpu(np.arange(50) * number), xpu([3, 49 + number % 2])
+        for _ in range(25):
+            if number % 2:
+                with pytest.raises(lw.OutOfRangeError):
+                    lw.gather(x, index)
+            else:
+                assert lw.gather(x, index).numpy().tolist() == [3 * number, 49 * number]
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))
+
+
+def test_a_forked_child_gets_an_error_and_both_exit_with_work_in_flight():
+    output = run_alone("""
+        x = lw.asarray([0], device="xpu")
+        for _ in range(300):
+            lw.increment(x)
+        if os.fork() == 0:
+            for use in (lambda: lw.increment(x), x.item, lambda: lw.asarray([1], device="xpu")):
+                try:
+                    use()
+                except lw.DeviceError as error:
+                    print("spawn" in str(error))
+            print(lw.devices() == ["cpu"])
+            lw.empty_cache()
+            sys.exit()
+        print(os.wait()[1], x.item())
+        lw.negative(x)
+    """)
+    assert output.split() == ["True"] * 4 + ["0", "300"]
+
+
+OPEN_THE_DEVICE = """
+    try:
+        lw.asarray([1], device="xpu")
+    except lw.DeviceError as error:
+        print(error)
+"""
+
+
+def test_without_pyopencl_the_error_names_the_extra():
+    assert "lanewise[xpu]" in run_alone("    sys.modules['pyopencl'] = None" + OPEN_THE_DEVICE)
+
+
+def test_without_a_driver_the_error_says_what_to_install(monkeypatch):
+    import pyopencl as cl
+
+    from lanewise.targets.xpu.backend import XpuBackend
+
+    monkeypatch.setattr(cl, "get_platforms", list)
+    with pytest.raises(lw.DeviceError, match="pocl-binary-distribution"):
+        XpuBackend().device_count()
+
+
+def test_pocl_without_a_linker_is_an_error_and_not_an_abort(context, tmp_path):
+    if len(lw.devices()) > 2 or "Portable" not in context.describe()["driver"]:
+        pytest.skip("PoCL is not the only driver")
+    assert "binutils" in run_alone(OPEN_THE_DEVICE, PATH=str(tmp_path))

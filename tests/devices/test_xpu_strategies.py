@@ -1,0 +1,96 @@
+"""Every strategy of the GPU planner gives NumPy's answer, and keeps the promises about bits."""
+
+import numpy as np
+import pytest
+from strategy_scenarios import SCENARIOS, labels, on_device
+
+import lanewise as lw
+from lanewise.core.device import Device
+from lanewise.core.dtypes import INT64
+from lanewise.engine.contexts import context_of
+from lanewise.engine.dispatch import forget_launches
+from lanewise.ir import loops
+from lanewise.targets.simt import kernel
+
+pytestmark = pytest.mark.xpu
+
+
+def xpu(array):
+    return lw.asarray(array, device="xpu")
+
+
+@pytest.fixture
+def replanned():
+    forget_launches()
+    yield
+    forget_launches()
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_strategy(name):
+    SCENARIOS[name].run("xpu")
+
+
+@pytest.mark.parametrize("name", ["mirrored image", "large tiles", "split columns", "hot group"])
+def test_with_64_bit_indices_and_keys(name, monkeypatch, replanned):
+    monkeypatch.setattr(kernel, "NARROW_LIMIT", 0)
+    monkeypatch.setattr("lanewise.ops.labels.key_dtype", lambda *_: INT64)
+    scenario = SCENARIOS[name]
+    source = lw.explain(scenario.function, *map(xpu, scenario.arrays)).source
+    assert "typedef u64 uidx" in source and "typedef u32 uidx" not in source
+    scenario.run("xpu")
+
+
+def test_indices_widen_when_a_loop_needs_it():
+    x = on_device(np.broadcast_to(np.uint8(1), (1 << 16, 1 << 16)), "xpu")
+    assert "typedef u64 uidx" in lw.explain(lw.sum, x).source
+    assert "typedef u64 uidx" not in lw.explain(lw.sum, x[:1024]).source
+    assert loops.key_dtype(1 << 31, 3) is INT64
+
+
+@pytest.mark.parametrize("name", ["vectors and a tail", "small tiles", "split row", "hot group"])
+def test_a_grid_past_the_limit_runs_as_several(name, monkeypatch):
+    monkeypatch.setattr(context_of(Device("xpu")), "max_blocks", 1)
+    SCENARIOS[name].run("xpu")
+
+
+@pytest.mark.parametrize("length", [3, 12, 100, 1031, 4099, 20_000])
+def test_a_rows_bits_depend_on_neither_its_neighbours_nor_its_address(length):
+    rng = np.random.default_rng(length)
+    shape = (max(8200 // length // 2 * 2, 4), length)
+    rows = xpu(rng.standard_normal(shape) * 10.0 ** rng.integers(-8, 8, shape))
+    together = lw.sum(rows, -1).numpy()
+    assert lw.sum(rows[1]).numpy().tobytes() == together[1].tobytes()
+    assert lw.sum(rows[1:4], -1).numpy().tobytes() == together[1:4].tobytes()
+
+
+@pytest.mark.parametrize(
+    "count, size, hot",
+    [(1, 1, 0), (2047, 255, 0), (2048, 256, 0), (2049, 257, 2049), (9001, 70_000, 4000)],
+)
+def test_the_sort_is_stable(count, size, hot):
+    index = labels(count, size, hot)
+    index[1::7] = -1
+    _, order, starts = lw.plan_index(xpu(index), size, ignore=-1).children()[:3]
+    keys = np.where(index < 0, size, index)
+    np.testing.assert_array_equal(order.numpy(), np.argsort(keys, kind="stable"))
+    np.testing.assert_array_equal(starts.numpy(), np.searchsorted(np.sort(keys), range(size + 1)))
+
+
+@pytest.mark.parametrize("planned", [False, True])
+def test_groups_of_every_length_around_a_piece(planned):
+    lengths = [0, 256, 257, 1, 255, 512, 0, 513, 511, 254, 1024, 769, *[0] * 600, 300]
+    rng = np.random.default_rng(0)
+    index = rng.permutation(np.repeat([*range(len(lengths)), 9999], [*lengths, 700]))
+    x = rng.integers(0, 1000, len(index)).astype(np.float32)
+    given = lw.plan_index(xpu(index), len(lengths), ignore=9999) if planned else xpu(index)
+    got = lw.segment_reduce(xpu(x), given, len(lengths), ignore=9999)
+    np.testing.assert_array_equal(got.numpy(), np.bincount(index, x)[: len(lengths)])
+
+
+def test_a_thousand_shapes_share_a_few_kernels():
+    block = xpu(np.zeros((300, 300), np.float32))
+    shapes = np.random.default_rng(0).integers(1, 300, (500, 2)).tolist()
+    for function in (lw.negative, lambda x: lw.sum(x, 0)):
+        plans = {lw.explain(function, block[:rows, :columns]).source for rows, columns in shapes}
+        assert len(plans) <= 12
