@@ -1,5 +1,8 @@
 """The core ops and their gradients beside Paddle's own, on random inputs."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from framework_libraries import PADDLE, leaf, paddle
@@ -76,11 +79,26 @@ def test_what_is_not_plain_memory_is_refused():
         lw.sum(paddle.eye(2).to_sparse_coo(2))
 
 
-def test_to_static_is_right_or_refused():
+def test_a_static_graph_is_refused():
     def total(x):
-        return lw.sum(lw.flip(x * 2)) + 1
+        return lw.sum(x)
 
     with pytest.raises(lw.InvalidTypeError, match="static Paddle graph"):
         paddle.jit.to_static(total, full_graph=True)(paddle.ones([2]))
-    by_bytecode = paddle.jit.to_static(total, backend=None)
-    assert [by_bytecode(paddle.full([2], value)).item() for value in (1.0, 2.0)] == [5, 9]
+
+
+def test_to_static_gives_right_results_from_the_first_call(tmp_path):
+    (tmp_path / "script.py").write_text("""
+import lanewise as lw, paddle
+squares = lw.fuse(lambda x: lw.sum(x * x))
+@paddle.jit.to_static(backend=None)
+def total(x):
+    return lw.sum(lw.flip(x * 2)) + squares(x)
+for value in 1.0, 2.0, 3.0:
+    x = paddle.to_tensor([value, value], stop_gradient=False)
+    y = total(x)
+    y.backward()
+    assert (y.item(), x.grad.tolist()) == (4 * value + 2 * value**2, [2 + 2 * value] * 2)
+""")
+    done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -126,6 +126,13 @@ def test_captured_weights_get_gradients_even_if_first_seen_without(library):
     assert function(x).tolist() == [18]
 
 
+@pytest.mark.parametrize("on_numpy", [False, True])
+def test_a_function_that_captures_weights_keeps_our_operators(library, on_numpy):
+    weight, data = leaf(library, [1, 1]), np.array([3.0, 4.0])
+    function = lw.fuse(lambda x: x[::-1] * x.size * weight)
+    assert gradient(function(data if on_numpy else library.array(data)), weight) == [8, 6]
+
+
 def test_a_registered_kernel_keeps_the_gradient(library):
     @lw.register_kernel("flip", replace=True)
     def flip(ctx, x, *, axis, out):

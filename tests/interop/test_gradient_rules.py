@@ -117,6 +117,45 @@ def test_first_and_second_derivatives(case):
     assert torch.autograd.gradgradcheck(function, inputs)
 
 
+# Each step keeps the shape: ours, then PyTorch's, of two values and an index over the rows.
+STEPS = [
+    (lambda a, b, i: a * b - a, lambda a, b, i: a * b - a),
+    (lambda a, b, i: a / (abs(b) + 1), lambda a, b, i: a / (abs(b) + 1)),
+    (lambda a, b, i: a[::-1] + b[:, -1:], lambda a, b, i: a.flip(0) + b[:, -1:]),
+    (lambda a, b, i: lw.where(a > 1, a, b[0]), lambda a, b, i: torch.where(a > 1, a, b[0])),
+    (lambda a, b, i: a - lw.mean(b, 0), lambda a, b, i: a - b.mean(0)),
+    (lambda a, b, i: a + lw.max(b, 1)[:, None], lambda a, b, i: a + b.amax(1)[:, None]),
+    (lambda a, b, i: a * lw.var(b), lambda a, b, i: a * b.var(correction=0)),
+    (lambda a, b, i: lw.gather(a, i) + b, lambda a, b, i: a[i] + b),
+    (lambda a, b, i: lw.index_add(a, i, b), lambda a, b, i: a.index_add(0, i, b)),
+    (
+        lambda a, b, i: lw.scatter(a, i, b, overwrite=False),
+        lambda a, b, i: a.index_fill(0, i, 0).index_add(0, i, b),
+    ),
+]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_fused_graphs_have_pytorchs_gradients(seed):
+    rng = np.random.default_rng(seed)
+    rows, columns = rng.choice([2, 7, 33, 130]), rng.choice([1, 3, 16, 67])
+    graph = [(rng.integers(len(STEPS)), rng.integers(done + 2)) for done in range(7)]
+    index = torch.tensor(rng.integers(rows, size=rows))
+    x, y = sample((rows, columns), seed), sample((columns, rows), seed + 1)
+
+    def evaluate(side, *values):
+        for step, other in graph:
+            values += (STEPS[step][side](values[-1], values[other], index),)
+        return values[-1]
+
+    weights = sample((rows, columns), seed + 2).detach()
+    ours, theirs = (
+        torch.autograd.grad(result, (x, y), weights, materialize_grads=True)
+        for result in (lw.fuse(evaluate)(0, x, y.T), evaluate(1, x, y.T))
+    )
+    torch.testing.assert_close(ours, theirs)
+
+
 def test_every_op_with_a_float_result_is_covered():
     entries = lw.kernels(backend="cpu")
     floats = {each.op for each in entries if each.dtype == each.output_dtype == "float64"}

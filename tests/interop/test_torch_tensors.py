@@ -66,6 +66,7 @@ def as_dual(x):
         (lambda x: lw.sum(freed()), "without storage"),
         (as_dual, "forward-mode"),
         (lambda x: torch.vmap(lw.sum)(torch.stack([x, x])), "vmap"),
+        (lambda x: torch.autograd.functional.jacobian(lw.flip, x, vectorize=True), "vmap"),
         (torch.func.grad(lw.sum), "torch.func"),
         (torch.func.functionalize(lw.sum), "torch.func"),
         (lambda x: torch.jit.trace(lambda x: lw.sum(x), x), "traced"),

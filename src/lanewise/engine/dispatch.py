@@ -34,6 +34,9 @@ from lanewise.runtime.locks import SETUP_LOCK
 
 MAX_LAUNCHES = 256  # signatures remembered for each op
 
+# What a launch depends on that a signature cannot hold, from (out, args).
+_State = Callable[[Any, tuple[Any, ...]], Hashable]
+
 _connected: weakref.WeakSet[Op] = weakref.WeakSet()
 _registry_version = 0
 #: While set, a call is handed to this function and does not run.
@@ -138,58 +141,48 @@ def _prepare(op: Op, out: Any, args: tuple[Any, ...]) -> Launch:
     if op.fused and not arrays:
         return _as_written(op)
     call = TracedCall(op, out, args)
-    if out is not None and any(args[position] is not out for position in call.inputs):
-        return _ByOverlap(call, out, args)
-    launch = _build(call, args)
-    return _ByAutogradState(op, watched, launch) if (watched := _watched(call)) else launch
+    first = _build(call, args)
+    state = _autograd_state(call) if out is None else _overlap_state(call, out, args)
+    if state is None:
+        return first
+    launches = {state(out, args): first}
+
+    def launch(target: Any, given: tuple[Any, ...]) -> Any:
+        now = state(target, given)
+        if now not in launches:
+            launches[now] = _build(TracedCall(op, target, given), given)
+        return launches[now](target, given)
+
+    return launch
 
 
-def _watched(call: TracedCall) -> list[Any]:
-    captured = [array for array, _, _ in call.trace.constants.values()]
-    return [array for array in captured if ADAPTERS[type(array)] not in (NUMPY, TENSOR)]
+def _overlap_state(call: TracedCall, out: Any, args: tuple[Any, ...]) -> _State | None:
+    """How the inputs overlap `out`."""
+    assert call.out is not None
+    locate_out, out_span = call.out.adapter.locate, call.out.spec.span()
+    inputs = [
+        (position, each.adapter.locate, each.spec.span())
+        for position, each in call.inputs.items()
+        if args[position] is not out
+    ]
+
+    def state(target: Any, given: tuple[Any, ...]) -> Hashable:
+        at = locate_out(target)
+        return tuple([overlap(at, out_span, find(given[i]), span) for i, find, span in inputs])
+
+    return state if inputs else None
 
 
-class _ByAutogradState:
-    """The launches of a fused function that captures a framework's arrays. A snapshot taken while
-    they needed no gradient must not serve once they, or what they were made from, do."""
+def _autograd_state(call: TracedCall) -> _State | None:
+    """Whether the frameworks' arrays that a fused function captured could need gradients. A
+    snapshot taken while they did not must not serve once they, or what they were made from, do."""
+    captured = [(ADAPTERS[type(array)], array) for array, _, _ in call.trace.constants.values()]
+    watched = [(adapter, array) for adapter, array in captured if adapter not in (NUMPY, TENSOR)]
 
-    def __init__(self, op: Op, captured: list[Any], launch: Launch) -> None:
-        self._op, self._captured = op, [(ADAPTERS[type(array)], array) for array in captured]
-        self._launches = {self._state(): launch}
+    def state(_out: None, _args: tuple[Any, ...]) -> Hashable:
+        return tuple([(each.records_gradients(), each.is_live(array)) for each, array in watched])
 
-    def _state(self) -> Hashable:
-        return tuple([(each.records_gradients(), each.is_live(x)) for each, x in self._captured])
-
-    def __call__(self, out: Any, args: tuple[Any, ...]) -> Any:
-        state = self._state()
-        if state not in self._launches:
-            self._launches[state] = _build(TracedCall(self._op, out, args), args)
-        return self._launches[state](out, args)
-
-
-class _ByOverlap:
-    """The launches of one signature with `out=`, for each way that inputs may overlap it."""
-
-    def __init__(self, call: TracedCall, out: Any, args: tuple[Any, ...]) -> None:
-        assert call.out is not None
-        self._op = call.op
-        self._locate_out, self._out_span = call.out.adapter.locate, call.out.spec.span()
-        self._inputs = [
-            (position, each.adapter.locate, each.spec.span())
-            for position, each in call.inputs.items()
-            if args[position] is not out
-        ]
-        self._launches = {self._relations(out, args): _build(call, args)}
-
-    def _relations(self, out: Any, args: tuple[Any, ...]) -> Hashable:
-        at, span = self._locate_out(out), self._out_span
-        return tuple([overlap(at, span, find(args[i]), own) for i, find, own in self._inputs])
-
-    def __call__(self, out: Any, args: tuple[Any, ...]) -> Any:
-        relations = self._relations(out, args)
-        if relations not in self._launches:
-            self._launches[relations] = _build(TracedCall(self._op, out, args), args)
-        return self._launches[relations](out, args)
+    return state if watched else None
 
 
 class Choice(NamedTuple):
@@ -241,14 +234,15 @@ def _build(call: TracedCall, args: tuple[Any, ...]) -> Launch:
     if lowered is not None:
         assert isinstance(call.context, LoopContext)
         compiled = CompiledLaunch(call, lowered, call.context)
-        plain = call.leader is NUMPY and call.device == CPU and not _watched(call)
+        plain = call.leader is NUMPY and call.device == CPU and not _autograd_state(call)
         launch = _teaching_door(call.op, compiled, version) if plain else compiled.shortest(call)
         if lowered.constants and call.leader.stream(call.device) is not None:
             call.context.synchronize()  # the snapshots were taken on another stream
-    elif call.op.fused:
-        # Tensors have our operators and free slices, and live captures must be read afresh.
-        as_written = call.leader is TENSOR or call.trace.must_run_unfused
-        return _as_written(call.op) if as_written else _step_by_step(call, args)
+    elif call.trace.must_run_unfused:
+        op = call.op  # traced anew each time, as it may compute on the live arrays that it captures
+        return lambda out, given: _step_by_step(TracedCall(op, out, given), given)(out, given)
+    elif call.op.fused:  # Tensors have our operators, and slices that cost nothing
+        return _as_written(call.op) if call.leader is TENSOR else _step_by_step(call, args)
     elif kernel:
         launch = custom.registered_launch(call, kernel)
     else:
@@ -267,7 +261,10 @@ def _step_by_step(call: TracedCall, args: tuple[Any, ...]) -> Launch:
     """A fused function as one call for each op, those that it spells as operators included."""
     tape = Tape(call)
     beside = partial(call.leader.beside, next(args[position] for position in call.inputs))
-    constants = [beside(snapshot.numpy()) for snapshot in tape.constants]
+    constants = [
+        array if ADAPTERS[type(array)].is_live(array) else beside(snapshot.numpy())
+        for array, snapshot, _ in call.trace.constants.values()
+    ]
     return lambda _out, given: tape.result(tape.run(tape.inputs(given), constants))
 
 

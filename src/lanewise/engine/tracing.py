@@ -141,12 +141,13 @@ def capture(trace: Trace, array: Any, argument: str, movable: bool = False) -> T
     """A snapshot of an array that a fused function uses but was not given."""
     if id(array) not in trace.constants:
         adapter = ADAPTERS[type(array)]
-        trace.must_run_unfused |= adapter.is_live(array)
+        live = adapter.is_live(array)
+        trace.must_run_unfused |= live
         tensor = adapter.as_tensor(array, argument)
         if not (movable and tensor.device == CPU):
             device_of({f"the captured {argument}": tensor.device, "the call": trace.device})
         moved = tensor.to(trace.device)
-        snapshot = OPS["copy"].call(None, tensor) if moved is tensor else moved
+        snapshot = OPS["copy"].call(None, tensor) if moved is tensor and not live else moved
         trace.constants[id(array)] = array, snapshot, trace.input(snapshot._spec, Buffer())
     return trace.constants[id(array)][2]
 

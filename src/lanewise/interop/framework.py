@@ -36,7 +36,7 @@ class FrameworkAdapter(Adapter):
         def allocate() -> Any:
             try:
                 return make()
-            except (RuntimeError, MemoryError) as error:
+            except RuntimeError as error:  # PyTorch's way to say it
                 message = f"{self.name} cannot allocate {spec.nbytes:,} bytes on {spec.device}"
                 raise OutOfMemoryError(f"{message}: {error}") from error
 

@@ -15,6 +15,7 @@ from lanewise.core.shapes import within_limits
 from lanewise.core.spec import ArraySpec
 from lanewise.engine import tensor
 from lanewise.engine.adapters import Adapter
+from lanewise.engine.tensor import Tensor
 from lanewise.interop.autograd import AutogradAdapter, Record
 from lanewise.interop.framework import POOLED_BYTES
 from lanewise.runtime.dlpack import unserved_device
@@ -110,6 +111,12 @@ class _PaddleAdapter(AutogradAdapter):
 
     def is_live(self, x: Any) -> bool:
         return not x.stop_gradient
+
+    def as_tensor(self, x: Any, argument: str = "the array") -> Tensor:
+        self.spec(x, argument)
+        # The alias holds the memory even if an in-place op gives `x` other memory.
+        alias = paddle.Tensor(x.get_tensor(), place=x.place) if x.size else x
+        return super().as_tensor(alias, argument)
 
     def attach(self, record: Record, wanted: Sequence[Any]) -> Sequence[Any]:
         attached: Sequence[Any] = _Node.apply(record, *wanted)

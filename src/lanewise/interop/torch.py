@@ -49,8 +49,9 @@ def _obstacle(x: Any) -> str | None:
     recorder = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
     if _is_jit_tracing() or recorder is not None:
         return "being traced by torch.jit, fx or export, which cannot see lanewise's kernels"
-    if torch._C._functorch.is_functorch_wrapped_tensor(x):
-        return "inside a torch.func transform such as vmap or grad; use torch.autograd"
+    functorch = torch._C._functorch
+    if functorch.is_functorch_wrapped_tensor(x) or functorch.is_legacy_batchedtensor(x):
+        return "inside a torch.func transform such as vmap or grad; use plain torch.autograd"
     if type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         return f"a {type(x).__name__}, which is not plain memory; pass a plain tensor"
     if x.layout is not torch.strided or x.is_nested:
