@@ -29,6 +29,7 @@ _OUTS = (None, None, None, "over", "across", *(each for each in LAYOUTS if each 
 _PARTNERS = ("alike", "alike", "dense", "row", "column", "scalar", "mixed")
 _LABELS = ("uniform", "uniform", "sorted", "hot", "plan", "bad")
 _DRAWS_PER_SHAPE = 10
+_CHEAP_POINTS = 1000  # larger cases get fewer calls, as the oracle is slow
 
 
 def fuzz(
@@ -68,13 +69,19 @@ def _family(
     """Cases that differ only in their data and in extents too large to be compiled in."""
     dtype = draw.choice([each for each in dtypes if record.takes(each)])
     base, seed = _random_scene(draw, record), str(draw.random())
-    if math.prod(base.shape) > 20_000:  # the oracle is slow, so these get fewer calls
-        reuse = max(1, reuse // 50)
+    points = max(math.prod(base.shape), base.groups * _row_size(base))
+    reuse = max(1, min(reuse, reuse * _CHEAP_POINTS // max(points, 1)))
     for number in range(reuse):
         if number % _DRAWS_PER_SHAPE == 0:
             shape = tuple(_near(draw, extent) for extent in base.shape)
             scene = base._replace(shape=shape, groups=_near(draw, base.groups))
         yield Case(record, dtype, scene, seed)
+
+
+def _row_size(scene: Scene) -> int:
+    """The elements that each label stands for."""
+    along = scene.axis[0] if scene.axis else 0
+    return math.prod(extent for axis, extent in enumerate(scene.shape) if axis != along)
 
 
 def _near(draw: random.Random, extent: int) -> int:
@@ -95,13 +102,15 @@ def _random_scene(draw: random.Random, record: Record) -> Scene:
             chosen = draw.sample(range(rank), rank if whole else draw.randint(1, rank))
             shape, axis = (0,) * rank, draw.choice((tuple(chosen), tuple(chosen), None))
         shape = _random_shape(draw, len(shape))
+    row = _row_size(Scene(shape, axis))
+    groups = min(draw.choice((1, 2, 7, 40, 300, 3000, 20_000)), 1 + scenes.LARGE // max(row, 1))
     return Scene(
         shape,
         axis,
         layout=draw.choice(("dense",) * 5 + LAYOUTS),
         partner=draw.choice(_PARTNERS),
         out=draw.choice(_OUTS),
-        groups=base.groups and draw.choice((1, 2, 7, 40, 300, base.groups % 10_000)),
+        groups=base.groups and groups,
         labels=draw.choice(_LABELS) if base.groups and not record.function else "uniform",
     )
 

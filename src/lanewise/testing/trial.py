@@ -77,7 +77,7 @@ class Trial:
 
         def call() -> Any:
             arguments = list(arena.arguments)
-            if self._scene.labels == "plan" and self._record.op != "fuse":
+            if self._scene.labels == "plan":
                 place = 0 if self._record.op == "bincount" else 1
                 ignore = self.options.get("ignore")
                 arguments[place] = lw.plan_index(
