@@ -10,7 +10,8 @@ from lanewise.core.dtypes import INT64
 from lanewise.engine.contexts import context_of
 from lanewise.engine.dispatch import forget_launches
 from lanewise.ir import loops
-from lanewise.targets.simt import kernel
+from lanewise.targets.simt import kernel, space
+from lanewise.testing.fuzz import fuzz
 
 pytestmark = pytest.mark.xpu
 
@@ -29,6 +30,18 @@ def replanned():
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_strategy(name):
     SCENARIOS[name].run("xpu")
+
+
+def test_optimised_builds(soak, monkeypatch):
+    monkeypatch.setattr("lanewise.targets.xpu.context._LARGE_LAUNCH", 0)
+    for name in SCENARIOS if soak else ["vectors and a tail", "large tiles", "rows", "columns"]:
+        SCENARIOS[name].run("xpu")
+
+
+def test_special_strategies_on_tiny_and_ragged_shapes(soak, monkeypatch, replanned):
+    monkeypatch.setattr(space, "SMALL_POINTS", 0)
+    report = fuzz("xpu", seed=5, count=3000 if soak else 30, reuse=10)
+    assert report.ok, str(report)
 
 
 @pytest.mark.parametrize("name", ["mirrored image", "large tiles", "split columns", "hot group"])
@@ -75,6 +88,13 @@ def test_the_sort_is_stable(count, size, hot):
     keys = np.where(index < 0, size, index)
     np.testing.assert_array_equal(order.numpy(), np.argsort(keys, kind="stable"))
     np.testing.assert_array_equal(starts.numpy(), np.searchsorted(np.sort(keys), range(size + 1)))
+
+
+def test_optimised_blocks_that_run_side_by_side_share_no_memory():
+    index = labels(1 << 21, 200)
+    order = np.argsort(index.astype(np.uint8), kind="stable")
+    for _ in range(5):
+        np.testing.assert_array_equal(lw.plan_index(xpu(index), 200).children()[1].numpy(), order)
 
 
 @pytest.mark.parametrize("planned", [False, True])

@@ -12,7 +12,9 @@ typedef ulong u64;
 typedef float f32;
 
 #define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
-#define FUNCTION static inline
+// Forced, because PoCL lets all work-groups share a local array that a call's body names directly,
+// as it does once the optimiser has propagated a constant argument.
+#define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL __global
 #define LOCAL __local
 #define SHARED __local
