@@ -21,10 +21,10 @@ from lanewise.interop.autograd import AutogradAdapter, Record
 from lanewise.interop.framework import POOLED_BYTES
 from lanewise.runtime import dlpack, host_memory
 
+# Bound once: looking them up is a good part of a small call.
 _address, _steps, _is_neg = torch.Tensor.data_ptr, torch.Tensor.stride, torch.Tensor.is_neg
 _is_jit_tracing, _dispatch_mode_count = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
 _empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # twice as fast as torch.empty
-_bump_versions = torch._C._increment_version
 
 
 def _signature(x: Any) -> Hashable:
@@ -135,7 +135,7 @@ class _TorchAdapter(AutogradAdapter):
         return "a lazily negated or zero tensor" if _is_lazy(x) else None
 
     def mark_written(self, x: Any) -> None:
-        _bump_versions((x,))
+        torch.autograd.graph.increment_version(x)
 
     def cuda_stream(self, index: int) -> int:
         return int(torch.cuda.current_stream(index).cuda_stream)

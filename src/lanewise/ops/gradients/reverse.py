@@ -13,6 +13,7 @@ from lanewise.engine.op import Op
 from lanewise.engine.tape import Slot, Step, Tape
 from lanewise.engine.trace import Trace
 from lanewise.engine.traced import Traced, kind_of
+from lanewise.engine.tracing import capture
 from lanewise.ir.expr import Buffer
 from lanewise.ir.loops import buffers_read
 from lanewise.ops import statistics
@@ -26,7 +27,7 @@ class Derivative:
     It computes again whatever it needs of the forward pass, so only inputs are ever kept.
     """
 
-    def __init__(self, name: str, tape: Tape, wanted: Sequence[int], device_trace: Trace) -> None:
+    def __init__(self, name: str, tape: Tape, wanted: Sequence[int], like: Trace) -> None:
         self.tape, self.wanted = tape, wanted
         self._active = _depending_on(wanted, tape)
         #: The places, among the leaves of the result, of those that have a gradient.
@@ -38,7 +39,7 @@ class Derivative:
         self._op = connect(Op(f"{name} backward", self._backward, (), fused=True, private=True))
         self._op.run_time_types = (bool, int, float)
         #: The inputs whose values the backward pass reads.
-        self.needed = self._inputs_read(device_trace) if self.outputs else []
+        self.needed = self._inputs_read(like) if self.outputs else []
 
     def __call__(self, kept: Sequence[Any], gradients: Sequence[Any]) -> tuple[Any, ...]:
         """From the `needed` inputs and the `outputs`' gradients. None stands for zeros."""
@@ -53,11 +54,13 @@ class Derivative:
         tape, count = self.tape, self.tape.input_count
         seeds = zip(self.outputs, args[count:], strict=True)
         arriving = [(tape.leaves[place], g) for place, g in seeds if g is not None]
+        traced = arriving[0][1]
         inputs = [
-            zeros(arriving[0][1], like.shape, like.element) if given is None else given
+            zeros(traced, like.shape, like.element) if given is None else given
             for given, like in zip(args[:count], tape.traced, strict=False)
         ]
-        values = tape.run(inputs, tape.constants)
+        constants = [capture(traced.trace, each, "array") for each in tape.constants]
+        values = tape.run(inputs, constants)
         totals: dict[int, Any] = {}
 
         def add(slot: Slot, g: Traced) -> None:
