@@ -134,6 +134,8 @@ CALLS = {
     "sum of some columns": reduce("interleaved row", lambda t: data((N + t, 9))[:, :3], None),
     "short rows": reduce("short-axis reduction", lambda t: data((N + t, 3)), 1),
     "longer short rows": reduce("short-axis reduction", lambda t: data((N + t, 7), "bfloat16"), 1),
+    "short rows of bytes": reduce("short-axis", lambda t: data((N + t, 11), "uint8")[:, ::-1], 1),
+    "short rows far apart": reduce("short-axis", lambda t: data((N + t, 99), "uint8")[:, :7], 1),
     "short rows around": reduce("short-axis reduction", lambda t: data((40, 500 + t, 2)), (0, 2)),
     "small columns": reduce("column reduction", lambda t: data((19, 1 + t)), 0),
     "columns": reduce("column reduction", lambda t: data((9 + t, 5000 + t), "float64"), 0),

@@ -84,8 +84,8 @@ def test_a_thousand_shapes_share_a_handful_of_kernels():
     assert len(shapes) == 1000 and executable._compiled.cache_info().misses <= 8
 
 
-def _forgets_a_lane(k, first, steps):
-    return folding.from_lane(k, first + 1, steps)
+def _forgets_a_lane(k, first, *rest):
+    return folding.from_lane(k, first + 1, *rest)
 
 
 def _stops_short(self, begin, end, step, start=None, real=kernel.Kernel.overlapping):

@@ -13,6 +13,7 @@ from lanewise.core.errors import InvalidArgumentError
 LINE = 64  # bytes in a cache line
 
 _NOTABLE = ("avx512bw", "avx2", "f16c", "sse4.2", "sse2", "neon")
+_SLOW = {"sse4a"}  # LLVM uses its bit-field moves in shuffles, where they cost several times more
 _ASSUMED_CACHE_BYTES = 32 << 20
 
 
@@ -59,7 +60,7 @@ def this_host() -> Host:
     if choice == "native":
         with contextlib.suppress(RuntimeError):  # LLVM cannot ask every system
             found = llvm.get_host_cpu_features()
-            present = frozenset(name for name, on in found.items() if on)
+            present = frozenset(name for name, on in found.items() if on) - _SLOW
             return Host(triple, llvm.get_host_cpu_name(), present, frozenset(found) - present)
     return Host(triple, "x86-64" if triple.startswith("x86_64") else "generic", frozenset())
 

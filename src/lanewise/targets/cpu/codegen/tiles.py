@@ -102,27 +102,36 @@ class Placed:
 
     @property
     def _is_transposed(self) -> bool:
-        tile, side = self._tile, SHUFFLE_BYTES // self._dtype.size
-        if not (tile.planar and len(tile.short) == 1 and side <= min(tile.lanes, tile.width)):
+        tile, size = self._tile, self._dtype.size
+        if not (tile.planar and len(tile.short) == 1 and tile.lanes * size >= SHUFFLE_BYTES):
             return False
         main, short = self._strides
-        fixed = isinstance(main, int) and abs(main) < SHUFFLE_BYTES
-        return not fixed and isinstance(short, int) and abs(short) == self._dtype.size
+        few = isinstance(main, int) and abs(main) < min(5 * size, SHUFFLE_BYTES)
+        return not few and isinstance(short, int) and abs(short) == size
 
     def _column(self, number: int) -> Value:
         """Squares of 16 bytes a side are transposed in log2(side) rounds of interleaving."""
-        tile, side = self._tile, SHUFFLE_BYTES // self._dtype.size
-        first = min(number - number % side, tile.width - side)
-        backward = isinstance(self._strides[1], int) and self._strides[1] < 0
+        tile, size = self._tile, self._dtype.size
+        low, high, _ = self._span
+        side = SHUFFLE_BYTES // size
+        loaded = min(side, floor_power_of_two((high - low) // size + 1))
+        backward = self._split((0, 1))[1] < 0
+        column = tile.width - 1 - number if backward else number  # in the order of memory
+        first = max(0, min(column - column % loaded, tile.width - loaded))
         if first not in self._squares:
-            lowest = first + side - 1 if backward else first
-            rows = [self.address((w, lowest)).load(self._dtype, side) for w in range(tile.lanes)]
+            rows = []
+            for step in range(tile.lanes):
+                line, offset = self._split((step, tile.width - 1 - first if backward else first))
+                start = min(offset, high - (loaded - 1) * size)
+                shift = (offset - start) // size
+                lanes = [at if at < loaded else None for at in range(shift, shift + side)]
+                rows.append(self._address(line, start).load(self._dtype, loaded).shuffle(lanes))
             vectors = [joined(rows[row::side]) for row in range(side)]
             for _ in range(side.bit_length() - 1):
                 pairs = zip(vectors[: side // 2], vectors[side // 2 :], strict=True)
                 vectors = [_interleaved(a, b, side, half) for a, b in pairs for half in (0, 1)]
-            self._squares[first] = vectors[::-1] if backward else vectors
-        return self._squares[first][number - first]
+            self._squares[first] = vectors
+        return self._squares[first][column - first]
 
     def stores(self, number: int, piece: Value) -> list[tuple[Value, Value]]:
         """The addresses and vectors that write a piece, and no byte between its elements."""

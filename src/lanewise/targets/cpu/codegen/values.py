@@ -185,15 +185,15 @@ class Value:
             return self
         return self.code.compute(self.dtype, 1, f"extractelement {self}, i32 {number}")
 
-    def shuffle(self, lanes: Sequence[int], second: Value | None = None) -> Value:
-        """The chosen lanes, counting on into `second`."""
+    def shuffle(self, lanes: Sequence[int | None], second: Value | None = None) -> Value:
+        """The chosen lanes, counting on into `second`. None is a lane that does not matter."""
         if list(lanes) == list(range(self.lanes)):
             return self
         if self.lanes == 1:
             return joined([self if number == 0 or second is None else second for number in lanes])
         if len(lanes) == 1 and second is None:
-            return self.lane(lanes[0])
-        mask = ", ".join(f"i32 {number}" for number in lanes)
+            return self.lane(lanes[0] or 0)
+        mask = ", ".join(f"i32 {'poison' if number is None else number}" for number in lanes)
         other = f"{self.type} poison" if second is None else second
         text = f"shufflevector {self}, {other}, <{len(lanes)} x i32> <{mask}>"
         return self.code.compute(self.dtype, len(lanes), text)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from lanewise.core.dtypes import INT32
+from lanewise.core.dtypes import SIGNED
 from lanewise.ir.expr import Expr
 from lanewise.ir.reducer import Reducer
 from lanewise.plan.nest import floor_power_of_two
@@ -127,6 +127,6 @@ def most_columns(reducer: Reducer) -> int:
     return max(64, floor_power_of_two(STATE_BYTES // bytes_of(reducer.state)))
 
 
-def from_lane(k: Kernel, first: Number, steps: Sequence[int]) -> Value:
-    """True in the lanes whose step is at least `first`."""
-    return k.vector(steps, INT32) >= k.value(first).convert(INT32)
+def from_lane(k: Kernel, first: Number, steps: Sequence[int], size: int = 4) -> Value:
+    """True in the lanes whose step is at least `first`, as a mask for lanes of `size` bytes."""
+    return k.vector(steps, SIGNED[size]) >= k.value(first).convert(SIGNED[size])

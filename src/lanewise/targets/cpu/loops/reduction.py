@@ -139,7 +139,7 @@ def _by_columns(problem: _Problem, short: list[int]) -> list[Launch]:
         lanes = 1 if strided or extent < 8 else 8
     elif short:
         narrowest = min((space.sizes[source] for source in space.sources), default=8)
-        lanes = fitted(max(8, (host.vector_bytes if width <= 4 else 16) // narrowest), extent)
+        lanes = fitted(max(8, min(host.vector_bytes, 32) // narrowest), extent)
     else:
         lanes = fitted(8 if strided else block_lanes(reducer, 8 * host.vector_bytes), extent)
     row_bytes = problem.point_bytes * width

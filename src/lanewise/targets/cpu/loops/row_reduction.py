@@ -51,15 +51,19 @@ class RowKernel:
                 known = Frame(k, self.tile, row, strides).hoisted(self.inputs)
                 step = self.tile.steps
                 left_over = (stop - start) % step
-                with k.range(start, stop - left_over, step) as at:
+                with (k.range if self.limit else k.steps)(start, stop - left_over, step) as at:
                     frame = Frame(k, self.tile, advanced(row, strides[0], at), strides, known)
                     for number, block in enumerate(blocks):
                         folder.step(block, frame, number)
-                with k.when(left_over > 0):  # back up, and leave out the lanes already seen
+                # Back up, and leave out the lanes already seen. Short rows are faster with no branch.
+                with k.when(left_over > 0) if self.limit else nullcontext():
                     at = stop - step
                     frame = Frame(k, self.tile, advanced(row, strides[0], at), strides, known)
                     for number, points in enumerate(self.tile.pieces):
-                        fresh = from_lane(k, -left_over + step, [point[0] for point in points])
+                        steps = [point[0] for point in points]
+                        fresh = from_lane(
+                            k, -left_over + step, steps, self.reducer.start[0].dtype.size
+                        )
                         folder.step(blocks[number], frame, number, fresh)
 
             with k.points("reduced", result, *rows) if self.nested else nullcontext(result) as row:
