@@ -181,19 +181,14 @@ def raw_sum(s: Sampler) -> Arguments:
     return Arguments((s.array(),), {**options, "out_dtype": s.pick(None, s.pick(*s.dtypes))})
 
 
-def _indexed(s: Sampler, axis: int) -> tuple[int, Shape]:
-    """The number of labels, and the shape with one slice for each group."""
-    shape = s.scene.shape
-    return shape[axis], (*shape[:axis], s.scene.groups, *shape[axis + 1 :])
-
-
 def _axis(s: Sampler) -> int:
     return s.scene.axis[0] if s.scene.axis else 0
 
 
 def gathered(s: Sampler) -> Arguments:
-    count, shape = _indexed(s, _axis(s))
-    return Arguments((s.array(shape), s.index(count, from_end=True)), {"axis": _axis(s)})
+    shape, axis = s.scene.shape, _axis(s)
+    x = s.array((*shape[:axis], s.scene.groups, *shape[axis + 1 :]))
+    return Arguments((x, s.index(shape[axis], from_end=True)), {"axis": axis})
 
 
 def added(s: Sampler) -> Arguments:
@@ -203,9 +198,11 @@ def added(s: Sampler) -> Arguments:
 
 def scattered(overwrite: bool) -> Sample:
     def sample(s: Sampler) -> Arguments:
-        count, shape = _indexed(s, 0)
+        row = list(s.scene.shape)
+        count = row.pop(_axis(s))  # scatter knows only axis 0
         index = s.index(count, from_end=True, dtypes=("int32", "int64"))
-        return Arguments((s.array(shape), index, s.array()), {"overwrite": overwrite})
+        x, updates = s.array((s.scene.groups, *row)), s.array((count, *row))
+        return Arguments((x, index, updates), {"overwrite": overwrite})
 
     return sample
 
