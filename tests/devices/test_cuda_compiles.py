@@ -41,9 +41,9 @@ def test_the_kits_cases_compile(soak):
 
 def test_an_array_in_local_memory_counts_as_a_spill():
     source = """KERNEL(32) spills(int *x) {
-        int own[64];
-        for (int i = 0; i < 64; i++) own[i] = x[i];
-        x[0] = own[x[64] & 63];
+        int own[1024];
+        for (int i = 0; i < 1024; i++) own[x[i] & 1023] = i;
+        x[0] = own[x[1024] & 1023];
     }"""
     assert nvrtc.compile_kernel(source, "sm_90").spills >= 256
 

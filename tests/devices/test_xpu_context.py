@@ -30,13 +30,13 @@ def xpu(data, dtype=None):
 def run_alone(script, **environment):
     source = "import os, sys, numpy as np, lanewise as lw\n" + textwrap.dedent(script)
     done = subprocess.run(
-        [sys.executable, "-c", source],
+        [sys.executable, "-W", "ignore:This process", "-c", source],
         capture_output=True,
         text=True,
         timeout=120,
         env={**os.environ, **environment},
     )
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
 
 

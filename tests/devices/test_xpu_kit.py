@@ -28,7 +28,10 @@ def no_float64(monkeypatch):
 
 
 @pytest.mark.parametrize("op", OPS)
-def test_op(op, soak):
+def test_op(op, soak, monkeypatch):
+    if not soak:  # a kernel takes PoCL a third of a second, so this is a third of the quick cases
+        choose, first = kit._cases, OPS.index(op) % 3
+        monkeypatch.setattr(kit, "_cases", lambda *args: choose(*args)[first::3])
     report = check("xpu", ops=op, quick=not soak, fallback=False)
     assert report.ok, str(report)
     assert set(report.cells.values()) == {"pass"}

@@ -44,7 +44,7 @@ def test_special_strategies_on_tiny_and_ragged_shapes(soak, monkeypatch, replann
     assert report.ok, str(report)
 
 
-@pytest.mark.parametrize("name", ["mirrored image", "large tiles", "split columns", "hot group"])
+@pytest.mark.parametrize("name", ["mirrored image", "split columns", "sparse scatter", "hot group"])
 def test_with_64_bit_indices_and_keys(name, monkeypatch, replanned):
     monkeypatch.setattr(kernel, "NARROW_LIMIT", 0)
     monkeypatch.setattr("lanewise.ops.labels.key_dtype", lambda *_: INT64)
@@ -59,6 +59,15 @@ def test_indices_widen_when_a_loop_needs_it():
     assert "typedef u64 uidx" in lw.explain(lw.sum, x).source
     assert "typedef u64 uidx" not in lw.explain(lw.sum, x[:1024]).source
     assert loops.key_dtype(1 << 31, 3) is INT64
+
+
+def test_beyond_two_billion_elements(soak):
+    length = (1 << 31) + 5 if soak else 1 << 16
+    x = lw.full((length,), 1, "uint8", device="xpu")
+    lw.scatter(x, xpu([length - 2]), xpu(np.uint8([9])), out=x)
+    assert (lw.sum(x).item(), lw.argmax(x).item()) == (length + 8, length - 2)
+    assert lw.gather(x, xpu([-2, 1])).numpy().tolist() == [9, 1]
+    assert lw.flip(x)[:3].numpy().tolist() == [1, 9, 1]
 
 
 @pytest.mark.parametrize("name", ["vectors and a tail", "small tiles", "split row", "hot group"])

@@ -6,6 +6,7 @@ import contextlib
 import gc
 import itertools
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 from lanewise.core.errors import OutOfMemoryError
@@ -16,6 +17,7 @@ Block = TypeVar("Block")
 _MAX_IDLE_BLOCKS = 256
 
 
+@lru_cache(maxsize=1024)
 def size_class(nbytes: int) -> int:
     """At most an eighth more than `nbytes`, so that similar requests share blocks."""
     return round_up(max(nbytes, 1), max(floor_power_of_two(nbytes) // 8, 512))

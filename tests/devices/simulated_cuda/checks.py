@@ -16,6 +16,7 @@ from lanewise.core.device import Device, locate
 from lanewise.engine.adapters import TENSOR
 from lanewise.engine.contexts import context_of
 from lanewise.engine.dispatch import forget_launches
+from lanewise.targets.cuda.backend import CudaBackend
 from lanewise.testing import check
 
 sys.path.append(str(Path(__file__).parents[1]))
@@ -52,6 +53,12 @@ def calls_during(driver, function):
 def test_the_device_is_listed_and_described(context):
     assert Device("cuda") in lw.devices()
     assert {"name": "Simulated", "architecture": "sm_90"}.items() <= context.describe().items()
+
+
+def test_a_driver_older_than_the_compiler_is_refused(monkeypatch):
+    monkeypatch.setattr("lanewise.targets.cuda.nvrtc.version", lambda: (14, 0))
+    with pytest.raises(lw.DeviceError, match="install a newer driver"):
+        CudaBackend().device_count()
 
 
 def test_strategies(soak):
@@ -137,7 +144,7 @@ def test_threads_that_have_no_current_context():
 
 def test_a_forked_child_never_calls_the_driver(driver, context, monkeypatch):
     counter = cuda([1])
-    monkeypatch.setattr(os, "getpid", lambda: -1)
+    monkeypatch.setattr(context._guard, "forked", True)
     driver.calls.clear()
     with pytest.raises(lw.DeviceError, match="forked"):
         lw.increment(counter)

@@ -91,13 +91,6 @@ static unsigned __ballot_sync(unsigned mask, bool vote) {
     return votes;
 }
 
-static unsigned __activemask() {
-    unsigned active = 0;
-    simulator::pause();  // until the threads that took another path have ended
-    for (int lane = 0; lane < 32; lane++) active |= !simulator::finished[threadIdx.x / 32 * 32 + lane] << lane;
-    return active;
-}
-
 template <typename T> void atomicAdd(T *word, T value) { *word += value; }
 template <typename T> void atomicMax(T *word, T value) { *word = *word < value ? value : *word; }
 template <typename T, typename U> auto min(T x, U y) { return x < y ? x : y; }

@@ -20,14 +20,18 @@ class CudaBackend(LoopBackend):
         except ImportError as error:
             raise DeviceError(f"cuda needs NVIDIA's bindings: {nvrtc.INSTALL} ({error})") from error
         try:
-            call("cuDriverGetVersion")  # loads the driver's library, and starts nothing
+            newest = call("cuDriverGetVersion") // 1000  # loads the library, and starts nothing
         except (RuntimeError, OSError) as error:
             raise DeviceError(
                 f"cuda found no driver; install NVIDIA's, version 580 or later ({error})"
             ) from error
+        if newest < nvrtc.version()[0]:
+            raise DeviceError(
+                f"the driver runs code up to CUDA {newest}, but NVRTC is from CUDA "
+                f"{nvrtc.version()[0]}; install a newer driver"
+            )
         self._guard.check()
         call("cuInit", 0)
-        nvrtc.version()
         return int(call("cuDeviceGetCount"))
 
     def create_context(self, device: Device) -> Context:

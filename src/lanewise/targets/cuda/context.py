@@ -30,6 +30,20 @@ def call(name: str, *args: Any) -> Any:
     return results[0] if results else None
 
 
+class _Current:
+    """Pushes a context and pops it, as other libraries read their device from the current one."""
+
+    def __init__(self, context: Any, guard: ForkGuard) -> None:
+        self._context, self._guard = context, guard
+
+    def __enter__(self) -> None:
+        self._guard.check()
+        call("cuCtxPushCurrent", self._context)
+
+    def __exit__(self, *_error: object) -> None:
+        call("cuCtxPopCurrent")
+
+
 class CudaContext(SimtContext):
     """A Tensor's `memory.address` is a device pointer, and `stream_handle` is the stream."""
 
@@ -42,8 +56,8 @@ class CudaContext(SimtContext):
             self._attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR")
         )
         self._arch = f"sm_{major}{minor}"
-        self._primary = call("cuDevicePrimaryCtxRetain", self._gpu)
-        with self._current():
+        self._current = _Current(call("cuDevicePrimaryCtxRetain", self._gpu), guard)
+        with self._current:
             # A blocking stream, so that it is ordered with the default stream without being asked.
             blocking = driver.CUstream_flags.CU_STREAM_DEFAULT
             self.stream_handle = int(call("cuStreamCreate", blocking))
@@ -53,33 +67,25 @@ class CudaContext(SimtContext):
         which = getattr(_Attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call("cuDeviceGetAttribute", which, self._gpu))
 
-    @contextlib.contextmanager
-    def _current(self) -> Iterator[None]:
-        """Pushed and popped, because other libraries read their current device from the thread."""
-        self._guard.check()
-        call("cuCtxPushCurrent", self._primary)
-        try:
-            yield
-        finally:
-            call("cuCtxPopCurrent")
+    def running_on(self, stream: int | None) -> contextlib.AbstractContextManager[None]:
+        return self._current if stream is None else self._spliced(stream)
 
     @contextlib.contextmanager
-    def running_on(self, stream: int | None) -> Iterator[None]:
-        # Pooled memory passes from user to user in the order of our stream, so work on another
-        # stream is spliced into that order.
-        with self._current():
-            self._order(self.stream_handle, self._stream(stream))
+    def _spliced(self, stream: int) -> Iterator[None]:
+        """Pooled memory changes hands in the order of our stream, so other work must join it."""
+        with self._current:
+            self._order(self.stream_handle, stream)
             try:
                 yield
             finally:
-                self._order(self._stream(stream), self.stream_handle)
+                self._order(stream, self.stream_handle)
 
     def _stream(self, stream: int | None) -> int:
         return self.stream_handle if stream is None else stream
 
     def order_streams(self, earlier: int, later: int) -> None:
         """Make what is queued on `later` from now on wait for what `earlier` holds now."""
-        with self._current():
+        with self._current:
             self._order(earlier, later)
 
     def _order(self, earlier: int, later: int) -> None:
@@ -94,7 +100,7 @@ class CudaContext(SimtContext):
         self._spare_events.append(event)  # the wait is for that record, whatever comes later
 
     def create_block(self, nbytes: int) -> Memory:
-        with self._current():
+        with self._current:
             address = int(call("cuMemAlloc", nbytes))
         block = Memory(address, address)
         weakref.finalize(block, self._free, address).atexit = False
@@ -102,14 +108,14 @@ class CudaContext(SimtContext):
 
     def _free(self, address: int) -> None:
         # A finaliser has nobody to tell. A broken context fails the next call too.
-        with contextlib.suppress(DeviceError), self._current():
+        with contextlib.suppress(DeviceError), self._current:
             call("cuStreamSynchronize", self.stream_handle)
             call("cuMemFree", address)
 
     def load_kernel(self, name: str, source: str) -> Any:
         ingredients = repr((nvrtc.version(), self._arch, nvrtc.OPTIONS, nvrtc.PRELUDE, source))
         cubin = disk_cache.fetch(ingredients, lambda: nvrtc.compile_kernel(source, self._arch).code)
-        with self._current():
+        with self._current:
             return call("cuModuleGetFunction", call("cuModuleLoadData", cubin), name.encode())
 
     def launch(
@@ -136,26 +142,26 @@ class CudaContext(SimtContext):
 
     def copy_to_device(self, memory: Memory, offset: int, source: Array) -> None:
         target, stream = locate(memory, offset), self.stream_handle
-        with self._current():
+        with self._current:
             call("cuMemcpyHtoDAsync", target, address_of(source), source.nbytes, stream)
             call("cuStreamSynchronize", stream)  # pinned memory is read after the call returns
 
     def copy_on_device(self, target: Location, source: Location, nbytes: int) -> None:
-        with self._current():
+        with self._current:
             call("cuMemcpyDtoDAsync", target, source, nbytes, self.stream_handle)
 
     def synchronize(self) -> None:
-        with self._current():
+        with self._current:
             call("cuStreamSynchronize", self.stream_handle)
 
     def synchronize_all_streams(self) -> None:
         """Wait for every library's work on this GPU. A forked child has none."""
         if not self._guard.forked:
-            with self._current():
+            with self._current:
                 call("cuCtxSynchronize")
 
     def elapsed(self, function: Callable[[], object]) -> float:
-        with self._current(), contextlib.ExitStack() as cleanup:
+        with self._current, contextlib.ExitStack() as cleanup:
             before, after = (call("cuEventCreate", _EventFlags.CU_EVENT_DEFAULT) for _ in range(2))
             for event in (before, after):
                 cleanup.callback(call, "cuEventDestroy", event)
@@ -173,5 +179,5 @@ class CudaContext(SimtContext):
             "architecture": self._arch,
             "memory": f"{self._memory_bytes / 2**30:.1f} GiB",
             "driver": f"CUDA {version // 1000}.{version % 1000 // 10}",
-            "compiler": f"NVRTC {nvrtc.version()}",
+            "compiler": "NVRTC {}.{}".format(*nvrtc.version()),
         }

@@ -39,8 +39,9 @@ def _call(name: str, *args: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-def version() -> str:
-    return "{}.{}".format(*_call("nvrtcVersion"))
+def version() -> tuple[int, int]:
+    major, minor = _call("nvrtcVersion")
+    return major, minor
 
 
 def compile_kernel(source: str, arch: str) -> Cubin:

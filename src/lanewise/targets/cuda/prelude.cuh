@@ -13,6 +13,7 @@ typedef double f64;
 // Without the 1, the assembler spills registers to fit more blocks on a multiprocessor.
 #define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 1)
 #define FUNCTION static __device__ __forceinline__
+#define BLOCK_FUNCTION FUNCTION
 #define GLOBAL
 #define LOCAL
 #define SHARED __shared__
@@ -46,14 +47,8 @@ typedef double f64;
 FUNCTION u32 MUL_HI(u32 x, u32 y) { return __umulhi(x, y); }
 FUNCTION u64 MUL_HI(u64 x, u64 y) { return __umul64hi(x, y); }
 
-// Atomics on one word queue up. So a thread sends none if the word is high enough already, or if
-// the lane before it brings the same word a higher value.
+// Atomics on one word queue up, so none is sent if the word is high enough already.
 template <typename Word> FUNCTION void RAISE_TO(Word *word, Word value) {
-    const u32 active = __activemask(), lane = THREAD_ID % 32;
-    const u64 neighbours_word = __shfl_up_sync(active, (u64)word, 1);
-    const Word neighbours_value = __shfl_up_sync(active, value, 1);
-    const bool has_neighbour = lane > 0 && (active >> (lane - 1) & 1);
-    if (has_neighbour && neighbours_word == (u64)word && neighbours_value > value) return;
     if (*(volatile Word *)word < value) atomicMax(word, value);
 }
 

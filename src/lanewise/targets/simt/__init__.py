@@ -4,6 +4,7 @@ A target supplies a *prelude* that defines these names, so no template asks whic
 
     i8 ... u64, f32, f64         types; f64 only where the device has it
     KERNEL(threads), FUNCTION    what a definition starts with
+    BLOCK_FUNCTION               the same, for a function that takes shared memory
     GLOBAL, LOCAL, SHARED        pointers to global and to shared memory; a shared array
     THREAD_ID, BLOCK_ID          the thread in its block, and the block in its launch
     BARRIER, WARP_BARRIER        for a block, and for at least 32 neighbours; all threads arrive

@@ -1,14 +1,13 @@
-"""What the xpu and cuda contexts share: pooled memory, compiled kernels, and running a plan."""
+"""What the xpu and cuda contexts share: pooled memory, loaded kernels and fault flags."""
 
 from __future__ import annotations
 
 import os
-import struct
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,11 +18,11 @@ from lanewise.runtime.executable import Executable, LaunchReport, LoopContext, P
 from lanewise.runtime.host_memory import Array
 from lanewise.runtime.locks import SETUP_LOCK
 from lanewise.runtime.pool import BlockPool, size_class
-from lanewise.targets.simt.kernel import FAULT, VECTOR_BYTES, Launch
+from lanewise.targets.simt.executable import SimtExecutable
+from lanewise.targets.simt.kernel import Launch
 from lanewise.targets.simt.planner import plan
 
 _POOLED_SHARE = 4  # at most this fraction of a device's memory is kept for reuse
-_MOST_ALIGNMENTS = 32  # plans that one executable remembers
 
 
 class ForkGuard:
@@ -31,17 +30,17 @@ class ForkGuard:
 
     def __init__(self, backend: str) -> None:
         self._backend = backend
-        self._owner: int | None = None
+        self._started = self.forked = False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._in_child)
 
-    @property
-    def forked(self) -> bool:
-        return self._owner not in (None, os.getpid())
+    def _in_child(self) -> None:
+        self.forked = self._started
 
     def check(self) -> None:
         """Call before the driver, every time."""
-        if self._owner is None:
-            self._owner = os.getpid()
-        elif self.forked:
+        self._started = True
+        if self.forked:
             raise DeviceError(
                 f"{self._backend} cannot be used in a process that was forked after its driver had "
                 "started; start the process with multiprocessing's 'spawn' or 'forkserver' method"
@@ -134,7 +133,7 @@ class SimtContext(LoopContext):
 
     def compile(self, program: Program) -> Executable:
         self._guard.check()
-        return _SimtExecutable(self, program)
+        return SimtExecutable(self, program)
 
     def report(self, program: Program) -> ProgramReport:
         launches, _, scratch_bytes = plan(program, {})
@@ -161,92 +160,3 @@ class SimtContext(LoopContext):
 
     def give_back_flag(self, flag: Memory) -> None:
         self._clear_flags.append(flag)
-
-
-class _Step(NamedTuple):
-    """A launch, with its pointers and scalars as places in the lists that a call builds."""
-
-    launch: Launch
-    kernel: Any
-    pointers: list[tuple[int, int]]  # (place, offset)
-    scalars: list[tuple[int | None, int]]  # (place, 0) or (None, bits)
-    pack: Callable[..., bytes]
-    checks: bool
-
-
-class _Steps(NamedTuple):
-    steps: list[_Step]
-    scratch_bytes: int
-    checks: bool
-
-
-class _SimtExecutable(Executable):
-    """Alignment is known only once there are addresses, so each that turns up gets its own plan."""
-
-    def __init__(self, context: SimtContext, program: Program) -> None:
-        self._context, self._program = context, program
-        self._by_residues: dict[tuple[int, ...], _Steps] = {}
-
-    def run(self, locations: Sequence[Location], words: Sequence[int], stream: int | None) -> bool:
-        context = self._context
-        residues = tuple(
-            [(each if isinstance(each, int) else each.offset) % VECTOR_BYTES for each in locations]
-        )
-        steps = self._by_residues.get(residues) or self._prepare(residues)
-        if not steps.scratch_bytes:
-            return self._queue(steps, [*locations, 0], words, stream)
-        with context.scratch() as scratch:
-            block = locate(*scratch.allocate(steps.scratch_bytes))
-            return self._queue(steps, [*locations, block], words, stream)
-
-    def _queue(
-        self, steps: _Steps, locations: list[Location], words: Sequence[int], stream: int | None
-    ) -> bool:
-        context, most = self._context, self._context.max_blocks
-        flag = context.take_flag() if steps.checks else None
-        locations.append(locate(flag) if flag else 0)
-        places = [
-            (each, 0) if isinstance(each, int) else (each.memory.handle, each.offset)
-            for each in locations
-        ]
-        with context.running_on(stream):
-            for launch, kernel, pointers, scalars, pack, checks in steps.steps:
-                buffers = [places[place][0] for place, _ in pointers]
-                values = [places[place][1] + offset for place, offset in pointers]
-                values += [bits if place is None else words[place] for place, bits in scalars]
-                for first in range(0, launch.blocks, most):
-                    args = pack(first, *values) + launch.constants
-                    blocks = min(launch.blocks - first, most)
-                    context.launch(kernel, blocks, launch.threads, buffers, args, stream)
-                if checks:
-                    answer = np.empty(4, np.uint8)
-                    context.read(answer, locations[-1], stream)
-                    if answer.any():
-                        return True
-        if flag:
-            context.give_back_flag(flag)
-        return False
-
-    def _prepare(self, residues: tuple[int, ...]) -> _Steps:
-        arguments = self._program.arguments
-        planned = plan(self._program, dict(zip(arguments, residues, strict=True)))
-        places = {buffer: (place, 0) for place, buffer in enumerate(arguments)}
-        places |= {each: (len(arguments), at) for each, at in planned.scratch_offsets.items()}
-        places[FAULT] = len(arguments) + 1, 0
-        supplied = {scalar: place for place, scalar in enumerate(self._program.scalars)}
-        steps = [
-            _Step(
-                launch,
-                self._context.kernel_for(launch),
-                [(places[each][0], places[each][1] + offset) for each, offset in launch.pointers],
-                [(supplied.get(scalar), scalar.bits or 0) for scalar in launch.scalars],
-                struct.Struct(f"Q{len(launch.pointers)}q{len(launch.scalars)}Q").pack,
-                any(buffer is FAULT for buffer, _ in launch.pointers),
-            )
-            for launch in planned.launches
-        ]
-        if len(self._by_residues) >= _MOST_ALIGNMENTS:
-            self._by_residues.clear()
-        prepared = _Steps(steps, planned.scratch_bytes, any(step.checks for step in steps))
-        self._by_residues[residues] = prepared
-        return prepared

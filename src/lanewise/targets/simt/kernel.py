@@ -44,8 +44,7 @@ $body
 
 
 class Launch(NamedTuple):
-    """The kernel takes each pointer's buffer, and then one struct: a 64-bit word for the first
-    block's number, for each pointer's offset and for each scalar, followed by `constants`."""
+    """The kernel takes each pointer's buffer, and then the struct that `args` packs."""
 
     strategy: str
     name: str
@@ -55,6 +54,10 @@ class Launch(NamedTuple):
     pointers: tuple[tuple[Buffer, int], ...]
     scalars: tuple[Scalar, ...]
     constants: bytes
+
+    def args(self, first_block: int, offsets_and_scalars: list[int]) -> bytes:
+        layout = f"Q{len(self.pointers)}q{len(self.scalars)}Q"
+        return struct.pack(layout, first_block, *offsets_and_scalars) + self.constants
 
 
 class Kernel:

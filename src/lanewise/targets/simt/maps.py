@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from lanewise.core.shapes import Shape
-from lanewise.ir.expr import Expr
+from lanewise.ir.expr import Expr, loads
 from lanewise.plan.nest import Axis, ceil_div, floor_power_of_two, normalise, points
 from lanewise.targets.simt import space as spaces
 from lanewise.targets.simt.kernel import FAULT, THREADS, Kernel, Launch, Residues, fill
@@ -55,8 +55,8 @@ def plan_map(
     fault, guard = (None if root is None else space.abstract([root])[0] for root in (fault, guard))
     steering = [root for place, _ in writes for root in place.args]
     steering += [] if guard is None else [guard]
-    read = numbers_in([*(value for _, value in writes), *([] if fault is None else [fault])])
-    written = [place.attr for place, _ in writes]
+    values = [*(value for _, value in writes), *([] if fault is None else [fault])]
+    read, written = numbers_in(values), [place.attr for place, _ in writes]
     axes = space.padded(normalise(space.axes(shape, range(len(shape))), written or read))
 
     lanes, copies, short = 1, 0, None
@@ -74,8 +74,8 @@ def plan_map(
         if len(axes) > 1:
             lanes = math.gcd(lanes, axes[-1].extent)
         strategy = "short axis" if short else "vector" if lanes > 1 else "strided"
-        streams = [each for each in read if axes[-1].strides[each]] or written
-        in_flight = lanes * width * sum(space.dtypes[each].size for each in streams)
+        streams = [node.attr for node in loads(values) if all(moves([node], a) for a in axes)]
+        in_flight = lanes * width * sum(space.dtypes[each].size for each in streams or written)
         copies = min(floor_power_of_two(_BYTES_IN_FLIGHT // max(in_flight, 1)), _MOST_COPIES)
 
     kernel = Kernel("lanewise_map")

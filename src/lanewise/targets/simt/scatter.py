@@ -13,12 +13,13 @@ from lanewise.targets.simt.space import Write, dense
 
 _WORDS_PER_SECTOR = 8  # a scattered word costs as much to write as this many dense ones
 
-# The last rows go first, so that most of those that share a key see at once that they have lost.
+# The last rows go first, and a row defers to the next, so that a crowded key draws few atomics.
 _ELECT = """\
 const uidx from_end = block * THREADS + thread;
 if (from_end < args.count) {
     const uidx row = args.count - 1 - from_end;
-    RAISE_TO(&winners[keys[row]], ($key)row);
+    const $key key = keys[row];
+    if (from_end == 0 || keys[row + 1] != key) RAISE_TO(&winners[key], ($key)row);
 }"""
 
 

@@ -22,7 +22,7 @@ enum { EACH = $each, TILE = THREADS * EACH, WARPS = THREADS / 32 };
 #define DIGIT(key) ((u32)((key) >> args.shift) & (u32)(args.digits - 1))
 
 // The sum of the values of all the block's earlier threads.
-FUNCTION uidx sum_before(uidx value, LOCAL u64 *lanes, LOCAL uidx *warp_sums) {
+BLOCK_FUNCTION uidx sum_before(uidx value, LOCAL u64 *lanes, LOCAL uidx *warp_sums) {
     const u32 warp = THREAD_ID / 32;
     const uidx within_warp = (uidx)warp_running_sum(value, lanes);
     if (THREAD_ID % 32 == 31) warp_sums[warp] = within_warp;

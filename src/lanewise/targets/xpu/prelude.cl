@@ -12,9 +12,10 @@ typedef ulong u64;
 typedef float f32;
 
 #define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
-// Forced, because PoCL lets all work-groups share a local array that a call's body names directly,
-// as it does once the optimiser has propagated a constant argument.
-#define FUNCTION static inline __attribute__((always_inline))
+#define FUNCTION static inline
+// Under PoCL all work-groups share a local array that is named outside the kernel's own body, as it
+// is once the optimiser has propagated a constant argument. So these must be inlined.
+#define BLOCK_FUNCTION FUNCTION __attribute__((always_inline))
 #define GLOBAL __global
 #define LOCAL __local
 #define SHARED __local
@@ -78,7 +79,7 @@ FUNCTION u16 float_to_half(f32 value) {
     return bits;
 }
 
-FUNCTION u32 warp_peers(u32 digit, LOCAL u64 *lanes) {
+BLOCK_FUNCTION u32 warp_peers(u32 digit, LOCAL u64 *lanes) {
     lanes[THREAD_ID] = digit;
     BARRIER;
     u32 peers = 0;
@@ -89,7 +90,7 @@ FUNCTION u32 warp_peers(u32 digit, LOCAL u64 *lanes) {
     return peers;
 }
 
-FUNCTION u64 warp_running_sum(u64 value, LOCAL u64 *lanes) {
+BLOCK_FUNCTION u64 warp_running_sum(u64 value, LOCAL u64 *lanes) {
     lanes[THREAD_ID] = value;
     BARRIER;
     for (u32 earlier = THREAD_ID & ~31u; earlier < THREAD_ID; earlier++) value += lanes[earlier];
