@@ -123,7 +123,12 @@ def _in_place_add(x, index, updates):
     return lw.index_add(x, index, updates, out=x)
 
 
-_in_place_add.__wrapped__ = lw.index_add  # so that `explain` calls it as it is
+def _in_place_scatter(x, index, updates):
+    return lw.scatter(x, index, updates, out=x)
+
+
+# So that `explain` calls them as they are.
+_in_place_add.__wrapped__, _in_place_scatter.__wrapped__ = lw.index_add, lw.scatter
 
 
 @lw.fuse
@@ -132,6 +137,7 @@ def _eight_variances(x):
 
 
 BYTES = partial(values, dtype=np.uint8)
+MANY = 1_100_000
 SCENARIOS = {
     "small map": _sum("map: small", values(3, 5, 7)[::-1], values(7)),
     "vectors and a tail": _sum("map: vector", values(5003), values(5003)),
@@ -163,7 +169,12 @@ SCENARIOS = {
     "gathered points": _gather("map: vector", values(50), labels(4200, 50)),
     "scattered rows": _scatter("scatter: vector", 50, labels(140, 50), 32),
     "scattered points": _scatter("scatter: strided", 50, labels(4200, 50, hot=3000)),
-    "sparse scatter": _scatter("scatter: small", 900, labels(70, 900, hot=9), 3),
+    "sparse scatter": Scenario(
+        "mark last rows",
+        _in_place_scatter,
+        _assigned,
+        (BYTES(MANY), labels(70, MANY, 9), BYTES(70)),
+    ),
     "short groups": _group_sum("short groups", values(200, 24), labels(200, 7), 7),
     "hot group": _group_sum("long groups", values(2200), labels(2200, 300, hot=1200), 300),
     "planned groups": _group_sum("long groups", values(700, 8), labels(700, 90, 600), 90, 0, True),

@@ -44,7 +44,7 @@ def test_special_strategies_on_tiny_and_ragged_shapes(soak, monkeypatch, replann
     assert report.ok, str(report)
 
 
-@pytest.mark.parametrize("name", ["mirrored image", "split columns", "sparse scatter", "hot group"])
+@pytest.mark.parametrize("name", ["mirrored image", "split columns", "scattered rows", "hot group"])
 def test_with_64_bit_indices_and_keys(name, monkeypatch, replanned):
     monkeypatch.setattr(kernel, "NARROW_LIMIT", 0)
     monkeypatch.setattr("lanewise.ops.labels.key_dtype", lambda *_: INT64)
@@ -61,11 +61,18 @@ def test_indices_widen_when_a_loop_needs_it():
     assert loops.key_dtype(1 << 31, 3) is INT64
 
 
+@pytest.mark.parametrize("op", [lw.scatter, lw.index_add])
+def test_a_few_rows_written_in_place_need_little_scratch(op):
+    x = lw.full((1 << 22,), 0, "uint8", device="xpu")
+    assert lw.explain(op, x, xpu([5, 5]), x[:2] + 1, out=x).scratch < 1 << 14
+
+
 def test_beyond_two_billion_elements(soak):
     length = (1 << 31) + 5 if soak else 1 << 16
     x = lw.full((length,), 1, "uint8", device="xpu")
     lw.scatter(x, xpu([length - 2]), xpu(np.uint8([9])), out=x)
-    assert (lw.sum(x).item(), lw.argmax(x).item()) == (length + 8, length - 2)
+    lw.index_add(x, xpu([3, 3]), xpu(np.uint8([1, 2])), out=x)
+    assert (lw.sum(x).item(), lw.argmax(x).item()) == (length + 11, length - 2)
     assert lw.gather(x, xpu([-2, 1])).numpy().tolist() == [9, 1]
     assert lw.flip(x)[:3].numpy().tolist() == [1, 9, 1]
 

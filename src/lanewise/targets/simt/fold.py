@@ -257,7 +257,8 @@ def fold_launch(
         finish=Patch(kernel, space, results, *shape).write(job.writes, bound),
     )
     blocks = ceil_div(items * teams.size, kernel.threads)
-    return kernel.launch(strategy, blocks, body, "\n".join(reducer_functions(reducer)))
+    kernel.helpers += reducer_functions(reducer)
+    return kernel.launch(strategy, blocks, body)
 
 
 def _with_roomy_blocks(reducer: Reducer) -> Reducer:

@@ -65,6 +65,7 @@ class Kernel:
 
     def __init__(self, name: str, threads: int = THREADS) -> None:
         self.name, self.threads = name, threads
+        self.helpers: list[str] = []  # definitions that come before the kernel
         self._pointers: dict[str, tuple[str, Buffer, int]] = {}
         self._scalars: dict[Scalar, str] = {}
         self._constants: dict[str, tuple[str, int]] = {}
@@ -93,7 +94,7 @@ class Kernel:
         """Note a count or an offset that the kernel will compute."""
         self._largest = max(self._largest, value)
 
-    def launch(self, strategy: str, blocks: int, body: str, helpers: str = "") -> Launch:
+    def launch(self, strategy: str, blocks: int, body: str) -> Launch:
         self.reaches(blocks * self.threads)
         bits = 32 if self._largest < NARROW_LIMIT else 64
         constants = sorted(self._constants.items(), key=lambda item: item[1][0] != "i64")
@@ -114,7 +115,7 @@ class Kernel:
             bits=bits,
             threads=self.threads,
             fields=fields,
-            helpers=helpers,
+            helpers=self.helpers,
             name=self.name,
             parameters=", ".join(parameters),
             pointers=pointers,

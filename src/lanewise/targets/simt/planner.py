@@ -91,7 +91,9 @@ class _Planner:
 
     def _sort(self, keys: Keys, groups: Groups, occupied_only: bool) -> Sorted:
         passes, in_order = plan_sort(keys, self._stored(keys), groups.order)
-        self.launches += [*passes, plan_starts(keys, in_order, groups.starts, occupied_only)]
+        self.launches += passes
+        if not occupied_only:
+            self.launches.append(plan_starts(keys, in_order, groups.starts))
         return Sorted(groups, in_order, occupied_only)
 
     def _sorted(self, loop: SegmentLoop, occupied_only: bool) -> Sorted:

@@ -1,17 +1,19 @@
-"""Overwrites rows by key. An integer maximum elects the last of equal keys, which alone writes."""
+"""Overwrites rows by key. The last of equal keys is found first, and it alone writes."""
 
 from __future__ import annotations
 
 from lanewise.core.dtypes import INT64
-from lanewise.ir.expr import Access, Buffer, const, load, position, scalar
-from lanewise.ir.loops import ScatterLoop
+from lanewise.ir.expr import Access, Buffer, Expr, const, load, position, scalar
+from lanewise.ir.loops import Keys, ScatterLoop
 from lanewise.plan.nest import ceil_div
 from lanewise.targets.simt.expressions import ctype
 from lanewise.targets.simt.kernel import THREADS, Kernel, Launch, Residues, fill
 from lanewise.targets.simt.maps import plan_map
+from lanewise.targets.simt.sorting import plan_last_rows, plan_sort
 from lanewise.targets.simt.space import Write, dense
 
-_WORDS_PER_SECTOR = 8  # a scattered word costs as much to write as this many dense ones
+# An election needs a word for each row of the target. Past these, sorting the keys is cheaper.
+_SLOTS_PER_ROW, _FREE_SLOTS = 16, 1 << 20
 
 # The last rows go first, and a row defers to the next, so that a crowded key draws few atomics.
 _ELECT = """\
@@ -23,33 +25,39 @@ if (from_end < args.count) {
 }"""
 
 
-def plan_scatter(loop: ScatterLoop, keys: Buffer, residues: Residues) -> list[Launch]:
-    """`keys` holds the loop's keys, already checked."""
-    count, size, dtype = loop.keys.count, loop.keys.size, loop.keys.key.dtype
-    winners, still = Buffer((size + 1) * dtype.size), (0,) * len(loop.row)
-
-    if size <= count * _WORDS_PER_SECTOR:
-        extent, place = size + 1, dense(winners, dtype)
+def plan_scatter(loop: ScatterLoop, stored: Buffer, residues: Residues) -> list[Launch]:
+    """`stored` holds the loop's keys, already checked."""
+    keys, rank = loop.keys, 1 + len(loop.row)
+    key = dense(stored, keys.key.dtype, rank).convert(INT64)
+    if keys.size <= max(keys.count * _SLOTS_PER_ROW, _FREE_SLOTS):
+        launches, wins = _by_election(keys, stored, key, rank)
     else:
-        jumping = Access(winners, 0, (0,), (dtype.size,))
-        extent, place = count, load(jumping, dtype, (dense(keys, dtype).convert(INT64),))
-    reset = plan_map((extent,), [Write(place, const(0, dtype))], residues, purpose="reset")
-
-    kernel = Kernel("lanewise_elect")
-    kernel.pointer("keys", keys, ctype(dtype))
-    kernel.pointer("winners", winners, ctype(dtype))
-    kernel.counts(count=count)
-    body = fill(_ELECT, key=ctype(dtype))
-    elect = kernel.launch("scatter: elect the last rows", ceil_div(count, THREADS), body)
-
-    key = dense(keys, dtype, 1 + len(still)).convert(INT64)
-    winner = load(Access(winners, 0, (0, *still), (dtype.size,)), dtype, (key,))
-    wins = winner.convert(INT64).eq(position((1, *still))) & (key < scalar(size, INT64))
+        launches, wins = _by_sorting(keys, stored, rank)
     target, value = loop.store
     by_key = target._replace(strides=(0, *target.strides[1:]), jumps=(target.strides[0],))
-    write = Write(load(by_key, value.dtype, (key,)), value)
-    return [
-        reset,
-        elect,
-        plan_map((count, *loop.row), [write], residues, guard=wins, purpose="scatter"),
-    ]
+    writes = [Write(load(by_key, value.dtype, (key,)), value)]
+    guard, shape = wins & (key < scalar(keys.size, INT64)), (keys.count, *loop.row)
+    return [*launches, plan_map(shape, writes, residues, guard=guard, purpose="scatter")]
+
+
+def _by_election(keys: Keys, stored: Buffer, key: Expr, rank: int) -> tuple[list[Launch], Expr]:
+    dtype = keys.key.dtype
+    winners = Buffer((keys.size + 1) * dtype.size)
+    zeros = [Write(dense(winners, dtype), const(0, dtype))]
+    reset = plan_map((keys.size + 1,), zeros, {}, purpose="reset")
+    kernel = Kernel("lanewise_elect")
+    kernel.pointer("keys", stored, ctype(dtype))
+    kernel.pointer("winners", winners, ctype(dtype))
+    kernel.counts(count=keys.count)
+    body = fill(_ELECT, key=ctype(dtype))
+    elect = kernel.launch("scatter: elect the last rows", ceil_div(keys.count, THREADS), body)
+    winner = load(Access(winners, 0, (0,) * rank, (dtype.size,)), dtype, (key,))
+    return [reset, elect], winner.convert(INT64).eq(position((1, *[0] * (rank - 1))))
+
+
+def _by_sorting(keys: Keys, stored: Buffer, rank: int) -> tuple[list[Launch], Expr]:
+    dtype = keys.key.dtype
+    order, is_last = (Buffer(keys.count * dtype.size) for _ in range(2))
+    passes, in_order = plan_sort(keys, stored, order)
+    marking = plan_last_rows(keys, in_order, order, is_last)
+    return [*passes, marking], dense(is_last, dtype, rank).ne(0)

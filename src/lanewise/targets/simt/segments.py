@@ -33,9 +33,23 @@ _SHORTEST_PIECE = 256
 _FREE_PARTIALS = 1 << 19  # beyond these, no more than there are indices and results
 _MERGING_BALANCE = 1 << 14  # columns times the square of a merging team
 
+# `rows_below(group, known)` is where a group starts, given that it is at `known` or later.
+_READ_STARTS = "#define rows_below(group, known) ((uidx)starts[group])"
+_SEARCH_KEYS = """\
+#define rows_below(group, known) search(keys, args.count, group, known)
+FUNCTION uidx search(GLOBAL const $key *keys, uidx count, uidx group, uidx below) {
+    uidx leap = 1;
+    for (; below + leap <= count && (uidx)keys[below + leap - 1] < group; leap *= 2) below += leap;
+    for (leap /= 2; leap; leap /= 2) {
+        if (below + leap <= count && (uidx)keys[below + leap - 1] < group) below += leap;
+    }
+    return below;
+}"""
+
 _BOUNDS = """\
 $find_group
-const uidx begin = live ? starts[group] : 0, stop = live ? starts[group + 1] : 0;
+const uidx begin = live ? rows_below(group, $known) : 0;
+const uidx stop = live ? rows_below(group + 1, begin) : 0;
 const uidx size = stop - begin;
 """
 
@@ -60,7 +74,7 @@ for (uidx high = args.groups; owner < high;) {
 _PIECE = """\
 $find_owner
 const bool owned = owner < args.groups;
-const uidx begin = owned ? starts[owner] : 0, stop = owned ? starts[owner + 1] : 0;
+const uidx begin = owned ? rows_below(owner, 0) : 0, stop = owned ? rows_below(owner + 1, mark) : 0;
 const bool is_long = stop - begin > args.piece, opens = is_long && mark - begin < args.piece;
 if (live && member == 0 && column == 0) opened[segment] = opens ? owner : args.groups;
 live = live && is_long;
@@ -79,7 +93,7 @@ _ABOUT_GROUP = {GROUP_SIZE: "(i64)size", GROUP_TOUCHED: "(size != 0)"}
 class Sorted(NamedTuple):
     groups: Groups
     keys: Buffer | None = None  # in order; an index plan does not keep them
-    occupied_only: bool = False  # empty groups have no starts, and are left alone
+    occupied_only: bool = False  # there are no starts, and empty groups are left alone
 
 
 def plan_segments(loop: SegmentLoop, rows: Sorted, residues: Residues) -> list[Launch]:
@@ -115,7 +129,8 @@ class _Planner:
 
     def short_groups(self) -> Launch:
         occupied_only, teams = self._sorted.occupied_only, self._short_teams
-        code = fill(_BOUNDS, find_group=_OCCUPIED_GROUP if occupied_only else _EVERY_GROUP)
+        finding = _OCCUPIED_GROUP if occupied_only else _EVERY_GROUP
+        code = fill(_BOUNDS, find_group=finding, known="segment")
         results = Axis(self._loop.keys.size, self._job.reduced[0].strides)
         span = Span(code + _SHORT_GROUP, results, _SORTED_ROW, _ABOUT_GROUP)
         strategy = "occupied groups" if occupied_only else "short groups"
@@ -128,7 +143,7 @@ class _Planner:
         teams = self._teams(self._piece, marks)
         first = self._launch("pieces", folding, teams, Span(code, pieces, _SORTED_ROW))
 
-        code = fill(_BOUNDS, find_group=_OPENED_GROUP) + _LONG_GROUP
+        code = fill(_BOUNDS, find_group=_OPENED_GROUP, known=0) + _LONG_GROUP
         span = Span(code, Axis(self._loop.keys.size, job.reduced[0].strides), "at", _ABOUT_GROUP)
         # Most marks open no long group, so larger teams idle more, and smaller ones merge longer.
         balanced = math.isqrt(_MERGING_BALANCE // self._tiling.columns(job))
@@ -143,10 +158,13 @@ class _Planner:
     def _launch(self, strategy: str, job: Job, teams: Teams, span: Span) -> Launch:
         keys, (order, starts) = self._loop.keys, self._sorted.groups
         kernel = Kernel("lanewise_segments", self._tiling.threads(job))
-        kernel.counts(groups=keys.size, piece=self._piece, skip_empty=self._loop.in_place)
+        kernel.counts(groups=keys.size, count=keys.count, piece=self._piece)
+        kernel.counts(skip_empty=self._loop.in_place)
         kernel.reaches(keys.count + self._piece)
+        key, searching = ctype(keys.key.dtype), self._sorted.occupied_only
+        kernel.helpers.append(fill(_SEARCH_KEYS, key=key) if searching else _READ_STARTS)
         tables = {"order": order, "starts": starts, "keys": self._sorted.keys}
         for name, buffer in (tables | {"opened": self._opened}).items():
-            if f"{name}[" in span.code + span.row:
-                kernel.pointer(name, buffer, ctype(keys.key.dtype))
+            if f"{name}[" in kernel.helpers[-1] + span.code + span.row:
+                kernel.pointer(name, buffer, key)
         return fold_launch(kernel, f"segments: {strategy}", job, self._tiling, teams, span)

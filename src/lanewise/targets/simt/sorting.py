@@ -126,7 +126,7 @@ UNROLL for (int i = 0; i < EACH; i++) {
     if (slot < present) moved_rows[to[i]] = in_order[slot];
 }"""
 
-_ALL_STARTS = """\
+_FIND_STARTS = """\
 const uidx group = block * THREADS + thread;
 if (group <= args.size) {
     uidx low = 0, high = args.count;
@@ -137,15 +137,9 @@ if (group <= args.size) {
     starts[group] = low;
 }"""
 
-_OCCUPIED_STARTS = """\
+_MARK_LAST = """\
 const uidx at = block * THREADS + thread;
-if (at <= args.count) {
-    const Key before = at ? keys[at - 1] : -1, key = at < args.count ? keys[at] : (Key)args.size;
-    if (before != key) {
-        starts[before + 1] = at;
-        starts[key] = at;
-    }
-}"""
+if (at < args.count) is_last[rows[at]] = at + 1 == args.count || keys[at + 1] != keys[at];"""
 
 
 def plan_sort(keys: Keys, unsorted: Buffer, order: Buffer) -> tuple[list[Launch], Buffer]:
@@ -176,15 +170,15 @@ def plan_sort(keys: Keys, unsorted: Buffer, order: Buffer) -> tuple[list[Launch]
     return launches, current
 
 
-def plan_starts(keys: Keys, in_order: Buffer, starts: Buffer, occupied_only: bool) -> Launch:
-    """Find where groups start. With `occupied_only`, only the bounds of those with rows are set."""
-    name, body, threads = (
-        ("occupied_starts", _OCCUPIED_STARTS, keys.count + 1)
-        if occupied_only
-        else ("all_starts", _ALL_STARTS, keys.size + 1)
-    )
+def plan_starts(keys: Keys, in_order: Buffer, starts: Buffer) -> Launch:
     buffers = {"keys": in_order, "starts": starts}
-    return _launch(name, body, ceil_div(threads, THREADS), keys, buffers, {})
+    return _launch("find_starts", _FIND_STARTS, ceil_div(keys.size + 1, THREADS), keys, buffers, {})
+
+
+def plan_last_rows(keys: Keys, in_order: Buffer, order: Buffer, is_last: Buffer) -> Launch:
+    """Set a word for each row, to whether it is the last with its key."""
+    buffers = {"keys": in_order, "rows": order, "is_last": is_last}
+    return _launch("mark_last_rows", _MARK_LAST, ceil_div(keys.count, THREADS), keys, buffers, {})
 
 
 def _launch(
@@ -199,5 +193,5 @@ def _launch(
     for role, buffer in buffers.items():
         kernel.pointer(role, buffer, "Key")
     kernel.counts(count=keys.count, size=keys.size, **numbers)
-    helpers = fill(_HELPERS, key=ctype(keys.key.dtype), each=_KEYS_PER_THREAD)
-    return kernel.launch(f"sort: {name.replace('_', ' ')}", blocks, body, helpers)
+    kernel.helpers.append(fill(_HELPERS, key=ctype(keys.key.dtype), each=_KEYS_PER_THREAD))
+    return kernel.launch(f"sort: {name.replace('_', ' ')}", blocks, body)
