@@ -183,6 +183,14 @@ class Frame:
                 for offset in range(0, abs(step) * self.tile.steps, LINE):
                     (self._cursor[node.attr] + jump + (offset if step > 0 else -offset)).prefetch()
 
+    def read_ahead(self, operands: Iterable[int]) -> None:
+        """Prefetch a tile's worth of each operand, at the distance that the launch gives it."""
+        for operand in operands:
+            step, start = self._strides[0][operand], self._k.number("lead", operand)
+            assert isinstance(step, int)
+            for offset in range(0, abs(step) * self.tile.steps, LINE):
+                (self._cursor[operand] + start + (offset if step > 0 else -offset)).prefetch()
+
     def store(
         self,
         writes: Sequence[Write],

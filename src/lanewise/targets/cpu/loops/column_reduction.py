@@ -24,6 +24,7 @@ class ColumnKernel:
     nested: bool  # there are reduced axes outside the tile
     in_place: bool
     streaming: bool
+    prefetched: tuple[int, ...]
 
     def emit(self, k: Kernel) -> None:
         _, begin, end = k.piece("columns")
@@ -35,6 +36,7 @@ class ColumnKernel:
 
         def step(block: Accumulator, cursor: Cursor) -> None:
             frame = Frame(k, self.tile, cursor, strides)
+            frame.read_ahead(self.prefetched)
             for number in frame.numbers:
                 folder.step(block, frame, number)
 

@@ -39,6 +39,7 @@ class Sweep:
     strides: tuple[Known, ...]
     overlaps: bool  # the last tile backs up; otherwise single steps finish
     streaming: bool = False
+    prefetched: tuple[int, ...] = ()
 
     def steps(self, k: Kernel) -> list[Steps]:
         return [k.strides(f"strides{axis}", known) for axis, known in enumerate(self.strides)]
@@ -59,6 +60,8 @@ class Sweep:
 
             def sweep(at: Value) -> None:
                 frame = Frame(k, tile, advanced(row, strides[0], at), strides, known)
+                if tile is self.tile:
+                    frame.read_ahead(self.prefetched)
                 if visit:
                     visit(frame)
                 frame.store(writes, streaming=self.streaming)
@@ -171,12 +174,19 @@ def plan_map(
     else:
         bands, columns = cut(width, width), cut(extent, room // width, LINE)
     rows = cut(space.extent(outer), room // (min(columns.piece, extent) * bands.piece))
-    sweep = Sweep(tile, strides, overlaps, streaming)
+    leads = space.leads(main, strides[0], outer[-1] if outer else None)
+    sweep = Sweep(tile, strides, overlaps, streaming, tuple(leads))
     return Launch(
         f"{strategy} {'map' if stores else 'search'}" + " with streaming stores" * streaming,
         MapKernel(space.count, space.writes, sweep, transposes, space.values, status),
         space.parameters(
-            main, *short, columns=columns, bands=bands, rows=rows, outer=space.nest(outer)
+            main,
+            *short,
+            columns=columns,
+            bands=bands,
+            rows=rows,
+            outer=space.nest(outer),
+            lead=leads,
         ),
         columns.parts * bands.parts * rows.parts,
         space.points * point_bytes,
@@ -216,6 +226,8 @@ def _tile(
         return Tile(fitted(space.map_lanes(host, known), extent))
     narrowest = min(space.sizes[operand] for operand in (*space.sources, *space.targets) or [0])
     lanes = max(SHUFFLE_BYTES, host.vector_bytes if math.prod(extents) <= 4 else 0) // narrowest
+    if planar and space.targets:  # whole lines for each plane
+        lanes = max(lanes, min(32, LINE // space.sizes[space.targets[0]]))
     tile = Tile(max(lanes, 8), extents, planar)
     while tile.steps > extent:
         tile = Tile(tile.lanes // 2, extents, planar)

@@ -35,6 +35,8 @@ from lanewise.targets.cpu.loops.space import (
 _PARTIAL_BYTES = 512 << 10  # the most scratch that a reduction takes just to share its work out
 _ENOUGH_CHUNKS = 256
 _LONG_ROW = 256
+_BATCH = 8
+_NARROW_BYTES = 2048
 
 
 class _Problem(NamedTuple):
@@ -53,12 +55,15 @@ class _Problem(NamedTuple):
         results = self.space.extent(self.kept) * self.space.bytes_of(self.space.targets)
         return self.space.points * self.point_bytes + results
 
+    @property
+    def afforded_parts(self) -> int:
+        state = self.space.extent(self.kept) * bytes_of(self.reducer.state)
+        return min(_PARTIAL_BYTES, self.work // 32) // state
+
     def parts(self, chunks: int) -> int:
         """How many pieces to cut the reduced axes in, when the kept ones give `chunks`."""
-        state = self.space.extent(self.kept) * bytes_of(self.reducer.state)
         worth = min(self.work // CHUNK_BYTES, _ENOUGH_CHUNKS) // chunks
-        afforded = min(_PARTIAL_BYTES, self.work // 32) // state
-        return max(1, min(worth, afforded), self.space.points // chunks // LONGEST_CHUNK)
+        return max(1, min(worth, self.afforded_parts), self.space.points // chunks // LONGEST_CHUNK)
 
 
 def plan_reduction(host: Host, loop: ReduceLoop) -> list[Launch]:
@@ -101,17 +106,22 @@ def _by_rows(problem: _Problem, main: int, short: list[int]) -> list[Launch]:
     columns = cut(extent, min(max(room, extent // 1024), LONGEST_CHUNK), 64)
     row_count = space.extent(reduced)
     rows = cut(row_count, ceil_div(row_count, problem.parts(columns.parts * space.extent(kept))))
+    if kept and space.points >= 32 * SMALL and row_count * columns.parts <= problem.afforded_parts:
+        rows = cut(row_count, 1)  # so that chunks can follow the order of memory
     results = cut(space.extent(kept), room // (min(columns.piece, extent) * rows.piece))
     longest = max(min(columns.piece, extent), extent - (columns.parts - 1) * columns.piece)
     one_block = reducer.limit is None or rows.piece * ceil_div(longest, tile.steps) <= reducer.limit
     space, part, later = _split(problem, columns.parts * rows.parts, parts_last=True)
     keeps_short = bool(short) and short[0] in all_kept
+    strides, following = space.tile_strides(main, short), reduced if rows.piece > 1 else kept
+    leads = space.leads(main, strides[0], following[-1] if following else None)
     kernel = RowKernel(
         *(space.count, reducer, space.values, space.writes, tile),
-        space.tile_strides(main, short),
+        strides,
         keeps_short,
         nested=bool(reduced),
         limit=None if one_block else reducer.limit,
+        prefetched=tuple(leads),
     )
     parameters = space.parameters(
         main,
@@ -120,6 +130,7 @@ def _by_rows(problem: _Problem, main: int, short: list[int]) -> list[Launch]:
         rows=rows,
         results=results,
         part=part,
+        lead=leads,
         kept=space.nest(kept),
         reduced=space.nest(reduced),
     )
@@ -146,7 +157,7 @@ def _by_columns(problem: _Problem, short: list[int]) -> list[Launch]:
     room = CHUNK_BYTES // row_bytes
     columns = cut(extent, most_columns(reducer) if reduced else room, 64)
     # Few enough rows at once for the prefetcher to follow, unless they are close together.
-    batch = SHORT if row_count <= SHORT else max(8, 8192 // (extent * row_bytes))
+    batch = SHORT if row_count <= SHORT else max(_BATCH, 4 * _NARROW_BYTES // (extent * row_bytes))
     batch = min(batch, (reducer.limit or LONGEST_CHUNK) // width)
     parts = problem.parts(columns.parts * space.extent(kept)) if row_count > SHORT else 1
     rows = cut(row_count, ceil_div(row_count, parts), batch)
@@ -154,13 +165,19 @@ def _by_columns(problem: _Problem, short: list[int]) -> list[Launch]:
         space.extent(kept), room // (min(columns.piece, extent) * min(rows.piece, row_count))
     )
     space, part, later = _split(problem, rows.parts, parts_last=False)
+    strides = space.tile_strides(main, short)
+    leads = space.leads(main, strides[0], None)
+    if reduced:  # many rows are read at once, so each needs less of a lead; or take the next batch
+        narrow, pitches = extent * row_bytes <= _NARROW_BYTES, space.axis(reduced[-1]).strides
+        leads = {n: batch * pitches[n] if narrow else lead // 4 for n, lead in leads.items()}
     kernel = ColumnKernel(
         *(space.count, reducer, space.values, space.writes),
         Tile(lanes, tuple(space.shape[axis] for axis in short), planar=True),
-        space.tile_strides(main, short),
+        strides,
         nested=bool(reduced),
         in_place=space.in_place,
         streaming=space.wants_streaming and not kept,
+        prefetched=tuple(leads),
     )
     parameters = space.parameters(
         main,
@@ -169,6 +186,7 @@ def _by_columns(problem: _Problem, short: list[int]) -> list[Launch]:
         rows=rows,
         results=results,
         part=part,
+        lead=leads,
         batch=batch,
         kept=space.nest(kept),
         reduced=space.nest(reduced),

@@ -29,15 +29,17 @@ class RowKernel:
     keeps_short: bool  # the tile's short axis is kept, not reduced
     nested: bool  # there are more reduced axes outside the tile's
     limit: int | None  # steps in a block; None if one block takes a whole chunk
+    prefetched: tuple[int, ...]
 
     def emit(self, k: Kernel) -> None:
         column_part, begin, end = k.piece("columns")
+        results = k.piece("results")[1:]
         row_part, *rows = k.piece("rows")
         part = row_part * k.number("columns", 2) + column_part
         origin = advanced(k.origin(self.operands), k.strides("part", (None,) * self.operands), part)
         folder = Folder(k, self.reducer, self.inputs, self.tile.lanes)
         strides = [k.strides(f"strides{axis}", known) for axis, known in enumerate(self.strides)]
-        with k.points("kept", origin, *k.piece("results")[1:]) as result:
+        with k.points("kept", origin, *results) as result:
             blocks = [folder.block() for _ in self.tile.pieces]
             states = [folder.state() for _ in self.tile.pieces]
             taken = k.variable(0)
@@ -53,9 +55,10 @@ class RowKernel:
                 left_over = (stop - start) % step
                 with (k.range if self.limit else k.steps)(start, stop - left_over, step) as at:
                     frame = Frame(k, self.tile, advanced(row, strides[0], at), strides, known)
+                    frame.read_ahead(self.prefetched)
                     for number, block in enumerate(blocks):
                         folder.step(block, frame, number)
-                # Back up, and leave out the lanes already seen. Short rows are faster with no branch.
+                # Back up, and leave out the lanes already seen. Short rows need no branch.
                 with k.when(left_over > 0) if self.limit else nullcontext():
                     at = stop - step
                     frame = Frame(k, self.tile, advanced(row, strides[0], at), strides, known)

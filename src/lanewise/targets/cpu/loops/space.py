@@ -10,7 +10,7 @@ from lanewise.core.dtypes import BOOL, UNSIGNED
 from lanewise.core.shapes import Shape
 from lanewise.ir.expr import Access, Expr, has_access, load, loads, move, walk
 from lanewise.ir.loops import Store
-from lanewise.plan.nest import Axis, axes_of, floor_power_of_two, normalise, pace
+from lanewise.plan.nest import Axis, axes_of, ceil_div, floor_power_of_two, normalise, pace
 from lanewise.plan.operands import Operands
 from lanewise.targets.cpu.codegen.frame import Write
 from lanewise.targets.cpu.codegen.kernel import Known, Place, nest
@@ -20,6 +20,9 @@ SHORT = 16  # an axis up to this long is compiled into a tile
 SMALL = 1 << 15  # loops with fewer points share a few general kernels
 CHUNK_BYTES = 128 << 10
 LONGEST_CHUNK = 1 << 26  # points; Ctrl-C is noticed between chunks
+
+_LEAD_BYTES = 1280
+_PREFETCHED_BYTES = 4 << 20  # a smaller operand may well be in the cache
 
 
 class Space:
@@ -108,6 +111,26 @@ class Space:
             * self.extent(n for n, step in enumerate(self.accesses[operand].strides) if step)
             for operand in operands
         )
+
+    def leads(self, main: int | None, known: Known, following: int | None) -> dict[int, int]:
+        """For each operand that streams from memory along `main`, how far ahead to prefetch.
+
+        The processor's own prefetcher is slow to pick up a new row or a new direction.
+        """
+        leads = {}
+        for operand in {node.attr for node in self.nodes if node.op == "load" and not node.args}:
+            step = known[operand]
+            if step and self.footprint([operand]) >= _PREFETCHED_BYTES:
+                row, pitch = (
+                    abs(step) * self.axis(main).extent,
+                    self.axis(following).strides[operand],
+                )
+                by_rows = (
+                    pitch and row <= 8 * _LEAD_BYTES and pitch != step * self.axis(main).extent
+                )
+                straight = _LEAD_BYTES if step > 0 else -_LEAD_BYTES
+                leads[operand] = ceil_div(_LEAD_BYTES, row) * pitch if by_rows else straight
+        return dict(sorted(leads.items()))
 
     @property
     def in_place(self) -> bool:

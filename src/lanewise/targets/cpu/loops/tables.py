@@ -10,7 +10,7 @@ from lanewise.core.shapes import dense_strides
 from lanewise.ir.expr import Access, Buffer, Expr, const, load, position, scalar, substitute, walk
 from lanewise.ir.loops import GROUP_SIZE, GROUP_TOUCHED, ReduceLoop, SegmentLoop, Store
 from lanewise.ir.reducer import define, product
-from lanewise.plan.nest import round_up
+from lanewise.plan.nest import floor_power_of_two, round_up
 from lanewise.targets.cpu.codegen.kernel import Launch
 from lanewise.targets.cpu.host import LINE, Host
 from lanewise.targets.cpu.loops.folding import bytes_of
@@ -74,7 +74,7 @@ def _table_counts(loop: SegmentLoop, extent: int) -> tuple[int, int]:
     ):
         copies = 4 if 4 * table_bytes <= CACHED_TABLE else 2
     worth = min(count * elements * 8 // CHUNK_BYTES, _MOST_PARTS * extent // elements)
-    return max(1, min(worth, afforded // copies)), copies
+    return floor_power_of_two(min(worth, afforded // copies)), copies
 
 
 def _table(word: Expr, parts: int, shape: tuple[int, ...], extent: int) -> Access:
