@@ -57,7 +57,7 @@ def reduce(strategy, make, axis, name="sum"):
         strategy,
         lambda t: [make(t)],
         lambda x, **out: getattr(lw, name)(x, axis, **out),
-        lambda x: getattr(np, name)(x, axis),
+        lambda x: getattr(np, name)(x.astype(np.longdouble) if name == "var" else x, axis),
     )
 
 
@@ -119,6 +119,12 @@ CALLS = {
         lw.gather,
         lambda x, index: x[index],
     ),
+    "gather of short rows": Call(
+        "index check",
+        lambda t: [data((50, 3)), labels(N + t, 50)],
+        lw.gather,
+        lambda x, index: x[index],
+    ),
     "gather of elements": Call(
         "index check", lambda t: [data((999,)), labels(N + t, 999)], lw.gather, np.take
     ),
@@ -128,6 +134,7 @@ CALLS = {
     "blocked bytes": reduce("row reduction", lambda t: data((2, 2 * N + t), "int8"), 1),
     "blocked halves": reduce("row reduction", lambda t: data((3, 9000 + t), "float16"), 1),
     "row variance": reduce("row reduction", lambda t: data((3, 999 + t), "float64"), 1, "var"),
+    "variance of bytes": reduce("interleaved", lambda t: data((N + t, 3), "int8"), 0, "var"),
     "row argmax": reduce("row reduction", lambda t: data((3, 999 + t)), 1, "argmax"),
     "around an axis": reduce("multi-axis row", lambda t: data((300, 3, 40 + t), "float64"), (0, 2)),
     "channel sums": reduce("interleaved row", lambda t: data((N + t, 3)), 0),
@@ -142,9 +149,10 @@ CALLS = {
     "split columns": reduce("column reduction, then", lambda t: data((9000 + t, 40 + t)), 0),
     "scatter of elements": keyed("scatter", lambda t: (N + t, 999), lw.scatter, overwritten),
     "scatter of rows": keyed("scatter", lambda t: (2048 + t, 999, 20 + t), lw.scatter, overwritten),
+    "owned scatter": keyed("scatter", lambda t: (N + t, 40 * N), lw.scatter, overwritten, "int64"),
     "small scatter": keyed("scatter", lambda t: (2 + t, 9, 2 + t), lw.scatter, overwritten),
     "copies of tables": keyed("tables", lambda t: (4 * N + t, 50 + t), lw.index_add, added),
-    "owned table": keyed("tables", lambda t: (N + t, 6 * N + t), lw.index_add, added),
+    "owned table": keyed("tables", lambda t: (N + t, 40 * N + t), lw.index_add, added),
     "tables of rows": keyed("tables", lambda t: (4096, 9, 33 + t), added_in_place, added),
     "tables along the last axis": keyed(
         "tables",

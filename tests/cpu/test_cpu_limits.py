@@ -64,7 +64,7 @@ def test_an_allocation_over_the_memory_cap_is_an_error_that_writes_nothing():
 @on_linux
 def test_memory_stays_bounded_over_many_shapes_and_calls(soak):
     source = f"""
-        import resource
+        import gc, resource, sys
         x = np.ones(200_000, np.float32)
         resident = lambda: int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
 
@@ -74,12 +74,15 @@ def test_memory_stays_bounded_over_many_shapes_and_calls(soak):
             for _ in range(calls):
                 lw.sum(x[:9])
 
-        work(range(1, 200_000, 333), 1000)
-        before = resident()
-        work(range(1, 200_000, {2 if soak else 80}), 1_000_000)
-        print(resident() - before)
+        work(range(1, 200_000, 90), 1000)  # fills the caches
+        gc.collect()
+        before, objects = resident(), sys.getallocatedblocks()
+        work(range(2, 200_000, {2 if soak else 90}), 1_000_000)
+        gc.collect()
+        print(resident() - before, sys.getallocatedblocks() - objects)
     """
-    assert int(python(source)) < 4 << 20
+    grown_bytes, more_objects = map(int, python(source).split())
+    assert grown_bytes < 24 << 20 and more_objects < 2000
 
 
 def test_a_recycled_result_waits_for_its_last_view():

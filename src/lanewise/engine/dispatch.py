@@ -32,7 +32,7 @@ from lanewise.runtime import host_memory
 from lanewise.runtime.executable import LoopContext
 from lanewise.runtime.locks import SETUP_LOCK
 
-MAX_LAUNCHES = 256  # signatures remembered for each op
+MAX_LAUNCHES = 1024  # signatures remembered for each op
 
 # What a launch depends on that a signature cannot hold, from (out, args).
 _State = Callable[[Any, tuple[Any, ...]], Hashable]

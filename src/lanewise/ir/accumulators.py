@@ -188,6 +188,37 @@ def moments(element: DType, wide: DType, skip_nan: bool) -> Reducer:
     )
 
 
+@cache
+def byte_moments(element: DType) -> Reducer:
+    """`moments` of 8-bit integers, whose blocks are exact sums of values and of their squares."""
+    general, zero = moments(FLOAT64, FLOAT64, False), const(0, INT32)
+
+    def step(block: Values, inputs: Values) -> Values:
+        x = inputs[0].convert(INT32)
+        return block[0] + 1, block[1] + x, block[2] + x * x
+
+    def widen(block: Values) -> Values:
+        count, sum_, squares = (word.convert(FLOAT64) for word in block)
+        divisor = select(count > 0, count, 1)
+        pivot = (sum_ / divisor).convert(INT32).convert(FLOAT64)
+        return (
+            count,
+            pivot,
+            (sum_ - pivot * count) / divisor,
+            (squares * count - sum_ * sum_) / divisor,
+        )
+
+    return define(
+        [element],
+        general.identity,
+        general.merged,
+        start=(zero,) * 3,
+        step=step,
+        widen=widen,
+        limit=1 << 15,
+    )
+
+
 def _difference(x: Expr, y: Expr, wide: DType) -> Expr:
     if x.dtype.is_float:
         return x - y

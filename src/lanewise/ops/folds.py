@@ -122,6 +122,8 @@ def variance_of(
         variance = state[3] / select(freedom > 0, freedom, math.nan if skipping else 0)
         return pack(variance.sqrt() if root else variance, result)
 
+    if x.element.size == 1 and wide is FLOAT64:  # every float dtype holds such values
+        return Fold(accumulators.byte_moments(x.element), (x.expr,), finish, result)
     return Fold(accumulators.moments(values.dtype, wide, skipping), (values,), finish, result)
 
 

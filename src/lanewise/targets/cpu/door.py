@@ -14,7 +14,7 @@ from lanewise.targets.cpu.native.library import builtins
 from lanewise.targets.cpu.native.runner import FIRST_ARGUMENT_SLOT
 from lanewise.targets.cpu.native.shortcut import MOST_SLOTS
 
-MAX_ENTRIES = 256
+MAX_ENTRIES = 1024
 
 # Keys hold these by address, which is sound since they never change and entries keep them alive.
 _IMMUTABLE = (type(None), bool, str, type, np.dtype, DType)

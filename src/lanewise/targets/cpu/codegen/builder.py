@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from lanewise.core.dtypes import BOOL, INT32, INT64, SIGNED, DType
+from lanewise.core.dtypes import BOOL, INT8, INT32, INT64, SIGNED, DType
 from lanewise.targets.cpu.codegen.values import POINTER, Number, Value, type_name
 from lanewise.targets.cpu.host import Host
 
@@ -31,19 +31,23 @@ class Variable:
 
     def __init__(self, initial: Value) -> None:
         self._dtype, self._lanes = initial.dtype, initial.lanes
+        # LLVM takes a vector of bits apart where it crosses a branch, but not one of bytes.
+        self._held = INT8 if initial.dtype is BOOL else initial.dtype
         with initial.code.prologue():
-            self._slot = initial.code.compute(POINTER, 1, f"alloca {initial.type}")
+            self._slot = initial.code.compute(
+                POINTER, 1, f"alloca {type_name(self._held, self._lanes)}"
+            )
         self.value = initial
 
     @property
     def value(self) -> Value:
-        kind = type_name(self._dtype, self._lanes)
-        return self._slot.code.compute(self._dtype, self._lanes, f"load {kind}, {self._slot}")
+        held = self._slot.load(self._held, self._lanes)
+        return held < 0 if self._dtype is BOOL else held
 
     @value.setter
     def value(self, new: Number) -> None:
-        code = self._slot.code
-        code.emit(f"store {code.value(new, self._dtype).spread(self._lanes)}, {self._slot}")
+        value = self._slot.code.value(new, self._dtype).spread(self._lanes)
+        self._slot.store(-value.convert(INT8) if self._dtype is BOOL else value)
 
 
 class Flag:

@@ -120,7 +120,7 @@ class Frame:
     ) -> None:
         self._k, self.tile, self._cursor, self._strides = k, tile, cursor, strides
         self.numbers = range(len(tile.pieces))
-        self._known = [dict(known[number]) if known else {} for number in self.numbers]
+        self.known = [dict(known[number]) if known else {} for number in self.numbers]
         self._placed: dict[tuple[int, str], Placed] = {}
 
     def hoisted(self, roots: Iterable[Expr]) -> list[Bound]:
@@ -129,10 +129,15 @@ class Frame:
         still = independent_of(roots, lambda operand: not _is_zero(main[operand]))
         return [dict(zip(still, self.values(still, n), strict=True)) for n in self.numbers]
 
+    def with_indices(self, roots: Iterable[Expr]) -> Frame:
+        """This frame, having read the indices that are the same along the main axis."""
+        self.hoisted(index for node in loads(roots) for index in node.args)
+        return self
+
     def values(
         self, roots: Iterable[Expr], number: int = 0, bound: Bound | None = None
     ) -> list[Value]:
-        known = self._known[number]
+        known = self.known[number]
         known.update(bound or {})
         return evaluate(self._k, roots, known, lambda node, args: self._access(node, args, number))
 
@@ -169,27 +174,26 @@ class Frame:
             value = joined([address.load(stored) for address in addresses])
         return value.ne(0) if node.dtype is BOOL else value
 
-    def prefetch(self, roots: Iterable[Expr], indirect: bool = True) -> None:
+    def prefetch(self, roots: Iterable[Expr]) -> None:
         """Ask for the lines of the loads that are dense along the main axis.
 
-        Following an `indirect` load reads its indices, so the tile must then be a real one.
+        It reads nothing, so the tile need not exist, and leaves out loads with unknown indices.
         """
+        known = self.known[0]
         for node in loads(roots):
-            step = self._strides[0][node.attr]
-            if not isinstance(step, int) or not step or (node.args and not indirect):
-                continue
-            jump = self._jump(node, self.values(node.args))
-            if jump.lanes == 1:
-                for offset in range(0, abs(step) * self.tile.steps, LINE):
-                    (self._cursor[node.attr] + jump + (offset if step > 0 else -offset)).prefetch()
+            if all(index in known for index in node.args):
+                self._prefetch(node.attr, self._jump(node, [known[index] for index in node.args]))
+
+    def _prefetch(self, operand: int, shift: Value) -> None:
+        step = self._strides[0][operand]
+        if isinstance(step, int) and shift.lanes == 1:
+            for offset in range(0, abs(step) * self.tile.steps, LINE):
+                (self._cursor[operand] + shift + (offset if step > 0 else -offset)).prefetch()
 
     def read_ahead(self, operands: Iterable[int]) -> None:
         """Prefetch a tile's worth of each operand, at the distance that the launch gives it."""
         for operand in operands:
-            step, start = self._strides[0][operand], self._k.number("lead", operand)
-            assert isinstance(step, int)
-            for offset in range(0, abs(step) * self.tile.steps, LINE):
-                (self._cursor[operand] + start + (offset if step > 0 else -offset)).prefetch()
+            self._prefetch(operand, self._k.number("lead", operand))
 
     def store(
         self,

@@ -203,6 +203,11 @@ class Value:
             return self
         return self.code.call(f"llvm.vector.reduce.or.v{self.lanes}i1", BOOL, self)
 
+    def as_bits(self) -> Value:
+        """A mask's lanes as the low bits of an int64."""
+        packed = self.code.compute(INT64, 1, f"bitcast {self} to i{self.lanes}")
+        return self.code.compute(INT64, 1, f"zext i{self.lanes} {packed.name} to i64")
+
     def load(self, dtype: DType = INT64, lanes: int = 1) -> Value:
         """Any byte but zero is a true bool."""
         if dtype is BOOL:

@@ -6,19 +6,23 @@ Keys are worked out and checked in vectors, a block at a time, and then used one
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import Literal
 
-from lanewise.core.dtypes import INT64, UINT16, UINT64, UNSIGNED
+from lanewise.core.dtypes import INT64, UINT16, UNSIGNED
 from lanewise.ir.expr import Expr, loads, walk
 from lanewise.targets.cpu.codegen.builder import Flag
 from lanewise.targets.cpu.codegen.frame import Frame, Write, independent_of
 from lanewise.targets.cpu.codegen.kernel import FAULT, Cursor, Kernel, Known, advanced
 from lanewise.targets.cpu.codegen.tiles import Tile
 from lanewise.targets.cpu.codegen.values import Value
+from lanewise.targets.cpu.loops.folding import from_lane
 from lanewise.targets.cpu.loops.mapping import Sweep
 
-_BLOCK = 256
-_UNROLL = 4
+_BLOCK = 512
+_UNROLL = 8
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,9 @@ class KeyedKernel:
     row_strides: Known
     group_strides: Known
     sweep: Sweep | None  # None: a row is one element
-    owned: bool  # rows whose keys are outside this chunk's range are skipped
+    # The rows outside this chunk's range of keys; or those whose key is the size; or none.
+    skips: Literal["others", "ignored", "nothing"]
+    prefetches: bool
 
     def emit(self, k: Kernel) -> None:
         _, low, high = k.piece("groups")
@@ -44,7 +50,7 @@ class KeyedKernel:
         ):
             count = (end - start).min(_BLOCK)
             block.stage(advanced(top, block.by_row, start), count)
-            if self.owned:
+            if self.skips == "others":
                 block.visit_range(count, low, high)
             else:
                 block.visit_all(count)
@@ -85,31 +91,54 @@ class _Block:
             for buffer, value in zip(self._staged.values(), values, strict=True):
                 (buffer + index * value.dtype.size).store(value.spread(lanes))
             if lanes > 1:  # memory then works on while the rows are visited
-                frame_at(index + 2 * _BLOCK).prefetch(self._staged, indirect=False)
+                frame_at(index + _BLOCK).prefetch(self._staged)
         k.give_if(faults.is_set, FAULT)
 
     def visit_all(self, count: Value) -> None:
-        k, done = self._k, self._k.value(0)
-        if self._kernel.lanes > 1 and not self._kernel.sweep:
-            done = count & -_UNROLL
-            with k.range(0, done, _UNROLL) as index:
-                for offset in range(_UNROLL):
-                    self._visit(index + offset)
-        with k.range(done, count) as index:
-            self._visit(index)
+        self._visit_each(count, lambda number: number)
 
     def visit_range(self, count: Value, low: Value, high: Value) -> None:
-        k, sweep = self._k, self._kernel.sweep
-        chosen, taken = k.stack(2 * _BLOCK), k.variable(0)
-        with k.steps(0, count) as index:  # with no branch, which would be a coin toss
-            (chosen + taken.value * 2).store(index.convert(UINT16))
-            taken.value += ((self._key(index) - low).convert(UINT64) < high - low).convert(INT64)
-        with k.range(0, taken.value) as number:
-            if sweep and self._kernel.lanes > 1:
-                later = (number + k.number("ahead")).min(taken.value - 1)
-                cursor = self._cursor((chosen + later * 2).load(UINT16).convert(INT64))
-                sweep.prefetch(k, cursor, self._columns, self._kernel.writes)
-            self._visit((chosen + number * 2).load(UINT16).convert(INT64))
+        """The rows are listed first with no branch, which would be a coin toss."""
+        k, key, lanes = self._k, self._kernel.key, self._kernel.lanes
+        chosen, taken, unsigned = k.stack(2 * (_BLOCK + 1)), k.variable(0), UNSIGNED[key.dtype.size]
+        with k.steps(0, count, lanes) as index:
+            keys = (self._staged[key] + index * unsigned.size).load(unsigned, lanes)
+            mine = keys - low.convert(unsigned) < (high - low).convert(unsigned)
+            bits = (mine & ~from_lane(k, count - index, range(lanes))).as_bits()
+            for lane in range(lanes):
+                (chosen + taken.value * 2).store((index + lane).convert(UINT16))
+                taken.value += (bits >> lane) & 1
+        self._visit_each(taken.value, lambda n: (chosen + n * 2).load(UINT16).convert(INT64))
+
+    def _visit_each(self, count: Value, index_of: Callable[[Value], Value]) -> None:
+        k, kernel = self._k, self._kernel
+        together = _UNROLL if kernel.lanes > 1 and not kernel.sweep else 1
+        whole, ahead = count & -together, k.number("ahead") & -together
+
+        def indices(number: Value) -> list[Value]:
+            return [index_of(number + offset) for offset in range(together)]
+
+        if kernel.prefetches:
+            with k.range(0, whole + ahead, together) as number:
+                with k.when(number < whole):
+                    for index in indices(number):
+                        self._prefetch(index)
+                with k.when(number >= ahead):
+                    self._visit(indices(number - ahead))
+        else:
+            with k.range(0, whole, together) as number:
+                self._visit(indices(number))
+        if together > 1:
+            with k.range(whole, count) as number:
+                self._visit([index_of(number)])
+
+    def _prefetch(self, index: Value) -> None:
+        kernel, cursor = self._kernel, self._cursor(index)
+        if kernel.sweep:
+            kernel.sweep.prefetch(self._k, cursor, self._columns, kernel.writes)
+            return
+        for write in kernel.writes:
+            cursor[write.operand].prefetch()
 
     def _key(self, index: Value) -> Value:
         unsigned = UNSIGNED[self._kernel.key.dtype.size]
@@ -120,8 +149,16 @@ class _Block:
     def _cursor(self, index: Value) -> Cursor:
         return advanced(advanced(self._first, self.by_row, index), self._by_group, self._key(index))
 
-    def _visit(self, index: Value) -> None:
-        kernel, cursor = self._kernel, self._cursor(index)
+    def _visit(self, indices: list[Value]) -> None:
+        k, guarded = self._k, self._kernel.skips == "ignored"
+        # Keys first: a processor may hold a load back until earlier stores know their addresses.
+        rows = [(index, self._key(index), self._cursor(index)) for index in indices]
+        for index, key, cursor in rows:
+            with k.when(key < k.number("groups", 0)) if guarded else nullcontext():
+                self._write(index, cursor)
+
+    def _write(self, index: Value, cursor: Cursor) -> None:
+        kernel = self._kernel
         if kernel.sweep:
             kernel.sweep.emit(self._k, cursor, self._columns, kernel.writes)
             return

@@ -25,9 +25,9 @@ from lanewise.targets.cpu.codegen.kernel import (
 from lanewise.targets.cpu.codegen.tiles import SHUFFLE_BYTES, Tile
 from lanewise.targets.cpu.codegen.values import Number, Value
 from lanewise.targets.cpu.host import LINE, Host
-from lanewise.targets.cpu.loops.space import CHUNK_BYTES, SHORT, SMALL, Space, fitted
+from lanewise.targets.cpu.loops.space import CHUNK_BYTES, SHORT, SMALL, Space, fitted, rows_ahead
 
-_SHORTEST_STREAM = 1024  # bytes; in shorter rows, lines that are part streamed cost too much
+_SHORTEST_STREAM = 8192  # bytes; in shorter rows, lines that are part streamed cost too much
 _TRANSPOSED_BLOCK = 256  # points a side
 
 
@@ -86,14 +86,14 @@ class Sweep:
         self, k: Kernel, row: Cursor, span: tuple[Value, Value], writes: Sequence[Write]
     ) -> None:
         """Ask for the start of a row that is to come. The processor's prefetcher does the rest."""
-        (begin, end), strides = span, self.steps(k)
-        sizes = {write.value.dtype.size for write in writes}
-        step = LINE // max(sizes)
-        with k.steps(begin, end.min(begin + 8 * step), step) as at:
+        (begin, end), strides = span, self.steps(k)[:1]
+        step = LINE // max(write.value.dtype.size for write in writes)
+        values = [write.value for write in writes]
+        known = Frame(k, Tile(1), row, strides).with_indices(values).known
+        # One step more than the row, which need not start on a line.
+        with k.steps(begin, (end + step).min(begin + 8 * step), step) as at:
             cursor = advanced(row, strides[0], at)
-            Frame(k, Tile(step), cursor, strides).prefetch(
-                (w.value for w in writes), indirect=False
-            )
+            Frame(k, Tile(step), cursor, strides, known).prefetch(values)
             for write in () if self.streaming else writes:
                 cursor[write.operand].prefetch()
 
@@ -114,6 +114,7 @@ class MapKernel:
     writes: tuple[Write, ...]
     sweep: Sweep
     transposes: bool  # the tile's short axis is a long one, which it steps along too
+    gathers: bool  # rows come from far and wide, so each is prefetched
     watched: tuple[Expr, ...]
     status: int  # returned if a watched value is true anywhere
 
@@ -128,7 +129,14 @@ class MapKernel:
                 for value in frame.values(self.watched, number):
                     seen[frame.tile.lanes].note(value)
 
-        with k.points("outer", k.origin(self.operands), *k.piece("rows")[1:]) as row:
+        with (
+            k.runs("outer", k.origin(self.operands), *k.piece("rows")[1:]) as run,
+            k.steps(0, run.length) as index,
+        ):
+            row = advanced(run.cursor, run.steps, index)
+            if self.gathers:
+                later = (index + k.number("ahead")).min(run.length - 1)
+                self.sweep.prefetch(k, advanced(run.cursor, run.steps, later), columns, self.writes)
             if bands:
                 with k.overlapping(*bands, self.sweep.tile.width) as (band, _):
                     start = advanced(row, self.sweep.steps(k)[1], band)
@@ -175,10 +183,11 @@ def plan_map(
         bands, columns = cut(width, width), cut(extent, room // width, LINE)
     rows = cut(space.extent(outer), room // (min(columns.piece, extent) * bands.piece))
     leads = space.leads(main, strides[0], outer[-1] if outer else None)
+    gathers = bool(overlaps and stores and outer) and space.gathers_rows(main)
     sweep = Sweep(tile, strides, overlaps, streaming, tuple(leads))
     return Launch(
         f"{strategy} {'map' if stores else 'search'}" + " with streaming stores" * streaming,
-        MapKernel(space.count, space.writes, sweep, transposes, space.values, status),
+        MapKernel(space.count, space.writes, sweep, transposes, gathers, space.values, status),
         space.parameters(
             main,
             *short,
@@ -187,6 +196,7 @@ def plan_map(
             rows=rows,
             outer=space.nest(outer),
             lead=leads,
+            ahead=rows_ahead(extent * width * point_bytes // 2),
         ),
         columns.parts * bands.parts * rows.parts,
         space.points * point_bytes,
@@ -198,6 +208,8 @@ def _tile_axes(space: Space) -> tuple[int | None, list[int], bool]:
     axes = list(range(len(space.shape)))
     if space.points < SMALL:
         return axes[-1] if axes else None, [], False
+    if len(axes) > 1 and space.gathers_rows(axes[-1]):
+        return axes[-1], [], False
     short: list[int] = []
     while space.extent([axes[-1], *short]) <= SHORT:
         short.insert(0, axes.pop())
@@ -227,7 +239,7 @@ def _tile(
     narrowest = min(space.sizes[operand] for operand in (*space.sources, *space.targets) or [0])
     lanes = max(SHUFFLE_BYTES, host.vector_bytes if math.prod(extents) <= 4 else 0) // narrowest
     if planar and space.targets:  # whole lines for each plane
-        lanes = max(lanes, min(32, LINE // space.sizes[space.targets[0]]))
+        lanes = max(lanes, LINE // space.sizes[space.targets[0]])
     tile = Tile(max(lanes, 8), extents, planar)
     while tile.steps > extent:
         tile = Tile(tile.lanes // 2, extents, planar)

@@ -86,7 +86,11 @@ def plan_reduction(host: Host, loop: ReduceLoop) -> list[Launch]:
         if large and reduced[1:] and space.shape[reduced[-2]] >= _LONG_ROW:
             return _by_rows(problem, reduced[-2], reduced[-1:])
         return _by_columns(problem, reduced[-1:] if large else [])
-    if large and space.shape[kept[-1]] <= SHORT and inner >= _LONG_ROW:
+    if (
+        large
+        and space.shape[kept[-1]] <= max(SHORT, 24 // problem.point_bytes)
+        and inner >= _LONG_ROW
+    ):
         return _by_rows(problem, reduced[-1], kept[-1:])
     return _by_columns(problem, [])
 
@@ -96,9 +100,10 @@ def _by_rows(problem: _Problem, main: int, short: list[int]) -> list[Launch]:
     kept = [axis for axis in all_kept if axis not in short]
     reduced = [axis for axis in all_reduced if axis != main and axis not in short]
     extent, width = space.shape[main], space.extent(short)
-    lanes = min(block_lanes(reducer, 256), 128 // max(word.dtype.size for word in reducer.start))
+    widest = max(word.dtype.size for word in reducer.start)
+    lanes = min(block_lanes(reducer, 256), 128 // widest)
     if short:
-        lanes = max(4, floor_power_of_two(lanes * (width & -width) // width))
+        lanes = max(32 // widest, floor_power_of_two(lanes * (width & -width) // width))
     elif extent < _LONG_ROW:
         lanes = min(lanes, SHORT)
     tile = Tile(lanes, tuple(space.shape[axis] for axis in short))

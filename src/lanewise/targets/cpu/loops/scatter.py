@@ -25,14 +25,15 @@ from lanewise.targets.cpu.loops.space import (
     SMALL,
     Space,
     fitted,
+    rows_ahead,
     with_axis,
 )
 from lanewise.targets.cpu.thread_count import get_num_threads
 
 ROW, GROUP = 0, 1  # the first two axes of a keyed space
 
-_AHEAD_BYTES = 2048
-_OWNED_BYTES = 1 << 20  # a smaller target stays in one core's cache, and is not worth sharing
+_PREFETCHED_BYTES = 2 << 20
+_OWNED_BYTES = 8 << 20  # for a smaller target, sorting narrow rows out costs what sharing saves
 _MOST_OWNERS = 16  # each reads every key
 
 
@@ -80,14 +81,12 @@ def plan_keyed(
     space, inner, outer = normalised(whole, sorted(read - set(whole.targets)))
     parts, pitches = tables or Tables(1, {})
     extent, element_bytes = space.axis(inner).extent, space.bytes_of(space.targets)
-    large, row_bytes = (
-        keys.count * space.extent(range(2, len(space.shape))) >= SMALL,
-        extent * element_bytes,
-    )
+    large, row_bytes = space.points // keys.size >= SMALL, extent * element_bytes
     columns = cut(extent, CHUNK_BYTES // element_bytes, 64)
     others = cut(space.extent(outer), CHUNK_BYTES // (keys.count * (row_bytes + 8)))
+    target_bytes, copies_rows = keys.size * row_bytes, not tables and row_bytes >= LINE
     owners = 1
-    if large and (keys.size * row_bytes > _OWNED_BYTES or (not tables and row_bytes >= LINE)):
+    if large and (copies_rows or target_bytes > _OWNED_BYTES):
         owners = ceil_div(get_num_threads(), parts * others.parts * columns.parts)
     groups = cut(keys.size, ceil_div(keys.size, min(owners, _MOST_OWNERS)))
     key, fault = space.values
@@ -100,7 +99,8 @@ def plan_keyed(
         row_strides=space.known(ROW),
         group_strides=space.known(GROUP, 1 if inner is None else 0),
         sweep=None if inner is None else _sweep(host, space, inner, large),
-        owned=not tables or groups.parts > 1,
+        skips="others" if groups.parts > 1 else "nothing" if tables else "ignored",
+        prefetches=large and target_bytes > _PREFETCHED_BYTES,
     )
     parameters = space.parameters(
         inner,
@@ -111,7 +111,7 @@ def plan_keyed(
         row=space.axis(ROW).strides,
         group=space.axis(GROUP).strides,
         part=[pitches.get(access.buffer, 0) for access in space.accesses],
-        ahead=ceil_div(_AHEAD_BYTES, row_bytes),
+        ahead=rows_ahead(row_bytes),
     )
     # A very long index goes in several launches, so that Ctrl-C is noticed.
     spells = cut(

@@ -24,10 +24,17 @@ from lanewise.targets.cpu.loops.scatter import (
     over_rows,
 )
 from lanewise.targets.cpu.loops.sorted_groups import GroupKernel
-from lanewise.targets.cpu.loops.space import CHUNK_BYTES, SMALL, Space, fitted, relocated, with_axis
+from lanewise.targets.cpu.loops.space import (
+    CHUNK_BYTES,
+    SMALL,
+    Space,
+    fitted,
+    relocated,
+    rows_ahead,
+    with_axis,
+)
 from lanewise.targets.cpu.loops.tables import CACHED_TABLE, plan_tables
 
-_AHEAD_BYTES = 4096
 _PIECE = 1024  # rows of a long group
 _SPARSE = 8  # groups to a row; beyond it, work in place is in proportion to the rows alone
 
@@ -102,7 +109,7 @@ def _by_sorting(
         slots=slots,
         pitch=pitch,
         partials=Place(Buffer(others * slots * pitch * bytes_of(reducer.state))),
-        ahead=max(4, min(32, _AHEAD_BYTES // row_bytes)),
+        ahead=rows_ahead(row_bytes),
     )
     chunks, work = columns.parts * others, (count + size) * row_bytes * columns.parts * others
     if slots:

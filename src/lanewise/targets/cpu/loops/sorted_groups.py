@@ -144,7 +144,8 @@ class _Emitter:
                 k.range(first, last) as place,
             ):
                 later = self.order[last_row.min(place + k.number("ahead"))]
-                self._frame(advanced(top, by_row, later), column).prefetch(kernel.inputs)
+                ahead = self._frame(advanced(top, by_row, later), column)
+                ahead.with_indices(kernel.inputs).prefetch(kernel.inputs)
                 self.folder.step(
                     block, self._frame(advanced(top, by_row, self.order[place]), column)
                 )

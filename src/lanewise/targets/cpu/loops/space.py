@@ -12,7 +12,7 @@ from lanewise.ir.expr import Access, Expr, has_access, load, loads, move, walk
 from lanewise.ir.loops import Store
 from lanewise.plan.nest import Axis, axes_of, ceil_div, floor_power_of_two, normalise, pace
 from lanewise.plan.operands import Operands
-from lanewise.targets.cpu.codegen.frame import Write
+from lanewise.targets.cpu.codegen.frame import Write, independent_of
 from lanewise.targets.cpu.codegen.kernel import Known, Place, nest
 from lanewise.targets.cpu.host import Host, last_cache_bytes
 
@@ -132,6 +132,11 @@ class Space:
                 leads[operand] = ceil_div(_LEAD_BYTES, row) * pitch if by_rows else straight
         return dict(sorted(leads.items()))
 
+    def gathers_rows(self, main: int | None) -> bool:
+        """Whether there are indirect loads, and their indices stay the same along `main`."""
+        indices = loads(index for node in loads(self.nodes) for index in node.args)
+        return bool(indices) and not any(self.axis(main).strides[node.attr] for node in indices)
+
     @property
     def in_place(self) -> bool:
         read = {self.accesses[node.attr].buffer for node in self.nodes if node.op == "load"}
@@ -146,9 +151,10 @@ class Space:
 
     def map_lanes(self, host: Host, main: Known) -> int:
         """Enough to fill a register with the narrowest type, and few enough for the widest."""
-        varying = (node for node in self.nodes if node.args or has_access(node))
-        sizes = [node.dtype.size for node in varying if node.dtype is not BOOL]
-        sizes += [self.sizes[operand] for operand in (*self.sources, *self.targets)]
+        still = set(independent_of(self.nodes, lambda operand: main[operand] != 0))
+        varying = (node for node in self.nodes if node not in still)
+        sizes = [node.dtype.size for node in varying if node.dtype is not BOOL or has_access(node)]
+        sizes += [self.sizes[operand] for operand in self.targets]
         indirect = any(
             main[each.attr] != 0 for node in loads(self.nodes) for each in loads(node.args)
         )
@@ -163,6 +169,11 @@ class Space:
 
 def fitted(lanes: int, extent: int) -> int:
     return min(lanes, floor_power_of_two(extent))
+
+
+def rows_ahead(row_bytes: int) -> int:
+    """How far ahead to prefetch rows that lie anywhere."""
+    return max(4, min(32, 4096 // max(row_bytes, 1)))
 
 
 def relocated(

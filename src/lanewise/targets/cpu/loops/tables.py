@@ -64,7 +64,9 @@ def _table_counts(loop: SegmentLoop, extent: int) -> tuple[int, int]:
     """
     count, elements = loop.keys.count, math.prod(loop.row)
     table_bytes = (loop.keys.size + 1) * extent * bytes_of(loop.reducer.state)
-    afforded = max(1, count // (_ROWS_PER_GROUP * (loop.keys.size + 1)))
+    rows_per_group = count // (loop.keys.size + 1)
+    # The first few tables are worth more, since they let threads work apart.
+    afforded = max(1, min(rows_per_group // 4, 2), rows_per_group // _ROWS_PER_GROUP)
     copies = 1
     if (
         count * elements >= SMALL
