@@ -29,7 +29,9 @@ def _machine(host: Host) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(host.triple)
-    return target.create_target_machine(host.cpu, host.flags, reloc="pic", codemodel="small")
+    # Kernels divide once a chunk or row, so a quick path for that only slows compiling.
+    flags = f"{host.flags},-idivq-to-divl" if host.is_x86 else host.flags
+    return target.create_target_machine(host.cpu, flags.lstrip(","), reloc="pic", codemodel="small")
 
 
 @cache
