@@ -66,3 +66,12 @@ def test_no_operand_or_result_is_kept_or_leaked():
     del x
     gc.collect()
     assert [reference() for reference in references] == [None] * 10
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (1, 5), (4, 1, 3)])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_repeated_call_gives_the_same_kind_of_result(shape, order):
+    x = np.ones(shape, np.int16, order)
+    first, again = lw.negative(x), lw.negative(x)
+    assert (type(again), again.strides, again.flags) == (type(first), first.strides, first.flags)
+    assert np.array_equal(again, -x)

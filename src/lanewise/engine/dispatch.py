@@ -28,7 +28,6 @@ from lanewise.engine.registry import Key, RegisteredKernel
 from lanewise.engine.tape import VIEW, Tape
 from lanewise.engine.traced import Traced, TracingError, trace_of
 from lanewise.engine.tracing import TracedCall, apply_in_fused, first_array
-from lanewise.runtime import host_memory
 from lanewise.runtime.executable import LoopContext
 from lanewise.runtime.locks import SETUP_LOCK
 
@@ -270,11 +269,11 @@ def _step_by_step(call: TracedCall, args: tuple[Any, ...]) -> Launch:
 
 def _teaching_door(op: Op, compiled: CompiledLaunch, version: int) -> Launch:
     """A launch on NumPy arrays, which the door then repeats without Python."""
-    from lanewise.targets.cpu.door import Door
+    from lanewise.targets.cpu.door import Door, allocator
 
     specs = compiled.lowered.specs
     constants = [partial(np.asarray, each.numpy()) for each in compiled.lowered.constants]
-    makers = (*map(host_memory.allocator, specs), *constants)
+    makers = (*map(allocator, specs), *constants)
 
     def launch(out: Any, args: tuple[Any, ...]) -> Any:
         result = compiled.run(out, args)

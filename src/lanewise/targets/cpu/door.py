@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from lanewise.core.dtypes import DType
+from lanewise.core.spec import ArraySpec
+from lanewise.runtime import host_memory
 from lanewise.runtime.executable import Executable
 from lanewise.targets.cpu.executable import CpuExecutable
 from lanewise.targets.cpu.native.library import builtins
@@ -43,17 +46,25 @@ class Door:
         The answer is `finish` of the first `results` of those; or else `out`, or the first."""
         assert isinstance(executable, CpuExecutable)
         arrays = [arg for arg in (out, *args) if type(arg) is np.ndarray]
-        kept: list[object] = [array.dtype for array in arrays]
+        kept: list[object] = [each.dtype for each in arrays]
         if (
             len(arrays) + len(makers) == executable.argument_count
             and FIRST_ARGUMENT_SLOT + executable.argument_count + len(words) <= MOST_SLOTS
             and all(_is_plain(arg, kept) for arg in (out, *args) if type(arg) is not np.ndarray)
-            and (out is None or all(array.size for array in arrays))
+            and (out is None or all(each.size for each in arrays))
             and (key := self._key_of(out, *args))
         ):
             if len(self._entries) >= MAX_ENTRIES:
                 del self._entries[next(iter(self._entries))]
             self._entries[key] = executable.recipe, makers, tuple(words), results, finish, kept
+
+
+def allocator(spec: ArraySpec) -> Callable[[], Any]:
+    """As `host_memory.allocator`, but a small array is made with no arguments to parse."""
+    if spec.nbytes >= host_memory.POOLED_BYTES or not spec.size:
+        return host_memory.allocator(spec)
+    layout = array("q", [len(spec.shape), *spec.shape, *spec.strides]).tobytes()
+    return builtins().empty((spec.dtype.numpy, layout))
 
 
 def _is_plain(value: Any, kept: list[object]) -> bool:

@@ -174,20 +174,24 @@ class Frame:
             value = joined([address.load(stored) for address in addresses])
         return value.ne(0) if node.dtype is BOOL else value
 
-    def prefetch(self, roots: Iterable[Expr]) -> None:
+    def prefetch(self, roots: Iterable[Expr], ends_too: bool = False) -> None:
         """Ask for the lines of the loads that are dense along the main axis.
 
         It reads nothing, so the tile need not exist, and leaves out loads with unknown indices.
+        A tile that does not start on a line ends in one more, which `ends_too` asks for.
         """
         known = self.known[0]
         for node in loads(roots):
             if all(index in known for index in node.args):
-                self._prefetch(node.attr, self._jump(node, [known[index] for index in node.args]))
+                self._prefetch(
+                    node.attr, self._jump(node, [known[index] for index in node.args]), ends_too
+                )
 
-    def _prefetch(self, operand: int, shift: Value) -> None:
+    def _prefetch(self, operand: int, shift: Value, ends_too: bool = False) -> None:
         step = self._strides[0][operand]
         if isinstance(step, int) and shift.lanes == 1:
-            for offset in range(0, abs(step) * self.tile.steps, LINE):
+            length = abs(step) * self.tile.steps
+            for offset in [*range(0, length, LINE), *[length - 1] * (ends_too and length > 1)]:
                 (self._cursor[operand] + shift + (offset if step > 0 else -offset)).prefetch()
 
     def read_ahead(self, operands: Iterable[int]) -> None:

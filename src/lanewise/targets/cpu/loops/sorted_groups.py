@@ -145,7 +145,7 @@ class _Emitter:
             ):
                 later = self.order[last_row.min(place + k.number("ahead"))]
                 ahead = self._frame(advanced(top, by_row, later), column)
-                ahead.with_indices(kernel.inputs).prefetch(kernel.inputs)
+                ahead.with_indices(kernel.inputs).prefetch(kernel.inputs, ends_too=True)
                 self.folder.step(
                     block, self._frame(advanced(top, by_row, self.order[place]), column)
                 )

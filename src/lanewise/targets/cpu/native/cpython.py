@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from lanewise.core.dtypes import INT32, INT64
 from lanewise.core.errors import DeviceError
-from lanewise.targets.cpu.codegen.builder import Function
+from lanewise.targets.cpu.codegen.builder import Function, Module
 from lanewise.targets.cpu.codegen.values import POINTER, Number, Value
 
 _HEAD = object.__basicsize__
@@ -20,9 +21,20 @@ _ITEMSIZE = _HEAD + 24
 _WRITABLE = 0x400
 _FASTCALL = 0x80
 
+_NEW_FROM_DESCR = 94  # its place in the table of NumPy's C interface, which never changes
+
+
+def _numpy_function(place: int) -> int:
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    capsule = import_module("numpy._core.multiarray")._ARRAY_API
+    table = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
+    return ctypes.c_size_t.from_address(table + 8 * place).value
+
+
 #: Addresses that differ from process to process, and so stay out of cached code.
 DATA = {f"type_{kind.__name__}": id(kind) for kind in (np.ndarray, int, float, tuple, list)} | {
     "none": id(None),
+    "PyArray_NewFromDescr": _numpy_function(_NEW_FROM_DESCR),
     "memory_error": id(MemoryError),
 }
 
@@ -88,7 +100,7 @@ def data_of(array: Value) -> Value:
     return (array + _DATA).load()
 
 
-def fastcall(module: Any, name: str) -> Function:
+def fastcall(module: Module, name: str) -> Function:
     """A function `(self, arguments, count) -> object` for `builtin`."""
     return Function(module, name, POINTER, POINTER, POINTER, INT64)
 

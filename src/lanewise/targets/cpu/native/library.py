@@ -23,6 +23,7 @@ class Builtins(NamedTuple):
     run: Bind
     enter: Bind
     key_of: Bind
+    empty: Bind
 
 
 def support_module(host: Host) -> Module:

@@ -34,6 +34,7 @@ def emit_shortcut(module: Module) -> None:
     _emit_key(module)
     _emit_key_of(module)
     _emit_enter(module)
+    _emit_empty(module)
 
 
 def _emit_describe(module: Module) -> None:
@@ -186,3 +187,14 @@ def _emit_enter(module: Module) -> None:
         f.give_if(f.call("PyErr_ExceptionMatches", INT32, f.symbol("memory_error")).eq(0), 0)
         f.call_void("PyErr_Clear")
     go_slowly()
+
+
+def _emit_empty(module: Module) -> None:
+    """The builtin `empty()`, whose `self` is (a dtype, the words of a rank, shape and strides)."""
+    f = fastcall(module, "empty")
+    dtype, layout = item(f.arguments[0], 0), item(f.arguments[0], 1)
+    words, null = f.call("PyBytes_AsString", POINTER, layout), f.value(0, POINTER)
+    rank, shape = words.load(), words + 8
+    described = hold(dtype), rank.convert(INT32), shape, shape + rank * 8
+    kind = f.symbol("type_ndarray")
+    f.give(f.call("PyArray_NewFromDescr", POINTER, kind, *described, null, f.int32(0), null))
