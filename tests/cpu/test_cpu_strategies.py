@@ -48,11 +48,19 @@ def test_every_tail_is_right_beside_inaccessible_pages(name, soak):
 
 @pytest.mark.parametrize(
     "name",
-    ["long rows", "channels", "to planes", "transposed floats", "short rows", "scatter of rows"],
+    [
+        "long rows",
+        "channels",
+        "to planes",
+        "transposed floats",
+        "short rows",
+        "scatter of rows",
+        "sorted rows",
+    ],
 )
 def test_streaming_stores_are_right_at_every_alignment(name):
     call, streams = CALLS[name], mock.patch.object(space, "last_cache_bytes", lambda: 0)
-    arrays = call.operands(12 if "rows" in name else 8)
+    arrays = call.operands({"scatter of rows": 12, "sorted rows": 15}.get(name, 8))
     expected = call.ours(*arrays)
     with streams, compiling_for(host.this_host()):
         assert "nontemporal" in lw.explain(call.ours, *arrays).source

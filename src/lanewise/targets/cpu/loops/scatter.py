@@ -139,8 +139,5 @@ def _sweep(host: Host, space: Space, axis: int, large: bool) -> Sweep:
     lanes = fitted(space.map_lanes(host, known), extent) if large else 1
     if space.in_place:  # whole vectors, where that leaves few enough of them
         return Sweep(Tile(min(lanes, extent & -extent) if extent < 32 else lanes), (known,), False)
-    whole_lines = all(
-        known[target] == space.sizes[target] and extent * space.sizes[target] % LINE == 0
-        for target in space.targets
-    )
-    return Sweep(Tile(lanes), (known,), large, large and whole_lines and space.wants_streaming)
+    streaming = large and space.wants_streaming and space.fills_lines(axis)
+    return Sweep(Tile(lanes), (known,), large, streaming)

@@ -90,6 +90,7 @@ def _by_sorting(
         *(space.count, reducer, space.values, space.writes, lanes),
         *(known, space.known(ROW, 0), space.known(GROUP, 0), dtype),
         in_place=loop.in_place,
+        streaming=space.wants_streaming and space.fills_lines(inner),
         relabelled=sparse,
         role="merge" if slots else "whole",
     )
@@ -113,7 +114,7 @@ def _by_sorting(
     )
     chunks, work = columns.parts * others, (count + size) * row_bytes * columns.parts * others
     if slots:
-        pieces = replace(kernel, role="pieces", writes=(), in_place=False, relabelled=False)
+        pieces = replace(kernel, role="pieces", writes=())
         own = parameters | {"shares": cut(slots, 1)}
         launches.append(Launch("pieces of long groups", pieces, own, chunks * slots, work))
     shares = cut(count + size, ceil_div(2 * CHUNK_BYTES, row_bytes))

@@ -37,6 +37,7 @@ class GroupKernel:
     group_strides: Known
     index: DType
     in_place: bool
+    streaming: bool
     relabelled: bool  # a group's number is its first row, whose label says where the result goes
     role: str  # "whole"; or, where groups may be long, "pieces" and then "merge"
 
@@ -114,7 +115,7 @@ class _Emitter:
             bound = dict(zip(kernel.reducer.state, state, strict=True))
             bound |= {GROUP_SIZE: stop - start, GROUP_TOUCHED: stop > start}
             fresh = from_lane(k, due - column, range(kernel.lanes)) if kernel.in_place else None
-            self._frame(result, column).store(kernel.writes, bound, only=fresh)
+            self._frame(result, column).store(kernel.writes, bound, kernel.streaming, fresh)
 
         if kernel.role == "whole":
             self._fold_rows(top, start, stop, finish)

@@ -14,7 +14,7 @@ from lanewise.plan.nest import Axis, axes_of, ceil_div, floor_power_of_two, norm
 from lanewise.plan.operands import Operands
 from lanewise.targets.cpu.codegen.frame import Write, independent_of
 from lanewise.targets.cpu.codegen.kernel import Known, Place, nest
-from lanewise.targets.cpu.host import Host, last_cache_bytes
+from lanewise.targets.cpu.host import LINE, Host, last_cache_bytes
 
 SHORT = 16  # an axis up to this long is compiled into a tile
 SMALL = 1 << 15  # loops with fewer points share a few general kernels
@@ -148,6 +148,13 @@ class Space:
         room = last_cache_bytes()
         large = self.footprint(self.targets) > room // 4
         return large and self.footprint(range(self.count)) > room and not self.in_place
+
+    def fills_lines(self, number: int | None) -> bool:
+        """Whether every target is dense along an axis, for a whole number of cache lines."""
+        extent, strides = self.axis(number)
+        return all(
+            strides[n] == self.sizes[n] and extent * strides[n] % LINE == 0 for n in self.targets
+        )
 
     def map_lanes(self, host: Host, main: Known) -> int:
         """Enough to fill a register with the narrowest type, and few enough for the widest."""
