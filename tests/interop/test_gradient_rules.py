@@ -88,6 +88,12 @@ CASES = [
     ("fused", lambda x: scaled(x, 1.5, shift=np.arange(3.0)), (3,)),
     ("fused", lambda h, w: passed(h, w, INDEX, INDEX.flip(0) % 3), (3, 2), (4, 1)),
 ]
+# A newer rule needs no case of its own if its op takes any float operands.
+CASES += [
+    (name, getattr(lw, name), *[(2, 3)] * len(op.operands))
+    for name, op in OPS.items()
+    if op.gradient and name not in {case[0] for case in CASES}
+]
 
 
 @lw.fuse
@@ -156,10 +162,12 @@ def test_random_fused_graphs_have_pytorchs_gradients(seed):
     torch.testing.assert_close(ours, theirs)
 
 
-def test_every_op_with_a_float_result_is_covered():
+def test_no_op_with_a_float_result_drops_a_gradient():
     entries = lw.kernels(backend="cpu")
     floats = {each.op for each in entries if each.dtype == each.output_dtype == "float64"}
-    assert floats - {"full"} <= {case[0] for case in CASES}
+    for name in floats - {"full"} - {case[0] for case in CASES}:
+        with pytest.raises(NotImplementedError, match=f"{name}: this op has no gradient"):
+            getattr(lw, name)(*[sample(3, 0)] * len(OPS[name].operands))
 
 
 def test_an_op_without_a_rule_is_an_error(monkeypatch):

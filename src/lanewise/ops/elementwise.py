@@ -1,4 +1,7 @@
-"""Arithmetic, logic, selection and casts, with broadcasting and NumPy 2 promotion."""
+"""Arithmetic, logic, selection and casts, with broadcasting and NumPy 2 promotion.
+
+Each record carries its gradient rule (see `ops.gradients`). At kinks and ties they are PyTorch's.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +19,8 @@ from lanewise.ir.expr import Expr, select
 from lanewise.ir.numerics import pack, unpack
 from lanewise.ops.broadcasting import combine, common_dtype, stored_as
 
+Gradients = tuple[Any, ...]
+
 
 def _elementwise(
     name: str,
@@ -25,6 +30,7 @@ def _elementwise(
     computes_in: Callable[[DType], DType] = lambda dtype: dtype,
     predicate: bool = False,
     on_half_bits: Callable[[Expr], Expr] | None = None,
+    gradient: Callable[..., Gradients] | None = None,
 ) -> Op:
     """An op that brings its operands to one dtype and applies `compute` to their values."""
 
@@ -41,7 +47,7 @@ def _elementwise(
         named = dict(zip(operands, given, strict=True))
         return combine(named, BOOL if predicate else dtype, element)
 
-    return define(Op(name, rule, operands, weak_scalars=True))
+    return define(Op(name, rule, operands, weak_scalars=True, gradient=gradient))
 
 
 def _not_bool(dtype: DType) -> DType:
@@ -68,18 +74,60 @@ def _magnitude(x: Expr) -> Expr:
     return select(x < 0, -x, x) if x.dtype.kind == "i" else x
 
 
+def widened(g: Traced) -> Any:
+    """Half floats in float32, so that a gradient rule of several steps rounds once."""
+    return cast(g, FLOAT32) if g.element.is_half else g
+
+
+def _quotient_gradient(g: Traced, result: Traced, x: Any, y: Any) -> Gradients:
+    over_y = widened(g) / y
+    return over_y, -over_y * widened(result)
+
+
+def _to_the_greater(g: Traced, result: Traced, x: Any, y: Any) -> Gradients:
+    share = where(x == y, g * 0.5, g)
+    return where(x < y, 0, share), where(y < x, 0, share)
+
+
 _X = ("x",)
-ADD = _elementwise("add", _plus)
-SUBTRACT = _elementwise("subtract", operator.sub, computes_in=_not_bool)
-MULTIPLY = _elementwise("multiply", lambda x, y: x & y if x.dtype is BOOL else x * y)
-DIVIDE = _elementwise("divide", operator.truediv, computes_in=_as_float64)
-NEGATIVE = _elementwise(
-    "negative", operator.neg, _X, computes_in=_not_bool, on_half_bits=lambda bits: bits ^ 0x8000
+ADD = _elementwise("add", _plus, gradient=lambda g, *_: (g, g))
+SUBTRACT = _elementwise(
+    "subtract", operator.sub, computes_in=_not_bool, gradient=lambda g, *_: (g, -g)
 )
-ABS = _elementwise("abs", _magnitude, _X, on_half_bits=lambda bits: bits & 0x7FFF)
-SQRT = _elementwise("sqrt", Expr.sqrt, _X, computes_in=_as_smallest_float)
-MINIMUM = _elementwise("minimum", numerics.minimum)
-MAXIMUM = _elementwise("maximum", numerics.maximum)
+MULTIPLY = _elementwise(
+    "multiply",
+    lambda x, y: x & y if x.dtype is BOOL else x * y,
+    gradient=lambda g, _, x, y: (widened(g) * y, widened(g) * x),
+)
+DIVIDE = _elementwise(
+    "divide", operator.truediv, computes_in=_as_float64, gradient=_quotient_gradient
+)
+NEGATIVE = _elementwise(
+    "negative",
+    operator.neg,
+    _X,
+    computes_in=_not_bool,
+    on_half_bits=lambda bits: bits ^ 0x8000,
+    gradient=lambda g, *_: (-g,),
+)
+ABS = _elementwise(
+    "abs",
+    _magnitude,
+    _X,
+    on_half_bits=lambda bits: bits & 0x7FFF,
+    gradient=lambda g, _, x: (where(x > 0, g, where(x < 0, -g, 0)),),
+)
+SQRT = _elementwise(
+    "sqrt",
+    Expr.sqrt,
+    _X,
+    computes_in=_as_smallest_float,
+    gradient=lambda g, root, _: (g / (widened(root) * 2),),
+)
+MINIMUM = _elementwise(
+    "minimum", numerics.minimum, gradient=lambda *args: _to_the_greater(*args)[::-1]
+)
+MAXIMUM = _elementwise("maximum", numerics.maximum, gradient=_to_the_greater)
 LOGICAL_AND = _elementwise("logical_and", operator.and_, computes_in=lambda _: BOOL)
 LOGICAL_OR = _elementwise("logical_or", operator.or_, computes_in=lambda _: BOOL)
 LOGICAL_XOR = _elementwise("logical_xor", operator.xor, computes_in=lambda _: BOOL)
@@ -180,7 +228,13 @@ def _where(condition: Operand, x: Operand, y: Operand) -> Traced:
     )
 
 
-WHERE = define(Op("where", _where, ("condition", "x", "y"), weak_scalars=True))
+def _where_gradient(g: Traced, result: Traced, condition: Any, *_: Any) -> Gradients:
+    return None, where(condition, g, 0), where(condition, 0, g)
+
+
+WHERE = define(
+    Op("where", _where, ("condition", "x", "y"), weak_scalars=True, gradient=_where_gradient)
+)
 
 
 def where(condition: Any, x: Any, y: Any, *, out: Any = None) -> Any:
@@ -207,7 +261,25 @@ def _clip(x: Operand, low: Operand | None, high: Operand | None) -> Traced:
     return combine({"x": x, **bounds}, dtype, element)
 
 
-CLIP = define(Op("clip", _clip, ("x", "min", "max"), optional=("min", "max"), weak_scalars=True))
+def _clip_gradient(g: Traced, result: Traced, *operands: Any) -> Gradients:
+    # The first of the three that equals the result takes the gradient. NaN equals none.
+    gradients, left = [], g
+    for each in operands:
+        gradients.append(None if each is None else where(result == each, left, 0))
+        left = left if each is None else where(result == each, 0, left)
+    return tuple(gradients)
+
+
+CLIP = define(
+    Op(
+        "clip",
+        _clip,
+        ("x", "min", "max"),
+        optional=("min", "max"),
+        weak_scalars=True,
+        gradient=_clip_gradient,
+    )
+)
 
 
 def clip(x: Any, min: Any = None, max: Any = None, *, out: Any = None) -> Any:
@@ -220,7 +292,7 @@ def converted(x: Traced, dtype: Any) -> Traced:
     return x.trace.result(x.shape, target, numerics.cast(x.expr, x.element, target), x)
 
 
-CAST = define(Op("cast", converted, attributes={"dtype": FLOAT32}))
+CAST = define(Op("cast", converted, attributes={"dtype": FLOAT32}, gradient=lambda g, *_: (g,)))
 
 
 def cast(x: Any, dtype: Any, *, out: Any = None) -> Any:
@@ -239,7 +311,15 @@ def _increment(x: Traced, value: Weak) -> Traced:
     return x.trace.result(x.shape, dtype, pack(_plus(unpack(x.expr, dtype), step), dtype), x)
 
 
-INCREMENT = define(Op("increment", _increment, attributes={"value": 1.0}, run_time_attributes=1))
+INCREMENT = define(
+    Op(
+        "increment",
+        _increment,
+        attributes={"value": 1.0},
+        run_time_attributes=1,
+        gradient=lambda g, *_: (g,),
+    )
+)
 
 
 def increment(x: Any, value: Any = 1.0, *, out: Any = None) -> Any:

@@ -8,17 +8,9 @@ from lanewise.core.dtypes import INT64
 from lanewise.core.shapes import as_axis
 from lanewise.core.slicing import Window
 from lanewise.engine.traced import Traced
-from lanewise.ops.elementwise import where
+from lanewise.ops.elementwise import Gradients, where
 from lanewise.ops.gradients.reductions import RULES, Sets
-from lanewise.ops.gradients.support import (
-    Gradients,
-    counting,
-    embedded,
-    filled,
-    gradient_of,
-    reshaped,
-    zeros,
-)
+from lanewise.ops.gradients.support import counting, embedded, filled, gradient_of, reshaped, zeros
 from lanewise.ops.grouping import BINCOUNT, SEGMENT_REDUCE
 from lanewise.ops.indexing import GATHER, INDEX_ADD, SCATTER, gather
 

@@ -10,8 +10,9 @@ from lanewise.engine.tape import VIEW
 from lanewise.engine.traced import Traced
 from lanewise.ops import movement as ops
 from lanewise.ops import statistics
+from lanewise.ops.elementwise import Gradients
 from lanewise.ops.gradients import support
-from lanewise.ops.gradients.support import Gradients, embedded, gradient_of, reshaped
+from lanewise.ops.gradients.support import embedded, gradient_of, reshaped
 
 
 @gradient_of(ops.COPY)

@@ -12,8 +12,8 @@ from lanewise.core.shapes import as_ints, as_reduced_axes
 from lanewise.engine.op import OPS
 from lanewise.engine.traced import Traced
 from lanewise.ops import reduction as ops
-from lanewise.ops.elementwise import cast, isnan, maximum, where
-from lanewise.ops.gradients.support import Gradients, filled, gradient_of, widened
+from lanewise.ops.elementwise import Gradients, cast, isnan, maximum, where, widened
+from lanewise.ops.gradients.support import filled, gradient_of
 
 
 class Sets(ABC):

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from lanewise.core.dtypes import FLOAT32, INT64, DType
+from lanewise.core.dtypes import INT64, DType
 from lanewise.core.shapes import Shape, dense_strides
 from lanewise.core.slicing import Window
 from lanewise.engine.dispatch import connect
@@ -14,10 +14,9 @@ from lanewise.engine.op import Op
 from lanewise.engine.traced import Traced, Weak, passed
 from lanewise.ir.expr import Access, const, position
 from lanewise.ir.loops import Loop, MapLoop, Store
-from lanewise.ops.elementwise import cast
+from lanewise.ops.elementwise import Gradients
 from lanewise.ops.labels import flattened
 
-Gradients = tuple[Any, ...]
 Rule = TypeVar("Rule", bound=Callable[..., Gradients])
 
 
@@ -28,11 +27,6 @@ def gradient_of(*ops: Op) -> Callable[[Rule], Rule]:
         return rule
 
     return attach
-
-
-def widened(g: Traced) -> Any:
-    """Half floats in float32, so that a rule of several steps rounds once."""
-    return cast(g, FLOAT32) if g.element.is_half else g
 
 
 def _private(name: str, rule: Callable[..., Traced], *attributes: str) -> Op:
