@@ -41,8 +41,8 @@ def test_a_view_of_a_leaf_is_not_written():
         lw.increment(x[:1])
 
 
-def freed():
-    x = torch.ones(2, 2)
+def freed(offset=0):
+    x = torch.ones(offset + 4)[offset:].view(2, 2)
     x.untyped_storage().resize_(0)
     return x
 
@@ -64,6 +64,8 @@ def as_dual(x):
         (lambda x: lw.sum(torch.masked.masked_tensor(x, x > 0)), "MaskedTensor"),
         (lambda x: lw.sum(x.to(torch.float8_e5m2)), "float8"),
         (lambda x: lw.sum(freed()), "without storage"),
+        (lambda x: lw.sum(freed(1)), "without storage"),
+        (lambda x: lw.copy(x, out=freed(1 << 20)), "without storage"),
         (as_dual, "forward-mode"),
         (lambda x: torch.vmap(lw.sum)(torch.stack([x, x])), "vmap"),
         (lambda x: torch.autograd.functional.jacobian(lw.flip, x, vectorize=True), "vmap"),
@@ -75,7 +77,7 @@ def as_dual(x):
 )
 def test_what_our_kernels_cannot_serve_is_refused_even_when_cached(use, words):
     x = torch.ones(2, 2)
-    assert lw.sum(x) == 4
+    assert lw.sum(x) == lw.copy(x, out=x.clone()).sum() == 4
     with pytest.raises(lw.Error, match=words):
         use(x)
 

@@ -25,6 +25,8 @@ from lanewise.runtime import dlpack, host_memory
 _address, _steps, _is_neg = torch.Tensor.data_ptr, torch.Tensor.stride, torch.Tensor.is_neg
 _is_jit_tracing, _dispatch_mode_count = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
 _empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # twice as fast as torch.empty
+# Once a storage is freed, a view's address is just its offset, which is taken to be below this.
+_ABOVE_OFFSETS = 1 << 40
 
 
 def _signature(x: Any) -> Hashable:
@@ -32,7 +34,7 @@ def _signature(x: Any) -> Hashable:
     try:
         if (
             x.is_cpu
-            and _address(x)
+            and ((at := _address(x)) > _ABOVE_OFFSETS or at > x.storage_offset() * 8)
             and not (_is_neg(x) or _is_jit_tracing() or _dispatch_mode_count())
             and forward_ad._current_level < 0
         ):
