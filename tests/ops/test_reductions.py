@@ -119,6 +119,26 @@ def test_ddof_follows_numpy(name, ddof):
     np.testing.assert_allclose(getattr(lw, name)(x, ddof=ddof), getattr(np, name)(x, ddof=ddof))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_no_partial_product_overflows_or_vanishes(dtype):
+    assert lw.prod(np.arange(100_000, dtype=dtype)) == 0
+    assert lw.prod(np.tile(np.array([2, 0.5], dtype), 50_000)) == 1
+    columns = np.repeat(np.array([[2.0**100] * 9, [2.0**-100] * 9], dtype), 1000, axis=0)
+    np.testing.assert_array_equal(lw.prod(columns, 0), np.ones(9, dtype), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_product_of_two_rounds_as_multiplication_does(dtype):
+    info = np.finfo(dtype)
+    sizes = [0, info.smallest_subnormal, info.tiny / 4, info.tiny, 0.75, 1, 3, info.max, np.inf]
+    x, y = np.meshgrid(*[np.array([*sizes, *np.negative(sizes), np.nan], dtype)] * 2)
+    with np.errstate(all="ignore"):
+        wanted = x * y
+    got = lw.prod(np.stack([x, y]), 0)
+    np.testing.assert_array_equal(got, wanted, strict=True)
+    assert (np.signbit(got) == np.signbit(wanted))[~np.isnan(wanted)].all()
+
+
 def test_ties_and_nan_go_to_the_first_position_in_c_order():
     x = np.zeros((300, 400), order="F")
     x[200, 1] = x[100, 399] = 1

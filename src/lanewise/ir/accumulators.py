@@ -19,7 +19,7 @@ from lanewise.core.dtypes import (
     DType,
 )
 from lanewise.ir.expr import Expr, const, select
-from lanewise.ir.numerics import is_finite, is_nan, maximum, minimum, working
+from lanewise.ir.numerics import is_finite, is_nan, maximum, minimum, split_exponent, working
 from lanewise.ir.reducer import Reducer, Values, define
 
 
@@ -227,8 +227,34 @@ def _difference(x: Expr, y: Expr, wide: DType) -> Expr:
 
 
 @cache
-def multiplication(element: DType, wide: DType) -> Reducer:
-    return define([element], (const(1, wide),), lambda a, b: (a[0] * b[0].convert(wide),))
+def integer_product(element: DType) -> Reducer:
+    return define([element], (const(1, INT64),), lambda a, b: (a[0] * b[0].convert(INT64),))
+
+
+@cache
+def float_product(element: DType, wide: DType) -> Reducer:
+    """The state is a significand and a power of two.
+
+    A plain product would overflow in one lane and vanish in the next, and the two give NaN.
+    """
+
+    def step(block: Values, inputs: Values) -> Values:
+        significand, power = split_exponent(inputs[0])
+        return block[0] * significand.convert(wide), block[1] + power
+
+    def normal(value: Expr, power: Expr) -> Values:
+        significand, more = split_exponent(value)
+        return significand, power.convert(INT64) + more.convert(INT64)
+
+    return define(
+        [element],
+        (const(1, wide), const(0, INT64)),
+        lambda a, b: normal(a[0] * b[0], a[1] + b[1]),
+        start=(const(1, wide), const(0, SIGNED[element.size])),
+        step=step,
+        widen=lambda block: normal(*block),
+        limit=64 if wide is FLOAT32 else 512,  # each significand is under 2
+    )
 
 
 @cache

@@ -114,6 +114,32 @@ def maximum(x: Expr, y: Expr) -> Expr:
     return -minimum(-x, -y) if x.dtype.is_float else select(x > y, x, y)
 
 
+def _exponent_layout(dtype: DType) -> tuple[int, int]:
+    """The place of a float's exponent field, and its bias."""
+    return dtype.precision - 1, (1 << (dtype.bits - dtype.precision - 1)) - 1
+
+
+def split_exponent(x: Expr) -> tuple[Expr, Expr]:
+    """`x` as a signed significand in [1, 2) and a power of two. Zeros, infinities and NaN stay."""
+    signed, (place, bias) = SIGNED[x.dtype.size], _exponent_layout(x.dtype)
+    subnormal = abs(x) < 2.0 ** (1 - bias)
+    bits = select(subnormal, x * 2.0**place, x).bitcast(UNSIGNED[x.dtype.size])
+    field = bits & ((2 * bias + 1) << place)
+    significand = (bits ^ field | (bias << place)).bitcast(x.dtype)
+    power = (field >> place).bitcast(signed) - select(subnormal, const(bias + place, signed), bias)
+    return select(is_finite(x) & x.ne(0), significand, x), power
+
+
+def join_exponent(significand: Expr, power: Expr) -> Expr:
+    """The inverse of `split_exponent`, for any power. Of its two steps only the last can round."""
+    signed, (place, bias) = SIGNED[significand.dtype.size], _exponent_layout(significand.dtype)
+    for _ in range(2):
+        part = minimum(maximum(power, power.like(1 - bias)), power.like(bias))
+        significand *= ((part.convert(signed) + bias) << place).bitcast(significand.dtype)
+        power -= part
+    return significand
+
+
 def order_key(x: Expr, dtype: DType, nan_key: int) -> Expr:
     """A signed integer that sorts as the stored float `x` does, with -0.0 just below 0.0."""
     signed = SIGNED[dtype.size]

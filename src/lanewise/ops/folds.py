@@ -130,8 +130,11 @@ def variance_of(
 def product_of(x: Traced, count: int, dtype: Any = None) -> Fold:
     result = _total_dtype(x, dtype)
     values = _values(x, result)
-    reducer = accumulators.multiplication(values.dtype, _wide(x) if result.is_float else INT64)
-    return Fold(reducer, (values,), lambda state, _: pack(state[0], result), result)
+    if not result.is_float:
+        reducer = accumulators.integer_product(values.dtype)
+        return Fold(reducer, (values,), lambda state, _: pack(state[0], result), result)
+    reducer = accumulators.float_product(values.dtype, _wide(x))
+    return Fold(reducer, (values,), lambda s, _: pack(numerics.join_exponent(*s), result), result)
 
 
 def extreme_of(x: Traced, count: int, largest: bool, skip_nan: bool = False) -> Fold:

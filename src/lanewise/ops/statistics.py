@@ -92,7 +92,7 @@ def prod(
     keepdims: bool = False,
     out: Any = None,
 ) -> Any:
-    """The product, in the dtype that `sum` would give. Floats multiply in float64."""
+    """The product, in the dtype that `sum` would give. Only the result can overflow."""
     return records.PROD.call(out, x, axis, keepdim or keepdims, dtype)
 
 
