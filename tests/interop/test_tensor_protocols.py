@@ -42,6 +42,29 @@ def test_slices_are_views_and_can_be_written(device):
     np.testing.assert_array_equal(tensor.numpy(), wanted)
 
 
+@pytest.mark.parametrize("name", ["iadd", "imul", "iand", "ior", "ixor", "ipow"])
+def test_augmented_assignment_writes_in_place(name, device):
+    function = getattr(operator, name)
+    left, right = (DATA.copy(), 2) if name == "ipow" else (DATA > 9, DATA % 2 == 0)
+    tensor, array = lw.asarray(left.copy(), device=device), left.copy()
+    other = right if name == "ipow" else lw.asarray(right, device=device)
+    assert function(tensor, other) is tensor
+    assert function(array, other) is array
+    function(left, right)
+    np.testing.assert_array_equal(tensor.numpy(), left, strict=True)
+    np.testing.assert_array_equal(array, left, strict=True)
+
+
+def test_numpys_ufuncs_read_a_tensor_and_never_write_one(device):
+    tensor = lw.asarray(DATA.copy(), device=device)
+    np.testing.assert_array_equal(np.exp(tensor), np.exp(DATA), strict=True)
+    assert np.sum(tensor, where=tensor > 22) == 47
+    with pytest.raises(TypeError):
+        np.add(DATA, 1, out=tensor)
+    with pytest.raises(TypeError):
+        np.add.at(tensor, 0, 1)
+
+
 @pytest.mark.parametrize("key", [2, (0, 0, 0, 0), [0], 1.0, slice(None, None, 0)])
 def test_a_bad_key_is_our_error(key):
     with pytest.raises(lw.Error):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
@@ -24,8 +25,34 @@ from lanewise.runtime.host_memory import Array, address_of, array_at
 PICKLE_VERSION = 1
 
 
+# The ufunc that NumPy calls for `array + tensor` and its kin, and the method that answers it.
+_REFLECTED: dict[np.ufunc, str] = {
+    np.add: "__radd__",
+    np.subtract: "__rsub__",
+    np.multiply: "__rmul__",
+    np.divide: "__rtruediv__",
+    np.bitwise_and: "__rand__",
+    np.bitwise_or: "__ror__",
+    np.bitwise_xor: "__rxor__",
+    np.equal: "__eq__",
+    np.not_equal: "__ne__",
+    np.less: "__gt__",
+    np.less_equal: "__ge__",
+    np.greater: "__lt__",
+    np.greater_equal: "__le__",
+}
+
+
 def _in_place(name: str) -> Callable[[Any, Any], Any]:
     return lambda self, other: OPS[name].call(self, self, other)
+
+
+def _written_back(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def method(self: Tensor, other: Any) -> Tensor:
+        self[...] = function(self, other)
+        return self
+
+    return method
 
 
 class Tensor(Operators):
@@ -122,6 +149,8 @@ class Tensor(Operators):
 
     __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
     __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
+    __iand__, __ior__ = _written_back(operator.and_), _written_back(operator.or_)
+    __ixor__, __ipow__ = _written_back(operator.xor), _written_back(operator.pow)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -151,6 +180,17 @@ class Tensor(Operators):
         if copy is False:
             raise InvalidArgumentError(f"a Tensor on {self.device} must be copied to reach NumPy")
         return np.asarray(self.numpy(), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """Without it, `array += tensor` would bind the name to a Tensor and write nothing."""
+        first = inputs[0]
+        if ufunc in _REFLECTED and method == "__call__" and not (options or type(first) is Tensor):
+            return getattr(self, _REFLECTED[ufunc])(first)
+        written = (first,) if method == "at" else options.get("out", ())
+        if Tensor in map(type, written):
+            return NotImplemented
+        options = {name: _for_numpy(value) for name, value in options.items()}
+        return getattr(ufunc, method)(*map(_for_numpy, inputs), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.device_code(self.device)
@@ -217,6 +257,10 @@ def view(spec: ArraySpec, memory: Memory, offset: int = 0, writable: bool = True
 def empty(spec: ArraySpec) -> Tensor:
     """An uninitialised tensor like the dense `spec`."""
     return view(spec, context_of(spec.device).allocate(max(spec.nbytes, 1)))
+
+
+def _for_numpy(value: Any) -> Any:
+    return value.numpy() if type(value) is Tensor else value
 
 
 def _why_not_shared(tensor: Tensor, versioned: bool) -> str | None:
