@@ -92,6 +92,14 @@ def test_a_thousand_shapes_share_a_handful_of_kernels():
     assert len(shapes) == 1000 and executable._compiled.cache_info().misses <= 8
 
 
+def test_a_few_large_rows_are_added_in_place_with_little_scratch():
+    x, index = np.zeros((300, 500, 3), np.float32), np.array([7, 250, 7])
+    updates = data((3, 500, 4), "float32")[..., :3]
+    assert lw.explain(lw.index_add, x, index, updates, out=x).scratch < x.nbytes // 50
+    wanted = lw.index_add(x, index, updates)
+    assert lw.index_add(x, index, updates, out=x).tobytes() == wanted.tobytes()
+
+
 def _forgets_a_lane(k, first, *rest):
     return folding.from_lane(k, first + 1, *rest)
 

@@ -6,6 +6,7 @@ changes a result's bits.
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from lanewise.ir.expr import Buffer, substitute
@@ -48,7 +49,8 @@ def plan_segments(host: Host, loop: SegmentLoop) -> list[Launch]:
     extent = space.axis(inner).extent
     few = keys.size * extent * bytes_of(loop.reducer.state) <= CACHED_TABLE
     wide = extent * space.bytes_of(space.sources) >= LINE and extent >= 8
-    sparse = loop.in_place and keys.size > _SPARSE * keys.count + 1024
+    excess = keys.size - _SPARSE * keys.count
+    sparse = loop.in_place and (excess > 1024 or excess * math.prod(loop.row) > SMALL)
     if wide and not few:
         return _by_sorting(host, loop, keyed, sparse, _PIECE)
     if sparse:
