@@ -34,9 +34,63 @@ def test_only_float_results_in_grad_mode_are_tracked(library):
 
 
 def test_second_derivatives(library):
-    x, grad = leaf(library, [1, 2]), (torch.autograd if library is TORCH else paddle).grad
-    (first,) = grad(lw.fuse(lambda x: lw.sum(x * x * x))(x), x, create_graph=True)
+    x = leaf(library, [1, 2])
+    (first,) = grad(library, lw.fuse(lambda x: lw.sum(x * x * x))(x), x, create_graph=True)
     assert (first.tolist(), gradient(first, x)) == ([3, 12], [6, 12])
+
+
+def grad(library, *args, **options):
+    return (torch.autograd if library is TORCH else paddle).grad(*args, **options)
+
+
+def test_gradients_of_some_inputs_only(library):
+    x, weight = leaf(library, [1, 2]), leaf(library, [3, 5])
+    loss = lw.sum(lw.multiply(lw.multiply(x, x), weight))
+    assert grad(library, loss, [weight], retain_graph=True)[0].tolist() == [1, 4]
+    (slope,) = grad(library, loss, [x], create_graph=True)
+    assert slope.tolist() == [6, 20]
+    assert grad(library, lw.sum(slope), [x], retain_graph=True)[0].tolist() == [6, 10]
+    assert gradient(slope + loss, weight) == [4, 12] and x.grad.tolist() == [18, 50]
+
+
+@pytest.mark.parametrize("function", [lw.abs, lambda x: lw.add(x, x * 0)])
+def test_a_second_backward_pass_is_right_or_refused(library, function):
+    x = leaf(library, [1])
+    result = function(x)
+    result.backward(retain_graph=True)
+    if library is TORCH:
+        assert gradient(result, x) == [2]
+    else:
+        with pytest.raises((RuntimeError, OSError), match="twice"):
+            result.backward()
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (1, 1)])
+def test_a_hook_on_a_result_changes_its_gradient(library, shape):
+    x = leaf(library, np.ones(shape))
+    result = lw.multiply(x, 3)
+    result.register_hook(lambda g: g * -2)
+    assert np.sum(gradient(result, x)) == -6
+
+
+def test_gradients_flow_through_a_0_d_out(library):
+    x = leaf(library, [1, 2])
+    total = lw.sum(x * x)
+    address = library.address(total)
+    assert lw.increment(total).item() == 6 and library.address(total) == address
+    assert gradient(lw.multiply(total, total, out=total), x) == [24, 48]
+
+
+@pytest.mark.parametrize("part", [slice(2), slice(1, 3)])
+def test_a_slice_as_out_keeps_the_gradient_or_is_refused(library, part):
+    x, whole = leaf(library, [1, 2]), library.array(np.zeros(3))
+    if library is TORCH:
+        lw.negative(x, out=whole[part])
+        assert gradient(whole, x) == [-1, -1]
+    else:
+        with pytest.raises(lw.InvalidArgumentError, match=r"negative: .*gradient"):
+            lw.negative(x, out=whole[part])
+        assert whole.tolist() == [0, 0, 0]
 
 
 def test_a_leaf_is_written_only_with_autograd_off(library):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ import paddle
 
 from lanewise.core.device import CPU, Device
 from lanewise.core.dtypes import UINT16, UINT32, UINT64, as_dtype
-from lanewise.core.errors import InvalidTypeError
+from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.shapes import within_limits
 from lanewise.core.spec import ArraySpec
 from lanewise.engine import tensor
@@ -34,23 +35,70 @@ def _version(x: Any) -> int | None:
     return x.inplace_version if isinstance(x, paddle.Tensor) else None
 
 
+class _Backward:
+    """What one call's node holds, until Paddle drops it at the end of a `backward()`."""
+
+    def __init__(self, record: Record, wanted: Sequence[Any]) -> None:
+        self._derivative, self._kept = record.derivative, record.kept
+        self._versions = list(map(_version, record.kept))  # a PyLayer does not check these itself
+        self._zeros = [partial(paddle.zeros, x.shape, x.dtype, device=x.place) for x in wanted]
+
+    def __call__(self, gradients: Sequence[Any]) -> list[Any]:
+        if self._versions != list(map(_version, self._kept)):
+            raise RuntimeError(
+                "a tensor that a lanewise gradient needs has been modified by an inplace operation"
+            )
+        found = self._derivative(self._kept, gradients)
+        return [zeros() if g is None else g for g, zeros in zip(found, self._zeros, strict=True)]
+
+
+# `paddle.grad` fails on a PyLayer that gives a gradient for an input that it has pruned, and does
+# not say which those are. So each layer has one input: several meet in a sum of zeros, the *token*,
+# and their gradients go round it in a dict.
+class _Inlet(paddle.autograd.PyLayer):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, take_gradient: Callable[[], Any], _x: Any) -> Any:
+        ctx.take_gradient = take_gradient
+        return _token()
+
+    @staticmethod
+    def backward(ctx: Any, _token: Any) -> Any:
+        return ctx.take_gradient()
+
+
 class _Node(paddle.autograd.PyLayer):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, record: Record, *wanted: Any) -> tuple[Any, ...]:
-        ctx.derivative, ctx.kept = record.derivative, record.kept
-        ctx.versions = list(map(_version, record.kept))  # a PyLayer does not check these itself
-        ctx.zeros = [partial(paddle.zeros, x.shape, x.dtype, device=x.place) for x in wanted]
+    def forward(
+        ctx: Any, record: Record, backward: _Backward, bypass: dict[int, Any], _input: Any
+    ) -> tuple[Any, ...]:
+        ctx.run, ctx.bypass = backward, bypass
         ctx.set_materialize_grads(False)
         return tuple(record.results)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
-        if ctx.versions != list(map(_version, ctx.kept)):
-            raise RuntimeError(
-                "a tensor that a lanewise gradient needs has been modified by an inplace operation"
-            )
-        found = ctx.derivative(ctx.kept, gradients)
-        return tuple(zeros() if g is None else g for g, zeros in zip(found, ctx.zeros, strict=True))
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        found = ctx.run(gradients)
+        if len(found) == 1:
+            return found[0]
+        ctx.bypass.update(enumerate(found))
+        return _token()
+
+
+def _token() -> Any:
+    return paddle.zeros([], "float32")
+
+
+def _refuse_spent(backward: weakref.ref[_Backward], _gradient: Any) -> None:
+    if backward() is None:  # Paddle would go on to crash the process
+        raise RuntimeError(
+            "Paddle cannot run backward() twice through a lanewise call, even with retain_graph; "
+            "sum the losses, or use paddle.grad for all passes but the last"
+        )
+
+
+def _is_part_of_another(x: Any) -> bool:
+    slack = x._holder_size() - x.size * x.element_size()  # blocks on a GPU are rounded up
+    return bool(x.size and (x._offset() or (slack > 0 and x.place.is_cpu_place())))
 
 
 class _PaddleAdapter(AutogradAdapter):
@@ -119,11 +167,28 @@ class _PaddleAdapter(AutogradAdapter):
         return super().as_tensor(alias, argument)
 
     def attach(self, record: Record, wanted: Sequence[Any]) -> Sequence[Any]:
-        attached: Sequence[Any] = _Node.apply(record, *wanted)
-        return attached
+        backward, bypass, joined = _Backward(record, wanted), dict[int, Any](), wanted[0]
+        if len(wanted) > 1:
+            joined = paddle.add_n(
+                [_Inlet.apply(partial(bypass.pop, place), x) for place, x in enumerate(wanted)]
+            )
+        attached: Sequence[Any] = _Node.apply(record, backward, bypass, joined)
+        for result in attached:
+            result.register_hook(partial(_refuse_spent, weakref.ref(backward)))
+        # A PyLayer ignores what hooks on its results return, so the caller gets views of them.
+        with paddle.amp.auto_cast(enable=False):
+            return [paddle.transpose(result, list(range(result.ndim))) for result in attached]
 
     def assign(self, target: Any, value: Any) -> None:
-        target[...] = value
+        if _is_part_of_another(target):
+            raise InvalidArgumentError(
+                "out is a slice, and Paddle would lose the gradient of the tensor that it views; "
+                "assign the result instead, as in tensor[a:b] = result"
+            )
+        if target.ndim:
+            target[...] = value
+        else:  # which Paddle cannot index
+            paddle.assign(value, target)
 
 
 PADDLE = _PaddleAdapter()
