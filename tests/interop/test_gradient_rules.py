@@ -185,6 +185,7 @@ def test_an_op_without_a_rule_is_an_error(monkeypatch):
         (lambda x: lw.maximum(x, x[0]), lambda x: torch.maximum(x, x[0])),
         (lambda x: lw.minimum(x[0], x), lambda x: torch.minimum(x[0], x)),
         (lambda x: lw.clip(x, 0, 2), lambda x: torch.clamp(x, 0, 2)),
+        (lambda x: lw.clip(x, 2, 1), lambda x: torch.clamp(x, 2, 1)),
         (partial(lw.max, axis=1), partial(torch.amax, dim=1)),
         (partial(lw.prod, axis=1), partial(torch.prod, dim=1)),
         (partial(lw.std, axis=1), partial(torch.std, dim=1, correction=0)),

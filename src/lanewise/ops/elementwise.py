@@ -261,12 +261,13 @@ def _clip(x: Operand, low: Operand | None, high: Operand | None) -> Traced:
     return combine({"x": x, **bounds}, dtype, element)
 
 
-def _clip_gradient(g: Traced, result: Traced, *operands: Any) -> Gradients:
+def _clip_gradient(g: Traced, result: Traced, x: Any, low: Any, high: Any) -> Gradients:
     # The first of the three that equals the result takes the gradient. NaN equals none.
-    gradients, left = [], g
-    for each in operands:
-        gradients.append(None if each is None else where(result == each, left, 0))
-        left = left if each is None else where(result == each, 0, left)
+    takes_x = result == x if low is None else (result == x) & (result >= low)  # bounds may cross
+    gradients, left = [where(takes_x, g, 0)], where(takes_x, 0, g)
+    for bound in (low, high):
+        gradients.append(None if bound is None else where(result == bound, left, 0))
+        left = left if bound is None else where(result == bound, 0, left)
     return tuple(gradients)
 
 
