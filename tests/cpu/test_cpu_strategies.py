@@ -4,7 +4,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from cpu_calls import CALLS, data
+from cpu_calls import CALLS, data, labels
 from cpu_support import compiling_for, fenced
 
 import lanewise as lw
@@ -75,7 +75,7 @@ def test_streaming_stores_are_right_at_every_alignment(name):
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64"])
 def test_every_short_extent(dtype, soak):
-    for extent in range(2, 71) if soak else (2, 4, 5, 8, 12, 13, 16, 17):
+    for extent in range(2, 71) if soak else (2, 4, 5, 8, 12, 13, 16, 17, 24, 25):
         x = data((33_001 // extent + 256, extent), dtype)
         wide, tolerance = x.astype(np.float64), 1e-3 if dtype == "float16" else 2e-7
         assert np.array_equal(lw.flip(x, 1), x[:, ::-1])
@@ -137,3 +137,18 @@ def test_a_fault_planted_in_a_kernel_is_caught(name, owner, attribute, fault):
         executable._compiled.cache_clear()
     with pytest.raises(AssertionError):
         call.check(out, arrays)
+
+
+@pytest.mark.parametrize("sizes", [(99_999, 50), (99, 99_999), (9999, 9, 40), (9999, 999, 40)])
+def test_a_group_reduction_checks_its_index_once_and_before_it_writes(sizes):
+    count, size, *row = sizes
+    x, index, updates = data((size, *row)), labels(count, size), data((count, *row))
+    out = x.copy()
+    assert "check" not in lw.explain(lw.index_add, out, index, updates, out=out).strategy
+    index[-1] = size
+    with pytest.raises(lw.OutOfRangeError, match=f"position {count - 1}"):
+        lw.index_add(out, index, updates, out=out)
+    index[-1] = -1
+    with pytest.raises(lw.OutOfRangeError, match=f"position {count - 1}"):
+        lw.segment_reduce(updates, lw.plan_index(index, size), size, out=out)
+    assert np.array_equal(out, x)

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
-from lanewise.ir.loops import CheckLoop, Loop, MapLoop, Program, ReduceLoop, ScatterLoop, SortLoop
+from itertools import zip_longest
+
+from lanewise.ir.loops import (
+    CheckLoop,
+    Loop,
+    MapLoop,
+    Program,
+    ReduceLoop,
+    ScatterLoop,
+    SegmentLoop,
+    SortLoop,
+)
 from lanewise.targets.cpu.codegen.kernel import Launch
 from lanewise.targets.cpu.host import Host
-from lanewise.targets.cpu.loops.mapping import plan_map
+from lanewise.targets.cpu.loops.mapping import plan_check, plan_map
 from lanewise.targets.cpu.loops.reduction import plan_reduction
 from lanewise.targets.cpu.loops.scatter import plan_scatter
 from lanewise.targets.cpu.loops.segments import plan_segments
@@ -13,14 +24,24 @@ from lanewise.targets.cpu.loops.sorting import plan_sort
 
 
 def plan(host: Host, program: Program) -> list[Launch]:
-    return [launch for loop in program.loops for launch in _launches(host, loop)]
+    pairs = zip_longest(program.loops, program.loops[1:])
+    needed = [loop for loop, following in pairs if not _is_repeated_check(loop, following)]
+    return [launch for loop in needed for launch in _launches(host, loop)]
+
+
+def _is_repeated_check(loop: Loop, following: Loop | None) -> bool:
+    return (
+        isinstance(loop, CheckLoop)
+        and isinstance(following, SegmentLoop)
+        and (loop.shape, loop.fault) == ((following.keys.count,), following.keys.fault)
+    )
 
 
 def _launches(host: Host, loop: Loop) -> list[Launch]:
     if isinstance(loop, MapLoop):
         return [plan_map(host, loop.shape, loop.stores)]
     if isinstance(loop, CheckLoop):
-        return [plan_map(host, loop.shape, (), [loop.fault])._replace(strategy="index check")]
+        return [plan_check(host, loop.shape, loop.fault)]
     if isinstance(loop, ReduceLoop):
         return plan_reduction(host, loop)
     if isinstance(loop, ScatterLoop):

@@ -203,6 +203,10 @@ def plan_map(
     )
 
 
+def plan_check(host: Host, shape: Shape, fault: Expr) -> Launch:
+    return plan_map(host, shape, (), [fault])._replace(strategy="index check")
+
+
 def _tile_axes(space: Space) -> tuple[int | None, list[int], bool]:
     """The axis to sweep, the axes that each tile spans too, and whether the tile is planar."""
     axes = list(range(len(space.shape)))

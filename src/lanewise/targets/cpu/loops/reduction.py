@@ -56,6 +56,11 @@ class _Problem(NamedTuple):
         return self.space.points * self.point_bytes + results
 
     @property
+    def short_row(self) -> int:
+        """Rows up to this long are summed in order, several at once, with no lanes to merge."""
+        return max(SHORT, min(24, 44 // self.point_bytes))
+
+    @property
     def afforded_parts(self) -> int:
         state = self.space.extent(self.kept) * bytes_of(self.reducer.state)
         return min(_PARTIAL_BYTES, self.work // 32) // state
@@ -81,7 +86,7 @@ def plan_reduction(host: Host, loop: ReduceLoop) -> list[Launch]:
     contiguous = all(space.known(reduced[-1])[source] is not None for source in space.sources)
     paces = [space.pace(axis, space.sources) for axis in (reduced[-1], *kept[-1:])]
     if not kept or paces[0] <= paces[1] or (contiguous and paces[0] < math.inf):
-        if inner > SHORT:
+        if inner > problem.short_row:
             return _by_rows(problem, reduced[-1], [])
         if large and reduced[1:] and space.shape[reduced[-2]] >= _LONG_ROW:
             return _by_rows(problem, reduced[-2], reduced[-1:])
@@ -162,9 +167,10 @@ def _by_columns(problem: _Problem, short: list[int]) -> list[Launch]:
     room = CHUNK_BYTES // row_bytes
     columns = cut(extent, most_columns(reducer) if reduced else room, 64)
     # Few enough rows at once for the prefetcher to follow, unless they are close together.
-    batch = SHORT if row_count <= SHORT else max(_BATCH, 4 * _NARROW_BYTES // (extent * row_bytes))
+    few = row_count <= problem.short_row
+    batch = row_count if few else max(_BATCH, 4 * _NARROW_BYTES // (extent * row_bytes))
     batch = min(batch, (reducer.limit or LONGEST_CHUNK) // width)
-    parts = problem.parts(columns.parts * space.extent(kept)) if row_count > SHORT else 1
+    parts = 1 if few else problem.parts(columns.parts * space.extent(kept))
     rows = cut(row_count, ceil_div(row_count, parts), batch)
     results = cut(
         space.extent(kept), room // (min(columns.piece, extent) * min(rows.piece, row_count))

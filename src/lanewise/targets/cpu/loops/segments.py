@@ -17,6 +17,7 @@ from lanewise.targets.cpu.codegen.kernel import Launch, Place, cut
 from lanewise.targets.cpu.host import LINE, Host
 from lanewise.targets.cpu.loops import sorting
 from lanewise.targets.cpu.loops.folding import block_lanes, bytes_of, most_columns
+from lanewise.targets.cpu.loops.mapping import plan_check
 from lanewise.targets.cpu.loops.scatter import (
     GROUP,
     ROW,
@@ -41,6 +42,7 @@ _SPARSE = 8  # groups to a row; beyond it, work in place is in proportion to the
 
 
 def plan_segments(host: Host, loop: SegmentLoop) -> list[Launch]:
+    """Every strategy checks all the keys before it stores a result."""
     keys = loop.keys
     _, stores = relocated((), loop.stores, lambda access: with_axis(access, ROW))
     whole = Space((keys.count, keys.size, *loop.row), over_rows(loop.inputs), stores)
@@ -76,12 +78,14 @@ def _by_sorting(
 ) -> list[Launch]:
     (space, inner, outer), keys, reducer = keyed, loop.keys, loop.reducer
     count, size, dtype = keys.count, keys.count if sparse else keys.size, keys.key.dtype
-    launches, labels, groups = [], None, loop.groups
+    labels, groups = None, loop.groups
     if groups is None or sparse:
         labels, storing = sorting.stored_keys(host, keys)
         dense, *hashing = sorting.renumbered(labels, keys) if sparse else (labels,)
         groups = sorting.new_groups(count, size, dtype)
         launches = [storing, *hashing, *sorting.counting_sort(dense, size, dtype, groups)]
+    else:
+        launches = [plan_check(host, (count,), keys.fault)]
     extent, others, known = space.axis(inner).extent, space.extent(outer), space.known(inner)
     lanes = fitted(8 if None in known else block_lanes(reducer, 8 * host.vector_bytes), extent)
     lanes = lanes if count * extent >= SMALL else 8 if lanes >= 8 else 1
