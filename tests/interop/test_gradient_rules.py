@@ -207,3 +207,10 @@ def test_gradients_keep_the_accuracy_promise():
     x = torch.tensor([2.0**23, 2.0**23 + 1], requires_grad=True)
     lw.var(x).backward()
     assert x.grad.tolist() == [-0.5, 0.5]
+
+
+def test_a_half_float_quotient_that_overflows_still_has_its_gradient():
+    x = torch.tensor([60_000.0], dtype=torch.float16, requires_grad=True)
+    y = torch.tensor([0.5], dtype=torch.float16, requires_grad=True)
+    lw.divide(x, y).backward(torch.tensor([2.0**-6], dtype=torch.float16))
+    assert y.grad.item() == -3750

@@ -81,7 +81,11 @@ def widened(g: Traced) -> Any:
 
 def _quotient_gradient(g: Traced, result: Traced, x: Any, y: Any) -> Gradients:
     over_y = widened(g) / y
-    return over_y, -over_y * widened(result)
+    if result.element.is_half:  # which may have overflowed where the gradient does not
+        result = (widened(x) if isinstance(x, Traced) else x) / (
+            widened(y) if isinstance(y, Traced) else y
+        )
+    return over_y, -over_y * result
 
 
 def _to_the_greater(g: Traced, result: Traced, x: Any, y: Any) -> Gradients:
