@@ -21,6 +21,7 @@ from lanewise.engine.tracing import TracedCall, capture, is_traced
 from lanewise.ir.accumulators import place_of_extreme
 from lanewise.ir.expr import Access, Buffer, position, select, walk
 from lanewise.ir.loops import Loop, MapLoop, Program, ReduceLoop, Store, expressions_of
+from lanewise.ir.reducer import Reducer, Values
 from lanewise.runtime.executable import LoopContext
 from lanewise.runtime.locks import SETUP_LOCK
 
@@ -151,17 +152,12 @@ class CompiledLaunch:
             found = tensor.empty(ArraySpec.dense((2,), INT64, self._context.device))
             self._fault_finders[number].run([*locations, found._location], words, stream)
             self._wait(self._context.device)
-            place, value = found.numpy().tolist()
-            if place != INT64.max:
-                unsigned = rule.values.element is UINT64
-                raise index_error(rule, place, value % (1 << 64) if unsigned else value)
+            raise_if_found(rule, rule.values.element is UINT64, *found.numpy().tolist())
         raise OutOfRangeError("an index was out of range, and changed while it was being read")
 
     def _fault_finder(self, rule: IndexRule) -> Program:
         shape, answer = rule.values.shape, Buffer()
-        reducer = place_of_extreme(INT64, INT64, False)
-        places = select(rule.fault, position(dense_strides(shape, 1)), INT64.max)
-        inputs = (places, rule.values.expr.convert(INT64))
+        reducer, inputs = first_fault(rule)
         single = rule.values.size == 1
         stores = tuple(
             Store(Access(answer, 8 * word, (0,) * len(shape)), value)
@@ -193,6 +189,18 @@ def _remembering_words(call: TracedCall) -> Callable[[Sequence[Any]], list[int]]
         return known
 
     return words
+
+
+def first_fault(rule: IndexRule) -> tuple[Reducer, Values]:
+    """A reducer and its inputs, whose state is the place and value of the first bad index."""
+    places = select(rule.fault, position(dense_strides(rule.values.shape, 1)), INT64.max)
+    return place_of_extreme(INT64, INT64, False), (places, rule.values.expr.convert(INT64))
+
+
+def raise_if_found(rule: IndexRule, unsigned: bool, place: Any, value: Any) -> None:
+    """Judge the state of `first_fault`."""
+    if place != INT64.max:
+        raise index_error(rule, int(place), int(value) % (1 << 64) if unsigned else int(value))
 
 
 def index_error(rule: IndexRule, place: int, value: int) -> OutOfRangeError:

@@ -50,6 +50,10 @@ class Groups(NamedTuple):
     starts: Buffer
 
 
+def new_groups(count: int, size: int, dtype: DType) -> Groups:
+    return Groups(Buffer(count * dtype.size), Buffer((size + 1) * dtype.size))
+
+
 def key_dtype(count: int, size: int) -> DType:
     return INT32 if max(count, size + 2) <= INT32.max else INT64
 

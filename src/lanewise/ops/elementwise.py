@@ -74,17 +74,15 @@ def _magnitude(x: Expr) -> Expr:
     return select(x < 0, -x, x) if x.dtype.kind == "i" else x
 
 
-def widened(g: Traced) -> Any:
+def widened(g: Any) -> Any:
     """Half floats in float32, so that a gradient rule of several steps rounds once."""
-    return cast(g, FLOAT32) if g.element.is_half else g
+    return cast(g, FLOAT32) if isinstance(g, Traced) and g.element.is_half else g
 
 
 def _quotient_gradient(g: Traced, result: Traced, x: Any, y: Any) -> Gradients:
     over_y = widened(g) / y
     if result.element.is_half:  # which may have overflowed where the gradient does not
-        result = (widened(x) if isinstance(x, Traced) else x) / (
-            widened(y) if isinstance(y, Traced) else y
-        )
+        result = widened(x) / widened(y)
     return over_y, -over_y * result
 
 

@@ -61,15 +61,15 @@ def _capsule_function(name: str, result: Any) -> Any:
 
 
 _is_named = _capsule_function("PyCapsule_IsValid", ctypes.c_int)
-_pointer_in = _capsule_function("PyCapsule_GetPointer", ctypes.c_void_p)
+capsule_pointer = _capsule_function("PyCapsule_GetPointer", ctypes.c_void_p)
 
 
 def _open(capsule: object, argument: str) -> tuple[_Tensor, _Versioned | None]:
     if _is_named(capsule, b"dltensor"):
-        return _Tensor.from_address(_pointer_in(capsule, b"dltensor")), None
+        return _Tensor.from_address(capsule_pointer(capsule, b"dltensor")), None
     if not _is_named(capsule, b"dltensor_versioned"):
         raise InvalidTypeError(f"{argument} gave {capsule!r}; it must give a fresh DLPack capsule")
-    header = _Versioned.from_address(_pointer_in(capsule, b"dltensor_versioned"))
+    header = _Versioned.from_address(capsule_pointer(capsule, b"dltensor_versioned"))
     if header.major != VERSION[0]:
         raise InvalidArgumentError(
             f"{argument} uses DLPack {header.major}.{header.minor}; it must use {VERSION[0]}.x"

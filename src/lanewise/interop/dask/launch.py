@@ -8,12 +8,11 @@ from typing import Any
 
 import dask.array as da
 
-from lanewise.core.dtypes import INT64, UINT64
-from lanewise.core.shapes import dense_strides
+from lanewise.core.dtypes import UINT64
 from lanewise.core.spec import ArraySpec
 from lanewise.engine import trees
 from lanewise.engine.adapters import ADAPTERS, NUMPY
-from lanewise.engine.compiled import Lowered, index_error
+from lanewise.engine.compiled import Lowered, first_fault, raise_if_found
 from lanewise.engine.op import Op
 from lanewise.engine.trace import IndexRule
 from lanewise.engine.traced import Traced
@@ -21,8 +20,7 @@ from lanewise.engine.tracing import TracedCall
 from lanewise.interop.dask.graphs import meta
 from lanewise.interop.dask.loops import Builder
 from lanewise.interop.dask.views import is_lazy
-from lanewise.ir.accumulators import place_of_extreme
-from lanewise.ir.expr import Access, Buffer, position, select
+from lanewise.ir.expr import Access, Buffer
 
 
 class LazyLaunch:
@@ -67,18 +65,12 @@ def _once_checked(block: Any, *_checks: Any) -> Any:
 def _check(builder: Builder, rule: IndexRule) -> Any:
     """Raise for the first bad index of all: now if it is in memory, else in the returned array."""
     index = rule.values
-    places = select(rule.fault, position(dense_strides(index.shape, 1)), INT64.max)
-    first = place_of_extreme(INT64, INT64, False)
-    shape, inputs = builder.unflattened(index.shape, (places, index.expr.convert(INT64)))
+    first, inputs = first_fault(rule)
+    shape, inputs = builder.unflattened(index.shape, inputs)
     states = builder.reduce(shape, tuple(range(len(shape))), first, inputs)
     found = [word.reshape(()) for word in states.values()]
     bare: dict[str, Any] = {"values": index.trace.spec_for(index), "fault": None}  # these pickle
-    judge = partial(_raise_if_found, rule._replace(**bare), index.element is UINT64)
+    judge = partial(raise_if_found, rule._replace(**bare), index.element is UINT64)
     return (
         da.map_blocks(judge, *found, meta=meta(0, object)) if is_lazy(found[0]) else judge(*found)
     )
-
-
-def _raise_if_found(rule: IndexRule, unsigned: bool, place: Any, value: Any) -> None:
-    if place != INT64.max:
-        raise index_error(rule, int(place), int(value) % (1 << 64) if unsigned else int(value))

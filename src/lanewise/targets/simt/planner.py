@@ -20,6 +20,7 @@ from lanewise.ir.loops import (
     ScatterLoop,
     SegmentLoop,
     SortLoop,
+    new_groups,
 )
 from lanewise.plan.scratch import lay_out
 from lanewise.targets.simt.histogram import fits_histogram, plan_histogram
@@ -99,9 +100,8 @@ class _Planner:
     def _sorted(self, loop: SegmentLoop, occupied_only: bool) -> Sorted:
         if loop.groups:
             return Sorted(loop.groups)
-        keys, size = loop.keys, loop.keys.key.dtype.size
-        groups = Groups(Buffer(keys.count * size), Buffer((keys.size + 1) * size))
-        return self._sort(keys, groups, occupied_only)
+        keys = loop.keys
+        return self._sort(keys, new_groups(keys.count, keys.size, keys.key.dtype), occupied_only)
 
     def _count(self, loop: SegmentLoop) -> None:
         """A loop that asks only for the sizes of its groups is a map over them."""

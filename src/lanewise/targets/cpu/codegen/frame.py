@@ -162,16 +162,13 @@ class Frame:
                     position += k.vector([point[axis] for point in points]) * steps[operand]
             return position
         jump = self._jump(node, indices)
-        if jump.lanes == 1:
+        if jump.lanes > 1:
+            placed = self._place(operand, node.dtype)
+            addresses = (placed.address(point) + jump.lane(i) for i, point in enumerate(points))
+            value = joined([address.load(placed.dtype) for address in addresses])
+        else:
             origin = self._cursor[operand] + jump if indices else None
             value = self._place(operand, node.dtype, origin).read(number)
-        else:
-            placed, stored = (
-                self._place(operand, node.dtype),
-                UINT8 if node.dtype is BOOL else node.dtype,
-            )
-            addresses = (placed.address(point) + jump.lane(i) for i, point in enumerate(points))
-            value = joined([address.load(stored) for address in addresses])
         return value.ne(0) if node.dtype is BOOL else value
 
     def prefetch(self, roots: Iterable[Expr], ends_too: bool = False) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 from lanewise.core.dtypes import INT32, INT64, DType
 from lanewise.ir.expr import Buffer
-from lanewise.plan.nest import Axis, ceil_div, round_up
+from lanewise.plan.nest import Axis, ceil_div, round_up, unit_axis
 from lanewise.targets.cpu.codegen.builder import Function, Module
 from lanewise.targets.cpu.codegen.values import POINTER, Number, Value
 
@@ -45,7 +45,7 @@ def cut(extent: int, piece: int, multiple: int = 1) -> Cut:
 
 def nest(axes: Sequence[Axis], operands: int) -> tuple[int, ...]:
     """The table that `Kernel.runs` reads: the rank, then each axis from the fastest."""
-    listed = axes[::-1] or [Axis(1, (0,) * operands)]
+    listed = axes[::-1] or [unit_axis(operands)]
     return (len(listed), *(word for axis in listed for word in (axis.extent, *axis.strides)))
 
 

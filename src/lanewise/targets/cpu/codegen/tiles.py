@@ -50,7 +50,7 @@ class Placed:
     """One operand's elements of a tile. Strides that are Python ints allow vector accesses."""
 
     def __init__(self, tile: Tile, origin: Value, strides: Sequence[Number], dtype: DType) -> None:
-        self._tile, self._origin, self._strides, self._dtype = tile, origin, strides, dtype
+        self._tile, self._origin, self._strides, self.dtype = tile, origin, strides, dtype
         self._windows: dict[tuple[Point, int], Value] = {}
         self._squares: dict[int, list[Value]] = {}
         self._lines: dict[Point, Value] = {}
@@ -76,7 +76,7 @@ class Placed:
         """A line's first and last offsets, and the lanes of the windows that cover it."""
         offsets = {self._split(point)[1] for piece in self._tile.pieces for point in piece}
         low, high = min(offsets), max(offsets)
-        elements = (high - low) // self._dtype.size + 1
+        elements = (high - low) // self.dtype.size + 1
         dense = elements <= _SPARSEST * len(offsets)
         return low, high, min(floor_power_of_two(elements), self._tile.lanes) if dense else 1
 
@@ -84,7 +84,7 @@ class Placed:
         """A piece, shuffled out of windows that never reach past the tile's first or last byte."""
         if self._is_transposed:
             return self._column(number)
-        (low, high, lanes), size = self._span, self._dtype.size
+        (low, high, lanes), size = self._span, self.dtype.size
         used: dict[tuple[Point, int], int] = {}
         picks = []
         for line, offset in map(self._split, self._tile.pieces[number]):
@@ -93,7 +93,7 @@ class Placed:
             picks[-1] += (offset - start) // size
         for window in used:
             if window not in self._windows:
-                self._windows[window] = self._address(*window).load(self._dtype, lanes)
+                self._windows[window] = self._address(*window).load(self.dtype, lanes)
         windows = [self._windows[window] for window in used]
         if lanes == 1:
             return joined([windows[pick] for pick in picks]) if windows[1:] else windows[0]
@@ -102,7 +102,7 @@ class Placed:
 
     @property
     def _is_transposed(self) -> bool:
-        tile, size = self._tile, self._dtype.size
+        tile, size = self._tile, self.dtype.size
         if not (tile.planar and len(tile.short) == 1 and tile.lanes * size >= SHUFFLE_BYTES):
             return False
         main, short = self._strides
@@ -111,7 +111,7 @@ class Placed:
 
     def _column(self, number: int) -> Value:
         """Squares of 16 bytes a side are transposed in log2(side) rounds of interleaving."""
-        tile, size = self._tile, self._dtype.size
+        tile, size = self._tile, self.dtype.size
         low, high, _ = self._span
         side = SHUFFLE_BYTES // size
         loaded = min(side, floor_power_of_two((high - low) // size + 1))
@@ -125,7 +125,7 @@ class Placed:
                 start = min(offset, high - (loaded - 1) * size)
                 shift = (offset - start) // size
                 lanes = [at if at < loaded else None for at in range(shift, shift + side)]
-                rows.append(self._address(line, start).load(self._dtype, loaded).shuffle(lanes))
+                rows.append(self._address(line, start).load(self.dtype, loaded).shuffle(lanes))
             vectors = [joined(rows[row::side]) for row in range(side)]
             for _ in range(side.bit_length() - 1):
                 pairs = zip(vectors[: side // 2], vectors[side // 2 :], strict=True)
@@ -143,7 +143,7 @@ class Placed:
             run = list(
                 itertools.takewhile(
                     lanes.__contains__,
-                    ((line, at) for at in itertools.count(offset, self._dtype.size)),
+                    ((line, at) for at in itertools.count(offset, self.dtype.size)),
                 )
             )
             chosen = [lanes.pop(place) for place in run[: floor_power_of_two(len(run))]]

@@ -10,7 +10,7 @@ import math
 from dataclasses import replace
 
 from lanewise.ir.expr import Buffer, substitute
-from lanewise.ir.loops import SegmentLoop
+from lanewise.ir.loops import SegmentLoop, new_groups
 from lanewise.ir.reducer import Reducer, define, dtypes_of
 from lanewise.plan.nest import ceil_div, round_up
 from lanewise.targets.cpu.codegen.kernel import Launch, Place, cut
@@ -82,7 +82,7 @@ def _by_sorting(
     if groups is None or sparse:
         labels, storing = sorting.stored_keys(host, keys)
         dense, *hashing = sorting.renumbered(labels, keys) if sparse else (labels,)
-        groups = sorting.new_groups(count, size, dtype)
+        groups = new_groups(count, size, dtype)
         launches = [storing, *hashing, *sorting.counting_sort(dense, size, dtype, groups)]
     else:
         launches = [plan_check(host, (count,), keys.fault)]

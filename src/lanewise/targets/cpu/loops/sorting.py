@@ -113,10 +113,6 @@ class RenumberKernel:
             firsts[row] = key.eq(k.number("size")).select(count, first)
 
 
-def new_groups(count: int, size: int, dtype: DType) -> Groups:
-    return Groups(Buffer(count * dtype.size), Buffer((size + 1) * dtype.size))
-
-
 def stored_keys(host: Host, keys: Keys) -> tuple[Buffer, Launch]:
     """The passes of a sort must see the same keys, even if another thread changes the index."""
     size = keys.key.dtype.size

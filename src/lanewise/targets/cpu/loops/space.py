@@ -10,7 +10,15 @@ from lanewise.core.dtypes import BOOL, UNSIGNED
 from lanewise.core.shapes import Shape
 from lanewise.ir.expr import Access, Expr, has_access, load, loads, move, walk
 from lanewise.ir.loops import Store
-from lanewise.plan.nest import Axis, axes_of, ceil_div, floor_power_of_two, normalise, pace
+from lanewise.plan.nest import (
+    Axis,
+    axes_of,
+    ceil_div,
+    floor_power_of_two,
+    normalise,
+    pace,
+    unit_axis,
+)
 from lanewise.plan.operands import Operands
 from lanewise.targets.cpu.codegen.frame import Write, independent_of
 from lanewise.targets.cpu.codegen.kernel import Known, Place, nest
@@ -67,7 +75,7 @@ class Space:
     def axis(self, number: int | None) -> Axis:
         """None stands for an axis of one step."""
         if number is None:
-            return Axis(1, (0,) * self.count)
+            return unit_axis(self.count)
         return Axis(self.shape[number], tuple(access.strides[number] for access in self.accesses))
 
     def extent(self, numbers: Iterable[int]) -> int:

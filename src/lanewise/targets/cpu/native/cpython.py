@@ -11,6 +11,7 @@ import numpy as np
 
 from lanewise.core.dtypes import INT32, INT64
 from lanewise.core.errors import DeviceError
+from lanewise.runtime.dlpack import capsule_pointer
 from lanewise.targets.cpu.codegen.builder import Function, Module
 from lanewise.targets.cpu.codegen.values import POINTER, Number, Value
 
@@ -25,9 +26,7 @@ _NEW_FROM_DESCR = 94  # its place in the table of NumPy's C interface, which nev
 
 
 def _numpy_function(place: int) -> int:
-    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    capsule = import_module("numpy._core.multiarray")._ARRAY_API
-    table = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
+    table = capsule_pointer(import_module("numpy._core.multiarray")._ARRAY_API, None)
     return ctypes.c_size_t.from_address(table + 8 * place).value
 
 

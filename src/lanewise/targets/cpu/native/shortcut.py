@@ -25,9 +25,6 @@ _DEEPEST = 16
 # A value's part of a key opens with one of these, or else is its address, which is even.
 _ARRAY, _INT, _FLOAT, _TUPLE, _LIST = range(1, 10, 2)
 
-# What is filed under a key. The last field keeps alive the objects whose addresses are in it.
-ENTRY_FIELDS = ("recipe", "makers", "words", "results", "finish", "kept")
-
 
 def emit_shortcut(module: Module) -> None:
     _emit_describe(module)
