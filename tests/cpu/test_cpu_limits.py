@@ -101,3 +101,20 @@ def test_a_read_only_file_is_read_in_place(tmp_path):
     (tmp_path / "odd").write_bytes(b"123" + values.tobytes())
     mapped = np.memmap(tmp_path / "odd", np.float64, "r", offset=3)
     assert lw.sum(mapped) == values.sum() and np.array_equal(lw.flip(mapped), values[::-1])
+
+
+@on_linux
+def test_a_kernel_loads_when_the_free_pages_lie_far_apart():
+    source = """
+        import mmap
+        address = lambda block: np.frombuffer(block, np.uint8).ctypes.data
+        x = np.arange(99.0)
+        lw.sum(x)
+        huge = np.zeros(5 << 30, np.uint8)
+        pages = [mmap.mmap(-1, mmap.PAGESIZE)]
+        while address(pages[-1]) > huge.ctypes.data and len(pages) < 50_000:
+            pages.append(mmap.mmap(-1, mmap.PAGESIZE))
+        del pages[0]  # one page above the array is free, and all the others below
+        print(lw.var(x[:3] * 3), lw.sum(lw.cast(x, "bfloat16")[:4]))
+    """
+    assert python(source) == "6.0 6"

@@ -37,7 +37,9 @@ def _machine(host: Host) -> Any:
 @cache
 def _linker() -> Any:
     llvm.initialize_native_target()
-    linker = llvm.create_lljit_compiler(suppress_errors=True)
+    # JITLink keeps a kernel's code and constants in one block. LLVM's older linker maps them
+    # apart, and aborts the process if a large array comes between them.
+    linker = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(linker))  # threads may be in its code at exit
     return linker
 
