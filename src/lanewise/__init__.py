@@ -10,14 +10,6 @@ from lanewise.core.errors import (
     OutOfMemoryError,
     OutOfRangeError,
 )
-from lanewise.engine.compilers import make_opaque as _make_opaque
-from lanewise.engine.contexts import devices, empty_cache, synchronize
-from lanewise.engine.custom import fallback
-from lanewise.engine.exchange import from_dlpack
-from lanewise.engine.explain import explain
-from lanewise.engine.fuse import fuse
-from lanewise.engine.registry import kernels, register_kernel
-from lanewise.engine.tensor import Tensor
 from lanewise.ops.comparison import (
     allclose,
     array_equal,
@@ -77,6 +69,14 @@ from lanewise.ops.statistics import (
     sum_raw,
     var,
 )
+from lanewise.runtime.compilers import make_opaque as _make_opaque
+from lanewise.runtime.contexts import devices, empty_cache, synchronize
+from lanewise.runtime.custom import fallback
+from lanewise.runtime.exchange import from_dlpack
+from lanewise.runtime.explain import explain
+from lanewise.runtime.fuse import fuse
+from lanewise.runtime.registry import kernels, register_kernel
+from lanewise.runtime.tensor import Tensor
 from lanewise.targets.cpu.thread_count import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"

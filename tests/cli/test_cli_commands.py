@@ -10,7 +10,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.cli import COMMANDS, main
-from lanewise.runtime import disk_cache
+from lanewise.system import disk_cache
 
 
 @pytest.fixture

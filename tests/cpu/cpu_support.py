@@ -11,7 +11,7 @@ from unittest import mock
 
 import numpy as np
 
-from lanewise.engine.dispatch import forget_launches
+from lanewise.runtime.function import forget_plans
 from lanewise.targets.cpu import backend
 
 _mprotect = ctypes.CDLL(None).mprotect
@@ -35,12 +35,12 @@ def fenced(array, side):
 
 @contextmanager
 def compiling_for(host):
-    forget_launches()
+    forget_plans()
     try:
         with mock.patch.object(backend, "this_host", lambda: host):
             yield
     finally:
-        forget_launches()
+        forget_plans()
 
 
 def python(source, *, wait=True, **settings):

@@ -7,7 +7,7 @@ import stat
 import pytest
 from cpu_support import output_of, python
 
-from lanewise.runtime import disk_cache
+from lanewise.system import disk_cache
 
 SUM = "print(lw.sum(np.arange(100, dtype='f2')))"
 ANSWER = python("print(np.float16(4950))")

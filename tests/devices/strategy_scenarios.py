@@ -13,8 +13,8 @@ from numpy.lib.array_utils import byte_bounds
 
 import lanewise as lw
 from lanewise.core.device import as_device
-from lanewise.engine import tensor
-from lanewise.runtime.host_memory import address_of, array_at
+from lanewise.runtime import tensor
+from lanewise.system.host_memory import address_of, array_at
 
 RNG = np.random.default_rng(8)
 
@@ -157,11 +157,11 @@ SCENARIOS = {
     "unaligned rows": _reduction("reduce: rows", "max", values(37, 128, shift=2), 1),
     "rows with a tail": _reduction("reduce: rows", "argmax", values(2, 4099), 1),
     "rows of rows": _reduction("reduce: rows", "mean", values(9, 5, 96, dtype="f2"), (0, 2)),
-    "split row": _reduction("rows in 4 parts", "sum", values(35001, dtype="i4"), None),
+    "split row": _reduction("rows in parts", "sum", values(35001, dtype="i4"), None),
     "short rows": _reduction("short rows", "sum", values(1400, 3, dtype=ml_dtypes.bfloat16), 1),
     "narrow columns": _reduction("narrow columns", "var", BYTES(4101, 3, dtype="f4"), 0),
     "columns": _reduction("reduce: columns", "sum", BYTES(70, 72), 0),
-    "split columns": _reduction("columns in 16 parts", "min", values(1100, 5), 0),
+    "split columns": _reduction("columns in parts", "min", values(1100, 5), 0),
     "wide states": Scenario(
         "reduce: rows", _eight_variances, lambda x: 8 * x.var(1), (np.arange(130.0).reshape(2, 65),)
     ),

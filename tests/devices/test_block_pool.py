@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lanewise as lw
-from lanewise.runtime.pool import BlockPool, size_class
+from lanewise.system.pool import BlockPool, size_class
 
 
 class Block:

@@ -4,9 +4,8 @@ import pytest
 from strategy_scenarios import SCENARIOS
 
 import lanewise as lw
-from lanewise.engine.compiled import Lowered
-from lanewise.engine.explain import intercepting
-from lanewise.engine.tracing import TracedCall
+from lanewise.runtime.call import lowered_as_it_is
+from lanewise.runtime.explain import intercepting
 from lanewise.targets.cuda import nvrtc
 from lanewise.targets.cuda.compile_only import compile_program
 from lanewise.testing import check_compiles
@@ -15,7 +14,7 @@ pytestmark = pytest.mark.nvrtc
 
 
 def program_of(scenario):
-    with intercepting(lambda op, out, args: Lowered(TracedCall(op, out, args)).program):
+    with intercepting(lambda *call: lowered_as_it_is(*call).scheduled()):
         return scenario.function(*scenario.arrays)
 
 
@@ -24,11 +23,10 @@ def program_of(scenario):
 def test_strategy_compiles_without_spills(name, arch):
     scenario = SCENARIOS[name]
     program = program_of(scenario)
-    residues = {}
     if len(program.arguments) == len(scenario.arrays) + 1:
-        addresses = (array.ctypes.data % 16 for array in scenario.arrays)
-        residues = dict(zip(program.arguments, addresses, strict=False))
-    compiled = compile_program(program, arch, residues)
+        for buffer, array in zip(program.arguments, scenario.arrays, strict=False):
+            buffer.misalignment = array.ctypes.data % 16
+    compiled = compile_program(program, arch)
     assert compiled.kernels and compiled.registers
     assert compiled.spills == 0
 

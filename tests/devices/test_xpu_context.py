@@ -12,7 +12,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.core.device import Device, locate
-from lanewise.engine.contexts import context_of
+from lanewise.runtime.contexts import context_of
 
 pytestmark = pytest.mark.xpu
 

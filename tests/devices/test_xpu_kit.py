@@ -5,8 +5,8 @@ import pytest
 
 import lanewise as lw
 from lanewise.core.device import Device
-from lanewise.engine import contexts
-from lanewise.engine.dispatch import forget_launches
+from lanewise.runtime import contexts
+from lanewise.runtime.function import forget_plans
 from lanewise.testing import check, kit
 
 pytestmark = pytest.mark.xpu
@@ -22,9 +22,9 @@ def no_float64(monkeypatch):
     context = contexts.backend_named("xpu").create_context(device)
     context.has_float64 = False
     monkeypatch.setitem(contexts._contexts, device, context)
-    forget_launches()
+    forget_plans()
     yield
-    forget_launches()
+    forget_plans()
 
 
 @pytest.mark.parametrize("op", OPS)

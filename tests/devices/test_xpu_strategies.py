@@ -7,9 +7,9 @@ from strategy_scenarios import SCENARIOS, labels, on_device
 import lanewise as lw
 from lanewise.core.device import Device
 from lanewise.core.dtypes import INT64
-from lanewise.engine.contexts import context_of
-from lanewise.engine.dispatch import forget_launches
 from lanewise.ir import loops
+from lanewise.runtime.contexts import context_of
+from lanewise.runtime.function import forget_plans
 from lanewise.targets.simt import kernel, space
 from lanewise.testing.fuzz import fuzz
 
@@ -22,9 +22,9 @@ def xpu(array):
 
 @pytest.fixture
 def replanned():
-    forget_launches()
+    forget_plans()
     yield
-    forget_launches()
+    forget_plans()
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

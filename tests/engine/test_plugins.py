@@ -12,7 +12,7 @@ import pytest
 
 import lanewise as lw
 import lanewise.testing
-from lanewise.engine import contexts, custom, dispatch, registry
+from lanewise.runtime import contexts, custom, function, registry
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
 
@@ -48,7 +48,7 @@ def site(monkeypatch, tmp_path):
     yield install
     contexts._backends.pop("toy", None)
     contexts._contexts.pop("toy:0", None)
-    dispatch.forget_launches()
+    function.forget_plans()
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import pytest
 
 import lanewise as lw
 from lanewise.core.device import CPU, Device
-from lanewise.engine import contexts, dispatch
-from lanewise.runtime.executable import LoopContext
+from lanewise.runtime import contexts, function
+from lanewise.targets.interface import LoopContext
 
 OURS, THEIRS = 700, 900
 
@@ -35,13 +35,13 @@ class MockContext(LoopContext):
         return self.cpu.report(program)
 
     def compile(self, program):
-        executable = self.cpu.compile(program)
+        executable, planned = self.cpu.compile(program)
 
-        def run(locations, words, stream):
+        def run(words, locations, scalars, stream):
             self.log.append(("run", stream))
-            return executable.run(locations, words, None)
+            return executable.run(words, locations, scalars, None)
 
-        return SimpleNamespace(run=run)
+        return SimpleNamespace(run=run), planned
 
     def order_streams(self, earlier, later):
         self.log.append(("order", earlier, later))
@@ -83,9 +83,9 @@ def log(monkeypatch):
     context = MockContext()
     monkeypatch.setitem(contexts._contexts, context.device, context)
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=CupyArray, cuda=CUDA))
-    dispatch.forget_launches()
+    function.forget_plans()
     yield context.log
-    dispatch.forget_launches()
+    function.forget_plans()
     sys.modules.pop("lanewise.interop.cupy", None)
 
 

@@ -8,7 +8,7 @@ import pytest
 from framework_libraries import torch
 
 import lanewise as lw
-from lanewise.engine.op import OPS
+from lanewise.graph.op import OPS
 
 pytestmark = pytest.mark.frameworks
 INDEX = torch.tensor([2, 0, 2, -1])
@@ -92,7 +92,7 @@ CASES = [
 CASES += [
     (name, getattr(lw, name), *[(2, 3)] * len(op.operands))
     for name, op in OPS.items()
-    if op.gradient and name not in {case[0] for case in CASES}
+    if op.gradient and not op.private and name not in {case[0] for case in CASES}
 ]
 
 

@@ -104,7 +104,7 @@ def opened(**changes):
 
 
 def test_pickle_formats():
-    assert b"lanewise.engine" not in pickle.dumps(lw.asarray([1]))
+    assert b"lanewise.runtime" not in pickle.dumps(lw.asarray([1]))
     assert opened().numpy().tolist() == [1, 256]
     with pytest.raises(ValueError, match="format 2"):
         opened(version=2)

@@ -7,17 +7,17 @@ import pytest
 
 import lanewise as lw
 from lanewise.core.device import CPU
-from lanewise.engine import contexts, dispatch
+from lanewise.runtime import contexts, function
 from lanewise.testing import check
 
 
 @pytest.fixture(autouse=True)
 def no_float64(monkeypatch):
     monkeypatch.setattr(contexts.context_of(CPU), "has_float64", False)
-    dispatch.forget_launches()
+    function.forget_plans()
     with lw.fallback(False):
         yield
-    dispatch.forget_launches()
+    function.forget_plans()
 
 
 def test_the_kit_passes(soak):

@@ -6,7 +6,7 @@ import argparse
 from typing import Any
 
 from lanewise.cli.terminal import as_json, size_text
-from lanewise.runtime import disk_cache
+from lanewise.system import disk_cache
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -51,6 +51,10 @@ def as_device(spelling: Any) -> Device:
     return Device(backend, int(index or 0))
 
 
+#: Bytes. A device's kernels depend on each address modulo this, and its results are aligned to it.
+DEVICE_ALIGNMENT = 16
+
+
 class Memory:
     """A block of device memory, which stays valid for as long as this object lives.
 
@@ -74,6 +78,12 @@ class Region(NamedTuple):
 
 # Where an array's first element lies. The caller keeps the memory alive.
 Location = int | Region
+
+
+def misalignment(device: Device, location: Location) -> int:
+    """As `ir.expr.Buffer` has it. No CPU kernel depends on it."""
+    start = location if isinstance(location, int) else location.offset
+    return 0 if device == CPU else start % DEVICE_ALIGNMENT
 
 
 def locate(memory: Memory, offset: int = 0) -> Location:

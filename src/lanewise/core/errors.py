@@ -40,3 +40,7 @@ def blame(error: Error, op: str) -> None:
     if error._op is None:
         error._op = op
         error.args = (f"{op}: {error}",)
+
+
+class TracingError(InvalidArgumentError, InvalidTypeError):
+    """Something that a fused function cannot do."""

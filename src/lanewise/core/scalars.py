@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import struct
 
-from lanewise.core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType
+from lanewise.core.dtypes import BFLOAT16, BOOL, DTYPES, FLOAT16, FLOAT32, FLOAT64, DType
 from lanewise.core.errors import InvalidArgumentError
+from lanewise.core.formula import signed
+from lanewise.core.sizes import Size, float_bits
 
 Number = bool | int | float
 
@@ -14,22 +16,29 @@ _FORMATS = {FLOAT16: "<e", FLOAT32: "<f", FLOAT64: "<d"}
 
 
 def encode(value: Number, dtype: DType, argument: str = "the scalar") -> int:
-    """The unsigned bits of `value` in `dtype`: floats round once, integers cut toward zero."""
+    """The unsigned bits of `value` in `dtype`: floats round once, integers cut toward zero.
+
+    A Size gives a Size, whose 64 bits are read as signed.
+    """
     if dtype is BOOL:
         return int(value != 0)
+    if isinstance(value, Size) and dtype.is_float and abs(value) <= 1 << FLOAT64.precision:
+        return float_bits(value, signed(encode(value.value, dtype)), DTYPES.index(dtype))
     if dtype.is_float:
         return _encode_float(_as_float(value, dtype), dtype)
     if not dtype.min - 1 < value < dtype.max + 1:
         raise InvalidArgumentError(
             f"{argument} is {value}, but {dtype} holds only {dtype.min} to {dtype.max}"
         )
+    if isinstance(value, Size):
+        return value if dtype.bits == 64 else value & ((1 << dtype.bits) - 1)
     return int(value) & ((1 << dtype.bits) - 1)
 
 
 def _as_float(value: Number, dtype: DType) -> float:
     if isinstance(value, float):
         return value
-    magnitude = abs(value)
+    magnitude = abs(int(value))
     excess = magnitude.bit_length() - FLOAT64.precision
     if excess > 0 and dtype is not FLOAT64:
         # Rounding to odd keeps the second rounding, to `dtype`, from moving the result.

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import SupportsIndex, cast
 
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
+from lanewise.core.sizes import Size, larger
 
 Shape = tuple[int, ...]
 Strides = tuple[int, ...]
@@ -16,28 +17,30 @@ MAX_RANK = 32
 MAX_ELEMENTS = 1 << 56  # leaves room to count bytes and lanes in 64 bits
 
 
-def as_int(value: Any, argument: str) -> int:
+def as_int(value: object, argument: str) -> int:
+    if isinstance(value, Size):
+        return cast(int, value)
     if not isinstance(value, bool):
         try:
-            return operator.index(value)
+            return operator.index(cast(SupportsIndex, value))
         except TypeError:
             pass
     raise InvalidTypeError(f"{argument} must be an int, got {type(value).__name__} {value!r}")
 
 
-def as_flag(value: Any, argument: str) -> bool:
+def as_flag(value: object, argument: str) -> bool:
     if not isinstance(value, bool):
         raise InvalidTypeError(f"{argument} must be a bool, got {type(value).__name__} {value!r}")
     return value
 
 
-def as_ints(value: Any, argument: str) -> tuple[int, ...]:
+def as_ints(value: object, argument: str) -> tuple[int, ...]:
     values = value if isinstance(value, list | tuple | range) else (value,)
     return tuple(as_int(each, argument) for each in values)
 
 
-def as_axis(axis: Any, rank: int, argument: str = "axis") -> int:
-    number = as_int(axis, argument)
+def as_axis(axis: object, rank: int, argument: str = "axis") -> int:
+    number = int(as_int(axis, argument))
     if not -rank <= number < rank:
         wanted = f"in [{-rank}, {rank})" if rank else "absent"
         raise InvalidArgumentError(
@@ -46,7 +49,7 @@ def as_axis(axis: Any, rank: int, argument: str = "axis") -> int:
     return number % rank
 
 
-def as_axes(axis: Any, rank: int, argument: str = "axis") -> tuple[int, ...]:
+def as_axes(axis: object, rank: int, argument: str = "axis") -> tuple[int, ...]:
     """Distinct, non-negative axes in the order given. None means all."""
     if axis is None:
         return tuple(range(rank))
@@ -56,12 +59,12 @@ def as_axes(axis: Any, rank: int, argument: str = "axis") -> tuple[int, ...]:
     return axes
 
 
-def as_reduced_axes(axis: Any, rank: int, argument: str = "axis") -> tuple[int, ...]:
+def as_reduced_axes(axis: object, rank: int, argument: str = "axis") -> tuple[int, ...]:
     """Sorted axes of a reduction, where a 0-d input also takes 0 and -1."""
     return tuple(sorted(each for each in as_axes(axis, rank or 1, argument) if each < rank))
 
 
-def as_shape(shape: Any, argument: str = "shape") -> Shape:
+def as_shape(shape: object, argument: str = "shape") -> Shape:
     extents = as_ints(shape, argument)
     if any(extent < 0 for extent in extents):
         raise InvalidArgumentError(f"{argument} is {extents}; extents must not be negative")
@@ -71,7 +74,7 @@ def as_shape(shape: Any, argument: str = "shape") -> Shape:
 def within_limits(shape: Shape) -> Shape:
     if len(shape) > MAX_RANK:
         raise InvalidArgumentError(f"rank {len(shape)} is over the limit of {MAX_RANK}")
-    if math.prod(extent or 1 for extent in shape) > MAX_ELEMENTS:
+    if math.prod(larger(extent, 1) for extent in shape) > MAX_ELEMENTS:
         raise InvalidArgumentError(f"shape {shape} is over the limit of 2^56 elements")
     return shape
 
@@ -83,13 +86,13 @@ def broadcast(shapes: dict[str, Shape]) -> Shape:
     for extents in zip(
         *((1,) * (rank - len(each)) + each for each in shapes.values()), strict=True
     ):
-        distinct = set(extents) - {1}
-        if len(distinct) > 1:
+        first, *others = [extent for extent in extents if extent != 1] or [1]
+        if any(extent != first for extent in others):
             listed = " and ".join(f"{name} {shape}" for name, shape in shapes.items())
             raise InvalidArgumentError(
                 f"the shapes of {listed} do not broadcast; extents must match or be 1"
             )
-        result.append(distinct.pop() if distinct else 1)
+        result.append(first)
     return tuple(result)
 
 
@@ -98,13 +101,15 @@ def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = Non
     strides, step = [0] * len(shape), itemsize
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = step
-        step *= shape[axis] or 1
+        step *= larger(shape[axis], 1)
     return tuple(strides)
 
 
 def common_order(shape: Shape, layouts: Iterable[Strides]) -> tuple[int, ...]:
     """Axes from slowest to fastest as all the layouts have them, or C order if they disagree."""
     axes = range(len(shape))
+    if len(shape) < 2:
+        return tuple(axes)
     slower: list[set[int]] = [set() for _ in axes]
     for strides in layouts:
         moving = [axis for axis in axes if shape[axis] > 1 and strides[axis]]

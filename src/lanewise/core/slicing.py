@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, OutOfRangeError
 from lanewise.core.shapes import Shape, Strides, as_int, within_limits
+from lanewise.core.sizes import Size, larger, smaller
 
 
 class Window(NamedTuple):
@@ -16,6 +18,16 @@ class Window(NamedTuple):
     sources: Sequence[int | None]  # None: an axis that moves nothing
     steps: Sequence[int] | None = None
     starts: Sequence[int] = ()
+
+    @classmethod
+    def permuting(cls, shape: Shape, axes: Sequence[int]) -> Window:
+        return cls(tuple(shape[axis] for axis in axes), axes)
+
+    @classmethod
+    def stretching(cls, shape: Shape, wider: Shape) -> Window:
+        """Broadcasting."""
+        own = [None if extent == 1 else axis for axis, extent in enumerate(shape)]
+        return cls(wider, [*[None] * (len(wider) - len(shape)), *own])
 
     def offset(self, strides: Strides) -> int:
         return sum(start * stride for start, stride in zip(self.starts, strides, strict=False))
@@ -28,7 +40,7 @@ class Window(NamedTuple):
         )
 
 
-def basic_index(shape: Shape, key: Any) -> Window:
+def basic_index(shape: Shape, key: object) -> Window:
     """NumPy's basic indexing: ints, slices, None and Ellipsis."""
     items = list(key) if isinstance(key, tuple) else [key]
     ellipses = [place for place, item in enumerate(items) if item is Ellipsis]
@@ -44,11 +56,11 @@ def basic_index(shape: Shape, key: Any) -> Window:
         if item is None:
             axes.append((1, None, 0))
         elif isinstance(item, slice):
-            picked = _picked(item, shape[axis])
-            axes.append((len(picked), axis, picked.step if len(picked) > 1 else 1))
-            starts.append(picked.start if picked else 0)
+            start, step, count = _picked(item, shape[axis])
+            axes.append((count, axis, step if count > 1 else 1))
+            starts.append(start if count else 0)
         else:
-            number = as_int(item, "an index that is no slice (lw.gather takes arrays)")
+            number = _as_position(item)
             if not -shape[axis] <= number < shape[axis]:
                 raise OutOfRangeError(
                     f"index {number} is out of range for axis {axis} of size {shape[axis]}"
@@ -58,10 +70,49 @@ def basic_index(shape: Shape, key: Any) -> Window:
     return Window(extents, [axis for _, axis, _ in axes], [step for _, _, step in axes], starts)
 
 
-def _picked(item: slice, extent: int) -> range:
+def spelt_out(key: object) -> tuple[object, ...]:
+    """A key as plain data, with each slice as the tuple of its bounds."""
+    items: list[object] = []
+    for item in key if isinstance(key, tuple) else (key,):
+        if isinstance(item, slice):
+            items.append(_slice_bounds(item))
+        else:
+            items.append(item if item is None or item is Ellipsis else _as_position(item))
+    return tuple(items)
+
+
+def as_key(spelt: Sequence[object]) -> tuple[object, ...]:
+    """The inverse of `spelt_out`."""
+    return tuple(slice(*item) if isinstance(item, tuple) else item for item in spelt)
+
+
+def _as_position(item: object) -> int:
+    return as_int(item, "an index that is no slice (lw.gather takes arrays)")
+
+
+def _slice_bounds(item: slice) -> tuple[int | None, ...]:
+    """Its start, stop and step."""
+    bounds: tuple[Any, ...] = item.start, item.stop, item.step
     try:
-        return range(extent)[item]
+        return tuple([x if x is None or type(x) is Size else operator.index(x) for x in bounds])
     except TypeError as error:
         raise InvalidTypeError(f"the bounds of {item} must be ints or None") from error
-    except ValueError as error:
-        raise InvalidArgumentError(f"the step of {item} must not be zero") from error
+
+
+def _picked(item: slice, extent: int) -> tuple[int, int, int]:
+    """The first place, the step and the length of `range(extent)[item]`, which would pin them."""
+    start, stop, step = _slice_bounds(item)
+    step = 1 if step is None else step
+    if step == 0:
+        raise InvalidArgumentError(f"the step of {item} must not be zero")
+    ends = (0, extent) if step > 0 else (extent - 1, -1)
+    low, high = ends if step > 0 else ends[::-1]
+
+    def place(bound: int | None, default: int) -> int:
+        if bound is None:
+            return default
+        return larger(bound + extent, low) if bound < 0 else smaller(bound, high)
+
+    first, last = place(start, ends[0]), place(stop, ends[1])
+    distance = last - first if step > 0 else first - last
+    return first, step, larger((distance - 1) // abs(step) + 1, 0)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from lanewise.core.device import Device, Location
 from lanewise.core.dtypes import DType
 from lanewise.core.shapes import Shape, Strides, dense_strides
+from lanewise.core.sizes import larger, smaller
 
 
 class ArraySpec(NamedTuple):
@@ -31,6 +32,11 @@ class ArraySpec(NamedTuple):
         return self.size * self.dtype.size
 
     @property
+    def steps(self) -> tuple[int, ...]:
+        """The strides in elements, of an array whose strides are whole elements."""
+        return tuple(stride // self.dtype.size for stride in self.strides)
+
+    @property
     def is_c_contiguous(self) -> bool:
         dense = dense_strides(self.shape, self.dtype.size)
         axes = zip(self.shape, self.strides, dense, strict=True)
@@ -41,7 +47,8 @@ class ArraySpec(NamedTuple):
         if not self.size:
             return 0, 0
         reach = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
-        return sum(min(0, r) for r in reach), sum(max(0, r) for r in reach) + self.dtype.size
+        low, high = sum(smaller(0, r) for r in reach), sum(larger(0, r) for r in reach)
+        return low, high + self.dtype.size
 
     def may_overlap_itself(self) -> bool:
         covered = self.dtype.size

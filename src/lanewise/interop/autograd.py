@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from lanewise.core.errors import InvalidArgumentError
-from lanewise.engine import trees
-from lanewise.engine.adapters import ADAPTERS
-from lanewise.engine.op import Launch, Op
-from lanewise.engine.tape import Tape
-from lanewise.engine.tracing import TracedCall
+from lanewise.core.spec import ArraySpec
+from lanewise.graph.graph import as_tuple
 from lanewise.interop.framework import FrameworkAdapter
-from lanewise.ops.gradients.reverse import Derivative
 from lanewise.ops.movement import copy
+from lanewise.runtime.adapters import ADAPTERS, After
+from lanewise.runtime.backward import Derivative
+from lanewise.runtime.cache import Launch
+from lanewise.runtime.function import Function
 
 
 class Record:
@@ -24,12 +24,12 @@ class Record:
 
     def __init__(self, derivative: Derivative, kept: list[Any], results: list[Any]) -> None:
         self.derivative = derivative
-        self.kept = kept  # the inputs that the derivative needs
+        self.kept = kept  # what the derivative needs of each argument
         self.results = results  # those that have a gradient
 
 
 class AutogradAdapter(FrameworkAdapter):
-    """Its signatures must say whether an array needs a gradient, and whether it is a leaf."""
+    """Its descriptions must say whether an array needs a gradient, and whether it is a leaf."""
 
     @abstractmethod
     def attach(self, record: Record, wanted: Sequence[Any]) -> Sequence[Any]:
@@ -42,54 +42,44 @@ class AutogradAdapter(FrameworkAdapter):
     def _is_tracked(self, x: Any) -> bool:
         return ADAPTERS.get(type(x)) is self and self.needs_gradient(x)
 
-    def recording(self, call: TracedCall, args: tuple[Any, ...], launch: Launch) -> Launch:
-        wanted = [slot for slot, place in enumerate(call.inputs) if self._is_tracked(args[place])]
-        if not wanted:
-            return launch
-        tape = Tape(call)
-        derivative = Derivative(call.op.name, tape, wanted, call.trace)
-        if not derivative.outputs:
-            return launch
-
-        def recorded(_out: None, given: tuple[Any, ...]) -> Any:
-            leaves: list[Any] = []
-            structure = trees.flatten(launch(None, given), leaves)
-            inputs = tape.inputs(given)
-            kept = [_snapshot(inputs[slot]) for slot in derivative.needed]
-            record = Record(derivative, kept, [leaves[place] for place in derivative.outputs])
-            attached = self.attach(record, [inputs[slot] for slot in wanted])
-            for place, result in zip(derivative.outputs, attached, strict=True):
-                leaves[place] = result
-            return trees.rebuild(structure, iter(leaves))
-
-        return recorded
-
-    def divert(self, op: Op, out: Any, args: tuple[Any, ...]) -> Launch | None:
-        """Where a gradient flows into or through `out`, compute aside and then assign."""
-        if out is None or not any(map(self._is_tracked, (out, *args))):
+    def tracker(
+        self, function: Function, specs: Sequence[object], args: tuple[Any, ...]
+    ) -> After | None:
+        wanted = tuple(position for position, arg in enumerate(args) if self._is_tracked(arg))
+        derivative = Derivative(function, specs, wanted) if wanted else None
+        if derivative is None or not derivative.outputs:
             return None
-        call = TracedCall(op, out, args)  # checks `out`
-        if not call.value.element.is_float:
+
+        def track(answer: Any, _out: None, *given: Any) -> Any:
+            results = list(as_tuple(answer))
+            tracked = [results[place] for place in derivative.outputs]
+            record = Record(derivative, derivative.kept(given), tracked)
+            attached = self.attach(record, [given[position] for position in wanted])
+            for place, result in zip(derivative.outputs, attached, strict=True):
+                results[place] = result
+            return tuple(results) if len(results) > 1 else results[0]
+
+        return track
+
+    def assigner(
+        self, function: Function, spec: ArraySpec, out: Any, args: tuple[Any, ...]
+    ) -> Launch | None:
+        """Where a gradient flows into or through `out`, compute aside and then assign."""
+        if not (spec.dtype.is_float and any(map(self._is_tracked, (out, *args)))):
             return None
         if ADAPTERS[type(out)] is not self:
             raise InvalidArgumentError(
                 f"out is a NumPy array, which would lose the gradient; pass a {self.name} tensor"
             )
+        device = spec.device
 
-        device = call.device
-
-        def assigned(target: Any, given: tuple[Any, ...]) -> Any:
+        def assigned(target: Any, *given: Any) -> Any:
             # The backward pass may need the values that are about to be overwritten.
             old = copy(target) if any(arg is target for arg in given) else target
-            value = op.call(None, *(old if arg is target else arg for arg in given))
+            value = function.call(None, *(old if arg is target else arg for arg in given))
             if isinstance(value, np.ndarray | np.generic):  # no operand was the library's
                 value = self.from_numpy(np.asarray(value), device)
             self.assign(target, value)
             return target
 
         return assigned
-
-
-def _snapshot(value: Any) -> Any:
-    """NumPy arrays have no version that would show a later write."""
-    return copy(value) if isinstance(value, np.ndarray) else value

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Sequence
 from typing import Any
 
 import cupy
 
-from lanewise.core.device import Device, Location
-from lanewise.core.dtypes import as_dtype
-from lanewise.core.shapes import within_limits
+from lanewise.core.device import DEVICE_ALIGNMENT, Device, Location
+from lanewise.core.dtypes import DType, as_dtype
+from lanewise.core.shapes import Shape, within_limits
 from lanewise.core.spec import ArraySpec
-from lanewise.engine.adapters import Adapter
 from lanewise.interop.framework import FrameworkAdapter
-from lanewise.runtime.dlpack import unserved_device
+from lanewise.runtime.adapters import Adapter, Allocate, Description
+from lanewise.system.dlpack import unserved_device
 
 
 class _CupyAdapter(FrameworkAdapter):
     name = "CuPy"
 
-    def signature(self, x: Any) -> Hashable:
-        return x.dtype, x.shape, x.strides, x.data.device_id
+    def describe(self, x: Any) -> Description:
+        dtype, data = x.dtype, x.data
+        kind = dtype, data.device_id, data.ptr % DEVICE_ALIGNMENT
+        return kind, x.shape, x.strides, 1, dtype.itemsize, data.ptr, None
 
     def spec(self, x: Any, argument: str) -> ArraySpec:
         if cupy.cuda.runtime.is_hip:
@@ -31,13 +33,13 @@ class _CupyAdapter(FrameworkAdapter):
     def locate(self, x: Any) -> Location:
         return int(x.data.ptr)
 
-    def maker(self, spec: ArraySpec) -> Callable[[], Any]:
-        def make() -> Any:
-            with cupy.cuda.Device(spec.device.index):
-                memory = cupy.cuda.alloc(spec.nbytes)
-                return cupy.ndarray(spec.shape, spec.dtype.numpy, memory, spec.strides)
+    def allocator(self, dtype: DType, device: Device) -> Allocate:
+        def allocate(shape: Shape, steps: Sequence[int], nbytes: int) -> Any:
+            strides = tuple([step * dtype.size for step in steps])
+            with cupy.cuda.Device(device.index):
+                return cupy.ndarray(shape, dtype.numpy, cupy.cuda.alloc(nbytes), strides)
 
-        return make
+        return allocate
 
     def why_read_only(self, x: Any) -> str | None:
         return None

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import Any
 
 import jax
 
-from lanewise.core.device import CPU, Location
-from lanewise.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, as_dtype
+from lanewise.core.device import CPU, Device, Location
+from lanewise.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.spec import ArraySpec
-from lanewise.engine import tensor, trees
-from lanewise.engine.adapters import TENSOR, Adapter, Allocate
-from lanewise.engine.exchange import imported
-from lanewise.engine.op import Launch, Op
-from lanewise.engine.tensor import Tensor
+from lanewise.graph.graph import as_tuple
 from lanewise.ops import statistics
 from lanewise.ops.elementwise import cast
-from lanewise.runtime.dlpack import unserved_device
+from lanewise.runtime import tensor
+from lanewise.runtime.adapters import TENSOR, Adapter, Allocate, Description
+from lanewise.runtime.cache import Launch
+from lanewise.runtime.exchange import imported
+from lanewise.runtime.function import Function
+from lanewise.runtime.tensor import Tensor
+from lanewise.system.dlpack import unserved_device
 
 _WITHOUT_X64 = {FLOAT64: FLOAT32, INT64: INT32, UINT64: UINT32}
 
@@ -26,8 +27,9 @@ _WITHOUT_X64 = {FLOAT64: FLOAT32, INT64: INT32, UINT64: UINT32}
 class _JaxAdapter(Adapter):
     name = "JAX"
 
-    def signature(self, x: Any) -> Hashable:
-        return None  # the call on Tensors has the true one
+    def describe(self, x: Any) -> Description:
+        """Enough for a fused function's signature. The call on Tensors has the strides."""
+        return (x.dtype, x.sharding), x.shape, (), 0, 0, 0, None
 
     def as_tensor(self, x: Any, argument: str = "the array") -> Tensor:
         as_dtype(x.dtype, f"the dtype of {argument}")
@@ -49,8 +51,8 @@ class _JaxAdapter(Adapter):
     def locate(self, x: Any) -> Location:
         return self.as_tensor(x)._location
 
-    def allocator(self, spec: ArraySpec) -> Allocate:
-        return TENSOR.allocator(spec)
+    def allocator(self, dtype: DType, device: Device) -> Allocate:
+        return TENSOR.allocator(dtype, device)
 
     def why_read_only(self, x: Any) -> str:
         return "a JAX array, which is immutable"
@@ -61,26 +63,23 @@ class _JaxAdapter(Adapter):
             return data
         return _to_jax(tensor.from_numpy(data).to(device), x)
 
-    def divert(self, op: Op, out: Any, args: tuple[Any, ...]) -> Launch:
+    def divert(self, function: Function, out: Any, args: tuple[Any, ...]) -> Launch:
         if isinstance(out, jax.Array):
-            name = op.name_of(0) if args and out is args[0] else "out"
+            name = function.name_of(0) if args and out is args[0] else "out"
             raise InvalidArgumentError(
                 f"{name} is {self.why_read_only(out)}; use an op that returns a new array"
             )
         places = [place for place, arg in enumerate(args) if isinstance(arg, jax.Array)]
 
-        def launch(target: Any, given: tuple[Any, ...]) -> Any:
+        def launch(target: Any, *given: Any) -> Any:
             ready = list(given)
             for place in places:
-                ready[place] = self.as_tensor(given[place], op.name_of(place))
-            result = op.call(target, *ready)
+                ready[place] = self.as_tensor(given[place], function.name_of(place))
+            result = function.call(target, *ready)
             if target is not None:
                 return target
-            leaves: list[Any] = []
-            structure = trees.flatten(result, leaves)
-            like = given[places[0]]
-            done = (_to_jax(x, like) if isinstance(x, Tensor) else x for x in leaves)
-            return trees.rebuild(structure, done)
+            done = tuple([_to_jax(each, given[places[0]]) for each in as_tuple(result)])
+            return done[0] if len(done) == 1 else done
 
         return launch
 

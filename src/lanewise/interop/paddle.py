@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import paddle
 
-from lanewise.core.device import CPU, Device
-from lanewise.core.dtypes import UINT16, UINT32, UINT64, as_dtype
+from lanewise.core.device import CPU, DEVICE_ALIGNMENT, Device
+from lanewise.core.dtypes import UINT16, UINT32, UINT64, DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
-from lanewise.core.shapes import within_limits
+from lanewise.core.shapes import Shape, within_limits
 from lanewise.core.spec import ArraySpec
-from lanewise.engine import tensor
-from lanewise.engine.adapters import Adapter
-from lanewise.engine.tensor import Tensor
 from lanewise.interop.autograd import AutogradAdapter, Record
 from lanewise.interop.framework import POOLED_BYTES
-from lanewise.runtime.dlpack import unserved_device
+from lanewise.runtime import tensor
+from lanewise.runtime.adapters import Adapter, Allocate, Description
+from lanewise.runtime.tensor import Tensor
+from lanewise.system.dlpack import unserved_device
 
 
 def _obstacle(x: Any) -> str | None:
@@ -104,12 +104,13 @@ def _is_part_of_another(x: Any) -> bool:
 class _PaddleAdapter(AutogradAdapter):
     name = "Paddle"
 
-    def signature(self, x: Any) -> Hashable:
+    def describe(self, x: Any) -> Description:
         if obstacle := _obstacle(x):
-            return obstacle
-        tracked = self.needs_gradient(x)
+            return obstacle, (), (), 0, 0, 0, None
+        tracked, at, size = self.needs_gradient(x), x.data_ptr(), x.element_size()
         place = x.place.__dlpack_device__()
-        return x.dtype, tuple(x.shape), tuple(x.strides), place, tracked, tracked and x.is_leaf
+        kind = x.dtype, place, tracked, tracked and x.is_leaf, at % DEVICE_ALIGNMENT
+        return kind, tuple(x.shape), tuple(x.strides), size, size, at, None
 
     def spec(self, x: Any, argument: str) -> ArraySpec:
         if obstacle := _obstacle(x):
@@ -128,20 +129,24 @@ class _PaddleAdapter(AutogradAdapter):
     def locate(self, x: Any) -> int:
         return int(x.data_ptr())
 
-    def maker(self, spec: ArraySpec) -> Callable[[], Any]:
-        if spec.dtype is UINT16:
+    def allocator(self, dtype: DType, device: Device) -> Allocate:
+        if dtype is UINT16:
             raise InvalidTypeError("the result's dtype is uint16, which Paddle takes for bfloat16")
-        ordinary = spec.is_c_contiguous and spec.dtype not in (UINT32, UINT64)
-        if spec.device == CPU and not (ordinary and spec.nbytes < POOLED_BYTES):
-            return lambda: paddle.from_dlpack(tensor.empty(spec))
-        place = paddle.CPUPlace() if spec.device == CPU else paddle.CUDAPlace(spec.device.index)
-        make = partial(
-            paddle._C_ops.empty, list(spec.shape), getattr(paddle, spec.dtype.name), place
-        )
-        if spec.is_c_contiguous:
-            return make
-        steps = [stride // spec.dtype.size for stride in spec.strides]
-        return lambda: paddle.as_strided(make(), spec.shape, steps).detach()
+        place = paddle.CPUPlace() if device == CPU else paddle.CUDAPlace(device.index)
+
+        def allocate(shape: Shape, steps: Sequence[int], nbytes: int) -> Any:
+            spec = ArraySpec(shape, tuple([step * dtype.size for step in steps]), dtype, device)
+            in_c_order = len(shape) < 2 or spec.is_c_contiguous
+            ordinary = in_c_order and nbytes < POOLED_BYTES and dtype not in (UINT32, UINT64)
+            if device == CPU and not ordinary:
+                return paddle.from_dlpack(tensor.empty(spec))
+            try:
+                array = paddle._C_ops.empty(list(shape), getattr(paddle, dtype.name), place)
+            except RuntimeError as error:
+                raise self.out_of_memory(nbytes, device, error) from error
+            return array if in_c_order else paddle.as_strided(array, shape, list(steps)).detach()
+
+        return allocate
 
     def why_read_only(self, x: Any) -> str | None:
         if self.needs_gradient(x) and x.is_leaf:

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
-from lanewise.core.device import CPU, Device
-from lanewise.core.dtypes import UINT8, as_dtype
+from lanewise.core.device import CPU, DEVICE_ALIGNMENT, Device
+from lanewise.core.dtypes import UINT8, DType, as_dtype
 from lanewise.core.errors import InvalidTypeError
-from lanewise.core.shapes import within_limits
+from lanewise.core.shapes import Shape, within_limits
 from lanewise.core.spec import ArraySpec
-from lanewise.engine.adapters import Adapter
-from lanewise.engine.op import Launch, Op
-from lanewise.engine.tensor import Tensor
 from lanewise.interop.autograd import AutogradAdapter, Record
 from lanewise.interop.framework import POOLED_BYTES
-from lanewise.runtime import dlpack, host_memory
+from lanewise.runtime.adapters import Adapter, Allocate, Description
+from lanewise.runtime.cache import Launch
+from lanewise.runtime.function import Function
+from lanewise.runtime.tensor import Tensor
+from lanewise.system import dlpack, host_memory
 
 # Bound once: looking them up is a good part of a small call.
 _address, _steps, _is_neg = torch.Tensor.data_ptr, torch.Tensor.stride, torch.Tensor.is_neg
@@ -29,7 +29,7 @@ _empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # twice as fast as t
 _ABOVE_OFFSETS = 1 << 40
 
 
-def _signature(x: Any) -> Hashable:
+def _describe(x: Any) -> Description:
     """This is most of a small call's cost, so the common case asks as little as it can."""
     try:
         if (
@@ -38,12 +38,15 @@ def _signature(x: Any) -> Hashable:
             and not (_is_neg(x) or _is_jit_tracing() or _dispatch_mode_count())
             and forward_ad._current_level < 0
         ):
-            return x.dtype, x.shape, _steps(x), x.requires_grad and _autograd_role(x)
+            kind, size = (x.dtype, _autograd_role(x)) if x.requires_grad else x.dtype, x.itemsize
+            return kind, x.shape, _steps(x), size, size, at, None
     except RuntimeError:  # it has no storage
         pass
     if obstacle := _obstacle(x):
-        return obstacle
-    return x.dtype, x.shape, _steps(x), x.requires_grad and _autograd_role(x), x.device, _is_lazy(x)
+        return obstacle, (), (), 0, 0, 0, None
+    at, size = _address(x), x.itemsize
+    kind = x.dtype, _autograd_role(x), x.device, _is_lazy(x), at % DEVICE_ALIGNMENT
+    return kind, x.shape, _steps(x), size, size, at, None
 
 
 def _obstacle(x: Any) -> str | None:
@@ -106,7 +109,7 @@ class _Node(torch.autograd.Function):  # type: ignore[misc]
 
 class _TorchAdapter(AutogradAdapter):
     name = "PyTorch"
-    signature = staticmethod(_signature)
+    describe = staticmethod(_describe)
     locate = staticmethod(_address)
 
     def spec(self, x: Any, argument: str) -> ArraySpec:
@@ -119,17 +122,21 @@ class _TorchAdapter(AutogradAdapter):
         device = CPU if x.is_cpu else Device("cuda", x.device.index)
         return ArraySpec(within_limits(tuple(x.shape)), strides, dtype, device)
 
-    def maker(self, spec: ArraySpec) -> Callable[[], Any]:
-        shape, dtype = spec.shape, getattr(torch, spec.dtype.name)
-        steps = tuple(stride // spec.dtype.size for stride in spec.strides)
-        if spec.device != CPU:
-            return partial(torch.empty_strided, shape, steps, dtype=dtype, device=str(spec.device))
-        if spec.nbytes < POOLED_BYTES:
-            return partial(_empty_on_cpu, shape, steps, dtype)
-        lease = host_memory.allocator(ArraySpec.dense((spec.nbytes,), UINT8, CPU))
-        return lambda: _empty_on_cpu((0,), (1,), dtype).set_(
-            torch.from_numpy(lease()).untyped_storage(), 0, shape, steps
-        )
+    def allocator(self, dtype: DType, device: Device) -> Allocate:
+        own, place = getattr(torch, dtype.name), None if device == CPU else str(device)
+
+        def allocate(shape: Shape, steps: Sequence[int], nbytes: int) -> Any:
+            try:
+                if place:
+                    return torch.empty_strided(shape, steps, dtype=own, device=place)
+                if nbytes < POOLED_BYTES:
+                    return _empty_on_cpu(shape, steps, own)
+            except RuntimeError as error:  # PyTorch's way to say it
+                raise self.out_of_memory(nbytes, device, error) from error
+            block = torch.from_numpy(host_memory.allocate(UINT8.numpy, (nbytes,), (1,), nbytes))
+            return _empty_on_cpu((0,), (1,), own).set_(block.untyped_storage(), 0, shape, steps)
+
+        return allocate
 
     def why_read_only(self, x: Any) -> str | None:
         if _autograd_role(x) == "leaf":
@@ -142,10 +149,10 @@ class _TorchAdapter(AutogradAdapter):
     def cuda_stream(self, index: int) -> int:
         return int(torch.cuda.current_stream(index).cuda_stream)
 
-    def divert(self, op: Op, out: Any, args: tuple[Any, ...]) -> Launch | None:
+    def divert(self, function: Function, out: Any, args: tuple[Any, ...]) -> Launch | None:
         if any(map(_is_lazy, args)):
-            return lambda target, given: op.call(target, *map(_resolved, given))
-        return super().divert(op, out, args)
+            return lambda target, *given: function.call(target, *map(_resolved, given))
+        return None
 
     def records_gradients(self) -> bool:
         return bool(torch.is_grad_enabled())

@@ -28,17 +28,20 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from lanewise.core.dtypes import BOOL, INT64, UINT16, DType
+from lanewise.core.locks import INTERN_LOCK
 from lanewise.core.scalars import Number, encode
 from lanewise.core.shapes import Strides
+from lanewise.core.sizes import identity
 
 
 class Buffer:
     """A block of memory, by identity. `nbytes` matters for those that the program itself needs."""
 
-    __slots__ = ("nbytes",)
+    __slots__ = ("misalignment", "nbytes")
 
-    def __init__(self, nbytes: int = 0) -> None:
+    def __init__(self, nbytes: int = 0, misalignment: int = 0) -> None:
         self.nbytes = nbytes
+        self.misalignment = misalignment  # on a device, its address modulo DEVICE_ALIGNMENT
 
 
 class Scalar:
@@ -58,9 +61,17 @@ class Access(NamedTuple):
     strides: Strides
     jumps: Strides = ()
 
+    def identity(self) -> Hashable:
+        """A key that pins no Size. Accesses with one key are equal; others may be too."""
+        numbers = self.offset, *self.strides, *self.jumps
+        return self.buffer, len(self.jumps), *map(identity, numbers)
+
 
 class Expr:
-    """A node of an immutable graph. Equal nodes are one object, so identity compares structure."""
+    """A node of an immutable graph. Equal nodes are one object, so identity compares structure.
+
+    Two accesses whose Sizes merely have equal values are two nodes; `is_load_of` sees through that.
+    """
 
     __slots__ = ("__weakref__", "args", "attr", "dtype", "op")
     op: str
@@ -71,12 +82,13 @@ class Expr:
     def __new__(
         cls, op: str, dtype: DType, args: tuple[Expr, ...] = (), attr: Hashable = None
     ) -> Expr:
-        key = (op, dtype, args, attr)
+        key = (op, dtype, args, attr.identity() if type(attr) is Access else attr)
         node = _INTERNED.get(key)
         if node is None:
             node = super().__new__(cls)
-            node.op, node.dtype, node.args, node.attr = key
-            _INTERNED[key] = node
+            node.op, node.dtype, node.args, node.attr = op, dtype, args, attr
+            with INTERN_LOCK:
+                node = _INTERNED.setdefault(key, node)
         return node
 
     def _binary(self, op: str, other: Expr | Number, result: DType | None = None) -> Expr:
@@ -168,7 +180,7 @@ def storage(dtype: DType) -> DType:
 
 def const(value: Number, dtype: DType) -> Expr:
     """A value that is compiled into the kernel."""
-    return Expr("const", storage(dtype), attr=encode(value, dtype))
+    return Expr("const", storage(dtype), attr=int(encode(value, dtype)) % (1 << 64))
 
 
 def scalar(value: Number, dtype: DType) -> Expr:
@@ -178,6 +190,10 @@ def scalar(value: Number, dtype: DType) -> Expr:
 
 def load(access: Access, dtype: DType, indices: tuple[Expr, ...] = ()) -> Expr:
     return Expr("load", storage(dtype), indices, access)
+
+
+def is_load_of(node: Expr, access: Access) -> bool:
+    return node.op == "load" and node.attr == access
 
 
 def position(strides: Strides, offset: int = 0) -> Expr:

@@ -1,6 +1,6 @@
 """The loops that a built-in back end implements, and the program that strings them together.
 
-No loop is empty: the tracer leaves out those that would visit nothing. Every buffer that a loop
+No loop is empty: lowering leaves out those that would visit nothing. Every buffer that a loop
 writes is distinct from those it reads, except where a loop says otherwise.
 """
 
@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from lanewise.core.dtypes import BOOL, INT32, INT64, DType
 from lanewise.core.shapes import Shape
+from lanewise.core.sizes import larger
 from lanewise.ir.expr import Access, Buffer, Expr, Scalar, loads, variables
 from lanewise.ir.reducer import Reducer, Values
 
@@ -55,7 +56,7 @@ def new_groups(count: int, size: int, dtype: DType) -> Groups:
 
 
 def key_dtype(count: int, size: int) -> DType:
-    return INT32 if max(count, size + 2) <= INT32.max else INT64
+    return INT32 if larger(count, size + 2) <= INT32.max else INT64
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,8 @@ class SegmentLoop:
     """Fold the rows that share a key, then store each group's result.
 
     `inputs` are over `(keys.count, *row)`. The stores are over `(keys.size, *row)`: expressions of
-    `reducer.state`, GROUP_SIZE, GROUP_TOUCHED and loads, which may load their own target.
+    `reducer.state`, GROUP_SIZE, GROUP_TOUCHED and loads, which may load their own target. A
+    fault is reported before any result is stored.
     """
 
     keys: Keys
@@ -114,7 +116,7 @@ class SegmentLoop:
     inputs: Values
     stores: tuple[Store, ...]
     in_place: bool = False  # the stores leave empty groups as they are, and may skip them
-    groups: Groups | None = None  # the keys, already sorted and checked
+    groups: Groups | None = None  # the keys, already sorted
 
 
 @dataclass(frozen=True)
@@ -164,7 +166,7 @@ def buffers_read(loop: Loop) -> set[Buffer]:
 def can_write_in_place(loop: Loop, buffer: Buffer) -> bool:
     """Whether each element that the loop reads from `buffer` is the one it is about to write."""
     stores = loop.stores if isinstance(loop, MapLoop | SegmentLoop) else ()
-    own = {(store.target, store.value.dtype.size) for store in stores}
+    own = [(store.target, store.value.dtype.size) for store in stores]
     aligned = loads(store.value for store in stores)
     elsewhere = expressions_of(loop)[len(stores) :]
     return buffer not in buffers_loaded(elsewhere) and all(

@@ -1,1 +1,1 @@
-"""The operators, one file per family, each function beside its record."""
+"""The operators, one file for each family, and one declaration for each op."""

@@ -7,26 +7,31 @@ from collections.abc import Callable
 from typing import Any
 
 from lanewise.core.dtypes import BOOL, FLOAT64, UINT8, DType, promote
-from lanewise.core.scalars import Number
+from lanewise.core.formula import Opcode, Term, signed
+from lanewise.core.scalars import encode
 from lanewise.core.shapes import as_flag
-from lanewise.engine.adapters import adapter_of
-from lanewise.engine.dispatch import define
-from lanewise.engine.op import Op
-from lanewise.engine.traced import (
-    Operand,
-    Traced,
-    Weak,
-    as_number,
-    computed,
-    passed,
-    trace_of,
-)
+from lanewise.core.sizes import larger, smaller
+from lanewise.graph.op import OPS
+from lanewise.graph.stand_ins import StandIn
 from lanewise.ir import numerics
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.numerics import less_and_equal, unpack, working
+from lanewise.lower.lowering import computed, passed, passed_bits
+from lanewise.lower.scalars import NATIVE_FORMS, encoding, real
+from lanewise.lower.values import Value, as_number
 from lanewise.ops import folds
 from lanewise.ops.broadcasting import combine, common_dtype, stored_as
+from lanewise.ops.declaration import (
+    Array,
+    Number,
+    Operand,
+    Option,
+    binary,
+    declare,
+)
 from lanewise.ops.reduction import reduced
+from lanewise.ops.types import A, Binary, Data, NumberLike
+from lanewise.runtime.adapters import adapter_of
 
 _RELATIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "==": lambda x, y: less_and_equal(x, y)[1],
@@ -39,91 +44,102 @@ _MIRRORED = {"==": "==", "<": ">", ">": "<", "<=": ">=", ">=": "<="}
 
 
 def _related(relation: str, x: Operand, y: Operand) -> Expr:
-    if not isinstance(x, Traced):
-        if isinstance(y, Traced):
+    if not isinstance(x, Value):
+        if isinstance(y, Value):
             return _related(_MIRRORED[relation], y, x)
-        trace = trace_of([x, y])
-        assert trace is not None
-        return passed(trace.on_host(_holds, (relation, x, y), bool), BOOL)
+        return passed(computed(_holds, relation, x, y), BOOL)
     value = unpack(x.expr, x.element)
-    if isinstance(y, Traced):
+    if isinstance(y, Value):
         return _RELATIONS[relation](value, unpack(y.expr, y.element))
     if x.element.is_float:
         return _RELATIONS[relation](value, unpack(passed(y, x.element), x.element))
     value = value.convert(UINT8) if x.element is BOOL else value
-    low, high = (
-        passed(computed(_integer_bound, y, relation, value.dtype, end), value.dtype)
-        for end in (0, 1)
-    )
+    bits = (computed(_integer_bound, y, relation, value.dtype, end) for end in (0, 1))
+    low, high = (passed_bits(each, value.dtype) for each in bits)
     return (low <= value) & (value <= high)
 
 
-def _holds(relation: str, x: Number, y: Number) -> bool:
+def _holds(relation: str, x: float, y: float) -> bool:
     return {"==": x == y, "<": x < y, ">": x > y, "<=": x <= y, ">=": x >= y}[relation]
 
 
-def _integer_bound(scalar: Number, relation: str, dtype: DType, end: int) -> int:
-    """One end of the range of integers that stand in `relation` to the scalar."""
+def _integer_bound(scalar: Any, relation: str, dtype: DType, end: int) -> int:
+    """The bits of one end of the range of integers that stand in `relation` to the scalar."""
     nothing = (1, 0)
     if scalar != scalar:
         return nothing[end]
-    near = min(max(scalar, dtype.min - 1), dtype.max + 1)
-    floor, ceiling = math.floor(near), math.ceil(near)
-    low = max(dtype.min, {"==": ceiling, ">=": ceiling, ">": floor + 1}.get(relation, dtype.min))
-    high = min(dtype.max, {"==": floor, "<=": floor, "<": ceiling - 1}.get(relation, dtype.max))
-    return ((low, high) if low <= high else nothing)[end]
+    floor = ceiling = smaller(larger(scalar, dtype.min - 1), dtype.max + 1)
+    if isinstance(scalar, float):
+        floor, ceiling = math.floor(floor), math.ceil(ceiling)
+    low, high = dtype.min, dtype.max
+    if relation in ("==", ">=", ">"):
+        low = larger(low, floor + 1 if relation == ">" else ceiling)
+    if relation in ("==", "<=", "<"):
+        high = smaller(high, ceiling - 1 if relation == "<" else floor)
+    return encode(((low, high) if low <= high else nothing)[end], dtype)
 
 
-def _comparison(name: str, relation: str, negated: bool = False) -> Op:
-    def element(x: Operand, y: Operand) -> Expr:
-        holds = _related(relation, x, y)
-        return ~holds if negated else holds
-
-    def rule(x: Operand, y: Operand) -> Traced:
-        return combine({"x": x, "y": y}, BOOL, element)
-
-    return define(Op(name, rule, ("x", "y"), weak_scalars=True))
-
-
-EQUAL = _comparison("equal", "==")
-NOT_EQUAL = _comparison("not_equal", "==", negated=True)
-LESS_THAN = _comparison("less_than", "<")
-LESS_EQUAL = _comparison("less_equal", "<=")
-GREATER_THAN = _comparison("greater_than", ">")
-GREATER_EQUAL = _comparison("greater_equal", ">=")
+def _native_bound(scalar: Term, relation: str, dtype: DType, end: int) -> Term:
+    """`_integer_bound` of a float. It has no answer where the float lies beyond the dtype."""
+    if relation.startswith("<>"[end]):  # this end is the dtype's own
+        return Term(Opcode.OR, signed(encode((dtype.min, dtype.max)[end], dtype)))
+    if relation in ("<", ">"):
+        outside = Term((Opcode.FLOOR, Opcode.CEIL)[end], scalar)
+        return encoding(Term(Opcode.FLOAT_ADD, outside, real((1, -1)[end])), dtype)
+    return encoding(Term((Opcode.CEIL, Opcode.FLOOR)[end], scalar), dtype)
 
 
-def equal(x: Any, y: Any, *, out: Any = None) -> Any:
+NATIVE_FORMS[_integer_bound] = _native_bound
+
+
+def _comparison(compute: Callable[[Operand, Operand], Expr]) -> Binary:
+    """Declares an op with the decorated function's name and docstring."""
+
+    def rule(x: Operand, y: Operand) -> Value:
+        return combine({"x": x, "y": y}, BOOL, compute)
+
+    return binary(compute.__name__, compute, rule, None)
+
+
+@_comparison
+def equal(x: Operand, y: Operand) -> Expr:
     """`x == y` by exact value, with no tolerance. A Python scalar takes a float array's dtype."""
-    return EQUAL.call(out, x, y)
+    return _related("==", x, y)
 
 
-def not_equal(x: Any, y: Any, *, out: Any = None) -> Any:
+@_comparison
+def not_equal(x: Operand, y: Operand) -> Expr:
     """`x != y`, which is true wherever either is NaN."""
-    return NOT_EQUAL.call(out, x, y)
+    return ~_related("==", x, y)
 
 
-def less_than(x: Any, y: Any, *, out: Any = None) -> Any:
+@_comparison
+def less_than(x: Operand, y: Operand) -> Expr:
     """`x < y` by exact value."""
-    return LESS_THAN.call(out, x, y)
+    return _related("<", x, y)
 
 
-def less_equal(x: Any, y: Any, *, out: Any = None) -> Any:
+@_comparison
+def less_equal(x: Operand, y: Operand) -> Expr:
     """`x <= y` by exact value."""
-    return LESS_EQUAL.call(out, x, y)
+    return _related("<=", x, y)
 
 
-def greater_than(x: Any, y: Any, *, out: Any = None) -> Any:
+@_comparison
+def greater_than(x: Operand, y: Operand) -> Expr:
     """`x > y` by exact value."""
-    return GREATER_THAN.call(out, x, y)
+    return _related(">", x, y)
 
 
-def greater_equal(x: Any, y: Any, *, out: Any = None) -> Any:
+@_comparison
+def greater_equal(x: Operand, y: Operand) -> Expr:
     """`x >= y` by exact value."""
-    return GREATER_EQUAL.call(out, x, y)
+    return _related(">=", x, y)
 
 
-def _isclose(x: Operand, y: Operand, rtol: Weak, atol: Weak, equal_nan: bool) -> Traced:
+def _isclose(
+    x: Operand, y: Operand, rtol: Number = 1e-5, atol: Number = 1e-8, equal_nan: Option = False
+) -> Value:
     dtype = common_dtype([x, y])
     dtype = dtype if dtype.is_float else promote(dtype, FLOAT64)
     # Halves are judged in float32, where the tolerances do not vanish.
@@ -131,61 +147,66 @@ def _isclose(x: Operand, y: Operand, rtol: Weak, atol: Weak, equal_nan: bool) ->
     absolute = passed(as_number(atol, "atol"), working(dtype))
     nans_match = as_flag(equal_nan, "equal_nan")
 
-    def element(left: Operand, right: Operand, *_: Weak) -> Expr:
+    def element(left: Operand, right: Operand) -> Expr:
         a, b = (unpack(stored_as(each, dtype), dtype) for each in (left, right))
         near = (abs(a - b) <= absolute + relative * abs(b)) & numerics.is_finite(b)
         close = near | a.eq(b)
         return close | (numerics.is_nan(a) & numerics.is_nan(b)) if nans_match else close
 
-    return combine({"x": x, "y": y, "rtol": rtol, "atol": atol}, BOOL, element)
+    return combine({"x": x, "y": y}, BOOL, element)
 
 
-def _everywhere(truth: Traced) -> Traced:
-    return reduced(truth, folds.all_of, None, False)
-
-
-def _array_equal(x: Traced, y: Traced) -> Traced:
-    if x.shape != y.shape:
-        return Traced(x.trace, (), BOOL, const(False, BOOL))
-    return _everywhere(EQUAL.rule(x, y))
-
-
-def _closeness(name: str, rule: Callable[..., Traced]) -> Op:
-    tolerances = {"rtol": 1e-5, "atol": 1e-8, "equal_nan": False}
-    return define(Op(name, rule, ("x", "y"), tolerances, weak_scalars=True, run_time_attributes=2))
-
-
-ISCLOSE = _closeness("isclose", _isclose)
-ALLCLOSE = _closeness("allclose", lambda *args: _everywhere(_isclose(*args)))
-ARRAY_EQUAL = define(Op("array_equal", _array_equal, ("x", "y")))
-
-
+@declare(_isclose)
 def isclose(
-    x: Any,
-    y: Any,
-    rtol: float = 1e-5,
-    atol: float = 1e-8,
+    x: A | Data,
+    y: A | Data,
+    rtol: NumberLike = 1e-5,
+    atol: NumberLike = 1e-8,
     equal_nan: bool = False,
     *,
-    out: Any = None,
-) -> Any:
+    out: A | Data | None = None,
+) -> A:
     """Whether `abs(x - y) <= atol + rtol * abs(y)`. An infinity is close only to itself."""
-    return ISCLOSE.call(out, x, y, rtol, atol, equal_nan)
+    return OPS["isclose"].call(out, x, y, rtol, atol, equal_nan)
 
 
+def _allclose(
+    x: Operand, y: Operand, rtol: Number = 1e-5, atol: Number = 1e-8, equal_nan: Option = False
+) -> Value:
+    return _everywhere(_isclose(x, y, rtol, atol, equal_nan))
+
+
+@declare(_allclose)
 def allclose(
-    x: Any, y: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
-) -> Any:
+    x: A | Data,
+    y: A | Data,
+    rtol: NumberLike = 1e-5,
+    atol: NumberLike = 1e-8,
+    equal_nan: bool = False,
+) -> bool | A:
     """Whether `isclose` holds everywhere, as a bool. It builds no mask."""
-    return _verdict(ALLCLOSE.call(None, x, y, rtol, atol, equal_nan))
+    verdict: bool | A = _verdict(OPS["allclose"].call(None, x, y, rtol, atol, equal_nan))
+    return verdict
 
 
-def array_equal(x: Any, y: Any) -> Any:
+def _array_equal(x: Array, y: Array) -> Value:
+    if x.shape != y.shape:
+        return Value((), BOOL, const(False, BOOL))
+    return _everywhere(OPS["equal"].rule(x, y))
+
+
+@declare(_array_equal)
+def array_equal(x: A | Data, y: A | Data) -> bool | A:
     """Whether the shapes and all values are equal, as a bool. It builds no mask."""
-    return _verdict(ARRAY_EQUAL.call(None, x, y))
+    verdict: bool | A = _verdict(OPS["array_equal"].call(None, x, y))
+    return verdict
+
+
+def _everywhere(truth: Value) -> Value:
+    return reduced(truth, folds.all_of, None, False)
 
 
 def _verdict(result: Any) -> Any:
     """A Python bool, unless the result is still to be computed."""
     adapter = adapter_of(result)
-    return result if isinstance(result, Traced) or (adapter and adapter.lazy) else bool(result)
+    return result if isinstance(result, StandIn) or (adapter and adapter.lazy) else bool(result)

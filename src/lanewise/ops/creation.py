@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+import typing
 
 import numpy as np
 
@@ -11,20 +11,28 @@ from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, FLOAT64, as_dtype
 from lanewise.core.errors import Error, InvalidArgumentError, blame
 from lanewise.core.shapes import as_shape
 from lanewise.core.spec import ArraySpec
-from lanewise.engine import tensor
-from lanewise.engine.arguments import converted, host_array
-from lanewise.engine.dispatch import define
-from lanewise.engine.exchange import shared
-from lanewise.engine.op import Op
-from lanewise.engine.traced import HostValue, Traced, Weak, as_number, kind_of, passed
-from lanewise.engine.tracing import current_trace, is_traced
+from lanewise.graph.op import OPS
+from lanewise.graph.stand_ins import NumberStandIn, Unknown, current_recording
+from lanewise.lower.lowering import passed
+from lanewise.lower.values import Value, as_number, kind_of
+from lanewise.ops.declaration import (
+    Dtype,
+    Number,
+    Sizes,
+    declare,
+)
 from lanewise.ops.elementwise import cast
+from lanewise.ops.types import AxesLike, DTypeLike, NumberLike, NumPyArray
+from lanewise.runtime import tensor
+from lanewise.runtime.arguments import host_array, plain
+from lanewise.runtime.exchange import shared
+from lanewise.runtime.tensor import Tensor
 
 
-def asarray(data: Any, dtype: Any = None, device: str | Device | None = None) -> Any:
+def asarray(data: object, dtype: DTypeLike = None, device: str | Device | None = None) -> Tensor:
     """`data` as a Tensor, on the same memory unless `dtype` or `device` calls for a copy."""
-    if is_traced(data):
-        return data if dtype is None else cast(data, dtype)
+    if isinstance(data, Unknown):
+        return typing.cast(Tensor, data if dtype is None else cast(data, dtype))
     try:
         wanted = None if dtype is None else as_dtype(dtype)
         result = shared(data, "data")
@@ -38,7 +46,7 @@ def asarray(data: Any, dtype: Any = None, device: str | Device | None = None) ->
         raise
 
 
-def _from_python(data: Any, dtype: Any) -> Any:
+def _from_python(data: object, dtype: DTypeLike) -> NumPyArray:
     array = host_array(data, "data")
     if dtype is None or not isinstance(data, list | tuple | int) or as_dtype(dtype).is_float:
         return array
@@ -48,38 +56,33 @@ def _from_python(data: Any, dtype: Any) -> Any:
         raise InvalidArgumentError(f"data does not fit {as_dtype(dtype)}: {error}") from error
 
 
-def _full(value: HostValue, shape: Any, dtype: Any) -> Traced:
+def _full(value: Number = 0, shape: Sizes = (1,), dtype: Dtype = FLOAT64) -> Value:
     element = as_dtype(dtype)
-    single = Traced(value.trace, (), element, passed(value, element, "value"))
+    single = Value((), element, passed(as_number(value, "value"), element, "value"))
     return single.broadcast_to(as_shape(shape)).in_c_order()
 
 
-FULL = define(
-    Op(
-        "full",
-        _full,
-        operands=(),
-        attributes={"value": 0, "shape": (1,), "dtype": FLOAT64},
-        run_time_attributes=1,
-    )
-)
-
-
-def full(shape: Any, value: Any, dtype: Any = None, device: str | Device | None = None) -> Any:
+@declare(_full)
+def full(
+    shape: AxesLike, value: NumberLike, dtype: DTypeLike = None, device: str | Device | None = None
+) -> Tensor:
     """A Tensor filled with `value`, whose type gives the dtype unless `dtype` does."""
     try:
-        if dtype is None and not is_traced(value):
+        if dtype is None:
             dtype = getattr(value, "dtype", None)
-        (value, shape), _ = converted(FULL, (value, shape))
-        number: Weak = as_number(value, "value")
-        element = DEFAULT_FOR_SCALAR[kind_of(number)] if dtype is None else as_dtype(dtype)
-        extents = as_shape(shape)
+        number, out = plain(value, "value", is_number=True), None
+        kind = number.kind if type(number) is NumberStandIn else kind_of(as_number(number, "value"))
+        element = DEFAULT_FOR_SCALAR[kind] if dtype is None else as_dtype(dtype)
+        extents = as_shape(plain(shape, "shape"))
         place = CPU if device is None else as_device(device)
-        trace = current_trace.get()
-        if trace is not None and (device is None or place == trace.device):
-            number = trace.on_host(kind_of(number), (number,), kind_of(number))  # so it fuses
-        out = None if is_traced(number) else tensor.empty(ArraySpec.dense(extents, element, place))
+        recording = current_recording.get()
+        if type(number) is NumberStandIn:
+            pass
+        elif recording is not None and (device is None or place == recording.device):
+            number = NumberStandIn(recording, recording.operand(number), kind)  # so that it fuses
+        else:
+            out = tensor.empty(ArraySpec.dense(extents, element, place))
     except Error as error:
         blame(error, "full")
         raise
-    return FULL.call(out, number, extents, element)
+    return OPS["full"].call(out, number, extents, element)

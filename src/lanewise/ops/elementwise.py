@@ -1,53 +1,74 @@
 """Arithmetic, logic, selection and casts, with broadcasting and NumPy 2 promotion.
 
-Each record carries its gradient rule (see `ops.gradients`). At kinks and ties they are PyTorch's.
+At kinks and ties the gradients are PyTorch's.
 """
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, overload
 
 from lanewise.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType, as_dtype, promote
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
-from lanewise.engine.dispatch import define
-from lanewise.engine.op import Op
-from lanewise.engine.traced import Operand, Traced, Weak, as_number, computed, passed
+from lanewise.core.sizes import larger, smaller
+from lanewise.graph.op import OPS
+from lanewise.graph.stand_ins import StandIn
 from lanewise.ir import numerics
 from lanewise.ir.expr import Expr, select
 from lanewise.ir.numerics import pack, unpack
+from lanewise.lower.lowering import computed, lowering, passed
+from lanewise.lower.values import Value, as_number
 from lanewise.ops.broadcasting import combine, common_dtype, stored_as
+from lanewise.ops.declaration import (
+    Array,
+    Dtype,
+    Gradient,
+    Gradients,
+    Number,
+    Operand,
+    OptionalOperand,
+    binary,
+    declare,
+    unary,
+)
+from lanewise.ops.types import A, Binary, Data, DTypeLike, NumberLike, Unary
 
-Gradients = tuple[Any, ...]
+Compute = Callable[..., Expr]
 
 
-def _elementwise(
-    name: str,
-    compute: Callable[..., Expr],
-    operands: tuple[str, ...] = ("x", "y"),
-    *,
-    computes_in: Callable[[DType], DType] = lambda dtype: dtype,
-    predicate: bool = False,
-    on_half_bits: Callable[[Expr], Expr] | None = None,
-    gradient: Callable[..., Gradients] | None = None,
-) -> Op:
-    """An op that brings its operands to one dtype and applies `compute` to their values."""
+@dataclass(frozen=True)
+class elementwise:
+    """Declares an op that brings its operands to one dtype, and applies the decorated function
+    to their values. That function's name and docstring become the op's."""
 
-    def rule(*given: Operand) -> Traced:
-        dtype = computes_in(common_dtype(given))
+    promote: Callable[[DType], DType] = lambda dtype: dtype
+    gradient: Gradient | None = None
+    predicate: bool = False  # the result is a bool
+    on_half_bits: Callable[[Expr], Expr] | None = None  # a shorter way for half floats
+    name: str | None = None
+
+    @overload
+    def __call__(self, compute: Callable[[Expr], Expr]) -> Unary: ...
+    @overload
+    def __call__(self, compute: Callable[[Expr, Expr], Expr]) -> Binary: ...
+    def __call__(self, compute: Compute) -> Unary | Binary:
+        function = unary if compute.__code__.co_argcount == 1 else binary
+        rule = partial(self._rule, compute)
+        return function(self.name or compute.__name__, compute, rule, self.gradient)
+
+    def _rule(self, compute: Compute, *given: Operand) -> Value:
+        dtype, named = self.promote(common_dtype(given)), dict(zip("xy", given, strict=False))
 
         def element(*spread: Operand) -> Expr:
-            stored = [stored_as(x, dtype, name) for x, name in zip(spread, operands, strict=True)]
-            if on_half_bits and dtype.is_half:
-                return on_half_bits(*stored)
+            stored = [stored_as(x, dtype, name) for x, name in zip(spread, named, strict=True)]
+            if self.on_half_bits and dtype.is_half:
+                return self.on_half_bits(*stored)
             value = compute(*(unpack(each, dtype) for each in stored))
-            return value if predicate else pack(value, dtype)
+            return value if self.predicate else pack(value, dtype)
 
-        named = dict(zip(operands, given, strict=True))
-        return combine(named, BOOL if predicate else dtype, element)
-
-    return define(Op(name, rule, operands, weak_scalars=True, gradient=gradient))
+        return combine(named, BOOL if self.predicate else dtype, element)
 
 
 def _not_bool(dtype: DType) -> DType:
@@ -68,266 +89,218 @@ def _plus(x: Expr, y: Expr) -> Expr:
     return x | y if x.dtype is BOOL else x + y
 
 
-def _magnitude(x: Expr) -> Expr:
-    if x.dtype.is_float:
-        return abs(x)
-    return select(x < 0, -x, x) if x.dtype.kind == "i" else x
+def _as_bool(_dtype: DType) -> DType:
+    return BOOL
 
 
 def widened(g: Any) -> Any:
     """Half floats in float32, so that a gradient rule of several steps rounds once."""
-    return cast(g, FLOAT32) if isinstance(g, Traced) and g.element.is_half else g
+    return cast(g, FLOAT32) if isinstance(g, StandIn) and g.element.is_half else g
 
 
-def _quotient_gradient(g: Traced, result: Traced, x: Any, y: Any) -> Gradients:
+@elementwise(gradient=lambda g, *_: (g, g))
+def add(x: Expr, y: Expr) -> Expr:
+    """`x + y`. Integers wrap, and bools give `x or y`."""
+    return _plus(x, y)
+
+
+@elementwise(_not_bool, gradient=lambda g, *_: (g, -g))
+def subtract(x: Expr, y: Expr) -> Expr:
+    """`x - y`. Integers wrap."""
+    return x - y
+
+
+@elementwise(gradient=lambda g, _, x, y: (widened(g) * y, widened(g) * x))
+def multiply(x: Expr, y: Expr) -> Expr:
+    """`x * y`. Integers wrap, and bools give `x and y`."""
+    return x & y if x.dtype is BOOL else x * y
+
+
+def _quotient_gradient(g: StandIn, result: StandIn, x: Any, y: Any) -> Gradients:
     over_y = widened(g) / y
     if result.element.is_half:  # which may have overflowed where the gradient does not
         result = widened(x) / widened(y)
     return over_y, -over_y * result
 
 
-def _to_the_greater(g: Traced, result: Traced, x: Any, y: Any) -> Gradients:
+@elementwise(_as_float64, gradient=_quotient_gradient)
+def divide(x: Expr, y: Expr) -> Expr:
+    """`x / y`, in float64 for integers. Division by zero gives an infinity or NaN."""
+    return x / y
+
+
+@elementwise(_not_bool, gradient=lambda g, *_: (-g,), on_half_bits=lambda bits: bits ^ 0x8000)
+def negative(x: Expr) -> Expr:
+    """`-x`. Integers wrap."""
+    return -x
+
+
+def _magnitude_gradient(g: StandIn, result: StandIn, x: StandIn) -> Gradients:
+    return (where(x > 0, g, where(x < 0, -g, 0)),)
+
+
+@elementwise(gradient=_magnitude_gradient, on_half_bits=lambda bits: bits & 0x7FFF, name="abs")
+def absolute(x: Expr) -> Expr:
+    """The magnitude of `x`. The least signed integer stays as it is."""
+    if x.dtype.is_float:
+        return abs(x)
+    return select(x < 0, -x, x) if x.dtype.kind == "i" else x
+
+
+@elementwise(_as_smallest_float, gradient=lambda g, root, _: (g / (widened(root) * 2),))
+def sqrt(x: Expr) -> Expr:
+    """The correctly rounded square root, and NaN below zero."""
+    return x.sqrt()
+
+
+def _to_the_greater(g: StandIn, result: StandIn, x: Any, y: Any) -> Gradients:
     share = where(x == y, g * 0.5, g)
     return where(x < y, 0, share), where(y < x, 0, share)
 
 
-_X = ("x",)
-ADD = _elementwise("add", _plus, gradient=lambda g, *_: (g, g))
-SUBTRACT = _elementwise(
-    "subtract", operator.sub, computes_in=_not_bool, gradient=lambda g, *_: (g, -g)
-)
-MULTIPLY = _elementwise(
-    "multiply",
-    lambda x, y: x & y if x.dtype is BOOL else x * y,
-    gradient=lambda g, _, x, y: (widened(g) * y, widened(g) * x),
-)
-DIVIDE = _elementwise(
-    "divide", operator.truediv, computes_in=_as_float64, gradient=_quotient_gradient
-)
-NEGATIVE = _elementwise(
-    "negative",
-    operator.neg,
-    _X,
-    computes_in=_not_bool,
-    on_half_bits=lambda bits: bits ^ 0x8000,
-    gradient=lambda g, *_: (-g,),
-)
-ABS = _elementwise(
-    "abs",
-    _magnitude,
-    _X,
-    on_half_bits=lambda bits: bits & 0x7FFF,
-    gradient=lambda g, _, x: (where(x > 0, g, where(x < 0, -g, 0)),),
-)
-SQRT = _elementwise(
-    "sqrt",
-    Expr.sqrt,
-    _X,
-    computes_in=_as_smallest_float,
-    gradient=lambda g, root, _: (g / (widened(root) * 2),),
-)
-MINIMUM = _elementwise(
-    "minimum", numerics.minimum, gradient=lambda *args: _to_the_greater(*args)[::-1]
-)
-MAXIMUM = _elementwise("maximum", numerics.maximum, gradient=_to_the_greater)
-LOGICAL_AND = _elementwise("logical_and", operator.and_, computes_in=lambda _: BOOL)
-LOGICAL_OR = _elementwise("logical_or", operator.or_, computes_in=lambda _: BOOL)
-LOGICAL_XOR = _elementwise("logical_xor", operator.xor, computes_in=lambda _: BOOL)
-LOGICAL_NOT = _elementwise("logical_not", operator.invert, _X, computes_in=lambda _: BOOL)
-ISNAN = _elementwise("isnan", numerics.is_nan, _X, predicate=True)
-ISINF = _elementwise("isinf", numerics.is_inf, _X, predicate=True)
-ISFINITE = _elementwise("isfinite", numerics.is_finite, _X, predicate=True)
-
-
-def add(x: Any, y: Any, *, out: Any = None) -> Any:
-    """`x + y`. Integers wrap, and bools give `x or y`."""
-    return ADD.call(out, x, y)
-
-
-def subtract(x: Any, y: Any, *, out: Any = None) -> Any:
-    """`x - y`. Integers wrap."""
-    return SUBTRACT.call(out, x, y)
-
-
-def multiply(x: Any, y: Any, *, out: Any = None) -> Any:
-    """`x * y`. Integers wrap, and bools give `x and y`."""
-    return MULTIPLY.call(out, x, y)
-
-
-def divide(x: Any, y: Any, *, out: Any = None) -> Any:
-    """`x / y`, in float64 for integers. Division by zero gives an infinity or NaN."""
-    return DIVIDE.call(out, x, y)
-
-
-def negative(x: Any, *, out: Any = None) -> Any:
-    """`-x`. Integers wrap."""
-    return NEGATIVE.call(out, x)
-
-
-def absolute(x: Any, *, out: Any = None) -> Any:
-    """The magnitude of `x`. The least signed integer stays as it is."""
-    return ABS.call(out, x)
-
-
-def sqrt(x: Any, *, out: Any = None) -> Any:
-    """The correctly rounded square root, and NaN below zero."""
-    return SQRT.call(out, x)
-
-
-def minimum(x: Any, y: Any, *, out: Any = None) -> Any:
+@elementwise(gradient=lambda *args: _to_the_greater(*args)[::-1])
+def minimum(x: Expr, y: Expr) -> Expr:
     """The lesser of each pair. NaN wins, and -0.0 is below 0.0."""
-    return MINIMUM.call(out, x, y)
+    return numerics.minimum(x, y)
 
 
-def maximum(x: Any, y: Any, *, out: Any = None) -> Any:
+@elementwise(gradient=_to_the_greater)
+def maximum(x: Expr, y: Expr) -> Expr:
     """The greater of each pair. NaN wins, and 0.0 is above -0.0."""
-    return MAXIMUM.call(out, x, y)
+    return numerics.maximum(x, y)
 
 
-def logical_and(x: Any, y: Any, *, out: Any = None) -> Any:
+@elementwise(_as_bool)
+def logical_and(x: Expr, y: Expr) -> Expr:
     """Whether both are non-zero."""
-    return LOGICAL_AND.call(out, x, y)
+    return x & y
 
 
-def logical_or(x: Any, y: Any, *, out: Any = None) -> Any:
+@elementwise(_as_bool)
+def logical_or(x: Expr, y: Expr) -> Expr:
     """Whether either is non-zero."""
-    return LOGICAL_OR.call(out, x, y)
+    return x | y
 
 
-def logical_xor(x: Any, y: Any, *, out: Any = None) -> Any:
+@elementwise(_as_bool)
+def logical_xor(x: Expr, y: Expr) -> Expr:
     """Whether exactly one is non-zero."""
-    return LOGICAL_XOR.call(out, x, y)
+    return x ^ y
 
 
-def logical_not(x: Any, *, out: Any = None) -> Any:
+@elementwise(_as_bool)
+def logical_not(x: Expr) -> Expr:
     """Whether `x` is zero."""
-    return LOGICAL_NOT.call(out, x)
+    return ~x
 
 
-def isnan(x: Any, *, out: Any = None) -> Any:
+@elementwise(predicate=True)
+def isnan(x: Expr) -> Expr:
     """Whether `x` is NaN."""
-    return ISNAN.call(out, x)
+    return numerics.is_nan(x)
 
 
-def isinf(x: Any, *, out: Any = None) -> Any:
+@elementwise(predicate=True)
+def isinf(x: Expr) -> Expr:
     """Whether `x` is an infinity of either sign."""
-    return ISINF.call(out, x)
+    return numerics.is_inf(x)
 
 
-def isfinite(x: Any, *, out: Any = None) -> Any:
+@elementwise(predicate=True)
+def isfinite(x: Expr) -> Expr:
     """Whether `x` is neither NaN nor infinite."""
-    return ISFINITE.call(out, x)
+    return numerics.is_finite(x)
 
 
-def _where(condition: Operand, x: Operand, y: Operand) -> Traced:
+def _where(condition: Operand, x: Operand, y: Operand) -> Value:
     dtype = common_dtype([x, y])
-    return combine(
-        {"condition": condition, "x": x, "y": y},
-        dtype,
-        lambda c, a, b: select(
-            stored_as(c, BOOL), stored_as(a, dtype, "x"), stored_as(b, dtype, "y")
-        ),
-    )
+
+    def element(truth: Operand, a: Operand, b: Operand) -> Expr:
+        return select(stored_as(truth, BOOL), stored_as(a, dtype, "x"), stored_as(b, dtype, "y"))
+
+    return combine({"condition": condition, "x": x, "y": y}, dtype, element)
 
 
-def _where_gradient(g: Traced, result: Traced, condition: Any, *_: Any) -> Gradients:
+def _where_gradient(g: StandIn, result: StandIn, condition: Any, *_: object) -> Gradients:
     return None, where(condition, g, 0), where(condition, 0, g)
 
 
-WHERE = define(
-    Op("where", _where, ("condition", "x", "y"), weak_scalars=True, gradient=_where_gradient)
-)
-
-
-def where(condition: Any, x: Any, y: Any, *, out: Any = None) -> Any:
+@declare(_where, gradient=_where_gradient)
+def where(condition: A | Data, x: A | Data, y: A | Data, *, out: A | Data | None = None) -> A:
     """`x` where `condition` is non-zero, and `y` elsewhere."""
-    return WHERE.call(out, condition, x, y)
+    return OPS["where"].call(out, condition, x, y)
 
 
-def _clip(x: Operand, low: Operand | None, high: Operand | None) -> Traced:
-    bounds = {name: b for name, b in (("min", low), ("max", high)) if b is not None}
+def _clip(x: Operand, min: OptionalOperand, max: OptionalOperand) -> Value:
+    bounds = {name: bound for name, bound in (("min", min), ("max", max)) if bound is not None}
     dtype = common_dtype([x, *bounds.values()])
+    # An integer bound beyond the dtype's range on its own side clips nothing.
+    sides = {
+        "min": (numerics.maximum, larger, dtype.min),
+        "max": (numerics.minimum, smaller, dtype.max),
+    }
 
     def element(value: Operand, *limits: Operand) -> Expr:
         result = unpack(stored_as(value, dtype, "x"), dtype)
         for name, limit in zip(bounds, limits, strict=True):
-            if dtype.is_integer and not isinstance(limit, Traced):
-                # A bound beyond the dtype's range on its own side clips nothing.
-                limit = computed(
-                    *((max, limit, dtype.min) if name == "min" else (min, limit, dtype.max))
-                )
-            pick = numerics.maximum if name == "min" else numerics.minimum
+            pick, nearer, end = sides[name]
+            if dtype.is_integer and not isinstance(limit, Value):
+                limit = computed(nearer, limit, end)
             result = pick(result, unpack(stored_as(limit, dtype, name), dtype))
         return pack(result, dtype)
 
     return combine({"x": x, **bounds}, dtype, element)
 
 
-def _clip_gradient(g: Traced, result: Traced, x: Any, low: Any, high: Any) -> Gradients:
+def _clip_gradient(g: StandIn, result: StandIn, x: Any, low: Any, high: Any) -> Gradients:
     # The first of the three that equals the result takes the gradient. NaN equals none.
     takes_x = result == x if low is None else (result == x) & (result >= low)  # bounds may cross
-    gradients, left = [where(takes_x, g, 0)], where(takes_x, 0, g)
+    gradients: list[StandIn | None] = [where(takes_x, g, 0)]
+    left = where(takes_x, 0, g)
     for bound in (low, high):
         gradients.append(None if bound is None else where(result == bound, left, 0))
         left = left if bound is None else where(result == bound, 0, left)
     return tuple(gradients)
 
 
-CLIP = define(
-    Op(
-        "clip",
-        _clip,
-        ("x", "min", "max"),
-        optional=("min", "max"),
-        weak_scalars=True,
-        gradient=_clip_gradient,
-    )
-)
-
-
-def clip(x: Any, min: Any = None, max: Any = None, *, out: Any = None) -> Any:
+@declare(_clip, gradient=_clip_gradient)
+def clip(
+    x: A | Data,
+    min: A | Data | None = None,
+    max: A | Data | None = None,
+    *,
+    out: A | Data | None = None,
+) -> A:
     """`minimum(maximum(x, min), max)`, where a bound of None is left out."""
-    return CLIP.call(out, x, min, max)
+    return OPS["clip"].call(out, x, min, max)
 
 
-def converted(x: Traced, dtype: Any) -> Traced:
+def _cast(x: Array, dtype: Dtype = FLOAT32) -> Value:
     target = as_dtype(dtype)
-    return x.trace.result(x.shape, target, numerics.cast(x.expr, x.element, target), x)
+    return lowering().result(x.shape, target, numerics.cast(x.expr, x.element, target), x)
 
 
-CAST = define(Op("cast", converted, attributes={"dtype": FLOAT32}, gradient=lambda g, *_: (g,)))
-
-
-def cast(x: Any, dtype: Any, *, out: Any = None) -> Any:
+@declare(_cast, gradient=lambda g, *_: (g,))
+def cast(x: A | Data, dtype: DTypeLike, *, out: A | Data | None = None) -> A:
     """A copy in `dtype`, rounded once to nearest even.
 
     From float to integer it cuts toward zero, saturates, and turns NaN into 0. Integers wrap.
     """
-    return CAST.call(out, x, dtype)
+    return OPS["cast"].call(out, x, dtype)
 
 
-def _increment(x: Traced, value: Weak) -> Traced:
+def _increment(x: Array, value: Number = 1.0) -> Value:
     dtype = x.element
     if x.size > 1:
         raise InvalidArgumentError(f"x has shape {x.shape}; it must hold at most one element")
     step = unpack(passed(as_number(value, "value"), dtype, "value"), dtype)
-    return x.trace.result(x.shape, dtype, pack(_plus(unpack(x.expr, dtype), step), dtype), x)
+    return lowering().result(x.shape, dtype, pack(_plus(unpack(x.expr, dtype), step), dtype), x)
 
 
-INCREMENT = define(
-    Op(
-        "increment",
-        _increment,
-        attributes={"value": 1.0},
-        run_time_attributes=1,
-        gradient=lambda g, *_: (g,),
-    )
-)
-
-
-def increment(x: Any, value: Any = 1.0, *, out: Any = None) -> Any:
+@declare(_increment, gradient=lambda g, *_: (g,))
+def increment(x: A | Data, value: NumberLike = 1.0, *, out: A | Data | None = None) -> A:
     """Add `value` to the one element of `x`, in place unless `out` is given.
 
     `value` is converted straight to the dtype of `x`, integers cutting toward zero.
     """
-    return INCREMENT.call(x if out is None else out, x, value)
+    return OPS["increment"].call(x if out is None else out, x, value)

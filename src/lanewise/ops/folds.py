@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lanewise.core.dtypes import (
     BOOL,
@@ -24,12 +24,13 @@ from lanewise.core.dtypes import (
     holds,
 )
 from lanewise.core.errors import InvalidArgumentError
-from lanewise.engine.traced import Traced, Weak, as_number, passed
 from lanewise.ir import accumulators, numerics
 from lanewise.ir.accumulators import quotient, summation, tally, total
 from lanewise.ir.expr import Expr, select, storage
 from lanewise.ir.numerics import is_nan, pack, unpack
 from lanewise.ir.reducer import Reducer, Values, product
+from lanewise.lower.lowering import lowering, passed
+from lanewise.lower.values import Value, as_number
 
 
 class Fold(NamedTuple):
@@ -40,7 +41,7 @@ class Fold(NamedTuple):
     needs_elements: bool = False  # it has no answer for none
 
 
-def _values(x: Traced, dtype: DType, skip_nan: bool = False) -> Expr:
+def _values(x: Value, dtype: DType, skip_nan: bool = False) -> Expr:
     """The elements cast to `dtype`, in its working type, with 0 for a skipped NaN."""
     stored = numerics.cast(x.expr, x.element, dtype)
     if skip_nan and x.element.is_float:
@@ -48,21 +49,21 @@ def _values(x: Traced, dtype: DType, skip_nan: bool = False) -> Expr:
     return unpack(stored, dtype)
 
 
-def _missing(x: Traced) -> Expr:
+def _missing(x: Value) -> Expr:
     return is_nan(unpack(x.expr, x.element))
 
 
-def _wide(x: Traced) -> DType:
-    return FLOAT64 if x.trace.has_float64 else FLOAT32
+def _wide() -> DType:
+    return FLOAT64 if lowering().has_float64 else FLOAT32
 
 
-def _total_dtype(x: Traced, dtype: Any) -> DType:
+def _total_dtype(x: Value, dtype: object) -> DType:
     if dtype is not None:
         return as_dtype(dtype)
     return x.element if x.element.is_float or x.element is UINT64 else INT64
 
 
-def _float_dtype(x: Traced, dtype: Any) -> DType:
+def _float_dtype(x: Value, dtype: object) -> DType:
     if dtype is None:
         return x.element if x.element.is_float else FLOAT64
     result = as_dtype(dtype)
@@ -71,31 +72,31 @@ def _float_dtype(x: Traced, dtype: Any) -> DType:
     return result
 
 
-def _summed_as(x: Traced, count: int, result: DType) -> DType:
+def _summed_as(x: Value, count: int, result: DType) -> DType:
     """The type to add in: integers stay narrow where casting them first would change nothing."""
     if x.element.is_float or not (holds(result, x.element) or result is INT64):
         return result
     return x.element if result.is_integer or count * x.element.max < 1 << 62 else result
 
 
-def sum_of(x: Traced, count: int, dtype: Any = None, skip_nan: bool = False) -> Fold:
+def sum_of(x: Value, count: int, dtype: object = None, skip_nan: bool = False) -> Fold:
     result = _total_dtype(x, dtype)
     if result is BOOL:
         return _any_true(_values(x, BOOL, skip_nan))
     element = _summed_as(x, count, result)
-    reducer = summation(element, count, x.trace.has_float64)
+    reducer = summation(element, count, lowering().has_float64)
     values = _values(x, element, skip_nan)
     return Fold(reducer, (values,), lambda state, _: pack(total(state), result), result)
 
 
-def mean_of(x: Traced, count: int, dtype: Any = None, skip_nan: bool = False) -> Fold:
+def mean_of(x: Value, count: int, dtype: object = None, skip_nan: bool = False) -> Fold:
     result = _float_dtype(x, dtype)
     element = _summed_as(x, count, result)
-    reducer = summation(element, count, x.trace.has_float64)
+    reducer = summation(element, count, lowering().has_float64)
     values = _values(x, element, skip_nan)
 
     def finish(state: Values, elements: Expr) -> Expr:
-        return pack(quotient(state, elements, x.trace.has_float64), result)
+        return pack(quotient(state, elements, lowering().has_float64), result)
 
     if not (skip_nan and x.element.is_float):
         return Fold(reducer, (values,), finish, result)
@@ -104,14 +105,14 @@ def mean_of(x: Traced, count: int, dtype: Any = None, skip_nan: bool = False) ->
 
 
 def variance_of(
-    x: Traced,
+    x: Value,
     count: int,
-    dtype: Any = None,
-    ddof: Weak = 0,
+    dtype: object = None,
+    ddof: object = 0,
     skip_nan: bool = False,
     root: bool = False,
 ) -> Fold:
-    result, wide = _float_dtype(x, dtype), _wide(x)
+    result, wide = _float_dtype(x, dtype), _wide()
     exact = dtype is None and not holds(result, x.element)  # a 64-bit integer is not cast first
     values = x.expr if exact else _values(x, result)
     skipping = skip_nan and x.element.is_float
@@ -127,17 +128,17 @@ def variance_of(
     return Fold(accumulators.moments(values.dtype, wide, skipping), (values,), finish, result)
 
 
-def product_of(x: Traced, count: int, dtype: Any = None) -> Fold:
+def product_of(x: Value, count: int, dtype: object = None) -> Fold:
     result = _total_dtype(x, dtype)
     values = _values(x, result)
     if not result.is_float:
         reducer = accumulators.integer_product(values.dtype)
         return Fold(reducer, (values,), lambda state, _: pack(state[0], result), result)
-    reducer = accumulators.float_product(values.dtype, _wide(x))
+    reducer = accumulators.float_product(values.dtype, _wide())
     return Fold(reducer, (values,), lambda s, _: pack(numerics.join_exponent(*s), result), result)
 
 
-def extreme_of(x: Traced, count: int, largest: bool, skip_nan: bool = False) -> Fold:
+def extreme_of(x: Value, count: int, largest: bool, skip_nan: bool = False) -> Fold:
     dtype = x.element
     if not dtype.is_float:
         return Fold(accumulators.extreme(dtype, largest), (x.expr,), lambda s, _: s[0], dtype, True)
@@ -151,7 +152,7 @@ def extreme_of(x: Traced, count: int, largest: bool, skip_nan: bool = False) -> 
     return Fold(accumulators.extreme(signed, largest), (key,), finish, dtype, True)
 
 
-def place_of(x: Traced, count: int, largest: bool, places: Expr) -> Fold:
+def place_of(x: Value, count: int, largest: bool, places: Expr) -> Fold:
     """The first position of the extreme, where `places` numbers the elements. NaN wins."""
     key = x.expr.convert(UINT8) if x.element is BOOL else x.expr
     if x.element.is_float:
@@ -167,11 +168,11 @@ def _any_true(truth: Expr) -> Fold:
     return Fold(accumulators.disjunction(), (truth,), lambda state, _: state[0], BOOL)
 
 
-def any_of(x: Traced, count: int) -> Fold:
+def any_of(x: Value, count: int) -> Fold:
     return _any_true(_values(x, BOOL))
 
 
-def all_of(x: Traced, count: int) -> Fold:
+def all_of(x: Value, count: int) -> Fold:
     return _any_true(~_values(x, BOOL))._replace(finish=lambda state, _: ~state[0])
 
 
@@ -180,10 +181,10 @@ def _count_true(truth: Expr, count: int) -> Fold:
     return Fold(reducer, (truth,), lambda state, _: state[0].convert(INT64), INT64)
 
 
-def nonzeros_of(x: Traced, count: int) -> Fold:
+def nonzeros_of(x: Value, count: int) -> Fold:
     return _count_true(_values(x, BOOL), count)
 
 
-def numbers_of(x: Traced, count: int) -> Fold:
+def numbers_of(x: Value, count: int) -> Fold:
     """How many elements are not NaN."""
     return _count_true(~_missing(x), count)

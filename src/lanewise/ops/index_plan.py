@@ -6,13 +6,20 @@ from typing import Any
 
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.spec import ArraySpec
-from lanewise.engine.dispatch import define
-from lanewise.engine.op import Op
-from lanewise.engine.traced import Traced
-from lanewise.engine.trees import Branch
+from lanewise.graph.op import OPS
+from lanewise.graph.trees import Branch
 from lanewise.ir.expr import Access, const
 from lanewise.ir.loops import Groups, Loop, MapLoop, SortLoop, Store
+from lanewise.lower.lowering import lowering
+from lanewise.lower.values import Value
+from lanewise.ops.declaration import (
+    Index,
+    Option,
+    Sizes,
+    declare,
+)
 from lanewise.ops.labels import as_size, flattened, read_labels
+from lanewise.ops.types import A, Data
 
 
 class IndexPlan(Branch):
@@ -38,8 +45,7 @@ class IndexPlan(Branch):
         return f"IndexPlan(shape={shape}, size={self._size}, ignore={self._ignore})"
 
 
-def _plan_index(index: Traced, size: Any, ignore: Any) -> tuple[Traced, ...]:
-    trace = index.trace
+def _plan_index(index: Index, size: Sizes = 1, ignore: Option = None) -> tuple[Value, ...]:
     labels = read_labels(flattened(index), as_size(size), from_end=True, ignore=ignore)
     keys = labels.keys()
     dtype = keys.key.dtype
@@ -50,22 +56,20 @@ def _plan_index(index: Traced, size: Any, ignore: Any) -> tuple[Traced, ...]:
             return [SortLoop(keys, Groups(order.buffer, starts.buffer))]
         return [MapLoop((keys.size + 1,), (Store(starts, const(0, dtype)),))]
 
-    specs = [ArraySpec.dense((n,), dtype, trace.device) for n in (keys.count, keys.size + 1)]
-    order, starts = trace.produce(specs, emit)
-    trace.require(labels.rule, enforced_by=order)
+    specs = [ArraySpec.dense((n,), dtype, lowering().device) for n in (keys.count, keys.size + 1)]
+    order, starts = lowering().produce(specs, emit)
+    lowering().require(labels.rule, enforced_by=order)
     return index.in_c_order(), order, starts
 
 
-PLAN_INDEX = define(Op("plan_index", _plan_index, ("index",), {"size": 1, "ignore": None}))
-
-
-def plan_index(index: Any, size: int, *, ignore: int | None = None) -> IndexPlan:
+@declare(_plan_index)
+def plan_index(index: A | Data, size: int, *, ignore: int | None = None) -> IndexPlan:
     """Sort `index` once. The plan stands in for it in the indexing ops, and is a snapshot."""
-    snapshot, order, starts = PLAN_INDEX.call(None, index, size, ignore)
-    return IndexPlan(snapshot, order, starts, int(size), None if ignore is None else int(ignore))
+    arrays: tuple[A, A, A] = OPS["plan_index"].call(None, index, size, ignore)
+    return IndexPlan(*arrays, int(size), None if ignore is None else int(ignore))
 
 
-def unpack_plan(op: str, plan: IndexPlan, ignore: Any, takes_ignore: bool) -> tuple[Any, ...]:
+def unpack_plan(op: str, plan: IndexPlan, ignore: object, takes_ignore: bool) -> tuple[Any, ...]:
     """The plan's index, order and starts. A call that names no `ignore` takes the plan's."""
     if ignore != plan.ignore and not (takes_ignore and ignore is None):
         raise InvalidArgumentError(
@@ -75,7 +79,7 @@ def unpack_plan(op: str, plan: IndexPlan, ignore: Any, takes_ignore: bool) -> tu
     return plan._arrays
 
 
-def check_plan_size(starts: Traced | None, size: int) -> None:
+def check_plan_size(starts: Value | None, size: int) -> None:
     if starts is not None and starts.size - 1 != size:
         raise InvalidArgumentError(
             f"index is a plan made for size {starts.size - 1}, "

@@ -1,37 +1,53 @@
-"""Reading and writing rows by index: gather, scatter and index_add."""
+"""Reading and writing rows by index: gather, scatter and index_add.
+
+Their gradients add up by our own scatter, and so are repeatable.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
 
 from lanewise.core.dtypes import INT32, INT64
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import as_axis, as_flag
 from lanewise.core.slicing import Window
-from lanewise.engine.dispatch import define
-from lanewise.engine.op import Op
-from lanewise.engine.traced import Traced
-from lanewise.ir.expr import Access, Expr, const, load, rewrite, select, substitute
-from lanewise.ir.loops import GROUP_SIZE, GROUP_TOUCHED, Loop, MapLoop, ScatterLoop, Store
+from lanewise.graph.op import OPS
+from lanewise.graph.stand_ins import StandIn
+from lanewise.ir.expr import Access, Expr, const, is_load_of, load, rewrite, select, substitute
+from lanewise.ir.loops import GROUP_SIZE, GROUP_TOUCHED, Groups, Loop, MapLoop, ScatterLoop, Store
+from lanewise.lower.lowering import lowering
+from lanewise.lower.values import Value
 from lanewise.ops import folds
+from lanewise.ops.declaration import (
+    Array,
+    Gradients,
+    Hint,
+    Index,
+    Option,
+    declare,
+    option,
+)
+from lanewise.ops.elementwise import where
 from lanewise.ops.index_plan import IndexPlan, check_plan_size, unpack_plan
 from lanewise.ops.labels import Labels, axis_first, by_group, flattened, read_labels, sorted_keys
+from lanewise.ops.types import A, Data
+from lanewise.ops.views import along_axis, counting, embedded, filled, reshaped, zeros
 
-PLAN = ("order", "starts")
+Axis = Annotated[object, option(as_axis)]
 
 
-def _gather(x: Traced, index: Traced, order: Any, starts: Traced | None, axis: Any) -> Traced:
+def _gather(x: Array, index: Index, order: Hint, starts: Hint, axis: Axis = 0) -> Value:
     along = as_axis(axis, x.ndim)
     check_plan_size(starts, x.shape[along])
     labels = read_labels(index, x.shape[along], from_end=True)
-    x.trace.require(labels.rule)
+    lowering().require(labels.rule)
     before, after = range(along), range(along + 1, x.ndim)
     shape = (*x.shape[:along], *index.shape, *x.shape[along + 1 :])
     if not x.size:  # nothing can be read: the result is empty, or the check fails
-        return Traced(x.trace, shape, x.element, const(0, x.element))
+        return Value(shape, x.element, const(0, x.element))
     safe = select(labels.used, labels.wrapped, 0).convert(INT64)
     over_index = [*(None for _ in before), *range(index.ndim), *(None for _ in after)]
-    rows = x.trace.result(index.shape, INT64, safe, index).through(Window(shape, over_index))
+    rows = lowering().result(index.shape, INT64, safe, index).through(Window(shape, over_index))
     over_x = Window(shape, [*before, *(None for _ in index.shape), *after])
 
     def indirect(node: Expr) -> Expr:
@@ -48,21 +64,30 @@ def _gather(x: Traced, index: Traced, order: Any, starts: Traced | None, axis: A
     (expr,) = rewrite([x.expr], indirect)
     # Each different index reads all of `x` anew.
     steps = rows.steps.union(hash((step, rows.steps)) for step in x.steps)
-    gathered = Traced(x.trace, shape, x.element, expr, None, steps)
-    return x.trace.result(shape, x.element, expr, gathered)
+    gathered = Value(shape, x.element, expr, None, steps)
+    return lowering().result(shape, x.element, expr, gathered)
 
 
-GATHER = define(Op("gather", _gather, ("x", "index"), {"axis": 0}, PLAN, read_axis=as_axis))
+def _gather_gradient(
+    g: StandIn, result: StandIn, x: StandIn, index: StandIn, order: Any, starts: Any, axis: object
+) -> Gradients:
+    along = as_axis(axis, x.ndim)
+    rows = reshaped(g, (*x.shape[:along], index.size, *x.shape[along + 1 :]))
+    flat, none = reshaped(index, (index.size,)), zeros(x.shape, g.element)
+    return OPS["index_add"].call(None, none, flat, rows, order, starts, along), None
 
 
-def gather(x: Any, index: Any, axis: int = 0, *, out: Any = None) -> Any:
+@declare(_gather, gradient=_gather_gradient)
+def gather(
+    x: A | Data, index: A | Data | IndexPlan, axis: int = 0, *, out: A | Data | None = None
+) -> A:
     """The slices of `x` at `index` along `axis`, as `numpy.take`. Negatives count from the end."""
     if type(index) is IndexPlan:
-        return GATHER.call(out, x, *unpack_plan("gather", index, None, False), axis)
-    return GATHER.call(out, x, index, None, None, axis)
+        return OPS["gather"].call(out, x, *unpack_plan("gather", index, None, False), axis)
+    return OPS["gather"].call(out, x, index, None, None, axis)
 
 
-def _check_dtypes_match(x: Traced, updates: Traced) -> None:
+def _check_dtypes_match(x: Value, updates: Value) -> None:
     if updates.element is not x.element:
         raise InvalidArgumentError(
             f"updates has dtype {updates.element}; it must have the dtype of x, {x.element}"
@@ -70,8 +95,8 @@ def _check_dtypes_match(x: Traced, updates: Traced) -> None:
 
 
 def _scatter(
-    x: Traced, index: Traced, updates: Traced, order: Any, starts: Any, overwrite: Any
-) -> Traced:
+    x: Array, index: Index, updates: Array, order: Hint, starts: Hint, overwrite: Option = True
+) -> Value:
     replacing = as_flag(overwrite, "overwrite")
     if not x.ndim:
         raise InvalidArgumentError("x is 0-d; it must have rows")
@@ -89,28 +114,28 @@ def _scatter(
     rows = rows[: index.size]
     if replacing:
         return _overwritten(x, labels, rows)
-    return _accumulated(x, labels, rows, 0, (order, starts), keep_old=False)
+    return _accumulated(x, labels, rows, 0, sorted_keys(order, starts), keep_old=False)
 
 
-def _overwritten(x: Traced, labels: Labels, rows: Traced) -> Traced:
+def _overwritten(x: Value, labels: Labels, rows: Value) -> Value:
     keys = labels.keys()
 
     def emit(target: Access) -> list[Loop]:
         loops: list[Loop] = []
-        if x.size and x.expr is not load(target, x.element):
+        if x.size and not is_load_of(x.expr, target):
             loops.append(MapLoop(x.shape, (Store(target, x.expr),)))
         if x.size and keys.count:
             loops.append(ScatterLoop(keys, x.shape[1:], Store(target, rows.expr)))
         return loops
 
-    result = x.trace.produce_dense(x.shape, x.element, emit)
-    x.trace.require(labels.rule, enforced_by=result)
+    result = lowering().produce_dense(x.shape, x.element, emit)
+    lowering().require(labels.rule, enforced_by=result)
     return result
 
 
 def _accumulated(
-    x: Traced, labels: Labels, updates: Traced, axis: int, plan: tuple[Any, Any], keep_old: bool
-) -> Traced:
+    x: Value, labels: Labels, updates: Value, axis: int, groups: Groups | None, keep_old: bool
+) -> Value:
     order = axis_first(x.ndim, axis)
     old, most = x.permuted(order), updates.shape[axis] + 1
     fold = folds.sum_of(updates.permuted(order), most, x.element)
@@ -130,29 +155,56 @@ def _accumulated(
         inputs=fold.inputs,
         result=result,
         empty=old.expr,
-        groups=sorted_keys(*plan),
+        groups=groups,
     )
 
 
-_WRITING = ("x", "index", "updates")
-SCATTER = define(Op("scatter", _scatter, _WRITING, {"overwrite": True}, PLAN))
+def _scatter_gradient(
+    g: StandIn,
+    result: StandIn,
+    x: StandIn,
+    index: StandIn,
+    updates: StandIn,
+    order: Any,
+    starts: Any,
+    overwrite: bool,
+) -> Gradients:
+    flat, places = reshaped(index, (index.size,)), counting(index.size)
+    untouched = filled(x.shape[:1], -1, INT64)
+    last: StandIn = OPS["scatter"].call(None, untouched, flat, places, order, starts, True)
+    rows = gather(g, flat)
+    if overwrite:  # an update that a later one replaces has no effect
+        rows = where(along_axis(gather(last, flat) == places, 0, x.ndim), rows, 0)
+    if not index.ndim:
+        rows = rows[0]
+    elif rows.shape != updates.shape:  # nor have the rows beyond the index
+        rows = embedded(rows, updates.shape, Window(rows.shape, range(x.ndim)))
+    return where(along_axis(last < 0, 0, x.ndim), g, 0), None, rows
 
 
-def scatter(x: Any, index: Any, updates: Any, overwrite: bool = True, *, out: Any = None) -> Any:
+@declare(_scatter, gradient=_scatter_gradient)
+def scatter(
+    x: A | Data,
+    index: A | Data | IndexPlan,
+    updates: A | Data,
+    overwrite: bool = True,
+    *,
+    out: A | Data | None = None,
+) -> A:
     """A copy of `x` with row `index[i]` taken from row `i` of `updates`. `out=x` works in place.
 
     With `overwrite`, the last duplicate wins. Without, the indexed rows are zeroed and the updates
     are added; `index_add` keeps the old rows.
     """
     if type(index) is IndexPlan:
-        index, order, starts = unpack_plan("scatter", index, None, False)
-        return SCATTER.call(out, x, index, updates, order, starts, overwrite)
-    return SCATTER.call(out, x, index, updates, None, None, overwrite)
+        labels, order, starts = unpack_plan("scatter", index, None, False)
+        return OPS["scatter"].call(out, x, labels, updates, order, starts, overwrite)
+    return OPS["scatter"].call(out, x, index, updates, None, None, overwrite)
 
 
 def _index_add(
-    x: Traced, index: Traced, updates: Traced, order: Any, starts: Any, axis: Any
-) -> Traced:
+    x: Array, index: Index, updates: Array, order: Hint, starts: Hint, axis: Axis = 0
+) -> Value:
     along = as_axis(axis, x.ndim)
     if index.ndim > 1:
         raise InvalidArgumentError(f"index has shape {index.shape}; it must be 1-d or 0-d")
@@ -163,18 +215,23 @@ def _index_add(
         raise InvalidArgumentError(f"updates has shape {updates.shape}; it must be {wanted}")
     rows = updates if index.ndim else updates[(*(slice(None),) * along, None)]
     labels = read_labels(flattened(index), x.shape[along], from_end=True)
-    return _accumulated(x, labels, rows, along, (order, starts), keep_old=True)
+    return _accumulated(x, labels, rows, along, sorted_keys(order, starts), keep_old=True)
 
 
-INDEX_ADD = define(Op("index_add", _index_add, _WRITING, {"axis": 0}, PLAN, read_axis=as_axis))
-
-
-def index_add(x: Any, index: Any, updates: Any, axis: int = 0, *, out: Any = None) -> Any:
+@declare(_index_add, gradient=lambda g, _, x, index, *rest: (g, None, gather(g, index, rest[-1])))
+def index_add(
+    x: A | Data,
+    index: A | Data | IndexPlan,
+    updates: A | Data,
+    axis: int = 0,
+    *,
+    out: A | Data | None = None,
+) -> A:
     """A copy of `x` with slice `i` of `updates` added to slice `index[i]`, rounded once.
 
     `out=x` works in place, and touches only the indexed slices.
     """
     if type(index) is IndexPlan:
-        index, order, starts = unpack_plan("index_add", index, None, False)
-        return INDEX_ADD.call(out, x, index, updates, order, starts, axis)
-    return INDEX_ADD.call(out, x, index, updates, None, None, axis)
+        labels, order, starts = unpack_plan("index_add", index, None, False)
+        return OPS["index_add"].call(out, x, labels, updates, order, starts, axis)
+    return OPS["index_add"].call(out, x, index, updates, None, None, axis)

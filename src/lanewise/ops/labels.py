@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lanewise.core.dtypes import BOOL, UNSIGNED, DType
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import Shape, as_int, as_shape
+from lanewise.core.sizes import larger, smaller
 from lanewise.core.slicing import Window
-from lanewise.engine.trace import IndexRule
-from lanewise.engine.traced import Traced
-from lanewise.ir.expr import Access, Expr, const, load, loads, scalar, select
+from lanewise.ir.expr import Access, Expr, const, is_load_of, loads, scalar, select
 from lanewise.ir.loops import Groups, Keys, Loop, MapLoop, SegmentLoop, Store, key_dtype
 from lanewise.ir.reducer import Reducer, Values
-from lanewise.plan.nest import axes_of
+from lanewise.lower.lowering import IndexRule, lowering
+from lanewise.lower.nest import axes_of
+from lanewise.lower.values import Value
 
 
 class Labels(NamedTuple):
@@ -33,7 +34,7 @@ class Labels(NamedTuple):
         return Keys(count, size, key, self.rule.fault)
 
 
-def read_labels(index: Traced, size: int, *, from_end: bool, ignore: Any = None) -> Labels:
+def read_labels(index: Value, size: int, *, from_end: bool, ignore: object = None) -> Labels:
     """Values in [0, size), or with `from_end` in [-size, size), or equal to `ignore`."""
     dtype, values = index.element, index.expr
     if not dtype.is_integer:
@@ -42,7 +43,8 @@ def read_labels(index: Traced, size: int, *, from_end: bool, ignore: Any = None)
     low = -size if from_end else 0
     used = const(False, BOOL)
     if size:
-        least, most, unsigned = max(low, dtype.min), min(size - 1, dtype.max), UNSIGNED[dtype.size]
+        least, most = larger(low, dtype.min), smaller(size - 1, dtype.max)
+        unsigned = UNSIGNED[dtype.size]
         shifted = values - scalar(least, dtype) if from_end else values  # one test for both ends
         used = shifted.convert(unsigned) <= scalar(most - least, unsigned)
     fault = ~used
@@ -52,21 +54,21 @@ def read_labels(index: Traced, size: int, *, from_end: bool, ignore: Any = None)
     wrapped = values.convert(key_dtype(index.size, size))
     if from_end and dtype.kind == "i":
         wrapped = select(wrapped < 0, wrapped + scalar(size, wrapped.dtype), wrapped)
-    return Labels(IndexRule(index.trace.op, index, fault, low, size, ignored), wrapped, used)
+    return Labels(IndexRule(lowering().op, index, fault, low, size, ignored), wrapped, used)
 
 
-def as_size(size: Any) -> int:
+def as_size(size: object) -> int:
     return as_shape(as_int(size, "size"), "size")[0]
 
 
-def flattened(x: Traced) -> Traced:
+def flattened(x: Value) -> Value:
     """All elements in C order along one axis, with no copy where the strides allow."""
     axes = axes_of(x.shape, [node.attr for node in loads([x.expr])], range(x.ndim))
     if any(
         outer.strides != tuple(inner.extent * step for step in inner.strides)
         for outer, inner in pairwise(axes)
     ):
-        x = x.trace.stored(x.in_c_order())
+        x = lowering().stored(x.in_c_order())
     moving = [axis for axis, extent in enumerate(x.shape) if extent != 1]
     return x.through(Window((x.size,), [moving[-1] if moving else None]))
 
@@ -79,7 +81,7 @@ def permuted(access: Access, order: Sequence[int]) -> Access:
     return access._replace(strides=tuple(access.strides[axis] for axis in order))
 
 
-def sorted_keys(order: Traced | None, starts: Traced | None) -> Groups | None:
+def sorted_keys(order: Value | None, starts: Value | None) -> Groups | None:
     """A plan's arrays as buffers for the segment loop, if they are plain inputs."""
     if order is None or starts is None:
         return None
@@ -105,18 +107,18 @@ def by_group(
     result: Expr,
     empty: Expr,
     groups: Groups | None,
-) -> Traced:
+) -> Value:
     """The array of `shape` whose slice `g` along `axis` is `result` for the rows labelled `g`.
 
     `inputs`, `result` and `empty`, which is what an empty group gets, have `axis` first.
     """
-    trace, keys = labels.rule.values.trace, labels.keys()
+    keys = labels.keys()
     order = axis_first(len(shape), axis)
     row = tuple(shape[each] for each in order[1:])
 
     def emit(whole: Access) -> list[Loop]:
         target = permuted(whole, order)
-        in_place = empty is load(target, dtype)
+        in_place = is_load_of(empty, target)
         if 0 in shape or (in_place and not keys.count):
             return []
         if not keys.count:
@@ -124,6 +126,6 @@ def by_group(
         stores = (Store(target, result),)
         return [SegmentLoop(keys, row, reducer, inputs, stores, in_place, groups)]
 
-    grouped = trace.produce_dense(shape, dtype, emit)
-    trace.require(labels.rule, enforced_by=grouped)
+    grouped = lowering().produce_dense(shape, dtype, emit)
+    lowering().require(labels.rule, enforced_by=grouped)
     return grouped

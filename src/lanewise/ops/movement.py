@@ -2,50 +2,66 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated
 
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import as_axes
-from lanewise.engine.dispatch import define
-from lanewise.engine.op import Op
-from lanewise.engine.traced import Traced
+from lanewise.core.slicing import Window
+from lanewise.graph.op import OPS
+from lanewise.graph.stand_ins import StandIn
+from lanewise.lower.values import Value
+from lanewise.ops.declaration import (
+    Array,
+    Gradients,
+    declare,
+    option,
+)
+from lanewise.ops.types import A, AxesLike, Data
+from lanewise.ops.views import viewed
 
 
-def _flip(x: Traced, axis: Any) -> Traced:
+def _flip(x: Array, axis: Annotated[object, option(as_axes)] = None) -> Value:
     axes = as_axes(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if each in axes else 1) for each in range(x.ndim))]
 
 
-FLIP = define(Op("flip", _flip, attributes={"axis": None}, read_axis=as_axes))
+def _flip_gradient(g: StandIn, result: StandIn, x: StandIn, axis: AxesLike) -> Gradients:
+    return (flip(g, axis),)
 
 
-def flip(x: Any, axis: Any = None, *, out: Any = None) -> Any:
+@declare(_flip, gradient=_flip_gradient)
+def flip(x: A | Data, axis: AxesLike = None, *, out: A | Data | None = None) -> A:
     """A copy with the order of elements reversed along `axis`: every axis if None."""
-    return FLIP.call(out, x, axis)
+    return OPS["flip"].call(out, x, axis)
 
 
-COPY = define(Op("copy", Traced.in_c_order))
+def _copy(x: Array) -> Value:
+    return x.in_c_order()
 
 
-def copy(x: Any, *, out: Any = None) -> Any:
+@declare(_copy, gradient=lambda g, *_: (g,))
+def copy(x: A | Data, *, out: A | Data | None = None) -> A:
     """A copy in C order."""
-    return COPY.call(out, x)
+    return OPS["copy"].call(out, x)
 
 
-def permutation(axes: Any, rank: int) -> tuple[int, ...]:
+def _permutation(axes: object, rank: int) -> tuple[int, ...]:
     order = tuple(reversed(range(rank))) if axes is None else as_axes(axes, rank, "axes")
     if len(order) != rank:
         raise InvalidArgumentError(f"axes is {axes}; it must list all {rank} axes of x")
     return order
 
 
-def _transpose(x: Traced, axes: Any) -> Traced:
-    return x.permuted(permutation(axes, x.ndim)).in_c_order()
+def _transpose(x: Array, axes: Annotated[object, option(_permutation)] = None) -> Value:
+    return x.permuted(_permutation(axes, x.ndim)).in_c_order()
 
 
-TRANSPOSE = define(Op("transpose", _transpose, attributes={"axes": None}, read_axis=permutation))
+def _transpose_gradient(g: StandIn, result: StandIn, x: StandIn, axes: object) -> Gradients:
+    order = _permutation(axes, x.ndim)
+    return (viewed(g, Window.permuting(g.shape, [order.index(axis) for axis in range(x.ndim)])),)
 
 
-def transpose(x: Any, axes: Any = None, *, out: Any = None) -> Any:
+@declare(_transpose, gradient=_transpose_gradient)
+def transpose(x: A | Data, axes: AxesLike = None, *, out: A | Data | None = None) -> A:
     """A copy in C order whose axis `i` is axis `axes[i]` of `x`. None reverses the axes."""
-    return TRANSPOSE.call(out, x, axes)
+    return OPS["transpose"].call(out, x, axes)

@@ -1,213 +1,297 @@
-"""The reductions' functions. They stand apart from their records, as their names hide built-ins.
+"""The reductions. They stand apart from their shared rule, as their names hide built-ins.
 
 All take `keepdim`, also spelt `keepdims`.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from lanewise.graph.op import OPS
+from lanewise.ops import folds
+from lanewise.ops.declaration import (
+    declare,
+)
+from lanewise.ops.reduction import along_axes, place_of_extreme, raw_sum, variance, with_dtype
+from lanewise.ops.reduction_gradients import (
+    of_deviation,
+    of_extreme,
+    of_mean,
+    of_product,
+    of_raw_sum,
+    of_sum,
+    of_variance,
+    over_axes,
+)
+from lanewise.ops.types import A, AxesLike, Data, DTypeLike
 
-from lanewise.ops import reduction as records
 
-
+@declare(with_dtype(folds.sum_of), gradient=over_axes(of_sum))
 def sum(
-    x: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    x: A | Data,
+    axis: AxesLike = None,
+    dtype: DTypeLike = None,
     keepdim: bool = False,
     *,
     keepdims: bool = False,
-    out: Any = None,
-) -> Any:
+    out: A | Data | None = None,
+) -> A:
     """The sum along `axis`, accumulated wide and rounded once.
 
     bool and integers give int64 (uint64 stays), and floats keep their dtype. With `dtype`, the
     elements are cast first. An empty sequence of axes reduces nothing.
     """
-    return records.SUM.call(out, x, axis, keepdim or keepdims, dtype)
+    return OPS["sum"].call(out, x, axis, keepdim or keepdims, dtype)
 
 
+@declare(raw_sum, gradient=of_raw_sum)
 def sum_raw(
-    x: Any,
-    dims: Any = (),
+    x: A | Data,
+    dims: AxesLike = (),
     keep_dim: bool = False,
     reduce_all: bool = False,
-    out_dtype: Any = None,
+    out_dtype: DTypeLike = None,
     *,
     keepdims: bool = False,
-    out: Any = None,
-) -> Any:
+    out: A | Data | None = None,
+) -> A:
     """Paddle's kernel form of `sum`: empty `dims` reduce everything, and `out` sets the dtype."""
     dtype = getattr(out, "dtype", None) if out_dtype is None else out_dtype
-    return records.SUM_RAW.call(out, x, dims, keep_dim or keepdims, reduce_all, dtype)
+    return OPS["sum_raw"].call(out, x, dims, keep_dim or keepdims, reduce_all, dtype)
 
 
+@declare(with_dtype(folds.mean_of), gradient=over_axes(of_mean))
 def mean(
-    x: Any,
-    axis: Any = None,
+    x: A | Data,
+    axis: AxesLike = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     keepdim: bool = False,
     keepdims: bool = False,
-    out: Any = None,
-) -> Any:
+    out: A | Data | None = None,
+) -> A:
     """The mean, accumulated wide and rounded once. Integers give float64, and nothing gives NaN."""
-    return records.MEAN.call(out, x, axis, keepdim or keepdims, dtype)
+    return OPS["mean"].call(out, x, axis, keepdim or keepdims, dtype)
 
 
+@declare(variance(), gradient=over_axes(of_variance))
 def var(
-    x: Any,
-    axis: Any = None,
+    x: A | Data,
+    axis: AxesLike = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     ddof: float = 0,
     keepdim: bool = False,
     keepdims: bool = False,
-    out: Any = None,
-) -> Any:
+    out: A | Data | None = None,
+) -> A:
     """The squared deviations over `count - ddof`: one pass, accurate under a large mean."""
-    return records.VAR.call(out, x, axis, keepdim or keepdims, dtype, ddof)
+    return OPS["var"].call(out, x, axis, keepdim or keepdims, dtype, ddof)
 
 
+@declare(variance(root=True), gradient=over_axes(of_deviation))
 def std(
-    x: Any,
-    axis: Any = None,
+    x: A | Data,
+    axis: AxesLike = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     ddof: float = 0,
     keepdim: bool = False,
     keepdims: bool = False,
-    out: Any = None,
-) -> Any:
+    out: A | Data | None = None,
+) -> A:
     """The square root of `var`, taken before rounding."""
-    return records.STD.call(out, x, axis, keepdim or keepdims, dtype, ddof)
+    return OPS["std"].call(out, x, axis, keepdim or keepdims, dtype, ddof)
 
 
+@declare(with_dtype(folds.product_of), gradient=over_axes(of_product))
 def prod(
-    x: Any,
-    axis: Any = None,
+    x: A | Data,
+    axis: AxesLike = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     keepdim: bool = False,
     keepdims: bool = False,
-    out: Any = None,
-) -> Any:
+    out: A | Data | None = None,
+) -> A:
     """The product, in the dtype that `sum` would give. Only the result can overflow."""
-    return records.PROD.call(out, x, axis, keepdim or keepdims, dtype)
+    return OPS["prod"].call(out, x, axis, keepdim or keepdims, dtype)
 
 
+@declare(along_axes(folds.extreme_of, largest=False), gradient=over_axes(of_extreme))
 def min(
-    x: Any, axis: Any = None, *, keepdim: bool = False, keepdims: bool = False, out: Any = None
-) -> Any:
+    x: A | Data,
+    axis: AxesLike = None,
+    *,
+    keepdim: bool = False,
+    keepdims: bool = False,
+    out: A | Data | None = None,
+) -> A:
     """The least element. NaN wins, and an empty axis is an error."""
-    return records.MIN.call(out, x, axis, keepdim or keepdims)
+    return OPS["min"].call(out, x, axis, keepdim or keepdims)
 
 
+@declare(along_axes(folds.extreme_of, largest=True), gradient=over_axes(of_extreme))
 def max(
-    x: Any, axis: Any = None, *, keepdim: bool = False, keepdims: bool = False, out: Any = None
-) -> Any:
+    x: A | Data,
+    axis: AxesLike = None,
+    *,
+    keepdim: bool = False,
+    keepdims: bool = False,
+    out: A | Data | None = None,
+) -> A:
     """The greatest element. NaN wins, and an empty axis is an error."""
-    return records.MAX.call(out, x, axis, keepdim or keepdims)
+    return OPS["max"].call(out, x, axis, keepdim or keepdims)
 
 
+@declare(place_of_extreme(largest=False))
 def argmin(
-    x: Any, axis: Any = None, *, keepdim: bool = False, keepdims: bool = False, out: Any = None
-) -> Any:
+    x: A | Data,
+    axis: AxesLike = None,
+    *,
+    keepdim: bool = False,
+    keepdims: bool = False,
+    out: A | Data | None = None,
+) -> A:
     """The first position of the least element or of a NaN, counted in C order over `axis`."""
-    return records.ARGMIN.call(out, x, axis, keepdim or keepdims)
+    return OPS["argmin"].call(out, x, axis, keepdim or keepdims)
 
 
+@declare(place_of_extreme(largest=True))
 def argmax(
-    x: Any, axis: Any = None, *, keepdim: bool = False, keepdims: bool = False, out: Any = None
-) -> Any:
+    x: A | Data,
+    axis: AxesLike = None,
+    *,
+    keepdim: bool = False,
+    keepdims: bool = False,
+    out: A | Data | None = None,
+) -> A:
     """The first position of the greatest element or of a NaN, counted in C order over `axis`."""
-    return records.ARGMAX.call(out, x, axis, keepdim or keepdims)
+    return OPS["argmax"].call(out, x, axis, keepdim or keepdims)
 
 
+@declare(along_axes(folds.any_of))
 def any(
-    x: Any, axis: Any = None, *, keepdim: bool = False, keepdims: bool = False, out: Any = None
-) -> Any:
+    x: A | Data,
+    axis: AxesLike = None,
+    *,
+    keepdim: bool = False,
+    keepdims: bool = False,
+    out: A | Data | None = None,
+) -> A:
     """Whether some element is non-zero."""
-    return records.ANY.call(out, x, axis, keepdim or keepdims)
+    return OPS["any"].call(out, x, axis, keepdim or keepdims)
 
 
+@declare(along_axes(folds.all_of))
 def all(
-    x: Any, axis: Any = None, *, keepdim: bool = False, keepdims: bool = False, out: Any = None
-) -> Any:
+    x: A | Data,
+    axis: AxesLike = None,
+    *,
+    keepdim: bool = False,
+    keepdims: bool = False,
+    out: A | Data | None = None,
+) -> A:
     """Whether every element is non-zero."""
-    return records.ALL.call(out, x, axis, keepdim or keepdims)
+    return OPS["all"].call(out, x, axis, keepdim or keepdims)
 
 
+@declare(along_axes(folds.nonzeros_of))
 def count_nonzero(
-    x: Any, axis: Any = None, *, keepdim: bool = False, keepdims: bool = False, out: Any = None
-) -> Any:
+    x: A | Data,
+    axis: AxesLike = None,
+    *,
+    keepdim: bool = False,
+    keepdims: bool = False,
+    out: A | Data | None = None,
+) -> A:
     """The number of non-zero elements, as int64."""
-    return records.COUNT_NONZERO.call(out, x, axis, keepdim or keepdims)
+    return OPS["count_nonzero"].call(out, x, axis, keepdim or keepdims)
 
 
+@declare(with_dtype(folds.sum_of, skip_nan=True), gradient=over_axes(of_sum, skips_nan=True))
 def nansum(
-    x: Any,
-    axis: Any = None,
+    x: A | Data,
+    axis: AxesLike = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     keepdim: bool = False,
     keepdims: bool = False,
-    out: Any = None,
-) -> Any:
+    out: A | Data | None = None,
+) -> A:
     """`sum`, skipping NaN."""
-    return records.NANSUM.call(out, x, axis, keepdim or keepdims, dtype)
+    return OPS["nansum"].call(out, x, axis, keepdim or keepdims, dtype)
 
 
+@declare(with_dtype(folds.mean_of, skip_nan=True), gradient=over_axes(of_mean, skips_nan=True))
 def nanmean(
-    x: Any,
-    axis: Any = None,
+    x: A | Data,
+    axis: AxesLike = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     keepdim: bool = False,
     keepdims: bool = False,
-    out: Any = None,
-) -> Any:
+    out: A | Data | None = None,
+) -> A:
     """`mean`, skipping NaN. It is NaN where all are."""
-    return records.NANMEAN.call(out, x, axis, keepdim or keepdims, dtype)
+    return OPS["nanmean"].call(out, x, axis, keepdim or keepdims, dtype)
 
 
+@declare(variance(skip_nan=True), gradient=over_axes(of_variance, skips_nan=True))
 def nanvar(
-    x: Any,
-    axis: Any = None,
+    x: A | Data,
+    axis: AxesLike = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     ddof: float = 0,
     keepdim: bool = False,
     keepdims: bool = False,
-    out: Any = None,
-) -> Any:
+    out: A | Data | None = None,
+) -> A:
     """`var`, skipping NaN. It is NaN where no degree of freedom is left."""
-    return records.NANVAR.call(out, x, axis, keepdim or keepdims, dtype, ddof)
+    return OPS["nanvar"].call(out, x, axis, keepdim or keepdims, dtype, ddof)
 
 
+@declare(variance(root=True, skip_nan=True), gradient=over_axes(of_deviation, skips_nan=True))
 def nanstd(
-    x: Any,
-    axis: Any = None,
+    x: A | Data,
+    axis: AxesLike = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     ddof: float = 0,
     keepdim: bool = False,
     keepdims: bool = False,
-    out: Any = None,
-) -> Any:
+    out: A | Data | None = None,
+) -> A:
     """`std`, skipping NaN. It is NaN where no degree of freedom is left."""
-    return records.NANSTD.call(out, x, axis, keepdim or keepdims, dtype, ddof)
+    return OPS["nanstd"].call(out, x, axis, keepdim or keepdims, dtype, ddof)
 
 
+@declare(
+    along_axes(folds.extreme_of, largest=False, skip_nan=True),
+    gradient=over_axes(of_extreme, skips_nan=True),
+)
 def nanmin(
-    x: Any, axis: Any = None, *, keepdim: bool = False, keepdims: bool = False, out: Any = None
-) -> Any:
+    x: A | Data,
+    axis: AxesLike = None,
+    *,
+    keepdim: bool = False,
+    keepdims: bool = False,
+    out: A | Data | None = None,
+) -> A:
     """`min`, skipping NaN. It is NaN where all are."""
-    return records.NANMIN.call(out, x, axis, keepdim or keepdims)
+    return OPS["nanmin"].call(out, x, axis, keepdim or keepdims)
 
 
+@declare(
+    along_axes(folds.extreme_of, largest=True, skip_nan=True),
+    gradient=over_axes(of_extreme, skips_nan=True),
+)
 def nanmax(
-    x: Any, axis: Any = None, *, keepdim: bool = False, keepdims: bool = False, out: Any = None
-) -> Any:
+    x: A | Data,
+    axis: AxesLike = None,
+    *,
+    keepdim: bool = False,
+    keepdims: bool = False,
+    out: A | Data | None = None,
+) -> A:
     """`max`, skipping NaN. It is NaN where all are."""
-    return records.NANMAX.call(out, x, axis, keepdim or keepdims)
+    return OPS["nanmax"].call(out, x, axis, keepdim or keepdims)

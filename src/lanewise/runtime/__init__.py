@@ -1,1 +1,1 @@
-"""Memory pools and the disk cache, which back ends share."""
+"""From a call to its answer: Tensor, the registry, plans, and the caches that hold them."""

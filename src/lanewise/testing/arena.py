@@ -9,7 +9,7 @@ import numpy as np
 
 from lanewise.core.device import CPU, Device
 from lanewise.core.shapes import Shape, Strides, dense_strides
-from lanewise.engine import tensor
+from lanewise.runtime import tensor
 from lanewise.testing.exact import Array, Dtype
 
 GUARD = 256

@@ -14,14 +14,13 @@ import numpy as np
 from lanewise.core.device import CPU, Device, as_device
 from lanewise.core.dtypes import DTYPES, as_dtype
 from lanewise.core.errors import FallbackWarning, InvalidArgumentError, KernelNotFoundError
-from lanewise.engine import custom
-from lanewise.engine.compiled import Lowered
-from lanewise.engine.contexts import context_of
-from lanewise.engine.explain import intercepting
-from lanewise.engine.op import Op
-from lanewise.engine.registry import ALIASES
-from lanewise.engine.tracing import TracedCall
 from lanewise.ir.loops import Program
+from lanewise.runtime import custom
+from lanewise.runtime.call import lowered_as_it_is
+from lanewise.runtime.contexts import context_of
+from lanewise.runtime.explain import intercepting
+from lanewise.runtime.function import Function
+from lanewise.runtime.registry import ALIASES
 from lanewise.testing.exact import FLOAT64, JUDGES_64_BITS, Dtype, Refusal
 from lanewise.testing.graphs import FUSION
 from lanewise.testing.records import RECORDS, Record
@@ -186,9 +185,9 @@ def _programs(trial: Trial) -> list[Program]:
     """What the trial's call would compile. Nothing runs, and each op returns zeros."""
     programs = []
 
-    def lower(op: Op, out: Any, args: tuple[Any, ...]) -> Any:
-        lowered = Lowered(TracedCall(op, out, args))
-        programs.append(lowered.program)
+    def lower(function: Function, out: Any, args: tuple[Any, ...]) -> Any:
+        lowered = lowered_as_it_is(function, out, args)
+        programs.append(lowered.scheduled())
         zeros = tuple(np.zeros(spec.shape, spec.dtype.numpy) for spec in lowered.specs)
         return zeros[0] if len(zeros) == 1 else zeros
 

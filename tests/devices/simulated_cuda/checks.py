@@ -13,9 +13,9 @@ from simulated_driver import MEMORY_BYTES
 
 import lanewise as lw
 from lanewise.core.device import Device, locate
-from lanewise.engine.adapters import TENSOR
-from lanewise.engine.contexts import context_of
-from lanewise.engine.dispatch import forget_launches
+from lanewise.runtime.adapters import TENSOR
+from lanewise.runtime.contexts import context_of
+from lanewise.runtime.function import forget_plans
 from lanewise.targets.cuda.backend import CudaBackend
 from lanewise.testing import check
 
@@ -89,12 +89,12 @@ def test_a_bad_index_raises_and_the_next_call_works():
 def test_a_foreign_stream_is_spliced_into_ours(driver, context, monkeypatch):
     counter = lw.increment(cuda([1]))
     monkeypatch.setattr(TENSOR, "stream", lambda _device: FOREIGN_STREAM)
-    forget_launches()
+    forget_plans()
     lw.increment(counter)
     record, wait, launch, record_back, wait_back = calls_during(
         driver, lambda: lw.increment(counter)
     )
-    forget_launches()
+    forget_plans()
     assert (record[0], record[2]) == ("cuEventRecord", context.stream_handle)
     assert wait == ("cuStreamWaitEvent", FOREIGN_STREAM, record[1], 0)
     assert (launch[0], launch[9]) == ("cuLaunchKernel", FOREIGN_STREAM)

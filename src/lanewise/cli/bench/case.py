@@ -13,7 +13,7 @@ import numpy as np
 from lanewise.cli.bench.timers import Timer, median_seconds
 from lanewise.core.dtypes import as_dtype
 from lanewise.core.shapes import Shape
-from lanewise.runtime.host_memory import Array
+from lanewise.system.host_memory import Array
 
 M = 1 << 20
 NO_DIGIT_RIGHT = 1e9  # ulps; it stands for an infinite error, which JSON cannot hold

@@ -11,8 +11,8 @@ import numpy as np
 import lanewise as lw
 from lanewise.cli.bench.timers import host_clock
 from lanewise.core.device import CPU, Device, locate
-from lanewise.engine.contexts import context_of
-from lanewise.runtime.host_memory import Array
+from lanewise.runtime.contexts import context_of
+from lanewise.system.host_memory import Array
 
 _BYTES = 256 << 20
 _TRIES = 8

@@ -13,8 +13,8 @@ from lanewise.cli.bench.case import Case
 from lanewise.cli.bench.timers import Call, host_clock
 from lanewise.core.device import CPU, Device
 from lanewise.core.dtypes import BFLOAT16
-from lanewise.engine.contexts import context_of
-from lanewise.runtime.host_memory import Array
+from lanewise.runtime.contexts import context_of
+from lanewise.system.host_memory import Array
 
 
 class NumPy:

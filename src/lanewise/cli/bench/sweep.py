@@ -8,7 +8,7 @@ from dataclasses import replace
 from lanewise.cli.bench import calls
 from lanewise.cli.bench.case import Case, M, Operand
 from lanewise.core.dtypes import DTYPES, DType
-from lanewise.runtime.host_memory import Array
+from lanewise.system.host_memory import Array
 
 _INPUT_BYTES = 64 * M
 _WIDE = 4096

@@ -19,7 +19,7 @@ from lanewise.cli.bench.case import NO_DIGIT_RIGHT, Case
 from lanewise.cli.bench.results import OURS
 from lanewise.cli.bench.timers import Call
 from lanewise.core.device import Device
-from lanewise.engine.contexts import context_of
+from lanewise.runtime.contexts import context_of
 
 Result = TypeVar("Result")
 

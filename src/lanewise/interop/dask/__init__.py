@@ -1,32 +1,34 @@
 """Dask arrays in, lazy Dask arrays out.
 
-Dask stands where a back end does. A call is traced on its whole shapes, and each loop of the
+Dask stands where a back end does. A call is lowered on its whole shapes, and each loop of the
 program is cut into tiles that run as CPU kernels, so nothing here knows an op by name.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
-from lanewise.core.device import CPU
-from lanewise.core.dtypes import as_dtype
+from lanewise.core.device import CPU, Device
+from lanewise.core.dtypes import DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.shapes import within_limits
 from lanewise.core.spec import ArraySpec
-from lanewise.engine.adapters import Adapter
-from lanewise.engine.op import Launch, Op
+from lanewise.runtime.adapters import Adapter, Description
+from lanewise.runtime.cache import Launch
+from lanewise.runtime.function import Function
 
 
 class _DaskAdapter(Adapter):
     name = "Dask"
     lazy = True
 
-    def signature(self, x: Any) -> Hashable:
-        return x.dtype, x.shape, x._meta.__class__
+    def describe(self, x: Any) -> Description:
+        shape = tuple([-1 if math.isnan(extent) else int(extent) for extent in x.shape])
+        return (x.dtype, x._meta.__class__, -1 in shape), shape, (), 0, 0, 0, None
 
     def spec(self, x: Any, argument: str) -> ArraySpec:
         if type(x._meta) not in (np.ndarray, np.memmap):
@@ -41,15 +43,15 @@ class _DaskAdapter(Adapter):
         dtype = as_dtype(x.dtype, f"the dtype of {argument}")
         return ArraySpec.dense(within_limits(tuple(map(int, x.shape))), dtype, CPU)
 
-    def divert(self, op: Op, out: Any, args: tuple[Any, ...]) -> Launch:
-        from lanewise.interop.dask.launch import LazyLaunch
+    def divert(self, function: Function, out: Any, args: tuple[Any, ...]) -> Launch:
+        from lanewise.interop.dask.launch import run_lazily
 
         if out is not None:
             raise InvalidArgumentError(
                 "with Dask arrays the result is lazy, so it cannot be written to out= or in "
                 "place; use the array that is returned"
             )
-        return LazyLaunch(op, args)
+        return partial(run_lazily, function)
 
     def why_read_only(self, x: Any) -> str:
         return "a Dask array"
@@ -63,7 +65,7 @@ class _DaskAdapter(Adapter):
     def locate(self, x: Any) -> NoReturn:
         self.as_tensor(x)
 
-    def allocator(self, spec: ArraySpec) -> NoReturn:
+    def allocator(self, dtype: DType, device: Device) -> NoReturn:
         raise AssertionError("every call on Dask arrays is diverted")
 
 

@@ -1,7 +1,7 @@
 """What a worker runs: one loop over one tile.
 
 A kernel travels as JSON text, so it pickles, hashes and tokenizes alike in every process. It is
-read only when the launch cache meets it with a new chunk shape.
+read only when no template serves its chunks.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -20,13 +20,14 @@ from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import Shape
 from lanewise.core.slicing import Window
 from lanewise.core.spec import ArraySpec
-from lanewise.engine.dispatch import connect
-from lanewise.engine.op import Op
-from lanewise.engine.trace import moving_strides
-from lanewise.engine.traced import Traced
+from lanewise.graph.graph import as_tuple
+from lanewise.graph.op import Parameter, Role
 from lanewise.ir.expr import Access, Expr, Scalar, const, position, scalar, walk
 from lanewise.ir.loops import Keys, Loop, MapLoop, ReduceLoop, SegmentLoop, Store, key_dtype
 from lanewise.ir.reducer import Reducer, Values
+from lanewise.lower.lowering import lowering, moving_strides
+from lanewise.lower.values import Value
+from lanewise.ops.declaration import Array, option, private
 from lanewise.ops.movement import copy
 from lanewise.targets.cpu.threads import on_this_thread_only
 
@@ -78,7 +79,7 @@ def describe(
     return Kernel(json.dumps(whole, separators=(",", ":")), stored, rounds)
 
 
-def _rebuild(entries: list[Any], shape: Shape, origin: Traced, chunks: Sequence[Traced]) -> Values:
+def _rebuild(entries: list[Any], shape: Shape, origin: Value, chunks: Sequence[Value]) -> Values:
     nodes: list[Expr] = []
     for op, dtype, args, attr in entries:
         if op == "operand":
@@ -95,9 +96,14 @@ def _rebuild(entries: list[Any], shape: Shape, origin: Traced, chunks: Sequence[
     return tuple(nodes)
 
 
-def _rule(text: str, shape: Shape, kept: Shape, origin: Traced, *chunks: Traced) -> Any:
+_Shape = Annotated[Shape, Parameter(Role.SIZE)]
+
+
+@private("a Dask task")
+def _tile(
+    text: Annotated[str, option()], shape: _Shape, kept: _Shape, origin: Array, *chunks: Array
+) -> tuple[Value, ...]:
     """The results, of shape `kept`, for the tile of `shape` whose first point is `origin`."""
-    trace = origin.trace
     entries, parts, dtypes = json.loads(text)
     nodes = _rebuild(entries, shape, origin, chunks)
     for name, part in parts.items():
@@ -111,7 +117,7 @@ def _rule(text: str, shape: Shape, kept: Shape, origin: Traced, *chunks: Traced)
         if reducer is None:
             return [MapLoop(shape, stores)]
         if key:
-            column = Traced(trace, shape, key[0].dtype, key[0]).through(Window(shape[:1], [0]))
+            column = Value(shape, key[0].dtype, key[0]).through(Window(shape[:1], [0]))
             narrow = column.expr.convert(key_dtype(shape[0], kept[0]))
             keys = Keys(shape[0], kept[0], narrow, const(False, BOOL))
             return [SegmentLoop(keys, shape[1:], reducer, inputs, stores)]
@@ -121,15 +127,11 @@ def _rule(text: str, shape: Shape, kept: Shape, origin: Traced, *chunks: Traced)
         return [MapLoop(shape, tuple(map(Store, targets, alone)))]
 
     specs = [ArraySpec.dense(kept, as_dtype(dtype), CPU) for dtype in dtypes]
-    return tuple(trace.produce(specs, emit))
-
-
-_TILE = connect(Op("a Dask task", _rule, operands=(), fused=True, private=True))
+    return tuple(lowering().produce(specs, emit))
 
 
 def run(text: str, shape: Shape, kept: Shape, chunks: Sequence[Any], at: Shape = ()) -> Blocks:
-    results: Blocks = _TILE.call(None, text, shape, kept, np.array(at, np.int64), *chunks)
-    return results
+    return as_tuple(_tile.call(None, text, shape, kept, np.array(at, np.int64), *chunks))
 
 
 def run_tile(

@@ -12,7 +12,6 @@ from lanewise.core.dtypes import BOOL, INT64, UNSIGNED, DType
 from lanewise.core.errors import InvalidArgumentError, KernelNotFoundError
 from lanewise.core.shapes import Shape, dense_strides
 from lanewise.core.spec import ArraySpec
-from lanewise.engine.tracing import TracedCall
 from lanewise.interop.dask.graphs import (
     Chunks,
     Sizes,
@@ -39,6 +38,7 @@ from lanewise.ir.loops import (
     Store,
 )
 from lanewise.ir.reducer import Reducer, Values, define, dtypes_of
+from lanewise.runtime.call import Lowered
 
 Operands = dict[Expr, Any]  # the array, of the loop's rank, that each leaf stands for
 SMALL_CHUNK = 1 << 16  # elements; a result is not cut finer along its groups
@@ -49,18 +49,15 @@ class Builder:
     """Holds an array for each buffer: Dask's, or NumPy's if it depends on nothing lazy."""
 
     def __init__(
-        self, call: TracedCall, args: Sequence[Any], results: Mapping[Buffer, ArraySpec]
+        self, lowered: Lowered, args: Sequence[Any], results: Mapping[Buffer, ArraySpec]
     ) -> None:
-        trace = call.trace
-        self._name = call.op.name
-        self._bits = dict(zip(trace.scalars.values(), trace.words(args), strict=True))
+        call, host = lowered.call, lowered.lowering.host
+        self._name = call.function.name
+        self._bits = dict(zip(host.scalars.values(), host.words(args), strict=True))
         self._dtypes: dict[Buffer | None, DType] = {b: spec.dtype for b, spec in results.items()}
         self._mapped: dict[Buffer | None, Expr] = {}  # what a map stored in each buffer
         self._spare: dict[int, Sizes] = {}  # how some input cuts an axis of each extent
-        self.sources: dict[Buffer | None, Source] = {
-            value.expr.attr.buffer: Source(snapshot.numpy(), snapshot.strides)
-            for _, snapshot, value in trace.constants.values()
-        }
+        self.sources: dict[Buffer | None, Source] = {}
         for place, (_, spec, buffer) in call.inputs.items():
             if is_lazy(args[place]):
                 array = without_empty_chunks(args[place])

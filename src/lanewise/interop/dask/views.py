@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.core.shapes import Shape, Strides, common_order
-from lanewise.engine.trace import moving_strides
 from lanewise.ir.expr import Access
+from lanewise.lower.lowering import moving_strides
 
 
 class Source(NamedTuple):

@@ -11,26 +11,27 @@ from lanewise.core.device import CPU, Device, Memory
 from lanewise.core.dtypes import UINT8
 from lanewise.core.spec import ArraySpec
 from lanewise.ir.loops import Program
-from lanewise.runtime import host_memory
-from lanewise.runtime.executable import (
+from lanewise.system import host_memory
+from lanewise.system.host_memory import Array
+from lanewise.targets.cpu.codegen.builder import Module
+from lanewise.targets.cpu.codegen.kernel import Kernel, Launch
+from lanewise.targets.cpu.executable import compile_launches, scratch_layout, threads_for
+from lanewise.targets.cpu.host import last_cache_bytes, this_host
+from lanewise.targets.cpu.planner import plan
+from lanewise.targets.cpu.thread_count import get_num_threads
+from lanewise.targets.interface import (
     Executable,
     LaunchReport,
     LoopBackend,
     LoopContext,
     ProgramReport,
 )
-from lanewise.runtime.host_memory import Array
-from lanewise.targets.cpu.codegen.builder import Module
-from lanewise.targets.cpu.codegen.kernel import Kernel, Launch
-from lanewise.targets.cpu.executable import CpuExecutable, scratch_layout, threads_for
-from lanewise.targets.cpu.host import last_cache_bytes, this_host
-from lanewise.targets.cpu.planner import plan
-from lanewise.targets.cpu.thread_count import get_num_threads
 
 
 class CpuContext(LoopContext):
     def allocate(self, nbytes: int) -> Memory:
-        block = host_memory.allocator(_bytes(max(nbytes, 1)))()
+        size = max(nbytes, 1)
+        block = host_memory.allocate(UINT8.numpy, (size,), (1,), size)
         return Memory(block, host_memory.address_of(block))
 
     def copy_to_device(self, memory: Memory, offset: int, source: Array) -> None:
@@ -48,8 +49,8 @@ class CpuContext(LoopContext):
             "last-level cache": f"{last_cache_bytes() / (1 << 20):g} MiB",
         }
 
-    def compile(self, program: Program) -> Executable:
-        return CpuExecutable(this_host(), program, plan(this_host(), program))
+    def compile(self, program: Program) -> tuple[Executable, list[int]]:
+        return compile_launches(this_host(), program, plan(this_host(), program))
 
     def report(self, program: Program) -> ProgramReport:
         launches = plan(this_host(), program)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import zip_longest
-
 from lanewise.ir.loops import (
     CheckLoop,
     Loop,
@@ -11,7 +9,6 @@ from lanewise.ir.loops import (
     Program,
     ReduceLoop,
     ScatterLoop,
-    SegmentLoop,
     SortLoop,
 )
 from lanewise.targets.cpu.codegen.kernel import Launch
@@ -24,17 +21,7 @@ from lanewise.targets.cpu.loops.sorting import plan_sort
 
 
 def plan(host: Host, program: Program) -> list[Launch]:
-    pairs = zip_longest(program.loops, program.loops[1:])
-    needed = [loop for loop, following in pairs if not _is_repeated_check(loop, following)]
-    return [launch for loop in needed for launch in _launches(host, loop)]
-
-
-def _is_repeated_check(loop: Loop, following: Loop | None) -> bool:
-    return (
-        isinstance(loop, CheckLoop)
-        and isinstance(following, SegmentLoop)
-        and (loop.shape, loop.fault) == ((following.keys.count,), following.keys.fault)
-    )
+    return [launch for loop in program.loops for launch in _launches(host, loop)]
 
 
 def _launches(host: Host, loop: Loop) -> list[Launch]:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from lanewise.runtime.locks import SETUP_LOCK
+from lanewise.core.locks import SETUP_LOCK
 from lanewise.targets.cpu import thread_count
 from lanewise.targets.cpu.native.pool import ALONE_KEY, LIMIT, POOL_BYTES, STARTED
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from lanewise.backend import Context
 from lanewise.core.device import Device
 from lanewise.core.errors import DeviceError
-from lanewise.runtime.executable import LoopBackend
 from lanewise.targets.cuda import nvrtc
+from lanewise.targets.interface import LoopBackend
 from lanewise.targets.simt.context import ForkGuard
 
 

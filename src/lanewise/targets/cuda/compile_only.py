@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from lanewise.ir.loops import Program
 from lanewise.targets.cuda.nvrtc import compile_kernel
-from lanewise.targets.simt.kernel import Residues
 from lanewise.targets.simt.planner import plan
 
 
@@ -17,9 +16,9 @@ class Compiled(NamedTuple):
     spills: int  # bytes
 
 
-def compile_program(program: Program, arch: str, residues: Residues | None = None) -> Compiled:
+def compile_program(program: Program, arch: str) -> Compiled:
     """Raises DeviceError, with the compiler's log, if a kernel does not compile for `arch`."""
-    costs = [_costs(launch.source, arch) for launch in plan(program, residues or {}).launches]
+    costs = [_costs(launch.source, arch) for launch in plan(program).launches]
     registers = max((registers for registers, _ in costs), default=0)
     return Compiled(len(costs), registers, sum(spills for _, spills in costs))
 

@@ -13,8 +13,8 @@ from cuda.bindings import driver
 
 from lanewise.core.device import Device, Location, Memory, locate
 from lanewise.core.errors import DeviceError, OutOfMemoryError
-from lanewise.runtime import disk_cache
-from lanewise.runtime.host_memory import Array, address_of
+from lanewise.system import disk_cache
+from lanewise.system.host_memory import Array, address_of
 from lanewise.targets.cuda import nvrtc
 from lanewise.targets.simt.context import ForkGuard, SimtContext
 

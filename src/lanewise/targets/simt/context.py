@@ -13,12 +13,12 @@ import numpy as np
 
 from lanewise.core.device import Device, Location, Memory, locate
 from lanewise.core.errors import DeviceError, OutOfMemoryError
+from lanewise.core.locks import SETUP_LOCK
 from lanewise.ir.loops import Program
-from lanewise.runtime.executable import Executable, LaunchReport, LoopContext, ProgramReport
-from lanewise.runtime.host_memory import Array
-from lanewise.runtime.locks import SETUP_LOCK
-from lanewise.runtime.pool import BlockPool, size_class
-from lanewise.targets.simt.executable import SimtExecutable
+from lanewise.system.host_memory import Array
+from lanewise.system.pool import BlockPool, size_class
+from lanewise.targets.interface import Executable, LaunchReport, LoopContext, ProgramReport
+from lanewise.targets.simt.executable import compile_plan
 from lanewise.targets.simt.kernel import Launch
 from lanewise.targets.simt.planner import plan
 
@@ -131,12 +131,12 @@ class SimtContext(LoopContext):
         self._clear_flags.clear()
         self.pool.clear()
 
-    def compile(self, program: Program) -> Executable:
+    def compile(self, program: Program) -> tuple[Executable, list[int]]:
         self._guard.check()
-        return SimtExecutable(self, program)
+        return compile_plan(self, program, plan(program))
 
     def report(self, program: Program) -> ProgramReport:
-        launches, _, scratch_bytes = plan(program, {})
+        launches, _, scratch_bytes = plan(program)
         reports = (
             LaunchReport(each.strategy, each.blocks * each.threads, each.source)
             for each in launches

@@ -10,9 +10,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from lanewise.core.sizes import smaller
 from lanewise.ir.expr import Access, Buffer, Expr
 from lanewise.ir.reducer import Reducer, Values, define, dtypes_of
-from lanewise.plan.nest import Axis, ceil_div, floor_power_of_two, points
+from lanewise.lower.nest import Axis, ceil_div, floor_power_of_two, points
 from lanewise.targets.simt import space as spaces
 from lanewise.targets.simt.expressions import reducer_functions, words_of
 from lanewise.targets.simt.kernel import THREADS, VECTOR_BYTES, WARP, Kernel, Launch, fill
@@ -113,14 +114,14 @@ class Tiling:
     def states(self, job: Job) -> int:
         if self.lanes_are_kept:
             return self.lanes
-        return job.kept[-1].extent if self.short else 1
+        return int(job.kept[-1].extent) if self.short else 1
 
     def columns(self, job: Job) -> int:
         return points(job.kept) // self.states(job)
 
     def points_per_step(self, job: Job) -> int:
         if self.lanes_are_kept:
-            return job.reduced[-1].extent if self.short else 1
+            return int(job.reduced[-1].extent) if self.short else 1
         return self.lanes
 
     def steps(self, job: Job) -> int:
@@ -155,7 +156,7 @@ class Span:
 
 def kept_lanes(reducer: Reducer, wanted: int) -> int:
     """As many of the wanted lanes as can each keep a state in registers."""
-    return min(wanted, floor_power_of_two(_STATE_BYTES // _state_bytes(reducer)))
+    return int(smaller(wanted, floor_power_of_two(_STATE_BYTES // _state_bytes(reducer))))
 
 
 def _state_bytes(reducer: Reducer) -> int:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
-
 from lanewise.core.dtypes import INT32
+from lanewise.core.sizes import smaller
 from lanewise.ir.expr import Buffer
 from lanewise.ir.loops import Keys
-from lanewise.plan.nest import Axis, ceil_div
+from lanewise.lower.nest import Axis, alignment_of, ceil_div
 from lanewise.targets.simt import space as spaces
-from lanewise.targets.simt.kernel import FAULT, THREADS, Kernel, Launch, Residues, fill
+from lanewise.targets.simt.kernel import FAULT, THREADS, Kernel, Launch, fill
 from lanewise.targets.simt.patch import Patch
 from lanewise.targets.simt.space import Nest, Space, numbers_in
 
@@ -36,19 +35,19 @@ def fits_histogram(keys: Keys) -> bool:
     return keys.size <= _BINS and keys.key.dtype is INT32
 
 
-def plan_histogram(keys: Keys, counts: Buffer, residues: Residues) -> Launch:
+def plan_histogram(keys: Keys, counts: Buffer) -> Launch:
     """Add each group's number of rows to `counts`, and report a fault."""
-    space, kernel = Space(residues), Kernel("lanewise_histogram")
+    space, kernel = Space(), Kernel("lanewise_histogram")
     key, fault = space.abstract([keys.key, keys.fault])
     (rows,) = space.padded(space.axes((keys.count,), [0]))
     lanes = space.lanes(numbers_in([key]), rows) if keys.count > spaces.SMALL_POINTS else 1
-    lanes = math.gcd(lanes, keys.count)
+    lanes = int(alignment_of(lanes, keys.count))
     nest = Nest(kernel, "i", [rows])
     patch = Patch(kernel, space, [nest], Axis(lanes, rows.strides))
     before, within, names = patch.compute([key, fault])
     within += [f"INCREMENT(&tally[{names[key]}]);", f"bad |= {names[fault]};"]
     steps = keys.count // lanes
-    blocks = min(ceil_div(steps, THREADS * _STEPS_PER_THREAD), _MOST_BLOCKS)
+    blocks = smaller(ceil_div(steps, THREADS * _STEPS_PER_THREAD), _MOST_BLOCKS)
     kernel.counts(size=keys.size, steps=steps, hop=blocks * THREADS)
     kernel.pointer("counts", counts, "u32")
     kernel.pointer("fault", FAULT, "u32")

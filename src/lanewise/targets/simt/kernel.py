@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping
 from string import Template
 from typing import NamedTuple
 
+from lanewise.core.device import DEVICE_ALIGNMENT
+from lanewise.core.sizes import larger
 from lanewise.ir.expr import Buffer, Scalar
 
 THREADS = 256
 WARP = 32
-VECTOR_BYTES = 16
+VECTOR_BYTES = DEVICE_ALIGNMENT
 SHARED_BYTES = 32 << 10  # the most that any kernel asks for
 NARROW_LIMIT = 1 << 31  # counts and offsets below this are computed in 32 bits
 
 #: A word that is 0 until a kernel meets a bad index.
 FAULT = Buffer()
-
-#: Each argument's address modulo VECTOR_BYTES. Buffers that are not listed are aligned.
-Residues = Mapping[Buffer | None, int]
 
 _FRAME = """\
 typedef u$bits uidx;
@@ -44,7 +42,7 @@ $body
 
 
 class Launch(NamedTuple):
-    """The kernel takes each pointer's buffer, and then the struct that `args` packs."""
+    """The kernel takes each pointer's buffer, and then the struct that `pack_args` packs."""
 
     strategy: str
     name: str
@@ -53,11 +51,14 @@ class Launch(NamedTuple):
     threads: int
     pointers: tuple[tuple[Buffer, int], ...]
     scalars: tuple[Scalar, ...]
-    constants: bytes
+    constants: tuple[tuple[str, int], ...]  # each with its C type
+    index_bits: int
 
-    def args(self, first_block: int, offsets_and_scalars: list[int]) -> bytes:
-        layout = f"Q{len(self.pointers)}q{len(self.scalars)}Q"
-        return struct.pack(layout, first_block, *offsets_and_scalars) + self.constants
+
+def pack_args(words: list[int], constants: list[tuple[str, int]], index_bits: int) -> bytes:
+    """A launch's struct, from its first block, offsets and scalars, and then its constants."""
+    packed = b"".join([_packed(ctype, value, index_bits) for ctype, value in constants])
+    return struct.pack(f"{len(words)}q", *words) + packed + bytes(-len(packed) % 8)
 
 
 class Kernel:
@@ -92,13 +93,12 @@ class Kernel:
 
     def reaches(self, value: int) -> None:
         """Note a count or an offset that the kernel will compute."""
-        self._largest = max(self._largest, value)
+        self._largest = larger(self._largest, value)
 
     def launch(self, strategy: str, blocks: int, body: str) -> Launch:
         self.reaches(blocks * self.threads)
         bits = 32 if self._largest < NARROW_LIMIT else 64
         constants = sorted(self._constants.items(), key=lambda item: item[1][0] != "i64")
-        packed = b"".join(_packed(ctype, value, bits) for _, (ctype, value) in constants)
         fields = [
             "u64 first_block;",
             *(f"i64 {name}_offset;" for name in self._pointers),
@@ -129,7 +129,8 @@ class Kernel:
             self.threads,
             tuple((buffer, offset) for _, buffer, offset in self._pointers.values()),
             tuple(self._scalars),
-            packed + bytes(-len(packed) % 8),
+            tuple(constant for _, constant in constants),
+            bits,
         )
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from lanewise.core.shapes import Shape
 from lanewise.ir.expr import Expr, loads
-from lanewise.plan.nest import Axis, ceil_div, floor_power_of_two, normalise, points
+from lanewise.lower.nest import Axis, alignment_of, ceil_div, floor_power_of_two, normalise, points
 from lanewise.targets.simt import space as spaces
-from lanewise.targets.simt.kernel import FAULT, THREADS, Kernel, Launch, Residues, fill
+from lanewise.targets.simt.kernel import FAULT, THREADS, Kernel, Launch, fill
 from lanewise.targets.simt.patch import Patch
 from lanewise.targets.simt.space import Nest, Space, Write, moves, numbers_in
 from lanewise.targets.simt.transpose import plan_transpose
@@ -43,14 +42,13 @@ if (bad) *fault = 1;"""
 def plan_map(
     shape: Shape,
     given: Sequence[Write],
-    residues: Residues,
     *,
     fault: Expr | None = None,
     guard: Expr | None = None,
     purpose: str = "map",
 ) -> Launch:
     """Do the writes wherever `guard` holds, and report whether `fault` holds anywhere."""
-    space = Space(residues)
+    space = Space()
     writes = space.abstract_writes(given)
     fault, guard = (None if root is None else space.abstract([root])[0] for root in (fault, guard))
     steering = [root for place, _ in writes for root in place.args]
@@ -68,11 +66,11 @@ def plan_map(
         if plain and (tiled := plan_transpose(space, axes, writes)):
             return tiled
         axes = [axis for axis in axes if axis is not short]
-        width = short.extent if short else 1
+        width = int(short.extent) if short else 1
         if not moves(steering, axes[-1]):
             lanes = space.lanes([*written, *read], axes[-1], width)
         if len(axes) > 1:
-            lanes = math.gcd(lanes, axes[-1].extent)
+            lanes = int(alignment_of(lanes, axes[-1].extent))
         strategy = "short axis" if short else "vector" if lanes > 1 else "strided"
         streams = [node.attr for node in loads(values) if all(moves([node], a) for a in axes)]
         in_flight = lanes * width * sum(space.dtypes[each].size for each in streams or written)

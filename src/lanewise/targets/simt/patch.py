@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from lanewise.core.dtypes import BOOL
 from lanewise.ir.expr import Expr, has_access, walk
-from lanewise.plan.nest import Axis
+from lanewise.lower.nest import Axis, alignment_of
 from lanewise.targets.simt.expressions import ctype, declare, from_bits, spell
 from lanewise.targets.simt.kernel import VECTOR_BYTES, Kernel, unrolled
 from lanewise.targets.simt.space import Nest, Space, Write
@@ -49,7 +49,11 @@ class Patch:
         """`lanes` is the first few steps of some nest's last axis; `short` is in no nest."""
         self._kernel, self._space, self._nests = kernel, space, nests
         given = {"v": lanes, "k": short}
-        self._dimensions = {name: axis for name, axis in given.items() if axis and axis.extent > 1}
+        self._dimensions = {
+            name: Axis(int(axis.extent), axis.strides)
+            for name, axis in given.items()
+            if axis and axis.extent > 1
+        }
         self._between = [axis.strides for nest in nests for axis in nest.axes if axis.extent > 1]
         if "v" in self._dimensions:
             count, strides = self._dimensions["v"]
@@ -139,14 +143,15 @@ class Patch:
         for name in reversed(self._moving(number)):
             axis = self._dimensions[name]
             if as_runs and self._space.is_run(number, axis, length):
-                steps[name] = axis.strides[number] // size
+                steps[name] = int(axis.strides[number]) // size
                 lowest += min(0, steps[name] * (axis.extent - 1))
                 length *= axis.extent
             else:
                 apart.insert(0, name)
         whole = math.gcd(VECTOR_BYTES, length * size)
-        alignment = math.gcd(
-            self._space.residues.get(access.buffer, 0) + access.offset + lowest * size,
+        alignment = alignment_of(
+            VECTOR_BYTES,
+            (access.buffer.misalignment if access.buffer else 0) + access.offset + lowest * size,
             *access.jumps,
             *(strides[number] for strides in self._between),
             *(self._dimensions[name].strides[number] for name in apart),

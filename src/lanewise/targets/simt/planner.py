@@ -22,9 +22,10 @@ from lanewise.ir.loops import (
     SortLoop,
     new_groups,
 )
-from lanewise.plan.scratch import lay_out
+from lanewise.lower.rewrites import NO_FAULT
+from lanewise.lower.scratch import lay_out
 from lanewise.targets.simt.histogram import fits_histogram, plan_histogram
-from lanewise.targets.simt.kernel import FAULT, Launch, Residues
+from lanewise.targets.simt.kernel import FAULT, Launch
 from lanewise.targets.simt.maps import plan_map
 from lanewise.targets.simt.reductions import plan_reduce
 from lanewise.targets.simt.scatter import plan_scatter
@@ -33,14 +34,14 @@ from lanewise.targets.simt.sorting import plan_sort, plan_starts
 from lanewise.targets.simt.space import Write, dense, writes_of
 
 
-class Plan(NamedTuple):
+class Schedule(NamedTuple):
     launches: list[Launch]
     scratch_offsets: dict[Buffer, int]
     scratch_bytes: int
 
 
-def plan(program: Program, residues: Residues) -> Plan:
-    planner = _Planner(residues)
+def plan(program: Program) -> Schedule:
+    planner = _Planner()
     for loop in program.loops:
         planner.add(loop)
     given = {*program.arguments, FAULT}
@@ -48,45 +49,43 @@ def plan(program: Program, residues: Residues) -> Plan:
         [buffer for buffer, _ in launch.pointers if buffer not in given]
         for launch in planner.launches
     ]
-    return Plan(planner.launches, *lay_out(uses))
+    return Schedule(planner.launches, *lay_out(uses))
 
 
 class _Planner:
-    def __init__(self, residues: Residues) -> None:
+    def __init__(self) -> None:
         self.launches: list[Launch] = []
-        self._residues = residues
-        # Each check makes the host wait, so none is repeated.
-        self._checked: set[tuple[Shape, Expr]] = set()
 
     def add(self, loop: Loop) -> None:
-        residues = self._residues
         match loop:
             case MapLoop():
-                self.launches.append(plan_map(loop.shape, writes_of(loop.stores), residues))
+                self.launches.append(plan_map(loop.shape, writes_of(loop.stores)))
             case CheckLoop():
-                check = plan_map(loop.shape, [], residues, fault=loop.fault, purpose="check")
-                self.launches.append(check)
-                self._checked.add((loop.shape, loop.fault))
+                self._check(loop.shape, loop.fault)
             case ReduceLoop():
-                self.launches += plan_reduce(loop, residues)
+                self.launches += plan_reduce(loop)
             case ScatterLoop():
                 keys = self._stored(loop.keys)
-                self.launches += plan_scatter(loop, keys, residues)
+                self.launches += plan_scatter(loop, keys)
             case SortLoop():
                 self._sort(loop.keys, loop.groups, occupied_only=False)
             case SegmentLoop() if loop.reducer.state:
                 sparse = loop.in_place and loop.keys.size > loop.keys.count
                 rows = self._sorted(loop, sparse)
-                self.launches += plan_segments(loop, rows, residues)
+                self.launches += plan_segments(loop, rows)
             case SegmentLoop():
                 self._count(loop)
+
+    def _check(self, shape: Shape, fault: Expr) -> None:
+        if fault is not NO_FAULT:
+            self.launches.append(plan_map(shape, [], fault=fault, purpose="check"))
 
     def _stored(self, keys: Keys) -> Buffer:
         """The keys in scratch, where they cannot change after they have been checked."""
         buffer = Buffer(keys.count * keys.key.dtype.size)
         writes = [Write(dense(buffer, keys.key.dtype), keys.key)]
-        fault = None if ((keys.count,), keys.fault) in self._checked else keys.fault
-        launch = plan_map((keys.count,), writes, self._residues, fault=fault, purpose="keys")
+        fault = None if keys.fault is NO_FAULT else keys.fault
+        launch = plan_map((keys.count,), writes, fault=fault, purpose="keys")
         self.launches.append(launch)
         return buffer
 
@@ -98,20 +97,21 @@ class _Planner:
         return Sorted(groups, in_order, occupied_only)
 
     def _sorted(self, loop: SegmentLoop, occupied_only: bool) -> Sorted:
-        if loop.groups:
-            return Sorted(loop.groups)
         keys = loop.keys
+        if loop.groups:
+            self._check((keys.count,), keys.fault)
+            return Sorted(loop.groups)
         return self._sort(keys, new_groups(keys.count, keys.size, keys.key.dtype), occupied_only)
 
     def _count(self, loop: SegmentLoop) -> None:
         """A loop that asks only for the sizes of its groups is a map over them."""
-        keys, rank, residues = loop.keys, 1 + len(loop.row), self._residues
+        keys, rank = loop.keys, 1 + len(loop.row)
         if loop.groups is None and fits_histogram(keys):
             counts = Buffer(keys.size * INT32.size)
             zeros = [Write(dense(counts, INT32), const(0, INT32))]
             self.launches += [
-                plan_map((keys.size,), zeros, residues, purpose="reset"),
-                plan_histogram(keys, counts, residues),
+                plan_map((keys.size,), zeros, purpose="reset"),
+                plan_histogram(keys, counts),
             ]
             sizes = dense(counts, INT32, rank)
         else:
@@ -119,4 +119,4 @@ class _Planner:
             sizes = dense(starts, dtype, rank, first=1) - dense(starts, dtype, rank)
         known = {GROUP_SIZE: sizes.convert(INT64), GROUP_TOUCHED: sizes > 0}
         writes = [Write(*substitute(write, known)) for write in writes_of(loop.stores)]
-        self.launches.append(plan_map((keys.size, *loop.row), writes, residues, purpose="sizes"))
+        self.launches.append(plan_map((keys.size, *loop.row), writes, purpose="sizes"))

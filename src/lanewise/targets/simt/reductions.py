@@ -6,11 +6,10 @@ many rows share the call. No choice follows from the device or from alignment.
 
 from __future__ import annotations
 
-import math
-
+from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Expr, loads
 from lanewise.ir.loops import ReduceLoop
-from lanewise.plan.nest import Axis, floor_power_of_two, normalise, pace, points
+from lanewise.lower.nest import Axis, alignment_of, floor_power_of_two, normalise, pace, points
 from lanewise.targets.simt import space as spaces
 from lanewise.targets.simt.fold import (
     Job,
@@ -22,7 +21,7 @@ from lanewise.targets.simt.fold import (
     merging,
     with_partials,
 )
-from lanewise.targets.simt.kernel import WARP, Kernel, Launch, Residues
+from lanewise.targets.simt.kernel import WARP, Kernel, Launch
 from lanewise.targets.simt.space import Space, moves, numbers_in, writes_of
 
 FULL_DEVICE = 1 << 18  # threads that keep the largest GPUs busy
@@ -37,8 +36,8 @@ const uidx first = segment * args.segment_hop + member * args.member_hop, end = 
 const uidx group = segment;"""
 
 
-def plan_reduce(loop: ReduceLoop, residues: Residues) -> list[Launch]:
-    space = Space(residues)
+def plan_reduce(loop: ReduceLoop) -> list[Launch]:
+    space = Space()
     inputs, writes = space.abstract(loop.inputs), space.abstract_writes(writes_of(loop.stores))
     kept = space.axes(loop.shape, (a for a in range(len(loop.shape)) if a not in loop.axes))
     reduced = space.axes(loop.shape, loop.axes)
@@ -50,7 +49,7 @@ def plan_reduce(loop: ReduceLoop, residues: Residues) -> list[Launch]:
 def leaders_of(inputs: tuple[Expr, ...], axes: list[Axis]) -> list[int]:
     """The operands that are read the most, whose order in memory the threads should follow."""
     sizes = {node: points(axis for axis in axes if moves([node], axis)) for node in loads(inputs)}
-    return [node.attr for node, size in sizes.items() if size == max(sizes.values())]
+    return [node.attr for node, size in sizes.items() if size == larger(*sizes.values())]
 
 
 def _plan(job: Job, leaders: list[int]) -> list[Launch]:
@@ -62,7 +61,7 @@ def _plan(job: Job, leaders: list[int]) -> list[Launch]:
     # Each result's parts lie side by side, so that merging them is again a reduction of rows.
     first, across = with_partials(job, parts, segment_is_minor=True)
     second = merging(job, first, across)
-    split = _launch(f"{strategy} in {parts} parts", first, tiling, teams, across)
+    split = _launch(f"{strategy} in parts", first, tiling, teams, across)
     return [split, *_plan(second, numbers_in(second.inputs))]
 
 
@@ -72,12 +71,12 @@ def _tiling(job: Job, leaders: list[int]) -> tuple[str, Tiling]:
 
     def along_kept(elements: int) -> int:
         wanted = 1 if job.is_small else space.lanes(numbers, column, elements)
-        return kept_lanes(job.reducer, math.gcd(wanted, column.extent))
+        return kept_lanes(job.reducer, alignment_of(wanted, column.extent))
 
     def along_reduced(elements: int) -> int:
         wanted = space.lanes(numbers, row, elements)
         has_tail = len(job.reduced) == 1 and row.extent >= _LONG_ROW
-        return wanted if has_tail else math.gcd(wanted, row.extent)
+        return wanted if has_tail else int(alignment_of(wanted, row.extent))
 
     dense_rows = any(space.is_run(number, row) for number in leaders)
     if dense_rows or pace(row, leaders) <= pace(column, leaders):
@@ -93,20 +92,19 @@ def _row_teams(job: Job, tiling: Tiling) -> Teams:
     steps, threads = tiling.steps(job), tiling.threads(job)
     row_bytes = points(job.reduced) * job.space.widest(numbers_in(job.inputs), job.reduced[-1])
     # Even a short row gets a few threads, so that a warp reads few cache lines at a time.
-    size = min(
-        floor_power_of_two(max(min(steps // 4, 8), row_bytes // _ROW_BYTES_PER_THREAD)), threads
-    )
+    wanted = larger(smaller(steps // 4, 8), row_bytes // _ROW_BYTES_PER_THREAD)
+    size = smaller(floor_power_of_two(wanted), threads)
     parts = 1
     if steps > size * _UNSPLIT_STEPS and size == threads:
-        parts = min(floor_power_of_two(steps // (size * _STEPS_PER_THREAD)), _MOST_ROW_PARTS)
+        parts = smaller(floor_power_of_two(steps // (size * _STEPS_PER_THREAD)), _MOST_ROW_PARTS)
     return Teams(size, 1, parts, segment_is_minor=True, hop=size * parts)
 
 
 def _column_teams(job: Job, tiling: Tiling) -> Teams:
     steps, threads, columns = tiling.steps(job), tiling.threads(job), tiling.columns(job)
-    wanted = floor_power_of_two(min(steps // _STEPS_PER_THREAD, FULL_DEVICE // columns))
+    wanted = floor_power_of_two(smaller(steps // _STEPS_PER_THREAD, FULL_DEVICE // columns))
     side = side_for(columns)
-    size = min(wanted, threads // side)
+    size = smaller(wanted, threads // side)
     if wanted == size or steps <= size * _UNSPLIT_STEPS:
         return Teams(size, side, 1, segment_is_minor=False, hop=size)
     # Neighbouring parts take neighbouring rows, so a warp's reads are dense however few columns.
@@ -115,7 +113,7 @@ def _column_teams(job: Job, tiling: Tiling) -> Teams:
 
 
 def side_for(columns: int) -> int:
-    return min(floor_power_of_two(2 * columns - 1), WARP)
+    return smaller(floor_power_of_two(2 * columns - 1), WARP)
 
 
 def _launch(strategy: str, job: Job, tiling: Tiling, teams: Teams, parts: Axis) -> Launch:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from lanewise.core.dtypes import INT64
+from lanewise.core.sizes import larger
 from lanewise.ir.expr import Access, Buffer, Expr, const, load, position, scalar
 from lanewise.ir.loops import Keys, ScatterLoop
-from lanewise.plan.nest import ceil_div
+from lanewise.lower.nest import ceil_div
 from lanewise.targets.simt.expressions import ctype
-from lanewise.targets.simt.kernel import THREADS, Kernel, Launch, Residues, fill
+from lanewise.targets.simt.kernel import THREADS, Kernel, Launch, fill
 from lanewise.targets.simt.maps import plan_map
 from lanewise.targets.simt.sorting import plan_last_rows, plan_sort
 from lanewise.targets.simt.space import Write, dense
@@ -25,11 +26,11 @@ if (from_end < args.count) {
 }"""
 
 
-def plan_scatter(loop: ScatterLoop, stored: Buffer, residues: Residues) -> list[Launch]:
+def plan_scatter(loop: ScatterLoop, stored: Buffer) -> list[Launch]:
     """`stored` holds the loop's keys, already checked."""
     keys, rank = loop.keys, 1 + len(loop.row)
     key = dense(stored, keys.key.dtype, rank).convert(INT64)
-    if keys.size <= max(keys.count * _SLOTS_PER_ROW, _FREE_SLOTS):
+    if keys.size <= larger(keys.count * _SLOTS_PER_ROW, _FREE_SLOTS):
         launches, wins = _by_election(keys, stored, key, rank)
     else:
         launches, wins = _by_sorting(keys, stored, rank)
@@ -37,14 +38,14 @@ def plan_scatter(loop: ScatterLoop, stored: Buffer, residues: Residues) -> list[
     by_key = target._replace(strides=(0, *target.strides[1:]), jumps=(target.strides[0],))
     writes = [Write(load(by_key, value.dtype, (key,)), value)]
     guard, shape = wins & (key < scalar(keys.size, INT64)), (keys.count, *loop.row)
-    return [*launches, plan_map(shape, writes, residues, guard=guard, purpose="scatter")]
+    return [*launches, plan_map(shape, writes, guard=guard, purpose="scatter")]
 
 
 def _by_election(keys: Keys, stored: Buffer, key: Expr, rank: int) -> tuple[list[Launch], Expr]:
     dtype = keys.key.dtype
     winners = Buffer((keys.size + 1) * dtype.size)
     zeros = [Write(dense(winners, dtype), const(0, dtype))]
-    reset = plan_map((keys.size + 1,), zeros, {}, purpose="reset")
+    reset = plan_map((keys.size + 1,), zeros, purpose="reset")
     kernel = Kernel("lanewise_elect")
     kernel.pointer("keys", stored, ctype(dtype))
     kernel.pointer("winners", winners, ctype(dtype))

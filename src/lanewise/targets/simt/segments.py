@@ -6,12 +6,20 @@ among the sorted rows: a team folds each piece, and another merges the group's p
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
+from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Buffer
 from lanewise.ir.loops import GROUP_SIZE, GROUP_TOUCHED, Groups, SegmentLoop
-from lanewise.plan.nest import Axis, ceil_div, floor_power_of_two, normalise, pace, points
+from lanewise.lower.nest import (
+    Axis,
+    alignment_of,
+    ceil_div,
+    floor_power_of_two,
+    normalise,
+    pace,
+    points,
+)
 from lanewise.targets.simt.expressions import ctype
 from lanewise.targets.simt.fold import (
     Job,
@@ -23,7 +31,7 @@ from lanewise.targets.simt.fold import (
     merging,
     with_partials,
 )
-from lanewise.targets.simt.kernel import Kernel, Launch, Residues, fill
+from lanewise.targets.simt.kernel import Kernel, Launch, fill
 from lanewise.targets.simt.reductions import leaders_of, side_for
 from lanewise.targets.simt.space import Space, numbers_in, writes_of
 
@@ -96,16 +104,16 @@ class Sorted(NamedTuple):
     occupied_only: bool = False  # there are no starts, and empty groups are left alone
 
 
-def plan_segments(loop: SegmentLoop, rows: Sorted, residues: Residues) -> list[Launch]:
-    planner = _Planner(loop, rows, residues)
+def plan_segments(loop: SegmentLoop, rows: Sorted) -> list[Launch]:
+    planner = _Planner(loop, rows)
     short_groups = planner.short_groups()
     return [short_groups, *(planner.long_groups() if planner.marks > 1 else [])]
 
 
 class _Planner:
-    def __init__(self, loop: SegmentLoop, rows: Sorted, residues: Residues) -> None:
+    def __init__(self, loop: SegmentLoop, rows: Sorted) -> None:
         self._loop, self._sorted = loop, rows
-        count, size, space = loop.keys.count, loop.keys.size, Space(residues)
+        count, size, space = loop.keys.count, loop.keys.size, Space()
         inputs, writes = space.abstract(loop.inputs), space.abstract_writes(writes_of(loop.stores))
         labelled = Axis(count, tuple(access.strides[0] for access in space.accesses))
         row = space.axes((count, *loop.row), range(1, 1 + len(loop.row)))
@@ -114,16 +122,16 @@ class _Planner:
         self._job = job = Job(space, loop.reducer, inputs, writes, row, [labelled])
 
         lanes = 1 if job.is_small else space.lanes(numbers_in(inputs), row[-1])
-        lanes = kept_lanes(loop.reducer, math.gcd(lanes, row[-1].extent))
+        lanes = kept_lanes(loop.reducer, alignment_of(lanes, row[-1].extent))
         self._tiling = Tiling(lanes, lanes_are_kept=True)
         # Where the labelled axis is the dense one, neighbouring threads should share a column.
         self._by_column = pace(labelled, leaders) < pace(row[-1], leaders)
         self._side = 1 if self._by_column else side_for(self._tiling.columns(job))
         self._short_teams = self._teams(count // size, count if rows.occupied_only else size)
 
-        affordable = max(_FREE_PARTIALS, count + size * points(row))
+        affordable = larger(_FREE_PARTIALS, count + size * points(row))
         longest_short = self._short_teams.size * _MOST_ROWS_PER_THREAD
-        self._piece = max(_SHORTEST_PIECE, longest_short, count * points(row) // affordable)
+        self._piece = larger(_SHORTEST_PIECE, longest_short, count * points(row) // affordable)
         self.marks = ceil_div(count, self._piece)
         self._opened = Buffer(self.marks * loop.keys.key.dtype.size)
 
@@ -146,13 +154,15 @@ class _Planner:
         code = fill(_BOUNDS, find_group=_OPENED_GROUP, known=0) + _LONG_GROUP
         span = Span(code, Axis(self._loop.keys.size, job.reduced[0].strides), "at", _ABOUT_GROUP)
         # Most marks open no long group, so larger teams idle more, and smaller ones merge longer.
-        balanced = math.isqrt(_MERGING_BALANCE // self._tiling.columns(job))
-        teams = self._teams(min(marks, balanced * _ROWS_PER_THREAD), marks)
+        # This is the square root, cut to a power of two as a team's size is.
+        squared = _MERGING_BALANCE // self._tiling.columns(job)
+        balanced = 1 << ((larger(squared, 1).bit_length() - 1) >> 1)
+        teams = self._teams(smaller(marks, balanced * _ROWS_PER_THREAD), marks)
         return [first, self._launch("long groups", merging(job, folding, pieces), teams, span)]
 
     def _teams(self, steps: int, segments: int) -> Teams:
         most = self._tiling.threads(self._job) // self._side
-        size = min(floor_power_of_two(steps // _ROWS_PER_THREAD), most)
+        size = smaller(floor_power_of_two(steps // _ROWS_PER_THREAD), most)
         return Teams(size, self._side, segments, self._by_column, hop=size)
 
     def _launch(self, strategy: str, job: Job, teams: Teams, span: Span) -> Launch:

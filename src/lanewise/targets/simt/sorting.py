@@ -6,9 +6,10 @@ step depends on the order in which blocks run, and none slows down when many key
 
 from __future__ import annotations
 
+from lanewise.core.sizes import larger
 from lanewise.ir.expr import Buffer
 from lanewise.ir.loops import Keys
-from lanewise.plan.nest import ceil_div
+from lanewise.lower.nest import ceil_div
 from lanewise.targets.simt.expressions import ctype
 from lanewise.targets.simt.kernel import THREADS, Kernel, Launch, fill
 
@@ -145,8 +146,8 @@ if (at < args.count) is_last[rows[at]] = at + 1 == args.count || keys[at + 1] !=
 def plan_sort(keys: Keys, unsorted: Buffer, order: Buffer) -> tuple[list[Launch], Buffer]:
     """Launches that fill `order` from the keys in `unsorted`, and the buffer of sorted keys."""
     size, tiles = keys.key.dtype.size, ceil_div(keys.count, _TILE)
-    bits = max(keys.size.bit_length(), 1)
-    passes = ceil_div(bits, _DIGIT_BITS)
+    bits = larger(keys.size.bit_length(), 1)
+    passes = int(ceil_div(bits, _DIGIT_BITS))
     digit_bits = ceil_div(bits, passes)
     digits, launches = 1 << digit_bits, []
     current = rows = unsorted  # the first pass numbers the rows itself

@@ -9,9 +9,9 @@ from lanewise.core.dtypes import DType
 from lanewise.core.shapes import Shape
 from lanewise.ir.expr import Access, Buffer, Expr, load, loads
 from lanewise.ir.loops import Store
-from lanewise.plan.nest import Axis, axes_of, points, unit_axis
-from lanewise.plan.operands import Operands
-from lanewise.targets.simt.kernel import VECTOR_BYTES, Kernel, Residues
+from lanewise.lower.nest import Axis, axes_of, points, unit_axis
+from lanewise.lower.operands import Operands
+from lanewise.targets.simt.kernel import VECTOR_BYTES, Kernel
 
 # Up to this many points, launching costs more than any access pattern can. One general kernel then
 # serves every layout, which saves compiling one for each.
@@ -37,10 +37,6 @@ def dense(buffer: Buffer, dtype: DType, rank: int = 1, first: int = 0) -> Expr:
 
 
 class Space(Operands):
-    def __init__(self, residues: Residues) -> None:
-        super().__init__()
-        self.residues = residues
-
     def abstract_writes(self, writes: Iterable[Write]) -> list[Write]:
         return [Write(*self.abstract(write)) for write in writes]
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lanewise.core.sizes import smaller
 from lanewise.ir.expr import Expr, loads
-from lanewise.plan.nest import Axis, ceil_div, points
+from lanewise.lower.nest import Axis, ceil_div, points
 from lanewise.targets.simt.expressions import ctype
 from lanewise.targets.simt.kernel import Kernel, Launch, fill
 from lanewise.targets.simt.patch import Patch
@@ -47,7 +48,7 @@ def plan_transpose(space: Space, axes: Sequence[Axis], writes: Sequence[Write]) 
     ]
     for level, across in enumerate(outer):
         staged = [node for node in scattered if space.is_run(node.attr, across)]
-        if staged and min(across.extent, inner.extent) >= _LEAST_EXTENT:
+        if staged and smaller(across.extent, inner.extent) >= _LEAST_EXTENT:
             rest = [*outer[:level], *outer[level + 1 :]]
             return _launch(space, rest, across, inner, staged[:_MOST_STAGED], writes)
     return None
@@ -61,7 +62,9 @@ def _launch(
     staged: list[Expr],
     writes: Sequence[Write],
 ) -> Launch:
-    roomy = sum(node.dtype.size for node in staged) <= 4 and min(across.extent, inner.extent) >= 64
+    roomy = (
+        sum(node.dtype.size for node in staged) <= 4 and smaller(across.extent, inner.extent) >= 64
+    )
     side = 64 if roomy else 32
     kernel = Kernel("lanewise_transpose")
     kernel.counts(height=across.extent, width=inner.extent)

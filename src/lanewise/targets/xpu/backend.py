@@ -10,8 +10,8 @@ from typing import Any
 from lanewise.backend import Context
 from lanewise.core.device import Device
 from lanewise.core.errors import DeviceError
-from lanewise.runtime import disk_cache
-from lanewise.runtime.executable import LoopBackend
+from lanewise.system import disk_cache
+from lanewise.targets.interface import LoopBackend
 from lanewise.targets.simt.context import ForkGuard
 from lanewise.targets.simt.kernel import SHARED_BYTES, THREADS
 

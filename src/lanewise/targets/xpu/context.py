@@ -15,8 +15,8 @@ from pyopencl.characterize import has_src_build_cache
 
 from lanewise.core.device import Device, Location, Memory, Region
 from lanewise.core.errors import DeviceError, OutOfMemoryError
-from lanewise.runtime import disk_cache
-from lanewise.runtime.host_memory import Array
+from lanewise.system import disk_cache
+from lanewise.system.host_memory import Array
 from lanewise.targets.simt.context import ForkGuard, SimtContext
 
 PRELUDE = files(__package__).joinpath("prelude.cl").read_text()

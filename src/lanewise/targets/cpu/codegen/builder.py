@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from typing import TypeVar
 
 from lanewise.core.dtypes import BOOL, INT8, INT32, INT64, SIGNED, DType
 from lanewise.targets.cpu.codegen.values import POINTER, Number, Value, type_name
 from lanewise.targets.cpu.host import Host
+
+Case = TypeVar("Case", bound=int)
 
 
 class Module:
@@ -182,6 +185,31 @@ class Function:
         self._start(labels[-1])
 
     @contextmanager
+    def cases(self) -> Iterator[Callable[[Value], AbstractContextManager[None]]]:
+        """Yields `case`. A `with case(condition):` that runs then skips the rest of this block."""
+        end = self._fresh("b")
+
+        @contextmanager
+        def case(condition: Value) -> Iterator[None]:
+            with self.when(condition):
+                yield
+                self._jump(end)
+
+        yield case
+        self._start(end)
+
+    def switch(self, selector: Value, numbers: Sequence[Case]) -> Iterator[Case]:
+        """The body of a `for` over this is emitted once for each number, and runs for that one."""
+        end, labels = self._fresh("b"), [self._fresh("b") for _ in numbers]
+        table = " ".join(f"i64 {n:d}, label %{at}" for n, at in zip(numbers, labels, strict=True))
+        self.emit(f"switch {selector}, label %{end} [{table}]")
+        for number, label in zip(numbers, labels, strict=True):
+            self._lines.append(f"{label}:")
+            yield number
+            self.emit(f"br label %{end}")
+        self._lines.append(f"{end}:")
+
+    @contextmanager
     def loop(self) -> Iterator[Callable[[Value], None]]:
         """Repeats for ever. Yields `go_on_if`, which leaves the loop on a false value."""
         top, end = self._fresh("b"), self._fresh("b")
@@ -204,6 +232,19 @@ class Function:
             yield index
             counter.value = following = index + step
             go_on_if(following < stop)
+
+    def copy_words(self, target: Value, source: Value, count: Value) -> None:
+        with self.range(0, count) as number:
+            (target + number * 8).store((source + number * 8).load())
+
+    def with_overflow(self, operation: str, left: Value, right: Value) -> tuple[Value, Value]:
+        """The add, sub or mul of two int64s, and whether it overflowed."""
+        pair, name = self._fresh("%v"), f"llvm.s{operation}.with.overflow.i64"
+        self.emit(f"{pair} = {self._call(name, '{i64, i1}', (left, right))}")
+        return (
+            self.compute(INT64, 1, f"extractvalue {{i64, i1}} {pair}, 0"),
+            self.compute(BOOL, 1, f"extractvalue {{i64, i1}} {pair}, 1"),
+        )
 
     def atomic(self, operation: str, address: Value, operand: Number) -> Value:
         """Change a shared word, and return what it held."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from lanewise.core.dtypes import BOOL, FLOAT16, FLOAT32, INT64, UINT8, UINT16, UNSIGNED, DType
 from lanewise.ir import numerics
 from lanewise.ir.expr import Expr, has_access, loads, walk
+from lanewise.targets.cpu.codegen.builder import Function
 from lanewise.targets.cpu.codegen.kernel import Cursor, Kernel, Steps
 from lanewise.targets.cpu.codegen.tiles import Placed, Tile
 from lanewise.targets.cpu.codegen.values import Value, joined
@@ -45,7 +46,7 @@ class Write(NamedTuple):
 
 
 def evaluate(
-    k: Kernel,
+    k: Function,
     roots: Iterable[Expr],
     known: dict[Expr, Value],
     access: Callable[[Expr, list[Value]], Value] | None = None,
@@ -61,6 +62,7 @@ def evaluate(
         if node.op == "const":
             return k.value(node.attr, node.dtype)
         if node.op == "scalar":
+            assert isinstance(k, Kernel)
             bits = k.passed("scalar", node.attr, UNSIGNED[node.dtype.size])
             with k.prologue():
                 return bits.ne(0) if node.dtype is BOOL else bits.bitcast(node.dtype)

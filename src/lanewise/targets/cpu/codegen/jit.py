@@ -12,8 +12,8 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from lanewise.core.errors import DeviceError
-from lanewise.runtime import disk_cache
-from lanewise.runtime.locks import SETUP_LOCK
+from lanewise.core.locks import SETUP_LOCK
+from lanewise.system import disk_cache
 from lanewise.targets.cpu.codegen.builder import Module
 from lanewise.targets.cpu.host import Host
 

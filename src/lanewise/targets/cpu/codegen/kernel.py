@@ -11,8 +11,9 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 from lanewise.core.dtypes import INT32, INT64, DType
+from lanewise.core.sizes import larger
 from lanewise.ir.expr import Buffer
-from lanewise.plan.nest import Axis, ceil_div, round_up, unit_axis
+from lanewise.lower.nest import Axis, ceil_div, round_up, unit_axis
 from lanewise.targets.cpu.codegen.builder import Function, Module
 from lanewise.targets.cpu.codegen.values import POINTER, Number, Value
 
@@ -39,8 +40,8 @@ class Cut(NamedTuple):
 
 def cut(extent: int, piece: int, multiple: int = 1) -> Cut:
     """Even pieces of at most about `piece`. None is shorter than `multiple`, unless all is."""
-    piece = round_up(ceil_div(extent, ceil_div(extent, max(piece, 1))), multiple)
-    return Cut(extent, piece, max(1, (extent - multiple) // piece + 1))
+    piece = round_up(ceil_div(extent, ceil_div(extent, larger(piece, 1))), multiple)
+    return Cut(extent, piece, larger(1, (extent - multiple) // piece + 1))
 
 
 def nest(axes: Sequence[Axis], operands: int) -> tuple[int, ...]:

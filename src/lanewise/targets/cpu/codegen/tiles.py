@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from lanewise.core.dtypes import DType
-from lanewise.plan.nest import floor_power_of_two
+from lanewise.lower.nest import floor_power_of_two
 from lanewise.targets.cpu.codegen.values import Number, Value, joined
 
 Point = tuple[int, ...]

@@ -214,6 +214,10 @@ class Value:
             return self.load(UINT8, lanes).ne(0)
         return self.code.compute(dtype, lanes, f"load {type_name(dtype, lanes)}, {self}, align 1")
 
+    def words(self, count: int, dtype: DType = INT64) -> list[Value]:
+        """The first `count` words at this address."""
+        return [(self + 8 * number).load(dtype) for number in range(count)]
+
     def store(self, value: Number) -> None:
         value = self.code.value(value)
         self.code.emit(

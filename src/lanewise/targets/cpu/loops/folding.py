@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from lanewise.core.dtypes import SIGNED
 from lanewise.ir.expr import Expr
 from lanewise.ir.reducer import Reducer
-from lanewise.plan.nest import floor_power_of_two
+from lanewise.lower.nest import floor_power_of_two
 from lanewise.targets.cpu.codegen.builder import Variable
 from lanewise.targets.cpu.codegen.frame import Frame, apply
 from lanewise.targets.cpu.codegen.kernel import Kernel

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from lanewise.core.dtypes import BOOL, INT64
 from lanewise.core.shapes import Shape
+from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Expr, loads
 from lanewise.ir.loops import Store
 from lanewise.targets.cpu.codegen.builder import Flag
@@ -160,7 +161,6 @@ def plan_map(
     space = Space(shape, watched, stores)
     space, _ = space.simplified([range(len(shape))], space.targets[:1] or space.sources)
     main, short, planar = _tile_axes(space)
-    strides = space.tile_strides(main, short)
     extent, width = space.axis(main).extent, space.extent(short)
     transposes = planar and width > SHORT
     point_bytes = space.bytes_of({*space.sources, *space.targets})
@@ -168,8 +168,9 @@ def plan_map(
         narrowest = min(space.sizes[operand] for operand in space.targets or space.sources)
         lanes = fitted(min(LINE // narrowest, 32), extent)
         tile, strategy = Tile(lanes, (min(SHORT, LINE // max(space.sizes)),), True), "transposed"
-        strides = (space.known(main), space.known(short[0]))
+        strides: tuple[Known, ...] = (space.known(main), space.known(short[0]))
     else:
+        strides = space.tile_strides(main, short)
         tile = _tile(space, host, main, short, planar, strides[0])
         strategy = "planar" if planar else "short-axis" if short else "row"
     overlaps = space.points >= SMALL and not space.in_place
@@ -178,10 +179,10 @@ def plan_map(
     room = max(CHUNK_BYTES * (4 if streaming else 1) // point_bytes, 1)
     if transposes:
         bands = cut(width, _TRANSPOSED_BLOCK, tile.width)
-        columns = cut(extent, max(_TRANSPOSED_BLOCK, room // bands.piece), max(tile.steps, LINE))
+        columns = cut(extent, larger(_TRANSPOSED_BLOCK, room // bands.piece), max(tile.steps, LINE))
     else:
         bands, columns = cut(width, width), cut(extent, room // width, LINE)
-    rows = cut(space.extent(outer), room // (min(columns.piece, extent) * bands.piece))
+    rows = cut(space.extent(outer), room // (smaller(columns.piece, extent) * bands.piece))
     leads = space.leads(main, strides[0], outer[-1] if outer else None)
     gathers = bool(overlaps and stores and outer) and space.gathers_rows(main)
     sweep = Sweep(tile, strides, overlaps, streaming, tuple(leads))
@@ -235,7 +236,7 @@ def _tile_axes(space: Space) -> tuple[int | None, list[int], bool]:
 def _tile(
     space: Space, host: Host, main: int | None, short: list[int], planar: bool, known: Known
 ) -> Tile:
-    extents, extent = tuple(space.shape[axis] for axis in short), space.axis(main).extent
+    extents, extent = space.compiled_in(short), space.axis(main).extent
     if space.points < SMALL:
         return Tile(1 if None in known else space.map_lanes(host, known))
     if not short:

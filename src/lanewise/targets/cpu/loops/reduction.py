@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 from lanewise.core.dtypes import BOOL
 from lanewise.core.shapes import dense_strides
+from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Access, Buffer, const, load, substitute
 from lanewise.ir.loops import ReduceLoop, Store
 from lanewise.ir.reducer import Reducer
-from lanewise.plan.nest import ceil_div, floor_power_of_two
+from lanewise.lower.nest import ceil_div, floor_power_of_two
 from lanewise.targets.cpu.codegen.kernel import FOUND, Launch, Place, cut
 from lanewise.targets.cpu.codegen.tiles import Tile
 from lanewise.targets.cpu.host import Host
@@ -63,12 +64,13 @@ class _Problem(NamedTuple):
     @property
     def afforded_parts(self) -> int:
         state = self.space.extent(self.kept) * bytes_of(self.reducer.state)
-        return min(_PARTIAL_BYTES, self.work // 32) // state
+        return smaller(_PARTIAL_BYTES, self.work // 32) // state
 
     def parts(self, chunks: int) -> int:
         """How many pieces to cut the reduced axes in, when the kept ones give `chunks`."""
-        worth = min(self.work // CHUNK_BYTES, _ENOUGH_CHUNKS) // chunks
-        return max(1, min(worth, self.afforded_parts), self.space.points // chunks // LONGEST_CHUNK)
+        worth = smaller(self.work // CHUNK_BYTES, _ENOUGH_CHUNKS) // chunks
+        needed = self.space.points // chunks // LONGEST_CHUNK
+        return larger(1, smaller(worth, self.afforded_parts), needed)
 
 
 def plan_reduction(host: Host, loop: ReduceLoop) -> list[Launch]:
@@ -104,22 +106,22 @@ def _by_rows(problem: _Problem, main: int, short: list[int]) -> list[Launch]:
     _, space, reducer, all_kept, all_reduced = problem
     kept = [axis for axis in all_kept if axis not in short]
     reduced = [axis for axis in all_reduced if axis != main and axis not in short]
-    extent, width = space.shape[main], space.extent(short)
+    extent, width = space.shape[main], math.prod(space.compiled_in(short))
     widest = max(word.dtype.size for word in reducer.start)
     lanes = min(block_lanes(reducer, 256), 128 // widest)
     if short:
         lanes = max(32 // widest, floor_power_of_two(lanes * (width & -width) // width))
     elif extent < _LONG_ROW:
         lanes = min(lanes, SHORT)
-    tile = Tile(lanes, tuple(space.shape[axis] for axis in short))
+    tile = Tile(lanes, space.compiled_in(short))
     room = CHUNK_BYTES // (problem.point_bytes * width)
-    columns = cut(extent, min(max(room, extent // 1024), LONGEST_CHUNK), 64)
+    columns = cut(extent, smaller(larger(room, extent // 1024), LONGEST_CHUNK), 64)
     row_count = space.extent(reduced)
     rows = cut(row_count, ceil_div(row_count, problem.parts(columns.parts * space.extent(kept))))
     if kept and space.points >= 32 * SMALL and row_count * columns.parts <= problem.afforded_parts:
         rows = cut(row_count, 1)  # so that chunks can follow the order of memory
-    results = cut(space.extent(kept), room // (min(columns.piece, extent) * rows.piece))
-    longest = max(min(columns.piece, extent), extent - (columns.parts - 1) * columns.piece)
+    results = cut(space.extent(kept), room // (smaller(columns.piece, extent) * rows.piece))
+    longest = larger(smaller(columns.piece, extent), extent - (columns.parts - 1) * columns.piece)
     one_block = reducer.limit is None or rows.piece * ceil_div(longest, tile.steps) <= reducer.limit
     space, part, later = _split(problem, columns.parts * rows.parts, parts_last=True)
     keeps_short = bool(short) and short[0] in all_kept
@@ -153,7 +155,8 @@ def _by_columns(problem: _Problem, short: list[int]) -> list[Launch]:
     host, space, reducer, all_kept, all_reduced = problem
     main, kept = all_kept[-1] if all_kept else None, all_kept[:-1]
     reduced = [axis for axis in all_reduced if axis not in short]
-    extent, width, row_count = space.axis(main).extent, space.extent(short), space.extent(reduced)
+    extent, row_count = space.axis(main).extent, space.extent(reduced)
+    width = math.prod(space.compiled_in(short))
     known = space.tile_strides(main, short)[0]
     strided = any(known[source] is None for source in space.sources)
     if space.points < SMALL:
@@ -168,12 +171,13 @@ def _by_columns(problem: _Problem, short: list[int]) -> list[Launch]:
     columns = cut(extent, most_columns(reducer) if reduced else room, 64)
     # Few enough rows at once for the prefetcher to follow, unless they are close together.
     few = row_count <= problem.short_row
-    batch = row_count if few else max(_BATCH, 4 * _NARROW_BYTES // (extent * row_bytes))
-    batch = min(batch, (reducer.limit or LONGEST_CHUNK) // width)
+    batch = row_count if few else larger(_BATCH, 4 * _NARROW_BYTES // (extent * row_bytes))
+    batch = smaller(batch, (reducer.limit or LONGEST_CHUNK) // width)
     parts = 1 if few else problem.parts(columns.parts * space.extent(kept))
     rows = cut(row_count, ceil_div(row_count, parts), batch)
     results = cut(
-        space.extent(kept), room // (min(columns.piece, extent) * min(rows.piece, row_count))
+        space.extent(kept),
+        room // (smaller(columns.piece, extent) * smaller(rows.piece, row_count)),
     )
     space, part, later = _split(problem, rows.parts, parts_last=False)
     strides = space.tile_strides(main, short)
@@ -183,7 +187,7 @@ def _by_columns(problem: _Problem, short: list[int]) -> list[Launch]:
         leads = {n: batch * pitches[n] if narrow else lead // 4 for n, lead in leads.items()}
     kernel = ColumnKernel(
         *(space.count, reducer, space.values, space.writes),
-        Tile(lanes, tuple(space.shape[axis] for axis in short), planar=True),
+        Tile(lanes, space.compiled_in(short), planar=True),
         strides,
         nested=bool(reduced),
         in_place=space.in_place,

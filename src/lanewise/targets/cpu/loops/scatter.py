@@ -11,9 +11,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from lanewise.core.shapes import Shape
+from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Buffer, Expr, loads, move
 from lanewise.ir.loops import Keys, ScatterLoop, Store
-from lanewise.plan.nest import ceil_div
+from lanewise.lower.nest import alignment_of, ceil_div
 from lanewise.targets.cpu.codegen.kernel import Launch, cut
 from lanewise.targets.cpu.codegen.tiles import Tile
 from lanewise.targets.cpu.host import LINE, Host
@@ -88,7 +89,7 @@ def plan_keyed(
     owners = 1
     if large and (copies_rows or target_bytes > _OWNED_BYTES):
         owners = ceil_div(get_num_threads(), parts * others.parts * columns.parts)
-    groups = cut(keys.size, ceil_div(keys.size, min(owners, _MOST_OWNERS)))
+    groups = cut(keys.size, ceil_div(keys.size, smaller(owners, _MOST_OWNERS)))
     key, fault = space.values
     kernel = KeyedKernel(
         space.count,
@@ -114,11 +115,11 @@ def plan_keyed(
         ahead=rows_ahead(row_bytes),
     )
     # A very long index goes in several launches, so that Ctrl-C is noticed.
-    spells = cut(
-        keys.count, max(parts * LONGEST_CHUNK // min(columns.piece, extent), keys.count >> 12), 16
-    )
+    longest = parts * LONGEST_CHUNK // smaller(columns.piece, extent)
+    spells = cut(keys.count, larger(longest, keys.count >> 12), 16)
+    starts = [spell * spells.piece for spell in range(spells.parts)]
     launches = []
-    for start, stop in pairwise([*range(0, spells.parts * spells.piece, spells.piece), keys.count]):
+    for start, stop in pairwise([*starts, keys.count]):
         rows = cut(stop - start, ceil_div(stop - start, parts), 16)
         moved = zip(parameters["origin"], parameters["row"], strict=True)
         origin = [place._replace(offset=place.offset + start * step) for place, step in moved]
@@ -138,6 +139,7 @@ def _sweep(host: Host, space: Space, axis: int, large: bool) -> Sweep:
     known, extent = space.known(axis), space.shape[axis]
     lanes = fitted(space.map_lanes(host, known), extent) if large else 1
     if space.in_place:  # whole vectors, where that leaves few enough of them
-        return Sweep(Tile(min(lanes, extent & -extent) if extent < 32 else lanes), (known,), False)
+        lanes = int(alignment_of(lanes, extent)) if extent < 32 else lanes
+        return Sweep(Tile(lanes), (known,), False)
     streaming = large and space.wants_streaming and space.fills_lines(axis)
     return Sweep(Tile(lanes), (known,), large, streaming)

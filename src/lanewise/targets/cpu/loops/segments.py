@@ -9,10 +9,12 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from lanewise.core.sizes import smaller
 from lanewise.ir.expr import Buffer, substitute
 from lanewise.ir.loops import SegmentLoop, new_groups
 from lanewise.ir.reducer import Reducer, define, dtypes_of
-from lanewise.plan.nest import ceil_div, round_up
+from lanewise.lower.nest import ceil_div, round_up
+from lanewise.lower.rewrites import NO_FAULT
 from lanewise.targets.cpu.codegen.kernel import Launch, Place, cut
 from lanewise.targets.cpu.host import LINE, Host
 from lanewise.targets.cpu.loops import sorting
@@ -85,12 +87,15 @@ def _by_sorting(
         groups = new_groups(count, size, dtype)
         launches = [storing, *hashing, *sorting.counting_sort(dense, size, dtype, groups)]
     else:
-        launches = [plan_check(host, (count,), keys.fault)]
+        launches = [] if keys.fault is NO_FAULT else [plan_check(host, (count,), keys.fault)]
     extent, others, known = space.axis(inner).extent, space.extent(outer), space.known(inner)
-    lanes = fitted(8 if None in known else block_lanes(reducer, 8 * host.vector_bytes), extent)
-    lanes = lanes if count * extent >= SMALL else 8 if lanes >= 8 else 1
+    lanes = 8 if None in known else block_lanes(reducer, 8 * host.vector_bytes)
+    if count * extent >= SMALL:
+        lanes = fitted(lanes, extent)
+    else:
+        lanes = 8 if smaller(lanes, extent) >= 8 else 1
     columns = cut(extent, min(most_columns(reducer), 512), 64)
-    row_bytes = min(columns.piece, extent) * space.bytes_of(space.sources)
+    row_bytes = smaller(columns.piece, extent) * space.bytes_of(space.sources)
     slots, pitch = (count // piece if piece and count >= 2 * piece else 0), round_up(extent, 64)
     kernel = GroupKernel(
         *(space.count, reducer, space.values, space.writes, lanes),

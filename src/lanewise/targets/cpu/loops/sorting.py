@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from lanewise.core.dtypes import INT64, UINT64, UNSIGNED, DType
+from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Access, Buffer
 from lanewise.ir.loops import Groups, Keys, Store
-from lanewise.plan.nest import ceil_div, floor_power_of_two
+from lanewise.lower.nest import ceil_div, floor_power_of_two
 from lanewise.targets.cpu.codegen.kernel import Kernel, Launch, Place, cut
 from lanewise.targets.cpu.codegen.values import Number, Value
 from lanewise.targets.cpu.host import Host
@@ -138,8 +139,8 @@ def renumbered(labels: Buffer, keys: Keys) -> tuple[Buffer, Launch]:
 
 def counting_sort(keys: Buffer, size: int, dtype: DType, groups: Groups) -> list[Launch]:
     count, pitch = keys.nbytes // dtype.size, 16 * ceil_div(size + 1, 16)
-    parts = min(get_num_threads(), count // max(2 * size, _FEWEST_ROWS))
-    rows = cut(count, min(ceil_div(count, max(parts, 1)), max(LONGEST_CHUNK, size)))
+    parts = smaller(get_num_threads(), count // larger(2 * size, _FEWEST_ROWS))
+    rows = cut(count, smaller(ceil_div(count, larger(parts, 1)), larger(LONGEST_CHUNK, size)))
     parameters = {
         "keys": Place(keys),
         "tallies": Place(Buffer(rows.parts * pitch * dtype.size)),

@@ -8,9 +8,10 @@ from typing import Any
 
 from lanewise.core.dtypes import BOOL, UNSIGNED
 from lanewise.core.shapes import Shape
+from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Access, Expr, has_access, load, loads, move, walk
 from lanewise.ir.loops import Store
-from lanewise.plan.nest import (
+from lanewise.lower.nest import (
     Axis,
     axes_of,
     ceil_div,
@@ -19,7 +20,7 @@ from lanewise.plan.nest import (
     pace,
     unit_axis,
 )
-from lanewise.plan.operands import Operands
+from lanewise.lower.operands import Operands
 from lanewise.targets.cpu.codegen.frame import Write, independent_of
 from lanewise.targets.cpu.codegen.kernel import Known, Place, nest
 from lanewise.targets.cpu.host import LINE, Host, last_cache_bytes
@@ -64,12 +65,13 @@ class Space:
         """
         normal = [normalise(axes_of(self.shape, self.accesses, group), leaders) for group in groups]
         axes = [*map(self.axis, range(fixed)), *(axis for group in normal for axis in group)]
-        moved = {
-            access: access._replace(strides=tuple(axis.strides[operand] for axis in axes))
-            for operand, access in enumerate(self.accesses)
-        }
+
+        def moved(access: Access) -> Access:
+            operand = self.accesses.index(access)
+            return access._replace(strides=tuple(axis.strides[operand] for axis in axes))
+
         shape = tuple(axis.extent for axis in axes)
-        values, stores = relocated(self.given, self.stores, moved.__getitem__)
+        values, stores = relocated(self.given, self.stores, moved)
         return Space(shape, values, stores), [len(group) for group in normal]
 
     def axis(self, number: int | None) -> Axis:
@@ -81,13 +83,17 @@ class Space:
     def extent(self, numbers: Iterable[int]) -> int:
         return math.prod(self.shape[number] for number in numbers)
 
+    def compiled_in(self, numbers: Iterable[int]) -> Shape:
+        """The extents of short axes, which become part of a kernel's code."""
+        return tuple(int(self.shape[number]) for number in numbers)
+
     def pace(self, number: int, leaders: Sequence[int]) -> float:
         return pace(self.axis(number), leaders)
 
     def known(self, number: int | None, reach: int = 1) -> Known:
         """The strides along an axis that are whole elements, and at most `reach` of them."""
         return tuple(
-            stride if stride % size == 0 and abs(stride) <= reach * size else None
+            int(stride) if abs(stride) <= reach * size and stride % size == 0 else None
             for stride, size in zip(self.axis(number).strides, self.sizes, strict=True)
         )
 
@@ -183,12 +189,12 @@ class Space:
 
 
 def fitted(lanes: int, extent: int) -> int:
-    return min(lanes, floor_power_of_two(extent))
+    return int(smaller(lanes, floor_power_of_two(extent)))
 
 
 def rows_ahead(row_bytes: int) -> int:
     """How far ahead to prefetch rows that lie anywhere."""
-    return max(4, min(32, 4096 // max(row_bytes, 1)))
+    return larger(4, smaller(32, 4096 // larger(row_bytes, 1)))
 
 
 def relocated(

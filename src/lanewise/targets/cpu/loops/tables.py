@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from lanewise.core.dtypes import INT32, INT64, UNSIGNED
 from lanewise.core.shapes import dense_strides
+from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Access, Buffer, Expr, const, load, position, scalar, substitute, walk
 from lanewise.ir.loops import GROUP_SIZE, GROUP_TOUCHED, ReduceLoop, SegmentLoop, Store
 from lanewise.ir.reducer import define, product
-from lanewise.plan.nest import floor_power_of_two, round_up
+from lanewise.lower.nest import floor_power_of_two, round_up
 from lanewise.targets.cpu.codegen.kernel import Launch
 from lanewise.targets.cpu.host import LINE, Host
 from lanewise.targets.cpu.loops.folding import bytes_of
@@ -66,7 +67,7 @@ def _table_counts(loop: SegmentLoop, extent: int) -> tuple[int, int]:
     table_bytes = (loop.keys.size + 1) * extent * bytes_of(loop.reducer.state)
     rows_per_group = count // (loop.keys.size + 1)
     # The first few tables are worth more, since they let threads work apart.
-    afforded = max(1, min(rows_per_group // 4, 2), rows_per_group // _ROWS_PER_GROUP)
+    afforded = larger(1, smaller(rows_per_group // 4, 2), rows_per_group // _ROWS_PER_GROUP)
     copies = 1
     if (
         count * elements >= SMALL
@@ -75,8 +76,8 @@ def _table_counts(loop: SegmentLoop, extent: int) -> tuple[int, int]:
         and afforded > 3
     ):
         copies = 4 if 4 * table_bytes <= CACHED_TABLE else 2
-    worth = min(count * elements * 8 // CHUNK_BYTES, _MOST_PARTS * extent // elements)
-    return floor_power_of_two(min(worth, afforded // copies)), copies
+    worth = smaller(count * elements * 8 // CHUNK_BYTES, _MOST_PARTS * extent // elements)
+    return floor_power_of_two(smaller(worth, afforded // copies)), copies
 
 
 def _table(word: Expr, parts: int, shape: tuple[int, ...], extent: int) -> Access:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -11,14 +11,16 @@ import numpy as np
 
 from lanewise.core.dtypes import INT32, INT64
 from lanewise.core.errors import DeviceError
-from lanewise.runtime.dlpack import capsule_pointer
+from lanewise.system.dlpack import capsule_pointer
 from lanewise.targets.cpu.codegen.builder import Function, Module
 from lanewise.targets.cpu.codegen.values import POINTER, Number, Value
 
 _HEAD = object.__basicsize__
 _TYPE = _HEAD - 8
 _DATA, _RANK, _SHAPE, _STRIDES, _DTYPE, _FLAGS = (_HEAD + at for at in (0, 8, 16, 24, 40, 48))
-_ITEMSIZE = _HEAD + 24
+_DTYPE_CODE, _ITEMSIZE = _HEAD + 8, _HEAD + 24
+_LENGTH, _LIST_ITEMS = _HEAD, _HEAD + 8
+_TUPLE_ITEMS, _BYTES = tuple.__basicsize__, bytes.__basicsize__ - 1
 _WRITABLE = 0x400
 _FASTCALL = 0x80
 
@@ -31,16 +33,18 @@ def _numpy_function(place: int) -> int:
 
 
 #: Addresses that differ from process to process, and so stay out of cached code.
-DATA = {f"type_{kind.__name__}": id(kind) for kind in (np.ndarray, int, float, tuple, list)} | {
+DATA = {
+    **{f"type_{kind.__name__}": id(kind) for kind in (np.ndarray, bool, int, float, tuple, list)},
     "none": id(None),
     "PyArray_NewFromDescr": _numpy_function(_NEW_FROM_DESCR),
-    "memory_error": id(MemoryError),
+    "exception": id(Exception),
 }
 
 
 def check_layouts() -> None:
-    """Stop unless NumPy's structures are laid out as the code below reads them."""
+    """Stop unless Python's and NumPy's objects are laid out as the code below reads them."""
     probe = np.empty((3, 10), np.int16)[:, ::2]
+    pair, listed, text, scalar = (None, probe), [probe], bytes(range(8, 16)), np.int64(-77)
 
     def word(address: int, kind: Any = ctypes.c_int64) -> int:
         return int(kind.from_address(address).value)
@@ -54,6 +58,12 @@ def check_layouts() -> None:
         and word(start + _DTYPE) == id(probe.dtype)
         and word(start + _FLAGS, ctypes.c_int32) == probe.flags.num
         and word(id(probe.dtype) + _ITEMSIZE) == 2
+        and word(id(probe.dtype) + _DTYPE_CODE) >> 32 == probe.dtype.num
+        and word(id(probe.dtype) + _DTYPE_CODE) >> 16 & 0xFF == ord("=")
+        and word(id(scalar) + _HEAD) == scalar
+        and [word(id(each) + _LENGTH) for each in (pair, listed, text)] == [2, 1, 8]
+        and word(id(pair) + _TUPLE_ITEMS + 8) == word(word(id(listed) + _LIST_ITEMS)) == start
+        and word(id(text) + _BYTES) == int.from_bytes(text, "little")
         and (word(word(start + _SHAPE) + 8), word(word(start + _STRIDES) + 8)) == (5, 4)
     ):
         raise DeviceError(
@@ -61,16 +71,106 @@ def check_layouts() -> None:
         )
 
 
+def type_of(value: Value) -> Value:
+    return (value + _TYPE).load(POINTER)
+
+
 def is_exactly(value: Value, kind: type) -> Value:
-    return (value + _TYPE).load(POINTER).eq(value.code.symbol(f"type_{kind.__name__}"))
+    return type_of(value).eq(value.code.symbol(f"type_{kind.__name__}"))
+
+
+def length_of(sequence: Value) -> Value:
+    """Of a tuple, a list or bytes."""
+    return (sequence + _LENGTH).load()
+
+
+def items_of(sequence: Value) -> Value:
+    """The address of a tuple's items."""
+    return sequence + _TUPLE_ITEMS
+
+
+def list_items_of(sequence: Value) -> Value:
+    return (sequence + _LIST_ITEMS).load(POINTER)
 
 
 def item(sequence: Value, index: Number) -> Value:
     """Of a tuple; borrowed."""
-    return sequence.code.call("PyTuple_GetItem", POINTER, sequence, index)
+    return (items_of(sequence) + index * 8).load(POINTER)
+
+
+def bytes_of(text: Value) -> Value:
+    return text + _BYTES
+
+
+def new_bytes(source: Value, length: Value) -> Value:
+    """Uninitialised, if `source` is null."""
+    return source.code.call("PyBytes_FromStringAndSize", POINTER, source, length)
+
+
+def new_tuple(f: Function, *items: Value) -> Value:
+    return f.call("objects", POINTER, on_stack(f, items), len(items))
+
+
+def look_up(dictionary: Value, key: Value) -> Value:
+    """Borrowed, or null."""
+    return dictionary.code.call("PyDict_GetItemWithError", POINTER, dictionary, key)
+
+
+def call(function: Value, *arguments: Value) -> Value:
+    f = function.code
+    return call_with(function, on_stack(f, arguments), f.value(len(arguments)))
+
+
+def call_with(function: Value, arguments: Value, count: Value, first: Value | None = None) -> Value:
+    """Call with `count` objects from an address, perhaps after one more."""
+    f = function.code
+    if first is not None:
+        longer = f.stack((count + 1) * 8)
+        longer.store(first)
+        f.copy_words(longer + 8, arguments, count)
+        arguments, count = longer, count + 1
+    return f.call("PyObject_Vectorcall", POINTER, function, arguments, count, f.value(0, POINTER))
+
+
+def on_stack(f: Function, words: Sequence[Value]) -> Value:
+    block = f.stack(8 * len(words))
+    for number, word in enumerate(words):
+        (block + 8 * number).store(word)
+    return block
+
+
+def has_raised(f: Function) -> Value:
+    return f.call("PyErr_Occurred", POINTER).ne(0)
+
+
+def recovers(f: Function) -> Value:
+    """Drop any ordinary exception. False if one such as KeyboardInterrupt must go on."""
+    with f.when(has_raised(f)):
+        is_ordinary = f.call("PyErr_ExceptionMatches", INT32, f.symbol("exception")).ne(0)
+        with f.when(is_ordinary):
+            f.call_void("PyErr_Clear")
+    return ~has_raised(f)
+
+
+def emit_tuples(module: Module) -> None:
+    """`objects(address, count)` and `integers(address, count)` give a new tuple, or null."""
+    for name in ("objects", "integers"):
+        f = Function(module, name, POINTER, POINTER, INT64)
+        words, count = f.arguments
+        made = f.call("PyTuple_New", POINTER, count)
+        f.give_if(made.eq(0), 0)
+        with f.range(0, count) as number:
+            word = words + number * 8
+            if name == "objects":
+                value = hold(word.load(POINTER))
+            else:
+                value = f.call("PyLong_FromLongLong", POINTER, word.load())
+            f.call("PyTuple_SetItem", INT32, made, number, value)
+        f.give(made)
 
 
 def hold(value: Value) -> Value:
+    """Null is allowed."""
     value.code.call_void("Py_IncRef", value)
     return value
 
@@ -85,7 +185,7 @@ class ArrayFields:
         self.data = data_of(array)
         self.rank = (array + _RANK).load(INT32).convert(INT64)
         self.dtype = (array + _DTYPE).load(POINTER)
-        self.itemsize = (self.dtype + _ITEMSIZE).load()
+        self.itemsize = itemsize_of(self.dtype)
         self.writable = ((array + _FLAGS).load(INT32) & _WRITABLE).convert(INT64)
         self._array = array
 
@@ -97,6 +197,27 @@ class ArrayFields:
 
 def data_of(array: Value) -> Value:
     return (array + _DATA).load()
+
+
+def scalar_data_of(scalar: Value) -> Value:
+    """The address of a NumPy scalar's value."""
+    return scalar + _HEAD
+
+
+def itemsize_of(dtype: Value) -> Value:
+    return (dtype + _ITEMSIZE).load()
+
+
+def code_of(dtype: Value) -> Value:
+    """One word with a dtype's kind, byte order and number."""
+    return (dtype + _DTYPE_CODE).load()
+
+
+def new_array(dtype: Value, rank: Value, shape: Value, strides: Value) -> Value:
+    f = dtype.code
+    described, null = (hold(dtype), rank.convert(INT32), shape, strides), f.value(0, POINTER)
+    kind = f.symbol("type_ndarray")
+    return f.call("PyArray_NewFromDescr", POINTER, kind, *described, null, f.int32(0), null)
 
 
 def fastcall(module: Module, name: str) -> Function:

@@ -1,38 +1,48 @@
-"""Builds and loads the pool, the runner and the door's native half, once for each process."""
+"""Builds and loads the pool, the runner and the path of a warm call, once for each process."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any, NamedTuple
 
-from lanewise.runtime.locks import SETUP_LOCK
+from lanewise.core.locks import SETUP_LOCK
 from lanewise.targets.cpu import threads
 from lanewise.targets.cpu.codegen.builder import Module
 from lanewise.targets.cpu.codegen.jit import Library
 from lanewise.targets.cpu.host import Host, this_host
 from lanewise.targets.cpu.native import cpython
+from lanewise.targets.cpu.native.entry import emit_entry
+from lanewise.targets.cpu.native.interpreter import emit_interpreter
 from lanewise.targets.cpu.native.pool import emit_pool
 from lanewise.targets.cpu.native.runner import emit_runner
-from lanewise.targets.cpu.native.shortcut import emit_shortcut
-
-Bind = Callable[[object], Callable[..., Any]]
+from lanewise.targets.cpu.native.signature import emit_signature
+from lanewise.targets.interface import DESCRIBERS, INTERCEPTOR, SCALAR_DTYPES
 
 
 class Builtins(NamedTuple):
-    run: Bind
-    enter: Bind
-    key_of: Bind
-    empty: Bind
+    enter: Callable[[object], Callable[..., Any]]  # binds the builtin to a cache
+    keys: Callable[..., tuple[Hashable, Hashable] | None]
+    filled: Callable[[bytes, bytes], bytes | None]
+    run: Callable[[bytes, bytes], bool]
 
 
 def support_module(host: Host) -> Module:
     module = Module(host)
-    for emit in (emit_pool, emit_runner, emit_shortcut):
+    parts = (
+        cpython.emit_tuples,
+        emit_pool,
+        emit_runner,
+        emit_interpreter,
+        emit_signature,
+        emit_entry,
+    )
+    for emit in parts:
         emit(module)
     return module
 
 
+@cache
 def builtins() -> Builtins:
     with SETUP_LOCK:
         return _load()
@@ -41,6 +51,8 @@ def builtins() -> Builtins:
 @cache
 def _load() -> Builtins:
     cpython.check_layouts()
-    data = cpython.DATA | {"pool": threads.pool_address()}
-    library = Library(support_module(this_host()), data).keep()
-    return Builtins(*(cpython.builtin(name, library.addresses[name]) for name in Builtins._fields))
+    tables = {"describers": DESCRIBERS, "scalar_dtypes": SCALAR_DTYPES, "interceptor": INTERCEPTOR}
+    data = cpython.DATA | {name: id(table) for name, table in tables.items()}
+    library = Library(support_module(this_host()), data | {"pool": threads.pool_address()}).keep()
+    enter, *others = (cpython.builtin(name, library.addresses[name]) for name in Builtins._fields)
+    return Builtins(enter, *(bind(None) for bind in others))

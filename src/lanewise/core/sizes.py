@@ -1,0 +1,283 @@
+"""Guarded symbolic sizes, so that planning one call plans all the calls like it.
+
+Note [Sizes]
+A Size stands wherever an int does, and annotations call it `int`. It has this call's value, and
+the formula that gives it for any other. Arithmetic makes new Sizes. A comparison gives a real
+bool and records a *guard*, which a later call must pass to reuse the plan. Any other use, such
+as `range(size)`, hashing or formatting, *pins* it: a guard that it keeps its value. So no use can
+go stale, and the only cost of a careless one is a plan that serves fewer calls.
+
+To keep plans general, use `smaller` and `larger` in place of `min` and `max`, and pin a choice,
+as in `int(smaller(size, 8))`, and not the size that it came from.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from functools import reduce
+from typing import Any, cast
+
+from lanewise.core.formula import LEAST, MOST, Opcode, Term, assemble
+
+_Range = tuple[int, int]
+
+
+class Sizes:
+    """The inputs of one plan, and the guards that planning has recorded on them."""
+
+    def __init__(self) -> None:
+        self.values: list[int] = []
+        self.guards: list[Term] = []
+        self._guarded: set[Hashable] = set()
+        self._terms: dict[Hashable, Size] = {}
+
+    def input(self, value: int, least: int = LEAST) -> int:
+        size = Size(self, Opcode.INPUT, len(self.values), 0, value, (least, MOST))
+        self.values.append(value)
+        return cast(int, size)
+
+    def formula(self, words: Sequence[int]) -> bytes:
+        """What gives `words` for any inputs that pass the guards."""
+        return assemble(len(self.values), self.guards, [_settled(word) for word in words])
+
+    def guard(self, opcode: Opcode, left: Size | int, right: Size | int) -> None:
+        if not all(LEAST <= _value(each) <= MOST for each in (left, right)):
+            # Against a number beyond 64 bits, every Size that fits compares the same way.
+            left = right = left if isinstance(left, Size) else right
+            opcode = Opcode.EQUAL
+        key = opcode, identity(left), identity(right)
+        if key not in self._guarded:
+            self._guarded.add(key)
+            self.guards.append(Term(opcode, left, right))
+
+    def term(
+        self, opcode: Opcode, left: Size | int, right: Size | int, value: int, span: _Range
+    ) -> Size | int:
+        """The one Size for this step, or an int if the step can have no other value."""
+        key = opcode, identity(left), identity(right)
+        size = self._terms.get(key)
+        if size is None:
+            size = self._terms[key] = Size(self, opcode, left, right, value, span)
+        size.least, size.most = max(size.least, span[0]), min(size.most, span[1])
+        return _settled(size)
+
+
+def _operator(opcode: Opcode, swap: bool = False) -> Callable[[Size, object], Size | int]:
+    def method(self: Size, other: object) -> Any:
+        if not isinstance(other, int | Size):
+            return NotImplemented
+        return _apply(opcode, other, self) if swap else _apply(opcode, self, other)
+
+    return method
+
+
+def _comparison(
+    plain: Callable[[float, float], bool], guarded: Callable[[Size, Size | int], bool]
+) -> Callable[[object, object], bool]:
+    def method(self: Any, other: object) -> Any:
+        if isinstance(other, float):  # any size compares in the same way with an infinity
+            return plain(int(self) if math.isfinite(other) else 0, other)
+        return guarded(self, other) if isinstance(other, int | Size) else NotImplemented
+
+    return method
+
+
+class Size(Term):
+    """See Note [Sizes]. `least` and `most` bound it wherever the guards so far hold."""
+
+    __slots__ = ("equal_to", "least", "most", "sizes", "value")
+    __array_ufunc__ = None
+
+    def __init__(
+        self,
+        sizes: Sizes,
+        opcode: Opcode,
+        left: Size | int,
+        right: Size | int,
+        value: int,
+        span: _Range,
+    ) -> None:
+        self.opcode, self.left, self.right = opcode, left, right
+        self.sizes, self.value = sizes, value
+        self.least, self.most = span
+        self.equal_to: Size | None = None  # a guard says so, and that one now stands for both
+
+    __add__, __radd__ = _operator(Opcode.ADD), _operator(Opcode.ADD)
+    __sub__, __rsub__ = _operator(Opcode.SUB), _operator(Opcode.SUB, swap=True)
+    __mul__, __rmul__ = _operator(Opcode.MUL), _operator(Opcode.MUL)
+    __floordiv__ = _operator(Opcode.FLOOR_DIVIDE)
+    __rfloordiv__ = _operator(Opcode.FLOOR_DIVIDE, swap=True)
+    __mod__, __rmod__ = _operator(Opcode.MODULO), _operator(Opcode.MODULO, swap=True)
+    __and__, __rand__ = _operator(Opcode.AND), _operator(Opcode.AND)
+    __or__, __ror__ = _operator(Opcode.OR), _operator(Opcode.OR)
+    __lshift__, __rlshift__ = _operator(Opcode.SHIFT_LEFT), _operator(Opcode.SHIFT_LEFT, swap=True)
+
+    def __rshift__(self, count: int) -> Size | int:
+        return self // (1 << count)
+
+    def __neg__(self) -> Size | int:
+        return 0 - self
+
+    def __abs__(self) -> Size | int:
+        return self if self.least >= 0 else _apply(Opcode.MAX, self, -self, least=0)
+
+    def bit_length(self) -> Size | int:
+        return _apply(Opcode.BIT_LENGTH, abs(self), 0)
+
+    __lt__ = _comparison(operator.lt, lambda a, b: _is_less(a, b))
+    __gt__ = _comparison(operator.gt, lambda a, b: _is_less(b, a))
+    __le__ = _comparison(operator.le, lambda a, b: not _is_less(b, a))
+    __ge__ = _comparison(operator.ge, lambda a, b: not _is_less(a, b))
+    __eq__ = _comparison(operator.eq, lambda a, b: _is_equal(a, b))
+    __ne__ = _comparison(operator.ne, lambda a, b: not _is_equal(a, b))
+
+    def __bool__(self) -> bool:
+        return not _is_equal(self, 0)
+
+    def __index__(self) -> int:
+        _is_equal(self, self.value)
+        return self.value
+
+    def __hash__(self) -> int:
+        return hash(int(self))
+
+    def __repr__(self) -> str:
+        return repr(int(self))
+
+    def __format__(self, style: str) -> str:
+        return format(int(self), style)
+
+
+def smaller(first: int, *others: int) -> int:
+    """`min`, with no guard."""
+    return cast(int, reduce(lambda a, b: _apply(Opcode.MIN, a, b), others, cast(Size | int, first)))
+
+
+def larger(first: int, *others: int) -> int:
+    """`max`, with no guard."""
+    return cast(int, reduce(lambda a, b: _apply(Opcode.MAX, a, b), others, cast(Size | int, first)))
+
+
+def float_bits(size: Size, bits: int, dtype_number: int) -> int:
+    """The `bits` that `size` has as a float, as a Size. It must be exact in float64."""
+    real = size.sizes.term(Opcode.TO_FLOAT, size, 0, 0, (LEAST, MOST))
+    return cast(int, size.sizes.term(Opcode.ENCODE, real, dtype_number, bits, (LEAST, MOST)))
+
+
+def identity(size: Size | int) -> Hashable:
+    """A key that records no guard. Sizes with one key are equal; others may be too."""
+    return (id(size),) if isinstance(size, Size) else size
+
+
+def _settled(size: Size | int) -> Size | int:
+    """The simplest thing that the guards say equals `size`."""
+    while isinstance(size, Size):
+        if size.least == size.most:
+            return size.value
+        if size.equal_to is None:
+            break
+        size = size.equal_to
+    return size
+
+
+def _value(size: Size | int) -> int:
+    return size.value if isinstance(size, Size) else size
+
+
+def _range(size: Size | int) -> _Range:
+    return (size.least, size.most) if isinstance(size, Size) else (size, size)
+
+
+def _is_less(left: Size | int, right: Size | int) -> bool:
+    a, b = _settled(left), _settled(right)
+    (a_least, a_most), (b_least, b_most) = _range(a), _range(b)
+    if a_most < b_least or a_least >= b_most or a is b:
+        return a_most < b_least
+    is_less = _value(a) < _value(b)
+    low, high = (a, b) if is_less else (b, a)
+    sizes = a.sizes if isinstance(a, Size) else cast(Size, b).sizes
+    sizes.guard(Opcode.LESS if is_less else Opcode.AT_MOST, low, high)
+    if isinstance(low, Size):
+        low.most = min(low.most, _range(high)[1] - is_less)
+    if isinstance(high, Size):
+        high.least = max(high.least, _range(low)[0] + is_less)
+    return is_less
+
+
+def _is_equal(left: Size, right: Size | int) -> bool:
+    a, b = _settled(left), _settled(right)
+    a, b = (a, b) if isinstance(a, Size) else (b, a)
+    if not isinstance(a, Size):
+        return a == b
+    b_least, b_most = _range(b)
+    if a is b or a.most < b_least or b_most < a.least:
+        return a is b
+    is_equal = a.value == _value(b)
+    a.sizes.guard(Opcode.EQUAL if is_equal else Opcode.UNEQUAL, a, b)
+    if is_equal:
+        a.least, a.most = max(a.least, b_least), min(a.most, b_most)
+        if isinstance(b, Size):
+            b.equal_to = a
+    elif not isinstance(b, Size):
+        a.least, a.most = a.least + (a.least == b), a.most - (a.most == b)
+    return is_equal
+
+
+_FUNCTIONS: dict[Opcode, Callable[[int, int], int]] = {
+    Opcode.ADD: operator.add,
+    Opcode.SUB: operator.sub,
+    Opcode.MUL: operator.mul,
+    Opcode.FLOOR_DIVIDE: operator.floordiv,
+    Opcode.MODULO: operator.mod,
+    Opcode.MIN: min,
+    Opcode.MAX: max,
+    Opcode.AND: operator.and_,
+    Opcode.OR: operator.or_,
+    Opcode.SHIFT_LEFT: operator.lshift,
+    Opcode.BIT_LENGTH: lambda a, _: a.bit_length(),
+}
+# The right operand that leaves the left one as it is.
+_NEUTRAL = {Opcode.ADD: 0, Opcode.SUB: 0, Opcode.OR: 0, Opcode.MUL: 1, Opcode.FLOOR_DIVIDE: 1}
+
+
+def _apply(opcode: Opcode, left: Size | int, right: Size | int, least: int = LEAST) -> Size | int:
+    a, b, function = _settled(left), _settled(right), _FUNCTIONS[opcode]
+    owner = a if isinstance(a, Size) else b
+    if not isinstance(owner, Size):
+        return function(_value(a), _value(b))
+    simpler = _simplified(opcode, a, b)
+    if simpler is not None:
+        return simpler
+    value = function(_value(a), _value(b))
+    if not all(LEAST <= each <= MOST for each in (value, _value(a), _value(b))):
+        return function(int(a), int(b))
+    if opcode in (Opcode.FLOOR_DIVIDE, Opcode.MODULO) and _is_less(b, 1):
+        return function(int(a), int(b))
+    if opcode is Opcode.SHIFT_LEFT and (_is_less(b, 0) or _is_less(62, b)):
+        return function(int(a), int(b))
+    low, high = _bounds(opcode, _range(a), _range(b))
+    return owner.sizes.term(opcode, a, b, value, (max(low, least), high))
+
+
+def _simplified(opcode: Opcode, a: Size | int, b: Size | int) -> Size | int | None:
+    if not isinstance(b, Size) and _NEUTRAL.get(opcode) == b:
+        return a
+    if opcode in (Opcode.MIN, Opcode.MAX):
+        for low, high in (a, b), (b, a):
+            if low is high or _range(low)[1] <= _range(high)[0]:
+                return low if opcode is Opcode.MIN else high
+    return 0 if opcode is Opcode.SUB and a is b else None
+
+
+def _bounds(opcode: Opcode, a: _Range, b: _Range) -> _Range:
+    if opcode is Opcode.MODULO:
+        return 0, b[1] - 1
+    if opcode in (Opcode.AND, Opcode.OR):
+        masks = [most for least, most in (a, b) if least >= 0]
+        limit = 1 << max(end.bit_length() for end in (*a, *b))
+        return (0, min(masks)) if masks and opcode is Opcode.AND else (-limit, limit)
+    # The others are monotonic in each operand, so their extremes are at the corners.
+    corners = [_FUNCTIONS[opcode](x, y) for x in a for y in b]
+    return min(corners), max(corners)

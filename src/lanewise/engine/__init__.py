@@ -1,1 +1,0 @@
-"""From a call to a launch: tracing, the registry, the launch caches and Tensor."""

@@ -1,0 +1,94 @@
+"""The record that describes an operator to the engine, and the table of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, Protocol, TypeVar
+
+Result = TypeVar("Result")
+
+
+class Role(Enum):
+    """What an argument is. Only an OPTION's value is part of a graph."""
+
+    ARRAY = auto()  # a Python number becomes a 0-d array of its default dtype
+    OPERAND = auto()  # an array, or a Python number that takes the arrays' dtype
+    HINT = auto()  # an array that only speeds the op up, and that no registered kernel sees
+    NUMBER = auto()
+    SIZE = auto()  # an int, or tuples of them
+    OPTION = auto()
+
+
+@dataclass(frozen=True)
+class Parameter:
+    role: Role
+    name: str = ""
+    optional: bool = False  # an array that may be None
+    is_index: bool = False
+    #: A typical value, with which the registry works out the op's result dtypes.
+    example: object = None
+    #: From the argument and the first array's rank, what a registered kernel receives.
+    for_kernel: Callable[[Any, int], object] | None = None
+
+    @property
+    def is_operand(self) -> bool:
+        return self.role in (Role.ARRAY, Role.OPERAND)
+
+    @property
+    def takes_arrays(self) -> bool:
+        return self.is_operand or self.role is Role.HINT
+
+
+class Caller(Protocol):
+    """Its result is of whatever type the public function that it serves has declared."""
+
+    def __call__(self, out: object, /, *args: object) -> Result: ...  # type: ignore[type-var]
+
+
+@dataclass(eq=False)
+class Op:
+    """It is called as `op.call(out, *args)`, on real arrays or on stand-ins.
+
+    `rule` takes the same arguments but `out`, with a `lower.values.Value` for each array. It checks
+    them, and returns the Value that says both what to allocate and what to compute. `gradient` is
+    as `graph.reverse` describes.
+    """
+
+    name: str
+    rule: Callable[..., Any]
+    parameters: tuple[Parameter, ...]  # the last stands for any further arguments too
+    gradient: Callable[..., tuple[Any, ...]] | None = None
+    #: It is a step of other ops, and has no place in the registry.
+    private: bool = False
+    #: The public op that a private one's errors name.
+    part_of: str = ""
+    #: It works on Python numbers alone, and `rule` is the function that does so.
+    on_host: bool = False
+    call: Caller = field(init=False, repr=False)
+
+    def parameter(self, position: int) -> Parameter:
+        return self.parameters[min(position, len(self.parameters) - 1)]
+
+    @property
+    def title(self) -> str:
+        return self.part_of or self.name
+
+    @property
+    def operands(self) -> list[Parameter]:
+        return [parameter for parameter in self.parameters if parameter.is_operand]
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return op_named, (self.name,)
+
+
+#: Every op by name, filled as `lanewise.ops` is imported.
+OPS: dict[str, Op] = {}
+
+
+def op_named(name: str) -> Op:
+    return OPS[name]

@@ -1,0 +1,184 @@
+"""What ops' rules build, as they run in turn: the stages that write memory, and the scalars.
+
+A value stays an expression until something needs it in memory, and that is all of fusion.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from lanewise.core.device import Device
+from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, DType
+from lanewise.core.errors import Error, InvalidTypeError, blame
+from lanewise.core.scalars import encode
+from lanewise.core.shapes import Shape, Strides, common_order, dense_strides
+from lanewise.core.sizes import Size
+from lanewise.core.spec import ArraySpec
+from lanewise.graph.op import Op, Role
+from lanewise.ir.expr import Access, Buffer, Expr, Scalar, load, storage
+from lanewise.ir.loops import CheckLoop, Loop, MapLoop, Store, buffers_read
+from lanewise.ir.numerics import swap_bytes
+from lanewise.lower.scalars import HostProgram, HostValue
+from lanewise.lower.values import STEP_TOKENS, Value, Weak, kind_of
+
+MAX_FUSED_STEPS = 48  # operands and ops in one expression; beyond it a result goes to memory
+
+Emit = Callable[..., Sequence[Loop]]  # takes an Access for each result
+
+_current: ContextVar[Lowering] = ContextVar("lanewise_lowering")
+
+
+def lowering() -> Lowering:
+    """The one that the running rule adds to."""
+    return _current.get()
+
+
+@dataclass(eq=False)
+class Stage:
+    """Loops that write some results to memory. `emit` can aim them at other memory."""
+
+    emit: Emit
+    targets: tuple[Access, ...]
+    loops: Sequence[Loop]
+    needs: set[Stage]
+    level: int  # stages of one level are independent of each other
+
+
+class IndexRule(NamedTuple):
+    """Index values must lie in [low, high) or equal `ignore`."""
+
+    op: str
+    values: Value
+    fault: Expr
+    low: int
+    high: int
+    ignore: int | None
+
+
+class Applied(NamedTuple):
+    op: Op
+    operands: list[Value]  # those that are arrays
+    result: Value | tuple[Value, ...]
+
+
+class Lowering:
+    def __init__(self, device: Device, has_float64: bool = True) -> None:
+        self.device = device
+        self.has_float64 = has_float64
+        self.op = ""  # whose rule is running
+        self.applied: list[Applied] = []
+        self.stages: list[Stage] = []
+        self.producers: dict[Buffer | None, Stage] = {}
+        # Each rule, with the stage whose loops enforce it and a stage that does only that.
+        self.index_rules: list[tuple[IndexRule, Stage | None, Stage]] = []
+        self.host = HostProgram()
+
+    def apply(self, op: Op, args: Sequence[Any]) -> Any:
+        """Run the op's rule."""
+        if op.on_host:
+            return self._arithmetic(op.rule, args)
+        self.op, token = op.title, _current.set(self)
+        try:
+            ready = [self._operand(op, position, arg) for position, arg in enumerate(args)]
+            result = op.rule(*ready)
+        except Error as error:
+            blame(error, op.title)
+            raise
+        finally:
+            _current.reset(token)
+        operands = [x for at, x in enumerate(ready) if op.parameter(at).is_operand]
+        operands = [x for x in operands if isinstance(x, Value)]
+        self.applied.append(Applied(op, operands, result))
+        return result
+
+    def _operand(self, op: Op, position: int, arg: Any) -> Any:
+        parameter = op.parameter(position)
+        if arg is None and parameter.is_operand and not parameter.optional:
+            raise InvalidTypeError(f"{parameter.name} must be an array or number, got None")
+        if arg is None or parameter.role is not Role.ARRAY or isinstance(arg, Value):
+            return arg
+        dtype = DEFAULT_FOR_SCALAR[kind_of(arg)]
+        return Value((), dtype, passed(arg, dtype, parameter.name))
+
+    def _arithmetic(self, function: Callable[..., Any], operands: Sequence[Weak]) -> Any:
+        known = [int(x) if isinstance(x, Size) else x for x in operands]
+        example = function(*(x.kind(1) if isinstance(x, HostValue) else x for x in known))
+        if not any(isinstance(x, HostValue) for x in known):
+            return example
+        return self.host.add(function, known, type(example), self.op)
+
+    def input(self, spec: ArraySpec, buffer: Buffer) -> Value:
+        expr = load(Access(buffer, 0, moving_strides(spec.shape, spec.strides)), spec.dtype)
+        expr = swap_bytes(expr) if spec.swapped else expr
+        return Value(spec.shape, spec.dtype, expr, spec.strides)
+
+    def result(self, shape: Shape, dtype: DType, expr: Expr, *sources: Value) -> Value:
+        """An elementwise result in its sources' memory order, stored if it has grown too large."""
+        layout = dense_strides(shape, 1, common_order(shape, (each.layout for each in sources)))
+        steps = frozenset([next(STEP_TOKENS)]).union(*(each.steps for each in sources))
+        value = Value(shape, dtype, expr, layout, steps)
+        return self.stored(value) if len(steps) > MAX_FUSED_STEPS else value
+
+    def spec_for(self, value: Value) -> ArraySpec:
+        """The dense array that holds `value` in its own memory order."""
+        order = common_order(value.shape, [value.layout])
+        strides = dense_strides(value.shape, value.element.size, order)
+        return ArraySpec(value.shape, strides, value.element, self.device)
+
+    def stored(self, value: Value) -> Value:
+        def emit(target: Access) -> list[Loop]:
+            return [MapLoop(value.shape, (Store(target, value.expr),))] if value.size else []
+
+        return self.produce([self.spec_for(value)], emit)[0]
+
+    def produce(self, specs: Sequence[ArraySpec], emit: Emit) -> list[Value]:
+        """Arrays that the loops from `emit` write."""
+        buffers = [Buffer(spec.nbytes) for spec in specs]
+        values = [self.input(spec, buffer) for spec, buffer in zip(specs, buffers, strict=True)]
+        stage = self.add_stage(emit, tuple(value.expr.attr for value in values))
+        self.producers.update(dict.fromkeys(buffers, stage))
+        return values
+
+    def produce_dense(self, shape: Shape, dtype: DType, emit: Emit) -> Value:
+        return self.produce([ArraySpec.dense(shape, dtype, self.device)], emit)[0]
+
+    def add_stage(self, emit: Emit, targets: tuple[Access, ...] = ()) -> Stage:
+        loops = emit(*targets)
+        read = {buffer for loop in loops for buffer in buffers_read(loop)}
+        needs = {self.producers[buffer] for buffer in read if buffer in self.producers}
+        level = 1 + max((each.level for each in needs), default=0)
+        self.stages.append(Stage(emit, targets, loops, needs, level))
+        return self.stages[-1]
+
+    def require(self, rule: IndexRule, enforced_by: Value | None = None) -> None:
+        """Make the call fail if the rule is broken, even if nothing uses the indexed values."""
+        shape = rule.values.shape
+        check = self.add_stage(lambda: [CheckLoop(shape, rule.fault)] if math.prod(shape) else [])
+        enforcer = None if enforced_by is None else self.producers[enforced_by.expr.attr.buffer]
+        self.index_rules.append((rule, enforcer, check))
+
+
+def moving_strides(shape: Shape, strides: Strides) -> Strides:
+    """Strides with 0 on axes of size 1, so that equal views have equal accesses."""
+    return tuple(0 if n == 1 else stride for n, stride in zip(shape, strides, strict=True))
+
+
+def computed(function: Callable[..., Any], *operands: object) -> Any:
+    """`function(*operands)`: now, or on each call where an operand is a HostValue."""
+    if any(isinstance(operand, HostValue) for operand in operands):
+        return lowering().host.add(function, operands, object, lowering().op)
+    return function(*operands)
+
+
+def passed(value: Weak, dtype: DType, argument: str = "the scalar") -> Expr:
+    """A Python number as a kernel argument of `dtype`."""
+    return passed_bits(computed(encode, value, dtype, argument), dtype)
+
+
+def passed_bits(bits: int | HostValue, dtype: DType) -> Expr:
+    source = lowering().host.scalar_for(bits) if isinstance(bits, HostValue) else Scalar(bits)
+    return Expr("scalar", storage(dtype), attr=source)

@@ -1,0 +1,149 @@
+"""From stages to loops: where each result lands, what is needed, and what shares a pass."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from lanewise.core.shapes import common_order
+from lanewise.core.spec import ArraySpec
+from lanewise.ir.expr import Access, Buffer, substitute
+from lanewise.ir.loops import (
+    CheckLoop,
+    Loop,
+    MapLoop,
+    ReduceLoop,
+    ScatterLoop,
+    SegmentLoop,
+    SortLoop,
+    Store,
+    buffers_read,
+    can_write_in_place,
+)
+from lanewise.ir.numerics import swap_bytes
+from lanewise.ir.reducer import product
+from lanewise.lower.lowering import Lowering, Stage, moving_strides
+from lanewise.lower.rewrites import without_repeated_checks
+from lanewise.lower.values import Value
+
+MAX_SHARED_PASS = 8  # results of one loop; more would no longer fit in registers
+
+
+def into_new_arrays(
+    lowering: Lowering, results: Sequence[Value]
+) -> tuple[list[Buffer], list[Loop]]:
+    """The buffers that will hold `results`, laid out as `lowering.spec_for` says, and the loops."""
+    buffers: list[Buffer] = []
+    for value in results:
+        buffers.append(_in_memory(lowering, value, taken=buffers).expr.attr.buffer)
+    needed = _needed(lowering.producers[buffer] for buffer in buffers)
+    checks = [
+        check
+        for _, enforcer, check in lowering.index_rules
+        if not (enforcer in needed and _reports_faults(enforcer))
+    ]
+    return buffers, without_repeated_checks(loops_for(lowering, [*needed, *checks]))
+
+
+def into_out(
+    lowering: Lowering, value: Value, spec: ArraySpec, out: Buffer, overlapping: Collection[Buffer]
+) -> list[Loop]:
+    """Loops that write `value` to the caller's memory, once every index has been checked."""
+    target = Access(out, 0, moving_strides(spec.shape, spec.strides))
+    held = _in_memory(lowering, value)
+    stage = lowering.producers[held.expr.attr.buffer]
+    direct = stage.emit(target)
+    if not spec.swapped and all(
+        buffers_read(loop).isdisjoint(overlapping) and can_write_in_place(loop, out)
+        for loop in direct
+    ):
+        before, writes = list(stage.needs), list(direct)
+    else:
+        stored = swap_bytes(held.expr) if spec.swapped else held.expr
+        before = [stage]
+        writes = [MapLoop(spec.shape, (Store(target, stored),))] if spec.size else []
+    checks = [check for _, _, check in lowering.index_rules]
+    return without_repeated_checks(loops_for(lowering, [*before, *checks]) + writes)
+
+
+def loops_for(lowering: Lowering, wanted: Iterable[Stage]) -> list[Loop]:
+    needed = _needed(wanted)
+    stages = [stage for stage in lowering.stages if stage in needed]
+    # Checks lead their level, so that a bad index costs as little as it can.
+    stages.sort(key=lambda stage: (stage.level, bool(stage.targets)))
+    passes: list[list[Loop]] = []
+    for _, level in groupby(stages, key=lambda stage: stage.level):
+        with_room: list[list[Loop]] = []
+        for stage in level:
+            if len(stage.loops) != 1:
+                passes += [[loop] for loop in stage.loops]
+                continue
+            (loop,) = stage.loops
+            shared = next((each for each in with_room if _can_share(each[0], loop)), None)
+            if shared is None:
+                passes.append(shared := [])
+                with_room.append(shared)
+            shared.append(loop)
+            with_room = [each for each in with_room if len(each) < MAX_SHARED_PASS]
+    return [_joined(loops) for loops in passes]
+
+
+def _in_memory(lowering: Lowering, value: Value, taken: Collection[Buffer] = ()) -> Value:
+    """`value` as the whole of a buffer of its own, which a stage may have written already."""
+    expr, spec = value.expr, lowering.spec_for(value)
+    if expr.op == "load" and expr.attr.buffer in lowering.producers:
+        buffer = expr.attr.buffer
+        whole = Access(buffer, 0, moving_strides(spec.shape, spec.strides))
+        written = lowering.producers[buffer].targets
+        if expr.attr == whole in written and buffer.nbytes == spec.nbytes and buffer not in taken:
+            return value
+    return lowering.stored(value)
+
+
+def _needed(wanted: Iterable[Stage]) -> set[Stage]:
+    needed: set[Stage] = set()
+    waiting = list(wanted)
+    while waiting:
+        stage = waiting.pop()
+        if stage not in needed:
+            needed.add(stage)
+            waiting += stage.needs
+    return needed
+
+
+def _reports_faults(stage: Stage) -> bool:
+    return any(
+        isinstance(loop, ScatterLoop | SortLoop | CheckLoop)
+        or (isinstance(loop, SegmentLoop) and loop.groups is None)
+        for loop in stage.loops
+    )
+
+
+def _can_share(first: Loop, second: Loop) -> bool:
+    if isinstance(first, ReduceLoop) and isinstance(second, ReduceLoop):
+        return (first.axes, first.shape) == (second.axes, second.shape)
+    if isinstance(first, MapLoop) and isinstance(second, MapLoop):
+        return first.shape == second.shape and _order_of(first) == _order_of(second)
+    return False
+
+
+def _order_of(loop: MapLoop) -> tuple[int, ...]:
+    return common_order(loop.shape, [loop.stores[0].target.strides])
+
+
+def _joined(loops: list[Loop]) -> Loop:
+    if len(loops) == 1:
+        return loops[0]
+    maps = [loop for loop in loops if isinstance(loop, MapLoop)]
+    if maps:
+        return replace(maps[0], stores=tuple(store for loop in maps for store in loop.stores))
+    reductions = [loop for loop in loops if isinstance(loop, ReduceLoop)]
+    reducer = product(*(loop.reducer for loop in reductions))
+    words = iter(reducer.state)
+    stores = []
+    for loop in reductions:
+        renamed = {word: next(words) for word in loop.reducer.state}
+        stores += [Store(to, *substitute([value], renamed)) for to, value in loop.stores]
+    inputs = tuple(value for loop in reductions for value in loop.inputs)
+    return replace(reductions[0], reducer=reducer, inputs=inputs, stores=tuple(stores))

@@ -1,0 +1,107 @@
+"""How an op is declared.
+
+The annotations on its *rule* say what each argument is, and the rule's defaults are examples for
+the registry. The decorated function is what users call.
+
+    def _flip(x: Array, axis: Annotated[object, option(as_axes)] = None) -> Value: ...
+
+    @declare(_flip, gradient=_flip_gradient)
+    def flip(x: A | Data, axis: AxesLike = None, *, out: A | Data | None = None) -> A:
+        return OPS["flip"].call(out, x, axis)
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated, Any, TypeVar, get_args
+
+from lanewise.core.dtypes import as_dtype
+from lanewise.graph.op import Op, Parameter, Role
+from lanewise.lower import values
+from lanewise.lower.values import Value
+from lanewise.ops.types import Binary, Unary
+from lanewise.runtime.dispatch import define
+
+Gradients = tuple[Any, ...]
+Gradient = Callable[..., Gradients]
+Public = TypeVar("Public", bound=Callable[..., object])
+
+
+def option(for_kernel: Callable[[Any, int], object] | None = None) -> Parameter:
+    return Parameter(Role.OPTION, for_kernel=for_kernel)
+
+
+def _numpy_dtype(dtype: object, _rank: int) -> object:
+    return None if dtype is None else as_dtype(dtype).numpy
+
+
+Array = Annotated[Value, Parameter(Role.ARRAY)]
+OptionalArray = Annotated[Value | None, Parameter(Role.ARRAY, optional=True)]
+Index = Annotated[Value, Parameter(Role.ARRAY, is_index=True)]
+Hint = Annotated[Value | None, Parameter(Role.HINT)]
+Operand = Annotated[values.Operand, Parameter(Role.OPERAND)]
+OptionalOperand = Annotated[values.Operand | None, Parameter(Role.OPERAND, optional=True)]
+# These are as the caller gave them, and the rule must check them.
+Number = Annotated[object, Parameter(Role.NUMBER)]
+Sizes = Annotated[object, Parameter(Role.SIZE)]
+Option = Annotated[object, option()]
+Dtype = Annotated[object, option(_numpy_dtype)]
+
+
+def declare(
+    rule: Callable[..., object], gradient: Gradient | None = None
+) -> Callable[[Public], Public]:
+    """Make an op with the decorated function's name."""
+
+    def decorate(function: Public) -> Public:
+        define(Op(function.__name__, rule, _parameters_of(rule), gradient))
+        return function
+
+    return decorate
+
+
+def private(
+    name: str, gradient: Gradient | None = None, part_of: str = ""
+) -> Callable[[Callable[..., object]], Op]:
+    """Make the decorated rule into an op that only other ops use."""
+    return lambda rule: define(Op(name, rule, _parameters_of(rule), gradient, True, part_of))
+
+
+def unary(
+    name: str, like: Callable[..., object], rule: Callable[..., Value], gradient: Gradient | None
+) -> Unary:
+    """An op of one operand, and its function, which takes the place of the function `like`."""
+    op = define(Op(name, rule, (Parameter(Role.OPERAND, "x"),), gradient))
+
+    def function(x: Any, *, out: Any = None) -> Any:
+        return op.call(out, x)
+
+    return _in_place_of(like, function)
+
+
+def binary(
+    name: str, like: Callable[..., object], rule: Callable[..., Value], gradient: Gradient | None
+) -> Binary:
+    operands = Parameter(Role.OPERAND, "x"), Parameter(Role.OPERAND, "y")
+    op = define(Op(name, rule, operands, gradient))
+
+    def function(x: Any, y: Any, *, out: Any = None) -> Any:
+        return op.call(out, x, y)
+
+    return _in_place_of(like, function)
+
+
+def _in_place_of(like: Callable[..., object], function: Public) -> Public:
+    for name in ("__module__", "__name__", "__qualname__", "__doc__"):
+        setattr(function, name, getattr(like, name))
+    return function
+
+
+def _parameters_of(rule: Callable[..., object]) -> tuple[Parameter, ...]:
+    parameters = []
+    for each in inspect.signature(rule, eval_str=True).parameters.values():
+        example = None if each.default is each.empty else each.default
+        parameters.append(replace(get_args(each.annotation)[1], name=each.name, example=example))
+    return tuple(parameters)

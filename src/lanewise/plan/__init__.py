@@ -1,1 +1,0 @@
-"""Pure functions that turn loops into normalised nests and lay out scratch."""

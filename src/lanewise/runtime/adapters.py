@@ -1,0 +1,252 @@
+"""How the engine sees each library's arrays, and how it makes results of the same kind."""
+
+from __future__ import annotations
+
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from lanewise.core.device import CPU, Device, Location, Memory, misalignment
+from lanewise.core.dtypes import DType
+from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
+from lanewise.core.shapes import Shape
+from lanewise.core.spec import ArraySpec
+from lanewise.runtime import tensor
+from lanewise.runtime.cache import Launch
+from lanewise.runtime.contexts import context_of
+from lanewise.runtime.function import Function
+from lanewise.runtime.tensor import Tensor
+from lanewise.system import host_memory
+from lanewise.system.host_memory import address_of
+from lanewise.targets.interface import DESCRIBERS
+
+#: (what else sets the array apart, its shape, its strides, the bytes in a unit of those, its item
+#: size, its address, and the block that this lies in or None). The shape and strides are tuples.
+Description = tuple[Hashable, Shape, Sequence[int], int, int, int, object]
+#: (shape, strides in elements, bytes) to an uninitialised, dense array.
+Allocate = Callable[[Shape, Sequence[int], int], Any]
+#: (the call's answer, out, *args) to the answer that the caller gets.
+After = Callable[..., Any]
+
+
+class Adapter(ABC):
+    """Only `describe`, `locate`, `stream` and `mark_written` run on every call. What the other
+    methods decide goes into a template, so it must follow from the description."""
+
+    name: str
+    lazy = False  # results are recipes, which nothing here may compute
+
+    @abstractmethod
+    def describe(self, x: Any) -> Description:
+        """For Note [Signatures]. An array on a device must give its misalignment too."""
+
+    @abstractmethod
+    def spec(self, x: Any, argument: str) -> ArraySpec:
+        """Raises for an array that cannot be served."""
+
+    @abstractmethod
+    def locate(self, x: Any) -> Location: ...
+
+    @abstractmethod
+    def allocator(self, dtype: DType, device: Device) -> Allocate: ...
+
+    @abstractmethod
+    def why_read_only(self, x: Any) -> str | None:
+        """Completes "out is ...", if `x` must not be written."""
+
+    def finisher(self, rank: int) -> Callable[[Any], Any] | None:
+        """What turns a filled array from `allocator` into the caller's result."""
+        return None
+
+    def mark_written(self, x: Any) -> None:  # noqa: B027 - most libraries need not know
+        """Tell the library that `x` has changed."""
+
+    def stream(self, device: Device) -> int | None:
+        """The library's current stream, if it has streams on this device."""
+        return None
+
+    def wait(self, device: Device) -> None:
+        """Make the context's own stream wait for the library's current one."""
+        stream = self.stream(device)
+        if stream is not None:
+            context: Any = context_of(device)
+            context.order_streams(stream, context.stream_handle)
+
+    def divert(self, function: Function, out: Any, args: tuple[Any, ...]) -> Launch | None:
+        """A launch that takes such calls over: to convert the arrays, say, or to stay lazy."""
+        return None
+
+    def tracker(
+        self, function: Function, specs: Sequence[object], args: tuple[Any, ...]
+    ) -> After | None:
+        """What tells the library's autograd of such calls. `specs` are as `Call.args`."""
+        return None
+
+    def assigner(
+        self, function: Function, spec: ArraySpec, out: Any, args: tuple[Any, ...]
+    ) -> Launch | None:
+        """A launch that takes over where autograd must see the write to `out`."""
+        return None
+
+    def records_gradients(self) -> bool:
+        """Whether the library has an autograd, and it is switched on."""
+        return False
+
+    def is_live(self, x: Any) -> bool:
+        """Whether a fused function would go wrong by capturing a snapshot of `x`."""
+        return False
+
+    def needs_gradient(self, x: Any) -> bool:
+        return self.is_live(x) and self.records_gradients()
+
+    def refuse_gradient(self, x: Any, argument: str) -> None:
+        """For a use of `x` that autograd cannot follow."""
+        if self.needs_gradient(x):
+            raise InvalidArgumentError(
+                f"{argument} needs a gradient, which would be lost here; "
+                "pass its detach(), or give it to an op as an array operand"
+            )
+
+    def as_tensor(self, x: Any, argument: str = "the array") -> Tensor:
+        """A Tensor on the same memory."""
+        address = self.locate(x)
+        assert isinstance(address, int)
+        writable = self.why_read_only(x) is None
+        return tensor.view(self.spec(x, argument), Memory(x, address), 0, writable)
+
+    def beside(self, x: Any, data: Any) -> Any:
+        """The NumPy array `data`, made from a list or scalar, in a form that can meet `x`."""
+        return data
+
+    def to_python(self, x: Any) -> Any:
+        """The values as nested lists, for an array that stands where numbers are wanted."""
+        borrowed = self.as_tensor(x)
+        self.wait(borrowed.device)
+        return borrowed.numpy().tolist()
+
+
+class _NumpyAdapter(Adapter):
+    name = "NumPy"
+
+    def describe(self, x: Any) -> Description:
+        """For subclasses. The native path reads a plain array itself."""
+        kind = x.dtype, x.flags.writeable
+        return kind, x.shape, x.strides, 1, x.itemsize, address_of(x), None
+
+    def spec(self, x: Any, argument: str) -> ArraySpec:
+        return tensor.numpy_spec(x, argument)
+
+    def locate(self, x: Any) -> Location:
+        return address_of(x)
+
+    def allocator(self, dtype: DType, device: Device) -> Allocate:
+        return partial(host_memory.allocate, dtype.numpy)
+
+    def why_read_only(self, x: Any) -> str | None:
+        return None if x.flags.writeable else "read-only"
+
+    def finisher(self, rank: int) -> Callable[[Any], Any] | None:
+        return None if rank else itemgetter(())
+
+    def as_tensor(self, x: Any, argument: str = "the array") -> Tensor:
+        self.spec(x, argument)
+        return tensor.from_numpy(np.asarray(x))
+
+
+class _TensorAdapter(Adapter):
+    name = "lanewise"
+
+    def describe(self, x: Tensor) -> Description:
+        (shape, strides, dtype, device, _), at = x._spec, x._location
+        kind = dtype, device._name, x._writable, device is not CPU and misalignment(device, at)
+        if isinstance(at, int):
+            return kind, shape, strides, 1, dtype.size, at, None
+        return kind, shape, strides, 1, dtype.size, at.offset, at.memory
+
+    def spec(self, x: Tensor, argument: str) -> ArraySpec:
+        return x._spec
+
+    def locate(self, x: Tensor) -> Location:
+        return x._location
+
+    def allocator(self, dtype: DType, device: Device) -> Allocate:
+        context, size = context_of(device), dtype.size
+
+        def allocate(shape: Shape, steps: Sequence[int], nbytes: int) -> Tensor:
+            spec = ArraySpec(shape, tuple([step * size for step in steps]), dtype, device)
+            return tensor.view(spec, context.allocate(nbytes or 1))
+
+        return allocate
+
+    def why_read_only(self, x: Tensor) -> str | None:
+        return None if x._writable else "read-only"
+
+    def mark_written(self, x: Tensor) -> None:
+        lender = x._memory.handle
+        if adapter := ADAPTERS.get(type(lender)):
+            adapter.mark_written(lender)
+
+    def as_tensor(self, x: Tensor, argument: str = "the array") -> Tensor:
+        return x
+
+    def beside(self, x: Tensor, data: Any) -> Any:
+        return tensor.from_numpy(data).to(x.device)
+
+
+NUMPY, TENSOR = _NumpyAdapter(), _TensorAdapter()
+ADAPTERS: dict[type, Adapter] = {np.ndarray: NUMPY, Tensor: TENSOR}
+DESCRIBERS[Tensor] = TENSOR.describe
+
+# By the package that defines an array's class or one of its bases. Each module has a function
+# `adapter_for(value)`, which returns None for the library's objects that are not arrays.
+_LIBRARIES = {
+    "cupy": "lanewise.interop.cupy",
+    "dask": "lanewise.interop.dask",
+    "jax": "lanewise.interop.jax",
+    "jaxlib": "lanewise.interop.jax",
+    "paddle": "lanewise.interop.paddle",
+    "torch": "lanewise.interop.torch",
+}
+
+
+def adapter_of(value: Any, argument: str = "the array") -> Adapter | None:
+    kind = type(value)
+    if kind not in ADAPTERS and (adapter := _discover(value, argument)):
+        DESCRIBERS[kind], ADAPTERS[kind] = adapter.describe, adapter
+    return ADAPTERS.get(kind)
+
+
+def _discover(value: Any, argument: str) -> Adapter | None:
+    if isinstance(value, np.ndarray):
+        if hasattr(value, "_mask"):  # asking numpy.ma would import it
+            raise InvalidTypeError(
+                f"{argument} is a masked array, whose mask would be lost; pass its "
+                "filled(numpy.nan) to the nan-skipping ops, or its compressed()"
+            )
+        return NUMPY
+    for base in type(value).__mro__:
+        module = _LIBRARIES.get(str(base.__module__).partition(".")[0])
+        if module:
+            found: Adapter | None = importlib.import_module(module).adapter_for(value)
+            return found
+    return None
+
+
+def leader_of(adapters: Iterable[Adapter]) -> Adapter:
+    """The library whose kind of array the result is. NumPy mixes with any one other."""
+    others = list(dict.fromkeys(each for each in adapters if each is not NUMPY))
+    if len(others) > 1:
+        names = " and ".join(each.name for each in others)
+        raise MixedArraysError(
+            f"the arguments mix {names} arrays; pass one library's, with NumPy's if you like"
+        )
+    return others[0] if others else NUMPY
+
+
+class MixedArraysError(InvalidArgumentError, InvalidTypeError):
+    """Arrays of two libraries, so that the result's kind would be a guess."""

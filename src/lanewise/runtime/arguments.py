@@ -1,0 +1,157 @@
+"""The conversions that some arguments need before a call can be planned."""
+
+from __future__ import annotations
+
+import ctypes
+from operator import is_
+from typing import Any
+
+import numpy as np
+
+from lanewise.core.device import CPU, Device
+from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
+from lanewise.graph.op import Parameter, Role
+from lanewise.graph.stand_ins import NumberStandIn, StandIn, Unknown
+from lanewise.runtime.adapters import ADAPTERS, NUMPY, adapter_of
+from lanewise.runtime.exchange import imported, is_producer
+from lanewise.runtime.function import Function
+from lanewise.system.host_memory import Array
+from lanewise.targets.interface import SCALAR_DTYPES
+
+_NUMBERS = frozenset([bool, int, float])
+_READY = _NUMBERS | {type(None), StandIn, NumberStandIn}
+
+
+def converted(function: Function, args: tuple[Any, ...]) -> tuple[list[Any], list[int]]:
+    """Operands as arrays or Python numbers, and the others as plain Python values.
+
+    Also returns the positions of the arrays made here, from data that has no device.
+    """
+    ready, made = list(args), []
+    for position, arg in enumerate(args):
+        if type(arg) in _READY:
+            continue
+        parameter = function.parameter(position)
+        if type(arg) in ADAPTERS and (parameter is None or parameter.takes_arrays):
+            continue
+        name = function.name_of(position)
+        if parameter is not None and not parameter.takes_arrays:
+            ready[position] = plain(arg, name, is_number=parameter.role is Role.NUMBER)
+        elif adapter_of(arg, name):
+            pass
+        elif is_producer(arg):
+            ready[position] = imported(arg, name)
+        elif parameter is not None or isinstance(arg, np.generic | list) or _is_array(arg):
+            ready[position] = host_array(arg, name, parameter)
+            made.append(position)
+            if isinstance(arg, np.generic):
+                _read_in_place_from_now_on(arg, ready[position])
+        else:
+            ready[position] = plain(arg, name)
+    return ready, made
+
+
+def placed(out: Any, args: list[Any], made: list[int]) -> list[Any]:
+    """The arguments, with the arrays that were `made` moved to the device of the others."""
+    others = [out, *(arg for position, arg in enumerate(args) if position not in made)]
+    foreign = next((x for x in others if ADAPTERS.get(type(x), NUMPY) is not NUMPY), None)
+    if foreign is None or ADAPTERS[type(foreign)].spec(foreign, "an operand").device == CPU:
+        return args
+    beside = ADAPTERS[type(foreign)].beside
+    return [beside(foreign, arg) if at in made else arg for at, arg in enumerate(args)]
+
+
+def stand_in_for_out(function: Function, out: Any, args: tuple[Any, ...], ready: list[Any]) -> Any:
+    """`out`, or a Tensor on its memory if it is known only through DLPack."""
+    if adapter_of(out, "out"):
+        return out
+    in_place = bool(args) and out is args[0]
+    name = function.name_of(0) if in_place else "out"
+    if not is_producer(out):
+        raise InvalidTypeError(f"{name} must be a writable array, got {type(out).__name__}")
+    return ready[0] if in_place else imported(out, name)
+
+
+def _is_array(value: object) -> bool:
+    return not isinstance(value, type) and (
+        hasattr(value, "__array__") or hasattr(value, "__dlpack__")
+    )
+
+
+def host_array(data: Any, argument: str, parameter: Parameter | None = None) -> Array:
+    """Lists, NumPy scalars and other array-likes as a NumPy array."""
+    _refuse_losses(data, argument)
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise InvalidArgumentError(f"{argument} cannot be read as an array: {error}") from error
+    if array.dtype == object and not array.shape:
+        raise InvalidTypeError(f"{argument} must be an array or number, got {type(data).__name__}")
+    if parameter and parameter.is_index and not array.size and isinstance(data, list | tuple):
+        return array.astype(np.int64)  # NumPy reads [] as floats
+    NUMPY.spec(array, argument)
+    return array
+
+
+def _read_in_place_from_now_on(scalar: np.generic, array: Array) -> None:
+    """The native path takes such a scalar for this array, and so finds the array's template."""
+    array.flags.writeable = False
+    if type(scalar) is array.dtype.type:
+        held = ctypes.string_at(id(scalar) + object.__basicsize__, array.itemsize)
+        if held == array.tobytes():
+            SCALAR_DTYPES[type(scalar)] = array.dtype
+
+
+def _refuse_losses(data: Any, argument: str) -> None:
+    """NumPy's reading would silently drop a mask or a gradient, and compute a lazy array."""
+    if isinstance(data, list | tuple):
+        if not _NUMBERS.issuperset(map(type, data)):
+            for item in data:
+                _refuse_losses(item, f"an item of {argument}")
+    elif not isinstance(data, type) and getattr(data, "__dask_graph__", lambda: None)() is not None:
+        raise InvalidTypeError(
+            f"{argument} is a {type(data).__name__} that holds Dask data, which reading would "
+            "compute; pass one Dask array"
+        )
+    elif adapter := adapter_of(data, argument):
+        adapter.refuse_gradient(data, argument)
+
+
+def plain(value: Any, argument: str, is_number: bool = False) -> Any:
+    """An argument that is no array, with any array in it read. A number may come as one element."""
+    if type(value) in (list, tuple):
+        items = [plain(item, argument) for item in value]
+        return value if all(map(is_, items, value)) else tuple(items)
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Unknown):
+        return value
+    adapter = adapter_of(value, argument)
+    if adapter is not None:
+        adapter.refuse_gradient(value, argument)
+        values = adapter.to_python(value)
+        while is_number and isinstance(values, list) and len(values) == 1:
+            values = values[0]
+        return values
+    if _is_array(value) or not _is_hashable(value):
+        raise InvalidTypeError(
+            f"{argument} must be an array or a hashable value, got {type(value).__name__}"
+        )
+    return value
+
+
+def _is_hashable(value: object) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
+
+
+def device_of(arrays: dict[str, Device]) -> Device:
+    """The one device that all the named arrays are on."""
+    distinct = set(arrays.values())
+    if len(distinct) > 1:
+        listed = ", ".join(f"{name} is on {device}" for name, device in arrays.items())
+        raise InvalidArgumentError(f"{listed}; all must be on one device, so move one with .to()")
+    return distinct.pop() if distinct else CPU

@@ -1,0 +1,106 @@
+"""Finds back ends, built in or plugged in, and keeps one context for each device."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from lanewise.backend import Backend, Context
+from lanewise.core.device import Device, as_device
+from lanewise.core.errors import DeviceError
+from lanewise.core.locks import SETUP_LOCK
+from lanewise.system import host_memory
+
+BUILT_IN = {"cpu": "CpuBackend", "xpu": "XpuBackend", "cuda": "CudaBackend"}
+ENTRY_POINT_GROUP = "lanewise.backends"
+
+_backends: dict[str, Backend] = {}
+_half_loaded: dict[str, str] = {}  # a second try would only trip over the kernels of the first
+_contexts: dict[Device, Context] = {}
+
+
+def _built_in(name: str) -> Any:
+    return getattr(importlib.import_module(f"lanewise.targets.{name}.backend"), BUILT_IN[name])
+
+
+def _plug_ins() -> dict[str, Callable[[], Any]]:
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry.load for entry in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def backend_names() -> list[str]:
+    return list(dict.fromkeys([*BUILT_IN, *sorted(_plug_ins())]))
+
+
+def backend_named(name: str) -> Backend:
+    with SETUP_LOCK:
+        if name in _backends:
+            return _backends[name]
+        if name in _half_loaded:
+            raise DeviceError(_half_loaded[name])
+        load = partial(_built_in, name) if name in BUILT_IN else _plug_ins().get(name)
+        if load is None:
+            raise DeviceError(
+                f"there is no back end called {name!r}; the installed ones are "
+                f"{', '.join(backend_names())}. Install the package that provides it"
+            )
+        try:
+            factory = load()
+            if name in _backends:  # its module registered a kernel, which loaded it
+                return _backends[name]
+            backend = factory()
+            if not isinstance(backend, Backend):
+                raise TypeError("its entry point must name a subclass of lanewise.backend.Backend")
+            _backends[name] = backend
+            backend.register_kernels()
+        except Exception as error:
+            message = f"the back end {name!r} failed to load: {error!r}"
+            if _backends.pop(name, None):
+                _half_loaded[name] = message
+            raise DeviceError(message) from error
+        return backend
+
+
+def context_of(device: Device) -> Context:
+    context = _contexts.get(device)
+    if context is not None:
+        return context
+    with SETUP_LOCK:
+        if device not in _contexts:
+            backend = backend_named(device.backend)
+            count = backend.device_count()
+            if device.index >= count:
+                raise DeviceError(f"there is no device {device}; {device.backend} has {count}")
+            _contexts[device] = backend.create_context(device)
+        return _contexts[device]
+
+
+def devices() -> list[Device]:
+    """Every device that can be used, the CPU first. A broken plug-in gives a warning."""
+    found = []
+    for name in backend_names():
+        try:
+            backend = backend_named(name)
+            with contextlib.suppress(DeviceError):  # no driver or no hardware
+                found += [Device(name, index) for index in range(backend.device_count())]
+        except Exception as error:
+            warnings.warn(f"skipping {name}: {error}", RuntimeWarning, stacklevel=2)
+    return found
+
+
+def synchronize(device: str | Device | None = None) -> None:
+    """Wait for the work queued on `device`, or on every device in use."""
+    for context in [*_contexts.values()] if device is None else [context_of(as_device(device))]:
+        context.synchronize()
+
+
+def empty_cache() -> None:
+    """Give the memory that is kept for reuse back to the system, on every device."""
+    for context in [*_contexts.values()]:
+        context.empty_cache()
+    host_memory.POOL.clear()

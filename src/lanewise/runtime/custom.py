@@ -1,0 +1,200 @@
+"""Plans that go through Tensors: a registered kernel, the fall-back, and one op at a time."""
+
+from __future__ import annotations
+
+import struct
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from lanewise.core.device import CPU, Device
+from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, DType, promote_with_scalar
+from lanewise.core.errors import FallbackWarning, KernelNotFoundError
+from lanewise.core.scalars import Number, encode
+from lanewise.core.shapes import as_flag
+from lanewise.core.slicing import as_key
+from lanewise.core.spec import ArraySpec
+from lanewise.graph.graph import as_tuple
+from lanewise.graph.op import OPS, Op, Role
+from lanewise.lower.faults import IndexBounds
+from lanewise.runtime import registry, tensor
+from lanewise.runtime.adapters import NUMPY, After
+from lanewise.runtime.call import Lowered
+from lanewise.runtime.plans import Plan, Results
+from lanewise.runtime.registry import Choice, Key
+from lanewise.runtime.tensor import Tensor
+
+_fallback_allowed = ContextVar("lanewise_fallback", default=True)
+_warned: set[tuple[str, Key]] = set()
+
+# Fills the results' Tensors, given the call's arguments with Tensors for arrays, and the ends of
+# each index's range.
+_Fill = Callable[[list[Any], list[Tensor], tuple[int, ...]], None]
+
+
+@contextmanager
+def fallback(allowed: bool) -> Iterator[None]:
+    """Inside `with lw.fallback(False):`, a missing kernel is an error and not a trip to the CPU."""
+    token = _fallback_allowed.set(as_flag(allowed, "allowed"))
+    try:
+        yield
+    finally:
+        _fallback_allowed.reset(token)
+
+
+def kernel_plan(lowered: Lowered, choice: Choice, track: After | None) -> Plan:
+    """For one op that the device's built-in loops do not serve."""
+    call, host = lowered.call, lowered.lowering.host
+    library, context, device, target = call.library, call.context, call.device, call.out
+    fill = _by_kernel(lowered, choice.kernel) if choice.kernel else _on_cpu(lowered, choice.key)
+    buffers = {each.buffer for each in call.inputs.values()}
+    # A kernel may assume an `out` that is its own and laid out like a fresh result.
+    direct = target is not None and not (
+        call.overlapping or target.buffer in buffers or target.spec != lowered.specs[0]
+    )
+    specs = [] if direct else lowered.specs
+    results = Results(lowered, specs, track)
+    converters = {position: each.adapter.as_tensor for position, each in call.inputs.items()}
+    ends = [end for rule, _, _ in lowered.lowering.index_rules for end in (rule.low, rule.high)]
+    unpack_ends = struct.Struct(f"{len(ends)}q").unpack_from
+
+    def run(words: bytes, out: Any, *args: Any) -> Any:
+        host.words(args)  # checks the scalars
+        given = [converters[at](arg) if at in converters else arg for at, arg in enumerate(args)]
+        library.wait(device)  # kernels here run on the context's own stream
+        arrays = results.allocate(words)
+        tensors = list(map(library.as_tensor, arrays))
+        if target and direct:
+            tensors = [target.adapter.as_tensor(out)]
+        fill(given, tensors, unpack_ends(words, results.size))
+        if target and not direct:
+            _copy_out(tensors[0], out, target.adapter.as_tensor)
+        if library.stream(device) is not None:
+            context.synchronize()
+        return results.answer(arrays, out, args)
+
+    return Plan([*Results.words_for(specs), *ends], run)
+
+
+def _by_kernel(lowered: Lowered, kernel: Callable[..., Any]) -> _Fill:
+    ((op, arrays, _),), context = lowered.lowering.applied, lowered.call.context
+    dtype, rank = (arrays[0].element, arrays[0].ndim) if arrays else (None, 0)
+    ignored = [rule.ignore for rule, _, _ in lowered.lowering.index_rules]
+
+    def fill(args: list[Any], results: list[Tensor], ends: tuple[int, ...]) -> None:
+        operands, attributes = [], {}
+        for parameter, arg in zip(op.parameters, args, strict=True):
+            if parameter.is_operand:
+                if type(arg) in DEFAULT_FOR_SCALAR:
+                    weak = dtype if parameter.role is Role.OPERAND else None
+                    arg = _scalar_tensor(arg, weak, context.device)
+                if parameter.is_index:
+                    _check_index(op, arg, *ends, *ignored)
+                operands.append(arg)
+            elif parameter.role is not Role.HINT:
+                read = parameter.for_kernel
+                attributes[parameter.name] = read(arg, rank) if read else arg
+        out = results[0] if len(results) == 1 else tuple(results)
+        kernel(context, *operands, **attributes, out=out)
+
+    return fill
+
+
+def _check_index(op: Op, index: Tensor, low: int, high: int, ignore: int | None) -> None:
+    values = index.numpy().reshape(-1)
+    bad = ((values < low) | (values >= high)) & (values != ignore)
+    if bad.any():
+        bounds = IndexBounds(op.name, index.shape, False, low, high, ignore)
+        raise bounds.error(int(bad.argmax()), int(values[bad.argmax()]))
+
+
+def _scalar_tensor(value: Number, beside: DType | None, device: Device) -> Tensor:
+    """A Python scalar operand, in the first array's dtype if that can hold it."""
+    dtype = DEFAULT_FOR_SCALAR[type(value)]
+    if beside is not None:
+        weak = promote_with_scalar(beside, type(value))
+        dtype = weak if weak.is_float or weak.min <= value <= weak.max else dtype
+    bits = bytearray(encode(value, dtype).to_bytes(dtype.size, "little"))
+    return tensor.from_numpy(np.frombuffer(bits, dtype.numpy).reshape(())).to(device)
+
+
+def _on_cpu(lowered: Lowered, key: Key) -> _Fill:
+    ((op, _, _),), has_out = lowered.lowering.applied, lowered.call.out is not None
+
+    def fill(args: list[Any], results: list[Tensor], _ends: tuple[int, ...]) -> None:
+        if not _fallback_allowed.get():
+            raise KernelNotFoundError(
+                f"there is no kernel for {key}, and fall-back is off; {_existing_keys(op)}"
+            )
+        if (op.name, key) not in _warned:
+            message = f"{op.name} has no kernel for {key}, so it runs on the CPU, with copies"
+            warnings.warn(message, FallbackWarning, stacklevel=_depth_of_caller())
+            _warned.add((op.name, key))
+        on_host = [arg.to(CPU) if isinstance(arg, Tensor) else arg for arg in args]
+        spec = ArraySpec.dense(results[0].shape, results[0]._spec.dtype, CPU)
+        computed: object = op.call(tensor.empty(spec) if has_out else None, *on_host)
+        for result, value in zip(results, as_tuple(computed), strict=True):
+            tensor.write(result, np.asarray(value))
+
+    return fill
+
+
+def _depth_of_caller() -> int:
+    depth, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("lanewise."):
+        depth, frame = depth + 1, frame.f_back
+    return depth
+
+
+def _existing_keys(op: Op) -> str:
+    dtypes: dict[str, list[str]] = {}
+    for entry in registry.entries_of([op]):
+        dtypes.setdefault(f"{entry.backend}, {entry.layout}", []).append(entry.dtype)
+    listed = "; ".join(f"({key}, {' '.join(names)})" for key, names in dtypes.items())
+    return f"the keys that exist are {listed}"
+
+
+def _copy_out(result: Tensor, out: Any, as_tensor: Callable[[Any], Tensor]) -> None:
+    if isinstance(out, np.ndarray):  # which may be byte-swapped
+        out[...] = result.numpy()
+    else:
+        tensor.write(as_tensor(out), result.numpy())
+
+
+def stepwise_plan(lowered: Lowered) -> Plan:
+    """A graph as one call for each of its ops, so that each finds its own kernel."""
+    graph, library, inputs = lowered.graph, lowered.call.library, lowered.call.inputs
+    first = next(position for position, each in inputs.items() if each.adapter is library)
+    slicing = OPS["slice"]
+
+    def run(_words: bytes, _out: None, *args: Any) -> Any:
+        borrowed = {id(arg): arg for arg in args}  # what must be copied to be a result
+
+        def as_theirs(value: Any) -> Any:
+            if library is NUMPY or not isinstance(value, np.ndarray | np.generic):
+                return value
+            return library.beside(args[first], np.asarray(value))
+
+        def apply(op: Op, given: list[Any]) -> Any:
+            if op.on_host:
+                return op.rule(*given)
+            if op is slicing and isinstance(given[0], Tensor):  # which needs no kernel
+                view = given[0][as_key(given[1])]
+                return borrowed.setdefault(id(view), view)
+            result: object = op.call(None, *given)
+            return tuple(map(as_theirs, result)) if isinstance(result, tuple) else as_theirs(result)
+
+        ready = list(map(as_theirs, args))
+        borrowed.update(zip(map(id, ready), ready, strict=True))
+        outputs = []
+        for output in graph.evaluate(ready, apply):
+            outputs.append(slicing.call(None, output, ()) if id(output) in borrowed else output)
+            borrowed[id(output)] = output
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    return Plan((), run)

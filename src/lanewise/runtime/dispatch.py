@@ -1,0 +1,156 @@
+"""The cold path of every call.
+
+A call first meets its function's native entry, which runs it if some template's guards hold. Only
+the others come here, and `plan_call` then makes one more template.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter, is_not
+from typing import Any, TypeVar
+
+from lanewise.core.errors import Error, OutOfMemoryError, TracingError, blame
+from lanewise.core.sizes import Size, Sizes
+from lanewise.graph.op import OPS, Op, Role
+from lanewise.graph.stand_ins import NumberStandIn, Recording, StandIn, recording_of
+from lanewise.runtime import compilers, custom, registry
+from lanewise.runtime.adapters import ADAPTERS, leader_of
+from lanewise.runtime.arguments import converted, placed, stand_in_for_out
+from lanewise.runtime.cache import Template, native
+from lanewise.runtime.call import Call, Lowered
+from lanewise.runtime.function import Function, OpFunction, forget_plans
+from lanewise.runtime.plans import Plan, compiled_plan, handing_over, pack_words
+from lanewise.runtime.recorder import capture, record, recording_plan
+from lanewise.targets.interface import DESCRIBERS, INTERCEPTOR, LoopContext
+
+Connected = TypeVar("Connected", bound=Function)
+#: Serves a call whose arguments are ready: (function, out, args) -> the answer.
+Serve = Callable[[Any, Any, tuple[Any, ...]], Any]
+
+DESCRIBERS.update(dict.fromkeys((StandIn, NumberStandIn), attrgetter("description")))
+DESCRIBERS[Size] = lambda _size: None  # a key would pin it
+registry.on_change.append(forget_plans)
+
+
+def plan_call(function: Function, out: Any, args: tuple[Any, ...], sizes: Sizes) -> Plan:
+    """Each stage from a call to its kernels. All of them see Sizes, and record guards on them."""
+    library = leader_of(ADAPTERS[type(x)] for x in (out, *args) if type(x) in ADAPTERS)
+    if launch := library.divert(function, out, args):
+        return handing_over(launch)
+
+    call = Call(function, out, args, sizes)  # check the arguments
+    graph = function.graph(call.args)  # record the graph
+    lowered = Lowered(call, graph)  # run each op's rule, which fuses expressions
+    if call.out and (launch := library.assigner(function, call.out.spec, out, args)):
+        return handing_over(launch)
+
+    choice = registry.choose(lowered)  # ask the registry, and schedule the loops
+    if choice.program is None and not isinstance(function, OpFunction):
+        return custom.stepwise_plan(lowered)
+    track = None if call.out else library.tracker(function, call.args, args)  # for autograd
+    if choice.program is None:
+        return custom.kernel_plan(lowered, choice, track)
+
+    assert isinstance(call.context, LoopContext)
+    executable, words = call.context.compile(choice.program)  # choose strategies, and emit kernels
+    return compiled_plan(lowered, executable, words, track)
+
+
+def run_new_template(function: Function, out: Any, args: tuple[Any, ...]) -> Any:
+    sizes, generation = Sizes(), function.cache.generation
+    if isinstance(function, OpFunction) and recording_of(args):
+        plan = recording_plan(function.op, args, sizes)
+    else:
+        plan = plan_call(function, out, args, sizes)
+    formula = sizes.formula(plan.words)
+    keys = native().keys(out, *args)
+    if keys and not _has_float_option(function, args):
+        run = partial(_blaming, function.name, plan.run)
+        function.cache.add(keys[1], Template(formula, run, plan.native), generation)
+    return plan.run(native().filled(formula, pack_words(sizes.values)), out, *args)
+
+
+def _has_float_option(function: Function, args: tuple[Any, ...]) -> bool:
+    """No key holds a float's value."""
+    parameters = (function.parameter(at) for at, arg in enumerate(args) if type(arg) is float)
+    return any(each and each.role is Role.OPTION for each in parameters)
+
+
+def connect(function: Connected, serve: Serve = run_new_template) -> Connected:
+    """Make a function callable. Its native entry takes over at its first call."""
+    function.enter_by(partial(dispatch, function, serve))
+    return function
+
+
+def define(op: Op) -> Op:
+    """Make an op callable, and put it in the table."""
+    OPS[op.name] = op
+    connect(OpFunction(op))
+    return op
+
+
+def go_native(function: Connected, serve: Serve = run_new_template) -> Connected:
+    function.enter_by(function.cache.entry(partial(dispatch, function, serve)))
+    function.is_native = True
+    return function
+
+
+@compilers.opaque
+def dispatch(function: Function, serve: Serve, out: Any, *args: Any) -> Any:
+    if compilers.tell_new_frameworks(dispatch):
+        return dispatch(function, serve, out, *args)
+    return _blaming(function.name, compilers.run_uncompiled, _dispatch, function, serve, out, args)
+
+
+def _blaming(name: str, run: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return run(*args)
+    except Error as error:
+        blame(error, name)
+        raise
+    except MemoryError as error:
+        raise OutOfMemoryError(f"{name}: {error}") from error
+
+
+def _dispatch(function: Function, serve: Serve, out: Any, args: tuple[Any, ...]) -> Any:
+    if not function.is_native:
+        go_native(function, serve)
+    recording = recording_of((out, *args))
+    if recording and recording.symbolic:
+        assert isinstance(function, OpFunction)
+        return record(function.op, args)
+
+    ready, made = converted(function, args)
+    if recording:
+        ready = _captured(function, recording, out, ready, made)
+    elif out is not None and (stand_in := stand_in_for_out(function, out, args, ready)) is not out:
+        function.call(stand_in, *ready)
+        return out
+    elif made:
+        ready = placed(out, ready, made)
+    if any(map(is_not, ready, args)):
+        return function.call(out, *ready)
+
+    intercept = INTERCEPTOR.get()
+    if intercept is None or recording:
+        return serve(function, out, args)
+    token = INTERCEPTOR.set(None)
+    try:
+        return intercept(function, out, args)
+    finally:
+        INTERCEPTOR.reset(token)
+
+
+def _captured(
+    function: Function, recording: Recording, out: Any, args: list[Any], made: list[int]
+) -> list[Any]:
+    """The arguments of one step of a fused function, with a stand-in for each array."""
+    if out is not None:
+        what = f"in-place {function.name}, like any out=," if args and out is args[0] else "out="
+        raise TracingError(f"{what} cannot be used in a fused function; return the new value")
+    return [
+        capture(recording, arg, function.name_of(at), at in made) if type(arg) in ADAPTERS else arg
+        for at, arg in enumerate(args)
+    ]

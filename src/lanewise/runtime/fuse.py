@@ -1,0 +1,243 @@
+"""`fuse`: a user's function is recorded as a graph, and equal graphs share their templates."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
+
+import numpy as np
+
+from lanewise.core.device import CPU, Device
+from lanewise.core.dtypes import DType
+from lanewise.core.errors import Error, InvalidArgumentError, InvalidTypeError, TracingError
+from lanewise.graph import trees
+from lanewise.graph.graph import Graph, Scope, as_tuple, ref
+from lanewise.graph.op import OPS
+from lanewise.graph.stand_ins import NumberStandIn, Recording, StandIn, Unknown, recording_of
+from lanewise.runtime.adapters import ADAPTERS, NUMPY, TENSOR, Adapter, adapter_of, leader_of
+from lanewise.runtime.arguments import device_of
+from lanewise.runtime.cache import Launch, LaunchCache, native
+from lanewise.runtime.captures import Captures
+from lanewise.runtime.compilers import opaque
+from lanewise.runtime.dispatch import connect, go_native
+from lanewise.runtime.function import Function, GraphFunction
+from lanewise.runtime.recorder import capture
+from lanewise.runtime.tensor import Tensor
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+MAX_GRAPHS = 256  # that stay planned, beside those that remembered signatures still use
+_MOST_FAMILIES = 256  # of signatures, that one function remembers things about
+
+_STATIC_SCALARS = (np.integer, np.bool_)
+_NEED_FLATTENING = (tuple, list, dict, trees.Branch, *_STATIC_SCALARS)
+
+
+class _Fixed(NamedTuple):
+    """A NumPy integer or bool as part of the signature, where it would pass for a 0-d array."""
+
+    kind: type
+    value: int
+
+
+def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Run a function of lanewise ops in as few passes as it allows, with no intermediate arrays.
+
+    It is traced at most once for each signature: the shapes, strides and dtypes of its arrays, and
+    the values of its other arguments. Floats are read on each call. Captured values are fixed.
+    """
+    if not callable(function):
+        raise InvalidTypeError(f"fuse: function must be callable, got {type(function).__name__}")
+
+    def on_leaves(*leaves: Any) -> Any:
+        given = (each.kind(each.value) if type(each) is _Fixed else each for each in leaves)
+        args, options = trees.rebuild(leaves[-1], given)
+        return function(*args, **options)
+
+    flat = connect(UserFunction(function, function), UserFunction.serve)
+    nested = connect(UserFunction(function, on_leaves), UserFunction.serve)
+
+    @opaque
+    @functools.wraps(function)
+    def fused(*args: Any, **options: Any) -> Any:
+        if not options:
+            for arg in args:
+                if isinstance(arg, _NEED_FLATTENING):
+                    break
+            else:
+                return flat.call(None, *args)
+        leaves: list[Any] = []
+        structure = trees.flatten((args, options), leaves)
+        for place, leaf in enumerate(leaves):
+            if isinstance(leaf, _STATIC_SCALARS):
+                leaves[place] = _Fixed(type(leaf), int(leaf))
+        return nested.call(None, *leaves, structure)
+
+    vars(fused)["_lanewise_fused"] = function
+    return cast(Callable[Parameters, Result], fused)
+
+
+@functools.lru_cache(MAX_GRAPHS)
+def _function_of(name: str, graph: Graph) -> Function:
+    return go_native(GraphFunction(name, graph))
+
+
+class _Arrays(NamedTuple):
+    """What all the calls of a family have in common."""
+
+    dtypes: dict[int, DType]  # by position
+    device: Device
+    library: Adapter
+
+
+class _Trace(NamedTuple):
+    function: Function
+    literals: list[Any]
+    launch: Launch
+    captured: list[Any]
+    read_sizes: bool
+
+
+class UserFunction(Function):
+    """Its cache sends each signature on to the function of the graph that was recorded for it."""
+
+    cache: LaunchCache
+
+    def __init__(self, written: Callable[..., Any], body: Callable[..., Any]) -> None:
+        super().__init__(getattr(written, "__name__", "fused function"), LaunchCache())
+        self._written, self._body = written, body
+        self._arrays: dict[Hashable, _Arrays] = {}
+        # By family and int arguments, a launch that is right for any shapes; or None, once it is
+        # known that the function can reach something that cannot be watched.
+        self._general: dict[Hashable, tuple[Launch, Captures] | None] = {}
+
+    def serve(self, _out: None, args: tuple[Any, ...]) -> Any:
+        if recording_of(args):  # a step of another fused function
+            return self._body(*args)
+        keys = native().keys(None, *args)
+        if keys is None:
+            raise InvalidTypeError("an argument could not be read; pass arrays or hashable values")
+        exact, family = keys
+        if family not in self._arrays:
+            _remember(self._arrays, family, self._arrays_among(args))
+        arrays = self._arrays.get(family) or self._arrays_among(args)
+        if not arrays.dtypes:
+            return self._body(*args)
+
+        kind = family, *[arg for arg in args if type(arg) is int]
+        general = self._general.get(kind)
+        if general and general[1].are_unchanged():
+            try:
+                answer = general[0](None, *args)
+            except Error:
+                pass  # tracing raises it at the step that is at fault, where it may be caught
+            else:
+                self.cache.keep(exact, general[0])
+                return answer
+
+        trace = self._trace(args, arrays)
+        if not (trace.read_sizes or trace.captured or self._general.get(kind, True) is None):
+            statics = [arg for at, arg in enumerate(args) if at not in arrays.dtypes]
+            captures = Captures([self._written, *statics])
+            _remember(self._general, kind, None if captures.opaque else (trace.launch, captures))
+        self.cache.keep(exact, self._heeding_autograd(trace, arrays))
+        return trace.launch(None, *args)
+
+    def resolved(self, out: object, args: tuple[Any, ...]) -> tuple[Function, tuple[Any, ...]]:
+        arrays = self._arrays_among(args)
+        if not arrays.dtypes:
+            raise InvalidArgumentError(
+                "explain: a fused function needs an array among its arguments"
+            )
+        trace = self._trace(args, arrays)
+        return trace.function, (*trace.literals, None, *args)
+
+    def _arrays_among(self, args: tuple[Any, ...]) -> _Arrays:
+        adapters = {at: ADAPTERS[type(x)] for at, x in enumerate(args) if type(x) in ADAPTERS}
+        library = leader_of(adapters.values())
+        specs = {at: each.spec(args[at], self.name_of(at)) for at, each in adapters.items()}
+        device = device_of({self.name_of(at): spec.device for at, spec in specs.items()})
+        return _Arrays({at: spec.dtype for at, spec in specs.items()}, device, library)
+
+    def _trace(self, args: tuple[Any, ...], arrays: _Arrays) -> _Trace:
+        """Run the function on stand-ins."""
+        with Recording(arrays.device) as recording:
+            given = list(args)
+            for at, arg in enumerate(args):
+                # The graph's argument 0 is the `out` of this call, which is passed on with it.
+                if at in arrays.dtypes:
+                    shape, own = tuple(map(int, arg.shape)), ref(Scope.ARGUMENT, at + 1)
+                    given[at] = StandIn(recording, own, shape, arrays.dtypes[at])
+                elif type(arg) is float:
+                    given[at] = NumberStandIn(recording, ref(Scope.ARGUMENT, at + 1), float)
+            leaves: list[Any] = []
+            structure = trees.flatten(self._body(*given), leaves)
+            leaves = [_as_output(recording, leaf) for leaf in leaves]
+        outputs = [leaf for leaf in leaves if type(leaf) is StandIn]
+        function, literals = _function_of(self.name, recording.graph(outputs)), recording.literals
+        if arrays.device != CPU and arrays.library is not TENSOR:
+            beside = functools.partial(arrays.library.beside, args[min(arrays.dtypes)])
+            literals = [beside(x.numpy()) if type(x) is Tensor else x for x in literals]
+        launch: Launch = functools.partial(function.call, None, *literals)
+        if structure is not None or not outputs:
+            launch = _rebuilding(launch, structure, leaves)
+        captured = [array for array, _ in recording.captured.values()]
+        return _Trace(function, literals, launch, captured, recording.read_sizes)
+
+    def _heeding_autograd(self, first: _Trace, arrays: _Arrays) -> Launch:
+        """A snapshot of a framework's array must not serve once that, or what it was made from,
+        needs a gradient. While it does, the function is traced on every call."""
+        adapters = [(ADAPTERS[type(array)], array) for array in first.captured]
+        watched = [(each, array) for each, array in adapters if each not in (NUMPY, TENSOR)]
+        if not watched:
+            return first.launch
+        launches: dict[Hashable, Launch] = {}
+
+        def state() -> Hashable:
+            return tuple([(each.records_gradients(), each.is_live(x)) for each, x in watched])
+
+        def note(trace: _Trace) -> Launch:
+            if not any(ADAPTERS[type(array)].is_live(array) for array in trace.captured):
+                launches[state()] = trace.launch
+            return trace.launch
+
+        def launch(_out: None, *args: Any) -> Any:
+            return (launches.get(state()) or note(self._trace(args, arrays)))(None, *args)
+
+        note(first)
+        return launch
+
+
+def _remember(table: dict[Hashable, Any], key: Hashable, value: object) -> None:
+    if len(table) >= _MOST_FAMILIES:
+        table.clear()
+    table[key] = value
+
+
+def _as_output(recording: Recording, leaf: Any) -> Any:
+    """A stand-in for an array, or else the leaf as it is."""
+    if isinstance(leaf, Unknown):
+        if recording_of([leaf]) is not recording:
+            raise TracingError("a traced value was used outside the fused function that made it")
+        return leaf if type(leaf) is StandIn else OPS["slice"].call(None, leaf, ())
+    if any(isinstance(each, Unknown) for each in getattr(leaf, "__dict__", {}).values()):
+        raise TracingError(
+            f"the result holds a {type(leaf).__name__}; return arrays in tuples, lists or dicts"
+        )
+    return capture(recording, leaf, "result") if adapter_of(leaf) else leaf
+
+
+def _rebuilding(launch: Launch, structure: trees.Node | None, leaves: Sequence[Any]) -> Launch:
+    """`launch`, with its arrays put in the places of the stand-ins among the result's leaves."""
+    places = [place for place, leaf in enumerate(leaves) if type(leaf) is StandIn]
+    others = [None if type(leaf) is StandIn else leaf for leaf in leaves]
+
+    def rebuilt(*call: Any) -> Any:
+        filled = others.copy()
+        for place, array in zip(places, as_tuple(launch(*call)), strict=True):
+            filled[place] = array
+        return trees.rebuild(structure, iter(filled))
+
+    return rebuilt

@@ -1,0 +1,179 @@
+"""How a call is run. Above all, by a built-in device's compiled kernels."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from lanewise.core.device import CPU, Location
+from lanewise.core.dtypes import INT64, UINT8
+from lanewise.core.errors import OutOfRangeError
+from lanewise.core.spec import ArraySpec
+from lanewise.graph.graph import as_tuple
+from lanewise.ir.expr import Buffer
+from lanewise.ir.loops import Program
+from lanewise.lower.faults import IndexBounds, fault_finder
+from lanewise.lower.scalars import HostProgram
+from lanewise.runtime import tensor
+from lanewise.runtime.adapters import NUMPY, After
+from lanewise.runtime.cache import Launch, native
+from lanewise.runtime.call import Lowered, lowered_as_it_is
+from lanewise.runtime.function import Function
+from lanewise.targets.interface import Executable, LoopContext
+
+
+class Plan(NamedTuple):
+    """It serves every call whose sizes pass the guards that were recorded while it was made."""
+
+    #: All that depends on the sizes. `run` gets one call's values of these, as bytes.
+    words: Sequence[int]
+    #: `run(words, out, *args)` gives the call's answer.
+    run: Callable[..., Any]
+    #: What `targets.cpu.native.entry` needs to do the same without Python.
+    native: tuple[object, ...] | None = None
+
+
+def handing_over(launch: Launch) -> Plan:
+    return Plan((), lambda _words, *call: launch(*call))
+
+
+def pack_words(words: Sequence[int]) -> bytes:
+    return struct.pack(f"{len(words)}Q", *[word % (1 << 64) for word in words])
+
+
+class Results:
+    """Allocates a call's new arrays, and makes its answer of them.
+
+    Each has these words: its bytes, its rank, its shape, and its strides in elements.
+    """
+
+    def __init__(self, lowered: Lowered, specs: Sequence[ArraySpec], track: After | None) -> None:
+        library, out = lowered.call.library, lowered.call.out
+        self._allocators = [library.allocator(spec.dtype, spec.device) for spec in specs]
+        self._ranks = [len(spec.shape) for spec in specs]
+        self._finishers = [library.finisher(rank) for rank in self._ranks]
+        self._layout = struct.Struct(f"{sum(2 + 2 * rank for rank in self._ranks)}q")
+        self.size = self._layout.size
+        is_absent = [output is None for output in lowered.outputs]
+        steps = [_with_gaps(is_absent) if any(is_absent) else None, track]
+        if out and out.adapter is not NUMPY:
+            steps.append(_marking(out.adapter.mark_written))
+        self.after = _in_turn([step for step in steps if step])
+        dtypes = [spec.dtype.numpy if library is NUMPY else None for spec in specs]
+        locators = [library.locate] * len(specs)
+        self.makers = tuple(zip(dtypes, self._allocators, locators, self._finishers, strict=True))
+
+    @staticmethod
+    def words_for(specs: Sequence[ArraySpec]) -> list[int]:
+        return [word for s in specs for word in (s.nbytes, len(s.shape), *s.shape, *s.steps)]
+
+    def allocate(self, words: bytes) -> list[Any]:
+        arrays, numbers, at = [], self._layout.unpack_from(words), 0
+        for allocate, rank in zip(self._allocators, self._ranks, strict=True):
+            shape, steps = at + 2, at + 2 + rank
+            arrays.append(
+                allocate(numbers[shape:steps], numbers[steps : steps + rank], numbers[at])
+            )
+            at = steps + rank
+        return arrays
+
+    def answer(self, arrays: list[Any], out: Any, args: tuple[Any, ...]) -> Any:
+        answer = out
+        if out is None:
+            done = [f(x) if f else x for f, x in zip(self._finishers, arrays, strict=True)]
+            answer = done[0] if len(done) == 1 else tuple(done)
+        return self.after(answer, out, *args) if self.after else answer
+
+
+def _with_gaps(is_absent: list[bool]) -> After:
+    def after(answer: Any, *_call: object) -> Any:
+        arrays = iter(as_tuple(answer))
+        outputs = tuple([None if absent else next(arrays) for absent in is_absent])
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    return after
+
+
+def _marking(mark_written: Callable[[Any], None]) -> After:
+    def after(answer: Any, *_call: object) -> Any:
+        mark_written(answer)
+        return answer
+
+    return after
+
+
+def _in_turn(steps: list[After]) -> After | None:
+    if len(steps) < 2:
+        return steps[0] if steps else None
+    rest = _in_turn(steps[1:])
+    assert rest is not None
+    return lambda answer, *call: rest(steps[0](answer, *call), *call)
+
+
+class Scalars:
+    """Gives the bits of a program's scalars for one call."""
+
+    def __init__(self, host: HostProgram) -> None:
+        self._host, self.formula = host, host.formula()
+        self._pack = struct.Struct(f"{len(host.positions)}d").pack
+        self._last: tuple[bytes | None, bytes] = None, b""
+
+    def __call__(self, _out: object, *args: Any) -> bytes:
+        numbers, (last, bits) = self._pack(*[args[at] for at in self._host.positions]), self._last
+        if numbers != last:
+            filled = self.formula and native().filled(self.formula, numbers)
+            bits = pack_words(self._host.words(args)) if filled is None else filled
+            self._last = numbers, bits
+        return bits
+
+
+def compiled_plan(
+    lowered: Lowered, executable: Executable, words: Sequence[int], track: After | None
+) -> Plan:
+    call, host = lowered.call, lowered.lowering.host
+    function, device, library = call.function, call.device, call.library
+    specs = [] if call.out else lowered.specs
+    results = Results(lowered, specs, track)
+    scalars = Scalars(host) if host.has_steps else None
+    locate_out = call.out.adapter.locate if call.out else None
+    locators = [(position, each.adapter.locate) for position, each in call.inputs.items()]
+
+    def run(words: bytes, out: Any, *args: Any) -> Any:
+        bits = scalars(out, *args) if scalars else b""
+        locations = [locate_out(out)] if locate_out else []
+        locations += [locate(args[position]) for position, locate in locators]
+        arrays = results.allocate(words)
+        locations += map(library.locate, arrays)
+        if executable.run(words[results.size :], locations, bits, library.stream(device)):
+            _raise_fault(function, args)
+        return results.answer(arrays, out, args)
+
+    natively = None
+    if device == CPU:
+        scratch = np.dtype(np.uint8), NUMPY.allocator(UINT8, CPU), None
+        formula, count = scalars and scalars.formula, len(host.scalars)
+        natively = results.makers, scratch, formula, scalars, count, results.after
+    return Plan([*Results.words_for(specs), *words], run, natively)
+
+
+def _raise_fault(function: Function, args: tuple[Any, ...]) -> NoReturn:
+    """Nothing has been written, so a second program can find the first bad index."""
+    lowered = lowered_as_it_is(function, None, args)
+    call, lowering = lowered.call, lowered.lowering
+    assert isinstance(call.context, LoopContext)
+    inputs = [each.buffer for each in call.inputs.values()]
+    locations: list[Location] = [x.adapter.locate(args[at]) for at, x in call.inputs.items()]
+    scalars, bits = tuple(lowering.host.scalars.values()), pack_words(lowering.host.words(args))
+    for rule, _, _ in lowering.index_rules:
+        if rule.values.size:
+            answer, found = Buffer(), tensor.empty(ArraySpec.dense((2,), INT64, call.device))
+            loops = tuple(fault_finder(lowering, rule, answer))
+            executable, words = call.context.compile(Program((*inputs, answer), scalars, loops))
+            stream = call.library.stream(call.device)
+            executable.run(pack_words(words), [*locations, found._location], bits, stream)
+            call.library.wait(call.device)
+            IndexBounds.of(rule).raise_if_found(*found.numpy().tolist())
+    raise OutOfRangeError("an index was out of range, and changed while it was being read")

@@ -1,0 +1,92 @@
+"""An op that is called on stand-ins adds a node to their recording, and computes nothing."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from lanewise.core.device import CPU
+from lanewise.core.errors import TracingError
+from lanewise.core.sizes import Sizes
+from lanewise.core.spec import ArraySpec
+from lanewise.graph.op import OPS, Op, Role
+from lanewise.graph.stand_ins import (
+    Recording,
+    StandIn,
+    Unknown,
+    computed_on_host,
+    current_recording,
+    recording_of,
+)
+from lanewise.lower.inference import infer
+from lanewise.runtime.adapters import ADAPTERS
+from lanewise.runtime.arguments import device_of
+from lanewise.runtime.call import symbolic
+from lanewise.runtime.function import pinned
+from lanewise.runtime.plans import Plan
+
+
+def record(op: Op, args: Sequence[Any]) -> Any:
+    """Add a node to the open recording, whether or not any argument is a stand-in."""
+    recording = current_recording.get()
+    assert recording is not None
+    if op.on_host:
+        return computed_on_host(op, args)
+    shapes, dtypes = infer(op, args)
+    return recording.results(recording.add(op, args), shapes, dtypes)
+
+
+def recording_plan(op: Op, args: Sequence[Any], sizes: Sizes) -> Plan:
+    """As `record`, with the shapes from a template, so that recording again is cheap."""
+    general = []
+    for parameter, arg in zip(op.parameters, args, strict=True):
+        _check_known(arg, may_vary=parameter.takes_arrays or parameter.role is Role.NUMBER)
+        spec = ArraySpec(arg._shape, (), arg.element, CPU) if type(arg) is StandIn else arg
+        own = symbolic(spec, sizes)
+        general.append(pinned(own) if parameter.role is Role.OPTION else own)
+    shapes, dtypes = infer(op, general)
+    ends = list(accumulate(map(len, shapes), initial=0))
+    unpack, spans = struct.Struct(f"{ends[-1]}q").unpack, list(pairwise(ends))
+
+    def run(words: bytes, _out: None, *args: Any) -> Any:
+        recording, extents = recording_of(args), unpack(words)
+        assert recording is not None
+        if len(spans) == 1:
+            return StandIn(recording, recording.add(op, args), extents, dtypes[0])
+        return recording.results(recording.add(op, args), [extents[a:b] for a, b in spans], dtypes)
+
+    return Plan([extent for shape in shapes for extent in shape], run)
+
+
+def _check_known(arg: object, may_vary: bool) -> None:
+    if isinstance(arg, Unknown) and not may_vary:
+        raise TracingError("a traced value cannot be an option or a size; pass an int or a bool")
+    if isinstance(arg, tuple | list):
+        for item in arg:
+            _check_known(item, may_vary=False)
+
+
+def capture(recording: Recording, array: Any, argument: str, movable: bool = False) -> StandIn:
+    """An array that a fused function uses but was not given. It becomes a literal: a snapshot, or
+    the array itself if it needs a gradient."""
+    if id(array) not in recording.captured:
+        adapter = ADAPTERS[type(array)]
+        tensor = adapter.as_tensor(array, argument)
+        if not (movable and tensor.device == CPU):
+            device_of({f"the captured {argument}": tensor.device, "the call": recording.device})
+        adapter.wait(tensor.device)
+        if adapter.is_live(array):
+            literal = array
+        elif recording.device == CPU:
+            literal = np.asarray(OPS["copy"].call(None, tensor.numpy()))
+        elif tensor.device == CPU:
+            literal = tensor.to(recording.device)
+        else:
+            literal = OPS["copy"].call(None, tensor)
+        stand_in = StandIn(recording, recording.literal(literal), tensor.shape, tensor._spec.dtype)
+        recording.captured[id(array)] = array, stand_in
+    return recording.captured[id(array)][1]

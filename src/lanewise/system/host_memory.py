@@ -1,0 +1,103 @@
+"""Host arrays for results and scratch. Large ones are recycled and backed by huge pages.
+
+Touching fresh pages costs about as much as the kernel that fills them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.core.errors import OutOfMemoryError
+from lanewise.core.shapes import Shape
+from lanewise.core.spec import ArraySpec
+from lanewise.system.pool import BlockPool, size_class
+
+Array = np.ndarray[Any, Any]
+
+POOLED_BYTES = 2 << 20  # below this, malloc recycles well enough
+POOL_CAPACITY = 1 << 30
+_HUGE_PAGE = 2 << 20
+
+
+class _Block(NamedTuple):
+    mapping: mmap.mmap
+    interface: dict[str, Any]
+
+
+def _map(size: int) -> _Block:
+    # Private, or a forked child would write into its parent's results.
+    options = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
+    try:
+        mapping = mmap.mmap(-1, size + _HUGE_PAGE, **options)
+    except (OSError, OverflowError, MemoryError) as error:
+        raise OutOfMemoryError(f"cannot allocate {size:,} bytes of host memory") from error
+    with contextlib.suppress(AttributeError, OSError):
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    address = address_of(np.frombuffer(mapping, np.uint8))
+    start = address + -address % _HUGE_PAGE
+    return _Block(
+        mapping, {"version": 3, "shape": (size,), "typestr": "|u1", "data": (start, False)}
+    )
+
+
+POOL = BlockPool(_map, POOL_CAPACITY)
+
+
+class _Lease:
+    """The base of a pooled array. Views and exports keep it alive, and its end frees the block."""
+
+    __slots__ = ("__array_interface__", "_give_back")
+
+    def __init__(self, size: int, block: _Block) -> None:
+        self.__array_interface__ = block.interface
+        self._give_back = partial(POOL.give_back, size, block)
+
+    def __del__(self) -> None:
+        self._give_back()
+
+
+def allocate(dtype: np.dtype[Any], shape: Shape, steps: Sequence[int], nbytes: int) -> Array:
+    """An uninitialised, dense array. `steps` are its strides in elements."""
+    if not nbytes:
+        return np.empty(shape, dtype)
+    block = None
+    if nbytes >= POOLED_BYTES:
+        size = size_class(nbytes)
+        block = np.asarray(_Lease(size, POOL.take(size)))
+    return np.ndarray(shape, dtype, block, 0, [step * dtype.itemsize for step in steps])
+
+
+def empty(spec: ArraySpec) -> Array:
+    """An uninitialised array like the dense `spec`."""
+    return allocate(spec.dtype.numpy, spec.shape, spec.steps, spec.nbytes)
+
+
+def address_of(array: Array) -> int:
+    return int(array.ctypes.data)
+
+
+class _Borrowed:
+    def __init__(self, interface: dict[str, Any], owner: object) -> None:
+        self.__array_interface__ = interface
+        self._owner = owner
+
+
+def array_at(address: int, spec: ArraySpec, owner: object, writable: bool = True) -> Array:
+    """A NumPy view of host memory that `owner` keeps alive."""
+    if not spec.size:  # whose address may be null
+        return np.empty(spec.shape, spec.dtype.numpy)
+    interface = {
+        "version": 3,
+        "shape": spec.shape,
+        "strides": spec.strides,
+        "typestr": f"|V{spec.dtype.size}",
+        "data": (address, not writable),
+    }
+    dtype = spec.dtype.numpy.newbyteorder() if spec.swapped else spec.dtype.numpy
+    return np.asarray(_Borrowed(interface, owner)).view(dtype)

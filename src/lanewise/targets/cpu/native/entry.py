@@ -1,0 +1,226 @@
+"""The path of a warm call: find its template, fill in the sizes, allocate, and run the kernels.
+
+`runtime.cache` describes the tuples that this code reads.
+"""
+
+from __future__ import annotations
+
+from lanewise.core.dtypes import INT32, INT64
+from lanewise.core.shapes import MAX_RANK
+from lanewise.system.host_memory import POOLED_BYTES
+from lanewise.targets.cpu.codegen.builder import Function, Module
+from lanewise.targets.cpu.codegen.values import POINTER, Value
+from lanewise.targets.cpu.native import cpython, runner
+from lanewise.targets.cpu.native.cpython import drop, hold, item, items_of, length_of
+from lanewise.targets.cpu.native.signature import Signature
+
+MAX_FILLED = 1024  # filled-in templates in one cache, which then starts again
+
+
+def emit_entry(module: Module) -> None:
+    _emit_find(module)
+    _emit_allocate(module)
+    _emit_prepare(module)
+    _emit_finish(module)
+    _emit_launch(module)
+    _emit_enter(module)
+
+
+def _emit_find(module: Module) -> None:
+    """`find(cache, block)` gives a new reference to what serves the call, or null."""
+    f = Function(module, "find", POINTER, POINTER, POINTER)
+    cache, signature = f.arguments[0], Signature(f.arguments[1])
+    filled, templates = items_of(cache).words(2, POINTER)
+    exact = signature.key(exact=True)
+    f.give_if(exact.eq(0), 0)
+    found = f.variable(hold(cpython.look_up(filled, exact)))
+    with f.when(found.value.eq(0)), f.when(~cpython.has_raised(f)):
+        key = signature.key(exact=False)
+        family = f.variable(0, POINTER)
+        with f.when(key.ne(0)):
+            family.value = hold(cpython.look_up(templates, key))
+            drop(key)
+        with f.when(family.value.ne(0)):
+            found.value = _first_that_fits(f, family.value, signature.pointer("sizes"))
+            drop(family.value)
+        with f.when(found.value.ne(0)):
+            with f.when(f.call("PyDict_Size", INT64, filled) >= MAX_FILLED):
+                f.call_void("PyDict_Clear", filled)
+            with f.when(f.call("PyDict_SetItem", INT32, filled, exact, found.value).ne(0)):
+                f.call_void("PyErr_Clear")
+    drop(exact)
+    f.give(found.value)
+
+
+def _first_that_fits(f: Function, family: Value, sizes: Value) -> Value:
+    found, number = f.variable(0, POINTER), f.variable(0)
+    with f.loop() as go_on_if:
+        go_on_if(found.value.eq(0) & (number.value < length_of(family)))
+        template = item(family, number.value)
+        words = f.call("fill", POINTER, item(template, 0), sizes, f.value(0, POINTER))
+        with f.when(words.ne(0)):
+            found.value = cpython.new_tuple(f, template, words)
+            drop(words)
+        number.value += 1
+    return found.value
+
+
+def _emit_allocate(module: Module) -> None:
+    """`allocate(maker, layout, slot)` gives a new array or null, and writes its address."""
+    f = Function(module, "allocate", POINTER, POINTER, POINTER, POINTER)
+    maker, layout, slot = f.arguments
+    dtype, allocate, locate = items_of(maker).words(3, POINTER)
+    nbytes, rank = layout.words(2)
+    shape, steps = layout + 16, layout + 16 + rank * 8
+    is_numpy, array = dtype.ne(f.symbol("none")), f.variable(0, POINTER)
+    with f.when(is_numpy & (nbytes > 0) & (nbytes < POOLED_BYTES)) as otherwise:
+        strides = f.stack(8 * MAX_RANK)
+        with f.range(0, rank) as axis:
+            (strides + axis * 8).store((steps + axis * 8).load() * cpython.itemsize_of(dtype))
+        array.value = cpython.new_array(dtype, rank, shape, strides)
+        otherwise()
+        given = [f.call("integers", POINTER, each, rank) for each in (shape, steps)]
+        given.append(f.call("PyLong_FromLongLong", POINTER, nbytes))
+        with f.when(~cpython.has_raised(f)):
+            array.value = cpython.call(allocate, *given)
+        for each in given:
+            drop(each)
+    f.give_if(array.value.eq(0), 0)
+    with f.when(is_numpy):
+        slot.store(cpython.data_of(array.value))
+        f.give(array.value)
+    address = cpython.call(locate, array.value)
+    with f.when(address.ne(0)):
+        slot.store(f.call("PyLong_AsUnsignedLongLongMask", INT64, address))
+        drop(address)
+    f.give_if(~cpython.has_raised(f), array.value)
+    drop(array.value)
+    f.give(0)
+
+
+def _emit_prepare(module: Module) -> None:
+    """`prepare(native, block, words, arguments, count, slots, made)` fills the slots, and puts
+    the results and the scratch in `made`. It gives the script, or null if something failed."""
+    f = Function(module, "prepare", POINTER, *[POINTER] * 4, INT64, POINTER, POINTER)
+    native, block, words, arguments, count, slots, made = f.arguments
+    makers, scratch_maker, formula, scalars_of = items_of(native).words(4, POINTER)
+    signature, results = Signature(block), length_of(makers)
+    given = slots + 8 * runner.FIRST_ARGUMENT_SLOT
+    f.copy_words(given, signature.pointer("addresses"), signature.length("addresses"))
+    result_slots = given + signature.length("addresses") * 8
+    scalar_slots = result_slots + results * 8
+    with f.cases() as case:
+        with case(scalars_of.eq(f.symbol("none"))):
+            pass
+        with f.when(formula.ne(f.symbol("none"))):
+            numbers = signature.pointer("numbers")
+            with case(f.call("fill", POINTER, formula, numbers, scalar_slots).ne(0)):
+                pass
+        bits = cpython.call_with(scalars_of, arguments, count)
+        f.give_if(bits.eq(0), 0)
+        f.copy_words(scalar_slots, cpython.bytes_of(bits), length_of(bits) >> 3)
+        drop(bits)
+    layout = f.variable(cpython.bytes_of(words))
+    with f.range(0, results) as number:
+        place = result_slots + number * 8
+        array = f.call("allocate", POINTER, item(makers, number), layout.value, place)
+        (made + number * 8).store(array)
+        f.give_if(array.eq(0), 0)
+        layout.value += 16 + (layout.value + 8).load() * 16
+    script, scratch_slot = layout.value, slots + 8 * runner.SCRATCH_SLOT
+    scratch_slot.store(0)
+    nbytes = (script + 8 * runner.SCRIPT_FIELDS.index("scratch")).load()
+    with f.when(nbytes.ne(0)):
+        row = cpython.on_stack(f, [nbytes, f.value(1), nbytes, f.value(1)])
+        scratch = f.call("allocate", POINTER, scratch_maker, row, scratch_slot)
+        (made + results * 8).store(scratch)
+        f.give_if(scratch.eq(0), 0)
+    f.give(script)
+
+
+def _emit_finish(module: Module) -> None:
+    """`finish(native, made, arguments, count)` gives what the call returns."""
+    f = Function(module, "finish", POINTER, POINTER, POINTER, POINTER, INT64)
+    native, made, arguments, count = f.arguments
+    makers, after, none = item(native, 0), item(native, 5), f.symbol("none")
+    results, out = length_of(makers), arguments.load(POINTER)
+    with f.range(0, results) as number:
+        convert, place = item(item(makers, number), 3), made + number * 8
+        with f.when(convert.ne(none)):
+            array = place.load(POINTER)
+            place.store(converted := cpython.call(convert, array))
+            drop(array)
+            f.give_if(converted.eq(0), 0)
+    answer = f.variable(0, POINTER)
+    with f.cases() as case:
+        with case(out.ne(none)):
+            answer.value = hold(out)
+        with case(results.eq(1)):
+            answer.value = hold(made.load(POINTER))
+        answer.value = f.call("objects", POINTER, made, results)
+    f.give_if(answer.value.eq(0) | after.eq(none), answer.value)
+    final = cpython.call_with(after, arguments, count, first=answer.value)
+    drop(answer.value)
+    f.give(final)
+
+
+def _emit_launch(module: Module) -> None:
+    """`launch(native, block, words, arguments, count)` gives the call's answer, or null. With no
+    exception, null means that nothing has been written, and Python must find the words for why."""
+    f = Function(module, "launch", POINTER, *[POINTER] * 4, INT64)
+    native, block, words, arguments, count = f.arguments
+    results = length_of(item(native, 0))
+    scalars = f.call("PyLong_AsLongLong", INT64, item(native, 4))
+    slot_count = Signature(block).length("addresses") + results + scalars
+    slots = f.stack((slot_count + runner.FIRST_ARGUMENT_SLOT) * 8)
+    made, answer = f.stack((results + 1) * 8), f.variable(0, POINTER)
+    with f.steps(0, results + 1) as number:
+        (made + number * 8).store(0)
+    script = f.call("prepare", POINTER, native, block, words, arguments, count, slots, made)
+    with f.when(script.eq(0)) as otherwise:
+        cpython.recovers(f)
+        otherwise()
+        with f.when(f.call("execute", INT64, script, slots).eq(0)):
+            answer.value = f.call("finish", POINTER, native, made, arguments, count)
+    with f.steps(0, results + 1) as number:
+        drop((made + number * 8).load(POINTER))
+    f.give(answer.value)
+
+
+def _emit_enter(module: Module) -> None:
+    """The builtin `enter(out, *args)`, whose `self` is a cache."""
+    f = cpython.fastcall(module, "enter")
+    cache, arguments, count = f.arguments
+    cold, intercepting = item(cache, 2), f.stack(8)
+    f.call("PyContextVar_Get", INT32, f.symbol("interceptor"), f.symbol("none"), intercepting)
+    handler = intercepting.load(POINTER)
+    drop(handler)
+    with f.when(handler.ne(f.symbol("none"))):
+        f.give(cpython.call_with(cold, arguments, count))
+
+    signature, has_key = Signature.read(f, arguments, count)
+    found, answer = f.variable(0, POINTER), f.variable(0, POINTER)
+    with f.when(has_key):
+        found.value = f.call("find", POINTER, cache, signature.block)
+    with f.cases() as case:
+        with case(found.value.eq(0)), f.when(cpython.recovers(f)):
+            answer.value = cpython.call_with(cold, arguments, count)
+        with case(~cpython.is_exactly(found.value, tuple)):
+            answer.value = cpython.call_with(found.value, arguments, count)
+        template, words = items_of(found.value).words(2, POINTER)
+        _, run, native = items_of(template).words(3, POINTER)
+        with f.when(native.ne(f.symbol("none"))):
+            answer.value = f.call(
+                "launch", POINTER, native, signature.block, words, arguments, count
+            )
+            with case(answer.value.ne(0)):
+                pass
+            with case(cpython.has_raised(f)):
+                pass
+        # Python's plans take arrays, so NumPy scalars must first be made into those.
+        with case(signature.place("has_scalar").load().ne(0)):
+            answer.value = cpython.call_with(cold, arguments, count)
+        answer.value = cpython.call_with(run, arguments, count, first=words)
+    drop(found.value)
+    signature.release()
+    f.give(answer.value)

@@ -1,0 +1,305 @@
+"""Reads a call's arguments, and makes the one key that every cache of calls uses.
+
+Note [Signatures]
+A call is read into four lists of words, and a list of objects.
+
+    structure   types, dtypes, ranks, flags, and how each array overlaps `out`
+    sizes       each array's extents and then its strides, and each int, in the order of the call
+    numbers     each float
+    addresses   each array's first element
+    objects     any other argument, such as a string, and whatever else a library says of an array
+
+The *family* key is the structure and the objects: calls that share it may share a template. The
+*exact* key adds the sizes: calls that share it share a filled-in one. Numbers and addresses are
+in no key. A NumPy scalar is read as a read-only 0-d array.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from lanewise.core.dtypes import FLOAT64, INT32, INT64
+from lanewise.core.spec import Overlap
+from lanewise.targets.cpu.codegen.builder import Function, Module
+from lanewise.targets.cpu.codegen.values import POINTER, Number, Value
+from lanewise.targets.cpu.native import cpython
+from lanewise.targets.cpu.native.cpython import drop, hold, is_exactly
+
+READ, KEYLESS, FULL = range(3)  # how reading ends; a Python error is KEYLESS
+
+_LISTS = ("structure", "sizes", "numbers", "addresses")
+_FIELDS = ("capacity", "owner", "objects", "has_scalar", *_LISTS, *(f"{x}_end" for x in _LISTS))
+_STACK_WORDS = 128  # in each list; a longer call is read again, into the heap
+_DEEPEST, _LONGEST_LIST = 4, 64
+# An argument's structure opens with one of these, or else with an address, which is even.
+_ARRAY, _INT, _FLOAT, _TUPLE, _LIST = range(1, 10, 2)
+
+
+class Signature:
+    """The memory that holds one call's lists. See Note [Signatures]."""
+
+    def __init__(self, block: Value) -> None:
+        self.block = block
+
+    @classmethod
+    def read(cls, f: Function, arguments: Value, count: Value) -> tuple[Signature, Value]:
+        """With whether the call has a key. It must be released either way."""
+        signature = cls(f.stack(8 * (len(_FIELDS) + len(_LISTS) * _STACK_WORDS)))
+        return signature, f.call("read", INT64, signature.block, arguments, count).eq(READ)
+
+    def place(self, field: str) -> Value:
+        return self.block + 8 * _FIELDS.index(field)
+
+    def pointer(self, field: str) -> Value:
+        return self.place(field).load(POINTER)
+
+    def length(self, name: str) -> Value:
+        return (self.place(f"{name}_end").load() - self.place(name).load()) >> 3
+
+    def key(self, exact: bool) -> Value:
+        """A new reference, or null."""
+        return self.block.code.call("key", POINTER, self.block, int(exact))
+
+    def release(self) -> None:
+        for field in ("owner", "objects"):
+            with self.block.code.when(self.pointer(field).ne(0)):
+                drop(self.pointer(field))
+
+
+def emit_signature(module: Module) -> None:
+    _Reader(module).emit()
+    _emit_read(module)
+    _emit_key(module)
+    _emit_keys(module)
+
+
+def _emit_read(module: Module) -> None:
+    """`read(block, arguments, count)` reads with ever more room, until it has enough."""
+    f = Function(module, "read", INT64, POINTER, POINTER, INT64)
+    block, arguments, count = f.arguments
+    signature, capacity = Signature(block), f.variable(_STACK_WORDS)
+    room = f.variable(block + 8 * len(_FIELDS))
+    signature.place("owner").store(0)
+    with f.loop():
+        signature.place("capacity").store(capacity.value)
+        signature.place("objects").store(0)
+        signature.place("has_scalar").store(0)
+        for number, name in enumerate(_LISTS):
+            signature.place(name).store(room.value + capacity.value * (8 * number))
+        outcome = f.call("read_once", INT64, block, arguments, count)
+        f.give_if(outcome.ne(FULL), outcome)
+        signature.release()
+        capacity.value *= 8
+        owner = cpython.new_bytes(f.value(0, POINTER), capacity.value * (8 * len(_LISTS)))
+        signature.place("owner").store(owner)
+        signature.place("objects").store(0)
+        f.give_if(owner.eq(0), KEYLESS)
+        room.value = cpython.bytes_of(owner)
+
+
+class _Reader:
+    """Emits `read_once(block, arguments, count)`. The first argument is `out`."""
+
+    def __init__(self, module: Module) -> None:
+        self.f = f = Function(module, "read_once", INT64, POINTER, POINTER, INT64)
+        self.signature = Signature(f.arguments[0])
+        self.ends = {name: f.variable(self.signature.pointer(name)) for name in _LISTS}
+        self.room = f.variable(self.signature.place("capacity").load())
+        # The items still to read at this depth, and those of the containers around them.
+        self.next, self.left = f.variable(f.arguments[1]), f.variable(f.arguments[2])
+        self.depth, self.outer = f.variable(0), f.stack(16 * _DEEPEST)
+        self.has_out = f.variable(0)
+        self.out = {name: f.variable(0) for name in ("block", "start", "low", "high")}
+
+    def emit(self) -> None:
+        f = self.f
+        self.reserve(1)
+        self.put("structure", self.left.value)
+        with f.loop() as go_on_if:
+            with f.loop() as leave_container_if:
+                leave_container_if(self.left.value.eq(0) & (self.depth.value > 0))
+                self.depth.value -= 1
+                saved = self.outer + self.depth.value * 16
+                self.next.value, self.left.value = saved.load(POINTER), (saved + 8).load()
+            go_on_if(self.left.value > 0)
+            value = self.next.value.load(POINTER)
+            self.next.value += 8
+            self.left.value -= 1
+            self.reserve(3)
+            self.argument(value)
+        for name, end in self.ends.items():
+            self.signature.place(f"{name}_end").store(end.value)
+        f.give(READ)
+
+    def reserve(self, words: Number) -> None:
+        """One count serves all the lists, so the structure has room for the sizes after it."""
+        self.room.value -= words
+        self.f.give_if(self.room.value < 0, FULL)
+
+    def put(self, name: str, *words: Number) -> None:
+        for word in words:
+            self.ends[name].value.store(word)
+            self.ends[name].value += 8
+
+    def argument(self, value: Value) -> None:
+        f = self.f
+        with f.cases() as case:
+            with case(is_exactly(value, np.ndarray)):
+                self.ndarray(value)
+            with case(value.eq(f.symbol("none")) | is_exactly(value, bool)):
+                self.put("structure", value)
+            with case(is_exactly(value, int)):
+                self.integer(value)
+            with case(is_exactly(value, float)):
+                self.put("structure", _FLOAT)
+                self.put("numbers", f.call("PyFloat_AsDouble", FLOAT64, value))
+            with case(is_exactly(value, tuple)):
+                self.container(_TUPLE, cpython.items_of(value), cpython.length_of(value))
+            with case(is_exactly(value, list)):
+                f.give_if(cpython.length_of(value) > _LONGEST_LIST, KEYLESS)
+                self.container(_LIST, cpython.list_items_of(value), cpython.length_of(value))
+            dtype = cpython.look_up(f.symbol("scalar_dtypes"), cpython.type_of(value))
+            with case(dtype.ne(0)):
+                self.scalar(value, dtype)
+            describe = cpython.look_up(f.symbol("describers"), cpython.type_of(value))
+            self.put("structure", cpython.type_of(value))
+            with case(describe.ne(0)):
+                self.described(value, describe)
+            f.give_if(~self.keep(value), KEYLESS)
+
+    def integer(self, value: Value) -> None:
+        f, overflow = self.f, self.f.stack(4)
+        number = f.call("PyLong_AsLongLongAndOverflow", INT64, value, overflow)
+        with f.when(overflow.load(INT32).eq(0)) as otherwise:
+            self.put("structure", _INT)
+            self.put("sizes", number)
+            otherwise()
+            self.put("structure", cpython.type_of(value))
+            f.give_if(~self.keep(value), KEYLESS)
+
+    def container(self, tag: int, items: Value, length: Value) -> None:
+        self.f.give_if(self.depth.value.eq(_DEEPEST), KEYLESS)
+        self.put("structure", (length << 8) + tag)
+        saved = self.outer + self.depth.value * 16
+        saved.store(self.next.value)
+        (saved + 8).store(self.left.value)
+        self.depth.value += 1
+        self.next.value, self.left.value = items, length
+
+    def keep(self, value: Value) -> Value:
+        """Add to the objects, and say whether that worked. Their first place is for the words."""
+        f, place = self.f, self.signature.place("objects")
+        with f.when(place.load().eq(0)):
+            place.store(objects := f.call("PyList_New", POINTER, 1))
+            f.give_if(objects.eq(0), KEYLESS)
+            f.call("PyList_SetItem", INT32, objects, 0, hold(f.symbol("none")))
+        return f.call("PyList_Append", INT32, place.load(POINTER), value).eq(0)
+
+    def ndarray(self, value: Value) -> None:
+        array = cpython.ArrayFields(value)
+        self.reserve(2 * array.rank + 1)
+        self.put("structure", (array.rank << 16 | array.writable) + _ARRAY)
+        self.put("structure", cpython.code_of(array.dtype))
+        sizes = self.ends["sizes"].value
+        with self.f.range(0, array.rank) as axis:
+            for half, word in enumerate(array.axis(axis)):
+                (sizes + (array.rank * half + axis) * 8).store(word)
+        self.ends["sizes"].value += array.rank * 16
+        self.memory(array.data, self.f.symbol("none"), array.itemsize, sizes, array.rank)
+
+    def scalar(self, value: Value, dtype: Value) -> None:
+        self.reserve(1)
+        self.signature.place("has_scalar").store(1)
+        self.put("structure", _ARRAY, cpython.code_of(dtype))
+        self.put("addresses", cpython.scalar_data_of(value))
+        with self.f.when(self.has_out.value.ne(0)):
+            self.put("structure", Overlap.NONE)
+
+    def described(self, value: Value, describe: Value) -> None:
+        """`describe` gives a `runtime.adapters.Description`, or None for a call with no key."""
+        f = self.f
+        f.give_if(self.depth.value > 0, KEYLESS)  # Python code could change the list around it
+        description = f.call("PyObject_CallOneArg", POINTER, describe, value)
+        f.give_if(description.eq(0), KEYLESS)
+        kept = self.keep(description)
+        drop(description)
+        f.give_if(~kept | ~is_exactly(description, tuple), KEYLESS)
+        kind, shape, strides, *numbers, block = cpython.items_of(description).words(7, POINTER)
+        unit, itemsize, address = (
+            f.call("PyLong_AsUnsignedLongLongMask", INT64, number) for number in numbers
+        )
+        rank, steps = cpython.length_of(shape), cpython.length_of(strides)
+        self.reserve(rank + steps + 1)
+        self.put("structure", rank << 32 | steps)
+        sizes = self.ends["sizes"].value
+        for sequence, length, scale in (shape, rank, f.value(1)), (strides, steps, unit):
+            with f.range(0, length) as axis:
+                number = cpython.item(sequence, axis)
+                self.put("sizes", f.call("PyLong_AsLongLong", INT64, number) * scale)
+        self.memory(address, block, itemsize, sizes, steps)
+        objects = self.signature.pointer("objects")
+        f.call("PyList_SetItem", INT32, objects, cpython.length_of(objects) - 1, hold(kind))
+        f.give_if(cpython.has_raised(f), KEYLESS)
+
+    def memory(
+        self, start: Value, block: Value, itemsize: Value, sizes: Value, rank: Value
+    ) -> None:
+        """Note the array's address, and how it overlaps `out`, as `core.spec.overlap` has it."""
+        f = self.f
+        self.put("addresses", start)
+        is_out = (self.left.value + 1).eq(f.arguments[2]) & self.depth.value.eq(0)
+        with f.when(is_out | self.has_out.value.ne(0)):
+            low, high = self.span(start, itemsize, sizes, rank)
+            own = {"block": block.convert(INT64), "start": start, "low": low, "high": high}
+            with f.when(is_out) as otherwise:
+                self.has_out.value = 1
+                for name, word in own.items():
+                    self.out[name].value = word
+                otherwise()
+                out = {name: variable.value for name, variable in self.out.items()}
+                meet = (low < out["high"]) & (out["low"] < high)
+                relation = meet.select(f.value(Overlap.OTHER), Overlap.NONE)
+                relation = start.eq(out["start"]).select(f.value(Overlap.SAME_START), relation)
+                self.put("structure", own["block"].eq(out["block"]).select(relation, Overlap.NONE))
+
+    def span(self, start: Value, itemsize: Value, sizes: Value, rank: Value) -> tuple[Value, Value]:
+        f = self.f
+        low, high = f.variable(start), f.variable(start + itemsize)
+        least = f.variable(1)
+        with f.range(0, rank) as axis:
+            extent, stride = (sizes + axis * 8).load(), (sizes + (rank + axis) * 8).load()
+            low.value += ((extent - 1) * stride).min(0)
+            high.value += ((extent - 1) * stride).max(0)
+            least.value = least.value.min(extent)
+        is_empty = least.value.eq(0)
+        return is_empty.select(start, low.value), is_empty.select(start, high.value)
+
+
+def _emit_key(module: Module) -> None:
+    """`key(block, exact)` gives bytes, or a tuple that has the objects too."""
+    f = Function(module, "key", POINTER, POINTER, INT64)
+    signature, exact = Signature(f.arguments[0]), f.arguments[1]
+    sizes = signature.length("sizes") * exact
+    f.copy_words(signature.pointer("structure_end"), signature.pointer("sizes"), sizes)
+    length = (signature.length("structure") + sizes) * 8
+    words = cpython.new_bytes(signature.pointer("structure"), length)
+    objects = signature.pointer("objects")
+    f.give_if(words.eq(0) | objects.eq(0), words)
+    f.call("PyList_SetItem", INT32, objects, 0, words)
+    f.give(f.call("PyList_AsTuple", POINTER, objects))
+
+
+def _emit_keys(module: Module) -> None:
+    """The builtin `keys(out, *args)` gives (the exact key, the family key), or else None."""
+    f = cpython.fastcall(module, "keys")
+    signature, has_key = Signature.read(f, *f.arguments[1:])
+    answer = f.variable(0, POINTER)
+    with f.when(has_key):
+        exact, family = signature.key(exact=True), signature.key(exact=False)
+        with f.when(exact.ne(0) & family.ne(0)):
+            answer.value = cpython.new_tuple(f, exact, family)
+        drop(exact)
+        drop(family)
+    signature.release()
+    f.give_if(answer.value.ne(0) | ~cpython.recovers(f), answer.value)
+    f.give(hold(f.symbol("none")))
