@@ -28,19 +28,35 @@ class Sizes:
     """The inputs of one plan, and the guards that planning has recorded on them."""
 
     def __init__(self) -> None:
-        self.values: list[int] = []
+        self.inputs: list[Size] = []
         self.guards: list[Term] = []
         self._guarded: set[Hashable] = set()
         self._terms: dict[Hashable, Size] = {}
 
     def input(self, value: int, least: int = LEAST) -> int:
-        size = Size(self, Opcode.INPUT, len(self.values), 0, value, (least, MOST))
-        self.values.append(value)
+        size = Size(self, Opcode.INPUT, len(self.inputs), 0, value, (least, MOST))
+        self.inputs.append(size)
         return cast(int, size)
+
+    @property
+    def values(self) -> list[int]:
+        return [size.value for size in self.inputs]
 
     def formula(self, words: Sequence[int]) -> bytes:
         """What gives `words` for any inputs that pass the guards."""
-        return assemble(len(self.values), self.guards, [_settled(word) for word in words])
+        # Pins reject a call soonest, and vouch for every guard that is about pinned inputs alone.
+        pinned = [size for size in self.inputs if not isinstance(_settled(size), Size)]
+        fixed = set(map(id, pinned))
+
+        def is_fixed(term: Term) -> bool:
+            return all(isinstance(x, int) or id(x) in fixed for x in (term.left, term.right))
+
+        for size in self._terms.values():  # each comes after its operands
+            if is_fixed(size):
+                fixed.add(id(size))
+        guards = [Term(Opcode.EQUAL, size, size.value) for size in pinned]
+        guards += [guard for guard in self.guards if not is_fixed(guard)]
+        return assemble(len(self.inputs), guards, [_settled(word) for word in words])
 
     def guard(self, opcode: Opcode, left: Size | int, right: Size | int) -> None:
         if not all(LEAST <= _value(each) <= MOST for each in (left, right)):

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, OutOfRangeError
 from lanewise.core.shapes import Shape, Strides, as_int, within_limits
 from lanewise.core.sizes import Size, larger, smaller
+
+_PLAIN = type(None), int, Size
 
 
 class Window(NamedTuple):
@@ -92,9 +94,9 @@ def _as_position(item: object) -> int:
 
 def _slice_bounds(item: slice) -> tuple[int | None, ...]:
     """Its start, stop and step."""
-    bounds: tuple[Any, ...] = item.start, item.stop, item.step
+    bounds = item.start, item.stop, item.step
     try:
-        return tuple([x if x is None or type(x) is Size else operator.index(x) for x in bounds])
+        return tuple([x if type(x) in _PLAIN else operator.index(x) for x in bounds])
     except TypeError as error:
         raise InvalidTypeError(f"the bounds of {item} must be ints or None") from error
 

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from enum import IntEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from lanewise.graph.op import Op
 
-
-class Scope(IntEnum):
-    LITERAL = 0  # a number or an array that the recorded function itself supplied
-    ARGUMENT = 1
-    RESULT = 2  # of a node
+# Where a value comes from. A literal is a number or an array that a recorded function supplied.
+LITERAL, ARGUMENT, RESULT = range(3)
 
 
 class Ref(NamedTuple):
     """Names a value."""
 
-    scope: Scope
+    scope: int
     number: int
     item: int | None = None  # which one, where a node has several results
 
@@ -60,15 +56,15 @@ class Graph(NamedTuple):
 
     def pruned(self) -> Graph:
         """Without the nodes that no output needs, and so without their index checks."""
-        needed = {each.number for each in _refs(self.outputs) if each.scope is Scope.RESULT}
+        needed = {each.number for each in _refs(self.outputs) if each.scope == RESULT}
         for number in reversed(range(len(self.nodes))):
             if number in needed:
                 refs = _refs(self.nodes[number].args)
-                needed.update(each.number for each in refs if each.scope is Scope.RESULT)
+                needed.update(each.number for each in refs if each.scope == RESULT)
         numbers = {old: new for new, old in enumerate(sorted(needed))}
 
         def renumbered(arg: Any) -> Any:
-            if type(arg) is Ref and arg.scope is Scope.RESULT:
+            if type(arg) is Ref and arg.scope == RESULT:
                 return arg._replace(number=numbers[arg.number])
             return tuple(map(renumbered, arg)) if type(arg) is tuple else arg
 
@@ -78,7 +74,7 @@ class Graph(NamedTuple):
     def positions_read(self) -> set[int]:
         """The places in the given sequence that some node or output refers to."""
         refs = _refs((self.outputs, *(node.args for node in self.nodes)))
-        first = {Scope.LITERAL: 0, Scope.ARGUMENT: self.literals}
+        first = {LITERAL: 0, ARGUMENT: self.literals}
         return {first[each.scope] + each.number for each in refs if each.scope in first}
 
 

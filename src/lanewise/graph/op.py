@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 Result = TypeVar("Result")
@@ -70,6 +71,11 @@ class Op:
 
     def parameter(self, position: int) -> Parameter:
         return self.parameters[min(position, len(self.parameters) - 1)]
+
+    @cached_property
+    def options(self) -> tuple[int, ...]:
+        """The positions of the options."""
+        return tuple(at for at, each in enumerate(self.parameters) if each.role is Role.OPTION)
 
     @property
     def title(self) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
@@ -17,7 +17,7 @@ from lanewise.core.errors import InvalidTypeError, TracingError
 from lanewise.core.shapes import Shape
 from lanewise.core.sizes import Size
 from lanewise.core.slicing import spelt_out
-from lanewise.graph.graph import Graph, Node, Ref, Scope, ref
+from lanewise.graph.graph import LITERAL, RESULT, Graph, Node, Ref, ref
 from lanewise.graph.op import OPS, Op, Parameter, Role
 from lanewise.graph.operators import Operators
 
@@ -54,7 +54,7 @@ class Recording:
 
     def literal(self, value: object) -> Ref:
         self.literals.append(value)
-        return ref(Scope.LITERAL, len(self.literals) - 1)
+        return ref(LITERAL, len(self.literals) - 1)
 
     def operand(self, value: Any) -> object:
         """How a node refers to a value that is no option."""
@@ -71,12 +71,15 @@ class Recording:
         return self._numbers[key]
 
     def add(self, op: Op, args: Sequence[Any]) -> Ref:
-        refs = [
-            _frozen(arg) if parameter.role is Role.OPTION else self.operand(arg)
-            for parameter, arg in zip(op.parameters, args, strict=True)
-        ]
-        self.nodes.append(Node(op, tuple(refs)))
-        return ref(Scope.RESULT, len(self.nodes) - 1)
+        # It runs for each op of a function that is traced again, and is written for speed.
+        refs, options = list(args), op.options
+        for position, arg in enumerate(args):
+            if type(arg) is StandIn:
+                refs[position] = arg.ref
+            elif arg is not None:
+                refs[position] = _frozen(arg) if position in options else self.operand(arg)
+        self.nodes.append(tuple.__new__(Node, (op, tuple(refs))))
+        return ref(RESULT, len(self.nodes) - 1)
 
     def results(self, node: Ref, shapes: Sequence[Shape], dtypes: Sequence[DType]) -> Any:
         """The stand-in for a node's result, or a tuple of them."""
@@ -90,8 +93,8 @@ class Recording:
         return Graph(tuple(self.nodes), refs, len(self.literals))
 
 
-def _frozen(option: object) -> object:
-    return tuple(map(_frozen, option)) if type(option) is list else option
+def _frozen(option: Any) -> object:
+    return tuple(map(_frozen, option)) if type(option) in (list, tuple) else option
 
 
 def recording_of(values: Iterable[object]) -> Recording | None:
@@ -163,6 +166,9 @@ class StandIn(Unknown):
         if not self._shape:
             raise InvalidTypeError("a 0-d value has no len()")
         return self.shape[0]
+
+    def __iter__(self) -> Iterator[StandIn]:
+        return (self[row] for row in range(len(self)))
 
     def __getitem__(self, key: object) -> StandIn:
         view: StandIn = OPS["slice"].call(None, self, spelt_out(key))

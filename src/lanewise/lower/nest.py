@@ -52,7 +52,7 @@ def points(axes: Iterable[Axis]) -> int:
 
 
 def ceil_div(numerator: int, denominator: int) -> int:
-    return (numerator + (denominator - 1)) // denominator
+    return (numerator - 1) // denominator + 1
 
 
 def round_up(value: int, multiple: int) -> int:

@@ -18,7 +18,7 @@ from dataclasses import replace
 from typing import Annotated, Any, TypeVar, get_args
 
 from lanewise.core.dtypes import as_dtype
-from lanewise.graph.op import Op, Parameter, Role
+from lanewise.graph.op import OPS, Op, Parameter, Role
 from lanewise.lower import values
 from lanewise.lower.values import Value
 from lanewise.ops.types import Binary, Unary
@@ -56,7 +56,8 @@ def declare(
     """Make an op with the decorated function's name."""
 
     def decorate(function: Public) -> Public:
-        define(Op(function.__name__, rule, _parameters_of(rule), gradient))
+        if function.__name__ not in OPS:  # paddle.jit runs the decorators of what it translates
+            define(Op(function.__name__, rule, _parameters_of(rule), gradient))
         return function
 
     return decorate

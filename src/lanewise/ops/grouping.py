@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex
 
 from lanewise.core.dtypes import INT64, DType
 from lanewise.core.errors import InvalidArgumentError, TracingError
@@ -180,13 +180,13 @@ def _segment_gradient(
 def segment_reduce(
     values: A | Data,
     index: A | Data | IndexPlan,
-    size: int,
+    size: SupportsIndex,
     reduce: str = "sum",
     *,
-    axis: int = 0,
+    axis: SupportsIndex = 0,
     fill: NumberLike | None = None,
     skipna: bool = False,
-    ignore: int | None = None,
+    ignore: SupportsIndex | None = None,
     out: A | Data | None = None,
 ) -> A:
     """The sum, mean, var, min, max or count of the slices along `axis` that share each label.
@@ -244,8 +244,8 @@ def bincount(
     index: A | Data | IndexPlan,
     weights: A | Data | None = None,
     *,
-    size: int | None = None,
-    ignore: int | None = None,
+    size: SupportsIndex | None = None,
+    ignore: SupportsIndex | None = None,
 ) -> A:
     """How often each label in [0, size) occurs, as int64, or the sum of its `weights`.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, SupportsIndex
 
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.spec import ArraySpec
@@ -63,7 +63,9 @@ def _plan_index(index: Index, size: Sizes = 1, ignore: Option = None) -> tuple[V
 
 
 @declare(_plan_index)
-def plan_index(index: A | Data, size: int, *, ignore: int | None = None) -> IndexPlan:
+def plan_index(
+    index: A | Data, size: SupportsIndex, *, ignore: SupportsIndex | None = None
+) -> IndexPlan:
     """Sort `index` once. The plan stands in for it in the indexing ops, and is a snapshot."""
     arrays: tuple[A, A, A] = OPS["plan_index"].call(None, index, size, ignore)
     return IndexPlan(*arrays, int(size), None if ignore is None else int(ignore))

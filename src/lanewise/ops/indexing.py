@@ -5,7 +5,7 @@ Their gradients add up by our own scatter, and so are repeatable.
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, SupportsIndex
 
 from lanewise.core.dtypes import INT32, INT64
 from lanewise.core.errors import InvalidArgumentError
@@ -79,7 +79,11 @@ def _gather_gradient(
 
 @declare(_gather, gradient=_gather_gradient)
 def gather(
-    x: A | Data, index: A | Data | IndexPlan, axis: int = 0, *, out: A | Data | None = None
+    x: A | Data,
+    index: A | Data | IndexPlan,
+    axis: SupportsIndex = 0,
+    *,
+    out: A | Data | None = None,
 ) -> A:
     """The slices of `x` at `index` along `axis`, as `numpy.take`. Negatives count from the end."""
     if type(index) is IndexPlan:
@@ -223,7 +227,7 @@ def index_add(
     x: A | Data,
     index: A | Data | IndexPlan,
     updates: A | Data,
-    axis: int = 0,
+    axis: SupportsIndex = 0,
     *,
     out: A | Data | None = None,
 ) -> A:

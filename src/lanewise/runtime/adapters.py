@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,11 @@ Description = tuple[Hashable, Shape, Sequence[int], int, int, int, object]
 Allocate = Callable[[Shape, Sequence[int], int], Any]
 #: (the call's answer, out, *args) to the answer that the caller gets.
 After = Callable[..., Any]
+
+
+class Maker(NamedTuple):
+    storage: Adapter  # the library that allocates it
+    finish: Callable[[Any], Any] | None  # what turns that array, once filled, into the result
 
 
 class Adapter(ABC):
@@ -59,9 +64,9 @@ class Adapter(ABC):
     def why_read_only(self, x: Any) -> str | None:
         """Completes "out is ...", if `x` must not be written."""
 
-    def finisher(self, rank: int) -> Callable[[Any], Any] | None:
-        """What turns a filled array from `allocator` into the caller's result."""
-        return None
+    def maker(self, dtype: DType, device: Device, rank: int) -> Maker:
+        """How a call's result is made."""
+        return Maker(self, None)
 
     def mark_written(self, x: Any) -> None:  # noqa: B027 - most libraries need not know
         """Tell the library that `x` has changed."""
@@ -150,8 +155,8 @@ class _NumpyAdapter(Adapter):
     def why_read_only(self, x: Any) -> str | None:
         return None if x.flags.writeable else "read-only"
 
-    def finisher(self, rank: int) -> Callable[[Any], Any] | None:
-        return None if rank else itemgetter(())
+    def maker(self, dtype: DType, device: Device, rank: int) -> Maker:
+        return Maker(self, None if rank else itemgetter(()))
 
     def as_tensor(self, x: Any, argument: str = "the array") -> Tensor:
         self.spec(x, argument)
@@ -182,6 +187,13 @@ class _TensorAdapter(Adapter):
             return tensor.view(spec, context.allocate(nbytes or 1))
 
         return allocate
+
+    def maker(self, dtype: DType, device: Device, rank: int) -> Maker:
+        def wrap(array: Any) -> Tensor:
+            spec = tuple.__new__(ArraySpec, (array.shape, array.strides, dtype, CPU, False))
+            return tensor.view(spec, Memory(array, address_of(array)))
+
+        return Maker(NUMPY, wrap) if device == CPU else Maker(self, None)
 
     def why_read_only(self, x: Tensor) -> str | None:
         return None if x._writable else "read-only"

@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.core.device import Device
 from lanewise.core.dtypes import DType
 from lanewise.core.spec import ArraySpec
-from lanewise.graph.graph import Graph, Scope, as_tuple, ref
+from lanewise.graph.graph import ARGUMENT, Graph, as_tuple, ref
 from lanewise.graph.op import OPS
 from lanewise.graph.reverse import Forward
 from lanewise.graph.stand_ins import NumberStandIn, Recording, StandIn
@@ -61,9 +61,9 @@ class Backward(Function):
 
 def _stand_in(recording: Recording, position: int, arg: object) -> Any:
     if isinstance(arg, ArraySpec):
-        return StandIn(recording, ref(Scope.ARGUMENT, position), arg.shape, arg.dtype)
+        return StandIn(recording, ref(ARGUMENT, position), arg.shape, arg.dtype)
     if isinstance(arg, float):
-        return NumberStandIn(recording, ref(Scope.ARGUMENT, position), float)
+        return NumberStandIn(recording, ref(ARGUMENT, position), float)
     return arg
 
 

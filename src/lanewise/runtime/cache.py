@@ -1,36 +1,40 @@
 """The templates of one function, in the form that the native path of a call reads.
 
-    cache      (filled templates by exact key, tuples of templates by family key, the cold path)
-    template   (its formula, `Plan.run`, `Plan.native`)
-    filled     (a template, its words), or any callable that takes the call over
+    cache     (entries by exact key, tuples of Templates by family key, the cold path,
+               what drops old entries, a list that holds the entry used last)
+    entry     (a Template, its words, the exact key), or a launch that takes the call over
 
 See Note [Signatures] for the keys.
 """
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lanewise.core.locks import SETUP_LOCK
+from lanewise.targets.interface import MOST_FILLED
 
 if TYPE_CHECKING:
     from lanewise.targets.cpu.native.library import Builtins
 
 MAX_FAMILIES = 256
 MAX_FAMILY = 256  # templates
-MAX_LAUNCHES = 1024
+KEPT_ENTRIES = 1024  # the newest, which always stay
 
 Launch = Callable[..., Any]  # takes `out`, and then the call's arguments
 
 
 class Template(NamedTuple):
-    formula: bytes
-    run: Callable[..., Any]
-    native: tuple[object, ...] | None
+    formula: bytes  # the guards, and the plan's words
+    run: Callable[..., Any] | None = None  # this and the next are the plan's
+    native: tuple[object, ...] | None = None
+    #: In place of a plan: gives the launch to enter for the call's exact key, or None.
+    redirect: Callable[[], Launch | None] | None = None
 
 
+@cache
 def native() -> Builtins:
     """Its first use loads LLVM."""
     from lanewise.targets.cpu.native.library import builtins
@@ -41,40 +45,41 @@ def native() -> Builtins:
 class Cache:
     def __init__(self) -> None:
         self.generation = 0  # changes whenever what is cached may have become wrong
-        self.filled: dict[Hashable, object] = {}
+        self.entries: dict[Hashable, object] = {}
         self.templates: dict[Hashable, tuple[Template, ...]] = {}
+        self._last: list[object] = [None]
 
-    def entry(self, cold: Launch) -> Launch:
+    def enter(self, cold: Launch) -> Launch:
         """A native function that runs the calls that it finds here, and passes on the others."""
-        return native().enter((self.filled, self.templates, cold))
+        trim = partial(_drop_oldest, self.entries)
+        return native().enter((self.entries, self.templates, cold, trim, self._last))
 
-    def add(self, family: Hashable, template: Template, generation: int) -> None:
+    def add(
+        self, family: Hashable, template: Template, generation: int, most: int = MAX_FAMILY
+    ) -> None:
         """`generation` is from before the template was planned."""
         with SETUP_LOCK:
             if generation == self.generation:
                 older = self.templates.pop(family, ())
                 if len(self.templates) >= MAX_FAMILIES:
                     del self.templates[next(iter(self.templates))]
-                self.templates[family] = (*older[1 - MAX_FAMILY :], template)
+                # A template takes the place of one with its guards, whose plan has gone stale.
+                others = [each for each in older if each.formula != template.formula]
+                self.templates[family] = (*others, template)[-most:]
+
+    def keep(self, exact: Hashable, launch: Launch) -> None:
+        if len(self.entries) >= MOST_FILLED:
+            _drop_oldest(self.entries)
+        self.entries[exact] = launch
 
     def clear(self) -> None:
         with SETUP_LOCK:
             self.generation += 1
             self.templates.clear()
-            self.filled.clear()
+            self.entries.clear()
+            self._last[0] = None
 
 
-class LaunchCache(Cache):
-    """For a user's function, which has no templates of its own: a launch for each exact key."""
-
-    filled: OrderedDict[Hashable, object]
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.filled = OrderedDict()
-
-    def keep(self, exact: Hashable, launch: Launch) -> None:
-        with SETUP_LOCK:
-            self.filled[exact] = launch
-            if len(self.filled) > MAX_LAUNCHES:
-                self.filled.popitem(last=False)
+def _drop_oldest(entries: dict[Hashable, object]) -> None:
+    for key in list(entries)[:-KEPT_ENTRIES]:
+        entries.pop(key, None)

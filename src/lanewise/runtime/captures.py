@@ -47,7 +47,8 @@ class Captures:
                 self._follow_modules()
             self.opaque |= len(seen) + len(self._waiting) > _MOST_OBJECTS
 
-    def are_unchanged(self) -> bool:
+    def hold(self) -> bool:
+        """Whether all is as it was."""
         for container, items in self._containers:
             now = _items(container)
             if len(now) != len(items) or not all(map(is_, now, items)):
@@ -84,7 +85,7 @@ class Captures:
             return
         names = set(_names_in(function.__code__))
         self._names |= names
-        self.opaque |= not names.isdisjoint(_REFLECTIVE) or _imports(function.__code__)
+        self.opaque |= not names.isdisjoint(_REFLECTIVE) or _is_unruly(function.__code__)
         self._follow(function.__globals__, names)
         self._waiting += function.__defaults__, function.__kwdefaults__, vars(function) or None
         for cell in function.__closure__ or ():
@@ -124,8 +125,10 @@ def _names_in(code: CodeType) -> Iterator[str]:
     return (name for each in _codes_in(code) for name in each.co_names)
 
 
-def _imports(code: CodeType) -> bool:
-    return any(opmap["IMPORT_NAME"] in each.co_code[::2] for each in _codes_in(code))
+def _is_unruly(code: CodeType) -> bool:
+    """Whether it imports, or catches errors: those of an op can tell it about the shapes."""
+    opcodes = opmap["IMPORT_NAME"], opmap["PUSH_EXC_INFO"]
+    return any(opcode in each.co_code[::2] for each in _codes_in(code) for opcode in opcodes)
 
 
 def _is_plain_class(kind: type) -> bool:

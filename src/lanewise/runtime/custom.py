@@ -68,7 +68,7 @@ def kernel_plan(lowered: Lowered, choice: Choice, track: After | None) -> Plan:
         given = [converters[at](arg) if at in converters else arg for at, arg in enumerate(args)]
         library.wait(device)  # kernels here run on the context's own stream
         arrays = results.allocate(words)
-        tensors = list(map(library.as_tensor, arrays))
+        tensors = list(map(results.storage.as_tensor, arrays))
         if target and direct:
             tensors = [target.adapter.as_tensor(out)]
         fill(given, tensors, unpack_ends(words, results.size))

@@ -92,7 +92,7 @@ def define(op: Op) -> Op:
 
 
 def go_native(function: Connected, serve: Serve = run_new_template) -> Connected:
-    function.enter_by(function.cache.entry(partial(dispatch, function, serve)))
+    function.enter_by(function.cache.enter(partial(dispatch, function, serve)))
     function.is_native = True
     return function
 

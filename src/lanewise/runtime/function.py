@@ -8,7 +8,7 @@ from typing import Any
 
 from lanewise.core.locks import SETUP_LOCK
 from lanewise.core.sizes import Size
-from lanewise.graph.graph import Graph, Node, Scope, ref
+from lanewise.graph.graph import ARGUMENT, RESULT, Graph, Node, ref
 from lanewise.graph.op import Op, Parameter, Role
 from lanewise.runtime.cache import Cache, Launch
 
@@ -22,9 +22,9 @@ class Function:
     #: Its steps are ours alone, so registered kernels do not replace them.
     private = False
 
-    def __init__(self, name: str, cache: Cache | None = None) -> None:
+    def __init__(self, name: str) -> None:
         self.name = name
-        self.cache = cache or Cache()
+        self.cache = Cache()
         self.is_native = False  # whether `call` is the cache's entry yet
         self.derivatives: dict[Hashable, Function] = {}
         with SETUP_LOCK:
@@ -58,10 +58,10 @@ class OpFunction(Function):
 
     def graph(self, args: Sequence[object]) -> Graph:
         refs = [
-            pinned(arg) if self.parameter(place).role is Role.OPTION else ref(Scope.ARGUMENT, place)
+            pinned(arg) if self.parameter(place).role is Role.OPTION else ref(ARGUMENT, place)
             for place, arg in enumerate(args)
         ]
-        return Graph((Node(self.op, tuple(refs)),), (ref(Scope.RESULT, 0),))
+        return Graph((Node(self.op, tuple(refs)),), (ref(RESULT, 0),))
 
     def parameter(self, position: int) -> Parameter:
         return self.op.parameter(position)

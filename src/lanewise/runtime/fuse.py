@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
 
 from lanewise.core.device import CPU, Device
 from lanewise.core.dtypes import DType
-from lanewise.core.errors import Error, InvalidArgumentError, InvalidTypeError, TracingError
+from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, TracingError
+from lanewise.core.sizes import Sizes
 from lanewise.graph import trees
-from lanewise.graph.graph import Graph, Scope, as_tuple, ref
+from lanewise.graph.graph import ARGUMENT, Graph, as_tuple, ref
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import NumberStandIn, Recording, StandIn, Unknown, recording_of
 from lanewise.runtime.adapters import ADAPTERS, NUMPY, TENSOR, Adapter, adapter_of, leader_of
 from lanewise.runtime.arguments import device_of
-from lanewise.runtime.cache import Launch, LaunchCache, native
+from lanewise.runtime.cache import MAX_FAMILIES, Launch, Template, native
+from lanewise.runtime.call import symbolic
 from lanewise.runtime.captures import Captures
 from lanewise.runtime.compilers import opaque
 from lanewise.runtime.dispatch import connect, go_native
-from lanewise.runtime.function import Function, GraphFunction
+from lanewise.runtime.function import Function, GraphFunction, pinned
 from lanewise.runtime.recorder import capture
 from lanewise.runtime.tensor import Tensor
 
@@ -29,10 +32,11 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 MAX_GRAPHS = 256  # that stay planned, beside those that remembered signatures still use
-_MOST_FAMILIES = 256  # of signatures, that one function remembers things about
+_MOST_INT_VARIANTS = 16  # sets of int arguments for which a graph serves new shapes
 
 _STATIC_SCALARS = (np.integer, np.bool_)
 _NEED_FLATTENING = (tuple, list, dict, trees.Branch, *_STATIC_SCALARS)
+_COMMON_LEAVES = frozenset([np.ndarray, Tensor, float, int, np.float32, np.float64])
 
 
 class _Fixed(NamedTuple):
@@ -64,7 +68,7 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
     def fused(*args: Any, **options: Any) -> Any:
         if not options:
             for arg in args:
-                if isinstance(arg, _NEED_FLATTENING):
+                if type(arg) not in _COMMON_LEAVES and isinstance(arg, _NEED_FLATTENING):
                     break
             else:
                 return flat.call(None, *args)
@@ -84,12 +88,15 @@ def _function_of(name: str, graph: Graph) -> Function:
     return go_native(GraphFunction(name, graph))
 
 
-class _Arrays(NamedTuple):
-    """What all the calls of a family have in common."""
+@dataclass
+class _Family:
+    """What is known of the calls that differ only in shapes, strides and int arguments."""
 
-    dtypes: dict[int, DType]  # by position
+    dtypes: dict[int, DType]  # of the arrays, by position
     device: Device
     library: Adapter
+    last_ints: list[int] = field(default_factory=list)
+    is_opaque: bool = False  # the function can reach something that cannot be watched
 
 
 class _Trace(NamedTuple):
@@ -103,82 +110,86 @@ class _Trace(NamedTuple):
 class UserFunction(Function):
     """Its cache sends each signature on to the function of the graph that was recorded for it."""
 
-    cache: LaunchCache
-
     def __init__(self, written: Callable[..., Any], body: Callable[..., Any]) -> None:
-        super().__init__(getattr(written, "__name__", "fused function"), LaunchCache())
+        super().__init__(getattr(written, "__name__", "fused function"))
         self._written, self._body = written, body
-        self._arrays: dict[Hashable, _Arrays] = {}
-        # By family and int arguments, a launch that is right for any shapes; or None, once it is
-        # known that the function can reach something that cannot be watched.
-        self._general: dict[Hashable, tuple[Launch, Captures] | None] = {}
+        self._families: dict[Hashable, _Family] = {}
 
     def serve(self, _out: None, args: tuple[Any, ...]) -> Any:
         if recording_of(args):  # a step of another fused function
             return self._body(*args)
-        keys = native().keys(None, *args)
-        if keys is None:
-            raise InvalidTypeError("an argument could not be read; pass arrays or hashable values")
-        exact, family = keys
-        if family not in self._arrays:
-            _remember(self._arrays, family, self._arrays_among(args))
-        arrays = self._arrays.get(family) or self._arrays_among(args)
-        if not arrays.dtypes:
+        exact, key = native().keys(None, *args) or (None, None)
+        family = self._families.get(key) or self._family_of(args)
+        if not family.dtypes:
             return self._body(*args)
-
-        kind = family, *[arg for arg in args if type(arg) is int]
-        general = self._general.get(kind)
-        if general and general[1].are_unchanged():
-            try:
-                answer = general[0](None, *args)
-            except Error:
-                pass  # tracing raises it at the step that is at fault, where it may be caught
-            else:
-                self.cache.keep(exact, general[0])
-                return answer
-
-        trace = self._trace(args, arrays)
-        if not (trace.read_sizes or trace.captured or self._general.get(kind, True) is None):
-            statics = [arg for at, arg in enumerate(args) if at not in arrays.dtypes]
-            captures = Captures([self._written, *statics])
-            _remember(self._general, kind, None if captures.opaque else (trace.launch, captures))
-        self.cache.keep(exact, self._heeding_autograd(trace, arrays))
+        generation = self.cache.generation
+        trace = self._trace(args, family)
+        if key is not None:
+            if len(self._families) >= MAX_FAMILIES:
+                self._families.clear()
+            self._families[key] = family
+            self.cache.keep(exact, self._heeding_autograd(trace, family))
+            if template := self._for_other_shapes(trace, family, args):
+                self.cache.add(key, template, generation, most=_MOST_INT_VARIANTS)
         return trace.launch(None, *args)
 
+    def _for_other_shapes(
+        self, trace: _Trace, family: _Family, args: tuple[Any, ...]
+    ) -> Template | None:
+        """What serves new shapes with no tracing, if they could not give another graph."""
+        ints, last_ints = [arg for arg in args if type(arg) is int], family.last_ints
+        family.last_ints = ints
+        # While the ints keep changing, no later call would use it.
+        if trace.read_sizes or trace.captured or family.is_opaque or ints != last_ints:
+            return None
+        statics = [arg for at, arg in enumerate(args) if at not in family.dtypes]
+        captures, launch = Captures([self._written, *statics]), trace.launch
+        family.is_opaque = captures.opaque
+        if captures.opaque:
+            return None
+        sizes = Sizes()
+        for at, arg in enumerate(args):
+            if at in family.dtypes:
+                _, shape, strides, *_ = ADAPTERS[type(arg)].describe(arg)
+                symbolic((*map(int, shape), *strides), sizes)
+            else:
+                pinned(symbolic(arg, sizes))
+        return Template(sizes.formula(()), redirect=lambda: launch if captures.hold() else None)
+
     def resolved(self, out: object, args: tuple[Any, ...]) -> tuple[Function, tuple[Any, ...]]:
-        arrays = self._arrays_among(args)
-        if not arrays.dtypes:
+        family = self._family_of(args)
+        if not family.dtypes:
             raise InvalidArgumentError(
                 "explain: a fused function needs an array among its arguments"
             )
-        trace = self._trace(args, arrays)
+        trace = self._trace(args, family)
         return trace.function, (*trace.literals, None, *args)
 
-    def _arrays_among(self, args: tuple[Any, ...]) -> _Arrays:
+    def _family_of(self, args: tuple[Any, ...]) -> _Family:
         adapters = {at: ADAPTERS[type(x)] for at, x in enumerate(args) if type(x) in ADAPTERS}
         library = leader_of(adapters.values())
         specs = {at: each.spec(args[at], self.name_of(at)) for at, each in adapters.items()}
         device = device_of({self.name_of(at): spec.device for at, spec in specs.items()})
-        return _Arrays({at: spec.dtype for at, spec in specs.items()}, device, library)
+        return _Family({at: spec.dtype for at, spec in specs.items()}, device, library)
 
-    def _trace(self, args: tuple[Any, ...], arrays: _Arrays) -> _Trace:
+    def _trace(self, args: tuple[Any, ...], family: _Family) -> _Trace:
         """Run the function on stand-ins."""
-        with Recording(arrays.device) as recording:
+        with Recording(family.device) as recording:
             given = list(args)
             for at, arg in enumerate(args):
                 # The graph's argument 0 is the `out` of this call, which is passed on with it.
-                if at in arrays.dtypes:
-                    shape, own = tuple(map(int, arg.shape)), ref(Scope.ARGUMENT, at + 1)
-                    given[at] = StandIn(recording, own, shape, arrays.dtypes[at])
+                if at in family.dtypes:
+                    shape, own = tuple(map(int, arg.shape)), ref(ARGUMENT, at + 1)
+                    given[at] = StandIn(recording, own, shape, family.dtypes[at])
                 elif type(arg) is float:
-                    given[at] = NumberStandIn(recording, ref(Scope.ARGUMENT, at + 1), float)
+                    given[at] = NumberStandIn(recording, ref(ARGUMENT, at + 1), float)
             leaves: list[Any] = []
             structure = trees.flatten(self._body(*given), leaves)
             leaves = [_as_output(recording, leaf) for leaf in leaves]
         outputs = [leaf for leaf in leaves if type(leaf) is StandIn]
         function, literals = _function_of(self.name, recording.graph(outputs)), recording.literals
-        if arrays.device != CPU and arrays.library is not TENSOR:
-            beside = functools.partial(arrays.library.beside, args[min(arrays.dtypes)])
+        if family.device != CPU and family.library is not TENSOR:
+            beside = functools.partial(family.library.beside, args[min(family.dtypes)])
             literals = [beside(x.numpy()) if type(x) is Tensor else x for x in literals]
         launch: Launch = functools.partial(function.call, None, *literals)
         if structure is not None or not outputs:
@@ -186,7 +197,7 @@ class UserFunction(Function):
         captured = [array for array, _ in recording.captured.values()]
         return _Trace(function, literals, launch, captured, recording.read_sizes)
 
-    def _heeding_autograd(self, first: _Trace, arrays: _Arrays) -> Launch:
+    def _heeding_autograd(self, first: _Trace, family: _Family) -> Launch:
         """A snapshot of a framework's array must not serve once that, or what it was made from,
         needs a gradient. While it does, the function is traced on every call."""
         adapters = [(ADAPTERS[type(array)], array) for array in first.captured]
@@ -204,16 +215,10 @@ class UserFunction(Function):
             return trace.launch
 
         def launch(_out: None, *args: Any) -> Any:
-            return (launches.get(state()) or note(self._trace(args, arrays)))(None, *args)
+            return (launches.get(state()) or note(self._trace(args, family)))(None, *args)
 
         note(first)
         return launch
-
-
-def _remember(table: dict[Hashable, Any], key: Hashable, value: object) -> None:
-    if len(table) >= _MOST_FAMILIES:
-        table.clear()
-    table[key] = value
 
 
 def _as_output(recording: Recording, leaf: Any) -> Any:

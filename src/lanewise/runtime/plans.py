@@ -52,9 +52,12 @@ class Results:
 
     def __init__(self, lowered: Lowered, specs: Sequence[ArraySpec], track: After | None) -> None:
         library, out = lowered.call.library, lowered.call.out
-        self._allocators = [library.allocator(spec.dtype, spec.device) for spec in specs]
+        makers = [library.maker(spec.dtype, spec.device, len(spec.shape)) for spec in specs]
+        #: The library that allocates them.
+        self.storage = storage = makers[0].storage if makers else library
+        self._allocators = [storage.allocator(spec.dtype, spec.device) for spec in specs]
         self._ranks = [len(spec.shape) for spec in specs]
-        self._finishers = [library.finisher(rank) for rank in self._ranks]
+        self._finishers = [maker.finish for maker in makers]
         self._layout = struct.Struct(f"{sum(2 + 2 * rank for rank in self._ranks)}q")
         self.size = self._layout.size
         is_absent = [output is None for output in lowered.outputs]
@@ -62,8 +65,8 @@ class Results:
         if out and out.adapter is not NUMPY:
             steps.append(_marking(out.adapter.mark_written))
         self.after = _in_turn([step for step in steps if step])
-        dtypes = [spec.dtype.numpy if library is NUMPY else None for spec in specs]
-        locators = [library.locate] * len(specs)
+        dtypes = [spec.dtype.numpy if storage is NUMPY else None for spec in specs]
+        locators = [storage.locate] * len(specs)
         self.makers = tuple(zip(dtypes, self._allocators, locators, self._finishers, strict=True))
 
     @staticmethod
@@ -146,7 +149,7 @@ def compiled_plan(
         locations = [locate_out(out)] if locate_out else []
         locations += [locate(args[position]) for position, locate in locators]
         arrays = results.allocate(words)
-        locations += map(library.locate, arrays)
+        locations += map(results.storage.locate, arrays)
         if executable.run(words[results.size :], locations, bits, library.stream(device)):
             _raise_fault(function, args)
         return results.answer(arrays, out, args)

@@ -6,6 +6,7 @@ Touching fresh pages costs about as much as the kernel that fills them.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import mmap
 from collections.abc import Sequence
 from functools import partial
@@ -79,7 +80,8 @@ def empty(spec: ArraySpec) -> Array:
 
 
 def address_of(array: Array) -> int:
-    return int(array.ctypes.data)
+    """Its first field, which NumPy's ABI fixes. `array.ctypes.data` takes five times as long."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 class _Borrowed:

@@ -11,7 +11,8 @@ from lanewise.backend import Backend, Context
 from lanewise.core.device import Location
 from lanewise.ir.loops import Program
 
-# The native path of a call reads these three. They stand here so that filling them loads nothing.
+# The native path of a call reads these. They stand here so that using them loads nothing.
+MOST_FILLED = 1280  # entries in one cache, which must then drop its oldest
 #: By type, the function that describes an array. See Note [Signatures].
 DESCRIBERS: dict[type, Callable[[Any], object]] = {}
 #: By type, the dtype of a NumPy scalar that can be read in place.

@@ -30,6 +30,7 @@ from lanewise.targets.cpu.loops.space import CHUNK_BYTES, SHORT, SMALL, Space, f
 
 _SHORTEST_STREAM = 8192  # bytes; in shorter rows, lines that are part streamed cost too much
 _TRANSPOSED_BLOCK = 256  # points a side
+_FEW_COLUMNS, _MANY_POINTS = 4, 2048
 
 
 @dataclass(frozen=True)
@@ -173,7 +174,7 @@ def plan_map(
         strides = space.tile_strides(main, short)
         tile = _tile(space, host, main, short, planar, strides[0])
         strategy = "planar" if planar else "short-axis" if short else "row"
-    overlaps = space.points >= SMALL and not space.in_place
+    overlaps = not _is_small(space) and not space.in_place
     streaming = overlaps and space.wants_streaming and _can_stream(space, main, tile, strides[0])
     outer = [axis for axis in range(len(space.shape)) if axis != main and axis not in short]
     room = max(CHUNK_BYTES * (4 if streaming else 1) // point_bytes, 1)
@@ -208,10 +209,19 @@ def plan_check(host: Host, shape: Shape, fault: Expr) -> Launch:
     return plan_map(host, shape, (), [fault])._replace(strategy="index check")
 
 
+def _is_small(space: Space) -> bool:
+    """Whether a general kernel will do. It takes a row at a time, so not for many short ones."""
+    if space.points >= SMALL:
+        return False
+    return not (
+        space.shape[1:] and space.shape[-1] <= _FEW_COLUMNS and space.points >= _MANY_POINTS
+    )
+
+
 def _tile_axes(space: Space) -> tuple[int | None, list[int], bool]:
     """The axis to sweep, the axes that each tile spans too, and whether the tile is planar."""
     axes = list(range(len(space.shape)))
-    if space.points < SMALL:
+    if _is_small(space):
         return axes[-1] if axes else None, [], False
     if len(axes) > 1 and space.gathers_rows(axes[-1]):
         return axes[-1], [], False
@@ -237,7 +247,7 @@ def _tile(
     space: Space, host: Host, main: int | None, short: list[int], planar: bool, known: Known
 ) -> Tile:
     extents, extent = space.compiled_in(short), space.axis(main).extent
-    if space.points < SMALL:
+    if _is_small(space):
         return Tile(1 if None in known else space.map_lanes(host, known))
     if not short:
         return Tile(fitted(space.map_lanes(host, known), extent))

@@ -182,7 +182,8 @@ def _by_columns(problem: _Problem, short: list[int]) -> list[Launch]:
     space, part, later = _split(problem, rows.parts, parts_last=False)
     strides = space.tile_strides(main, short)
     leads = space.leads(main, strides[0], None)
-    if reduced:  # many rows are read at once, so each needs less of a lead; or take the next batch
+    # Many rows are read at once, so each needs less of a lead; or take the next batch.
+    if reduced and leads:
         narrow, pitches = extent * row_bytes <= _NARROW_BYTES, space.axis(reduced[-1]).strides
         leads = {n: batch * pitches[n] if narrow else lead // 4 for n, lead in leads.items()}
     kernel = ColumnKernel(

@@ -32,9 +32,10 @@ def _numpy_function(place: int) -> int:
     return ctypes.c_size_t.from_address(table + 8 * place).value
 
 
+_TYPES = np.ndarray, bool, bytes, int, float, tuple, list
 #: Addresses that differ from process to process, and so stay out of cached code.
 DATA = {
-    **{f"type_{kind.__name__}": id(kind) for kind in (np.ndarray, bool, int, float, tuple, list)},
+    **{f"type_{kind.__name__}": id(kind) for kind in _TYPES},
     "none": id(None),
     "PyArray_NewFromDescr": _numpy_function(_NEW_FROM_DESCR),
     "exception": id(Exception),
@@ -133,7 +134,7 @@ def call_with(function: Value, arguments: Value, count: Value, first: Value | No
 
 
 def on_stack(f: Function, words: Sequence[Value]) -> Value:
-    block = f.stack(8 * len(words))
+    block = f.stack(8 * max(len(words), 1))
     for number, word in enumerate(words):
         (block + 8 * number).store(word)
     return block

@@ -13,8 +13,7 @@ from lanewise.targets.cpu.codegen.values import POINTER, Value
 from lanewise.targets.cpu.native import cpython, runner
 from lanewise.targets.cpu.native.cpython import drop, hold, item, items_of, length_of
 from lanewise.targets.cpu.native.signature import Signature
-
-MAX_FILLED = 1024  # filled-in templates in one cache, which then starts again
+from lanewise.targets.interface import MOST_FILLED
 
 
 def emit_entry(module: Module) -> None:
@@ -30,38 +29,59 @@ def _emit_find(module: Module) -> None:
     """`find(cache, block)` gives a new reference to what serves the call, or null."""
     f = Function(module, "find", POINTER, POINTER, POINTER)
     cache, signature = f.arguments[0], Signature(f.arguments[1])
-    filled, templates = items_of(cache).words(2, POINTER)
+    filled, templates, _, trim, memo = items_of(cache).words(5, POINTER)
+    last = cpython.list_items_of(memo).load(POINTER)
+    with f.when(last.ne(f.symbol("none"))), f.when(signature.has_exact_key(item(last, 2))):
+        f.give(hold(last))
     exact = signature.key(exact=True)
     f.give_if(exact.eq(0), 0)
     found = f.variable(hold(cpython.look_up(filled, exact)))
-    with f.when(found.value.eq(0)), f.when(~cpython.has_raised(f)):
-        key = signature.key(exact=False)
-        family = f.variable(0, POINTER)
+    with f.cases() as case:
+        with case(found.value.ne(0)):
+            is_plain = cpython.is_exactly(found.value, tuple) & cpython.is_exactly(exact, bytes)
+            with f.when(is_plain):
+                f.call("PyList_SetItem", INT32, memo, 0, hold(found.value))
+        # Another thread may clear the cache while Python code runs, so this comes first.
+        is_full = f.call("PyDict_Size", INT64, filled) >= MOST_FILLED
+        with f.when(is_full), f.when(~cpython.has_raised(f)):
+            drop(cpython.call(trim))
+        with case(cpython.has_raised(f)):
+            pass
+        key, family = signature.key(exact=False), f.variable(0, POINTER)
         with f.when(key.ne(0)):
             family.value = hold(cpython.look_up(templates, key))
             drop(key)
-        with f.when(family.value.ne(0)):
-            found.value = _first_that_fits(f, family.value, signature.pointer("sizes"))
-            drop(family.value)
-        with f.when(found.value.ne(0)):
-            with f.when(f.call("PyDict_Size", INT64, filled) >= MAX_FILLED):
-                f.call_void("PyDict_Clear", filled)
-            with f.when(f.call("PyDict_SetItem", INT32, filled, exact, found.value).ne(0)):
-                f.call_void("PyErr_Clear")
+        with case(family.value.eq(0)):
+            pass
+        found.value = _first_that_fits(f, family.value, signature.pointer("sizes"), exact)
+        drop(family.value)
+        with case(found.value.eq(0)):
+            pass
+        with f.when(f.call("PyDict_SetItem", INT32, filled, exact, found.value).ne(0)):
+            drop(found.value)
+            found.value = 0
     drop(exact)
     f.give(found.value)
 
 
-def _first_that_fits(f: Function, family: Value, sizes: Value) -> Value:
+def _first_that_fits(f: Function, family: Value, sizes: Value, exact: Value) -> Value:
     found, number = f.variable(0, POINTER), f.variable(0)
     with f.loop() as go_on_if:
-        go_on_if(found.value.eq(0) & (number.value < length_of(family)))
+        go_on_if(number.value < length_of(family))
         template = item(family, number.value)
-        words = f.call("fill", POINTER, item(template, 0), sizes, f.value(0, POINTER))
+        formula, _, _, redirect = items_of(template).words(4, POINTER)
+        words = f.call("fill", POINTER, formula, sizes, f.value(0, POINTER))
         with f.when(words.ne(0)):
-            found.value = cpython.new_tuple(f, template, words)
+            with f.when(redirect.eq(f.symbol("none"))) as otherwise:
+                found.value = cpython.new_tuple(f, template, words, exact)
+                otherwise()
+                found.value = cpython.call(redirect)
             drop(words)
+        go_on_if(words.eq(0))
         number.value += 1
+    with f.when(found.value.eq(f.symbol("none"))):
+        drop(found.value)
+        found.value = 0
     return found.value
 
 

@@ -1,7 +1,7 @@
 """Reads a call's arguments, and makes the one key that every cache of calls uses.
 
 Note [Signatures]
-A call is read into four lists of words, and a list of objects.
+A call is read into five lists.
 
     structure   types, dtypes, ranks, flags, and how each array overlaps `out`
     sizes       each array's extents and then its strides, and each int, in the order of the call
@@ -27,8 +27,8 @@ from lanewise.targets.cpu.native.cpython import drop, hold, is_exactly
 
 READ, KEYLESS, FULL = range(3)  # how reading ends; a Python error is KEYLESS
 
-_LISTS = ("structure", "sizes", "numbers", "addresses")
-_FIELDS = ("capacity", "owner", "objects", "has_scalar", *_LISTS, *(f"{x}_end" for x in _LISTS))
+_LISTS = ("structure", "sizes", "numbers", "addresses", "objects")
+_FIELDS = ("capacity", "owner", "has_scalar", *_LISTS, *(f"{x}_end" for x in _LISTS))
 _STACK_WORDS = 128  # in each list; a longer call is read again, into the heap
 _DEEPEST, _LONGEST_LIST = 4, 64
 # An argument's structure opens with one of these, or else with an address, which is even.
@@ -60,10 +60,26 @@ class Signature:
         """A new reference, or null."""
         return self.block.code.call("key", POINTER, self.block, int(exact))
 
+    def has_exact_key(self, key: Value) -> Value:
+        """Whether the bytes `key` are this call's, found without making or hashing its own."""
+        f = self.block.code
+        structure, sizes = self.length("structure"), self.length("sizes")
+        differences = f.variable(
+            (cpython.length_of(key) ^ (structure + sizes) * 8) | self.length("objects")
+        )
+        words = cpython.bytes_of(key)
+        for name, start in ("structure", words), ("sizes", words + structure * 8):
+            own = self.pointer(name)
+            with f.when(differences.value.eq(0)), f.range(0, self.length(name)) as at:
+                differences.value |= (own + at * 8).load() ^ (start + at * 8).load()
+        return differences.value.eq(0)
+
     def release(self) -> None:
-        for field in ("owner", "objects"):
-            with self.block.code.when(self.pointer(field).ne(0)):
-                drop(self.pointer(field))
+        f = self.block.code
+        with f.range(0, self.length("objects")) as number:
+            drop((self.pointer("objects") + number * 8).load(POINTER))
+        with f.when(self.pointer("owner").ne(0)):
+            drop(self.pointer("owner"))
 
 
 def emit_signature(module: Module) -> None:
@@ -82,17 +98,17 @@ def _emit_read(module: Module) -> None:
     signature.place("owner").store(0)
     with f.loop():
         signature.place("capacity").store(capacity.value)
-        signature.place("objects").store(0)
         signature.place("has_scalar").store(0)
         for number, name in enumerate(_LISTS):
             signature.place(name).store(room.value + capacity.value * (8 * number))
+        signature.place("objects_end").store(signature.pointer("objects"))
         outcome = f.call("read_once", INT64, block, arguments, count)
         f.give_if(outcome.ne(FULL), outcome)
         signature.release()
         capacity.value *= 8
         owner = cpython.new_bytes(f.value(0, POINTER), capacity.value * (8 * len(_LISTS)))
         signature.place("owner").store(owner)
-        signature.place("objects").store(0)
+        signature.place("objects_end").store(signature.pointer("objects"))
         f.give_if(owner.eq(0), KEYLESS)
         room.value = cpython.bytes_of(owner)
 
@@ -103,7 +119,7 @@ class _Reader:
     def __init__(self, module: Module) -> None:
         self.f = f = Function(module, "read_once", INT64, POINTER, POINTER, INT64)
         self.signature = Signature(f.arguments[0])
-        self.ends = {name: f.variable(self.signature.pointer(name)) for name in _LISTS}
+        self.ends = {name: f.variable(self.signature.pointer(name)) for name in _LISTS[:-1]}
         self.room = f.variable(self.signature.place("capacity").load())
         # The items still to read at this depth, and those of the containers around them.
         self.next, self.left = f.variable(f.arguments[1]), f.variable(f.arguments[2])
@@ -165,7 +181,7 @@ class _Reader:
             self.put("structure", cpython.type_of(value))
             with case(describe.ne(0)):
                 self.described(value, describe)
-            f.give_if(~self.keep(value), KEYLESS)
+            self.keep(hold(value))
 
     def integer(self, value: Value) -> None:
         f, overflow = self.f, self.f.stack(4)
@@ -175,7 +191,7 @@ class _Reader:
             self.put("sizes", number)
             otherwise()
             self.put("structure", cpython.type_of(value))
-            f.give_if(~self.keep(value), KEYLESS)
+            self.keep(hold(value))
 
     def container(self, tag: int, items: Value, length: Value) -> None:
         self.f.give_if(self.depth.value.eq(_DEEPEST), KEYLESS)
@@ -187,13 +203,11 @@ class _Reader:
         self.next.value, self.left.value = items, length
 
     def keep(self, value: Value) -> Value:
-        """Add to the objects, and say whether that worked. Their first place is for the words."""
-        f, place = self.f, self.signature.place("objects")
-        with f.when(place.load().eq(0)):
-            place.store(objects := f.call("PyList_New", POINTER, 1))
-            f.give_if(objects.eq(0), KEYLESS)
-            f.call("PyList_SetItem", INT32, objects, 0, hold(f.symbol("none")))
-        return f.call("PyList_Append", INT32, place.load(POINTER), value).eq(0)
+        """Add a new reference to the objects, and give its place."""
+        end = self.signature.pointer("objects_end")
+        end.store(value)
+        self.signature.place("objects_end").store(end + 8)
+        return end
 
     def ndarray(self, value: Value) -> None:
         array = cpython.ArrayFields(value)
@@ -222,8 +236,7 @@ class _Reader:
         description = f.call("PyObject_CallOneArg", POINTER, describe, value)
         f.give_if(description.eq(0), KEYLESS)
         kept = self.keep(description)
-        drop(description)
-        f.give_if(~kept | ~is_exactly(description, tuple), KEYLESS)
+        f.give_if(~is_exactly(description, tuple), KEYLESS)
         kind, shape, strides, *numbers, block = cpython.items_of(description).words(7, POINTER)
         unit, itemsize, address = (
             f.call("PyLong_AsUnsignedLongLongMask", INT64, number) for number in numbers
@@ -237,8 +250,8 @@ class _Reader:
                 number = cpython.item(sequence, axis)
                 self.put("sizes", f.call("PyLong_AsLongLong", INT64, number) * scale)
         self.memory(address, block, itemsize, sizes, steps)
-        objects = self.signature.pointer("objects")
-        f.call("PyList_SetItem", INT32, objects, cpython.length_of(objects) - 1, hold(kind))
+        kept.store(hold(kind))
+        drop(description)
         f.give_if(cpython.has_raised(f), KEYLESS)
 
     def memory(
@@ -284,9 +297,12 @@ def _emit_key(module: Module) -> None:
     length = (signature.length("structure") + sizes) * 8
     words = cpython.new_bytes(signature.pointer("structure"), length)
     objects = signature.pointer("objects")
-    f.give_if(words.eq(0) | objects.eq(0), words)
-    f.call("PyList_SetItem", INT32, objects, 0, words)
-    f.give(f.call("PyList_AsTuple", POINTER, objects))
+    count = signature.length("objects")
+    f.give_if(words.eq(0) | count.eq(0), words)
+    signature.pointer("objects_end").store(words)
+    key = f.call("objects", POINTER, objects, count + 1)
+    drop(words)
+    f.give(key)
 
 
 def _emit_keys(module: Module) -> None:
