@@ -49,6 +49,20 @@ def test_lanewise_passes_the_checks(tier, soak):
         assert case.error_ulps(*outcome("lanewise", case)) <= case.allowed_ulps, case.name
 
 
+@pytest.mark.parametrize("case", TIERS["fresh"].cases, ids=lambda case: case.name)
+def test_a_fresh_case_cuts_its_operands_to_lengths_that_do_not_repeat(case):
+    call = case.bound(lambda *arrays: tuple(map(len, arrays)), case.draw())
+    assert len({call() for _ in range(4000)}) == 4000
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("library", ["lanewise", "torch"])
+def test_fresh_cases_give_the_right_answers(library):
+    for case in TIERS["fresh"].cases:
+        allowed = case.allowed_ulps if library == "lanewise" else 100
+        assert case.error_ulps(*outcome(library, case)) <= allowed, case.name
+
+
 def compare_with_oracle(peer):
     for tier in (*MAIN_TIERS, "labels"):
         for case in (shrunk(case) for case in TIERS[tier].cases if peer in case.steps):

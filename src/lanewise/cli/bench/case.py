@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import chain, cycle
 from typing import Any
 
 import numpy as np
 
-from lanewise.cli.bench.timers import Timer, median_seconds
+from lanewise.cli.bench.timers import Call, Timer, median_seconds
 from lanewise.core.dtypes import as_dtype
 from lanewise.core.shapes import Shape
 from lanewise.system.host_memory import Array
@@ -75,6 +76,13 @@ class Operand:
         return self.edit(flat.reshape(self.shape))
 
 
+def _lengths(most: int) -> Iterator[int]:
+    """`most`, and then every length from half of that, in one random order over and over."""
+    return chain(
+        [most], cycle(np.random.default_rng(1).permutation(range(most // 2, most)).tolist())
+    )
+
+
 def index(count: int, groups: int, labels: str = "uniform") -> Operand:
     return Operand((count,), "int64", groups, labels)
 
@@ -91,6 +99,8 @@ class Case:
     #: Check only every 97th row (0) or column (1) of a two-dimensional case, from the last.
     spot_axis: int | None = None
     fused: bool = False
+    #: After the first call, each one cuts the operands' first axes to new lengths.
+    fresh: bool = False
     #: The library whose arrays lanewise is given.
     arrays_of: str = "numpy"
     #: Whether every operand has to come from memory, so that the ceiling applies.
@@ -102,6 +112,13 @@ class Case:
 
     def draw(self) -> list[Array]:
         return [operand.draw(seed) for seed, operand in enumerate(self.operands)]
+
+    def bound(self, function: Step, operands: Sequence[Any]) -> Call:
+        """`function`, given a library's form of the operands."""
+        if not self.fresh:
+            return partial(function, *operands)
+        series = [_lengths(len(operand)) for operand in operands]
+        return lambda: function(*[x[: next(n)] for x, n in zip(operands, series, strict=True)])
 
     def expected(self, arrays: list[Array]) -> Array:
         arrays = [self._spot(array) if array.ndim == 2 else array for array in arrays]

@@ -35,7 +35,7 @@ class NumPy:
         return np.asarray(result)
 
     def bind(self, case: Case, step: str, arrays: list[Array]) -> Call:
-        return partial(case.steps[step], self.module, *map(self.array, arrays))
+        return case.bound(partial(case.steps[step], self.module), list(map(self.array, arrays)))
 
     def clock(self, call: Call) -> float:
         return host_clock(call)
@@ -54,9 +54,8 @@ class Lanewise(NumPy):
             lw.plan_index(owner.array(array), how.high) if how.planned else owner.array(array)
             for how, array in zip(case.operands, arrays, strict=True)
         ]
-        if case.fused:
-            return partial(lw.fuse(partial(case.steps[step], lw)), *operands)
-        return partial(case.steps[step], lw, *operands)
+        function = partial(case.steps[step], lw)
+        return case.bound(lw.fuse(function) if case.fused else function, operands)
 
     def clock(self, call: Call) -> float:
         context = context_of(self.device)

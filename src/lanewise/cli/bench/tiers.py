@@ -9,6 +9,7 @@ from typing import NamedTuple
 from lanewise.cli.bench import timers
 from lanewise.cli.bench.calls import accumulate, compare, flip, increment, overwrite, total
 from lanewise.cli.bench.case import Case, M, Operand
+from lanewise.cli.bench.fresh import FRESH_CASES
 from lanewise.cli.bench.labels import LABEL_CASES
 from lanewise.cli.bench.pipelines import PIPELINES
 from lanewise.cli.bench.sweep import sweep
@@ -104,6 +105,9 @@ TIERS = {
     "cached": Tier("single calls on about 1 MiB", _CACHED, unit="us"),
     "tiny": Tier("the cost of a call", _TINY, unit="us"),
     "pipeline": Tier("whole steps of work, fused", PIPELINES),
+    "fresh": Tier(
+        "a new shape on every call", FRESH_CASES, unit="us", peers=("numpy", "torch"), cpu_only=True
+    ),
     "labels": Tier("label patterns, plan reuse, short rows and early exits", LABEL_CASES),
     "frameworks": Tier(
         "tiny calls on PyTorch tensors",
