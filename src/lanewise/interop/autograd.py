@@ -15,12 +15,12 @@ from lanewise.interop.framework import FrameworkAdapter
 from lanewise.ops.movement import copy
 from lanewise.runtime.adapters import ADAPTERS, After
 from lanewise.runtime.backward import Derivative
-from lanewise.runtime.cache import Launch
+from lanewise.runtime.cache import Handler
 from lanewise.runtime.function import Function
 
 
 class Record:
-    """One call, between its launch and its node in the library's graph."""
+    """One call, between its kernels and its node in the library's graph."""
 
     def __init__(self, derivative: Derivative, kept: list[Any], results: list[Any]) -> None:
         self.derivative = derivative
@@ -63,7 +63,7 @@ class AutogradAdapter(FrameworkAdapter):
 
     def assigner(
         self, function: Function, spec: ArraySpec, out: Any, args: tuple[Any, ...]
-    ) -> Launch | None:
+    ) -> Handler | None:
         """Where a gradient flows into or through `out`, compute aside and then assign."""
         if not (spec.dtype.is_float and any(map(self._is_tracked, (out, *args)))):
             return None

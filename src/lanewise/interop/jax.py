@@ -15,7 +15,7 @@ from lanewise.ops import statistics
 from lanewise.ops.elementwise import cast
 from lanewise.runtime import tensor
 from lanewise.runtime.adapters import TENSOR, Adapter, Allocate, Description
-from lanewise.runtime.cache import Launch
+from lanewise.runtime.cache import Handler
 from lanewise.runtime.exchange import imported
 from lanewise.runtime.function import Function
 from lanewise.runtime.tensor import Tensor
@@ -63,7 +63,7 @@ class _JaxAdapter(Adapter):
             return data
         return _to_jax(tensor.from_numpy(data).to(device), x)
 
-    def divert(self, function: Function, out: Any, args: tuple[Any, ...]) -> Launch:
+    def divert(self, function: Function, out: Any, args: tuple[Any, ...]) -> Handler:
         if isinstance(out, jax.Array):
             name = function.name_of(0) if args and out is args[0] else "out"
             raise InvalidArgumentError(
@@ -71,7 +71,7 @@ class _JaxAdapter(Adapter):
             )
         places = [place for place, arg in enumerate(args) if isinstance(arg, jax.Array)]
 
-        def launch(target: Any, *given: Any) -> Any:
+        def handler(target: Any, *given: Any) -> Any:
             ready = list(given)
             for place in places:
                 ready[place] = self.as_tensor(given[place], function.name_of(place))
@@ -81,7 +81,7 @@ class _JaxAdapter(Adapter):
             done = tuple([_to_jax(each, given[places[0]]) for each in as_tuple(result)])
             return done[0] if len(done) == 1 else done
 
-        return launch
+        return handler
 
 
 def _to_jax(result: Tensor, like: Any) -> Any:

@@ -16,7 +16,7 @@ from lanewise.core.spec import ArraySpec
 from lanewise.interop.autograd import AutogradAdapter, Record
 from lanewise.interop.framework import POOLED_BYTES
 from lanewise.runtime.adapters import Adapter, Allocate, Description
-from lanewise.runtime.cache import Launch
+from lanewise.runtime.cache import Handler
 from lanewise.runtime.function import Function
 from lanewise.runtime.tensor import Tensor
 from lanewise.system import dlpack, host_memory
@@ -149,7 +149,7 @@ class _TorchAdapter(AutogradAdapter):
     def cuda_stream(self, index: int) -> int:
         return int(torch.cuda.current_stream(index).cuda_stream)
 
-    def divert(self, function: Function, out: Any, args: tuple[Any, ...]) -> Launch | None:
+    def divert(self, function: Function, out: Any, args: tuple[Any, ...]) -> Handler | None:
         if any(map(_is_lazy, args)):
             return lambda target, *given: function.call(target, *map(_resolved, given))
         return None

@@ -62,6 +62,17 @@ class Reducer:
         """The reducer whose inputs are this one's states: the second stage of a split loop."""
         return define(dtypes_of(self.identity), self.identity, self.merged)
 
+    @cached_property
+    def unblocked(self) -> Reducer:
+        """The reducer that absorbs each value at once, and so takes any number of steps."""
+        names = self.state + self.inputs
+        return define(
+            dtypes_of(self.inputs),
+            self.identity,
+            self.merged,
+            step=lambda state, inputs: _apply(self.absorb, names, state + inputs),
+        )
+
     def marking(self) -> Reducer:
         return replace(self, leaves_mark=True)
 

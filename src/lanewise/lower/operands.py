@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from lanewise.core.dtypes import DType
+from lanewise.core.shapes import Shape
 from lanewise.ir.expr import Access, Expr, Scalar, has_access, rewrite
+from lanewise.lower.nest import Axis, axes_of, normalise
 
 
 class Operands:
-    """Numbers the accesses and scalars of one index space in order of appearance."""
+    """What every target's planner starts from: the accesses and scalars of one index space,
+    numbered in order of appearance."""
 
     def __init__(self) -> None:
         self.accesses: list[Access] = []
@@ -25,6 +28,18 @@ class Operands:
         self.accesses.append(access)
         self.dtypes.append(dtype)
         return len(self.accesses) - 1
+
+    def axes(self, shape: Shape, chosen: Iterable[int]) -> list[Axis]:
+        """The chosen axes that have more than one step."""
+        return axes_of(shape, self.accesses, chosen)
+
+    def normal_axes(
+        self, shape: Shape, chosen: Iterable[int], leaders: Sequence[int]
+    ) -> list[Axis]:
+        return normalise(self.axes(shape, chosen), leaders)
+
+    def unit(self) -> Axis:
+        return Axis(1, (0,) * len(self.accesses))
 
     def abstract(self, roots: Sequence[Expr]) -> tuple[Expr, ...]:
         """The expressions with each Access and Scalar replaced by its number."""

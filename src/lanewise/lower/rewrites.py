@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
-from lanewise.core.dtypes import BOOL
-from lanewise.ir.expr import Expr, const
-from lanewise.ir.loops import CheckLoop, Loop, ScatterLoop, SegmentLoop, SortLoop
+from lanewise.core.dtypes import BOOL, INT32, INT64, UNSIGNED
+from lanewise.core.shapes import Shape, dense_strides
+from lanewise.ir.expr import Access, Buffer, Expr, const, move, substitute, walk
+from lanewise.ir.loops import (
+    GROUP_SIZE,
+    GROUP_TOUCHED,
+    CheckLoop,
+    Loop,
+    ScatterLoop,
+    SegmentLoop,
+    SortLoop,
+    Store,
+)
+from lanewise.ir.reducer import Reducer, define, product
 
 NO_FAULT = const(False, BOOL)
 
@@ -27,3 +39,57 @@ def without_repeated_checks(loops: Sequence[Loop]) -> list[Loop]:
             loop = replace(loop, keys=replace(loop.keys, fault=NO_FAULT))
         kept.append(loop)
     return kept
+
+
+def partial_states(reducer: Reducer, kept: Shape, parts: int, parts_last: bool) -> list[Access]:
+    """Scratch for each word of the states of a reduction that is cut in parts.
+
+    The accesses are over `(*kept, parts)`. With `parts_last`, a result's parts lie side by side.
+    """
+    shape, axes = (*kept, parts), range(len(kept))
+    order = [*axes, len(kept)] if parts_last else [len(kept), *axes]
+    sizes = (word.dtype.size for word in reducer.state)
+    return [Access(Buffer(math.prod(shape) * n), 0, dense_strides(shape, n, order)) for n in sizes]
+
+
+def with_group_sizes(stores: Sequence[Store], sizes: Expr) -> tuple[Store, ...]:
+    """A segment loop's stores, given each group's number of rows."""
+    return bound(stores, {GROUP_SIZE: sizes.convert(INT64), GROUP_TOUCHED: sizes > 0})
+
+
+def with_group_counter(loop: SegmentLoop) -> SegmentLoop:
+    """Read GROUP_SIZE and GROUP_TOUCHED from the state, adding a count to it if need be."""
+    reducer, used = loop.reducer, set(walk(store.value for store in loop.stores))
+    if GROUP_SIZE in used or (GROUP_TOUCHED in used and not reducer.leaves_mark):
+        zero = const(0, INT32 if loop.keys.count <= INT32.max else INT64)
+        counter = define([], (zero,), lambda a, b: (a[0] + b[0],), step=lambda n, _: (n[0] + 1,))
+        reducer = product(reducer, counter)
+        return replace(
+            loop, reducer=reducer, stores=with_group_sizes(loop.stores, reducer.state[-1])
+        )
+    if GROUP_TOUCHED not in used:
+        return loop
+    bits = reducer.state[0].bitcast(UNSIGNED[reducer.state[0].dtype.size])
+    return replace(
+        loop, stores=bound(loop.stores, {GROUP_TOUCHED: bits.ne(reducer.identity[0].attr)})
+    )
+
+
+def bound(stores: Sequence[Store], values: Mapping[Expr, Expr]) -> tuple[Store, ...]:
+    """The stores, with these values for their variables."""
+    return tuple(Store(target, *substitute([value], values)) for target, value in stores)
+
+
+def relocated(
+    values: Sequence[Expr], stores: Sequence[Store], change: Callable[[Access], Access]
+) -> tuple[tuple[Expr, ...], tuple[Store, ...]]:
+    """The values and stores with `change` made to every access."""
+    moved = move([*values, *(store.value for store in stores)], change)
+    results = zip(stores, moved[len(values) :], strict=True)
+    return moved[: len(values)], tuple(
+        Store(change(store.target), value) for store, value in results
+    )
+
+
+def with_axis(access: Access, place: int, stride: int = 0) -> Access:
+    return access._replace(strides=(*access.strides[:place], stride, *access.strides[place:]))

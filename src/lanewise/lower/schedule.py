@@ -8,7 +8,7 @@ from itertools import groupby
 
 from lanewise.core.shapes import common_order
 from lanewise.core.spec import ArraySpec
-from lanewise.ir.expr import Access, Buffer, substitute
+from lanewise.ir.expr import Access, Buffer
 from lanewise.ir.loops import (
     CheckLoop,
     Loop,
@@ -24,7 +24,7 @@ from lanewise.ir.loops import (
 from lanewise.ir.numerics import swap_bytes
 from lanewise.ir.reducer import product
 from lanewise.lower.lowering import Lowering, Stage, moving_strides
-from lanewise.lower.rewrites import without_repeated_checks
+from lanewise.lower.rewrites import bound, without_repeated_checks
 from lanewise.lower.values import Value
 
 MAX_SHARED_PASS = 8  # results of one loop; more would no longer fit in registers
@@ -141,9 +141,9 @@ def _joined(loops: list[Loop]) -> Loop:
     reductions = [loop for loop in loops if isinstance(loop, ReduceLoop)]
     reducer = product(*(loop.reducer for loop in reductions))
     words = iter(reducer.state)
-    stores = []
+    stores: list[Store] = []
     for loop in reductions:
         renamed = {word: next(words) for word in loop.reducer.state}
-        stores += [Store(to, *substitute([value], renamed)) for to, value in loop.stores]
+        stores += bound(loop.stores, renamed)
     inputs = tuple(value for loop in reductions for value in loop.inputs)
     return replace(reductions[0], reducer=reducer, inputs=inputs, stores=tuple(stores))

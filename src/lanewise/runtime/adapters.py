@@ -17,7 +17,7 @@ from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.shapes import Shape
 from lanewise.core.spec import ArraySpec
 from lanewise.runtime import tensor
-from lanewise.runtime.cache import Launch
+from lanewise.runtime.cache import Handler
 from lanewise.runtime.contexts import context_of
 from lanewise.runtime.function import Function
 from lanewise.runtime.tensor import Tensor
@@ -82,8 +82,8 @@ class Adapter(ABC):
             context: Any = context_of(device)
             context.order_streams(stream, context.stream_handle)
 
-    def divert(self, function: Function, out: Any, args: tuple[Any, ...]) -> Launch | None:
-        """A launch that takes such calls over: to convert the arrays, say, or to stay lazy."""
+    def divert(self, function: Function, out: Any, args: tuple[Any, ...]) -> Handler | None:
+        """A handler that takes such calls over: to convert the arrays, say, or to stay lazy."""
         return None
 
     def tracker(
@@ -94,8 +94,8 @@ class Adapter(ABC):
 
     def assigner(
         self, function: Function, spec: ArraySpec, out: Any, args: tuple[Any, ...]
-    ) -> Launch | None:
-        """A launch that takes over where autograd must see the write to `out`."""
+    ) -> Handler | None:
+        """A handler that takes over where autograd must see the write to `out`."""
         return None
 
     def records_gradients(self) -> bool:
@@ -249,7 +249,7 @@ def _discover(value: Any, argument: str) -> Adapter | None:
     return None
 
 
-def leader_of(adapters: Iterable[Adapter]) -> Adapter:
+def library_of(adapters: Iterable[Adapter]) -> Adapter:
     """The library whose kind of array the result is. NumPy mixes with any one other."""
     others = list(dict.fromkeys(each for each in adapters if each is not NUMPY))
     if len(others) > 1:

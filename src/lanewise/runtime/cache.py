@@ -2,7 +2,7 @@
 
     cache     (entries by exact key, tuples of Templates by family key, the cold path,
                what drops old entries, a list that holds the entry used last)
-    entry     (a Template, its words, the exact key), or a launch that takes the call over
+    entry     (a Template, its words, the exact key), or a handler that takes the call over
 
 See Note [Signatures] for the keys.
 """
@@ -23,15 +23,15 @@ MAX_FAMILIES = 256
 MAX_FAMILY = 256  # templates
 KEPT_ENTRIES = 1024  # the newest, which always stay
 
-Launch = Callable[..., Any]  # takes `out`, and then the call's arguments
+Handler = Callable[..., Any]  # takes `out`, and then the call's arguments
 
 
 class Template(NamedTuple):
     formula: bytes  # the guards, and the plan's words
     run: Callable[..., Any] | None = None  # this and the next are the plan's
     native: tuple[object, ...] | None = None
-    #: In place of a plan: gives the launch to enter for the call's exact key, or None.
-    redirect: Callable[[], Launch | None] | None = None
+    #: In place of a plan: gives the handler to enter for the call's exact key, or None.
+    redirect: Callable[[], Handler | None] | None = None
 
 
 @cache
@@ -49,7 +49,7 @@ class Cache:
         self.templates: dict[Hashable, tuple[Template, ...]] = {}
         self._last: list[object] = [None]
 
-    def enter(self, cold: Launch) -> Launch:
+    def enter(self, cold: Handler) -> Handler:
         """A native function that runs the calls that it finds here, and passes on the others."""
         trim = partial(_drop_oldest, self.entries)
         return native().enter((self.entries, self.templates, cold, trim, self._last))
@@ -67,10 +67,10 @@ class Cache:
                 others = [each for each in older if each.formula != template.formula]
                 self.templates[family] = (*others, template)[-most:]
 
-    def keep(self, exact: Hashable, launch: Launch) -> None:
+    def keep(self, exact: Hashable, handler: Handler) -> None:
         if len(self.entries) >= MOST_FILLED:
             _drop_oldest(self.entries)
-        self.entries[exact] = launch
+        self.entries[exact] = handler
 
     def clear(self) -> None:
         with SETUP_LOCK:

@@ -17,7 +17,7 @@ from lanewise.ir.loops import Program, expressions_of
 from lanewise.lower import schedule
 from lanewise.lower.lowering import Lowering
 from lanewise.lower.values import Value
-from lanewise.runtime.adapters import ADAPTERS, Adapter, leader_of
+from lanewise.runtime.adapters import ADAPTERS, Adapter, library_of
 from lanewise.runtime.arguments import device_of
 from lanewise.runtime.contexts import context_of
 from lanewise.runtime.function import Function
@@ -48,7 +48,7 @@ class Call:
         self.out = None if out is None else _describe(out, self.out_name)
         named = {function.name_of(position): each for position, each in self.inputs.items()}
         named.update({self.out_name: self.out} if self.out else {})
-        self.library = leader_of(each.adapter for each in named.values())
+        self.library = library_of(each.adapter for each in named.values())
         self.device = device_of({name: each.spec.device for name, each in named.items()})
         self.context = context_of(self.device)
         self.overlapping: set[Buffer] = set()  # inputs that share memory with `out`, unevenly

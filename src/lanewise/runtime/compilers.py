@@ -1,8 +1,8 @@
 """Keeps the frameworks' bytecode compilers out of the engine.
 
 `torch.compile` and `paddle.jit.to_static` rewrite every Python function that runs under them. In
-ours they would find raw addresses and cached launches, so they are told to run it as it is. That
-is done on a call with a new signature, so that others pay nothing.
+ours they would find raw addresses and cached plans, so they are told to run it as it is. That
+is done on a cold call, so that others pay nothing.
 """
 
 from __future__ import annotations

@@ -16,7 +16,7 @@ from lanewise.core.sizes import Size, Sizes
 from lanewise.graph.op import OPS, Op, Role
 from lanewise.graph.stand_ins import NumberStandIn, Recording, StandIn, recording_of
 from lanewise.runtime import compilers, custom, registry
-from lanewise.runtime.adapters import ADAPTERS, leader_of
+from lanewise.runtime.adapters import ADAPTERS, library_of
 from lanewise.runtime.arguments import converted, placed, stand_in_for_out
 from lanewise.runtime.cache import Template, native
 from lanewise.runtime.call import Call, Lowered
@@ -36,15 +36,15 @@ registry.on_change.append(forget_plans)
 
 def plan_call(function: Function, out: Any, args: tuple[Any, ...], sizes: Sizes) -> Plan:
     """Each stage from a call to its kernels. All of them see Sizes, and record guards on them."""
-    library = leader_of(ADAPTERS[type(x)] for x in (out, *args) if type(x) in ADAPTERS)
-    if launch := library.divert(function, out, args):
-        return handing_over(launch)
+    library = library_of(ADAPTERS[type(x)] for x in (out, *args) if type(x) in ADAPTERS)
+    if handler := library.divert(function, out, args):
+        return handing_over(handler)
 
     call = Call(function, out, args, sizes)  # check the arguments
     graph = function.graph(call.args)  # record the graph
     lowered = Lowered(call, graph)  # run each op's rule, which fuses expressions
-    if call.out and (launch := library.assigner(function, call.out.spec, out, args)):
-        return handing_over(launch)
+    if call.out and (handler := library.assigner(function, call.out.spec, out, args)):
+        return handing_over(handler)
 
     choice = registry.choose(lowered)  # ask the registry, and schedule the loops
     if choice.program is None and not isinstance(function, OpFunction):
@@ -148,8 +148,8 @@ def _captured(
 ) -> list[Any]:
     """The arguments of one step of a fused function, with a stand-in for each array."""
     if out is not None:
-        what = f"in-place {function.name}, like any out=," if args and out is args[0] else "out="
-        raise TracingError(f"{what} cannot be used in a fused function; return the new value")
+        in_place = f", or an in-place {function.name}" if args and out is args[0] else ""
+        raise TracingError(f"a fused function cannot use out={in_place}; return the new value")
     return [
         capture(recording, arg, function.name_of(at), at in made) if type(arg) in ADAPTERS else arg
         for at, arg in enumerate(args)

@@ -10,7 +10,7 @@ from lanewise.core.locks import SETUP_LOCK
 from lanewise.core.sizes import Size
 from lanewise.graph.graph import ARGUMENT, RESULT, Graph, Node, ref
 from lanewise.graph.op import Op, Parameter, Role
-from lanewise.runtime.cache import Cache, Launch
+from lanewise.runtime.cache import Cache, Handler
 
 _all: weakref.WeakSet[Function] = weakref.WeakSet()
 
@@ -18,7 +18,7 @@ _all: weakref.WeakSet[Function] = weakref.WeakSet()
 class Function:
     """It is called as `call(out, *args)`, once `dispatch.connect` has given it that."""
 
-    call: Launch
+    call: Handler
     #: Its steps are ours alone, so registered kernels do not replace them.
     private = False
 
@@ -41,7 +41,7 @@ class Function:
     def name_of(self, position: int) -> str:
         return f"argument {position}"
 
-    def enter_by(self, call: Launch) -> None:
+    def enter_by(self, call: Handler) -> None:
         self.call = call
 
     def resolved(self, out: object, args: tuple[Any, ...]) -> tuple[Function, tuple[Any, ...]]:
@@ -69,7 +69,7 @@ class OpFunction(Function):
     def name_of(self, position: int) -> str:
         return self.parameter(position).name
 
-    def enter_by(self, call: Launch) -> None:
+    def enter_by(self, call: Handler) -> None:
         self.call = self.op.call = call
 
 

@@ -17,9 +17,9 @@ from lanewise.graph import trees
 from lanewise.graph.graph import ARGUMENT, Graph, as_tuple, ref
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import NumberStandIn, Recording, StandIn, Unknown, recording_of
-from lanewise.runtime.adapters import ADAPTERS, NUMPY, TENSOR, Adapter, adapter_of, leader_of
+from lanewise.runtime.adapters import ADAPTERS, NUMPY, TENSOR, Adapter, adapter_of, library_of
 from lanewise.runtime.arguments import device_of
-from lanewise.runtime.cache import MAX_FAMILIES, Launch, Template, native
+from lanewise.runtime.cache import MAX_FAMILIES, Handler, Template, native
 from lanewise.runtime.call import symbolic
 from lanewise.runtime.captures import Captures
 from lanewise.runtime.compilers import opaque
@@ -102,7 +102,7 @@ class _Family:
 class _Trace(NamedTuple):
     function: Function
     literals: list[Any]
-    launch: Launch
+    handler: Handler
     captured: list[Any]
     read_sizes: bool
 
@@ -131,7 +131,7 @@ class UserFunction(Function):
             self.cache.keep(exact, self._heeding_autograd(trace, family))
             if template := self._for_other_shapes(trace, family, args):
                 self.cache.add(key, template, generation, most=_MOST_INT_VARIANTS)
-        return trace.launch(None, *args)
+        return trace.handler(None, *args)
 
     def _for_other_shapes(
         self, trace: _Trace, family: _Family, args: tuple[Any, ...]
@@ -143,7 +143,7 @@ class UserFunction(Function):
         if trace.read_sizes or trace.captured or family.is_opaque or ints != last_ints:
             return None
         statics = [arg for at, arg in enumerate(args) if at not in family.dtypes]
-        captures, launch = Captures([self._written, *statics]), trace.launch
+        captures, handler = Captures([self._written, *statics]), trace.handler
         family.is_opaque = captures.opaque
         if captures.opaque:
             return None
@@ -154,7 +154,7 @@ class UserFunction(Function):
                 symbolic((*map(int, shape), *strides), sizes)
             else:
                 pinned(symbolic(arg, sizes))
-        return Template(sizes.formula(()), redirect=lambda: launch if captures.hold() else None)
+        return Template(sizes.formula(()), redirect=lambda: handler if captures.hold() else None)
 
     def resolved(self, out: object, args: tuple[Any, ...]) -> tuple[Function, tuple[Any, ...]]:
         family = self._family_of(args)
@@ -167,7 +167,7 @@ class UserFunction(Function):
 
     def _family_of(self, args: tuple[Any, ...]) -> _Family:
         adapters = {at: ADAPTERS[type(x)] for at, x in enumerate(args) if type(x) in ADAPTERS}
-        library = leader_of(adapters.values())
+        library = library_of(adapters.values())
         specs = {at: each.spec(args[at], self.name_of(at)) for at, each in adapters.items()}
         device = device_of({self.name_of(at): spec.device for at, spec in specs.items()})
         return _Family({at: spec.dtype for at, spec in specs.items()}, device, library)
@@ -191,34 +191,34 @@ class UserFunction(Function):
         if family.device != CPU and family.library is not TENSOR:
             beside = functools.partial(family.library.beside, args[min(family.dtypes)])
             literals = [beside(x.numpy()) if type(x) is Tensor else x for x in literals]
-        launch: Launch = functools.partial(function.call, None, *literals)
+        handler: Handler = functools.partial(function.call, None, *literals)
         if structure is not None or not outputs:
-            launch = _rebuilding(launch, structure, leaves)
+            handler = _rebuilding(handler, structure, leaves)
         captured = [array for array, _ in recording.captured.values()]
-        return _Trace(function, literals, launch, captured, recording.read_sizes)
+        return _Trace(function, literals, handler, captured, recording.read_sizes)
 
-    def _heeding_autograd(self, first: _Trace, family: _Family) -> Launch:
+    def _heeding_autograd(self, first: _Trace, family: _Family) -> Handler:
         """A snapshot of a framework's array must not serve once that, or what it was made from,
         needs a gradient. While it does, the function is traced on every call."""
         adapters = [(ADAPTERS[type(array)], array) for array in first.captured]
         watched = [(each, array) for each, array in adapters if each not in (NUMPY, TENSOR)]
         if not watched:
-            return first.launch
-        launches: dict[Hashable, Launch] = {}
+            return first.handler
+        handlers: dict[Hashable, Handler] = {}
 
         def state() -> Hashable:
             return tuple([(each.records_gradients(), each.is_live(x)) for each, x in watched])
 
-        def note(trace: _Trace) -> Launch:
+        def note(trace: _Trace) -> Handler:
             if not any(ADAPTERS[type(array)].is_live(array) for array in trace.captured):
-                launches[state()] = trace.launch
-            return trace.launch
+                handlers[state()] = trace.handler
+            return trace.handler
 
-        def launch(_out: None, *args: Any) -> Any:
-            return (launches.get(state()) or note(self._trace(args, family)))(None, *args)
+        def handler(_out: None, *args: Any) -> Any:
+            return (handlers.get(state()) or note(self._trace(args, family)))(None, *args)
 
         note(first)
-        return launch
+        return handler
 
 
 def _as_output(recording: Recording, leaf: Any) -> Any:
@@ -234,14 +234,14 @@ def _as_output(recording: Recording, leaf: Any) -> Any:
     return capture(recording, leaf, "result") if adapter_of(leaf) else leaf
 
 
-def _rebuilding(launch: Launch, structure: trees.Node | None, leaves: Sequence[Any]) -> Launch:
-    """`launch`, with its arrays put in the places of the stand-ins among the result's leaves."""
+def _rebuilding(handler: Handler, structure: trees.Node | None, leaves: Sequence[Any]) -> Handler:
+    """`handler`, with its arrays put in the places of the stand-ins among the result's leaves."""
     places = [place for place, leaf in enumerate(leaves) if type(leaf) is StandIn]
     others = [None if type(leaf) is StandIn else leaf for leaf in leaves]
 
     def rebuilt(*call: Any) -> Any:
         filled = others.copy()
-        for place, array in zip(places, as_tuple(launch(*call)), strict=True):
+        for place, array in zip(places, as_tuple(handler(*call)), strict=True):
             filled[place] = array
         return trees.rebuild(structure, iter(filled))
 

@@ -19,7 +19,7 @@ from lanewise.lower.faults import IndexBounds, fault_finder
 from lanewise.lower.scalars import HostProgram
 from lanewise.runtime import tensor
 from lanewise.runtime.adapters import NUMPY, After
-from lanewise.runtime.cache import Launch, native
+from lanewise.runtime.cache import Handler, native
 from lanewise.runtime.call import Lowered, lowered_as_it_is
 from lanewise.runtime.function import Function
 from lanewise.targets.interface import Executable, LoopContext
@@ -36,8 +36,8 @@ class Plan(NamedTuple):
     native: tuple[object, ...] | None = None
 
 
-def handing_over(launch: Launch) -> Plan:
-    return Plan((), lambda _words, *call: launch(*call))
+def handing_over(handler: Handler) -> Plan:
+    return Plan((), lambda _words, *call: handler(*call))
 
 
 def pack_words(words: Sequence[int]) -> bytes:

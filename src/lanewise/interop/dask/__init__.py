@@ -18,7 +18,7 @@ from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.shapes import within_limits
 from lanewise.core.spec import ArraySpec
 from lanewise.runtime.adapters import Adapter, Description
-from lanewise.runtime.cache import Launch
+from lanewise.runtime.cache import Handler
 from lanewise.runtime.function import Function
 
 
@@ -43,7 +43,7 @@ class _DaskAdapter(Adapter):
         dtype = as_dtype(x.dtype, f"the dtype of {argument}")
         return ArraySpec.dense(within_limits(tuple(map(int, x.shape))), dtype, CPU)
 
-    def divert(self, function: Function, out: Any, args: tuple[Any, ...]) -> Launch:
+    def divert(self, function: Function, out: Any, args: tuple[Any, ...]) -> Handler:
         from lanewise.interop.dask.launch import run_lazily
 
         if out is not None:

@@ -15,7 +15,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.layers import ArraySliceDep
 
 from lanewise.core.shapes import Shape
-from lanewise.interop.dask.kernels import Blocks, Kernel, merge_states, run, run_tile
+from lanewise.interop.dask.kernels import Blocks, TileKernel, merge_states, run, run_tile
 from lanewise.interop.dask.views import is_lazy
 
 FAN_IN = 8  # not Dask's setting `split_every`, since the bits of a result depend on it
@@ -54,7 +54,11 @@ def common_chunks(shape: Shape, operands: Sequence[Any], spare: Mapping[int, Siz
 
 
 def build(
-    name: str, kernel: Kernel, operands: Sequence[Any], tiling: Tiling, merge: Kernel | None = None
+    name: str,
+    kernel: TileKernel,
+    operands: Sequence[Any],
+    tiling: Tiling,
+    merge: TileKernel | None = None,
 ) -> Sequence[Any]:
     """The kernel's results: NumPy arrays if it has one tile and no lazy operand, else Dask's."""
     tiles, results, members = tiling
@@ -113,7 +117,7 @@ def _pick(number: int, blocks: Blocks) -> Any:
     return blocks[number]
 
 
-def _merged(label: str, states: Any, merge: Kernel, tiling: Tiling) -> Any:
+def _merged(label: str, states: Any, merge: TileKernel, tiling: Tiling) -> Any:
     token = tokenize(states.name, merge.text, tiling.members)
     name, inner = f"{label}_state-{token}", f"{label}_merge-{token}"
     task = partial(merge_states, merge.text)

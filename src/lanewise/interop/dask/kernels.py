@@ -29,13 +29,13 @@ from lanewise.lower.lowering import lowering, moving_strides
 from lanewise.lower.values import Value
 from lanewise.ops.declaration import Array, option, private
 from lanewise.ops.movement import copy
-from lanewise.targets.cpu.threads import on_this_thread_only
+from lanewise.targets.cpu.native.threads import on_this_thread_only
 
 Box = tuple[slice, ...]  # a tile's place in the whole
 Blocks = tuple[Any, ...]  # a NumPy array for each result
 
 
-class Kernel(NamedTuple):
+class TileKernel(NamedTuple):
     text: str
     dtypes: tuple[DType, ...]  # of the results
     order_matters: bool  # it rounds as it accumulates
@@ -50,7 +50,7 @@ def describe(
     reducer: Reducer | None = None,
     inputs: Values = (),
     key: Values = (),
-) -> Kernel:
+) -> TileKernel:
     """A map; with `reducer`, a reduction of `inputs`; with a `key` too, a reduction by group.
 
     The leaves in `operands` stand for the chunks that the kernel is given.
@@ -76,7 +76,7 @@ def describe(
     stored = tuple(dtypes or (result.dtype for result in results))
     whole = [list(map(entry, numbers)), parts | numbered, [dtype.name for dtype in stored]]
     rounds = reducer is not None and any(word.dtype.is_float for word in reducer.state)
-    return Kernel(json.dumps(whole, separators=(",", ":")), stored, rounds)
+    return TileKernel(json.dumps(whole, separators=(",", ":")), stored, rounds)
 
 
 def _rebuild(entries: list[Any], shape: Shape, origin: Value, chunks: Sequence[Value]) -> Values:

@@ -77,7 +77,7 @@ class Builder:
             self._segment(loop)
         elif isinstance(loop, ScatterLoop):
             self._overwrite(loop)
-        elif not isinstance(loop, CheckLoop):  # the launch checks every index
+        elif not isinstance(loop, CheckLoop):  # `run_lazily` checks every index
             raise _unsupported("sorting an index")
 
     def reduce(self, shape: Shape, axes: Shape, reducer: Reducer, inputs: Values) -> Operands:

@@ -19,7 +19,14 @@ from lanewise.lower.scratch import lay_out
 from lanewise.system import host_memory
 from lanewise.targets.cpu.codegen.builder import Module
 from lanewise.targets.cpu.codegen.jit import Library
-from lanewise.targets.cpu.codegen.kernel import Kernel, Launch, Place, Request, Structure
+from lanewise.targets.cpu.codegen.kernel import (
+    Addressing,
+    Kernel,
+    Launch,
+    Place,
+    Request,
+    Structure,
+)
 from lanewise.targets.cpu.host import Host
 from lanewise.targets.cpu.native import runner
 from lanewise.targets.cpu.native.library import builtins
@@ -54,15 +61,16 @@ def threads_for(launch: Launch) -> int:
 def scratch_layout(program: Program, launches: Sequence[Launch]) -> tuple[dict[Buffer, int], int]:
     given = {None, *program.arguments}
     return lay_out(
-        [[each for each in _buffers(launch) if each not in given] for launch in launches]
+        [[each for each in _buffers(launch.parameters) if each not in given] for launch in launches]
     )
 
 
-def _buffers(launch: Launch) -> Iterator[Any]:
-    for value in launch.parameters.values():
-        for each in value if isinstance(value, list) else [value]:
-            if isinstance(each, Place):
-                yield each.buffer
+def _buffers(parameters: Sequence[object]) -> Iterator[Any]:
+    for value in parameters:
+        if isinstance(value, Addressing):
+            yield from _buffers(value.origins)
+        elif isinstance(value, Place):
+            yield value.buffer
 
 
 class CpuExecutable(Executable):
@@ -117,8 +125,8 @@ def _encoded(launch: Launch, requests: Sequence[Request], places: _Places) -> li
     start = sum(2 if request.kind == "slot" else 1 for request in requests)
     words: list[int] = []
     tables: list[int] = []
-    for name, index, kind in requests:
-        value = launch.parameters[name] if index is None else launch.parameters[name][index]
+    for request in requests:
+        value, kind = request.value_in(launch.parameters), request.kind
         if kind == "number":
             words.append(value)
         elif kind == "table":

@@ -19,7 +19,7 @@ from lanewise.system.host_memory import Array
 from lanewise.system.pool import BlockPool, size_class
 from lanewise.targets.interface import Executable, LaunchReport, LoopContext, ProgramReport
 from lanewise.targets.simt.executable import compile_plan
-from lanewise.targets.simt.kernel import Launch
+from lanewise.targets.simt.kernel import GridLaunch
 from lanewise.targets.simt.planner import plan
 
 _POOLED_SHARE = 4  # at most this fraction of a device's memory is kept for reuse
@@ -143,7 +143,7 @@ class SimtContext(LoopContext):
         )
         return ProgramReport(tuple(reports), scratch_bytes)
 
-    def kernel_for(self, launch: Launch) -> Any:
+    def kernel_for(self, launch: GridLaunch) -> Any:
         with SETUP_LOCK:
             if launch.source not in self._kernels:
                 self._kernels[launch.source] = self.load_kernel(launch.name, launch.source)

@@ -16,7 +16,7 @@ from lanewise.core.errors import DeviceError
 from lanewise.ir.loops import Program
 from lanewise.system.host_memory import Array
 from lanewise.targets.interface import Executable
-from lanewise.targets.simt.kernel import FAULT, Launch, pack_args
+from lanewise.targets.simt.kernel import FAULT, GridLaunch, pack_args
 from lanewise.targets.simt.planner import Schedule
 
 
@@ -25,7 +25,7 @@ class Driver(Protocol):
 
     max_blocks: int
 
-    def kernel_for(self, launch: Launch) -> Any: ...
+    def kernel_for(self, launch: GridLaunch) -> Any: ...
     def scratch(self) -> AbstractContextManager[Scratch]: ...
     def take_flag(self) -> Memory: ...
     def give_back_flag(self, flag: Memory) -> None: ...

@@ -11,19 +11,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from lanewise.core.sizes import smaller
-from lanewise.ir.expr import Access, Buffer, Expr
-from lanewise.ir.reducer import Reducer, Values, define, dtypes_of
+from lanewise.ir.expr import Expr
+from lanewise.ir.reducer import Reducer, Values
 from lanewise.lower.nest import Axis, ceil_div, floor_power_of_two, points
+from lanewise.lower.rewrites import partial_states
 from lanewise.targets.simt import space as spaces
 from lanewise.targets.simt.expressions import reducer_functions, words_of
-from lanewise.targets.simt.kernel import THREADS, VECTOR_BYTES, WARP, Kernel, Launch, fill
+from lanewise.targets.simt.kernel import THREADS, VECTOR_BYTES, WARP, GridLaunch, KernelSource, fill
 from lanewise.targets.simt.patch import Patch
-from lanewise.targets.simt.space import Nest, Space, Write
+from lanewise.targets.simt.space import GridSpace, Nest, Write
 
 _STATE_BYTES = 64  # for each thread, in registers and again in shared memory
 _LONGEST_ROUND = 1 << 30
 
-_FOLD = """\
+_SEATING = """\
 enum { STATES = $states };
 // The members of a team sit `side` threads apart, with other teams' members between them.
 const u32 side = 1u << args.side_bits, width = side << args.team_bits;
@@ -34,10 +35,10 @@ bool live = claimed < args.items;
 const uidx item = live ? claimed : 0;
 const uidx major = divide(item, args.minors), minor = item - major * args.minors.value;
 const uidx segment = args.segment_is_minor ? minor : major;
-const uidx column = args.segment_is_minor ? major : minor;
-$kept
-$span
+const uidx column = args.segment_is_minor ? major : minor;"""
 
+# A member takes its steps in rounds, each no longer than a block can take.
+_ROUNDS = """\
 State state[STATES];
 UNROLL for (int s = 0; s < STATES; s++) state[s] = identity();
 uidx at = first, left = live && first < end ? $steps : 0;
@@ -46,21 +47,29 @@ while (left) {
     Block partial[STATES];
     UNROLL for (int s = 0; s < STATES; s++) partial[s] = start();
     $unrolling for (u32 done = 0; done < steps; done++, at += args.hop.value) {
-        $visit
+        $step
     }
     UNROLL for (int s = 0; s < STATES; s++) state[s] = merge(state[s], widen(partial[s]));
     left -= steps;
-}
-$tail
-$tree
-if (live && member == 0) {
-    const uidx group0 = group;
-    $finish
+}"""
+_OWN_STEPS = "divide(end - first - 1, args.hop) + 1"
+_TAKE = "partial[$own] = take(partial[$own]$inputs);"
+
+_EACH_POINT = """\
+ROLLED for (uidx lane = 0; lane < args.per_step; lane++) {
+    $visit
 }"""
 
 _TAIL = """\
 ROLLED for (uidx rest = end * $lanes + first; live && rest < args.extent; rest += args.hop.value) {
     $visit
+}"""
+_ABSORB = "state[$own] = merge(state[$own], widen(take(start()$inputs)));"
+
+_FINISH = """\
+if (live && member == 0) {
+    const uidx group0 = group;
+    $writes
 }"""
 
 # Each thread writes its slot at most once, so one barrier a level is enough.
@@ -89,7 +98,7 @@ for (; SHUFFLE_WIDTH > 1 && gap >= side; gap /= 2) {
 class Job:
     """What to fold. Expressions are abstract, and the axes have a stride for each operand."""
 
-    space: Space
+    space: GridSpace
     reducer: Reducer
     inputs: Values
     writes: Sequence[Write]
@@ -126,6 +135,10 @@ class Tiling:
 
     def steps(self, job: Job) -> int:
         return points(job.reduced) // self.points_per_step(job)
+
+    def is_ragged(self, job: Job) -> bool:
+        """Whether some points are left over after the last whole step."""
+        return points(job.reduced) % self.points_per_step(job) != 0
 
     def threads(self, job: Job) -> int:
         states = self.states(job) * _state_bytes(job.reducer)
@@ -166,18 +179,15 @@ def _state_bytes(reducer: Reducer) -> int:
 
 def with_partials(job: Job, segments: int, segment_is_minor: bool) -> tuple[Job, Axis]:
     """The job with each segment's state written to dense scratch, and the axis of the segments."""
-    space, across = job.space, Axis(segments, job.space.unit().strides)
-    layout = [*job.kept, across] if segment_is_minor else [across, *job.kept]
-    writes = []
-    for word in job.reducer.state:
-        stride = word.dtype.size
-        number = space.add(Access(Buffer(points(layout) * stride), 0, ()), word.dtype)
+    space, extents = job.space, tuple(axis.extent for axis in job.kept)
+    axes, writes = [*job.kept, Axis(segments, space.unit().strides)], []
+    states = partial_states(job.reducer, extents, segments, parts_last=segment_is_minor)
+    for state, word in zip(states, job.reducer.state, strict=True):
+        number = space.add(state._replace(strides=()), word.dtype)
         writes.append(Write(Expr("load", word.dtype, (), number), word))
-        for level, (extent, strides) in reversed(list(enumerate(layout))):
-            layout[level] = Axis(extent, (*strides, stride))
-            stride *= extent
-    across = layout.pop(-1 if segment_is_minor else 0)
-    return replace(job, writes=writes, kept=layout), across
+        steps = zip(axes, state.strides, strict=True)
+        axes = [Axis(axis.extent, (*axis.strides, step)) for axis, step in steps]
+    return replace(job, writes=writes, kept=axes[:-1]), axes[-1]
 
 
 def merging(job: Job, partial: Job, segments: Axis) -> Job:
@@ -187,87 +197,114 @@ def merging(job: Job, partial: Job, segments: Axis) -> Job:
 
 
 def fold_launch(
-    kernel: Kernel, strategy: str, job: Job, tiling: Tiling, teams: Teams, span: Span
-) -> Launch:
-    space, reducer = job.space, _with_roomy_blocks(job.reducer)
-    states, per_step, columns = tiling.states(job), tiling.points_per_step(job), tiling.columns(job)
-    items = columns * teams.segments
-    kept_axes, reduced_axes = list(job.kept), list(job.reduced)
-    ragged = points(reduced_axes) % per_step != 0
-    # The general kernel takes the same steps in the same order, a point at a time.
-    general = job.is_small and states == 1 and not ragged
-    single_step = tiling.short and tiling.lanes_are_kept and not general
-    lanes = short = None
-    if general:
-        kept_axes = space.padded(kept_axes, spaces.SMALL_RANK - 1)
-        reduced_axes = space.padded(reduced_axes, spaces.SMALL_RANK - 1)
-    else:
-        along, other = (
-            (kept_axes, reduced_axes) if tiling.lanes_are_kept else (reduced_axes, kept_axes)
-        )
-        lanes = Axis(tiling.lanes, along[-1].strides)
-        short = other.pop() if tiling.short else None
-    kept = Nest(kernel, "kept", space.padded(kept_axes))
-    reduced = Nest(kernel, "reduced", space.padded(reduced_axes))
-    own = "0" if states == 1 else "v" if tiling.lanes_are_kept else "k"
-
-    def visit(index: str, along: Axis | None, update: str) -> list[str]:
-        patch = Patch(kernel, space, [kept, reduced], along, short)
-        before, within, names = patch.compute(job.inputs)
-        inputs = "".join(f", {names[value]}" for value in job.inputs)
-        within.append(fill(update, own=own, inputs=inputs))
-        return [*reduced.locate(index), *before, *patch.at_each_point(within)]
-
-    taking, tail = "partial[$own] = take(partial[$own]$inputs);", ""
-    if general:
-        kernel.counts(per_step=per_step)
-        point = visit(f"{span.row} * args.per_step + lane", None, taking)
-        step = ["ROLLED for (uidx lane = 0; lane < args.per_step; lane++) {", *point, "}"]
-    else:
-        step = visit(span.row if tiling.lanes_are_kept else f"at * {per_step}", lanes, taking)
-    if ragged:
-        kernel.counts(extent=points(reduced_axes))
-        absorbing = "state[$own] = merge(state[$own], widen(take(start()$inputs)));"
-        tail = fill(_TAIL, lanes=per_step, visit=visit("rest", None, absorbing))
-
-    results = [kept, Nest(kernel, "group", [span.groups])]
-    shape = (lanes, None) if tiling.lanes_are_kept else (None, short)
-    bound = {**words_of(f"state[{own}]", reducer.state), **span.bound}
-    shuffles = [
-        f"other.w{n} = SHUFFLE_DOWN(state[s].w{n}, gap);" for n in range(len(reducer.state))
-    ]
+    kernel: KernelSource, strategy: str, job: Job, tiling: Tiling, teams: Teams, span: Span
+) -> GridLaunch:
+    reducer = job.reducer
+    if (
+        reducer.limit is not None and reducer.limit < VECTOR_BYTES
+    ):  # a block could not take a vector
+        reducer = reducer.unblocked
+    fold = _fold_for(job, tiling)(kernel, job, tiling, span)
+    folding = fold.code()
+    states, columns = tiling.states(job), tiling.columns(job)
+    items, longest_round = columns * teams.segments, reducer.limit or _LONGEST_ROUND
     kernel.counts(
         side_bits=teams.side.bit_length() - 1,
         team_bits=teams.size.bit_length() - 1,
         items=items,
         segment_is_minor=teams.segment_is_minor,
-        longest_round=floor_power_of_two((reducer.limit or _LONGEST_ROUND) // per_step),
+        longest_round=floor_power_of_two(longest_round // tiling.points_per_step(job)),
     )
     kernel.constant("minors", "Divisor", teams.segments if teams.segment_is_minor else columns)
     kernel.constant("hop", "Divisor", teams.hop)
-    body = fill(
-        _FOLD,
-        states=states,
-        kept=kept.locate(f"column * {states if tiling.lanes_are_kept else 1}"),
-        span=span.code,
-        steps=1 if single_step else "divide(end - first - 1, args.hop) + 1",
-        unrolling="ROLLED" if general or single_step else "UNROLL_4",
-        visit=step,
-        tail=tail,
-        tree="" if single_step else fill(_TREE, shuffles=shuffles),
-        finish=Patch(kernel, space, results, *shape).write(job.writes, bound),
-    )
-    blocks = ceil_div(items * teams.size, kernel.threads)
+    body = [
+        fill(_SEATING, states=states),
+        *fold.kept.locate(f"column * {states if tiling.lanes_are_kept else 1}"),
+        span.code,
+        *folding,
+        fold.finish(),
+    ]
     kernel.helpers += reducer_functions(reducer)
-    return kernel.launch(strategy, blocks, body)
+    return kernel.launch(strategy, ceil_div(items * teams.size, kernel.threads), "\n".join(body))
 
 
-def _with_roomy_blocks(reducer: Reducer) -> Reducer:
-    """The reducer, absorbing each value at once if a block could not take a whole vector."""
-    if reducer.limit is None or reducer.limit >= VECTOR_BYTES:
-        return reducer
+def _fold_for(job: Job, tiling: Tiling) -> type[_ByPatches]:
+    if job.is_small and tiling.states(job) == 1 and not tiling.is_ragged(job):
+        return _ByPoints
+    return _InOneStep if tiling.short and tiling.lanes_are_kept else _ByPatches
 
-    def absorb(state: Values, inputs: Values) -> Values:
-        return reducer.merged(state, reducer.widened(reducer.stepped(reducer.start, inputs)))
 
-    return define(dtypes_of(reducer.inputs), reducer.identity, reducer.merged, step=absorb)
+class _ByPatches:
+    """Each step of a member reads a patch. The team's states then merge in a tree."""
+
+    def __init__(self, kernel: KernelSource, job: Job, tiling: Tiling, span: Span) -> None:
+        self.kernel, self.job, self.tiling, self.span = kernel, job, tiling, span
+        kept, reduced = list(job.kept), list(job.reduced)
+        self.lanes, self.short = self.take_patch(kept, reduced)
+        self.kept = Nest(kernel, "kept", job.space.padded(kept))
+        self.reduced = Nest(kernel, "reduced", job.space.padded(reduced))
+        # Which of a thread's states a point of the patch goes to.
+        self.own = "0" if tiling.states(job) == 1 else "v" if tiling.lanes_are_kept else "k"
+
+    def take_patch(self, kept: list[Axis], reduced: list[Axis]) -> tuple[Axis | None, Axis | None]:
+        """The patch's lanes, and its short axis, which leaves its list."""
+        along, other = (kept, reduced) if self.tiling.lanes_are_kept else (reduced, kept)
+        return Axis(
+            self.tiling.lanes, along[-1].strides
+        ), other.pop() if self.tiling.short else None
+
+    def code(self) -> list[str]:
+        per_step = self.tiling.points_per_step(self.job)
+        row = self.span.row if self.tiling.lanes_are_kept else f"at * {per_step}"
+        step = self.visit(row, self.lanes, _TAKE)
+        parts = [fill(_ROUNDS, steps=_OWN_STEPS, unrolling="UNROLL_4", step=step)]
+        if self.tiling.is_ragged(self.job):
+            self.kernel.counts(extent=points(self.job.reduced))
+            parts.append(fill(_TAIL, lanes=per_step, visit=self.visit("rest", None, _ABSORB)))
+        return [*parts, self.tree()]
+
+    def visit(self, index: str, lanes: Axis | None, update: str) -> list[str]:
+        """Apply `update` at each point of the patch that starts at a reduced point."""
+        patch = Patch(self.kernel, self.job.space, [self.kept, self.reduced], lanes, self.short)
+        before, within, names = patch.compute(self.job.inputs)
+        inputs = "".join(f", {names[value]}" for value in self.job.inputs)
+        within.append(fill(update, own=self.own, inputs=inputs))
+        return [*self.reduced.locate(index), *before, *patch.at_each_point(within)]
+
+    def tree(self) -> str:
+        words = range(len(self.job.reducer.state))
+        return fill(
+            _TREE, shuffles=[f"other.w{n} = SHUFFLE_DOWN(state[s].w{n}, gap);" for n in words]
+        )
+
+    def finish(self) -> str:
+        job, nests = self.job, [self.kept, Nest(self.kernel, "group", [self.span.groups])]
+        kept = (self.lanes, None) if self.tiling.lanes_are_kept else (None, self.short)
+        bound = {**words_of(f"state[{self.own}]", job.reducer.state), **self.span.bound}
+        return fill(
+            _FINISH, writes=Patch(self.kernel, job.space, nests, *kept).write(job.writes, bound)
+        )
+
+
+class _InOneStep(_ByPatches):
+    """The patch holds all of a short reduced axis, so a team is one thread, with one step."""
+
+    def code(self) -> list[str]:
+        step = self.visit(self.span.row, self.lanes, _TAKE)
+        return [fill(_ROUNDS, steps=1, unrolling="ROLLED", step=step)]
+
+
+class _ByPoints(_ByPatches):
+    """One general kernel for small work. It takes the same steps in the same order, a point at a
+    time, and so gives the same bits."""
+
+    def take_patch(self, kept: list[Axis], reduced: list[Axis]) -> tuple[None, None]:
+        for axes in kept, reduced:
+            axes[:] = self.job.space.padded(axes, spaces.SMALL_RANK - 1)
+        return None, None
+
+    def code(self) -> list[str]:
+        self.kernel.counts(per_step=self.tiling.points_per_step(self.job))
+        visit = self.visit(f"{self.span.row} * args.per_step + lane", None, _TAKE)
+        step = fill(_EACH_POINT, visit=visit)
+        return [fill(_ROUNDS, steps=_OWN_STEPS, unrolling="ROLLED", step=step), self.tree()]

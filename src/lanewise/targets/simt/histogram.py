@@ -8,9 +8,9 @@ from lanewise.ir.expr import Buffer
 from lanewise.ir.loops import Keys
 from lanewise.lower.nest import Axis, alignment_of, ceil_div
 from lanewise.targets.simt import space as spaces
-from lanewise.targets.simt.kernel import FAULT, THREADS, Kernel, Launch, fill
+from lanewise.targets.simt.kernel import FAULT, THREADS, GridLaunch, KernelSource, fill
 from lanewise.targets.simt.patch import Patch
-from lanewise.targets.simt.space import Nest, Space, numbers_in
+from lanewise.targets.simt.space import GridSpace, Nest, numbers_in
 
 _BINS = 4096  # in each block's shared memory; the one after the last group takes skipped rows
 _STEPS_PER_THREAD = 8
@@ -35,9 +35,9 @@ def fits_histogram(keys: Keys) -> bool:
     return keys.size <= _BINS and keys.key.dtype is INT32
 
 
-def plan_histogram(keys: Keys, counts: Buffer) -> Launch:
+def plan_histogram(keys: Keys, counts: Buffer) -> GridLaunch:
     """Add each group's number of rows to `counts`, and report a fault."""
-    space, kernel = Space(), Kernel("lanewise_histogram")
+    space, kernel = GridSpace(), KernelSource("lanewise_histogram")
     key, fault = space.abstract([keys.key, keys.fault])
     (rows,) = space.padded(space.axes((keys.count,), [0]))
     lanes = space.lanes(numbers_in([key]), rows) if keys.count > spaces.SMALL_POINTS else 1

@@ -41,7 +41,7 @@ $body
 """
 
 
-class Launch(NamedTuple):
+class GridLaunch(NamedTuple):
     """The kernel takes each pointer's buffer, and then the struct that `pack_args` packs."""
 
     strategy: str
@@ -61,7 +61,7 @@ def pack_args(words: list[int], constants: list[tuple[str, int]], index_bits: in
     return struct.pack(f"{len(words)}q", *words) + packed + bytes(-len(packed) % 8)
 
 
-class Kernel:
+class KernelSource:
     """Each method declares an argument, once for each name, and returns the C that reads it."""
 
     def __init__(self, name: str, threads: int = THREADS) -> None:
@@ -95,7 +95,7 @@ class Kernel:
         """Note a count or an offset that the kernel will compute."""
         self._largest = larger(self._largest, value)
 
-    def launch(self, strategy: str, blocks: int, body: str) -> Launch:
+    def launch(self, strategy: str, blocks: int, body: str) -> GridLaunch:
         self.reaches(blocks * self.threads)
         bits = 32 if self._largest < NARROW_LIMIT else 64
         constants = sorted(self._constants.items(), key=lambda item: item[1][0] != "i64")
@@ -121,7 +121,7 @@ class Kernel:
             pointers=pointers,
             body=body,
         )
-        return Launch(
+        return GridLaunch(
             strategy,
             self.name,
             _indented(source),

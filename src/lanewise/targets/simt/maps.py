@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from lanewise.core.shapes import Shape
 from lanewise.ir.expr import Expr, loads
-from lanewise.lower.nest import Axis, alignment_of, ceil_div, floor_power_of_two, normalise, points
+from lanewise.lower.nest import Axis, alignment_of, ceil_div, floor_power_of_two, points
 from lanewise.targets.simt import space as spaces
-from lanewise.targets.simt.kernel import FAULT, THREADS, Kernel, Launch, fill
+from lanewise.targets.simt.kernel import FAULT, THREADS, GridLaunch, KernelSource, fill
 from lanewise.targets.simt.patch import Patch
-from lanewise.targets.simt.space import Nest, Space, Write, moves, numbers_in
+from lanewise.targets.simt.space import GridSpace, Nest, Write, moves, numbers_in
 from lanewise.targets.simt.transpose import plan_transpose
 
 _BYTES_IN_FLIGHT = 32  # for each thread: enough to hide the latency of memory
@@ -46,16 +46,16 @@ def plan_map(
     fault: Expr | None = None,
     guard: Expr | None = None,
     purpose: str = "map",
-) -> Launch:
+) -> GridLaunch:
     """Do the writes wherever `guard` holds, and report whether `fault` holds anywhere."""
-    space = Space()
+    space = GridSpace()
     writes = space.abstract_writes(given)
     fault, guard = (None if root is None else space.abstract([root])[0] for root in (fault, guard))
     steering = [root for place, _ in writes for root in place.args]
     steering += [] if guard is None else [guard]
     values = [*(value for _, value in writes), *([] if fault is None else [fault])]
     read, written = numbers_in(values), [place.attr for place, _ in writes]
-    axes = space.padded(normalise(space.axes(shape, range(len(shape))), written or read))
+    axes = space.padded(space.normal_axes(shape, range(len(shape)), written or read))
 
     lanes, copies, short = 1, 0, None
     if points(axes) <= spaces.SMALL_POINTS:
@@ -76,7 +76,7 @@ def plan_map(
         in_flight = lanes * width * sum(space.dtypes[each].size for each in streams or written)
         copies = min(floor_power_of_two(_BYTES_IN_FLIGHT // max(in_flight, 1)), _MOST_COPIES)
 
-    kernel = Kernel("lanewise_map")
+    kernel = KernelSource("lanewise_map")
     nest = Nest(kernel, "i", axes)
 
     def code(count: int, first: str, repeats: int) -> list[str]:
@@ -101,7 +101,7 @@ def plan_map(
     return kernel.launch(f"{purpose}: {strategy}", blocks, body)
 
 
-def _short_axis(space: Space, numbers: list[int], axes: list[Axis]) -> Axis | None:
+def _short_axis(space: GridSpace, numbers: list[int], axes: list[Axis]) -> Axis | None:
     """An axis such as an image's channels, which a thread should handle whole."""
     if len(axes) == 1:
         return None

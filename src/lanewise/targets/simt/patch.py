@@ -15,8 +15,8 @@ from lanewise.core.dtypes import BOOL
 from lanewise.ir.expr import Expr, has_access, walk
 from lanewise.lower.nest import Axis, alignment_of
 from lanewise.targets.simt.expressions import ctype, declare, from_bits, spell
-from lanewise.targets.simt.kernel import VECTOR_BYTES, Kernel, unrolled
-from lanewise.targets.simt.space import Nest, Space, Write
+from lanewise.targets.simt.kernel import VECTOR_BYTES, KernelSource, unrolled
+from lanewise.targets.simt.space import GridSpace, Nest, Write
 
 _WORDS = {1: "u8", 2: "u16", 4: "u32", 8: "uint2", 16: "uint4"}
 
@@ -40,8 +40,8 @@ class Code(NamedTuple):
 class Patch:
     def __init__(
         self,
-        kernel: Kernel,
-        space: Space,
+        kernel: KernelSource,
+        space: GridSpace,
         nests: Sequence[Nest],
         lanes: Axis | None = None,
         short: Axis | None = None,

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from lanewise.core.dtypes import INT32, INT64
+from lanewise.core.dtypes import INT32
 from lanewise.core.shapes import Shape
-from lanewise.ir.expr import Buffer, Expr, const, substitute
+from lanewise.ir.expr import Buffer, Expr, const
 from lanewise.ir.loops import (
-    GROUP_SIZE,
-    GROUP_TOUCHED,
     CheckLoop,
     Groups,
     Keys,
@@ -22,10 +20,10 @@ from lanewise.ir.loops import (
     SortLoop,
     new_groups,
 )
-from lanewise.lower.rewrites import NO_FAULT
+from lanewise.lower.rewrites import NO_FAULT, with_group_sizes
 from lanewise.lower.scratch import lay_out
 from lanewise.targets.simt.histogram import fits_histogram, plan_histogram
-from lanewise.targets.simt.kernel import FAULT, Launch
+from lanewise.targets.simt.kernel import FAULT, GridLaunch
 from lanewise.targets.simt.maps import plan_map
 from lanewise.targets.simt.reductions import plan_reduce
 from lanewise.targets.simt.scatter import plan_scatter
@@ -35,7 +33,7 @@ from lanewise.targets.simt.space import Write, dense, writes_of
 
 
 class Schedule(NamedTuple):
-    launches: list[Launch]
+    launches: list[GridLaunch]
     scratch_offsets: dict[Buffer, int]
     scratch_bytes: int
 
@@ -54,7 +52,7 @@ def plan(program: Program) -> Schedule:
 
 class _Planner:
     def __init__(self) -> None:
-        self.launches: list[Launch] = []
+        self.launches: list[GridLaunch] = []
 
     def add(self, loop: Loop) -> None:
         match loop:
@@ -117,6 +115,5 @@ class _Planner:
         else:
             starts, dtype = self._sorted(loop, occupied_only=False).groups.starts, keys.key.dtype
             sizes = dense(starts, dtype, rank, first=1) - dense(starts, dtype, rank)
-        known = {GROUP_SIZE: sizes.convert(INT64), GROUP_TOUCHED: sizes > 0}
-        writes = [Write(*substitute(write, known)) for write in writes_of(loop.stores)]
+        writes = writes_of(with_group_sizes(loop.stores, sizes))
         self.launches.append(plan_map((keys.size, *loop.row), writes, purpose="sizes"))

@@ -21,8 +21,8 @@ from lanewise.targets.simt.fold import (
     merging,
     with_partials,
 )
-from lanewise.targets.simt.kernel import WARP, Kernel, Launch
-from lanewise.targets.simt.space import Space, moves, numbers_in, writes_of
+from lanewise.targets.simt.kernel import WARP, GridLaunch, KernelSource
+from lanewise.targets.simt.space import GridSpace, moves, numbers_in, writes_of
 
 FULL_DEVICE = 1 << 18  # threads that keep the largest GPUs busy
 _STEPS_PER_THREAD = 8  # where work is cut up to make threads
@@ -36,8 +36,8 @@ const uidx first = segment * args.segment_hop + member * args.member_hop, end = 
 const uidx group = segment;"""
 
 
-def plan_reduce(loop: ReduceLoop) -> list[Launch]:
-    space = Space()
+def plan_reduce(loop: ReduceLoop) -> list[GridLaunch]:
+    space = GridSpace()
     inputs, writes = space.abstract(loop.inputs), space.abstract_writes(writes_of(loop.stores))
     kept = space.axes(loop.shape, (a for a in range(len(loop.shape)) if a not in loop.axes))
     reduced = space.axes(loop.shape, loop.axes)
@@ -52,7 +52,7 @@ def leaders_of(inputs: tuple[Expr, ...], axes: list[Axis]) -> list[int]:
     return [node.attr for node, size in sizes.items() if size == larger(*sizes.values())]
 
 
-def _plan(job: Job, leaders: list[int]) -> list[Launch]:
+def _plan(job: Job, leaders: list[int]) -> list[GridLaunch]:
     strategy, tiling = _tiling(job, leaders)
     teams = _column_teams(job, tiling) if tiling.lanes_are_kept else _row_teams(job, tiling)
     parts = teams.segments
@@ -116,8 +116,8 @@ def side_for(columns: int) -> int:
     return smaller(floor_power_of_two(2 * columns - 1), WARP)
 
 
-def _launch(strategy: str, job: Job, tiling: Tiling, teams: Teams, parts: Axis) -> Launch:
-    kernel = Kernel("lanewise_reduce", tiling.threads(job))
+def _launch(strategy: str, job: Job, tiling: Tiling, teams: Teams, parts: Axis) -> GridLaunch:
+    kernel = KernelSource("lanewise_reduce", tiling.threads(job))
     hops = (teams.size, 1) if teams.segment_is_minor else (1, teams.segments)
     kernel.counts(segment_hop=hops[0], member_hop=hops[1], steps=tiling.steps(job))
     span = Span(_STRIDING, parts)

@@ -8,7 +8,7 @@ from lanewise.ir.expr import Access, Buffer, Expr, const, load, position, scalar
 from lanewise.ir.loops import Keys, ScatterLoop
 from lanewise.lower.nest import ceil_div
 from lanewise.targets.simt.expressions import ctype
-from lanewise.targets.simt.kernel import THREADS, Kernel, Launch, fill
+from lanewise.targets.simt.kernel import THREADS, GridLaunch, KernelSource, fill
 from lanewise.targets.simt.maps import plan_map
 from lanewise.targets.simt.sorting import plan_last_rows, plan_sort
 from lanewise.targets.simt.space import Write, dense
@@ -26,7 +26,7 @@ if (from_end < args.count) {
 }"""
 
 
-def plan_scatter(loop: ScatterLoop, stored: Buffer) -> list[Launch]:
+def plan_scatter(loop: ScatterLoop, stored: Buffer) -> list[GridLaunch]:
     """`stored` holds the loop's keys, already checked."""
     keys, rank = loop.keys, 1 + len(loop.row)
     key = dense(stored, keys.key.dtype, rank).convert(INT64)
@@ -41,12 +41,12 @@ def plan_scatter(loop: ScatterLoop, stored: Buffer) -> list[Launch]:
     return [*launches, plan_map(shape, writes, guard=guard, purpose="scatter")]
 
 
-def _by_election(keys: Keys, stored: Buffer, key: Expr, rank: int) -> tuple[list[Launch], Expr]:
+def _by_election(keys: Keys, stored: Buffer, key: Expr, rank: int) -> tuple[list[GridLaunch], Expr]:
     dtype = keys.key.dtype
     winners = Buffer((keys.size + 1) * dtype.size)
     zeros = [Write(dense(winners, dtype), const(0, dtype))]
     reset = plan_map((keys.size + 1,), zeros, purpose="reset")
-    kernel = Kernel("lanewise_elect")
+    kernel = KernelSource("lanewise_elect")
     kernel.pointer("keys", stored, ctype(dtype))
     kernel.pointer("winners", winners, ctype(dtype))
     kernel.counts(count=keys.count)
@@ -56,7 +56,7 @@ def _by_election(keys: Keys, stored: Buffer, key: Expr, rank: int) -> tuple[list
     return [reset, elect], winner.convert(INT64).eq(position((1, *[0] * (rank - 1))))
 
 
-def _by_sorting(keys: Keys, stored: Buffer, rank: int) -> tuple[list[Launch], Expr]:
+def _by_sorting(keys: Keys, stored: Buffer, rank: int) -> tuple[list[GridLaunch], Expr]:
     dtype = keys.key.dtype
     order, is_last = (Buffer(keys.count * dtype.size) for _ in range(2))
     passes, in_order = plan_sort(keys, stored, order)

@@ -6,6 +6,7 @@ among the sorted rows: a team folds each piece, and another merges the group's p
 
 from __future__ import annotations
 
+from enum import Enum
 from typing import NamedTuple
 
 from lanewise.core.sizes import larger, smaller
@@ -31,9 +32,9 @@ from lanewise.targets.simt.fold import (
     merging,
     with_partials,
 )
-from lanewise.targets.simt.kernel import Kernel, Launch, fill
+from lanewise.targets.simt.kernel import GridLaunch, KernelSource, fill
 from lanewise.targets.simt.reductions import leaders_of, side_for
-from lanewise.targets.simt.space import Space, numbers_in, writes_of
+from lanewise.targets.simt.space import GridSpace, numbers_in, writes_of
 
 _ROWS_PER_THREAD = 8  # in a group of average size
 _MOST_ROWS_PER_THREAD = 64  # in a short group
@@ -98,13 +99,22 @@ _SORTED_ROW = "(uidx)order[at]"
 _ABOUT_GROUP = {GROUP_SIZE: "(i64)size", GROUP_TOUCHED: "(size != 0)"}
 
 
+class _Table(Enum):
+    """The arrays of the keys' type that the code above reads, by their names there."""
+
+    ORDER = "order"
+    STARTS = "starts"
+    KEYS = "keys"
+    OPENED = "opened"
+
+
 class Sorted(NamedTuple):
     groups: Groups
     keys: Buffer | None = None  # in order; an index plan does not keep them
     occupied_only: bool = False  # there are no starts, and empty groups are left alone
 
 
-def plan_segments(loop: SegmentLoop, rows: Sorted) -> list[Launch]:
+def plan_segments(loop: SegmentLoop, rows: Sorted) -> list[GridLaunch]:
     planner = _Planner(loop, rows)
     short_groups = planner.short_groups()
     return [short_groups, *(planner.long_groups() if planner.marks > 1 else [])]
@@ -113,7 +123,7 @@ def plan_segments(loop: SegmentLoop, rows: Sorted) -> list[Launch]:
 class _Planner:
     def __init__(self, loop: SegmentLoop, rows: Sorted) -> None:
         self._loop, self._sorted = loop, rows
-        count, size, space = loop.keys.count, loop.keys.size, Space()
+        count, size, space = loop.keys.count, loop.keys.size, GridSpace()
         inputs, writes = space.abstract(loop.inputs), space.abstract_writes(writes_of(loop.stores))
         labelled = Axis(count, tuple(access.strides[0] for access in space.accesses))
         row = space.axes((count, *loop.row), range(1, 1 + len(loop.row)))
@@ -135,21 +145,24 @@ class _Planner:
         self.marks = ceil_div(count, self._piece)
         self._opened = Buffer(self.marks * loop.keys.key.dtype.size)
 
-    def short_groups(self) -> Launch:
+    def short_groups(self) -> GridLaunch:
         occupied_only, teams = self._sorted.occupied_only, self._short_teams
         finding = _OCCUPIED_GROUP if occupied_only else _EVERY_GROUP
         code = fill(_BOUNDS, find_group=finding, known="segment")
         results = Axis(self._loop.keys.size, self._job.reduced[0].strides)
         span = Span(code + _SHORT_GROUP, results, _SORTED_ROW, _ABOUT_GROUP)
         strategy = "occupied groups" if occupied_only else "short groups"
-        return self._launch(strategy, self._job, teams, span)
+        return self._launch(strategy, self._job, teams, span, {_Table.ORDER})
 
-    def long_groups(self) -> list[Launch]:
+    def long_groups(self) -> list[GridLaunch]:
         job, marks = self._job, self.marks
         folding, pieces = with_partials(job, marks, segment_is_minor=False)
-        code = fill(_PIECE, find_owner=_READ_OWNER if self._sorted.keys else _SEARCH_OWNER)
+        finding, owners = (
+            (_READ_OWNER, _Table.KEYS) if self._sorted.keys else (_SEARCH_OWNER, _Table.STARTS)
+        )
+        span = Span(fill(_PIECE, find_owner=finding), pieces, _SORTED_ROW)
         teams = self._teams(self._piece, marks)
-        first = self._launch("pieces", folding, teams, Span(code, pieces, _SORTED_ROW))
+        first = self._launch("pieces", folding, teams, span, {_Table.ORDER, _Table.OPENED, owners})
 
         code = fill(_BOUNDS, find_group=_OPENED_GROUP, known=0) + _LONG_GROUP
         span = Span(code, Axis(self._loop.keys.size, job.reduced[0].strides), "at", _ABOUT_GROUP)
@@ -158,23 +171,28 @@ class _Planner:
         squared = _MERGING_BALANCE // self._tiling.columns(job)
         balanced = 1 << ((larger(squared, 1).bit_length() - 1) >> 1)
         teams = self._teams(smaller(marks, balanced * _ROWS_PER_THREAD), marks)
-        return [first, self._launch("long groups", merging(job, folding, pieces), teams, span)]
+        merge = merging(job, folding, pieces)
+        return [first, self._launch("long groups", merge, teams, span, {_Table.OPENED})]
 
     def _teams(self, steps: int, segments: int) -> Teams:
         most = self._tiling.threads(self._job) // self._side
         size = smaller(floor_power_of_two(steps // _ROWS_PER_THREAD), most)
         return Teams(size, self._side, segments, self._by_column, hop=size)
 
-    def _launch(self, strategy: str, job: Job, teams: Teams, span: Span) -> Launch:
+    def _launch(
+        self, strategy: str, job: Job, teams: Teams, span: Span, tables: set[_Table]
+    ) -> GridLaunch:
+        """`tables` are those that the span reads, besides what `rows_below` does."""
         keys, (order, starts) = self._loop.keys, self._sorted.groups
-        kernel = Kernel("lanewise_segments", self._tiling.threads(job))
+        kernel = KernelSource("lanewise_segments", self._tiling.threads(job))
         kernel.counts(groups=keys.size, count=keys.count, piece=self._piece)
         kernel.counts(skip_empty=self._loop.in_place)
         kernel.reaches(keys.count + self._piece)
         key, searching = ctype(keys.key.dtype), self._sorted.occupied_only
         kernel.helpers.append(fill(_SEARCH_KEYS, key=key) if searching else _READ_STARTS)
-        tables = {"order": order, "starts": starts, "keys": self._sorted.keys}
-        for name, buffer in (tables | {"opened": self._opened}).items():
-            if f"{name}[" in kernel.helpers[-1] + span.code + span.row:
-                kernel.pointer(name, buffer, key)
+        tables = tables | {_Table.KEYS if searching else _Table.STARTS}
+        buffers = order, starts, self._sorted.keys, self._opened
+        for table, buffer in zip(_Table, buffers, strict=True):
+            if table in tables:
+                kernel.pointer(table.value, buffer, key)
         return fold_launch(kernel, f"segments: {strategy}", job, self._tiling, teams, span)

@@ -11,7 +11,7 @@ from lanewise.ir.expr import Buffer
 from lanewise.ir.loops import Keys
 from lanewise.lower.nest import ceil_div
 from lanewise.targets.simt.expressions import ctype
-from lanewise.targets.simt.kernel import THREADS, Kernel, Launch, fill
+from lanewise.targets.simt.kernel import THREADS, GridLaunch, KernelSource, fill
 
 _DIGIT_BITS = 8  # at most, so that a block has a thread for each digit
 _KEYS_PER_THREAD = 8
@@ -143,7 +143,7 @@ const uidx at = block * THREADS + thread;
 if (at < args.count) is_last[rows[at]] = at + 1 == args.count || keys[at + 1] != keys[at];"""
 
 
-def plan_sort(keys: Keys, unsorted: Buffer, order: Buffer) -> tuple[list[Launch], Buffer]:
+def plan_sort(keys: Keys, unsorted: Buffer, order: Buffer) -> tuple[list[GridLaunch], Buffer]:
     """Launches that fill `order` from the keys in `unsorted`, and the buffer of sorted keys."""
     size, tiles = keys.key.dtype.size, ceil_div(keys.count, _TILE)
     bits = larger(keys.size.bit_length(), 1)
@@ -171,12 +171,12 @@ def plan_sort(keys: Keys, unsorted: Buffer, order: Buffer) -> tuple[list[Launch]
     return launches, current
 
 
-def plan_starts(keys: Keys, in_order: Buffer, starts: Buffer) -> Launch:
+def plan_starts(keys: Keys, in_order: Buffer, starts: Buffer) -> GridLaunch:
     buffers = {"keys": in_order, "starts": starts}
     return _launch("find_starts", _FIND_STARTS, ceil_div(keys.size + 1, THREADS), keys, buffers, {})
 
 
-def plan_last_rows(keys: Keys, in_order: Buffer, order: Buffer, is_last: Buffer) -> Launch:
+def plan_last_rows(keys: Keys, in_order: Buffer, order: Buffer, is_last: Buffer) -> GridLaunch:
     """Set a word for each row, to whether it is the last with its key."""
     buffers = {"keys": in_order, "rows": order, "is_last": is_last}
     return _launch("mark_last_rows", _MARK_LAST, ceil_div(keys.count, THREADS), keys, buffers, {})
@@ -189,8 +189,8 @@ def _launch(
     keys: Keys,
     buffers: dict[str, Buffer],
     numbers: dict[str, int],
-) -> Launch:
-    kernel = Kernel(f"lanewise_{name}")
+) -> GridLaunch:
+    kernel = KernelSource(f"lanewise_{name}")
     for role, buffer in buffers.items():
         kernel.pointer(role, buffer, "Key")
     kernel.counts(count=keys.count, size=keys.size, **numbers)

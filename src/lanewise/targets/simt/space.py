@@ -6,12 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from lanewise.core.dtypes import DType
-from lanewise.core.shapes import Shape
 from lanewise.ir.expr import Access, Buffer, Expr, load, loads
 from lanewise.ir.loops import Store
-from lanewise.lower.nest import Axis, axes_of, points, unit_axis
+from lanewise.lower.nest import Axis, points
 from lanewise.lower.operands import Operands
-from lanewise.targets.simt.kernel import VECTOR_BYTES, Kernel
+from lanewise.targets.simt.kernel import VECTOR_BYTES, KernelSource
 
 # Up to this many points, launching costs more than any access pattern can. One general kernel then
 # serves every layout, which saves compiling one for each.
@@ -36,15 +35,9 @@ def dense(buffer: Buffer, dtype: DType, rank: int = 1, first: int = 0) -> Expr:
     return load(Access(buffer, first * dtype.size, (dtype.size, *[0] * (rank - 1))), dtype)
 
 
-class Space(Operands):
+class GridSpace(Operands):
     def abstract_writes(self, writes: Iterable[Write]) -> list[Write]:
         return [Write(*self.abstract(write)) for write in writes]
-
-    def axes(self, shape: Shape, chosen: Iterable[int]) -> list[Axis]:
-        return axes_of(shape, self.accesses, chosen)
-
-    def unit(self) -> Axis:
-        return unit_axis(len(self.accesses))
 
     def padded(self, axes: Sequence[Axis], rank: int = 1) -> list[Axis]:
         return [*[self.unit()] * (rank - len(axes)), *axes]
@@ -81,7 +74,7 @@ def moves(roots: Iterable[Expr], axis: Axis) -> bool:
 class Nest:
     """Axes whose coordinates are the C variables `name0`, `name1` and so on."""
 
-    def __init__(self, kernel: Kernel, name: str, axes: Sequence[Axis]) -> None:
+    def __init__(self, kernel: KernelSource, name: str, axes: Sequence[Axis]) -> None:
         self.kernel, self.name, self.axes = kernel, name, axes
         kernel.reaches(points(axes))
 

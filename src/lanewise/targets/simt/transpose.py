@@ -8,9 +8,9 @@ from lanewise.core.sizes import smaller
 from lanewise.ir.expr import Expr, loads
 from lanewise.lower.nest import Axis, ceil_div, points
 from lanewise.targets.simt.expressions import ctype
-from lanewise.targets.simt.kernel import Kernel, Launch, fill
+from lanewise.targets.simt.kernel import GridLaunch, KernelSource, fill
 from lanewise.targets.simt.patch import Patch
-from lanewise.targets.simt.space import Nest, Space, Write
+from lanewise.targets.simt.space import GridSpace, Nest, Write
 
 _LEAST_EXTENT = 16  # below this, a tile is mostly empty and the cache does as well
 _MOST_STAGED = 3  # tiles that fit the 32 KiB of shared memory that every device has
@@ -38,7 +38,9 @@ UNROLL for (int row = 0; row < SIDE / ROWS; row++) {
 }"""
 
 
-def plan_transpose(space: Space, axes: Sequence[Axis], writes: Sequence[Write]) -> Launch | None:
+def plan_transpose(
+    space: GridSpace, axes: Sequence[Axis], writes: Sequence[Write]
+) -> GridLaunch | None:
     """None unless an input is dense along an outer axis and scattered along the innermost."""
     *outer, inner = axes
     scattered = [
@@ -55,18 +57,18 @@ def plan_transpose(space: Space, axes: Sequence[Axis], writes: Sequence[Write]) 
 
 
 def _launch(
-    space: Space,
+    space: GridSpace,
     rest: list[Axis],
     across: Axis,
     inner: Axis,
     staged: list[Expr],
     writes: Sequence[Write],
-) -> Launch:
+) -> GridLaunch:
     roomy = (
         sum(node.dtype.size for node in staged) <= 4 and smaller(across.extent, inner.extent) >= 64
     )
     side = 64 if roomy else 32
-    kernel = Kernel("lanewise_transpose")
+    kernel = KernelSource("lanewise_transpose")
     kernel.counts(height=across.extent, width=inner.extent)
     grid = [Axis(ceil_div(axis.extent, side), space.unit().strides) for axis in (across, inner)]
     tiles = Nest(kernel, "tile", [*rest, *grid])

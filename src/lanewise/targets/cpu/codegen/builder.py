@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
-from lanewise.core.dtypes import BOOL, INT8, INT32, INT64, SIGNED, DType
-from lanewise.targets.cpu.codegen.values import POINTER, Number, Value, type_name
+from lanewise.core.dtypes import BOOL, INT8, INT64, SIGNED, DType
+from lanewise.targets.cpu.codegen.values import POINTER, Code, Number, Value, listed, type_name
 from lanewise.targets.cpu.host import Host
 
 Case = TypeVar("Case", bound=int)
@@ -69,87 +69,21 @@ class Flag:
         return (self._seen.value < 0).any()
 
 
-class Function:
+class Function(Code):
     def __init__(self, module: Module, name: str, result: DType, *parameters: DType) -> None:
+        super().__init__(module.declarations)
         self.host = module.host
         self.arguments = [Value(self, dtype, 1, f"%a{i}") for i, dtype in enumerate(parameters)]
-        self._module, self._name, self._result = module, name, result
-        self._prologue: list[str] = []
-        self._lines: list[str] = []
-        self._names = 0
+        self._name, self._result = name, result
         module.functions[name] = self
 
     def __str__(self) -> str:
-        signature = f"{type_name(self._result)} @{self._name}({_listed(self.arguments)})"
+        signature = f"{type_name(self._result)} @{self._name}({listed(self.arguments)})"
         body = "\n".join([*self._prologue, *self._lines])
         return f"define {signature} nounwind {{\n{body}\n  unreachable\n}}"
 
-    def emit(self, text: str) -> None:
-        self._lines.append(f"  {text}")
-
-    def compute(self, dtype: DType, lanes: int, text: str) -> Value:
-        name = self._fresh("%v")
-        self.emit(f"{name} = {text}")
-        return Value(self, dtype, lanes, name)
-
-    def _fresh(self, prefix: str) -> str:
-        self._names += 1
-        return f"{prefix}{self._names}"
-
-    @contextmanager
-    def prologue(self) -> Iterator[None]:
-        """What is emitted inside runs once, on entry."""
-        lines, self._lines = self._lines, self._prologue
-        yield
-        self._lines = lines
-
-    def value(self, bits: Number, dtype: DType = INT64) -> Value:
-        """A constant with these bits, unless `bits` is a value already."""
-        if isinstance(bits, Value):
-            return bits
-        name = str(bits % (2 if dtype is BOOL else 1 << dtype.bits))
-        if dtype is POINTER:
-            name = f"inttoptr (i64 {name} to ptr)" if bits else "null"
-        elif dtype.is_float:
-            name = f"bitcast (i{dtype.bits} {name} to {type_name(dtype)})"
-        return Value(self, dtype, 1, name)
-
-    def int32(self, number: int) -> Value:
-        return self.value(number, INT32)
-
-    def vector(self, numbers: Sequence[int], dtype: DType = INT64) -> Value:
-        items = [self.value(number, dtype) for number in numbers]
-        return Value(self, dtype, len(items), f"<{_listed(items)}>") if items[1:] else items[0]
-
     def variable(self, initial: Number, dtype: DType = INT64) -> Variable:
         return Variable(self.value(initial, dtype))
-
-    def stack(self, nbytes: Number) -> Value:
-        """Uninitialised memory that lasts until the function returns."""
-        text = f"alloca i8, {self.value(nbytes)}, align 64"
-        if isinstance(nbytes, Value):
-            return self.compute(POINTER, 1, text)
-        with self.prologue():
-            return self.compute(POINTER, 1, text)
-
-    def symbol(self, name: str) -> Value:
-        """The address of a function of this module, or of imported data."""
-        self._module.declarations[name] = f"@{name} = external global i8"
-        return Value(self, POINTER, 1, f"@{name}")
-
-    def call(self, callee: str | Value, result: DType, *args: Number, lanes: int = 1) -> Value:
-        return self.compute(result, lanes, self._call(callee, type_name(result, lanes), args))
-
-    def call_void(self, callee: str, *args: Number) -> None:
-        self.emit(self._call(callee, "void", args))
-
-    def _call(self, callee: str | Value, result: str, args: Sequence[Number]) -> str:
-        values = [self.value(arg) for arg in args]
-        if isinstance(callee, str):
-            types = ", ".join(value.type for value in values)
-            self._module.declarations[callee] = f"declare {result} @{callee}({types})"
-        target = f"@{callee}" if isinstance(callee, str) else callee.name
-        return f"call {result} {target}({_listed(values)})"
 
     def _start(self, label: str) -> None:
         self.emit(f"br label %{label}")
@@ -260,7 +194,3 @@ class Function:
     def peek(self, address: Value) -> Value:
         """Read a word that other threads change."""
         return self.compute(INT64, 1, f"load atomic i64, {address} acquire, align 8")
-
-
-def _listed(values: Sequence[Value]) -> str:
-    return ", ".join(map(str, values))

@@ -63,7 +63,7 @@ def evaluate(
             return k.value(node.attr, node.dtype)
         if node.op == "scalar":
             assert isinstance(k, Kernel)
-            bits = k.passed("scalar", node.attr, UNSIGNED[node.dtype.size])
+            bits = k.passed(k.operands.scalars[node.attr], UNSIGNED[node.dtype.size])
             with k.prologue():
                 return bits.ne(0) if node.dtype is BOOL else bits.bitcast(node.dtype)
         if has_access(node):
@@ -152,8 +152,8 @@ class Frame:
         return self._placed[operand, origin.name]
 
     def _jump(self, node: Expr, indices: list[Value]) -> Value:
-        jumps = (x * self._k.number(f"jumps{node.attr}", i) for i, x in enumerate(indices))
-        return sum(jumps, self._k.value(0))
+        k, jumps = self._k, self._k.operands.jumps[node.attr]
+        return sum((x * k.number(jumps[i]) for i, x in enumerate(indices)), k.value(0))
 
     def _access(self, node: Expr, indices: list[Value], number: int) -> Value:
         operand, k, points = node.attr, self._k, self.tile.pieces[number]
@@ -196,7 +196,7 @@ class Frame:
     def read_ahead(self, operands: Iterable[int]) -> None:
         """Prefetch a tile's worth of each operand, at the distance that the launch gives it."""
         for operand in operands:
-            self._prefetch(operand, self._k.number("lead", operand))
+            self._prefetch(operand, self._k.number(self._k.operands.leads[operand]))
 
     def store(
         self,

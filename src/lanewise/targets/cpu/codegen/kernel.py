@@ -1,18 +1,25 @@
 """A kernel is a function `(parameters, slots, chunk) -> status` that does one chunk of a launch.
 
 `parameters` are fixed when the launch is planned, and `slots` hold one call's addresses and
-scalars. A kernel asks for parameters by name, and `Kernel.requests` says how to lay them out.
+scalars.
+
+Note [Parameters]
+Each kind of kernel declares its parameters as a NamedTuple, which its planner fills. While the
+kernel is emitted, `Kernel.parameters` gives a look-alike of that type whose fields are only paths
+to the real ones. `k.number(p.batch)` then emits the load of a word, and notes the path in
+`Kernel.requests`, so that a launch lays out just the words that its kernel reads.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from lanewise.core.dtypes import INT32, INT64, DType
+from lanewise.core.shapes import Strides
 from lanewise.core.sizes import larger
-from lanewise.ir.expr import Buffer
+from lanewise.ir.expr import Buffer, Scalar
 from lanewise.lower.nest import Axis, ceil_div, round_up, unit_axis
 from lanewise.targets.cpu.codegen.builder import Function, Module
 from lanewise.targets.cpu.codegen.values import POINTER, Number, Value
@@ -20,6 +27,7 @@ from lanewise.targets.cpu.codegen.values import POINTER, Number, Value
 # What a kernel returns. The last two skip the launch's other chunks, and FAULT later launches too.
 DONE, FOUND, FAULT = 0, 1, 2
 
+Parameters = TypeVar("Parameters")
 Cursor = tuple[Value, ...]  # an address for each operand
 Steps = tuple[Number, ...]  # a stride for each operand
 Known = tuple[int | None, ...]  # the strides that are compiled in; None for a parameter
@@ -44,10 +52,41 @@ def cut(extent: int, piece: int, multiple: int = 1) -> Cut:
     return Cut(extent, piece, larger(1, (extent - multiple) // piece + 1))
 
 
-def nest(axes: Sequence[Axis], operands: int) -> tuple[int, ...]:
+Nest = tuple[int, ...]
+
+
+def nest(axes: Sequence[Axis], operands: int) -> Nest:
     """The table that `Kernel.runs` reads: the rank, then each axis from the fastest."""
     listed = axes[::-1] or [unit_axis(operands)]
     return (len(listed), *(word for axis in listed for word in (axis.extent, *axis.strides)))
+
+
+class Addressing(NamedTuple):
+    """Where a loop's operands are. A kernel that evaluates expressions has it as `operands`."""
+
+    origins: Sequence[Place]
+    scalars: Sequence[Scalar]
+    jumps: Sequence[Strides]
+    strides: Sequence[Strides]  # along each axis of the tile, the main one first
+    leads: Mapping[int, int]  # how far ahead to prefetch
+
+
+class _HasOperands(Protocol):
+    @property
+    def operands(self) -> Addressing: ...
+
+
+class Field:
+    """The path to a parameter."""
+
+    def __init__(self, *path: str | int) -> None:
+        self._path = path
+
+    def __getattr__(self, name: str) -> Field:
+        return Field(*self._path, name)
+
+    def __getitem__(self, number: int) -> Field:
+        return Field(*self._path, number)
 
 
 class Structure(Protocol):
@@ -61,15 +100,19 @@ class Structure(Protocol):
 class Launch(NamedTuple):
     strategy: str
     structure: Structure
-    parameters: Mapping[str, Any]
+    parameters: tuple[object, ...]  # see Note [Parameters]
     chunks: int
     work: int  # about the bytes that it moves
 
 
 class Request(NamedTuple):
-    name: str
-    item: int | None
+    path: tuple[str | int, ...]
     kind: str  # number: one word; slot: a slot and what to add to it; table: where one starts
+
+    def value_in(self, parameters: Any) -> Any:
+        for step in self.path:
+            parameters = getattr(parameters, step) if isinstance(step, str) else parameters[step]
+        return parameters
 
 
 class Run(NamedTuple):
@@ -92,7 +135,17 @@ class Kernel(Function):
         structure.emit(self)
         self.give(DONE)
 
-    def _request(self, request: Request) -> Value:
+    def parameters(self, _kind: type[Parameters]) -> Parameters:
+        """See Note [Parameters]."""
+        return cast(Parameters, Field())
+
+    @property
+    def operands(self) -> Addressing:
+        return cast(_HasOperands, Field()).operands
+
+    def _request(self, field: object, kind: str) -> Value:
+        assert isinstance(field, Field)
+        request = Request(field._path, kind)
         if request not in self.requests:
             with self.prologue():
                 value = self._word()
@@ -105,24 +158,32 @@ class Kernel(Function):
         self._words += 1
         return (self._parameters + 8 * (self._words - 1)).load()
 
-    def number(self, name: str, index: int | None = None) -> Value:
-        return self._request(Request(name, index, "number"))
+    def number(self, field: int) -> Value:
+        return self._request(field, "number")
 
-    def passed(self, name: str, index: int | None = None, dtype: DType = POINTER) -> Value:
+    def passed(self, field: Place | Scalar, dtype: DType = POINTER) -> Value:
         """The address of a Place, or the bits of a Scalar."""
-        bits = self._request(Request(name, index, "slot"))
+        bits = self._request(field, "slot")
         with self.prologue():
             return bits.convert(dtype)
 
     def origin(self, operands: int) -> Cursor:
-        return tuple(self.passed("origin", operand) for operand in range(operands))
+        return tuple(self.passed(self.operands.origins[operand]) for operand in range(operands))
 
-    def strides(self, name: str, known: Known) -> Steps:
-        return tuple(self.number(name, i) if step is None else step for i, step in enumerate(known))
+    def strides(self, field: Sequence[int], known: Known) -> Steps:
+        return tuple(
+            self.number(field[i]) if step is None else step for i, step in enumerate(known)
+        )
 
-    def piece(self, name: str) -> tuple[Value, Value, Value]:
+    def tile_strides(self, known: Sequence[Known]) -> list[Steps]:
+        return [self.strides(self.operands.strides[axis], each) for axis, each in enumerate(known)]
+
+    def origin_of_part(self, operands: int, pitches: Sequence[int], part: Value) -> Cursor:
+        return advanced(self.origin(operands), self.strides(pitches, (None,) * operands), part)
+
+    def piece(self, field: Cut) -> tuple[Value, Value, Value]:
         """This chunk's number, begin and end in a Cut. The first one asked for varies fastest."""
-        extent, piece, parts = (self.number(name, field) for field in range(3))
+        extent, piece, parts = map(self.number, (field.extent, field.piece, field.parts))
         part = self._chunk % parts
         self._chunk //= parts
         begin = part * piece
@@ -130,10 +191,10 @@ class Kernel(Function):
 
     @contextmanager
     def runs(
-        self, name: str, origin: Cursor, begin: Value, end: Value, longest: Number | None = None
+        self, axes: Nest, origin: Cursor, begin: Value, end: Value, longest: Number | None = None
     ) -> Iterator[Run]:
         """Walk points `begin` to `end` of a nest of any rank, a stretch of its last axis a time."""
-        table = self._parameters + self._request(Request(name, None, "table")) * 8
+        table = self._parameters + self._request(axes, "table") * 8
         axis_bytes = 8 * (1 + len(origin))
 
         def read(axis: Value) -> tuple[Value, Steps]:
@@ -157,8 +218,8 @@ class Kernel(Function):
             go_on_if(reached.value < end)
 
     @contextmanager
-    def points(self, name: str, origin: Cursor, begin: Value, end: Value) -> Iterator[Cursor]:
-        with self.runs(name, origin, begin, end) as run, self.steps(0, run.length) as index:
+    def points(self, axes: Nest, origin: Cursor, begin: Value, end: Value) -> Iterator[Cursor]:
+        with self.runs(axes, origin, begin, end) as run, self.steps(0, run.length) as index:
             yield advanced(run.cursor, run.steps, index)
 
     @contextmanager

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from lanewise.core.dtypes import BOOL, INT64, UINT8, DType
-
-if TYPE_CHECKING:
-    from lanewise.targets.cpu.codegen.builder import Function
+from lanewise.core.dtypes import BOOL, INT32, INT64, UINT8, DType
 
 POINTER = DType("pointer", "u", 8)
 
@@ -24,12 +21,90 @@ def type_name(dtype: DType, lanes: int = 1) -> str:
     return name if lanes == 1 else f"<{lanes} x {name}>"
 
 
+class Code:
+    """A list of instructions. `builder.Function` adds loops and branches to it."""
+
+    def __init__(self, declarations: dict[str, str]) -> None:
+        self._declarations = declarations  # the module's
+        self._prologue: list[str] = []
+        self._lines: list[str] = []
+        self._names = 0
+
+    def emit(self, text: str) -> None:
+        self._lines.append(f"  {text}")
+
+    def compute(self, dtype: DType, lanes: int, text: str) -> Value:
+        name = self._fresh("%v")
+        self.emit(f"{name} = {text}")
+        return Value(self, dtype, lanes, name)
+
+    def _fresh(self, prefix: str) -> str:
+        self._names += 1
+        return f"{prefix}{self._names}"
+
+    @contextmanager
+    def prologue(self) -> Iterator[None]:
+        """What is emitted inside runs once, on entry."""
+        lines, self._lines = self._lines, self._prologue
+        yield
+        self._lines = lines
+
+    def value(self, bits: Number, dtype: DType = INT64) -> Value:
+        """A constant with these bits, unless `bits` is a value already."""
+        if isinstance(bits, Value):
+            return bits
+        name = str(bits % (2 if dtype is BOOL else 1 << dtype.bits))
+        if dtype is POINTER:
+            name = f"inttoptr (i64 {name} to ptr)" if bits else "null"
+        elif dtype.is_float:
+            name = f"bitcast (i{dtype.bits} {name} to {type_name(dtype)})"
+        return Value(self, dtype, 1, name)
+
+    def int32(self, number: int) -> Value:
+        return self.value(number, INT32)
+
+    def vector(self, numbers: Sequence[int], dtype: DType = INT64) -> Value:
+        items = [self.value(number, dtype) for number in numbers]
+        return Value(self, dtype, len(items), f"<{listed(items)}>") if items[1:] else items[0]
+
+    def stack(self, nbytes: Number) -> Value:
+        """Uninitialised memory that lasts until the function returns."""
+        text = f"alloca i8, {self.value(nbytes)}, align 64"
+        if isinstance(nbytes, Value):
+            return self.compute(POINTER, 1, text)
+        with self.prologue():
+            return self.compute(POINTER, 1, text)
+
+    def symbol(self, name: str) -> Value:
+        """The address of a function of this module, or of imported data."""
+        self._declarations[name] = f"@{name} = external global i8"
+        return Value(self, POINTER, 1, f"@{name}")
+
+    def call(self, callee: str | Value, result: DType, *args: Number, lanes: int = 1) -> Value:
+        return self.compute(result, lanes, self._call(callee, type_name(result, lanes), args))
+
+    def call_void(self, callee: str, *args: Number) -> None:
+        self.emit(self._call(callee, "void", args))
+
+    def _call(self, callee: str | Value, result: str, args: Sequence[Number]) -> str:
+        values = [self.value(arg) for arg in args]
+        if isinstance(callee, str):
+            types = ", ".join(value.type for value in values)
+            self._declarations[callee] = f"declare {result} @{callee}({types})"
+        target = f"@{callee}" if isinstance(callee, str) else callee.name
+        return f"call {result} {target}({listed(values)})"
+
+
+def listed(values: Sequence[Value]) -> str:
+    return ", ".join(map(str, values))
+
+
 class Value:
     """A scalar, or a vector of `lanes`. A scalar that meets a vector is spread over its lanes."""
 
     __slots__ = ("code", "dtype", "lanes", "name")
 
-    def __init__(self, code: Function, dtype: DType, lanes: int, name: str) -> None:
+    def __init__(self, code: Code, dtype: DType, lanes: int, name: str) -> None:
         self.code, self.dtype, self.lanes, self.name = code, dtype, lanes, name
 
     @property

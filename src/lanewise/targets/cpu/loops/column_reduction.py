@@ -7,10 +7,22 @@ from dataclasses import dataclass
 from lanewise.ir.expr import Expr
 from lanewise.ir.reducer import Reducer
 from lanewise.targets.cpu.codegen.frame import Frame, Write
-from lanewise.targets.cpu.codegen.kernel import Cursor, Kernel, Known, advanced
+from lanewise.targets.cpu.codegen.kernel import (
+    Cursor,
+    Kernel,
+    Known,
+    advanced,
+)
 from lanewise.targets.cpu.codegen.tiles import Tile
 from lanewise.targets.cpu.codegen.values import Value
-from lanewise.targets.cpu.loops.folding import Accumulator, Columns, Folder, Words, from_lane
+from lanewise.targets.cpu.loops.folding import (
+    Accumulator,
+    Columns,
+    Folder,
+    ReductionParameters,
+    Words,
+    from_lane,
+)
 
 
 @dataclass(frozen=True)
@@ -27,12 +39,13 @@ class ColumnKernel:
     prefetched: tuple[int, ...]
 
     def emit(self, k: Kernel) -> None:
-        _, begin, end = k.piece("columns")
-        part, first, last = k.piece("rows")
-        origin = advanced(k.origin(self.operands), k.strides("part", (None,) * self.operands), part)
+        p = k.parameters(ReductionParameters)
+        _, begin, end = k.piece(p.columns)
+        part, first, last = k.piece(p.rows)
+        origin = k.origin_of_part(self.operands, p.part_pitches, part)
         lanes = self.tile.lanes
         folder = Folder(k, self.reducer, self.inputs, lanes)
-        strides = [k.strides(f"strides{axis}", known) for axis, known in enumerate(self.strides)]
+        strides = k.tile_strides(self.strides)
 
         def step(block: Accumulator, cursor: Cursor) -> None:
             frame = Frame(k, self.tile, cursor, strides)
@@ -40,7 +53,7 @@ class ColumnKernel:
             for number in frame.numbers:
                 folder.step(block, frame, number)
 
-        with k.points("kept", origin, *k.piece("results")[1:]) as result:
+        with k.points(p.kept, origin, *k.piece(p.results)[1:]) as result:
 
             def finish(column: Value, due: Value, state: Words) -> None:
                 frame = Frame(k, Tile(lanes), advanced(result, strides[0], column), strides[:1])
@@ -55,7 +68,7 @@ class ColumnKernel:
                     finish(column, due, folder.widened(block))
                 return
             columns = Columns(k, folder, begin, end)
-            with k.runs("reduced", result, first, last, k.number("batch")) as rows:
+            with k.runs(p.reduced, result, first, last, k.number(p.batch)) as rows:
                 is_first, is_last = rows.first.eq(first), (rows.first + rows.length).eq(last)
                 with columns.batch(is_first, is_last, finish) as (column, block):
                     top = advanced(rows.cursor, strides[0], column)

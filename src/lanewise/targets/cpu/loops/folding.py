@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from lanewise.core.dtypes import SIGNED
 from lanewise.ir.expr import Expr
@@ -11,12 +12,27 @@ from lanewise.ir.reducer import Reducer
 from lanewise.lower.nest import floor_power_of_two
 from lanewise.targets.cpu.codegen.builder import Variable
 from lanewise.targets.cpu.codegen.frame import Frame, apply
-from lanewise.targets.cpu.codegen.kernel import Kernel
+from lanewise.targets.cpu.codegen.kernel import Addressing, Cut, Kernel, Nest
 from lanewise.targets.cpu.codegen.values import Number, Value
 
 Words = list[Value]
 
 STATE_BYTES = 32 << 10  # of a kernel's stack, for the states of one chunk's columns
+
+
+class ReductionParameters(NamedTuple):
+    operands: Addressing
+    columns: Cut  # of the tile's main axis
+    rows: Cut  # of the points of `reduced`
+    results: Cut  # of the points of `kept`
+    kept: Nest
+    reduced: Nest
+    part_pitches: Sequence[int]  # for each operand, from one part's states to the next one's
+    batch: int = 0  # rows that a column reduction takes at once
+
+    @property
+    def chunks(self) -> int:
+        return self.columns.parts * self.rows.parts * self.results.parts
 
 
 def bytes_of(words: Sequence[Expr]) -> int:

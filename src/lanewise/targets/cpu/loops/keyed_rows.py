@@ -6,16 +6,26 @@ Keys are worked out and checked in vectors, a block at a time, and then used one
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from lanewise.core.dtypes import INT64, UINT16, UNSIGNED
+from lanewise.core.shapes import Strides
 from lanewise.ir.expr import Expr, loads, walk
 from lanewise.targets.cpu.codegen.builder import Flag
 from lanewise.targets.cpu.codegen.frame import Frame, Write, independent_of
-from lanewise.targets.cpu.codegen.kernel import FAULT, Cursor, Kernel, Known, advanced
+from lanewise.targets.cpu.codegen.kernel import (
+    FAULT,
+    Addressing,
+    Cursor,
+    Cut,
+    Kernel,
+    Known,
+    Nest,
+    advanced,
+)
 from lanewise.targets.cpu.codegen.tiles import Tile
 from lanewise.targets.cpu.codegen.values import Value
 from lanewise.targets.cpu.loops.folding import from_lane
@@ -23,6 +33,19 @@ from lanewise.targets.cpu.loops.mapping import Sweep
 
 _BLOCK = 512
 _UNROLL = 8
+
+
+class KeyedParameters(NamedTuple):
+    operands: Addressing
+    groups: Cut  # of the keys' range
+    rows: Cut
+    columns: Cut  # of a row's fastest axis
+    others: Cut  # of the points of `outer`
+    outer: Nest  # a row's other axes
+    row: Strides  # for each operand, from one row to the next
+    group: Strides  # likewise, from one key to the next
+    part_pitches: Sequence[int]  # likewise, from one table to the next
+    ahead: int  # rows
 
 
 @dataclass(frozen=True)
@@ -40,12 +63,13 @@ class KeyedKernel:
     prefetches: bool
 
     def emit(self, k: Kernel) -> None:
-        _, low, high = k.piece("groups")
-        part, begin, end = k.piece("rows")
-        block = _Block(self, k, k.piece("columns")[1:])
-        origin = advanced(k.origin(self.operands), k.strides("part", (None,) * self.operands), part)
+        p = k.parameters(KeyedParameters)
+        _, low, high = k.piece(p.groups)
+        part, begin, end = k.piece(p.rows)
+        block = _Block(self, k, k.piece(p.columns)[1:])
+        origin = k.origin_of_part(self.operands, p.part_pitches, part)
         with (
-            k.points("outer", origin, *k.piece("others")[1:]) as top,
+            k.points(p.outer, origin, *k.piece(p.others)[1:]) as top,
             k.steps(begin, end, _BLOCK) as start,
         ):
             count = (end - start).min(_BLOCK)
@@ -68,8 +92,9 @@ class _Block:
 
     def __init__(self, kernel: KeyedKernel, k: Kernel, columns: tuple[Value, Value]) -> None:
         self._kernel, self._k, self._columns = kernel, k, columns
-        self.by_row = k.strides("row", kernel.row_strides)
-        self._by_group = k.strides("group", kernel.group_strides)
+        self._p = p = k.parameters(KeyedParameters)
+        self.by_row = k.strides(p.row, kernel.row_strides)
+        self._by_group = k.strides(p.group, kernel.group_strides)
         self._first: Cursor = ()
         # The last vector of a short block backs into the room before it.
         self._staged = {
@@ -113,7 +138,7 @@ class _Block:
     def _visit_each(self, count: Value, index_of: Callable[[Value], Value]) -> None:
         k, kernel = self._k, self._kernel
         together = _UNROLL if kernel.lanes > 1 and not kernel.sweep else 1
-        whole, ahead = count & -together, k.number("ahead") & -together
+        whole, ahead = count & -together, k.number(self._p.ahead) & -together
 
         def indices(number: Value) -> list[Value]:
             return [index_of(number + offset) for offset in range(together)]
@@ -154,7 +179,7 @@ class _Block:
         # Keys first: a processor may hold a load back until earlier stores know their addresses.
         rows = [(index, self._key(index), self._cursor(index)) for index in indices]
         for index, key, cursor in rows:
-            with k.when(key < k.number("groups", 0)) if guarded else nullcontext():
+            with k.when(key < k.number(self._p.groups.extent)) if guarded else nullcontext():
                 self._write(index, cursor)
 
     def _write(self, index: Value, cursor: Cursor) -> None:

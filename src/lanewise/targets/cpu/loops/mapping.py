@@ -5,20 +5,26 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from lanewise.core.dtypes import BOOL, INT64
 from lanewise.core.shapes import Shape
 from lanewise.core.sizes import larger, smaller
-from lanewise.ir.expr import Expr, loads
+from lanewise.ir.expr import Buffer, Expr, loads
 from lanewise.ir.loops import Store
 from lanewise.targets.cpu.codegen.builder import Flag
 from lanewise.targets.cpu.codegen.frame import Frame, Write
 from lanewise.targets.cpu.codegen.kernel import (
     FAULT,
+    FOUND,
+    Addressing,
     Cursor,
+    Cut,
     Kernel,
     Known,
     Launch,
+    Nest,
+    Place,
     Steps,
     advanced,
     cut,
@@ -44,7 +50,7 @@ class Sweep:
     prefetched: tuple[int, ...] = ()
 
     def steps(self, k: Kernel) -> list[Steps]:
-        return [k.strides(f"strides{axis}", known) for axis, known in enumerate(self.strides)]
+        return k.tile_strides(self.strides)
 
     def emit(
         self,
@@ -110,6 +116,16 @@ class Sweep:
         return -excess + begin
 
 
+class MapParameters(NamedTuple):
+    operands: Addressing
+    columns: Cut  # of the tile's main axis
+    bands: Cut  # of the other axis of a transposing tile
+    rows: Cut  # of the points of `outer`
+    outer: Nest
+    ahead: int  # rows, when they are gathered
+    found: Place  # a search's flag
+
+
 @dataclass(frozen=True)
 class MapKernel:
     operands: int
@@ -121,8 +137,9 @@ class MapKernel:
     status: int  # returned if a watched value is true anywhere
 
     def emit(self, k: Kernel) -> None:
-        columns = k.piece("columns")[1:]
-        bands = k.piece("bands")[1:] if self.transposes else None
+        p = k.parameters(MapParameters)
+        columns = k.piece(p.columns)[1:]
+        bands = k.piece(p.bands)[1:] if self.transposes else None
         size = max((node.dtype.size for node in loads(self.watched)), default=1)
         seen = {lanes: Flag(k, lanes, size) for lanes in (1, self.sweep.tile.lanes)}
 
@@ -132,12 +149,12 @@ class MapKernel:
                     seen[frame.tile.lanes].note(value)
 
         with (
-            k.runs("outer", k.origin(self.operands), *k.piece("rows")[1:]) as run,
+            k.runs(p.outer, k.origin(self.operands), *k.piece(p.rows)[1:]) as run,
             k.steps(0, run.length) as index,
         ):
             row = advanced(run.cursor, run.steps, index)
             if self.gathers:
-                later = (index + k.number("ahead")).min(run.length - 1)
+                later = (index + k.number(p.ahead)).min(run.length - 1)
                 self.sweep.prefetch(k, advanced(run.cursor, run.steps, later), columns, self.writes)
             if bands:
                 with k.overlapping(*bands, self.sweep.tile.width) as (band, _):
@@ -148,7 +165,7 @@ class MapKernel:
         for flag in seen.values() if self.watched else ():
             with k.when(flag.is_set):
                 if self.status != FAULT:
-                    k.passed("found").store(k.value(1, BOOL))
+                    k.passed(p.found).store(k.value(1, BOOL))
                 k.give(self.status)
 
 
@@ -157,8 +174,10 @@ def plan_map(
     shape: Shape,
     stores: Sequence[Store],
     watched: Sequence[Expr] = (),
-    status: int = FAULT,
+    found: Buffer | None = None,
 ) -> Launch:
+    """A `watched` value that is true anywhere sets the flag `found`, or else is a fault."""
+    status = FAULT if found is None else FOUND
     space = Space(shape, watched, stores)
     space, _ = space.simplified([range(len(shape))], space.targets[:1] or space.sources)
     main, short, planar = _tile_axes(space)
@@ -190,15 +209,14 @@ def plan_map(
     return Launch(
         f"{strategy} {'map' if stores else 'search'}" + " with streaming stores" * streaming,
         MapKernel(space.count, space.writes, sweep, transposes, gathers, space.values, status),
-        space.parameters(
-            main,
-            *short,
-            columns=columns,
-            bands=bands,
-            rows=rows,
+        MapParameters(
+            space.addressing(main, *short, leads=leads),
+            columns,
+            bands,
+            rows,
             outer=space.nest(outer),
-            lead=leads,
             ahead=rows_ahead(extent * width * point_bytes // 2),
+            found=Place(found),
         ),
         columns.parts * bands.parts * rows.parts,
         space.points * point_bytes,

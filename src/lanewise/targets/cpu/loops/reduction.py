@@ -10,17 +10,26 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lanewise.core.dtypes import BOOL
-from lanewise.core.shapes import dense_strides
 from lanewise.core.sizes import larger, smaller
-from lanewise.ir.expr import Access, Buffer, const, load, substitute
+from lanewise.ir.expr import Access, Buffer, const, load
 from lanewise.ir.loops import ReduceLoop, Store
 from lanewise.ir.reducer import Reducer
 from lanewise.lower.nest import ceil_div, floor_power_of_two
-from lanewise.targets.cpu.codegen.kernel import FOUND, Launch, Place, cut
+from lanewise.lower.rewrites import (
+    bound,
+    partial_states,
+    relocated,
+)
+from lanewise.targets.cpu.codegen.kernel import Launch, cut
 from lanewise.targets.cpu.codegen.tiles import Tile
 from lanewise.targets.cpu.host import Host
 from lanewise.targets.cpu.loops.column_reduction import ColumnKernel
-from lanewise.targets.cpu.loops.folding import block_lanes, bytes_of, most_columns
+from lanewise.targets.cpu.loops.folding import (
+    ReductionParameters,
+    block_lanes,
+    bytes_of,
+    most_columns,
+)
 from lanewise.targets.cpu.loops.mapping import plan_map
 from lanewise.targets.cpu.loops.row_reduction import RowKernel
 from lanewise.targets.cpu.loops.space import (
@@ -30,7 +39,6 @@ from lanewise.targets.cpu.loops.space import (
     SMALL,
     Space,
     fitted,
-    relocated,
 )
 
 _PARTIAL_BYTES = 512 << 10  # the most scratch that a reduction takes just to share its work out
@@ -135,20 +143,14 @@ def _by_rows(problem: _Problem, main: int, short: list[int]) -> list[Launch]:
         limit=None if one_block else reducer.limit,
         prefetched=tuple(leads),
     )
-    parameters = space.parameters(
-        main,
-        *short,
-        columns=columns,
-        rows=rows,
-        results=results,
-        part=part,
-        lead=leads,
-        kept=space.nest(kept),
-        reduced=space.nest(reduced),
-    )
+    operands = space.addressing(main, *short, leads=leads)
+    nests = space.nest(kept), space.nest(reduced)
+    parameters = ReductionParameters(operands, columns, rows, results, *nests, part)
     strategy = "interleaved row" if short else "multi-axis row" if reduced else "row"
-    chunks = columns.parts * rows.parts * results.parts
-    return [Launch(f"{strategy} reduction", kernel, parameters, chunks, problem.work), *later]
+    return [
+        Launch(f"{strategy} reduction", kernel, parameters, parameters.chunks, problem.work),
+        *later,
+    ]
 
 
 def _by_columns(problem: _Problem, short: list[int]) -> list[Launch]:
@@ -195,21 +197,11 @@ def _by_columns(problem: _Problem, short: list[int]) -> list[Launch]:
         streaming=space.wants_streaming and not kept,
         prefetched=tuple(leads),
     )
-    parameters = space.parameters(
-        main,
-        *short,
-        columns=columns,
-        rows=rows,
-        results=results,
-        part=part,
-        lead=leads,
-        batch=batch,
-        kept=space.nest(kept),
-        reduced=space.nest(reduced),
-    )
+    operands = space.addressing(main, *short, leads=leads)
+    nests = space.nest(kept), space.nest(reduced)
+    parameters = ReductionParameters(operands, columns, rows, results, *nests, part, batch)
     strategy = "short-axis reduction" if short else "column reduction"
-    chunks = columns.parts * rows.parts * results.parts
-    return [Launch(strategy, kernel, parameters, chunks, problem.work), *later]
+    return [Launch(strategy, kernel, parameters, parameters.chunks, problem.work), *later]
 
 
 def _split(
@@ -221,11 +213,7 @@ def _split(
     if parts == 1:
         return space, (0,) * space.count, []
     shape = (*space.shape[: len(kept)], parts)
-    order = [*kept, len(kept)] if parts_last else [len(kept), *kept]
-    states = [
-        Access(Buffer(math.prod(shape) * size), 0, dense_strides(shape, size, order))
-        for size in (word.dtype.size for word in reducer.state)
-    ]
+    states = partial_states(reducer, shape[:-1], parts, parts_last)
     _, stores = relocated((), space.stores, lambda a: a._replace(strides=a.strides[: len(shape)]))
     inputs = tuple(
         load(state, word.dtype) for state, word in zip(states, reducer.state, strict=True)
@@ -247,11 +235,10 @@ def _split(
 def _search(host: Host, loop: ReduceLoop) -> list[Launch]:
     """The first chunk to find a true value sets a flag, and the rest are skipped."""
     flag = Access(Buffer(1), 0, ())
-    search = plan_map(host, loop.shape, (), loop.inputs, FOUND)
     _, stores = relocated((), loop.stores, lambda access: access._replace(strides=()))
     found = {loop.reducer.state[0]: load(flag, BOOL)}
     return [
         plan_map(host, (), [Store(flag, const(False, BOOL))]),
-        search._replace(parameters={**search.parameters, "found": Place(flag.buffer)}),
-        plan_map(host, (), [Store(to, *substitute([value], found)) for to, value in stores]),
+        plan_map(host, loop.shape, (), loop.inputs, found=flag.buffer),
+        plan_map(host, (), bound(stores, found)),
     ]

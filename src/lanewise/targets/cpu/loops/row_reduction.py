@@ -12,10 +12,16 @@ from dataclasses import dataclass
 from lanewise.ir.expr import Expr
 from lanewise.ir.reducer import Reducer
 from lanewise.targets.cpu.codegen.frame import Frame, Write
-from lanewise.targets.cpu.codegen.kernel import Cursor, Kernel, Known, Steps, advanced
+from lanewise.targets.cpu.codegen.kernel import (
+    Cursor,
+    Kernel,
+    Known,
+    Steps,
+    advanced,
+)
 from lanewise.targets.cpu.codegen.tiles import Tile
 from lanewise.targets.cpu.codegen.values import Value
-from lanewise.targets.cpu.loops.folding import Folder, Words, from_lane
+from lanewise.targets.cpu.loops.folding import Folder, ReductionParameters, Words, from_lane
 
 
 @dataclass(frozen=True)
@@ -32,14 +38,15 @@ class RowKernel:
     prefetched: tuple[int, ...]
 
     def emit(self, k: Kernel) -> None:
-        column_part, begin, end = k.piece("columns")
-        results = k.piece("results")[1:]
-        row_part, *rows = k.piece("rows")
-        part = row_part * k.number("columns", 2) + column_part
-        origin = advanced(k.origin(self.operands), k.strides("part", (None,) * self.operands), part)
+        p = k.parameters(ReductionParameters)
+        column_part, begin, end = k.piece(p.columns)
+        results = k.piece(p.results)[1:]
+        row_part, *rows = k.piece(p.rows)
+        part = row_part * k.number(p.columns.parts) + column_part
+        origin = k.origin_of_part(self.operands, p.part_pitches, part)
         folder = Folder(k, self.reducer, self.inputs, self.tile.lanes)
-        strides = [k.strides(f"strides{axis}", known) for axis, known in enumerate(self.strides)]
-        with k.points("kept", origin, *results) as result:
+        strides = k.tile_strides(self.strides)
+        with k.points(p.kept, origin, *results) as result:
             blocks = [folder.block() for _ in self.tile.pieces]
             states = [folder.state() for _ in self.tile.pieces]
             taken = k.variable(0)
@@ -69,7 +76,7 @@ class RowKernel:
                         )
                         folder.step(blocks[number], frame, number, fresh)
 
-            with k.points("reduced", result, *rows) if self.nested else nullcontext(result) as row:
+            with k.points(p.reduced, result, *rows) if self.nested else nullcontext(result) as row:
                 if self.limit is None:
                     fold(row, begin, end)
                 else:

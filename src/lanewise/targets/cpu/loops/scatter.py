@@ -15,10 +15,13 @@ from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Buffer, Expr, loads, move
 from lanewise.ir.loops import Keys, ScatterLoop, Store
 from lanewise.lower.nest import alignment_of, ceil_div
+from lanewise.lower.rewrites import (
+    with_axis,
+)
 from lanewise.targets.cpu.codegen.kernel import Launch, cut
 from lanewise.targets.cpu.codegen.tiles import Tile
 from lanewise.targets.cpu.host import LINE, Host
-from lanewise.targets.cpu.loops.keyed_rows import KeyedKernel
+from lanewise.targets.cpu.loops.keyed_rows import KeyedKernel, KeyedParameters
 from lanewise.targets.cpu.loops.mapping import Sweep
 from lanewise.targets.cpu.loops.space import (
     CHUNK_BYTES,
@@ -27,7 +30,6 @@ from lanewise.targets.cpu.loops.space import (
     Space,
     fitted,
     rows_ahead,
-    with_axis,
 )
 from lanewise.targets.cpu.thread_count import get_num_threads
 
@@ -103,17 +105,7 @@ def plan_keyed(
         skips="others" if groups.parts > 1 else "nothing" if tables else "ignored",
         prefetches=large and target_bytes > _PREFETCHED_BYTES,
     )
-    parameters = space.parameters(
-        inner,
-        groups=groups,
-        columns=columns,
-        others=others,
-        outer=space.nest(outer),
-        row=space.axis(ROW).strides,
-        group=space.axis(GROUP).strides,
-        part=[pitches.get(access.buffer, 0) for access in space.accesses],
-        ahead=rows_ahead(row_bytes),
-    )
+    operands, by_row = space.addressing(inner), space.axis(ROW).strides
     # A very long index goes in several launches, so that Ctrl-C is noticed.
     longest = parts * LONGEST_CHUNK // smaller(columns.piece, extent)
     spells = cut(keys.count, larger(longest, keys.count >> 12), 16)
@@ -121,13 +113,25 @@ def plan_keyed(
     launches = []
     for start, stop in pairwise([*starts, keys.count]):
         rows = cut(stop - start, ceil_div(stop - start, parts), 16)
-        moved = zip(parameters["origin"], parameters["row"], strict=True)
-        origin = [place._replace(offset=place.offset + start * step) for place, step in moved]
+        moved = zip(operands.origins, by_row, strict=True)
+        origins = [place._replace(offset=place.offset + start * step) for place, step in moved]
+        parameters = KeyedParameters(
+            operands._replace(origins=origins),
+            groups,
+            rows,
+            columns,
+            others,
+            outer=space.nest(outer),
+            row=by_row,
+            group=space.axis(GROUP).strides,
+            part_pitches=[pitches.get(access.buffer, 0) for access in space.accesses],
+            ahead=rows_ahead(row_bytes),
+        )
         launches.append(
             Launch(
                 "tables of groups" if tables else "scatter",
                 kernel,
-                parameters | {"rows": rows, "origin": origin},
+                parameters,
                 groups.parts * rows.parts * columns.parts * others.parts,
                 (stop - start) * space.extent(outer) * (2 * row_bytes + 8),
             )

@@ -10,11 +10,14 @@ import math
 from dataclasses import replace
 
 from lanewise.core.sizes import smaller
-from lanewise.ir.expr import Buffer, substitute
+from lanewise.ir.expr import Buffer
 from lanewise.ir.loops import SegmentLoop, new_groups
-from lanewise.ir.reducer import Reducer, define, dtypes_of
 from lanewise.lower.nest import ceil_div, round_up
-from lanewise.lower.rewrites import NO_FAULT
+from lanewise.lower.rewrites import (
+    NO_FAULT,
+    relocated,
+    with_axis,
+)
 from lanewise.targets.cpu.codegen.kernel import Launch, Place, cut
 from lanewise.targets.cpu.host import LINE, Host
 from lanewise.targets.cpu.loops import sorting
@@ -27,15 +30,13 @@ from lanewise.targets.cpu.loops.scatter import (
     normalised,
     over_rows,
 )
-from lanewise.targets.cpu.loops.sorted_groups import GroupKernel
+from lanewise.targets.cpu.loops.sorted_groups import GroupKernel, GroupParameters
 from lanewise.targets.cpu.loops.space import (
     CHUNK_BYTES,
     SMALL,
     Space,
     fitted,
-    relocated,
     rows_ahead,
-    with_axis,
 )
 from lanewise.targets.cpu.loops.tables import CACHED_TABLE, plan_tables
 
@@ -58,21 +59,9 @@ def plan_segments(host: Host, loop: SegmentLoop) -> list[Launch]:
     if wide and not few:
         return _by_sorting(host, loop, keyed, sparse, _PIECE)
     if sparse:
-        return _by_sorting(host, replace(loop, reducer=_stepwise(loop.reducer)), keyed, True, None)
+        unblocked = replace(loop, reducer=loop.reducer.unblocked)  # whose sums are those of a table
+        return _by_sorting(host, unblocked, keyed, sparse=True, piece=None)
     return plan_tables(host, loop, extent)
-
-
-def _stepwise(reducer: Reducer) -> Reducer:
-    """The reducer with no blocks, whose sums are those of a table."""
-    names = reducer.state + reducer.inputs
-    return define(
-        dtypes_of(reducer.inputs),
-        reducer.identity,
-        reducer.merged,
-        step=lambda state, xs: substitute(
-            reducer.absorb, dict(zip(names, state + xs, strict=True))
-        ),
-    )
 
 
 def _by_sorting(
@@ -105,8 +94,9 @@ def _by_sorting(
         relabelled=sparse,
         role="merge" if slots else "whole",
     )
-    parameters = space.parameters(
-        inner,
+    parameters = GroupParameters(
+        space.addressing(inner),
+        shares=cut(count + size, ceil_div(2 * CHUNK_BYTES, row_bytes)),
         order=Place(groups.order),
         starts=Place(groups.starts),
         labels=Place(labels),
@@ -115,7 +105,7 @@ def _by_sorting(
         columns=columns,
         others=cut(others, 1),
         outer=space.nest(outer),
-        count=count,
+        rows=count,
         size=size,
         piece=piece or 1,
         slots=slots,
@@ -126,12 +116,9 @@ def _by_sorting(
     chunks, work = columns.parts * others, (count + size) * row_bytes * columns.parts * others
     if slots:
         pieces = replace(kernel, role="pieces", writes=())
-        own = parameters | {"shares": cut(slots, 1)}
+        own = parameters._replace(shares=cut(slots, 1))
         launches.append(Launch("pieces of long groups", pieces, own, chunks * slots, work))
-    shares = cut(count + size, ceil_div(2 * CHUNK_BYTES, row_bytes))
     return [
         *launches,
-        Launch(
-            "sorted groups", kernel, parameters | {"shares": shares}, chunks * shares.parts, work
-        ),
+        Launch("sorted groups", kernel, parameters, chunks * parameters.shares.parts, work),
     ]

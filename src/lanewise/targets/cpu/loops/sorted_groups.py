@@ -8,13 +8,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from lanewise.core.dtypes import BOOL, DType
+from lanewise.core.shapes import Strides
 from lanewise.ir.expr import Expr
 from lanewise.ir.loops import GROUP_SIZE, GROUP_TOUCHED
 from lanewise.ir.reducer import Reducer
 from lanewise.targets.cpu.codegen.frame import Frame, Write
-from lanewise.targets.cpu.codegen.kernel import Cursor, Kernel, Known, advanced
+from lanewise.targets.cpu.codegen.kernel import (
+    Addressing,
+    Cursor,
+    Cut,
+    Kernel,
+    Known,
+    Nest,
+    Place,
+    advanced,
+)
 from lanewise.targets.cpu.codegen.tiles import Tile
 from lanewise.targets.cpu.codegen.values import Value
 from lanewise.targets.cpu.loops.folding import Columns, Folder, Words, bytes_of, from_lane
@@ -23,6 +34,26 @@ from lanewise.targets.cpu.loops.sorting import Integers
 BATCH = 32  # rows; no block's limit is lower
 
 Finish = Callable[[Value, Value, Words], None]
+
+
+class GroupParameters(NamedTuple):
+    operands: Addressing
+    shares: Cut  # of the rows plus the groups; or, for the pieces, of the slots
+    columns: Cut  # of a row's fastest axis
+    others: Cut  # of the points of `outer`
+    outer: Nest  # a row's other axes
+    order: Place
+    starts: Place
+    labels: Place
+    row: Strides  # for each operand, from one row to the next
+    group: Strides  # likewise, from one group to the next
+    rows: int
+    size: int  # the number of groups
+    piece: int  # rows
+    slots: int  # for the states of pieces
+    pitch: int  # states in a slot
+    partials: Place
+    ahead: int  # rows
 
 
 @dataclass(frozen=True)
@@ -48,18 +79,21 @@ class GroupKernel:
 class _Emitter:
     def __init__(self, kernel: GroupKernel, k: Kernel) -> None:
         self.kernel, self.k = kernel, k
-        self.share, self.first, self.last = k.piece("shares")
-        self.column_part, self.begin, self.end = k.piece("columns")
-        self.other = k.piece("others")[0]
-        self.order, self.starts = (Integers(k.passed(n), kernel.index) for n in ("order", "starts"))
-        self.size, self.piece = k.number("size"), k.number("piece")
-        self.tile, self.along = Tile(kernel.lanes), k.strides("strides0", kernel.strides)
+        self.p = p = k.parameters(GroupParameters)
+        self.share, self.first, self.last = k.piece(p.shares)
+        self.column_part, self.begin, self.end = k.piece(p.columns)
+        self.other = k.piece(p.others)[0]
+        self.order, self.starts = (
+            Integers(k.passed(each), kernel.index) for each in (p.order, p.starts)
+        )
+        self.size, self.piece = k.number(p.size), k.number(p.piece)
+        self.tile, self.along = Tile(kernel.lanes), k.tile_strides([kernel.strides])[0]
         self.folder = Folder(k, kernel.reducer, kernel.inputs, kernel.lanes)
         self.columns = Columns(k, self.folder, self.begin, self.end)
 
     def emit(self) -> None:
-        k = self.k
-        with k.points("outer", k.origin(self.kernel.operands), self.other, self.other + 1) as top:
+        k, p = self.k, self.p
+        with k.points(p.outer, k.origin(self.kernel.operands), self.other, self.other + 1) as top:
             if self.kernel.role == "pieces":
                 self._fold_piece(top)
                 return
@@ -102,14 +136,14 @@ class _Emitter:
                 )
 
     def _partial(self, slot: Value, due: Value) -> Value:
-        k = self.k
-        states = (self.other * k.number("slots") + slot) * k.number("pitch") + due
-        return k.passed("partials") + states * bytes_of(self.kernel.reducer.state)
+        k, p = self.k, self.p
+        states = (self.other * k.number(p.slots) + slot) * k.number(p.pitch) + due
+        return k.passed(p.partials) + states * bytes_of(self.kernel.reducer.state)
 
     def _fold_group(self, top: Cursor, group: Value, start: Value, stop: Value) -> None:
-        kernel, k, folder = self.kernel, self.k, self.folder
-        label = Integers(k.passed("labels"), kernel.index)[group] if kernel.relabelled else group
-        result = advanced(top, k.strides("group", kernel.group_strides), label)
+        kernel, k, p, folder = self.kernel, self.k, self.p, self.folder
+        label = Integers(k.passed(p.labels), kernel.index)[group] if kernel.relabelled else group
+        result = advanced(top, k.strides(p.group, kernel.group_strides), label)
 
         def finish(column: Value, due: Value, state: Words) -> None:
             bound = dict(zip(kernel.reducer.state, state, strict=True))
@@ -136,15 +170,15 @@ class _Emitter:
         return Frame(self.k, self.tile, advanced(row, self.along, column), [self.along])
 
     def _fold_rows(self, top: Cursor, start: Value, stop: Value, finish: Finish) -> None:
-        kernel, k = self.kernel, self.k
-        by_row, last_row = k.strides("row", kernel.row_strides), k.number("count") - 1
+        kernel, k, p = self.kernel, self.k, self.p
+        by_row, last_row = k.strides(p.row, kernel.row_strides), k.number(p.rows) - 1
         with k.steps(start, stop, BATCH) as first:
             last = stop.min(first + BATCH)
             with (
                 self.columns.batch(first.eq(start), last.eq(stop), finish) as (column, block),
                 k.range(first, last) as place,
             ):
-                later = self.order[last_row.min(place + k.number("ahead"))]
+                later = self.order[last_row.min(place + k.number(p.ahead))]
                 ahead = self._frame(advanced(top, by_row, later), column)
                 ahead.with_indices(kernel.inputs).prefetch(kernel.inputs, ends_too=True)
                 self.folder.step(

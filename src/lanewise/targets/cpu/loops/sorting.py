@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from lanewise.core.dtypes import INT64, UINT64, UNSIGNED, DType
 from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Access, Buffer
 from lanewise.ir.loops import Groups, Keys, Store
 from lanewise.lower.nest import ceil_div, floor_power_of_two
-from lanewise.targets.cpu.codegen.kernel import Kernel, Launch, Place, cut
+from lanewise.targets.cpu.codegen.kernel import Cut, Kernel, Launch, Place, cut
 from lanewise.targets.cpu.codegen.values import Number, Value
 from lanewise.targets.cpu.host import Host
 from lanewise.targets.cpu.loops.mapping import plan_map
@@ -37,8 +38,28 @@ class Integers:
         self.at(index).store(self.address.code.value(value).convert(self.dtype))
 
 
+class SortParameters(NamedTuple):
+    keys: Place
+    tallies: Place  # a table for each part of the rows
+    order: Place
+    starts: Place
+    rows: Cut
+    size: int
+    pitch: int  # of the tables, in keys
+
+
+class RenumberParameters(NamedTuple):
+    labels: Place
+    keys: Place
+    table: Place
+    rows: int
+    size: int
+    bits: int  # that number the table's slots
+
+
 def _tallies(k: Kernel, dtype: DType, part: Value) -> Integers:
-    return Integers(k.passed("tallies") + part * k.number("pitch") * dtype.size, dtype)
+    p = k.parameters(SortParameters)
+    return Integers(k.passed(p.tallies) + part * k.number(p.pitch) * dtype.size, dtype)
 
 
 @dataclass(frozen=True)
@@ -46,9 +67,10 @@ class CountKernel:
     dtype: DType
 
     def emit(self, k: Kernel) -> None:
-        part, begin, end = k.piece("rows")
-        keys, tallies = Integers(k.passed("keys"), self.dtype), _tallies(k, self.dtype, part)
-        with k.steps(0, k.number("pitch"), 16) as key:
+        p = k.parameters(SortParameters)
+        part, begin, end = k.piece(p.rows)
+        keys, tallies = Integers(k.passed(p.keys), self.dtype), _tallies(k, self.dtype, part)
+        with k.steps(0, k.number(p.pitch), 16) as key:
             tallies.at(key).store(k.value(0, self.dtype).spread(16))
         with k.steps(begin, end) as row:
             tallies[keys[row]] += 1
@@ -61,10 +83,11 @@ class OffsetKernel:
     dtype: DType
 
     def emit(self, k: Kernel) -> None:
-        starts, placed = Integers(k.passed("starts"), self.dtype), k.variable(0)
-        with k.steps(0, k.number("size") + 1) as key:
+        p = k.parameters(SortParameters)
+        starts, placed = Integers(k.passed(p.starts), self.dtype), k.variable(0)
+        with k.steps(0, k.number(p.size) + 1) as key:
             starts[key] = placed.value
-            with k.steps(0, k.number("rows", 2)) as part:
+            with k.steps(0, k.number(p.rows.parts)) as part:
                 tallies = _tallies(k, self.dtype, part)
                 count = tallies[key]
                 tallies[key] = placed.value
@@ -76,8 +99,9 @@ class PlaceKernel:
     dtype: DType
 
     def emit(self, k: Kernel) -> None:
-        part, begin, end = k.piece("rows")
-        keys, order = (Integers(k.passed(name), self.dtype) for name in ("keys", "order"))
+        p = k.parameters(SortParameters)
+        part, begin, end = k.piece(p.rows)
+        keys, order = (Integers(k.passed(each), self.dtype) for each in (p.keys, p.order))
         places = _tallies(k, self.dtype, part)
         with k.steps(begin, end) as row:
             key = keys[row]
@@ -93,10 +117,11 @@ class RenumberKernel:
     dtype: DType
 
     def emit(self, k: Kernel) -> None:
+        p = k.parameters(RenumberParameters)
         keys, firsts, table = (
-            Integers(k.passed(n), self.dtype) for n in ("labels", "keys", "table")
+            Integers(k.passed(each), self.dtype) for each in (p.labels, p.keys, p.table)
         )
-        count, bits = k.number("count"), k.number("bits")
+        count, bits = k.number(p.rows), k.number(p.bits)
         slots = k.value(1) << bits
         with k.steps(0, slots) as empty:
             table[empty] = count
@@ -111,7 +136,7 @@ class RenumberKernel:
                 go_on_if(keys[holder].ne(key))
                 slot.value = (slot.value + 1) & (slots - 1)
             table[slot.value] = first = holder.min(row)
-            firsts[row] = key.eq(k.number("size")).select(count, first)
+            firsts[row] = key.eq(k.number(p.size)).select(count, first)
 
 
 def stored_keys(host: Host, keys: Keys) -> tuple[Buffer, Launch]:
@@ -126,14 +151,14 @@ def renumbered(labels: Buffer, keys: Keys) -> tuple[Buffer, Launch]:
     """Keys in [0, count] that group the rows as `labels` do."""
     dtype, slots = keys.key.dtype, floor_power_of_two(4 * keys.count)
     dense = Buffer(labels.nbytes)
-    parameters = {
-        "labels": Place(labels),
-        "keys": Place(dense),
-        "table": Place(Buffer(slots * dtype.size)),
-        "count": keys.count,
-        "size": keys.size,
-        "bits": slots.bit_length() - 1,
-    }
+    parameters = RenumberParameters(
+        labels=Place(labels),
+        keys=Place(dense),
+        table=Place(Buffer(slots * dtype.size)),
+        rows=keys.count,
+        size=keys.size,
+        bits=slots.bit_length() - 1,
+    )
     return dense, Launch("hashing", RenumberKernel(dtype), parameters, 1, 64 * keys.count)
 
 
@@ -141,15 +166,15 @@ def counting_sort(keys: Buffer, size: int, dtype: DType, groups: Groups) -> list
     count, pitch = keys.nbytes // dtype.size, 16 * ceil_div(size + 1, 16)
     parts = smaller(get_num_threads(), count // larger(2 * size, _FEWEST_ROWS))
     rows = cut(count, smaller(ceil_div(count, larger(parts, 1)), larger(LONGEST_CHUNK, size)))
-    parameters = {
-        "keys": Place(keys),
-        "tallies": Place(Buffer(rows.parts * pitch * dtype.size)),
-        "order": Place(groups.order),
-        "starts": Place(groups.starts),
-        "rows": rows,
-        "size": size,
-        "pitch": pitch,
-    }
+    parameters = SortParameters(
+        keys=Place(keys),
+        tallies=Place(Buffer(rows.parts * pitch * dtype.size)),
+        order=Place(groups.order),
+        starts=Place(groups.starts),
+        rows=rows,
+        size=size,
+        pitch=pitch,
+    )
     return [
         Launch("counting", CountKernel(dtype), parameters, rows.parts, 16 * count),
         Launch("offsets", OffsetKernel(dtype), parameters, 1, 8 * rows.parts * size),

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 from lanewise.core.dtypes import BOOL, UNSIGNED
 from lanewise.core.shapes import Shape
 from lanewise.core.sizes import larger, smaller
-from lanewise.ir.expr import Access, Expr, has_access, load, loads, move, walk
+from lanewise.ir.expr import Access, Expr, has_access, load, loads, walk
 from lanewise.ir.loops import Store
 from lanewise.lower.nest import (
     Axis,
-    axes_of,
     ceil_div,
     floor_power_of_two,
-    normalise,
     pace,
-    unit_axis,
 )
 from lanewise.lower.operands import Operands
+from lanewise.lower.rewrites import (
+    relocated,
+)
 from lanewise.targets.cpu.codegen.frame import Write, independent_of
-from lanewise.targets.cpu.codegen.kernel import Known, Place, nest
+from lanewise.targets.cpu.codegen.kernel import Addressing, Known, Nest, Place, nest
 from lanewise.targets.cpu.host import LINE, Host, last_cache_bytes
 
 SHORT = 16  # an axis up to this long is compiled into a tile
@@ -34,23 +33,23 @@ _LEAD_BYTES = 1280
 _PREFETCHED_BYTES = 4 << 20  # a smaller operand may well be in the cache
 
 
-class Space:
+class Space(Operands):
     """Expressions and stores over a shape. `values` and `writes` no longer depend on any size."""
 
     def __init__(self, shape: Shape, values: Sequence[Expr], stores: Sequence[Store]) -> None:
         self.shape, self.given, self.stores = shape, tuple(values), tuple(stores)
-        self._operands = operands = Operands()
+        super().__init__()
         stores = [_as_bytes(store) for store in stores]
-        numbered = operands.abstract([*values, *(store.value for store in stores)])
+        numbered = self.abstract([*values, *(store.value for store in stores)])
         self.values, results = numbered[: len(values)], numbered[len(values) :]
         self.writes = tuple(
-            Write(operands.add(store.target, value.dtype), value)
+            Write(self.add(store.target, value.dtype), value)
             for store, value in zip(stores, results, strict=True)
         )
         self.nodes = walk(numbered)
-        self.accesses, self.count = operands.accesses, len(operands.accesses)
+        self.count = len(self.accesses)
         # A position counts in ones, and is no memory.
-        pairs = zip(self.accesses, operands.dtypes, strict=True)
+        pairs = zip(self.accesses, self.dtypes, strict=True)
         self.sizes = [1 if access.buffer is None else dtype.size for access, dtype in pairs]
         self.sources = sorted({node.attr for node in loads(self.values)})
         self.targets = [write.operand for write in self.writes]
@@ -63,7 +62,7 @@ class Space:
 
         The first `fixed` axes are in no group, and stay as they are.
         """
-        normal = [normalise(axes_of(self.shape, self.accesses, group), leaders) for group in groups]
+        normal = [self.normal_axes(self.shape, group, leaders) for group in groups]
         axes = [*map(self.axis, range(fixed)), *(axis for group in normal for axis in group)]
 
         def moved(access: Access) -> Access:
@@ -77,7 +76,7 @@ class Space:
     def axis(self, number: int | None) -> Axis:
         """None stands for an axis of one step."""
         if number is None:
-            return unit_axis(self.count)
+            return self.unit()
         return Axis(self.shape[number], tuple(access.strides[number] for access in self.accesses))
 
     def extent(self, numbers: Iterable[int]) -> int:
@@ -97,7 +96,7 @@ class Space:
             for stride, size in zip(self.axis(number).strides, self.sizes, strict=True)
         )
 
-    def nest(self, numbers: Iterable[int]) -> tuple[int, ...]:
+    def nest(self, numbers: Iterable[int]) -> Nest:
         return nest([self.axis(number) for number in numbers], self.count)
 
     def tile_strides(self, main: int | None, short: Sequence[int]) -> tuple[Known, ...]:
@@ -106,14 +105,16 @@ class Space:
         reach = 4 * self.extent(short)
         return tuple(self.known(number, reach) for number in (main, *short))
 
-    def parameters(self, *tile_axes: int | None, **more: Any) -> dict[str, Any]:
-        return {
-            "origin": [Place(access.buffer, access.offset) for access in self.accesses],
-            "scalar": self._operands.scalars,
-            **{f"jumps{i}": access.jumps for i, access in enumerate(self.accesses)},
-            **{f"strides{i}": self.axis(number).strides for i, number in enumerate(tile_axes)},
-            **more,
-        }
+    def addressing(
+        self, *tile_axes: int | None, leads: Mapping[int, int] | None = None
+    ) -> Addressing:
+        return Addressing(
+            origins=[Place(access.buffer, access.offset) for access in self.accesses],
+            scalars=self.scalars,
+            jumps=[access.jumps for access in self.accesses],
+            strides=[self.axis(number).strides for number in tile_axes],
+            leads=leads or {},
+        )
 
     def bytes_of(self, operands: Iterable[int]) -> int:
         return max(1, sum(self.sizes[operand] for operand in operands))
@@ -195,21 +196,6 @@ def fitted(lanes: int, extent: int) -> int:
 def rows_ahead(row_bytes: int) -> int:
     """How far ahead to prefetch rows that lie anywhere."""
     return larger(4, smaller(32, 4096 // larger(row_bytes, 1)))
-
-
-def relocated(
-    values: Sequence[Expr], stores: Sequence[Store], change: Callable[[Access], Access]
-) -> tuple[tuple[Expr, ...], tuple[Store, ...]]:
-    """The values and stores with `change` made to every access."""
-    moved = move([*values, *(store.value for store in stores)], change)
-    results = zip(stores, moved[len(values) :], strict=True)
-    return moved[: len(values)], tuple(
-        Store(change(store.target), value) for store, value in results
-    )
-
-
-def with_axis(access: Access, place: int, stride: int = 0) -> Access:
-    return access._replace(strides=(*access.strides[:place], stride, *access.strides[place:]))
 
 
 def _as_bytes(store: Store) -> Store:

@@ -5,20 +5,24 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from lanewise.core.dtypes import INT32, INT64, UNSIGNED
 from lanewise.core.shapes import dense_strides
 from lanewise.core.sizes import larger, smaller
-from lanewise.ir.expr import Access, Buffer, Expr, const, load, position, scalar, substitute, walk
-from lanewise.ir.loops import GROUP_SIZE, GROUP_TOUCHED, ReduceLoop, SegmentLoop, Store
-from lanewise.ir.reducer import define, product
+from lanewise.ir.expr import Access, Buffer, Expr, load, position, scalar, substitute
+from lanewise.ir.loops import ReduceLoop, SegmentLoop, Store
 from lanewise.lower.nest import floor_power_of_two, round_up
+from lanewise.lower.rewrites import (
+    bound,
+    relocated,
+    with_axis,
+    with_group_counter,
+)
 from lanewise.targets.cpu.codegen.kernel import Launch
 from lanewise.targets.cpu.host import LINE, Host
 from lanewise.targets.cpu.loops.folding import bytes_of
 from lanewise.targets.cpu.loops.mapping import plan_map
 from lanewise.targets.cpu.loops.reduction import plan_reduction
 from lanewise.targets.cpu.loops.scatter import Tables, over_rows, plan_keyed
-from lanewise.targets.cpu.loops.space import CHUNK_BYTES, SMALL, relocated, with_axis
+from lanewise.targets.cpu.loops.space import CHUNK_BYTES, SMALL
 
 CACHED_TABLE = 64 << 10
 
@@ -28,15 +32,15 @@ _ROWS_PER_GROUP = 16  # in each table, so that clearing and merging it cost litt
 
 def plan_tables(host: Host, loop: SegmentLoop, extent: int) -> list[Launch]:
     """`extent` elements of a row lie together in memory."""
-    loop = _with_group_facts(loop)
+    loop = with_group_counter(loop)
     keys, row, reducer = loop.keys, loop.row, loop.reducer
     parts, copies = _table_counts(loop, extent)
     groups = keys.size + 1  # the last takes the skipped rows
     tables = [_table(word, parts, (copies * groups, *row), extent) for word in reducer.state]
     at_key = [table._replace(strides=(0, *table.strides[1:])) for table in tables]
-    bound = dict(zip(reducer.state, _loads(at_key, loop), strict=True))
-    bound |= zip(reducer.inputs, over_rows(loop.inputs), strict=True)
-    updates = list(map(Store, at_key, substitute(reducer.absorb, bound)))
+    known = dict(zip(reducer.state, _loads(at_key, loop), strict=True))
+    known |= zip(reducer.inputs, over_rows(loop.inputs), strict=True)
+    updates = list(map(Store, at_key, substitute(reducer.absorb, known)))
     if copies > 1:
         turn = position((1,)).convert(keys.key.dtype) & (copies - 1)
         keys = replace(keys, size=copies * groups, key=keys.key + turn * scalar(groups, turn.dtype))
@@ -53,8 +57,7 @@ def plan_tables(host: Host, loop: SegmentLoop, extent: int) -> list[Launch]:
         return launches + plan_reduction(
             host, ReduceLoop(shape, (0, 1), reducer.of_states, states, stores)
         )
-    bound = dict(zip(reducer.state, states, strict=True))
-    results = [Store(target, *substitute([value], bound)) for target, value in stores]
+    results = bound(stores, dict(zip(reducer.state, states, strict=True)))
     return [*launches, plan_map(host, shape, results)]
 
 
@@ -89,18 +92,3 @@ def _table(word: Expr, parts: int, shape: tuple[int, ...], extent: int) -> Acces
 
 def _loads(tables: list[Access], loop: SegmentLoop) -> tuple[Expr, ...]:
     return tuple(map(load, tables, (word.dtype for word in loop.reducer.state)))
-
-
-def _with_group_facts(loop: SegmentLoop) -> SegmentLoop:
-    """Read GROUP_SIZE and GROUP_TOUCHED from the state, adding a count to it if need be."""
-    reducer, used = loop.reducer, set(walk(store.value for store in loop.stores))
-    if GROUP_SIZE in used or (GROUP_TOUCHED in used and not reducer.leaves_mark):
-        zero = const(0, INT32 if loop.keys.count <= INT32.max else INT64)
-        counter = define([], (zero,), lambda a, b: (a[0] + b[0],), step=lambda n, _: (n[0] + 1,))
-        reducer = product(reducer, counter)
-        facts = {GROUP_SIZE: reducer.state[-1].convert(INT64), GROUP_TOUCHED: reducer.state[-1] > 0}
-    else:
-        bits = reducer.state[0].bitcast(UNSIGNED[reducer.state[0].dtype.size])
-        facts = {GROUP_TOUCHED: bits.ne(reducer.identity[0].attr)} if GROUP_TOUCHED in used else {}
-    stores = tuple(Store(target, *substitute([value], facts)) for target, value in loop.stores)
-    return replace(loop, reducer=reducer, stores=stores)

@@ -117,14 +117,14 @@ def look_up(dictionary: Value, key: Value) -> Value:
     return dictionary.code.call("PyDict_GetItemWithError", POINTER, dictionary, key)
 
 
-def call(function: Value, *arguments: Value) -> Value:
-    f = function.code
-    return call_with(function, on_stack(f, arguments), f.value(len(arguments)))
+def call(f: Function, function: Value, *arguments: Value) -> Value:
+    return call_with(f, function, on_stack(f, arguments), f.value(len(arguments)))
 
 
-def call_with(function: Value, arguments: Value, count: Value, first: Value | None = None) -> Value:
+def call_with(
+    f: Function, function: Value, arguments: Value, count: Value, first: Value | None = None
+) -> Value:
     """Call with `count` objects from an address, perhaps after one more."""
-    f = function.code
     if first is not None:
         longer = f.stack((count + 1) * 8)
         longer.store(first)

@@ -28,7 +28,7 @@ def emit_entry(module: Module) -> None:
 def _emit_find(module: Module) -> None:
     """`find(cache, block)` gives a new reference to what serves the call, or null."""
     f = Function(module, "find", POINTER, POINTER, POINTER)
-    cache, signature = f.arguments[0], Signature(f.arguments[1])
+    cache, signature = f.arguments[0], Signature(f, f.arguments[1])
     filled, templates, _, trim, memo = items_of(cache).words(5, POINTER)
     last = cpython.list_items_of(memo).load(POINTER)
     with f.when(last.ne(f.symbol("none"))), f.when(signature.has_exact_key(item(last, 2))):
@@ -44,7 +44,7 @@ def _emit_find(module: Module) -> None:
         # Another thread may clear the cache while Python code runs, so this comes first.
         is_full = f.call("PyDict_Size", INT64, filled) >= MOST_FILLED
         with f.when(is_full), f.when(~cpython.has_raised(f)):
-            drop(cpython.call(trim))
+            drop(cpython.call(f, trim))
         with case(cpython.has_raised(f)):
             pass
         key, family = signature.key(exact=False), f.variable(0, POINTER)
@@ -75,7 +75,7 @@ def _first_that_fits(f: Function, family: Value, sizes: Value, exact: Value) -> 
             with f.when(redirect.eq(f.symbol("none"))) as otherwise:
                 found.value = cpython.new_tuple(f, template, words, exact)
                 otherwise()
-                found.value = cpython.call(redirect)
+                found.value = cpython.call(f, redirect)
             drop(words)
         go_on_if(words.eq(0))
         number.value += 1
@@ -102,14 +102,14 @@ def _emit_allocate(module: Module) -> None:
         given = [f.call("integers", POINTER, each, rank) for each in (shape, steps)]
         given.append(f.call("PyLong_FromLongLong", POINTER, nbytes))
         with f.when(~cpython.has_raised(f)):
-            array.value = cpython.call(allocate, *given)
+            array.value = cpython.call(f, allocate, *given)
         for each in given:
             drop(each)
     f.give_if(array.value.eq(0), 0)
     with f.when(is_numpy):
         slot.store(cpython.data_of(array.value))
         f.give(array.value)
-    address = cpython.call(locate, array.value)
+    address = cpython.call(f, locate, array.value)
     with f.when(address.ne(0)):
         slot.store(f.call("PyLong_AsUnsignedLongLongMask", INT64, address))
         drop(address)
@@ -124,7 +124,7 @@ def _emit_prepare(module: Module) -> None:
     f = Function(module, "prepare", POINTER, *[POINTER] * 4, INT64, POINTER, POINTER)
     native, block, words, arguments, count, slots, made = f.arguments
     makers, scratch_maker, formula, scalars_of = items_of(native).words(4, POINTER)
-    signature, results = Signature(block), length_of(makers)
+    signature, results = Signature(f, block), length_of(makers)
     given = slots + 8 * runner.FIRST_ARGUMENT_SLOT
     f.copy_words(given, signature.pointer("addresses"), signature.length("addresses"))
     result_slots = given + signature.length("addresses") * 8
@@ -136,7 +136,7 @@ def _emit_prepare(module: Module) -> None:
             numbers = signature.pointer("numbers")
             with case(f.call("fill", POINTER, formula, numbers, scalar_slots).ne(0)):
                 pass
-        bits = cpython.call_with(scalars_of, arguments, count)
+        bits = cpython.call_with(f, scalars_of, arguments, count)
         f.give_if(bits.eq(0), 0)
         f.copy_words(scalar_slots, cpython.bytes_of(bits), length_of(bits) >> 3)
         drop(bits)
@@ -168,7 +168,7 @@ def _emit_finish(module: Module) -> None:
         convert, place = item(item(makers, number), 3), made + number * 8
         with f.when(convert.ne(none)):
             array = place.load(POINTER)
-            place.store(converted := cpython.call(convert, array))
+            place.store(converted := cpython.call(f, convert, array))
             drop(array)
             f.give_if(converted.eq(0), 0)
     answer = f.variable(0, POINTER)
@@ -179,7 +179,7 @@ def _emit_finish(module: Module) -> None:
             answer.value = hold(made.load(POINTER))
         answer.value = f.call("objects", POINTER, made, results)
     f.give_if(answer.value.eq(0) | after.eq(none), answer.value)
-    final = cpython.call_with(after, arguments, count, first=answer.value)
+    final = cpython.call_with(f, after, arguments, count, first=answer.value)
     drop(answer.value)
     f.give(final)
 
@@ -191,7 +191,7 @@ def _emit_launch(module: Module) -> None:
     native, block, words, arguments, count = f.arguments
     results = length_of(item(native, 0))
     scalars = f.call("PyLong_AsLongLong", INT64, item(native, 4))
-    slot_count = Signature(block).length("addresses") + results + scalars
+    slot_count = Signature(f, block).length("addresses") + results + scalars
     slots = f.stack((slot_count + runner.FIRST_ARGUMENT_SLOT) * 8)
     made, answer = f.stack((results + 1) * 8), f.variable(0, POINTER)
     with f.steps(0, results + 1) as number:
@@ -213,10 +213,10 @@ def _emit_enter(module: Module) -> None:
     cache, arguments, count = f.arguments
     cold, intercepting = item(cache, 2), f.stack(8)
     f.call("PyContextVar_Get", INT32, f.symbol("interceptor"), f.symbol("none"), intercepting)
-    handler = intercepting.load(POINTER)
-    drop(handler)
-    with f.when(handler.ne(f.symbol("none"))):
-        f.give(cpython.call_with(cold, arguments, count))
+    interceptor = intercepting.load(POINTER)
+    drop(interceptor)
+    with f.when(interceptor.ne(f.symbol("none"))):
+        f.give(cpython.call_with(f, cold, arguments, count))
 
     signature, has_key = Signature.read(f, arguments, count)
     found, answer = f.variable(0, POINTER), f.variable(0, POINTER)
@@ -224,9 +224,9 @@ def _emit_enter(module: Module) -> None:
         found.value = f.call("find", POINTER, cache, signature.block)
     with f.cases() as case:
         with case(found.value.eq(0)), f.when(cpython.recovers(f)):
-            answer.value = cpython.call_with(cold, arguments, count)
+            answer.value = cpython.call_with(f, cold, arguments, count)
         with case(~cpython.is_exactly(found.value, tuple)):
-            answer.value = cpython.call_with(found.value, arguments, count)
+            answer.value = cpython.call_with(f, found.value, arguments, count)
         template, words = items_of(found.value).words(2, POINTER)
         _, run, native = items_of(template).words(3, POINTER)
         with f.when(native.ne(f.symbol("none"))):
@@ -239,8 +239,8 @@ def _emit_enter(module: Module) -> None:
                 pass
         # Python's plans take arrays, so NumPy scalars must first be made into those.
         with case(signature.place("has_scalar").load().ne(0)):
-            answer.value = cpython.call_with(cold, arguments, count)
-        answer.value = cpython.call_with(run, arguments, count, first=words)
+            answer.value = cpython.call_with(f, cold, arguments, count)
+        answer.value = cpython.call_with(f, run, arguments, count, first=words)
     drop(found.value)
     signature.release()
     f.give(answer.value)

@@ -7,11 +7,10 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from lanewise.core.locks import SETUP_LOCK
-from lanewise.targets.cpu import threads
 from lanewise.targets.cpu.codegen.builder import Module
 from lanewise.targets.cpu.codegen.jit import Library
 from lanewise.targets.cpu.host import Host, this_host
-from lanewise.targets.cpu.native import cpython
+from lanewise.targets.cpu.native import cpython, threads
 from lanewise.targets.cpu.native.entry import emit_entry
 from lanewise.targets.cpu.native.interpreter import emit_interpreter
 from lanewise.targets.cpu.native.pool import emit_pool

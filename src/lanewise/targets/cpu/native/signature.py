@@ -38,13 +38,13 @@ _ARRAY, _INT, _FLOAT, _TUPLE, _LIST = range(1, 10, 2)
 class Signature:
     """The memory that holds one call's lists. See Note [Signatures]."""
 
-    def __init__(self, block: Value) -> None:
-        self.block = block
+    def __init__(self, f: Function, block: Value) -> None:
+        self._f, self.block = f, block
 
     @classmethod
     def read(cls, f: Function, arguments: Value, count: Value) -> tuple[Signature, Value]:
         """With whether the call has a key. It must be released either way."""
-        signature = cls(f.stack(8 * (len(_FIELDS) + len(_LISTS) * _STACK_WORDS)))
+        signature = cls(f, f.stack(8 * (len(_FIELDS) + len(_LISTS) * _STACK_WORDS)))
         return signature, f.call("read", INT64, signature.block, arguments, count).eq(READ)
 
     def place(self, field: str) -> Value:
@@ -58,11 +58,11 @@ class Signature:
 
     def key(self, exact: bool) -> Value:
         """A new reference, or null."""
-        return self.block.code.call("key", POINTER, self.block, int(exact))
+        return self._f.call("key", POINTER, self.block, int(exact))
 
     def has_exact_key(self, key: Value) -> Value:
         """Whether the bytes `key` are this call's, found without making or hashing its own."""
-        f = self.block.code
+        f = self._f
         structure, sizes = self.length("structure"), self.length("sizes")
         differences = f.variable(
             (cpython.length_of(key) ^ (structure + sizes) * 8) | self.length("objects")
@@ -75,7 +75,7 @@ class Signature:
         return differences.value.eq(0)
 
     def release(self) -> None:
-        f = self.block.code
+        f = self._f
         with f.range(0, self.length("objects")) as number:
             drop((self.pointer("objects") + number * 8).load(POINTER))
         with f.when(self.pointer("owner").ne(0)):
@@ -93,7 +93,7 @@ def _emit_read(module: Module) -> None:
     """`read(block, arguments, count)` reads with ever more room, until it has enough."""
     f = Function(module, "read", INT64, POINTER, POINTER, INT64)
     block, arguments, count = f.arguments
-    signature, capacity = Signature(block), f.variable(_STACK_WORDS)
+    signature, capacity = Signature(f, block), f.variable(_STACK_WORDS)
     room = f.variable(block + 8 * len(_FIELDS))
     signature.place("owner").store(0)
     with f.loop():
@@ -118,7 +118,7 @@ class _Reader:
 
     def __init__(self, module: Module) -> None:
         self.f = f = Function(module, "read_once", INT64, POINTER, POINTER, INT64)
-        self.signature = Signature(f.arguments[0])
+        self.signature = Signature(f, f.arguments[0])
         self.ends = {name: f.variable(self.signature.pointer(name)) for name in _LISTS[:-1]}
         self.room = f.variable(self.signature.place("capacity").load())
         # The items still to read at this depth, and those of the containers around them.
@@ -291,7 +291,7 @@ class _Reader:
 def _emit_key(module: Module) -> None:
     """`key(block, exact)` gives bytes, or a tuple that has the objects too."""
     f = Function(module, "key", POINTER, POINTER, INT64)
-    signature, exact = Signature(f.arguments[0]), f.arguments[1]
+    signature, exact = Signature(f, f.arguments[0]), f.arguments[1]
     sizes = signature.length("sizes") * exact
     f.copy_words(signature.pointer("structure_end"), signature.pointer("sizes"), sizes)
     length = (signature.length("structure") + sizes) * 8
