@@ -68,7 +68,7 @@ def test_a_child_forked_during_and_after_threaded_work_gets_the_same_answer():
 def test_threads_start_when_needed_sleep_when_idle_and_return_after_a_fork():
     source = """
         import os, time
-        from lanewise.targets.cpu.threads import on_this_thread_only
+        from lanewise.targets.cpu.native.threads import on_this_thread_only
         tasks = lambda: set(os.listdir("/proc/self/task"))
         before, x = tasks(), np.ones(1 << 22)
         lw.sum(x[:99])
