@@ -30,7 +30,7 @@ lint: $(VENV)/.lint  ## Check style, types and layering
 soak: $(VENV)/.test  ## Run the tests at full length
 	LANEWISE_SOAK=1 $(VENV)/bin/python $(PYTEST) -m "not frameworks"
 
-bench: $(PEERS)/.frameworks  ## Time lanewise beside NumPy, PyTorch, JAX and Paddle
+bench: $(PEERS)/.frameworks  ## Time lanewise beside NumPy, PyTorch, JAX, Paddle and OpenCV
 	$(PEERS)/bin/python -m lanewise bench $(ARGS)
 
 gpu: $(GPU)/.gpu  ## Run the kit, compute-sanitizer and the benchmark on an NVIDIA GPU

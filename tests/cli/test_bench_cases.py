@@ -77,7 +77,7 @@ def compare_with_oracle(peer):
 
 
 @pytest.mark.frameworks
-@pytest.mark.parametrize("peer", ["torch", "jax", "paddle"])
+@pytest.mark.parametrize("peer", ["torch", "jax", "paddle", "opencv"])
 def test_each_peer_does_the_same_work(peer):
     # In a process of its own, since loading a peer changes its settings.
     subprocess.run([sys.executable, __file__, peer], check=True)

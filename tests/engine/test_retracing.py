@@ -18,7 +18,7 @@ def test_a_function_that_reads_no_size_is_traced_once_for_all_shapes():
     @lw.fuse
     def energy(x, axis):
         traces.append(x.ndim)
-        return lw.sum(x[1:] * x[:-1], axis) * math.sqrt(GAIN * 2)
+        return lw.sum(x[1:] * x[:-1], axis) * math.sqrt(GAIN * np.float32(2))
 
     for n in range(2, 100):
         assert energy(X[:n], 0) == (X[1:n] * X[: n - 1]).sum() * 2

@@ -178,6 +178,13 @@ def test_scalars_of_every_kind_share_a_template(planned):
     assert planned.call_count <= 4
 
 
+@pytest.mark.parametrize("kind", [int, np.int64, np.uint8])
+def test_int_arguments_that_move_a_slice_share_a_template(kind, planned):
+    x, window = np.arange(300), lw.fuse(lambda x, at: lw.sum(x[at : at + 20]))
+    assert all(window(x, kind(at)) == x[at : at + 20].sum() for at in range(200))
+    assert planned.call_count <= 4
+
+
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int64", "uint64"])
 def test_integers_meet_a_changing_scalar_by_exact_value(dtype):
     top = 1 if dtype == "bool" else np.iinfo(dtype).max

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import lanewise as lw
+from lanewise.runtime import dispatch
 
 pytestmark = pytest.mark.frameworks
 
@@ -163,3 +165,18 @@ def test_an_embedding_model_trains_like_its_twin_and_repeats_its_bits(loss, set_
     assert losses == other_losses and torch.equal(table, other_table)
     assert losses[-1] < losses[0] / 3
     assert losses == pytest.approx(train(plain_loss)[0], rel=1e-4)
+
+
+def test_a_backward_pass_on_new_sizes_is_right_and_seldom_planned():
+    step = lw.fuse(lambda h, src, dst: lw.segment_reduce(lw.gather(h, src), dst, len(h), "mean"))
+    rng = np.random.default_rng(0)
+    with mock.patch.object(dispatch, "plan_call", wraps=dispatch.plan_call) as plan_call:
+        for nodes, more in rng.integers(300, 700, (200, 2)).tolist():
+            h, weights = torch.tensor(rng.random((2, nodes, 16)))
+            dst = torch.tensor(rng.permutation(nodes + more) % nodes)
+            src = torch.tensor(rng.integers(nodes, size=nodes + more))
+            h.requires_grad_()
+            twin = torch.zeros_like(h).index_add(0, dst, h[src]) / torch.bincount(dst)[:, None]
+            ours, theirs = (torch.autograd.grad(y, h, weights) for y in (step(h, src, dst), twin))
+            torch.testing.assert_close(ours, theirs)
+    assert 2 <= plan_call.call_count <= 24

@@ -15,7 +15,7 @@ class Branch:
 
 class Node(NamedTuple):
     kind: Any
-    keys: tuple[Any, ...] | None
+    keys: tuple[tuple[type, Any], ...] | None  # with their types, so that 1 is not True
     children: tuple[Node | None, ...]  # None stands for a leaf
 
 
@@ -33,7 +33,7 @@ def flatten(value: Any, leaves: list[Any]) -> Node | None:
     if not is_container(value):
         leaves.append(value)
         return None
-    keys = tuple(value) if isinstance(value, dict) else None
+    keys = tuple([(type(key), key) for key in value]) if isinstance(value, dict) else None
     items = value.children() if isinstance(value, Branch) else value
     items = items if keys is None else value.values()
     return Node(type(value), keys, tuple(flatten(item, leaves) for item in items))
@@ -44,7 +44,7 @@ def rebuild(node: Node | None, leaves: Iterator[Any]) -> Any:
         return next(leaves)
     items = [rebuild(child, leaves) for child in node.children]
     if node.keys is not None:
-        return dict(zip(node.keys, items, strict=True))
+        return {key: item for (_, key), item in zip(node.keys, items, strict=True)}
     if issubclass(node.kind, Branch) or hasattr(node.kind, "_fields"):
         return node.kind(*items)
     return node.kind(items)

@@ -21,9 +21,19 @@ _ABSENT = object()
 _HEAP_TYPE = 1 << 9  # the flag of a class whose attributes can be set
 _CONSTANTS = (
     *(NoneType, EllipsisType, bool, int, float, complex, str, bytes, range, Enum),
-    *(np.dtype, np.number, np.bool_, np.ufunc),
+    *(np.dtype, np.number, np.bool_, np.ufunc, type(np.sum)),
 )
-_REFLECTIVE = {"eval", "exec", "getattr", "globals", "input", "open", "vars", "__import__"}
+_REFLECTIVE = {
+    "eval",
+    "exec",
+    "getattr",
+    "globals",
+    "hasattr",
+    "input",
+    "open",
+    "vars",
+    "__import__",
+}
 
 
 class Captures:
@@ -59,7 +69,7 @@ class Captures:
             return False
 
     def _visit(self, value: Any) -> None:
-        if isinstance(value, _CONSTANTS) or _is_ours(value):
+        if isinstance(value, _CONSTANTS) or _is_stateless(value):
             return
         if isinstance(value, FunctionType):
             self._function(value)
@@ -136,7 +146,9 @@ def _is_plain_class(kind: type) -> bool:
     return is_named_tuple or issubclass(kind, np.generic)
 
 
-def _is_ours(value: object) -> bool:
-    """Our public functions and our classes, which hold nothing that a graph could."""
-    is_code = isinstance(value, FunctionType | type) and not hasattr(value, "_lanewise_fused")
-    return is_code and str(value.__module__).partition(".")[0] == "lanewise"
+def _is_stateless(value: object) -> bool:
+    """Our own functions and classes, and those at the top of NumPy."""
+    if not isinstance(value, FunctionType | type) or hasattr(value, "_lanewise_fused"):
+        return False
+    module = str(value.__module__)
+    return module == "numpy" or module.partition(".")[0] == "lanewise"

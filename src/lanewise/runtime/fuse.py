@@ -39,11 +39,13 @@ _NEED_FLATTENING = (tuple, list, dict, trees.Branch, *_STATIC_SCALARS)
 _COMMON_LEAVES = frozenset([np.ndarray, Tensor, float, int, np.float32, np.float64])
 
 
-class _Fixed(NamedTuple):
-    """A NumPy integer or bool as part of the signature, where it would pass for a 0-d array."""
+class _Nesting(NamedTuple):
+    """How a call's leaves go back together."""
 
-    kind: type
-    value: int
+    structure: trees.Node | None
+    #: The place and type of each NumPy integer or bool, which goes as a Python int so that it does
+    #: not pass for a 0-d array.
+    scalars: tuple[tuple[int, type], ...]
 
 
 def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -56,8 +58,10 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
         raise InvalidTypeError(f"fuse: function must be callable, got {type(function).__name__}")
 
     def on_leaves(*leaves: Any) -> Any:
-        given = (each.kind(each.value) if type(each) is _Fixed else each for each in leaves)
-        args, options = trees.rebuild(leaves[-1], given)
+        *given, nesting = leaves
+        for place, kind in nesting.scalars:
+            given[place] = kind(given[place])
+        args, options = trees.rebuild(nesting.structure, iter(given))
         return function(*args, **options)
 
     flat = connect(UserFunction(function, function), UserFunction.serve)
@@ -73,11 +77,12 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
             else:
                 return flat.call(None, *args)
         leaves: list[Any] = []
-        structure = trees.flatten((args, options), leaves)
+        structure, scalars = trees.flatten((args, options), leaves), []
         for place, leaf in enumerate(leaves):
             if isinstance(leaf, _STATIC_SCALARS):
-                leaves[place] = _Fixed(type(leaf), int(leaf))
-        return nested.call(None, *leaves, structure)
+                leaves[place] = int(leaf)
+                scalars.append((place, type(leaf)))
+        return nested.call(None, *leaves, _Nesting(structure, tuple(scalars)))
 
     vars(fused)["_lanewise_fused"] = function
     return cast(Callable[Parameters, Result], fused)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from lanewise.cli.bench.case import Case, Operand, Step, index
@@ -54,7 +55,17 @@ def flip(x: Operand, axis: int, **options: Any) -> Case:
         torch=lambda _, x: x.flip(axis),
         jax=lambda jnp, x: jnp.flip(x, axis),
     )
+    if len(x.shape) == 2 and x.dtype in ("uint8", "float32"):
+        steps["opencv"] = lambda cv2, x: cv2.flip(x, axis)
+    elif x.shape[3:] == (3,) and x.dtype == "uint8" and axis >= 2:
+        steps["opencv"] = partial(_opencv_flip_of_frames, axis)
     return Case(_name("flip", x, axis=axis), (x,), steps, **options)
+
+
+def _opencv_flip_of_frames(axis: int, cv2: Any, frames: Any) -> Any:
+    image = frames.reshape(-1, *frames.shape[2:])
+    flipped = cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if axis == 3 else cv2.flip(image, 1)
+    return flipped.reshape(frames.shape)
 
 
 def _numpy_overwrite(_: Any, x: Any, rows: Any, updates: Any) -> Any:

@@ -104,6 +104,20 @@ class DeterministicTorch(Torch):
         self.module.use_deterministic_algorithms(True)
 
 
+class CompiledTorch(Torch):
+    """`torch.compile`, which needs a C++ compiler."""
+
+    backends = ("cpu",)
+
+    def bind(self, case: Case, step: str, arrays: list[Array]) -> Call:
+        compiled = self.module.compile(case.steps[step])
+        return partial(compiled, self.module, *map(self.array, arrays))
+
+
+class OpenCV(NumPy):
+    package = "cv2"
+
+
 class Jax(NumPy):
     package = "jax"
 
@@ -169,8 +183,10 @@ PEERS = {
     "numpy": NumPy,
     "torch": Torch,
     "torch-det": DeterministicTorch,
+    "inductor": CompiledTorch,
     "jax": Jax,
     "paddle": Paddle,
+    "opencv": OpenCV,
     "cupy": CuPy,
 }
 

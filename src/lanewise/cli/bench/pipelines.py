@@ -1,4 +1,4 @@
-"""Whole steps of users' work: fused in lanewise, under `jit` in JAX, and eager in the others."""
+"""Whole steps of users' work: fused in lanewise, compiled by JAX and PyTorch, and eager."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ def _pipeline(
     **options: Any,
 ) -> Case:
     steps = {"lanewise": lanewise, "numpy": numpy, "torch": torch, "jax": jax or numpy}
+    steps["inductor"] = torch
     return Case(name, operands, steps, fused=True, **options)
 
 

@@ -14,6 +14,8 @@ _STYLES = {
     "numpy": ("s", "#e69f00"),
     "torch": ("^", "#d55e00"),
     "torch-det": ("v", "#cc79a7"),
+    "inductor": ("<", "#000000"),
+    "opencv": ("X", "#56b4e9"),
     "jax": ("D", "#009e73"),
     "paddle": ("P", "#cc79a7"),
     "cupy": ("s", "#009e73"),
