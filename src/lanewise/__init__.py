@@ -69,7 +69,6 @@ from lanewise.ops.statistics import (
     sum_raw,
     var,
 )
-from lanewise.runtime.compilers import make_opaque as _make_opaque
 from lanewise.runtime.contexts import devices, empty_cache, synchronize
 from lanewise.runtime.custom import fallback
 from lanewise.runtime.exchange import from_dlpack
@@ -167,5 +166,3 @@ __all__ = [
     "var",
     "where",
 ]
-
-_make_opaque(globals()[name] for name in __all__)

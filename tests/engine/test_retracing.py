@@ -1,7 +1,12 @@
 """When a new shape runs a fused function's body again, and what the body sees then."""
 
+import enum
+import functools
+import gc
 import math
 import types
+import weakref
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -51,8 +56,8 @@ def test_literals_that_are_equal_as_keys_are_not_confused():
     flags = np.array([True, False, True, True])
     fused = lw.fuse(lambda x: x * {2: 1, 3: 1.0, 4: True}[len(x)])
     assert [fused(flags[:n]).dtype for n in (2, 3, 4)] == [int, float, bool]
-    signed = lw.fuse(lambda x: (x * 0.0, x * -0.0))
-    assert [np.signbit(each[0]) for each in signed(X[1:])] == [False, True]
+    signed = lw.fuse(lambda x: [lw.where(x, k, 1) for k in (0.0, -0.0, math.nan, -math.nan)])
+    assert [np.signbit(each[0]) for each in signed(X[1:])] == [False, True] * 2
 
 
 def scaled_by_a_global(x):
@@ -72,8 +77,34 @@ def ways_to_capture():
     class Settings:
         gain = 2.0
 
-    inner = lw.fuse(lambda x: x * gain)
+    class Pair(NamedTuple):
+        def scale(self):
+            return gain
+
+    class Mode(enum.Enum):
+        ONLY = 1
+
+        def scale(self):
+            return gain
+
+    def decorated(wrapped):
+        return functools.wraps(wrapped)(lambda x: wrapped(x) * gain)
+
+    def with_default(x, factor=2.0):
+        return x * factor
+
+    def edited(x):
+        return x * 2.0
+
+    inner, pair, mode, threads = lw.fuse(lambda x: x * gain), Pair(), Mode.ONLY, lw.get_num_threads
     return [
+        (decorated(lw.abs), set_closure),
+        (decorated(lw.fuse(lambda x: x)), set_closure),
+        (lambda x: x * pair.scale(), set_closure),
+        (lambda x: x * mode.scale(), set_closure),
+        (lambda x: x * threads(), lambda value: lw.set_num_threads(int(value))),
+        (with_default, lambda value: setattr(with_default, "__defaults__", (value,))),
+        (edited, lambda _: setattr(edited, "__code__", (lambda x: x * 3.0).__code__)),
         (scaled_by_a_global, lambda value: globals().update(GAIN=value)),
         (lambda x: scaled_by_a_global(x), lambda value: globals().update(GAIN=value)),
         (lambda x: x * gain, set_closure),
@@ -91,13 +122,43 @@ def ways_to_capture():
 
 
 @pytest.mark.parametrize("way", range(len(ways_to_capture())))
-def test_a_captured_value_is_fixed_for_a_signature_and_read_again_for_a_new_one(way, monkeypatch):
+def test_a_captured_value_is_fixed_for_a_signature_and_read_again_for_a_new_one(
+    way, monkeypatch, set_threads
+):
+    set_threads(2)
     monkeypatch.setitem(globals(), "GAIN", 2.0)
     function, change = ways_to_capture()[way]
     fused = lw.fuse(function)
     assert [fused(X[1:n])[0] for n in (5, 6, 7)] == [2, 2, 2]
     change(3.0)
     assert [fused(X[1:n])[0] for n in (5, 6, 7, 8, 9, 7)] == [2, 2, 2, 3, 3, 2]
+
+
+def test_a_function_that_changes_what_it_captures_runs_for_each_shape():
+    queue, count = [3, 2, 1], 0
+
+    @lw.fuse
+    def counted(x):
+        nonlocal count
+        count += 1
+        return x * count
+
+    for fused in counted, lw.fuse(lambda x: x * queue.pop()):
+        assert [fused(X[1:n])[0] for n in (5, 6, 7)] == [1, 2, 3]
+
+
+def test_an_argument_does_not_outlive_the_fused_function():
+    class Model:
+        def __init__(self):
+            self.step = lw.fuse(lambda _self, x: x * 2)
+
+    model = Model()
+    for _ in range(3):
+        model.step(model, X)
+    reference = weakref.ref(model)
+    del model
+    gc.collect()
+    assert reference() is None
 
 
 def test_a_function_may_catch_the_error_of_a_new_shape():
@@ -117,5 +178,5 @@ def test_a_new_shape_that_does_not_fit_names_the_step():
     fused(X[:5], X[:5])
     with pytest.raises(lw.InvalidArgumentError, match=r"multiply: .*\(6,\).*\(5,\)"):
         fused(X[:6], X[:5])
-    with pytest.raises(lw.OutOfRangeError, match="index 3 is out of range"):
+    with pytest.raises(lw.OutOfRangeError, match="<lambda>: index 3 is out of range"):
         fused(X[:3], X[:3])

@@ -15,7 +15,7 @@ from lanewise.core.scalars import encode
 from lanewise.core.sizes import Sizes, larger, smaller
 from lanewise.core.slicing import basic_index
 from lanewise.lower.scalars import HostProgram
-from lanewise.runtime.cache import native
+from lanewise.runtime.cache import builtins
 from lanewise.runtime.plans import pack_words
 
 STEPS = [
@@ -39,7 +39,7 @@ def number(draw):
 
 
 def filled(sizes, words, inputs):
-    answer = native().filled(sizes.formula(words), pack_words(inputs))
+    answer = builtins().filled(sizes.formula(words), pack_words(inputs))
     return None if answer is None else list(struct.unpack(f"{len(words)}q", answer))
 
 
@@ -56,8 +56,8 @@ def test_a_formula_gives_pythons_answer_or_none(seed, soak):
                 values.append(step(values[int(a * len(values))], values[int(b * len(values))]))
             return [value for value in values if LEAST <= value <= MOST]
 
-        sizes, first = Sizes(), [number(draw) for _ in range(3)]
-        words = run(list(map(sizes.input, first)))
+        sizes = Sizes(first := [number(draw) for _ in range(3)])
+        words = run(list(map(sizes.take, first)))
         assert filled(sizes, words, first) == run(first)
         for _ in range(20):
             inputs = [number(draw) if draw.random() < 0.4 else each for each in first]
@@ -70,16 +70,17 @@ def test_a_formula_gives_pythons_answer_or_none(seed, soak):
 def test_a_slice_is_pythons_and_pins_nothing():
     draw = random.Random(0)
     for _ in range(3000):
-        sizes, extent = Sizes(), draw.randrange(9)
+        extent = draw.randrange(9)
         bounds = [draw.choice([None, draw.randint(-11, 11)]) for _ in range(2)]
         step = draw.choice([None, 1, 2, 3, -1, -2])
-        key = slice(*(None if bound is None else sizes.input(bound) for bound in bounds), step)
-        window = basic_index((sizes.input(extent, least=0),), key)
-        count, start = filled(sizes, [*window.shape, *window.starts], sizes.values)
+        sizes = Sizes(values := [*(bound for bound in bounds if bound is not None), extent])
+        key = slice(*(None if bound is None else sizes.take(bound) for bound in bounds), step)
+        window = basic_index((sizes.take(extent, least=0),), key)
+        count, start = filled(sizes, [*window.shape, *window.starts], values)
         wanted = range(extent)[slice(*bounds, step)]
         assert (count, start) == (len(wanted), wanted.start if wanted else 0)
-    sizes = Sizes()
-    window = basic_index((sizes.input(100),), slice(sizes.input(5), sizes.input(-7)))
+    sizes = Sizes([100, 5, -7])
+    window = basic_index((sizes.take(100),), slice(sizes.take(5), sizes.take(-7)))
     assert filled(sizes, [*window.shape, *window.starts], [70, 11, -1]) == [58, 11]
 
 
@@ -98,7 +99,7 @@ def test_a_float_is_encoded_natively_as_python_does_it(dtype):
         ]
     formula, answered = host.formula(), 0
     for value in [*np.concatenate(values).tolist(), math.nan, -math.nan, math.inf, -0.0, 5e-324]:
-        answer = native().filled(formula, struct.pack("d", value))
+        answer = builtins().filled(formula, struct.pack("d", value))
         try:
             assert answer in (None, pack_words([encode(value, dtype)])), value
         except InvalidArgumentError:

@@ -4,6 +4,7 @@ import itertools
 import operator
 import pickle
 import random
+import threading
 from unittest import mock
 
 import numpy as np
@@ -91,9 +92,9 @@ def template_of(function, *args):
 
 
 def afresh(function, *args):
-    """The call, planned on real ints, with no Size and no template."""
+    """The call, planned on real ints, with no Size."""
     forget_plans()
-    with mock.patch.object(Sizes, "input", lambda _self, value, least=0: value):
+    with mock.patch.object(dispatch, "Sizes", lambda values: Sizes(values, pinned=True)):
         try:
             return np.asarray(function(*args))
         finally:
@@ -225,6 +226,37 @@ def test_a_call_may_have_hundreds_of_arguments():
     total = lw.fuse(lambda arrays: sum(arrays[1:], arrays[0]))
     for n in (3, 4, 4):
         assert total([np.full((n, 2), k) for k in range(300)]).tolist() == [[44_850] * 2] * n
+
+
+def test_hundreds_of_lengths_in_one_call_need_little_stack():
+    arrays, answers = [np.ones(200 + k) for k in range(450)], []
+    doubled = lw.fuse(lambda arrays: [each * 2 for each in arrays])
+    prefixes = lw.fuse(lambda x: [lw.sum(x[:k]) for k in range(200, 450)])
+
+    def work():
+        for _ in range(2):
+            answers.append([each.sum() / 2 for each in doubled(arrays)])
+            answers.append(prefixes(arrays[-1]))
+
+    before = threading.stack_size(256 << 10)
+    try:
+        (thread := threading.Thread(target=work)).start()
+    finally:
+        threading.stack_size(before)
+    thread.join()
+    assert answers == [list(range(200, 650)), list(range(200, 450))] * 2
+
+
+def test_a_changing_ignored_label_shares_a_template(planned):
+    for size in range(10, 60):
+        assert lw.bincount([0, size, 0], size=size, ignore=size).sum() == 2
+    assert planned.call_count <= 4
+
+
+def test_a_float_in_place_of_a_size_is_named():
+    for call in lw.segment_reduce, lw.fuse(lambda x, i, _: lw.segment_reduce(x, i, 2.0)):
+        with pytest.raises(lw.InvalidTypeError, match=r"size must be an int, got float 2\.0"):
+            call(np.ones(2), np.arange(2), 2.0)
 
 
 def test_a_graph_is_plain_data():

@@ -37,7 +37,7 @@ class FallbackWarning(RuntimeWarning):
 
 def blame(error: Error, op: str) -> None:
     """Open the message with the op's name. The innermost op to see an error names it."""
-    if error._op is None:
+    if op and error._op is None:
         error._op = op
         error.args = (f"{op}: {error}",)
 

@@ -74,7 +74,7 @@ def as_shape(shape: object, argument: str = "shape") -> Shape:
 def within_limits(shape: Shape) -> Shape:
     if len(shape) > MAX_RANK:
         raise InvalidArgumentError(f"rank {len(shape)} is over the limit of {MAX_RANK}")
-    if math.prod(larger(extent, 1) for extent in shape) > MAX_ELEMENTS:
+    if math.prod([n or 1 if type(n) is int else larger(n, 1) for n in shape]) > MAX_ELEMENTS:
         raise InvalidArgumentError(f"shape {shape} is over the limit of 2^56 elements")
     return shape
 

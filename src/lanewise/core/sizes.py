@@ -16,31 +16,44 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, cast
 
+from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.formula import LEAST, MOST, Opcode, Term, assemble
 
 _Range = tuple[int, int]
+
+_MOST_INPUTS, _MOST_GUARDS = 512, 4096
+
+
+class TooManyGuards(Exception):
+    """Planning on Sizes would cost more than it could save. Plan again on pinned ones."""
 
 
 class Sizes:
     """The inputs of one plan, and the guards that planning has recorded on them."""
 
-    def __init__(self) -> None:
-        self.inputs: list[Size] = []
+    def __init__(self, values: Sequence[int], pinned: bool = False) -> None:
+        self.inputs = [
+            Size(self, Opcode.INPUT, number, 0, value, (LEAST, MOST))
+            for number, value in enumerate(values)
+        ]
         self.guards: list[Term] = []
         self._guarded: set[Hashable] = set()
         self._terms: dict[Hashable, Size] = {}
+        self._untaken = iter(self.inputs)
+        if pinned or len(values) > _MOST_INPUTS:
+            for size in self.inputs:
+                size.least = size.most = size.value
 
-    def input(self, value: int, least: int = LEAST) -> int:
-        size = Size(self, Opcode.INPUT, len(self.inputs), 0, value, (least, MOST))
-        self.inputs.append(size)
-        return cast(int, size)
-
-    @property
-    def values(self) -> list[int]:
-        return [size.value for size in self.inputs]
+    def take(self, value: int, least: int = LEAST) -> int:
+        """The next input, which must have this value."""
+        size = next(self._untaken, None)
+        if size is None or size.value != value:
+            raise InvalidArgumentError("an argument changed while the call was reading it")
+        size.least = max(size.least, least)
+        return cast(int, _settled(size))
 
     def formula(self, words: Sequence[int]) -> bytes:
         """What gives `words` for any inputs that pass the guards."""
@@ -59,7 +72,7 @@ class Sizes:
         return assemble(len(self.inputs), guards, [_settled(word) for word in words])
 
     def guard(self, opcode: Opcode, left: Size | int, right: Size | int) -> None:
-        if not all(LEAST <= _value(each) <= MOST for each in (left, right)):
+        if not all(LEAST <= value_of(each) <= MOST for each in (left, right)):
             # Against a number beyond 64 bits, every Size that fits compares the same way.
             left = right = left if isinstance(left, Size) else right
             opcode = Opcode.EQUAL
@@ -67,6 +80,8 @@ class Sizes:
         if key not in self._guarded:
             self._guarded.add(key)
             self.guards.append(Term(opcode, left, right))
+            if len(self.guards) > _MOST_GUARDS:
+                raise TooManyGuards
 
     def term(
         self, opcode: Opcode, left: Size | int, right: Size | int, value: int, span: _Range
@@ -166,14 +181,18 @@ class Size(Term):
         return format(int(self), style)
 
 
-def smaller(first: int, *others: int) -> int:
+def smaller(*values: int) -> int:
     """`min`, with no guard."""
-    return cast(int, reduce(lambda a, b: _apply(Opcode.MIN, a, b), others, cast(Size | int, first)))
+    if Size not in map(type, values):
+        return min(values)
+    return cast(int, reduce(partial(_apply, Opcode.MIN), cast(Sequence[Size | int], values)))
 
 
-def larger(first: int, *others: int) -> int:
+def larger(*values: int) -> int:
     """`max`, with no guard."""
-    return cast(int, reduce(lambda a, b: _apply(Opcode.MAX, a, b), others, cast(Size | int, first)))
+    if Size not in map(type, values):
+        return max(values)
+    return cast(int, reduce(partial(_apply, Opcode.MAX), cast(Sequence[Size | int], values)))
 
 
 def float_bits(size: Size, bits: int, dtype_number: int) -> int:
@@ -198,7 +217,8 @@ def _settled(size: Size | int) -> Size | int:
     return size
 
 
-def _value(size: Size | int) -> int:
+def value_of(size: Size | int) -> int:
+    """In this call, with no guard."""
     return size.value if isinstance(size, Size) else size
 
 
@@ -211,7 +231,7 @@ def _is_less(left: Size | int, right: Size | int) -> bool:
     (a_least, a_most), (b_least, b_most) = _range(a), _range(b)
     if a_most < b_least or a_least >= b_most or a is b:
         return a_most < b_least
-    is_less = _value(a) < _value(b)
+    is_less = value_of(a) < value_of(b)
     low, high = (a, b) if is_less else (b, a)
     sizes = a.sizes if isinstance(a, Size) else cast(Size, b).sizes
     sizes.guard(Opcode.LESS if is_less else Opcode.AT_MOST, low, high)
@@ -230,7 +250,7 @@ def _is_equal(left: Size, right: Size | int) -> bool:
     b_least, b_most = _range(b)
     if a is b or a.most < b_least or b_most < a.least:
         return a is b
-    is_equal = a.value == _value(b)
+    is_equal = a.value == value_of(b)
     a.sizes.guard(Opcode.EQUAL if is_equal else Opcode.UNEQUAL, a, b)
     if is_equal:
         a.least, a.most = max(a.least, b_least), min(a.most, b_most)
@@ -262,12 +282,12 @@ def _apply(opcode: Opcode, left: Size | int, right: Size | int, least: int = LEA
     a, b, function = _settled(left), _settled(right), _FUNCTIONS[opcode]
     owner = a if isinstance(a, Size) else b
     if not isinstance(owner, Size):
-        return function(_value(a), _value(b))
+        return function(value_of(a), value_of(b))
     simpler = _simplified(opcode, a, b)
     if simpler is not None:
         return simpler
-    value = function(_value(a), _value(b))
-    if not all(LEAST <= each <= MOST for each in (value, _value(a), _value(b))):
+    value = function(value_of(a), value_of(b))
+    if not all(LEAST <= each <= MOST for each in (value, value_of(a), value_of(b))):
         return function(int(a), int(b))
     if opcode in (Opcode.FLOOR_DIVIDE, Opcode.MODULO) and _is_less(b, 1):
         return function(int(a), int(b))

@@ -103,7 +103,10 @@ def _slice_bounds(item: slice) -> tuple[int | None, ...]:
 
 def _picked(item: slice, extent: int) -> tuple[int, int, int]:
     """The first place, the step and the length of `range(extent)[item]`, which would pin them."""
-    start, stop, step = _slice_bounds(item)
+    bounds = start, stop, step = _slice_bounds(item)
+    if step != 0 and Size not in map(type, (extent, *bounds)):
+        picked = range(extent)[start:stop:step]
+        return picked.start, picked.step, len(picked)
     step = 1 if step is None else step
     if step == 0:
         raise InvalidArgumentError(f"the step of {item} must not be zero")

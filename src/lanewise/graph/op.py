@@ -38,6 +38,10 @@ class Parameter:
         return self.role in (Role.ARRAY, Role.OPERAND)
 
     @property
+    def takes_floats(self) -> bool:
+        return self.is_operand or self.role is Role.NUMBER
+
+    @property
     def takes_arrays(self) -> bool:
         return self.is_operand or self.role is Role.HINT
 
@@ -79,7 +83,8 @@ class Op:
 
     @property
     def title(self) -> str:
-        return self.part_of or self.name
+        """What opens its errors' messages. With none, the function that it is a step of does."""
+        return self.part_of if self.private else self.name
 
     @property
     def operands(self) -> list[Parameter]:

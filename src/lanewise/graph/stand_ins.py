@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import operator
+import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NoReturn
@@ -65,7 +66,7 @@ class Recording:
             return tuple([self.operand(item) for item in value])
         if self.symbolic or not (kind is int or kind is float):
             return value
-        key = value.hex() if kind is float else value
+        key = struct.pack("d", value) if kind is float else value
         if key not in self._numbers:
             self._numbers[key] = self.literal(value)
         return self._numbers[key]

@@ -13,10 +13,10 @@ class Branch:
         raise NotImplementedError
 
 
-class Node(NamedTuple):
+class Structure(NamedTuple):
     kind: Any
     keys: tuple[tuple[type, Any], ...] | None  # with their types, so that 1 is not True
-    children: tuple[Node | None, ...]  # None stands for a leaf
+    children: tuple[Structure | None, ...]  # None stands for a leaf
 
 
 def is_container(value: Any) -> bool:
@@ -29,22 +29,22 @@ def _is_data(item: Any) -> bool:
     return isinstance(item, list) and not is_container(item)
 
 
-def flatten(value: Any, leaves: list[Any]) -> Node | None:
+def flatten(value: Any, leaves: list[Any]) -> Structure | None:
     if not is_container(value):
         leaves.append(value)
         return None
     keys = tuple([(type(key), key) for key in value]) if isinstance(value, dict) else None
     items = value.children() if isinstance(value, Branch) else value
     items = items if keys is None else value.values()
-    return Node(type(value), keys, tuple(flatten(item, leaves) for item in items))
+    return Structure(type(value), keys, tuple(flatten(item, leaves) for item in items))
 
 
-def rebuild(node: Node | None, leaves: Iterator[Any]) -> Any:
-    if node is None:
+def rebuild(structure: Structure | None, leaves: Iterator[Any]) -> Any:
+    if structure is None:
         return next(leaves)
-    items = [rebuild(child, leaves) for child in node.children]
-    if node.keys is not None:
-        return {key: item for (_, key), item in zip(node.keys, items, strict=True)}
-    if issubclass(node.kind, Branch) or hasattr(node.kind, "_fields"):
-        return node.kind(*items)
-    return node.kind(items)
+    items = [rebuild(child, leaves) for child in structure.children]
+    if structure.keys is not None:
+        return {key: item for (_, key), item in zip(structure.keys, items, strict=True)}
+    if issubclass(structure.kind, Branch) or hasattr(structure.kind, "_fields"):
+        return structure.kind(*items)
+    return structure.kind(items)

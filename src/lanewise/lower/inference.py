@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import starmap
 
 from lanewise.core.device import CPU
 from lanewise.core.dtypes import DType
 from lanewise.core.shapes import Shape
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import as_tuple
-from lanewise.graph.op import Op, Role
+from lanewise.graph.op import Op
 from lanewise.graph.stand_ins import NumberStandIn, StandIn
 from lanewise.ir.expr import Buffer
 from lanewise.lower.lowering import Lowering
@@ -19,16 +20,15 @@ def infer(op: Op, args: Sequence[object]) -> tuple[list[Shape], list[DType]]:
     """Each array is an ArraySpec or a stand-in. Raises as the op would."""
     scratch = Lowering(CPU)
 
-    def lowered(arg: object) -> object:
+    def lowered(position: int, arg: object) -> object:
         if isinstance(arg, StandIn):
             arg = ArraySpec(arg._shape, (), arg.element, CPU)
         if isinstance(arg, ArraySpec):  # with no strides to compare, and so to guard
             return scratch.input(arg._replace(strides=(0,) * len(arg.shape)), Buffer())
-        if isinstance(arg, NumberStandIn | float):
+        if isinstance(arg, NumberStandIn | float) and op.parameter(position).takes_floats:
             return scratch.host.argument(0, float if isinstance(arg, float) else arg.kind)
         return arg
 
-    varying = [op.parameter(position).role is not Role.OPTION for position in range(len(args))]
-    given = [lowered(arg) if varies else arg for arg, varies in zip(args, varying, strict=True)]
+    given = list(starmap(lowered, enumerate(args)))
     results = as_tuple(scratch.apply(op, given))
     return [each.shape for each in results], [each.element for each in results]

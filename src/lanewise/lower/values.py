@@ -83,5 +83,6 @@ def kind_of(value: Weak) -> type:
 
 def as_number(value: object, argument: str) -> Weak:
     if type(value) not in (bool, int, float, Size, HostValue):
-        raise InvalidTypeError(f"{argument} must be a number, got {type(value).__name__}")
+        given = "a traced array" if isinstance(value, Value) else type(value).__name__
+        raise InvalidTypeError(f"{argument} must be a number, got {given}")
     return cast(Weak, value)

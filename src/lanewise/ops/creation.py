@@ -17,9 +17,10 @@ from lanewise.lower.lowering import passed
 from lanewise.lower.values import Value, as_number, kind_of
 from lanewise.ops.declaration import (
     Dtype,
+    Ints,
     Number,
-    Sizes,
     declare,
+    public,
 )
 from lanewise.ops.elementwise import cast
 from lanewise.ops.types import AxesLike, DTypeLike, NumberLike, NumPyArray
@@ -29,6 +30,7 @@ from lanewise.runtime.exchange import shared
 from lanewise.runtime.tensor import Tensor
 
 
+@public
 def asarray(data: object, dtype: DTypeLike = None, device: str | Device | None = None) -> Tensor:
     """`data` as a Tensor, on the same memory unless `dtype` or `device` calls for a copy."""
     if isinstance(data, Unknown):
@@ -56,7 +58,7 @@ def _from_python(data: object, dtype: DTypeLike) -> NumPyArray:
         raise InvalidArgumentError(f"data does not fit {as_dtype(dtype)}: {error}") from error
 
 
-def _full(value: Number = 0, shape: Sizes = (1,), dtype: Dtype = FLOAT64) -> Value:
+def _full(value: Number = 0, shape: Ints = (1,), dtype: Dtype = FLOAT64) -> Value:
     element = as_dtype(dtype)
     single = Value((), element, passed(as_number(value, "value"), element, "value"))
     return single.broadcast_to(as_shape(shape)).in_c_order()

@@ -18,10 +18,12 @@ from dataclasses import replace
 from typing import Annotated, Any, TypeVar, get_args
 
 from lanewise.core.dtypes import as_dtype
-from lanewise.graph.op import OPS, Op, Parameter, Role
+from lanewise.graph.op import Op, Parameter, Role
 from lanewise.lower import values
 from lanewise.lower.values import Value
 from lanewise.ops.types import Binary, Unary
+from lanewise.runtime.captures import PURE
+from lanewise.runtime.compilers import opaque
 from lanewise.runtime.dispatch import define
 
 Gradients = tuple[Any, ...]
@@ -45,9 +47,15 @@ Operand = Annotated[values.Operand, Parameter(Role.OPERAND)]
 OptionalOperand = Annotated[values.Operand | None, Parameter(Role.OPERAND, optional=True)]
 # These are as the caller gave them, and the rule must check them.
 Number = Annotated[object, Parameter(Role.NUMBER)]
-Sizes = Annotated[object, Parameter(Role.SIZE)]
+Ints = Annotated[object, Parameter(Role.SIZE)]
 Option = Annotated[object, option()]
 Dtype = Annotated[object, option(_numpy_dtype)]
+
+
+def public(function: Public) -> Public:
+    """Marks a function that users call on arrays, and whose result follows from its arguments."""
+    PURE.add(function)
+    return opaque(function)
 
 
 def declare(
@@ -56,9 +64,8 @@ def declare(
     """Make an op with the decorated function's name."""
 
     def decorate(function: Public) -> Public:
-        if function.__name__ not in OPS:  # paddle.jit runs the decorators of what it translates
-            define(Op(function.__name__, rule, _parameters_of(rule), gradient))
-        return function
+        define(Op(function.__name__, rule, _parameters_of(rule), gradient))
+        return public(function)
 
     return decorate
 
@@ -97,7 +104,7 @@ def binary(
 def _in_place_of(like: Callable[..., object], function: Public) -> Public:
     for name in ("__module__", "__name__", "__qualname__", "__doc__"):
         setattr(function, name, getattr(like, name))
-    return function
+    return public(function)
 
 
 def _parameters_of(rule: Callable[..., object]) -> tuple[Parameter, ...]:

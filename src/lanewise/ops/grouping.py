@@ -26,10 +26,10 @@ from lanewise.ops.declaration import (
     Gradients,
     Hint,
     Index,
+    Ints,
     Number,
     Option,
     OptionalArray,
-    Sizes,
     declare,
     private,
 )
@@ -89,12 +89,12 @@ def _segment_reduce(
     index: Index,
     order: Hint,
     starts: Hint,
-    size: Sizes = 1,
+    size: Ints = 1,
     reduce: Option = "sum",
     axis: Axis = 0,
     fill: Number = None,
     skipna: Option = False,
-    ignore: Option = None,
+    ignore: Ints = None,
 ) -> Value:
     along, groups = as_axis(axis, values.ndim), as_size(size)
     if not isinstance(reduce, str) or reduce not in _REDUCTIONS:
@@ -207,8 +207,8 @@ def _bincount(
     weights: OptionalArray,
     order: Hint,
     starts: Hint,
-    size: Sizes = 1,
-    ignore: Option = None,
+    size: Ints = 1,
+    ignore: Ints = None,
 ) -> Value:
     if weights is not None and weights.shape != index.shape:
         raise InvalidArgumentError(
@@ -229,7 +229,7 @@ def _bincount_gradient(
 
 
 @private("largest label", part_of="bincount")
-def _largest_label(index: Index, ignore: Option) -> Value:
+def _largest_label(index: Index, ignore: Ints) -> Value:
     """-1 if there is none. Labels that no size could cover are left for the count to report."""
     labels = read_labels(index, INT64.max, from_end=False, ignore=ignore)
     if not index.size:

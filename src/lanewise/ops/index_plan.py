@@ -14,8 +14,7 @@ from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
 from lanewise.ops.declaration import (
     Index,
-    Option,
-    Sizes,
+    Ints,
     declare,
 )
 from lanewise.ops.labels import as_size, flattened, read_labels
@@ -45,7 +44,7 @@ class IndexPlan(Branch):
         return f"IndexPlan(shape={shape}, size={self._size}, ignore={self._ignore})"
 
 
-def _plan_index(index: Index, size: Sizes = 1, ignore: Option = None) -> tuple[Value, ...]:
+def _plan_index(index: Index, size: Ints = 1, ignore: Ints = None) -> tuple[Value, ...]:
     labels = read_labels(flattened(index), as_size(size), from_end=True, ignore=ignore)
     keys = labels.keys()
     dtype = keys.key.dtype

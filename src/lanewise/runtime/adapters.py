@@ -23,7 +23,9 @@ from lanewise.runtime.function import Function
 from lanewise.runtime.tensor import Tensor
 from lanewise.system import host_memory
 from lanewise.system.host_memory import address_of
-from lanewise.targets.interface import DESCRIBERS
+from lanewise.targets.cpu.native.records import (
+    DESCRIBERS,
+)
 
 #: (what else sets the array apart, its shape, its strides, the bytes in a unit of those, its item
 #: size, its address, and the block that this lies in or None). The shape and strides are tuples.

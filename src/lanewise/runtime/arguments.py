@@ -16,7 +16,9 @@ from lanewise.runtime.adapters import ADAPTERS, NUMPY, adapter_of
 from lanewise.runtime.exchange import imported, is_producer
 from lanewise.runtime.function import Function
 from lanewise.system.host_memory import Array
-from lanewise.targets.interface import SCALAR_DTYPES
+from lanewise.targets.cpu.native.records import (
+    SCALAR_DTYPES,
+)
 
 _NUMBERS = frozenset([bool, int, float])
 _READY = _NUMBERS | {type(None), StandIn, NumberStandIn}

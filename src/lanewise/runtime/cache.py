@@ -1,20 +1,17 @@
-"""The templates of one function, in the form that the native path of a call reads.
-
-    cache     (entries by exact key, tuples of Templates by family key, the cold path,
-               what drops old entries, a list that holds the entry used last)
-    entry     (a Template, its words, the exact key), or a handler that takes the call over
-
-See Note [Signatures] for the keys.
-"""
+"""The templates of one function, and the entries that they have filled. See Note [Signatures]."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from lanewise.core.locks import SETUP_LOCK
-from lanewise.targets.interface import MOST_FILLED
+from lanewise.targets.cpu.native.records import (
+    MOST_ENTRIES,
+    NativeCache,
+    Template,
+)
 
 if TYPE_CHECKING:
     from lanewise.targets.cpu.native.library import Builtins
@@ -26,20 +23,12 @@ KEPT_ENTRIES = 1024  # the newest, which always stay
 Handler = Callable[..., Any]  # takes `out`, and then the call's arguments
 
 
-class Template(NamedTuple):
-    formula: bytes  # the guards, and the plan's words
-    run: Callable[..., Any] | None = None  # this and the next are the plan's
-    native: tuple[object, ...] | None = None
-    #: In place of a plan: gives the handler to enter for the call's exact key, or None.
-    redirect: Callable[[], Handler | None] | None = None
-
-
 @cache
-def native() -> Builtins:
+def builtins() -> Builtins:
     """Its first use loads LLVM."""
-    from lanewise.targets.cpu.native.library import builtins
+    from lanewise.targets.cpu.native import library
 
-    return builtins()
+    return library.builtins()
 
 
 class Cache:
@@ -52,7 +41,7 @@ class Cache:
     def enter(self, cold: Handler) -> Handler:
         """A native function that runs the calls that it finds here, and passes on the others."""
         trim = partial(_drop_oldest, self.entries)
-        return native().enter((self.entries, self.templates, cold, trim, self._last))
+        return builtins().enter(NativeCache(self.entries, self.templates, cold, trim, self._last))
 
     def add(
         self, family: Hashable, template: Template, generation: int, most: int = MAX_FAMILY
@@ -68,7 +57,7 @@ class Cache:
                 self.templates[family] = (*others, template)[-most:]
 
     def keep(self, exact: Hashable, handler: Handler) -> None:
-        if len(self.entries) >= MOST_FILLED:
+        if len(self.entries) >= MOST_ENTRIES:
             _drop_oldest(self.entries)
         self.entries[exact] = handler
 

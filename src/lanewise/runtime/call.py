@@ -78,11 +78,11 @@ def symbolic(arg: Any, sizes: Sizes | None) -> Any:
     if sizes is None:
         return arg
     if type(arg) is ArraySpec:
-        shape = tuple(sizes.input(extent, least=0) for extent in arg.shape)
-        return arg._replace(shape=shape, strides=tuple(map(sizes.input, arg.strides)))
+        shape = tuple(sizes.take(extent, least=0) for extent in arg.shape)
+        return arg._replace(shape=shape, strides=tuple(map(sizes.take, arg.strides)))
     if type(arg) in (tuple, list):
         return type(arg)(symbolic(item, sizes) for item in arg)
-    return sizes.input(arg) if type(arg) is int and LEAST <= arg <= MOST else arg
+    return sizes.take(arg) if type(arg) is int and LEAST <= arg <= MOST else arg
 
 
 def _describe(array: Any, argument: str) -> ArrayArgument:
@@ -121,7 +121,11 @@ class Lowered:
         if position in self.call.inputs:
             _, spec, buffer = self.call.inputs[position]
             return self.lowering.input(spec, buffer)
-        return self.lowering.host.argument(position, float) if type(arg) is float else arg
+        if type(arg) is not float:
+            return arg
+        number = self.lowering.host.argument(position, float)
+        parameter = self.call.function.parameter(position)
+        return number if parameter is None or parameter.takes_floats else arg
 
     def is_contiguous(self, operand: Value) -> bool:
         for position, each in self.call.inputs.items():

@@ -1,43 +1,49 @@
 """Whether a function would do the same if it ran again, as far as can be told without running it.
 
-A fused function is traced for each signature, and reads its globals and its closure anew each
-time. Its graph may serve a new shape unseen only if nothing that it can reach has changed.
+A fused function reads its globals and its closure anew for each signature. So its graph may serve
+a new shape only if nothing that it can reach has changed. Whatever is not known here to be constant
+or watchable makes the function *opaque*, which costs only tracing it for each shape.
 """
 
 from __future__ import annotations
 
+import builtins
+import math
+import operator
+from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dis import opmap
-from enum import Enum
-from functools import partial
-from operator import call, is_
-from types import BuiltinFunctionType, CodeType, EllipsisType, FunctionType, ModuleType, NoneType
+from functools import partial, reduce
+from types import CodeType, EllipsisType, FunctionType, ModuleType, NoneType
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
+from lanewise.core.dtypes import DTYPES
+
+#: Functions whose result follows from their arguments. The package adds its ops.
+PURE: WeakSet[Callable[..., object]] = WeakSet()
+#: The functions that `fuse` has made, each of which does what its `__wrapped__` does.
+FUSED: WeakSet[Callable[..., object]] = WeakSet()
+
 _MOST_OBJECTS = 200  # past this, looking costs more than tracing again
 _ABSENT = object()
-_HEAP_TYPE = 1 << 9  # the flag of a class whose attributes can be set
-_CONSTANTS = (
-    *(NoneType, EllipsisType, bool, int, float, complex, str, bytes, range, Enum),
-    *(np.dtype, np.number, np.bool_, np.ufunc, type(np.sum)),
+_CONSTANT_TYPES = {NoneType, EllipsisType, bool, int, float, complex, str, bytes, range}
+_PURE_BUILTINS = (
+    *(abs, all, any, bool, dict, divmod, enumerate, filter, float, int, isinstance, iter, len),
+    *(list, map, max, min, next, pow, range, reversed, round, set, slice, sorted, str, sum, tuple),
+    *(type, zip, partial, reduce, np.dtype, np.finfo, np.iinfo),
+    *vars(math).values(),
+    *(getattr(operator, name) for name in operator.__all__ if not name.endswith(("er", "call"))),
 )
-_REFLECTIVE = {
-    "eval",
-    "exec",
-    "getattr",
-    "globals",
-    "hasattr",
-    "input",
-    "open",
-    "vars",
-    "__import__",
-}
+_PURE_IDS = frozenset(map(id, _PURE_BUILTINS))
+_SCALAR_NAMES = {dtype.name for dtype in DTYPES}
+_NAMED_TUPLE_PARTS = {*vars(namedtuple("Plain", ())), "__annotations__", "__orig_bases__"}
 
 
 class Captures:
-    """What `roots` can reach by name. Objects with a state of their own make it `opaque`."""
+    """What `roots` can reach by name, as it is now."""
 
     def __init__(self, roots: Iterable[object]) -> None:
         self.opaque = False
@@ -55,49 +61,58 @@ class Captures:
                 self._visit(value)
             if not self._waiting:
                 self._follow_modules()
-            self.opaque |= len(seen) + len(self._waiting) > _MOST_OBJECTS
+            self.opaque |= len(seen) > _MOST_OBJECTS
 
     def hold(self) -> bool:
         """Whether all is as it was."""
         for container, items in self._containers:
             now = _items(container)
-            if len(now) != len(items) or not all(map(is_, now, items)):
+            if len(now) != len(items) or not all(map(operator.is_, now, items)):
                 return False
         try:
-            return all(map(is_, map(call, self._reads), self._values))
+            return all(map(operator.is_, map(operator.call, self._reads), self._values))
         except ValueError:  # a variable has been deleted
             return False
 
+    def accept_logging(self) -> None:
+        """Take what has been appended to a list as no change."""
+        for container, items in self._containers:
+            if type(container) is list:
+                items += container[len(items) :]
+
     def _visit(self, value: Any) -> None:
-        if isinstance(value, _CONSTANTS) or _is_stateless(value):
+        if _is_constant(value):
             return
-        if isinstance(value, FunctionType):
+        if type(value) is FunctionType:
             self._function(value)
-        elif isinstance(value, partial):
+        elif type(value) is partial:
             self._waiting += value.func, value.args, value.keywords
-        elif isinstance(value, ModuleType):
+        elif type(value) is ModuleType:
             self._modules.append((value, set()))
-        elif isinstance(value, tuple | frozenset):
+        elif type(value) in (tuple, frozenset) or _is_plain_named_tuple(type(value)):
             self._waiting += value
-        elif type(value) in (list, dict, set):
+        elif type(value) in (list, dict, set) and len(value) <= _MOST_OBJECTS:
             self._containers.append((value, items := _items(value)))
             self._waiting += items
-        elif isinstance(value, BuiltinFunctionType):
-            self.opaque |= not isinstance(value.__self__, NoneType | ModuleType)
-        elif isinstance(value, type):
-            self.opaque |= bool(value.__flags__ & _HEAP_TYPE) and not _is_plain_class(value)
         else:
             self.opaque = True
 
     def _function(self, function: FunctionType) -> None:
-        if hasattr(function, "_lanewise_fused"):
-            self._waiting.append(function._lanewise_fused)
+        if function in FUSED:
+            self._waiting.append(vars(function)["__wrapped__"])
             return
-        names = set(_names_in(function.__code__))
+        codes = list(_codes_in(function.__code__))
+        # An import reaches anything, and the errors of an op can tell a handler about the shapes.
+        opcodes = {opcode for code in codes for opcode in code.co_code[::2]}
+        self.opaque |= not opcodes.isdisjoint([opmap["IMPORT_NAME"], opmap["PUSH_EXC_INFO"]])
+        names = {name for code in codes for name in code.co_names}
         self._names |= names
-        self.opaque |= not names.isdisjoint(_REFLECTIVE) or _is_unruly(function.__code__)
+        for name in names & vars(builtins).keys() - function.__globals__.keys():
+            self._watch(partial(function.__globals__.get, name, getattr(builtins, name)))
         self._follow(function.__globals__, names)
-        self._waiting += function.__defaults__, function.__kwdefaults__, vars(function) or None
+        for name in ("__code__", "__defaults__", "__kwdefaults__"):
+            self._watch(partial(getattr, function, name))
+        self._waiting.append(vars(function) or None)
         for cell in function.__closure__ or ():
             try:
                 self._watch(partial(getattr, cell, "cell_contents"))
@@ -120,6 +135,25 @@ class Captures:
         self._waiting.append(value)
 
 
+def _is_constant(value: object) -> bool:
+    if type(value) in _CONSTANT_TYPES or id(value) in _PURE_IDS:
+        return True
+    if isinstance(value, type):
+        is_scalar = issubclass(value, np.generic) and value.__name__ in _SCALAR_NAMES
+        return is_scalar or issubclass(value, Exception) or _is_plain_named_tuple(value)
+    if type(value) is FunctionType:
+        return value in PURE
+    # NumPy's ufuncs and dispatched functions, such as np.sum, read only their arguments.
+    kinds = np.dtype, np.number, np.bool_, np.ufunc, type(np.sum), CodeType
+    return isinstance(value, kinds)
+
+
+def _is_plain_named_tuple(kind: type) -> bool:
+    """One with no methods of its own."""
+    own = vars(kind).keys() - _NAMED_TUPLE_PARTS
+    return kind.__bases__ == (tuple,) and own == set(getattr(kind, "_fields", [None]))
+
+
 def _items(container: Any) -> list[object]:
     return [*container, *container.values()] if type(container) is dict else list(container)
 
@@ -129,26 +163,3 @@ def _codes_in(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _codes_in(constant)
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    return (name for each in _codes_in(code) for name in each.co_names)
-
-
-def _is_unruly(code: CodeType) -> bool:
-    """Whether it imports, or catches errors: those of an op can tell it about the shapes."""
-    opcodes = opmap["IMPORT_NAME"], opmap["PUSH_EXC_INFO"]
-    return any(opcode in each.co_code[::2] for each in _codes_in(code) for opcode in opcodes)
-
-
-def _is_plain_class(kind: type) -> bool:
-    is_named_tuple = kind.__bases__ == (tuple,) and hasattr(kind, "_fields")
-    return is_named_tuple or issubclass(kind, np.generic)
-
-
-def _is_stateless(value: object) -> bool:
-    """Our own functions and classes, and those at the top of NumPy."""
-    if not isinstance(value, FunctionType | type) or hasattr(value, "_lanewise_fused"):
-        return False
-    module = str(value.__module__)
-    return module == "numpy" or module.partition(".")[0] == "lanewise"

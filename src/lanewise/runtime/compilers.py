@@ -10,29 +10,26 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterable
-from types import CodeType, FunctionType
+from collections.abc import Callable
+from types import CodeType, SimpleNamespace
 from typing import Any, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_PADDLE_AS_IT_IS = SimpleNamespace(
+    need_transform=lambda _mode: False, need_capture_control_flow=lambda: False
+)
 _entry_points: set[CodeType] = set()
 _told: set[str] = set()  # the frameworks that know all the entry points
 
 
 def opaque(function: Function) -> Function:
-    """Marks a way into the engine. torch.compile breaks its graph there."""
-    vars(function)["_torchdynamo_disable"] = True
+    """Marks a way into the engine. The frameworks' compilers break their graphs there."""
+    vars(function).update(_torchdynamo_disable=True, ___jit_transform_options___=_PADDLE_AS_IT_IS)
     if function.__code__ not in _entry_points:
         _entry_points.add(function.__code__)
         _told.clear()
     return function
-
-
-def make_opaque(exports: Iterable[Any]) -> None:
-    for export in exports:
-        if isinstance(export, FunctionType) and export.__module__.startswith("lanewise.ops"):
-            opaque(export)
 
 
 def _tell_torch(_dispatch: Any) -> None:

@@ -25,6 +25,7 @@ from lanewise.lower.faults import IndexBounds
 from lanewise.runtime import registry, tensor
 from lanewise.runtime.adapters import NUMPY, After
 from lanewise.runtime.call import Lowered
+from lanewise.runtime.function import pinned
 from lanewise.runtime.plans import Plan, Results
 from lanewise.runtime.registry import Choice, Key
 from lanewise.runtime.tensor import Tensor
@@ -84,7 +85,7 @@ def kernel_plan(lowered: Lowered, choice: Choice, track: After | None) -> Plan:
 def _by_kernel(lowered: Lowered, kernel: Callable[..., Any]) -> _Fill:
     ((op, arrays, _),), context = lowered.lowering.applied, lowered.call.context
     dtype, rank = (arrays[0].element, arrays[0].ndim) if arrays else (None, 0)
-    ignored = [rule.ignore for rule, _, _ in lowered.lowering.index_rules]
+    ignored = [pinned(rule.ignore) for rule, _, _ in lowered.lowering.index_rules]
 
     def fill(args: list[Any], results: list[Tensor], ends: tuple[int, ...]) -> None:
         operands, attributes = [], {}

@@ -12,18 +12,23 @@ from operator import attrgetter, is_not
 from typing import Any, TypeVar
 
 from lanewise.core.errors import Error, OutOfMemoryError, TracingError, blame
-from lanewise.core.sizes import Size, Sizes
+from lanewise.core.sizes import Size, Sizes, TooManyGuards, value_of
 from lanewise.graph.op import OPS, Op, Role
 from lanewise.graph.stand_ins import NumberStandIn, Recording, StandIn, recording_of
 from lanewise.runtime import compilers, custom, registry
 from lanewise.runtime.adapters import ADAPTERS, library_of
 from lanewise.runtime.arguments import converted, placed, stand_in_for_out
-from lanewise.runtime.cache import Template, native
+from lanewise.runtime.cache import builtins
 from lanewise.runtime.call import Call, Lowered
 from lanewise.runtime.function import Function, OpFunction, forget_plans
 from lanewise.runtime.plans import Plan, compiled_plan, handing_over, pack_words
 from lanewise.runtime.recorder import capture, record, recording_plan
-from lanewise.targets.interface import DESCRIBERS, INTERCEPTOR, LoopContext
+from lanewise.targets.cpu.native.records import (
+    DESCRIBERS,
+    INTERCEPTOR,
+    Template,
+)
+from lanewise.targets.interface import LoopContext
 
 Connected = TypeVar("Connected", bound=Function)
 #: Serves a call whose arguments are ready: (function, out, args) -> the answer.
@@ -34,7 +39,7 @@ DESCRIBERS[Size] = lambda _size: None  # a key would pin it
 registry.on_change.append(forget_plans)
 
 
-def plan_call(function: Function, out: Any, args: tuple[Any, ...], sizes: Sizes) -> Plan:
+def plan_call(function: Function, out: Any, args: tuple[Any, ...], sizes: Sizes | None) -> Plan:
     """Each stage from a call to its kernels. All of them see Sizes, and record guards on them."""
     library = library_of(ADAPTERS[type(x)] for x in (out, *args) if type(x) in ADAPTERS)
     if handler := library.divert(function, out, args):
@@ -59,21 +64,31 @@ def plan_call(function: Function, out: Any, args: tuple[Any, ...], sizes: Sizes)
 
 
 def run_new_template(function: Function, out: Any, args: tuple[Any, ...]) -> Any:
-    sizes, generation = Sizes(), function.cache.generation
-    if isinstance(function, OpFunction) and recording_of(args):
-        plan = recording_plan(function.op, args, sizes)
+    generation, keys = function.cache.generation, builtins().keys(out, *args)
+    plan_on = partial(_plan, function, out, args)
+    if keys is None or _has_float_option(function, args):
+        plan = plan_on(None)
     else:
-        plan = plan_call(function, out, args, sizes)
-    formula = sizes.formula(plan.words)
-    keys = native().keys(out, *args)
-    if keys and not _has_float_option(function, args):
+        _, family, words = keys
+        values = memoryview(words).cast("q").tolist()
+        try:
+            plan = plan_on(sizes := Sizes(values))
+        except TooManyGuards:
+            plan = plan_on(sizes := Sizes(values, pinned=True))
         run = partial(_blaming, function.name, plan.run)
-        function.cache.add(keys[1], Template(formula, run, plan.native), generation)
-    return plan.run(native().filled(formula, pack_words(sizes.values)), out, *args)
+        template = Template(sizes.formula(plan.words), run, plan.natively)
+        function.cache.add(family, template, generation)
+    return plan.run(pack_words(list(map(value_of, plan.words))), out, *args)
+
+
+def _plan(function: Function, out: Any, args: tuple[Any, ...], sizes: Sizes | None) -> Plan:
+    if isinstance(function, OpFunction) and recording_of(args):
+        return recording_plan(function.op, args, sizes)
+    return plan_call(function, out, args, sizes)
 
 
 def _has_float_option(function: Function, args: tuple[Any, ...]) -> bool:
-    """No key holds a float's value."""
+    """No key holds a float's value, and `keepdim=1.0` passes where `keepdim=0.5` does not."""
     parameters = (function.parameter(at) for at, arg in enumerate(args) if type(arg) is float)
     return any(each and each.role is Role.OPTION for each in parameters)
 
@@ -111,7 +126,8 @@ def _blaming(name: str, run: Callable[..., Any], *args: Any) -> Any:
         blame(error, name)
         raise
     except MemoryError as error:
-        raise OutOfMemoryError(f"{name}: {error}") from error
+        blame(exhausted := OutOfMemoryError(str(error)), name)
+        raise exhausted from error
 
 
 def _dispatch(function: Function, serve: Serve, out: Any, args: tuple[Any, ...]) -> Any:

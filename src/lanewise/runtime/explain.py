@@ -11,10 +11,14 @@ from lanewise.core.errors import InvalidArgumentError
 from lanewise.ir.loops import CheckLoop
 from lanewise.runtime import registry
 from lanewise.runtime.call import Lowered, lowered_as_it_is
+from lanewise.runtime.captures import PURE
 from lanewise.runtime.function import Function, OpFunction
 from lanewise.runtime.fuse import fuse
 from lanewise.runtime.registry import Key
-from lanewise.targets.interface import INTERCEPTOR, LoopContext
+from lanewise.targets.cpu.native.records import (
+    INTERCEPTOR,
+)
+from lanewise.targets.interface import LoopContext
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,7 +57,7 @@ def intercepting(handler: Callable[[Function, Any, tuple[Any, ...]], Any]) -> It
 
 def explain(function: Callable[..., Any], /, *args: Any, **options: Any) -> Explanation:
     """The kernel, strategy, threads, scratch and source of an op or fused function's call."""
-    if not hasattr(function, "__wrapped__") and not _is_ours(function):
+    if not hasattr(function, "__wrapped__") and not any(function is each for each in PURE):
         function = fuse(function)  # shows what fusing a plain function would give
 
     def stop(*call: object) -> None:
@@ -67,10 +71,6 @@ def explain(function: Callable[..., Any], /, *args: Any, **options: Any) -> Expl
     else:
         raise InvalidArgumentError("explain: function must be an op or a fused function")
     return _explanation(lowered_as_it_is(*call))
-
-
-def _is_ours(function: Callable[..., Any]) -> bool:
-    return str(getattr(function, "__module__", "")).startswith("lanewise.ops")
 
 
 def _explanation(lowered: Lowered) -> Explanation:

@@ -88,8 +88,8 @@ class GraphFunction(Function):
         return super().name_of(own) if own >= 0 else "a captured array"
 
 
-def pinned(option: object) -> object:
-    if isinstance(option, list | tuple) and type(option) in (list, tuple):
+def pinned(option: Any) -> Any:
+    if type(option) in (list, tuple):
         return type(option)(map(pinned, option))
     return int(option) if isinstance(option, Size) else option
 

@@ -19,14 +19,17 @@ from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import NumberStandIn, Recording, StandIn, Unknown, recording_of
 from lanewise.runtime.adapters import ADAPTERS, NUMPY, TENSOR, Adapter, adapter_of, library_of
 from lanewise.runtime.arguments import device_of
-from lanewise.runtime.cache import MAX_FAMILIES, Handler, Template, native
+from lanewise.runtime.cache import MAX_FAMILIES, Handler, builtins
 from lanewise.runtime.call import symbolic
-from lanewise.runtime.captures import Captures
+from lanewise.runtime.captures import FUSED, Captures
 from lanewise.runtime.compilers import opaque
 from lanewise.runtime.dispatch import connect, go_native
 from lanewise.runtime.function import Function, GraphFunction, pinned
 from lanewise.runtime.recorder import capture
 from lanewise.runtime.tensor import Tensor
+from lanewise.targets.cpu.native.records import (
+    Template,
+)
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -36,13 +39,14 @@ _MOST_INT_VARIANTS = 16  # sets of int arguments for which a graph serves new sh
 
 _STATIC_SCALARS = (np.integer, np.bool_)
 _NEED_FLATTENING = (tuple, list, dict, trees.Branch, *_STATIC_SCALARS)
+_HARMLESS = frozenset([type(None), bool, int, float])  # in the key of a graph's call
 _COMMON_LEAVES = frozenset([np.ndarray, Tensor, float, int, np.float32, np.float64])
 
 
 class _Nesting(NamedTuple):
     """How a call's leaves go back together."""
 
-    structure: trees.Node | None
+    structure: trees.Structure | None
     #: The place and type of each NumPy integer or bool, which goes as a Python int so that it does
     #: not pass for a 0-d array.
     scalars: tuple[tuple[int, type], ...]
@@ -84,7 +88,7 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
                 scalars.append((place, type(leaf)))
         return nested.call(None, *leaves, _Nesting(structure, tuple(scalars)))
 
-    vars(fused)["_lanewise_fused"] = function
+    FUSED.add(fused)
     return cast(Callable[Parameters, Result], fused)
 
 
@@ -101,7 +105,7 @@ class _Family:
     device: Device
     library: Adapter
     last_ints: list[int] = field(default_factory=list)
-    is_opaque: bool = False  # the function can reach something that cannot be watched
+    traces_each_shape: bool = False
 
 
 class _Trace(NamedTuple):
@@ -123,43 +127,32 @@ class UserFunction(Function):
     def serve(self, _out: None, args: tuple[Any, ...]) -> Any:
         if recording_of(args):  # a step of another fused function
             return self._body(*args)
-        exact, key = native().keys(None, *args) or (None, None)
+        exact, key, sizes = builtins().keys(None, *args) or (None, None, b"")
         family = self._families.get(key) or self._family_of(args)
         if not family.dtypes:
             return self._body(*args)
-        generation = self.cache.generation
+        generation, captures = self.cache.generation, self._captures(family, args)
         trace = self._trace(args, family)
         if key is not None:
             if len(self._families) >= MAX_FAMILIES:
                 self._families.clear()
             self._families[key] = family
             self.cache.keep(exact, self._heeding_autograd(trace, family))
-            if template := self._for_other_shapes(trace, family, args):
+            if captures and _suits_other_shapes(trace, captures):
+                template = _redirecting(trace.handler, captures, args, sizes)
                 self.cache.add(key, template, generation, most=_MOST_INT_VARIANTS)
+            elif captures:
+                family.traces_each_shape = True
         return trace.handler(None, *args)
 
-    def _for_other_shapes(
-        self, trace: _Trace, family: _Family, args: tuple[Any, ...]
-    ) -> Template | None:
-        """What serves new shapes with no tracing, if they could not give another graph."""
+    def _captures(self, family: _Family, args: tuple[Any, ...]) -> Captures | None:
+        """What the function can reach, unless no later call could use this call's graph."""
         ints, last_ints = [arg for arg in args if type(arg) is int], family.last_ints
         family.last_ints = ints
-        # While the ints keep changing, no later call would use it.
-        if trace.read_sizes or trace.captured or family.is_opaque or ints != last_ints:
+        if family.traces_each_shape or ints != last_ints:
             return None
         statics = [arg for at, arg in enumerate(args) if at not in family.dtypes]
-        captures, handler = Captures([self._written, *statics]), trace.handler
-        family.is_opaque = captures.opaque
-        if captures.opaque:
-            return None
-        sizes = Sizes()
-        for at, arg in enumerate(args):
-            if at in family.dtypes:
-                _, shape, strides, *_ = ADAPTERS[type(arg)].describe(arg)
-                symbolic((*map(int, shape), *strides), sizes)
-            else:
-                pinned(symbolic(arg, sizes))
-        return Template(sizes.formula(()), redirect=lambda: handler if captures.hold() else None)
+        return Captures([self._written, *statics])
 
     def resolved(self, out: object, args: tuple[Any, ...]) -> tuple[Function, tuple[Any, ...]]:
         family = self._family_of(args)
@@ -197,6 +190,12 @@ class UserFunction(Function):
             beside = functools.partial(family.library.beside, args[min(family.dtypes)])
             literals = [beside(x.numpy()) if type(x) is Tensor else x for x in literals]
         handler: Handler = functools.partial(function.call, None, *literals)
+        if any(
+            type(arg) not in _HARMLESS and at not in family.dtypes for at, arg in enumerate(args)
+        ):
+            handler = _without_statics(
+                handler, [type(x) is float or at in family.dtypes for at, x in enumerate(args)]
+            )
         if structure is not None or not outputs:
             handler = _rebuilding(handler, structure, leaves)
         captured = [array for array, _ in recording.captured.values()]
@@ -226,6 +225,32 @@ class UserFunction(Function):
         return handler
 
 
+def _suits_other_shapes(trace: _Trace, captures: Captures) -> bool:
+    captures.accept_logging()
+    return not (trace.read_sizes or trace.captured or captures.opaque) and captures.hold()
+
+
+def _redirecting(
+    handler: Handler, captures: Captures, args: Sequence[Any], words: bytes
+) -> Template:
+    """What sends a call with these ints and any shapes to `handler`, while the captures hold."""
+    sizes = Sizes(memoryview(words).cast("q").tolist())
+    for arg in args:
+        if type(arg) in ADAPTERS:
+            _, shape, strides, unit, *_ = ADAPTERS[type(arg)].describe(arg)
+            symbolic((*shape, *(stride * unit for stride in strides)), sizes)
+        else:
+            pinned(symbolic(arg, sizes))
+    return Template(sizes.formula(()), redirect=lambda: handler if captures.hold() else None)
+
+
+def _without_statics(handler: Handler, is_read: list[bool]) -> Handler:
+    """A graph's cache outlives the fused function, so it must not hold the user's objects."""
+    return lambda out, *args: handler(
+        out, *[x if read else None for x, read in zip(args, is_read, strict=True)]
+    )
+
+
 def _as_output(recording: Recording, leaf: Any) -> Any:
     """A stand-in for an array, or else the leaf as it is."""
     if isinstance(leaf, Unknown):
@@ -239,7 +264,9 @@ def _as_output(recording: Recording, leaf: Any) -> Any:
     return capture(recording, leaf, "result") if adapter_of(leaf) else leaf
 
 
-def _rebuilding(handler: Handler, structure: trees.Node | None, leaves: Sequence[Any]) -> Handler:
+def _rebuilding(
+    handler: Handler, structure: trees.Structure | None, leaves: Sequence[Any]
+) -> Handler:
     """`handler`, with its arrays put in the places of the stand-ins among the result's leaves."""
     places = [place for place, leaf in enumerate(leaves) if type(leaf) is StandIn]
     others = [None if type(leaf) is StandIn else leaf for leaf in leaves]

@@ -6,8 +6,6 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-import numpy as np
-
 from lanewise.core.device import CPU, Location
 from lanewise.core.dtypes import INT64, UINT8
 from lanewise.core.errors import OutOfRangeError
@@ -19,9 +17,13 @@ from lanewise.lower.faults import IndexBounds, fault_finder
 from lanewise.lower.scalars import HostProgram
 from lanewise.runtime import tensor
 from lanewise.runtime.adapters import NUMPY, After
-from lanewise.runtime.cache import Handler, native
+from lanewise.runtime.cache import Handler, builtins
 from lanewise.runtime.call import Lowered, lowered_as_it_is
 from lanewise.runtime.function import Function
+from lanewise.targets.cpu.native.records import (
+    NativeMaker,
+    NativePlan,
+)
 from lanewise.targets.interface import Executable, LoopContext
 
 
@@ -32,8 +34,8 @@ class Plan(NamedTuple):
     words: Sequence[int]
     #: `run(words, out, *args)` gives the call's answer.
     run: Callable[..., Any]
-    #: What `targets.cpu.native.entry` needs to do the same without Python.
-    native: tuple[object, ...] | None = None
+    #: For the native path to do the same without Python.
+    natively: NativePlan | None = None
 
 
 def handing_over(handler: Handler) -> Plan:
@@ -67,7 +69,7 @@ class Results:
         self.after = _in_turn([step for step in steps if step])
         dtypes = [spec.dtype.numpy if storage is NUMPY else None for spec in specs]
         locators = [storage.locate] * len(specs)
-        self.makers = tuple(zip(dtypes, self._allocators, locators, self._finishers, strict=True))
+        self.makers = tuple(map(NativeMaker, dtypes, self._allocators, locators, self._finishers))
 
     @staticmethod
     def words_for(specs: Sequence[ArraySpec]) -> list[int]:
@@ -127,7 +129,7 @@ class Scalars:
     def __call__(self, _out: object, *args: Any) -> bytes:
         numbers, (last, bits) = self._pack(*[args[at] for at in self._host.positions]), self._last
         if numbers != last:
-            filled = self.formula and native().filled(self.formula, numbers)
+            filled = self.formula and builtins().filled(self.formula, numbers)
             bits = pack_words(self._host.words(args)) if filled is None else filled
             self._last = numbers, bits
         return bits
@@ -156,9 +158,9 @@ def compiled_plan(
 
     natively = None
     if device == CPU:
-        scratch = np.dtype(np.uint8), NUMPY.allocator(UINT8, CPU), None
-        formula, count = scalars and scalars.formula, len(host.scalars)
-        natively = results.makers, scratch, formula, scalars, count, results.after
+        scratch = NativeMaker(UINT8.numpy, NUMPY.allocator(UINT8, CPU), NUMPY.locate, None)
+        formula, count = scalars.formula if scalars else None, len(host.scalars)
+        natively = NativePlan(results.makers, scratch, count, formula, scalars, results.after)
     return Plan([*Results.words_for(specs), *words], run, natively)
 
 

@@ -40,11 +40,11 @@ def record(op: Op, args: Sequence[Any]) -> Any:
     return recording.results(recording.add(op, args), shapes, dtypes)
 
 
-def recording_plan(op: Op, args: Sequence[Any], sizes: Sizes) -> Plan:
+def recording_plan(op: Op, args: Sequence[Any], sizes: Sizes | None) -> Plan:
     """As `record`, with the shapes from a template, so that recording again is cheap."""
     general = []
     for parameter, arg in zip(op.parameters, args, strict=True):
-        _check_known(arg, may_vary=parameter.takes_arrays or parameter.role is Role.NUMBER)
+        _check_known(arg, may_vary=parameter.takes_arrays or parameter.takes_floats)
         spec = ArraySpec(arg._shape, (), arg.element, CPU) if type(arg) is StandIn else arg
         own = symbolic(spec, sizes)
         general.append(pinned(own) if parameter.role is Role.OPTION else own)

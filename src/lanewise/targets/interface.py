@@ -3,24 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextvars import ContextVar
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from lanewise.backend import Backend, Context
 from lanewise.core.device import Location
 from lanewise.ir.loops import Program
-
-# The native path of a call reads these. They stand here so that using them loads nothing.
-MOST_FILLED = 1280  # entries in one cache, which must then drop its oldest
-#: By type, the function that describes an array. See Note [Signatures].
-DESCRIBERS: dict[type, Callable[[Any], object]] = {}
-#: By type, the dtype of a NumPy scalar that can be read in place.
-SCALAR_DTYPES: dict[type, object] = {}
-#: While this holds a function, every call takes its cold path, which hands the call to that.
-INTERCEPTOR: ContextVar[Callable[..., Any] | None] = ContextVar(
-    "lanewise_interceptor", default=None
-)
 
 
 class LaunchReport(NamedTuple):

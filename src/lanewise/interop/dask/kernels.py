@@ -99,7 +99,7 @@ def _rebuild(entries: list[Any], shape: Shape, origin: Value, chunks: Sequence[V
 _Shape = Annotated[Shape, Parameter(Role.SIZE)]
 
 
-@private("a Dask task")
+@private("tile", part_of="a Dask task")
 def _tile(
     text: Annotated[str, option()], shape: _Shape, kept: _Shape, origin: Array, *chunks: Array
 ) -> tuple[Value, ...]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -97,6 +98,14 @@ def list_items_of(sequence: Value) -> Value:
 def item(sequence: Value, index: Number) -> Value:
     """Of a tuple; borrowed."""
     return (items_of(sequence) + index * 8).load(POINTER)
+
+
+def fields(record: Value, kind: type[NamedTuple]) -> Any:
+    """A NamedTuple's items, borrowed, under their names."""
+    names = kind._fields
+    return SimpleNamespace(
+        **dict(zip(names, items_of(record).words(len(names), POINTER), strict=True))
+    )
 
 
 def bytes_of(text: Value) -> Value:

@@ -1,7 +1,4 @@
-"""The path of a warm call: find its template, fill in the sizes, allocate, and run the kernels.
-
-`runtime.cache` describes the tuples that this code reads.
-"""
+"""The path of a warm call: find its template, fill in the sizes, allocate, and run the kernels."""
 
 from __future__ import annotations
 
@@ -11,9 +8,16 @@ from lanewise.system.host_memory import POOLED_BYTES
 from lanewise.targets.cpu.codegen.builder import Function, Module
 from lanewise.targets.cpu.codegen.values import POINTER, Value
 from lanewise.targets.cpu.native import cpython, runner
-from lanewise.targets.cpu.native.cpython import drop, hold, item, items_of, length_of
+from lanewise.targets.cpu.native.cpython import drop, fields, hold, item, length_of
+from lanewise.targets.cpu.native.records import (
+    MOST_ENTRIES,
+    Filled,
+    NativeCache,
+    NativeMaker,
+    NativePlan,
+    Template,
+)
 from lanewise.targets.cpu.native.signature import Signature
-from lanewise.targets.interface import MOST_FILLED
 
 
 def emit_entry(module: Module) -> None:
@@ -28,28 +32,30 @@ def emit_entry(module: Module) -> None:
 def _emit_find(module: Module) -> None:
     """`find(cache, block)` gives a new reference to what serves the call, or null."""
     f = Function(module, "find", POINTER, POINTER, POINTER)
-    cache, signature = f.arguments[0], Signature(f, f.arguments[1])
-    filled, templates, _, trim, memo = items_of(cache).words(5, POINTER)
-    last = cpython.list_items_of(memo).load(POINTER)
-    with f.when(last.ne(f.symbol("none"))), f.when(signature.has_exact_key(item(last, 2))):
+    cache, signature = fields(f.arguments[0], NativeCache), Signature(f, f.arguments[1])
+    last = cpython.list_items_of(cache.last).load(POINTER)
+    with (
+        f.when(last.ne(f.symbol("none"))),
+        f.when(signature.has_exact_key(fields(last, Filled).key)),
+    ):
         f.give(hold(last))
     exact = signature.key(exact=True)
     f.give_if(exact.eq(0), 0)
-    found = f.variable(hold(cpython.look_up(filled, exact)))
+    found = f.variable(hold(cpython.look_up(cache.entries, exact)))
     with f.cases() as case:
         with case(found.value.ne(0)):
             is_plain = cpython.is_exactly(found.value, tuple) & cpython.is_exactly(exact, bytes)
             with f.when(is_plain):
-                f.call("PyList_SetItem", INT32, memo, 0, hold(found.value))
+                f.call("PyList_SetItem", INT32, cache.last, 0, hold(found.value))
         # Another thread may clear the cache while Python code runs, so this comes first.
-        is_full = f.call("PyDict_Size", INT64, filled) >= MOST_FILLED
+        is_full = f.call("PyDict_Size", INT64, cache.entries) >= MOST_ENTRIES
         with f.when(is_full), f.when(~cpython.has_raised(f)):
-            drop(cpython.call(f, trim))
+            drop(cpython.call(f, cache.drop_oldest))
         with case(cpython.has_raised(f)):
             pass
         key, family = signature.key(exact=False), f.variable(0, POINTER)
         with f.when(key.ne(0)):
-            family.value = hold(cpython.look_up(templates, key))
+            family.value = hold(cpython.look_up(cache.templates, key))
             drop(key)
         with case(family.value.eq(0)):
             pass
@@ -57,7 +63,7 @@ def _emit_find(module: Module) -> None:
         drop(family.value)
         with case(found.value.eq(0)):
             pass
-        with f.when(f.call("PyDict_SetItem", INT32, filled, exact, found.value).ne(0)):
+        with f.when(f.call("PyDict_SetItem", INT32, cache.entries, exact, found.value).ne(0)):
             drop(found.value)
             found.value = 0
     drop(exact)
@@ -69,7 +75,7 @@ def _first_that_fits(f: Function, family: Value, sizes: Value, exact: Value) -> 
     with f.loop() as go_on_if:
         go_on_if(number.value < length_of(family))
         template = item(family, number.value)
-        formula, _, _, redirect = items_of(template).words(4, POINTER)
+        formula, redirect = fields(template, Template).formula, fields(template, Template).redirect
         words = f.call("fill", POINTER, formula, sizes, f.value(0, POINTER))
         with f.when(words.ne(0)):
             with f.when(redirect.eq(f.symbol("none"))) as otherwise:
@@ -89,7 +95,8 @@ def _emit_allocate(module: Module) -> None:
     """`allocate(maker, layout, slot)` gives a new array or null, and writes its address."""
     f = Function(module, "allocate", POINTER, POINTER, POINTER, POINTER)
     maker, layout, slot = f.arguments
-    dtype, allocate, locate = items_of(maker).words(3, POINTER)
+    maker = fields(maker, NativeMaker)
+    dtype, allocate, locate = maker.numpy_dtype, maker.allocate, maker.locate
     nbytes, rank = layout.words(2)
     shape, steps = layout + 16, layout + 16 + rank * 8
     is_numpy, array = dtype.ne(f.symbol("none")), f.variable(0, POINTER)
@@ -123,7 +130,8 @@ def _emit_prepare(module: Module) -> None:
     the results and the scratch in `made`. It gives the script, or null if something failed."""
     f = Function(module, "prepare", POINTER, *[POINTER] * 4, INT64, POINTER, POINTER)
     native, block, words, arguments, count, slots, made = f.arguments
-    makers, scratch_maker, formula, scalars_of = items_of(native).words(4, POINTER)
+    plan = fields(native, NativePlan)
+    makers, formula, scalars_of = plan.results, plan.scalar_formula, plan.scalars_of
     signature, results = Signature(f, block), length_of(makers)
     given = slots + 8 * runner.FIRST_ARGUMENT_SLOT
     f.copy_words(given, signature.pointer("addresses"), signature.length("addresses"))
@@ -152,7 +160,7 @@ def _emit_prepare(module: Module) -> None:
     nbytes = (script + 8 * runner.SCRIPT_FIELDS.index("scratch")).load()
     with f.when(nbytes.ne(0)):
         row = cpython.on_stack(f, [nbytes, f.value(1), nbytes, f.value(1)])
-        scratch = f.call("allocate", POINTER, scratch_maker, row, scratch_slot)
+        scratch = f.call("allocate", POINTER, plan.scratch, row, scratch_slot)
         (made + results * 8).store(scratch)
         f.give_if(scratch.eq(0), 0)
     f.give(script)
@@ -162,10 +170,11 @@ def _emit_finish(module: Module) -> None:
     """`finish(native, made, arguments, count)` gives what the call returns."""
     f = Function(module, "finish", POINTER, POINTER, POINTER, POINTER, INT64)
     native, made, arguments, count = f.arguments
-    makers, after, none = item(native, 0), item(native, 5), f.symbol("none")
+    plan, none = fields(native, NativePlan), f.symbol("none")
+    makers, after = plan.results, plan.after
     results, out = length_of(makers), arguments.load(POINTER)
     with f.range(0, results) as number:
-        convert, place = item(item(makers, number), 3), made + number * 8
+        convert, place = fields(item(makers, number), NativeMaker).finish, made + number * 8
         with f.when(convert.ne(none)):
             array = place.load(POINTER)
             place.store(converted := cpython.call(f, convert, array))
@@ -189,8 +198,8 @@ def _emit_launch(module: Module) -> None:
     exception, null means that nothing has been written, and Python must find the words for why."""
     f = Function(module, "launch", POINTER, *[POINTER] * 4, INT64)
     native, block, words, arguments, count = f.arguments
-    results = length_of(item(native, 0))
-    scalars = f.call("PyLong_AsLongLong", INT64, item(native, 4))
+    results = length_of(fields(native, NativePlan).results)
+    scalars = f.call("PyLong_AsLongLong", INT64, fields(native, NativePlan).scalar_count)
     slot_count = Signature(f, block).length("addresses") + results + scalars
     slots = f.stack((slot_count + runner.FIRST_ARGUMENT_SLOT) * 8)
     made, answer = f.stack((results + 1) * 8), f.variable(0, POINTER)
@@ -211,7 +220,7 @@ def _emit_enter(module: Module) -> None:
     """The builtin `enter(out, *args)`, whose `self` is a cache."""
     f = cpython.fastcall(module, "enter")
     cache, arguments, count = f.arguments
-    cold, intercepting = item(cache, 2), f.stack(8)
+    cold, intercepting = fields(cache, NativeCache).cold, f.stack(8)
     f.call("PyContextVar_Get", INT32, f.symbol("interceptor"), f.symbol("none"), intercepting)
     interceptor = intercepting.load(POINTER)
     drop(interceptor)
@@ -227,8 +236,9 @@ def _emit_enter(module: Module) -> None:
             answer.value = cpython.call_with(f, cold, arguments, count)
         with case(~cpython.is_exactly(found.value, tuple)):
             answer.value = cpython.call_with(f, found.value, arguments, count)
-        template, words = items_of(found.value).words(2, POINTER)
-        _, run, native = items_of(template).words(3, POINTER)
+        filled = fields(found.value, Filled)
+        template, words = fields(filled.template, Template), filled.words
+        run, native = template.run, template.natively
         with f.when(native.ne(f.symbol("none"))):
             answer.value = f.call(
                 "launch", POINTER, native, signature.block, words, arguments, count

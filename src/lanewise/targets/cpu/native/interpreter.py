@@ -17,11 +17,14 @@ from lanewise.targets.cpu.codegen.values import POINTER, Value
 from lanewise.targets.cpu.native import cpython
 from lanewise.targets.cpu.native.pool import standard_floats
 
+_STACK_BYTES = 4096  # of registers; a longer formula keeps them on the heap
+
 _Require = Callable[[Value], None]  # the formula has no answer unless this holds
 
 
 def emit_interpreter(module: Module) -> None:
     _emit_steps(module)
+    _emit_fill_in(module)
     _emit_fill(module)
     _emit_filled(module)
 
@@ -130,12 +133,25 @@ def _emit_fill(module: Module) -> None:
     """`fill(formula, inputs, target)` writes the words at `target` and gives that back, or else
     gives null. Given a null `target`, it gives new bytes."""
     f = Function(module, "fill", POINTER, POINTER, POINTER, POINTER)
-    formula, inputs, target = f.arguments
+    input_count, step_count = cpython.bytes_of(f.arguments[0]).words(2)
+    nbytes = (input_count + step_count) * 8
+    with f.when(nbytes <= _STACK_BYTES):
+        f.give(f.call("fill_in", POINTER, *f.arguments, f.stack(_STACK_BYTES)))
+    owner = cpython.new_bytes(f.value(0, POINTER), nbytes)
+    f.give_if(owner.eq(0), 0)
+    answer = f.call("fill_in", POINTER, *f.arguments, cpython.bytes_of(owner))
+    cpython.drop(owner)
+    f.give(answer)
+
+
+def _emit_fill_in(module: Module) -> None:
+    """`fill`, given room for the registers."""
+    f = Function(module, "fill_in", POINTER, POINTER, POINTER, POINTER, POINTER)
+    formula, inputs, target, registers = f.arguments
     head = cpython.bytes_of(formula)
     input_count, step_count, patch_count, word_count = head.words(len(HEAD))
     steps = head + 8 * len(HEAD)
     patches = steps + step_count * 24
-    registers = f.stack((input_count + step_count) * 8)
     f.copy_words(registers, inputs, input_count)
     with standard_floats(f):
         passed = f.call("steps", INT64, steps, step_count, registers, registers + input_count * 8)

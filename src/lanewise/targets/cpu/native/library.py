@@ -14,14 +14,18 @@ from lanewise.targets.cpu.native import cpython, threads
 from lanewise.targets.cpu.native.entry import emit_entry
 from lanewise.targets.cpu.native.interpreter import emit_interpreter
 from lanewise.targets.cpu.native.pool import emit_pool
+from lanewise.targets.cpu.native.records import (
+    DESCRIBERS,
+    INTERCEPTOR,
+    SCALAR_DTYPES,
+)
 from lanewise.targets.cpu.native.runner import emit_runner
 from lanewise.targets.cpu.native.signature import emit_signature
-from lanewise.targets.interface import DESCRIBERS, INTERCEPTOR, SCALAR_DTYPES
 
 
 class Builtins(NamedTuple):
     enter: Callable[[object], Callable[..., Any]]  # binds the builtin to a cache
-    keys: Callable[..., tuple[Hashable, Hashable] | None]
+    keys: Callable[..., tuple[Hashable, Hashable, bytes] | None]
     filled: Callable[[bytes, bytes], bytes | None]
     run: Callable[[bytes, bytes], bool]
 

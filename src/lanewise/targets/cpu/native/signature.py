@@ -306,16 +306,17 @@ def _emit_key(module: Module) -> None:
 
 
 def _emit_keys(module: Module) -> None:
-    """The builtin `keys(out, *args)` gives (the exact key, the family key), or else None."""
+    """The builtin `keys(out, *args)` gives (the exact key, the family key, the sizes), or None."""
     f = cpython.fastcall(module, "keys")
     signature, has_key = Signature.read(f, *f.arguments[1:])
     answer = f.variable(0, POINTER)
     with f.when(has_key):
         exact, family = signature.key(exact=True), signature.key(exact=False)
-        with f.when(exact.ne(0) & family.ne(0)):
-            answer.value = cpython.new_tuple(f, exact, family)
-        drop(exact)
-        drop(family)
+        sizes = cpython.new_bytes(signature.pointer("sizes"), signature.length("sizes") * 8)
+        with f.when(exact.ne(0) & family.ne(0) & sizes.ne(0)):
+            answer.value = cpython.new_tuple(f, exact, family, sizes)
+        for each in exact, family, sizes:
+            drop(each)
     signature.release()
     f.give_if(answer.value.ne(0) | ~cpython.recovers(f), answer.value)
     f.give(hold(f.symbol("none")))

@@ -1,0 +1,62 @@
+"""What the native path of a call reads. It stands apart so that filling it in loads nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+MOST_ENTRIES = 1280  # in one cache, which must then drop its oldest
+
+#: By type, the function that describes an array. See Note [Signatures].
+DESCRIBERS: dict[type, Callable[[Any], object]] = {}
+#: By type, the dtype of a NumPy scalar that can be read in place.
+SCALAR_DTYPES: dict[type, object] = {}
+#: While this holds a function, every call takes its cold path, which hands the call to that.
+INTERCEPTOR: ContextVar[Callable[..., Any] | None] = ContextVar(
+    "lanewise_interceptor", default=None
+)
+
+
+class NativeMaker(NamedTuple):
+    """How one array is made."""
+
+    numpy_dtype: object  # None if it is another library's
+    allocate: Callable[..., Any]  # for what the native code does not make itself
+    locate: Callable[[Any], object]
+    finish: Callable[[Any], Any] | None
+
+
+class NativePlan(NamedTuple):
+    """What running a plan takes, beyond its words: the results' layouts, and then a script."""
+
+    results: tuple[NativeMaker, ...]
+    scratch: NativeMaker
+    scalar_count: int
+    scalar_formula: bytes | None
+    scalars_of: Callable[..., bytes] | None  # from the call, where the formula has no answer
+    after: Callable[..., Any] | None  # from the answer and the call, the final answer
+
+
+class Template(NamedTuple):
+    formula: bytes  # the guards, and the plan's words
+    run: Callable[..., Any] | None = None  # from the words and the call, the answer
+    natively: NativePlan | None = None
+    #: In place of a plan: gives the handler to enter for the call's exact key, or None.
+    redirect: Callable[[], Callable[..., Any] | None] | None = None
+
+
+class Filled(NamedTuple):
+    """Native code makes these, as plain tuples."""
+
+    template: Template
+    words: bytes
+    key: Hashable
+
+
+class NativeCache(NamedTuple):
+    entries: dict[Hashable, object]  # by exact key: a Filled, or a handler that takes the call over
+    templates: dict[Hashable, tuple[Template, ...]]  # by family key
+    cold: Callable[..., Any]
+    drop_oldest: Callable[[], None]
+    last: list[object]  # holds the Filled that was used last, or None
