@@ -45,6 +45,35 @@ def test_a_function_that_reads_a_size_sees_a_real_int(read):
         assert mean(X[:n]) == (pytest.approx(X[:n].mean()), n)
 
 
+def test_a_function_is_traced_again_only_for_the_shapes_that_it_reads():
+    traces = []
+
+    @lw.fuse
+    def weighted(x, y, start):
+        traces.append((len(x), start))
+        return lw.sum(y[start:]) * len(x)
+
+    for m in range(10, 40):
+        for n, start in (3, 0), (4, 0), (3, 1):
+            assert weighted(X[:n], X[:m], start) == X[start:m].sum() * n
+    assert traces == [(3, 0), (4, 0), (3, 1)]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_shapes_that_a_function_reads_may_depend_on_one_another(seed):
+    def branching(x, y, z, shift):
+        if len(x) % 3 == 0:
+            return x + shift
+        if len(x) % 3 == 1:
+            return x * y.shape[0] + shift
+        return x * (len(z[shift:] + 1) if shift > 1 else shift)
+
+    fused, rng = lw.fuse(branching), np.random.default_rng(seed)
+    for *lengths, shift in rng.integers(0, 5, (400, 4)).tolist():
+        args = *(X[1 : n + 2] for n in lengths), shift
+        assert fused(*args).tolist() == branching(*args).tolist()
+
+
 def test_int_arguments_move_a_slice():
     window = lw.fuse(lambda x, start, stop, step: x[start:stop:step] + 0)
     for start, stop, step in np.random.default_rng(0).integers(-110, 110, (500, 3)).tolist():

@@ -40,8 +40,8 @@ class Recording:
         self.literals: list[Any] = []
         #: By `id`, each array that the function used but was not given, and its stand-in.
         self.captured: dict[int, tuple[Any, StandIn]] = {}
-        #: Whether other shapes might have given another graph.
-        self.read_sizes = False
+        #: The values whose shapes the function has read.
+        self.measured: set[Ref] = set()
         self.is_open = False
         self._numbers: dict[object, Ref] = {}
 
@@ -144,7 +144,7 @@ class StandIn(Unknown):
 
     @property
     def shape(self) -> Shape:
-        self.recording.read_sizes = True
+        self.recording.measured.add(self.ref)
         return self._shape
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
@@ -12,7 +12,6 @@ import numpy as np
 from lanewise.core.device import CPU, Device
 from lanewise.core.dtypes import DType
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, TracingError
-from lanewise.core.sizes import Sizes
 from lanewise.graph import trees
 from lanewise.graph.graph import ARGUMENT, Graph, as_tuple, ref
 from lanewise.graph.op import OPS
@@ -20,22 +19,19 @@ from lanewise.graph.stand_ins import NumberStandIn, Recording, StandIn, Unknown,
 from lanewise.runtime.adapters import ADAPTERS, NUMPY, TENSOR, Adapter, adapter_of, library_of
 from lanewise.runtime.arguments import device_of
 from lanewise.runtime.cache import MAX_FAMILIES, Handler, builtins
-from lanewise.runtime.call import symbolic
 from lanewise.runtime.captures import FUSED, Captures
 from lanewise.runtime.compilers import opaque
 from lanewise.runtime.dispatch import connect, go_native
-from lanewise.runtime.function import Function, GraphFunction, pinned
+from lanewise.runtime.function import Function, GraphFunction
 from lanewise.runtime.recorder import capture
+from lanewise.runtime.reuse import Reuse
 from lanewise.runtime.tensor import Tensor
-from lanewise.targets.cpu.native.records import (
-    Template,
-)
+from lanewise.targets.cpu.native.records import Template
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 MAX_GRAPHS = 256  # that stay planned, beside those that remembered signatures still use
-_MOST_INT_VARIANTS = 16  # sets of int arguments for which a graph serves new shapes
 
 _STATIC_SCALARS = (np.integer, np.bool_)
 _NEED_FLATTENING = (tuple, list, dict, trees.Branch, *_STATIC_SCALARS)
@@ -104,7 +100,8 @@ class _Family:
     dtypes: dict[int, DType]  # of the arrays, by position
     device: Device
     library: Adapter
-    last_ints: list[int] = field(default_factory=list)
+    generation: int  # of the function's cache
+    reuse: Reuse | None = None
     traces_each_shape: bool = False
 
 
@@ -113,7 +110,7 @@ class _Trace(NamedTuple):
     literals: list[Any]
     handler: Handler
     captured: list[Any]
-    read_sizes: bool
+    measured: set[int]  # the positions of the arrays whose shapes the function may have seen
 
 
 class UserFunction(Function):
@@ -128,10 +125,12 @@ class UserFunction(Function):
         if recording_of(args):  # a step of another fused function
             return self._body(*args)
         exact, key, sizes = builtins().keys(None, *args) or (None, None, b"")
-        family = self._families.get(key) or self._family_of(args)
+        family = self._families.get(key)
+        if family is None or family.generation != self.cache.generation:
+            family = self._family_of(args)
         if not family.dtypes:
             return self._body(*args)
-        generation, captures = self.cache.generation, self._captures(family, args)
+        captures = self._captures(family, args)
         trace = self._trace(args, family)
         if key is not None:
             if len(self._families) >= MAX_FAMILIES:
@@ -139,18 +138,23 @@ class UserFunction(Function):
             self._families[key] = family
             self.cache.keep(exact, self._heeding_autograd(trace, family))
             if captures and _suits_other_shapes(trace, captures):
-                template = _redirecting(trace.handler, captures, args, sizes)
-                self.cache.add(key, template, generation, most=_MOST_INT_VARIANTS)
-            elif captures:
+                reuse = family.reuse
+                if not (reuse and reuse.captures is captures and trace.measured <= reuse.measured):
+                    measured = trace.measured.union(reuse.measured if reuse else ())
+                    reuse = family.reuse = Reuse(captures, measured, args, sizes)
+                    template = Template(reuse.formula, redirect=reuse.find)
+                    self.cache.add(key, template, family.generation, most=1)
+                reuse.add(sizes, trace.handler)
+            else:
                 family.traces_each_shape = True
         return trace.handler(None, *args)
 
     def _captures(self, family: _Family, args: tuple[Any, ...]) -> Captures | None:
-        """What the function can reach, unless no later call could use this call's graph."""
-        ints, last_ints = [arg for arg in args if type(arg) is int], family.last_ints
-        family.last_ints = ints
-        if family.traces_each_shape or ints != last_ints:
+        """What the function can reach now, unless no later call could use this call's graph."""
+        if family.traces_each_shape:
             return None
+        if family.reuse and family.reuse.captures.hold():
+            return family.reuse.captures
         statics = [arg for at, arg in enumerate(args) if at not in family.dtypes]
         return Captures([self._written, *statics])
 
@@ -168,7 +172,8 @@ class UserFunction(Function):
         library = library_of(adapters.values())
         specs = {at: each.spec(args[at], self.name_of(at)) for at, each in adapters.items()}
         device = device_of({self.name_of(at): spec.device for at, spec in specs.items()})
-        return _Family({at: spec.dtype for at, spec in specs.items()}, device, library)
+        dtypes = {at: spec.dtype for at, spec in specs.items()}
+        return _Family(dtypes, device, library, self.cache.generation)
 
     def _trace(self, args: tuple[Any, ...], family: _Family) -> _Trace:
         """Run the function on stand-ins."""
@@ -199,7 +204,10 @@ class UserFunction(Function):
         if structure is not None or not outputs:
             handler = _rebuilding(handler, structure, leaves)
         captured = [array for array, _ in recording.captured.values()]
-        return _Trace(function, literals, handler, captured, recording.read_sizes)
+        measured: set[int] = set()
+        for each in recording.measured:
+            measured |= {each.number - 1} if each.scope == ARGUMENT else family.dtypes.keys()
+        return _Trace(function, literals, handler, captured, measured)
 
     def _heeding_autograd(self, first: _Trace, family: _Family) -> Handler:
         """A snapshot of a framework's array must not serve once that, or what it was made from,
@@ -227,21 +235,7 @@ class UserFunction(Function):
 
 def _suits_other_shapes(trace: _Trace, captures: Captures) -> bool:
     captures.accept_logging()
-    return not (trace.read_sizes or trace.captured or captures.opaque) and captures.hold()
-
-
-def _redirecting(
-    handler: Handler, captures: Captures, args: Sequence[Any], words: bytes
-) -> Template:
-    """What sends a call with these ints and any shapes to `handler`, while the captures hold."""
-    sizes = Sizes(memoryview(words).cast("q").tolist())
-    for arg in args:
-        if type(arg) in ADAPTERS:
-            _, shape, strides, unit, *_ = ADAPTERS[type(arg)].describe(arg)
-            symbolic((*shape, *(stride * unit for stride in strides)), sizes)
-        else:
-            pinned(symbolic(arg, sizes))
-    return Template(sizes.formula(()), redirect=lambda: handler if captures.hold() else None)
+    return not (trace.captured or captures.opaque) and captures.hold()
 
 
 def _without_statics(handler: Handler, is_read: list[bool]) -> Handler:

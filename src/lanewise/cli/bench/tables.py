@@ -27,7 +27,7 @@ def show_run(run: Run) -> None:
             _show_sweep(run, rows)
         else:
             show(_table(run, rows))
-        if (overall := speedups(rows)) and tier in MAIN_TIERS:
+        if (overall := speedups(rows)) and tier in (*MAIN_TIERS, "fresh"):
             show(
                 "speed-up over the best peer: geomean {geomean:.2f}, worst {worst:.2f}".format(
                     **overall

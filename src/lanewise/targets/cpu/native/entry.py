@@ -81,7 +81,7 @@ def _first_that_fits(f: Function, family: Value, sizes: Value, exact: Value) -> 
             with f.when(redirect.eq(f.symbol("none"))) as otherwise:
                 found.value = cpython.new_tuple(f, template, words, exact)
                 otherwise()
-                found.value = cpython.call(f, redirect)
+                found.value = cpython.call(f, redirect, words)
             drop(words)
         go_on_if(words.eq(0))
         number.value += 1

@@ -42,8 +42,8 @@ class Template(NamedTuple):
     formula: bytes  # the guards, and the plan's words
     run: Callable[..., Any] | None = None  # from the words and the call, the answer
     natively: NativePlan | None = None
-    #: In place of a plan: gives the handler to enter for the call's exact key, or None.
-    redirect: Callable[[], Callable[..., Any] | None] | None = None
+    #: In place of a plan: from the words, the handler to enter for the call's exact key, or None.
+    redirect: Callable[[bytes], Callable[..., Any] | None] | None = None
 
 
 class Filled(NamedTuple):
