@@ -85,7 +85,7 @@ def test_a_device_is_timed_against_its_own_copy(bench):
 @pytest.mark.frameworks
 def test_every_installed_peer_is_timed(bench):
     plain, on_torch = bench("--tier", "tiny,frameworks", "--match", "flip")["cases"]
-    assert list(plain["seconds"]) == ["lanewise", "numpy", "torch", "jax", "paddle"]
+    assert list(plain["seconds"]) == ["lanewise", "numpy", "torch", "jax", "paddle", "opencv"]
     assert list(on_torch["seconds"]) == ["lanewise", "torch"]
 
 
