@@ -7,7 +7,7 @@ import pytest
 from cpu_support import python
 
 import lanewise as lw
-from lanewise.targets.cpu.thread_count import available_cpus
+from lanewise.core.operating_system import available_cpus
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -68,12 +68,12 @@ def test_a_child_forked_during_and_after_threaded_work_gets_the_same_answer():
 def test_threads_start_when_needed_sleep_when_idle_and_return_after_a_fork():
     source = """
         import os, time
-        from lanewise.targets.cpu.native.threads import on_this_thread_only
+        from lanewise.core.locks import run_with
+        from lanewise.targets.cpu.thread_count import ALONE
         tasks = lambda: set(os.listdir("/proc/self/task"))
         before, x = tasks(), np.ones(1 << 22)
         lw.sum(x[:99])
-        with on_this_thread_only():
-            lw.sum(x)
+        run_with(ALONE, True, lw.sum, x)
         print(len(tasks() - before))
         lw.sum(x)
         workers = tasks() - before

@@ -5,7 +5,7 @@ from strategy_scenarios import SCENARIOS
 
 import lanewise as lw
 from lanewise.runtime.call import lowered_as_it_is
-from lanewise.runtime.explain import intercepting
+from lanewise.runtime.explain import intercepted
 from lanewise.targets.cuda import nvrtc
 from lanewise.targets.cuda.compile_only import compile_program
 from lanewise.testing import check_compiles
@@ -14,8 +14,10 @@ pytestmark = pytest.mark.nvrtc
 
 
 def program_of(scenario):
-    with intercepting(lambda *call: lowered_as_it_is(*call).scheduled()):
-        return scenario.function(*scenario.arrays)
+    return intercepted(
+        lambda *call: lowered_as_it_is(*call).scheduled(),
+        lambda: scenario.function(*scenario.arrays),
+    )
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])

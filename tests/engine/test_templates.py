@@ -13,7 +13,7 @@ import pytest
 import lanewise as lw
 from lanewise.core.sizes import Sizes
 from lanewise.runtime import dispatch
-from lanewise.runtime.explain import intercepting
+from lanewise.runtime.explain import intercepted
 from lanewise.runtime.function import forget_plans
 
 RNG = np.random.default_rng(0)
@@ -260,10 +260,10 @@ def test_a_float_in_place_of_a_size_is_named():
 
 
 def test_a_graph_is_plain_data():
-    graphs = []
-    with intercepting(lambda function, out, args: graphs.append(function.resolved(out, args))):
-        for n in (5, 9):
-            passed(rows(n, 2), labels(7, n), labels(7, n))
+    graphs = intercepted(
+        lambda function, out, args: function.resolved(out, args),
+        lambda: [passed(rows(n, 2), labels(7, n), labels(7, n)) for n in (5, 9)],
+    )
     first, second = (function.graph(()) for function, _ in graphs)
     assert first == second == pickle.loads(pickle.dumps(first))
     assert [node.op.name for node in first.nodes] == ["gather", "multiply", "segment_reduce"]

@@ -87,8 +87,7 @@ class Expr:
         if node is None:
             node = super().__new__(cls)
             node.op, node.dtype, node.args, node.attr = op, dtype, args, attr
-            with INTERN_LOCK:
-                node = _INTERNED.setdefault(key, node)
+            node = INTERN_LOCK.run(_INTERNED.setdefault, key, node)
         return node
 
     def _binary(self, op: str, other: Expr | Number, result: DType | None = None) -> Expr:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from lanewise.core.device import Device
 from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, DType
 from lanewise.core.errors import Error, InvalidTypeError, blame
+from lanewise.core.locks import run_with
 from lanewise.core.scalars import encode
 from lanewise.core.shapes import Shape, Strides, common_order, dense_strides
 from lanewise.core.sizes import Size
@@ -81,15 +82,16 @@ class Lowering:
         """Run the op's rule."""
         if op.on_host:
             return self._arithmetic(op.rule, args)
-        self.op, token = op.title, _current.set(self)
+        self.op = op.title
         try:
-            ready = [self._operand(op, position, arg) for position, arg in enumerate(args)]
-            result = op.rule(*ready)
+            return run_with(_current, self, self._run_rule, op, args)
         except Error as error:
             blame(error, op.title)
             raise
-        finally:
-            _current.reset(token)
+
+    def _run_rule(self, op: Op, args: Sequence[Any]) -> Any:
+        ready = [self._operand(op, position, arg) for position, arg in enumerate(args)]
+        result = op.rule(*ready)
         operands = [x for at, x in enumerate(ready) if op.parameter(at).is_operand]
         operands = [x for x in operands if isinstance(x, Value)]
         self.applied.append(Applied(op, operands, result))

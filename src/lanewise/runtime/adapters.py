@@ -231,7 +231,8 @@ _LIBRARIES = {
 def adapter_of(value: Any, argument: str = "the array") -> Adapter | None:
     kind = type(value)
     if kind not in ADAPTERS and (adapter := _discover(value, argument)):
-        DESCRIBERS[kind], ADAPTERS[kind] = adapter.describe, adapter
+        DESCRIBERS.setdefault(kind, adapter.describe)
+        ADAPTERS[kind] = adapter
     return ADAPTERS.get(kind)
 
 

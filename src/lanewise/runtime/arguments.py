@@ -101,7 +101,7 @@ def _read_in_place_from_now_on(scalar: np.generic, array: Array) -> None:
     if type(scalar) is array.dtype.type:
         held = ctypes.string_at(id(scalar) + object.__basicsize__, array.itemsize)
         if held == array.tobytes():
-            SCALAR_DTYPES[type(scalar)] = array.dtype
+            SCALAR_DTYPES.setdefault(type(scalar), array.dtype)
 
 
 def _refuse_losses(data: Any, argument: str) -> None:

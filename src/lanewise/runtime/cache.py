@@ -3,32 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from lanewise.core.locks import SETUP_LOCK
+from lanewise.targets.cpu.native import builtins
 from lanewise.targets.cpu.native.records import (
     MOST_ENTRIES,
     NativeCache,
     Template,
 )
 
-if TYPE_CHECKING:
-    from lanewise.targets.cpu.native.library import Builtins
-
 MAX_FAMILIES = 256
 MAX_FAMILY = 256  # templates
 KEPT_ENTRIES = 1024  # the newest, which always stay
 
 Handler = Callable[..., Any]  # takes `out`, and then the call's arguments
-
-
-@cache
-def builtins() -> Builtins:
-    """Its first use loads LLVM."""
-    from lanewise.targets.cpu.native import library
-
-    return library.builtins()
 
 
 class Cache:
@@ -43,30 +33,30 @@ class Cache:
         trim = partial(_drop_oldest, self.entries)
         return builtins().enter(NativeCache(self.entries, self.templates, cold, trim, self._last))
 
+    @SETUP_LOCK.around
     def add(
         self, family: Hashable, template: Template, generation: int, most: int = MAX_FAMILY
     ) -> None:
         """`generation` is from before the template was planned."""
-        with SETUP_LOCK:
-            if generation == self.generation:
-                older = self.templates.pop(family, ())
-                if len(self.templates) >= MAX_FAMILIES:
-                    del self.templates[next(iter(self.templates))]
-                # A template takes the place of one with its guards, whose plan has gone stale.
-                others = [each for each in older if each.formula != template.formula]
-                self.templates[family] = (*others, template)[-most:]
+        if generation == self.generation:
+            older = self.templates.pop(family, ())
+            if len(self.templates) >= MAX_FAMILIES:
+                del self.templates[next(iter(self.templates))]
+            # A template takes the place of one with its guards, whose plan has gone stale.
+            others = [each for each in older if each.formula != template.formula]
+            self.templates[family] = (*others, template)[-most:]
 
     def keep(self, exact: Hashable, handler: Handler) -> None:
         if len(self.entries) >= MOST_ENTRIES:
             _drop_oldest(self.entries)
         self.entries[exact] = handler
 
+    @SETUP_LOCK.around
     def clear(self) -> None:
-        with SETUP_LOCK:
-            self.generation += 1
-            self.templates.clear()
-            self.entries.clear()
-            self._last[0] = None
+        self.generation += 1
+        self.templates.clear()
+        self.entries.clear()
+        self._last[0] = None
 
 
 def _drop_oldest(entries: dict[Hashable, object]) -> None:

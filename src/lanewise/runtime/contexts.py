@@ -12,7 +12,7 @@ from typing import Any
 from lanewise.backend import Backend, Context
 from lanewise.core.device import Device, as_device
 from lanewise.core.errors import DeviceError
-from lanewise.core.locks import SETUP_LOCK
+from lanewise.core.locks import SETUP_LOCK, uninterrupted
 from lanewise.system import host_memory
 
 BUILT_IN = {"cpu": "CpuBackend", "xpu": "XpuBackend", "cuda": "CudaBackend"}
@@ -24,7 +24,8 @@ _contexts: dict[Device, Context] = {}
 
 
 def _built_in(name: str) -> Any:
-    return getattr(importlib.import_module(f"lanewise.targets.{name}.backend"), BUILT_IN[name])
+    module = uninterrupted(importlib.import_module, f"lanewise.targets.{name}.backend")
+    return getattr(module, BUILT_IN[name])
 
 
 def _plug_ins() -> dict[str, Callable[[], Any]]:
@@ -37,47 +38,51 @@ def backend_names() -> list[str]:
     return list(dict.fromkeys([*BUILT_IN, *sorted(_plug_ins())]))
 
 
+@SETUP_LOCK.around
 def backend_named(name: str) -> Backend:
-    with SETUP_LOCK:
-        if name in _backends:
+    if name in _backends:
+        return _backends[name]
+    if name in _half_loaded:
+        raise DeviceError(_half_loaded[name])
+    load = partial(_built_in, name) if name in BUILT_IN else _plug_ins().get(name)
+    if load is None:
+        raise DeviceError(
+            f"there is no back end called {name!r}; the installed ones are "
+            f"{', '.join(backend_names())}. Install the package that provides it"
+        )
+    try:
+        factory = load()
+        if name in _backends:  # its module registered a kernel, which loaded it
             return _backends[name]
-        if name in _half_loaded:
-            raise DeviceError(_half_loaded[name])
-        load = partial(_built_in, name) if name in BUILT_IN else _plug_ins().get(name)
-        if load is None:
-            raise DeviceError(
-                f"there is no back end called {name!r}; the installed ones are "
-                f"{', '.join(backend_names())}. Install the package that provides it"
-            )
-        try:
-            factory = load()
-            if name in _backends:  # its module registered a kernel, which loaded it
-                return _backends[name]
-            backend = factory()
-            if not isinstance(backend, Backend):
-                raise TypeError("its entry point must name a subclass of lanewise.backend.Backend")
-            _backends[name] = backend
-            backend.register_kernels()
-        except Exception as error:
-            message = f"the back end {name!r} failed to load: {error!r}"
-            if _backends.pop(name, None):
-                _half_loaded[name] = message
-            raise DeviceError(message) from error
-        return backend
+        backend = factory()
+        if not isinstance(backend, Backend):
+            raise TypeError("its entry point must name a subclass of lanewise.backend.Backend")
+        _backends[name] = backend
+        backend.register_kernels()
+    except BaseException as error:
+        message = f"the back end {name!r} failed to load: {error!r}"
+        if _backends.pop(name, None) and name not in BUILT_IN:
+            _half_loaded[name] = message
+        if not isinstance(error, Exception):
+            raise
+        raise DeviceError(message) from error
+    return backend
 
 
 def context_of(device: Device) -> Context:
     context = _contexts.get(device)
-    if context is not None:
-        return context
-    with SETUP_LOCK:
-        if device not in _contexts:
-            backend = backend_named(device.backend)
-            count = backend.device_count()
-            if device.index >= count:
-                raise DeviceError(f"there is no device {device}; {device.backend} has {count}")
-            _contexts[device] = backend.create_context(device)
-        return _contexts[device]
+    return _new_context(device) if context is None else context
+
+
+@SETUP_LOCK.around
+def _new_context(device: Device) -> Context:
+    if device not in _contexts:
+        backend = backend_named(device.backend)
+        count = backend.device_count()
+        if device.index >= count:
+            raise DeviceError(f"there is no device {device}; {device.backend} has {count}")
+        _contexts[device] = backend.create_context(device)
+    return _contexts[device]
 
 
 def devices() -> list[Device]:

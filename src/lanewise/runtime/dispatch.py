@@ -12,17 +12,18 @@ from operator import attrgetter, is_not
 from typing import Any, TypeVar
 
 from lanewise.core.errors import Error, OutOfMemoryError, TracingError, blame
+from lanewise.core.locks import run_with
 from lanewise.core.sizes import Size, Sizes, TooManyGuards, value_of
 from lanewise.graph.op import OPS, Op, Role
 from lanewise.graph.stand_ins import NumberStandIn, Recording, StandIn, recording_of
 from lanewise.runtime import compilers, custom, registry
 from lanewise.runtime.adapters import ADAPTERS, library_of
 from lanewise.runtime.arguments import converted, placed, stand_in_for_out
-from lanewise.runtime.cache import builtins
 from lanewise.runtime.call import Call, Lowered
 from lanewise.runtime.function import Function, OpFunction, forget_plans
 from lanewise.runtime.plans import Plan, compiled_plan, handing_over, pack_words
 from lanewise.runtime.recorder import capture, record, recording_plan
+from lanewise.targets.cpu.native import builtins
 from lanewise.targets.cpu.native.records import (
     DESCRIBERS,
     INTERCEPTOR,
@@ -152,11 +153,7 @@ def _dispatch(function: Function, serve: Serve, out: Any, args: tuple[Any, ...])
     intercept = INTERCEPTOR.get()
     if intercept is None or recording:
         return serve(function, out, args)
-    token = INTERCEPTOR.set(None)
-    try:
-        return intercept(function, out, args)
-    finally:
-        INTERCEPTOR.reset(token)
+    return run_with(INTERCEPTOR, None, intercept, function, out, args)
 
 
 def _captured(

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from lanewise.core.errors import InvalidArgumentError
+from lanewise.core.locks import run_with
 from lanewise.ir.loops import CheckLoop
 from lanewise.runtime import registry
 from lanewise.runtime.call import Lowered, lowered_as_it_is
@@ -45,14 +45,11 @@ class _Reached(BaseException):
     """Carries the call out of the function that makes it."""
 
 
-@contextmanager
-def intercepting(handler: Callable[[Function, Any, tuple[Any, ...]], Any]) -> Iterator[None]:
-    """Inside the block, each call goes to `handler(function, out, args)` and does not run."""
-    token = INTERCEPTOR.set(handler)
-    try:
-        yield
-    finally:
-        INTERCEPTOR.reset(token)
+def intercepted(
+    handler: Callable[[Function, Any, tuple[Any, ...]], Any], action: Callable[[], object]
+) -> Any:
+    """Each call that `action` makes goes to `handler(function, out, args)` and does not run."""
+    return run_with(INTERCEPTOR, handler, action)
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **options: Any) -> Explanation:
@@ -64,8 +61,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **options: Any) -> Expl
         raise _Reached(*call)
 
     try:
-        with intercepting(stop):
-            function(*args, **options)
+        intercepted(stop, lambda: function(*args, **options))
     except _Reached as reached:
         call = reached.args
     else:

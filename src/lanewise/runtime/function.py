@@ -27,8 +27,7 @@ class Function:
         self.cache = Cache()
         self.is_native = False  # whether `call` is the cache's entry yet
         self.derivatives: dict[Hashable, Function] = {}
-        with SETUP_LOCK:
-            _all.add(self)
+        SETUP_LOCK.run(_all.add, self)
 
     def graph(self, args: Sequence[object]) -> Graph:
         """What it computes from arguments like these, where each array is an ArraySpec."""
@@ -94,8 +93,8 @@ def pinned(option: Any) -> Any:
     return int(option) if isinstance(option, Size) else option
 
 
+@SETUP_LOCK.around
 def forget_plans() -> None:
-    with SETUP_LOCK:
-        for function in list(_all):
-            function.cache.clear()
-            function.derivatives.clear()
+    for function in list(_all):
+        function.cache.clear()
+        function.derivatives.clear()

@@ -18,7 +18,7 @@ from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import NumberStandIn, Recording, StandIn, Unknown, recording_of
 from lanewise.runtime.adapters import ADAPTERS, NUMPY, TENSOR, Adapter, adapter_of, library_of
 from lanewise.runtime.arguments import device_of
-from lanewise.runtime.cache import MAX_FAMILIES, Handler, builtins
+from lanewise.runtime.cache import MAX_FAMILIES, Handler
 from lanewise.runtime.captures import FUSED, Captures
 from lanewise.runtime.compilers import opaque
 from lanewise.runtime.dispatch import connect, go_native
@@ -26,6 +26,7 @@ from lanewise.runtime.function import Function, GraphFunction
 from lanewise.runtime.recorder import capture
 from lanewise.runtime.reuse import Reuse
 from lanewise.runtime.tensor import Tensor
+from lanewise.targets.cpu.native import builtins
 from lanewise.targets.cpu.native.records import Template
 
 Parameters = ParamSpec("Parameters")

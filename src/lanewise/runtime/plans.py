@@ -17,9 +17,10 @@ from lanewise.lower.faults import IndexBounds, fault_finder
 from lanewise.lower.scalars import HostProgram
 from lanewise.runtime import tensor
 from lanewise.runtime.adapters import NUMPY, After
-from lanewise.runtime.cache import Handler, builtins
+from lanewise.runtime.cache import Handler
 from lanewise.runtime.call import Lowered, lowered_as_it_is
 from lanewise.runtime.function import Function
+from lanewise.targets.cpu.native import builtins
 from lanewise.targets.cpu.native.records import (
     NativeMaker,
     NativePlan,

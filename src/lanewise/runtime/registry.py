@@ -54,13 +54,13 @@ class RegisteredKernel:
     def __call__(self, *args: Any, **options: Any) -> Any:
         return self._function(*args, **options)
 
+    @SETUP_LOCK.around
     def remove(self) -> None:
-        with SETUP_LOCK:
-            for key in self._keys:
-                others = [each for each in _registered.pop((self._op, key), []) if each is not self]
-                if others:
-                    _registered[self._op, key] = others
-            _notify()
+        for key in self._keys:
+            others = [each for each in _registered.pop((self._op, key), []) if each is not self]
+            if others:
+                _registered[self._op, key] = others
+        _notify()
 
 
 _registered: dict[tuple[str, Key], list[RegisteredKernel]] = {}  # the last of each list counts
@@ -96,19 +96,19 @@ def register_kernel(
     listed = dtypes if isinstance(dtypes, Iterable) and not isinstance(dtypes, str) else [dtypes]
     keys = list(dict.fromkeys(Key(backend, layout, as_dtype(each).name) for each in listed))
 
+    @SETUP_LOCK.around
     def decorate(function: Callable[..., Any]) -> RegisteredKernel:
         if not callable(function):
             raise InvalidTypeError(f"a kernel must be callable, got {type(function).__name__}")
         kernel = RegisteredKernel(function, record.name, keys)
-        with SETUP_LOCK:
-            taken = [k for k in keys if (record.name, k) in _registered or _is_built_in(record, k)]
-            if taken and not replace:
-                raise InvalidArgumentError(
-                    f"{op} has a kernel for {taken[0]} already; pass replace=True to replace it"
-                )
-            for key in keys:
-                _registered.setdefault((record.name, key), []).append(kernel)
-            _notify()
+        taken = [k for k in keys if (record.name, k) in _registered or _is_built_in(record, k)]
+        if taken and not replace:
+            raise InvalidArgumentError(
+                f"{op} has a kernel for {taken[0]} already; pass replace=True to replace it"
+            )
+        for key in keys:
+            _registered.setdefault((record.name, key), []).append(kernel)
+        _notify()
         return kernel
 
     return decorate

@@ -12,9 +12,10 @@ from typing import Any
 from lanewise.core.sizes import Size, Sizes
 from lanewise.graph import trees
 from lanewise.runtime.adapters import ADAPTERS
-from lanewise.runtime.cache import KEPT_ENTRIES, Handler, builtins
+from lanewise.runtime.cache import KEPT_ENTRIES, Handler
 from lanewise.runtime.call import symbolic
 from lanewise.runtime.captures import Captures
+from lanewise.targets.cpu.native import builtins
 
 
 class Reuse:

@@ -14,6 +14,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from lanewise.core.operating_system import is_private
+
 CAPACITY_BYTES = 256 << 20
 _SUFFIX = ".kernel"
 _CHECKSUM_BYTES = 32
@@ -62,12 +64,6 @@ def trim(capacity: int) -> None:
                 path.unlink()
 
 
-def _is_private(status: os.stat_result) -> bool:
-    if not hasattr(os, "geteuid"):
-        return True
-    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-
-
 def _checksum(path: Path, code: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + code).digest()
 
@@ -76,7 +72,7 @@ def _read(path: Path) -> bytes | None:
     try:
         status = path.stat()
         if not (
-            stat.S_ISREG(status.st_mode) and _is_private(status) and _is_private(path.parent.stat())
+            stat.S_ISREG(status.st_mode) and is_private(status) and is_private(path.parent.stat())
         ):
             return None
         stored = path.read_bytes()
@@ -88,7 +84,7 @@ def _read(path: Path) -> bytes | None:
 
 def _write(path: Path, code: bytes) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not _is_private(path.parent.stat()):
+    if not is_private(path.parent.stat()):
         return
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=path.name)
     try:

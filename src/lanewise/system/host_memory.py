@@ -5,7 +5,6 @@ Touching fresh pages costs about as much as the kernel that fills them.
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import mmap
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.core.errors import OutOfMemoryError
+from lanewise.core.operating_system import map_memory
 from lanewise.core.shapes import Shape
 from lanewise.core.spec import ArraySpec
 from lanewise.system.pool import BlockPool, size_class
@@ -32,14 +32,10 @@ class _Block(NamedTuple):
 
 
 def _map(size: int) -> _Block:
-    # Private, or a forked child would write into its parent's results.
-    options = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
     try:
-        mapping = mmap.mmap(-1, size + _HUGE_PAGE, **options)
+        mapping = map_memory(size + _HUGE_PAGE)
     except (OSError, OverflowError, MemoryError) as error:
         raise OutOfMemoryError(f"cannot allocate {size:,} bytes of host memory") from error
-    with contextlib.suppress(AttributeError, OSError):
-        mapping.madvise(mmap.MADV_HUGEPAGE)
     address = address_of(np.frombuffer(mapping, np.uint8))
     start = address + -address % _HUGE_PAGE
     return _Block(

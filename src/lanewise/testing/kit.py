@@ -18,7 +18,7 @@ from lanewise.ir.loops import Program
 from lanewise.runtime import custom
 from lanewise.runtime.call import lowered_as_it_is
 from lanewise.runtime.contexts import context_of
-from lanewise.runtime.explain import intercepting
+from lanewise.runtime.explain import intercepted
 from lanewise.runtime.function import Function
 from lanewise.runtime.registry import ALIASES
 from lanewise.testing.exact import FLOAT64, JUDGES_64_BITS, Dtype, Refusal
@@ -192,6 +192,5 @@ def _programs(trial: Trial) -> list[Program]:
         return zeros[0] if len(zeros) == 1 else zeros
 
     _, call = trial.prepare()
-    with intercepting(lower):
-        call()
+    intercepted(lower, call)
     return programs

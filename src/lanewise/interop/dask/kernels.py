@@ -17,6 +17,7 @@ import numpy as np
 from lanewise.core.device import CPU
 from lanewise.core.dtypes import BOOL, INT64, DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError
+from lanewise.core.locks import run_with
 from lanewise.core.shapes import Shape
 from lanewise.core.slicing import Window
 from lanewise.core.spec import ArraySpec
@@ -29,7 +30,7 @@ from lanewise.lower.lowering import lowering, moving_strides
 from lanewise.lower.values import Value
 from lanewise.ops.declaration import Array, option, private
 from lanewise.ops.movement import copy
-from lanewise.targets.cpu.native.threads import on_this_thread_only
+from lanewise.targets.cpu.thread_count import ALONE
 
 Box = tuple[slice, ...]  # a tile's place in the whole
 Blocks = tuple[Any, ...]  # a NumPy array for each result
@@ -145,16 +146,15 @@ def run_tile(
     """`declared` has each chunk's dtype, and the axes along which it spans the tile."""
     shape = _shape_of(box)
     arrays = [_checked(chunk, shape, *each) for chunk, each in zip(chunks, declared, strict=True)]
-    with on_this_thread_only():
-        if order_matters:  # it follows the layout, which changes if a chunk goes to another worker
-            arrays = [each if each.flags.c_contiguous else copy(each) for each in arrays]
-        return run(text, shape, _shape_of(kept), arrays, tuple(side.start for side in box))
+    if order_matters:  # it follows the layout, which changes if a chunk goes to another worker
+        arrays = [x if x.flags.c_contiguous else run_with(ALONE, True, copy, x) for x in arrays]
+    origin = tuple(side.start for side in box)
+    return run_with(ALONE, True, run, text, shape, _shape_of(kept), arrays, origin)
 
 
 def merge_states(text: str, *states: Blocks) -> Blocks:
     shape = states[0][0].shape
-    with on_this_thread_only():
-        return reduce(lambda a, b: run(text, shape, shape, a + b), states)
+    return reduce(lambda a, b: run_with(ALONE, True, run, text, shape, shape, a + b), states)
 
 
 def _shape_of(box: Box) -> Shape:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from lanewise.core.device import CPU, Location
 from lanewise.core.dtypes import UINT8
 from lanewise.core.errors import OutOfMemoryError
-from lanewise.core.locks import SETUP_LOCK
 from lanewise.core.sizes import larger, smaller
 from lanewise.core.spec import ArraySpec
 from lanewise.ir.expr import Buffer, Scalar
@@ -28,8 +27,7 @@ from lanewise.targets.cpu.codegen.kernel import (
     Structure,
 )
 from lanewise.targets.cpu.host import Host
-from lanewise.targets.cpu.native import runner
-from lanewise.targets.cpu.native.library import builtins
+from lanewise.targets.cpu.native import builtins, runner
 from lanewise.targets.cpu.thread_count import MAX_THREADS
 from lanewise.targets.interface import Executable
 
@@ -90,8 +88,7 @@ class CpuExecutable(Executable):
 def compile_launches(
     host: Host, program: Program, launches: Sequence[Launch]
 ) -> tuple[Executable, list[int]]:
-    with SETUP_LOCK:
-        kernels = [_compiled(host, launch.structure) for launch in launches]
+    kernels = [_compiled(host, launch.structure) for launch in launches]
     return CpuExecutable(kernels), _script(program, launches, kernels)
 
 

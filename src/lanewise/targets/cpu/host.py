@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 from lanewise.core.errors import InvalidArgumentError
+from lanewise.core.locks import uninterrupted
+from lanewise.core.operating_system import cache_sizes
 
 LINE = 64  # bytes in a cache line
 
@@ -51,6 +52,10 @@ class Host(NamedTuple):
 
 @cache
 def this_host() -> Host:
+    return uninterrupted(_ask_llvm)
+
+
+def _ask_llvm() -> Host:
     import llvmlite.binding as llvm
 
     triple = llvm.get_process_triple()
@@ -67,8 +72,4 @@ def this_host() -> Host:
 
 @cache
 def last_cache_bytes() -> int:
-    sizes = []
-    for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
-        with contextlib.suppress(OSError, ValueError):
-            sizes.append(int(path.read_text().strip().removesuffix("K")) << 10)
-    return max(sizes, default=0) or _ASSUMED_CACHE_BYTES
+    return max(cache_sizes(), default=0) or _ASSUMED_CACHE_BYTES

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -14,6 +13,7 @@ import numpy as np
 from lanewise.core.device import Device, Location, Memory, locate
 from lanewise.core.errors import DeviceError, OutOfMemoryError
 from lanewise.core.locks import SETUP_LOCK
+from lanewise.core.operating_system import at_fork
 from lanewise.ir.loops import Program
 from lanewise.system.host_memory import Array
 from lanewise.system.pool import BlockPool, size_class
@@ -31,8 +31,7 @@ class ForkGuard:
     def __init__(self, backend: str) -> None:
         self._backend = backend
         self._started = self.forked = False
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._in_child)
+        at_fork(after_in_child=self._in_child)
 
     def _in_child(self) -> None:
         self.forked = self._started
@@ -143,11 +142,11 @@ class SimtContext(LoopContext):
         )
         return ProgramReport(tuple(reports), scratch_bytes)
 
+    @SETUP_LOCK.around
     def kernel_for(self, launch: GridLaunch) -> Any:
-        with SETUP_LOCK:
-            if launch.source not in self._kernels:
-                self._kernels[launch.source] = self.load_kernel(launch.name, launch.source)
-            return self._kernels[launch.source]
+        if launch.source not in self._kernels:
+            self._kernels[launch.source] = self.load_kernel(launch.name, launch.source)
+        return self._kernels[launch.source]
 
     def take_flag(self) -> Memory:
         """A word of zeros for kernels to report a fault in. Give it back only if it stays so."""

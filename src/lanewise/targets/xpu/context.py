@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.resources import files
@@ -15,6 +14,7 @@ from pyopencl.characterize import has_src_build_cache
 
 from lanewise.core.device import Device, Location, Memory, Region
 from lanewise.core.errors import DeviceError, OutOfMemoryError
+from lanewise.core.locks import Lock
 from lanewise.system import disk_cache
 from lanewise.system.host_memory import Array
 from lanewise.targets.simt.context import ForkGuard, SimtContext
@@ -44,7 +44,7 @@ class XpuContext(SimtContext):
         super().__init__(device, hardware.max_mem_alloc_size, hardware.global_mem_size, guard)
         self._hardware = hardware
         self._is_cpu = bool(hardware.type & cl.device_type.CPU)
-        self._launching = threading.Lock()  # a kernel object holds its arguments
+        self._launching = Lock()  # a kernel object holds its arguments
         with self.running_on(None):
             self.has_float64 = "cl_khr_fp64" in hardware.extensions
             self._opencl = cl.Context([hardware])
@@ -111,13 +111,16 @@ class XpuContext(SimtContext):
         args: bytes,
         stream: int | None,
     ) -> None:
-        with self._launching:
+        @self._launching.around
+        def enqueue() -> None:
             kernel.blocks_run += blocks
             if kernel.is_draft and (blocks >= _LARGE_LAUNCH or kernel.blocks_run >= _MUCH_USE):
                 kernel.code, kernel.is_draft = self._build(kernel.source, optimised=True), False
             for place, value in enumerate([*buffers, args]):
                 kernel.code.set_arg(place, value)
             cl.enqueue_nd_range_kernel(self.queue, kernel.code, (blocks * threads,), (threads,))
+
+        enqueue()
         self.queue.flush()
 
     def read(self, target: Array, source: Location, stream: int | None) -> None:

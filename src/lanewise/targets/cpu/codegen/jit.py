@@ -12,7 +12,8 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from lanewise.core.errors import DeviceError
-from lanewise.core.locks import SETUP_LOCK
+from lanewise.core.locks import uninterrupted
+from lanewise.core.operating_system import COMPILER_SUPPORT, HAS_JIT_LINK, library_with
 from lanewise.system import disk_cache
 from lanewise.targets.cpu.codegen.builder import Module
 from lanewise.targets.cpu.host import Host
@@ -31,7 +32,8 @@ def _machine(host: Host) -> Any:
     target = llvm.Target.from_triple(host.triple)
     # Kernels divide once a chunk or row, so a quick path for that only slows compiling.
     flags = f"{host.flags},-idivq-to-divl" if host.is_x86 else host.flags
-    return target.create_target_machine(host.cpu, flags.lstrip(","), reloc="pic", codemodel="small")
+    model = "small" if HAS_JIT_LINK else "large"
+    return target.create_target_machine(host.cpu, flags.lstrip(","), reloc="pic", codemodel=model)
 
 
 @cache
@@ -39,7 +41,7 @@ def _linker() -> Any:
     llvm.initialize_native_target()
     # JITLink keeps a kernel's code and constants in one block. LLVM's older linker maps them
     # apart, and aborts the process if a large array comes between them.
-    linker = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+    linker = llvm.create_lljit_compiler(use_jit_link=HAS_JIT_LINK, suppress_errors=True)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(linker))  # threads may be in its code at exit
     return linker
 
@@ -57,8 +59,8 @@ def _optimised(source: str, host: Host) -> Any:
 
 
 def assembly(module: Module) -> str:
-    with SETUP_LOCK:
-        return str(_machine(module.host).emit_assembly(_optimised(str(module), module.host)))
+    source, host = str(module), module.host
+    return uninterrupted(lambda: str(_machine(host).emit_assembly(_optimised(source, host))))
 
 
 class Library:
@@ -66,27 +68,29 @@ class Library:
 
     def __init__(self, module: Module, data: Mapping[str, int] | None = None) -> None:
         """`data` has the addresses of the symbols that are not Python's or the C library's."""
+        self.addresses: dict[str, int] = uninterrupted(self._load, module, data or {})
+
+    def _load(self, module: Module, data: Mapping[str, int]) -> dict[str, int]:
         source, host = str(module), module.host
         ingredients = (llvm.llvm_version_info, _PASSES, host.triple, host.cpu, host.flags, source)
-        with SETUP_LOCK:
-            while _unused:
-                _unused.pop().close()
-            code = disk_cache.fetch(
-                repr(ingredients), lambda: _machine(host).emit_object(_optimised(source, host))
-            )
-            builder = llvm.JITLibraryBuilder().add_object_img(code)
-            for name in module.imports:
-                builder.import_symbol(name, (data or {}).get(name) or _address_of(name))
-            for name in module.functions:
-                builder.export_symbol(name)
-            try:
-                tracker = builder.link(_linker(), f"lanewise{next(_library_numbers)}")
-            except RuntimeError as error:
-                raise DeviceError(f"cannot load a kernel for {host.cpu}: {error}") from error
-        self.addresses: dict[str, int] = {name: tracker[name] for name in module.functions}
-        # Unloading waits for the next load, which holds the lock that a fork waits for.
+        while _unused:
+            _unused.pop().close()
+        code = disk_cache.fetch(
+            repr(ingredients), lambda: _machine(host).emit_object(_optimised(source, host))
+        )
+        builder = llvm.JITLibraryBuilder().add_object_img(code)
+        for name in (*module.imports, *COMPILER_SUPPORT):
+            builder.import_symbol(name, data.get(name) or _address_of(name))
+        for name in module.functions:
+            builder.export_symbol(name)
+        try:
+            tracker = builder.link(_linker(), f"lanewise{next(_library_numbers)}")
+        except RuntimeError as error:
+            raise DeviceError(f"cannot load a kernel for {host.cpu}: {error}") from error
+        # Unloading waits for the next load, which no fork or interrupt can cut short.
         self._finaliser = weakref.finalize(self, _unused.append, tracker)
         self._finaliser.atexit = False
+        return {name: tracker[name] for name in module.functions}
 
     def keep(self) -> Library:
         """Never unload it."""
@@ -95,4 +99,4 @@ class Library:
 
 
 def _address_of(name: str) -> int:
-    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+    return ctypes.cast(library_with(name)[name], ctypes.c_void_p).value or 0

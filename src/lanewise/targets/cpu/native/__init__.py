@@ -1,1 +1,23 @@
-"""The native code around the kernels: the thread pool, the runner, and the path of a warm call."""
+"""The native code around the kernels: the thread pool, the runner and the path of a warm call."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+from lanewise.core.locks import uninterrupted
+
+if TYPE_CHECKING:
+    from lanewise.targets.cpu.native.library import Builtins
+
+
+@cache
+def builtins() -> Builtins:
+    """Its first use loads LLVM."""
+    return uninterrupted(_load)
+
+
+def _load() -> Builtins:
+    from lanewise.targets.cpu.native import library
+
+    return library.load()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from types import SimpleNamespace
@@ -24,6 +25,8 @@ _LENGTH, _LIST_ITEMS = _HEAD, _HEAD + 8
 _TUPLE_ITEMS, _BYTES = tuple.__basicsize__, bytes.__basicsize__ - 1
 _WRITABLE = 0x400
 _FASTCALL = 0x80
+#: Built without the GIL, so that a borrowed reference may die at any moment.
+IS_FREE_THREADED = "free-threading" in sys.version
 
 _NEW_FROM_DESCR = 94  # its place in the table of NumPy's C interface, which never changes
 
@@ -122,8 +125,26 @@ def new_tuple(f: Function, *items: Value) -> Value:
 
 
 def look_up(dictionary: Value, key: Value) -> Value:
-    """Borrowed, or null."""
+    """Borrowed, or null. For a dictionary whose values are never removed or replaced."""
     return dictionary.code.call("PyDict_GetItemWithError", POINTER, dictionary, key)
+
+
+def take(dictionary: Value, key: Value) -> Value:
+    """A new reference, or null."""
+    if not IS_FREE_THREADED:
+        return hold(look_up(dictionary, key))
+    found = dictionary.code.stack(8)
+    dictionary.code.call("PyDict_GetItemRef", INT32, dictionary, key, found)
+    return found.load(POINTER)
+
+
+def is_set(variable: Value) -> Value:
+    """Whether a context variable holds anything but None."""
+    f = variable.code
+    place, none = f.stack(8), f.symbol("none")
+    f.call("PyContextVar_Get", INT32, variable, none, place)
+    drop(value := place.load(POINTER))
+    return value.ne(none)
 
 
 def call(f: Function, function: Value, *arguments: Value) -> Value:

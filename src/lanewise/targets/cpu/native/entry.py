@@ -41,31 +41,36 @@ def _emit_find(module: Module) -> None:
         f.give(hold(last))
     exact = signature.key(exact=True)
     f.give_if(exact.eq(0), 0)
-    found = f.variable(hold(cpython.look_up(cache.entries, exact)))
+    found = f.variable(cpython.take(cache.entries, exact))
     with f.cases() as case:
         with case(found.value.ne(0)):
-            is_plain = cpython.is_exactly(found.value, tuple) & cpython.is_exactly(exact, bytes)
-            with f.when(is_plain):
-                f.call("PyList_SetItem", INT32, cache.last, 0, hold(found.value))
-        # Another thread may clear the cache while Python code runs, so this comes first.
+            if not cpython.IS_FREE_THREADED:  # or another thread could free it as it is read
+                is_plain = cpython.is_exactly(found.value, tuple) & cpython.is_exactly(exact, bytes)
+                with f.when(is_plain):
+                    f.call("PyList_SetItem", INT32, cache.last, 0, hold(found.value))
         is_full = f.call("PyDict_Size", INT64, cache.entries) >= MOST_ENTRIES
         with f.when(is_full), f.when(~cpython.has_raised(f)):
             drop(cpython.call(f, cache.drop_oldest))
         with case(cpython.has_raised(f)):
             pass
-        key, family = signature.key(exact=False), f.variable(0, POINTER)
-        with f.when(key.ne(0)):
-            family.value = hold(cpython.look_up(cache.templates, key))
-            drop(key)
-        with case(family.value.eq(0)):
+        key = signature.key(exact=False)
+        with case(key.eq(0)):
             pass
-        found.value = _first_that_fits(f, family.value, signature.pointer("sizes"), exact)
-        drop(family.value)
-        with case(found.value.eq(0)):
-            pass
-        with f.when(f.call("PyDict_SetItem", INT32, cache.entries, exact, found.value).ne(0)):
-            drop(found.value)
-            found.value = 0
+        family = cpython.take(cache.templates, key)
+        with f.when(family.ne(0)):
+            found.value = _first_that_fits(f, family, signature.pointer("sizes"), exact)
+        with f.when(found.value.ne(0)):
+            f.call("PyDict_SetItem", INT32, cache.entries, exact, found.value)
+            with f.when(~cpython.has_raised(f)):
+                # Another thread may have cleared the cache meanwhile, templates first.
+                drop(current := cpython.take(cache.templates, key))
+                with f.when(current.ne(family)):
+                    f.call_void("PyDict_Clear", cache.entries)
+            with f.when(cpython.has_raised(f)):
+                drop(found.value)
+                found.value = 0
+        drop(family)
+        drop(key)
     drop(exact)
     f.give(found.value)
 
@@ -220,11 +225,11 @@ def _emit_enter(module: Module) -> None:
     """The builtin `enter(out, *args)`, whose `self` is a cache."""
     f = cpython.fastcall(module, "enter")
     cache, arguments, count = f.arguments
-    cold, intercepting = fields(cache, NativeCache).cold, f.stack(8)
-    f.call("PyContextVar_Get", INT32, f.symbol("interceptor"), f.symbol("none"), intercepting)
-    interceptor = intercepting.load(POINTER)
-    drop(interceptor)
-    with f.when(interceptor.ne(f.symbol("none"))):
+    cold = fields(cache, NativeCache).cold
+    with f.when(cpython.is_set(f.symbol("interceptor"))):
+        f.give(cpython.call_with(f, cold, arguments, count))
+    has_out = arguments.load(POINTER).ne(f.symbol("none"))
+    with f.when(has_out), f.when(cpython.is_set(f.symbol("recording"))):  # which refuses it
         f.give(cpython.call_with(f, cold, arguments, count))
 
     signature, has_key = Signature.read(f, arguments, count)

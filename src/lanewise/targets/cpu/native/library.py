@@ -6,14 +6,14 @@ from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any, NamedTuple
 
-from lanewise.core.locks import SETUP_LOCK
+from lanewise.graph.stand_ins import current_recording
 from lanewise.targets.cpu.codegen.builder import Module
 from lanewise.targets.cpu.codegen.jit import Library
 from lanewise.targets.cpu.host import Host, this_host
-from lanewise.targets.cpu.native import cpython, threads
+from lanewise.targets.cpu.native import cpython
 from lanewise.targets.cpu.native.entry import emit_entry
 from lanewise.targets.cpu.native.interpreter import emit_interpreter
-from lanewise.targets.cpu.native.pool import emit_pool
+from lanewise.targets.cpu.native.pool import emit_pool, new_pool
 from lanewise.targets.cpu.native.records import (
     DESCRIBERS,
     INTERCEPTOR,
@@ -21,6 +21,7 @@ from lanewise.targets.cpu.native.records import (
 )
 from lanewise.targets.cpu.native.runner import emit_runner
 from lanewise.targets.cpu.native.signature import emit_signature
+from lanewise.targets.cpu.thread_count import threads_for_this_call
 
 
 class Builtins(NamedTuple):
@@ -28,6 +29,8 @@ class Builtins(NamedTuple):
     keys: Callable[..., tuple[Hashable, Hashable, bytes] | None]
     filled: Callable[[bytes, bytes], bytes | None]
     run: Callable[[bytes, bytes], bool]
+    #: Calls a function with its arguments, in the processor's standard rounding mode.
+    rounding_to_nearest: Callable[..., Any]
 
 
 def support_module(host: Host) -> Module:
@@ -46,16 +49,17 @@ def support_module(host: Host) -> Module:
 
 
 @cache
-def builtins() -> Builtins:
-    with SETUP_LOCK:
-        return _load()
-
-
-@cache
-def _load() -> Builtins:
+def load() -> Builtins:
     cpython.check_layouts()
-    tables = {"describers": DESCRIBERS, "scalar_dtypes": SCALAR_DTYPES, "interceptor": INTERCEPTOR}
-    data = cpython.DATA | {name: id(table) for name, table in tables.items()}
-    library = Library(support_module(this_host()), data | {"pool": threads.pool_address()}).keep()
+    threads_for_this_call()  # a bad setting is an error at the first call, however short
+    objects = {
+        "describers": DESCRIBERS,
+        "scalar_dtypes": SCALAR_DTYPES,
+        "interceptor": INTERCEPTOR,
+        "recording": current_recording,
+        "threads_for_this_call": threads_for_this_call,
+    }
+    data = cpython.DATA | {name: id(each) for name, each in objects.items()}
+    library = Library(support_module(this_host()), data | {"pool": new_pool()}).keep()
     enter, *others = (cpython.builtin(name, library.addresses[name]) for name in Builtins._fields)
     return Builtins(enter, *(bind(None) for bind in others))

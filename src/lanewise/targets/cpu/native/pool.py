@@ -8,26 +8,37 @@ the next launch, and then sleeps. If another call has the pool, the caller works
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lanewise.core.dtypes import INT32, INT64
+from lanewise.core.operating_system import YIELD_THREAD, at_fork
 from lanewise.targets.cpu.codegen.builder import Function, Module
 from lanewise.targets.cpu.codegen.values import POINTER, Number, Value
 from lanewise.targets.cpu.thread_count import MAX_THREADS
 
 _APART = 128  # bytes; words that different threads write never share a pair of cache lines
 
-# The pool's memory: settings, the launch in hand, the gate, and then a seat for each thread.
-LIMIT, ALONE_KEY, STARTED, BUSY = 0, 8, 16, _APART
+# The pool's memory: the count of workers, the launch in hand, the gate, and each thread's seat.
+_STARTED, _RECRUITING, _BUSY = 0, 8, _APART
 _KERNEL, _PARAMETERS, _SLOTS, _THREADS, _STATUS = range(2 * _APART, 2 * _APART + 40, 8)
 _GATE = 3 * _APART  # 1 while the launch is open, plus 2 for each worker inside
 _SEATS = 4 * _APART
 _NEXT, _END, _MAIL, _LOCK = 0, 8, _APART, _APART + 8
-POOL_BYTES = _SEATS + MAX_THREADS * 2 * _APART
+_POOL_BYTES = _SEATS + MAX_THREADS * 2 * _APART
 
 _WAITING, _CALLED, _ASLEEP = 0, 1, 2
 _SPINS = 4000  # about 100 microseconds
+
+
+def new_pool() -> int:
+    """The address of its memory, which is never freed: workers outlive the interpreter."""
+    block = ctypes.create_string_buffer(_POOL_BYTES + _APART)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(block))
+    pool = ctypes.addressof(block) + -ctypes.addressof(block) % _APART
+    at_fork(after_in_child=lambda: ctypes.memset(pool, 0, _POOL_BYTES))
+    return pool
 
 
 def _seat(f: Function, number: Number) -> Value:
@@ -110,22 +121,26 @@ def _emit_worker(module: Module) -> None:
 
 
 def _emit_recruit(module: Module) -> None:
-    """With the GIL: start any missing workers, and return how many threads this call may use."""
+    """`recruit(wanted)` starts any missing workers, and gives how many threads there are to use."""
     f = Function(module, "recruit", INT64, INT64)
     (wanted,), pool = f.arguments, f.symbol("pool")
-    alone = f.call("PyThread_tss_get", POINTER, (pool + ALONE_KEY).load(POINTER))
-    f.give_if(alone.ne(0), 1)
-    threads = wanted.min((pool + LIMIT).load())
-    with f.range((pool + STARTED).load() + 1, threads) as number:
-        lock = f.call("PyThread_allocate_lock", POINTER)
-        f.give_if(lock.eq(0), number)
-        f.call("PyThread_acquire_lock", INT32, lock, f.int32(0))
-        (_seat(f, number) + _LOCK).store(lock)
-        with f.when(f.call("PyThread_start_new_thread", INT64, f.symbol("worker"), number).eq(-1)):
-            f.call_void("PyThread_free_lock", lock)
-            f.give(number)
-        (pool + STARTED).store(number)
-    f.give(threads)
+    is_short = f.peek(pool + _STARTED) + 1 < wanted
+    with f.when(is_short), f.when(f.atomic("xchg", pool + _RECRUITING, 1).eq(0)):
+        with f.loop() as go_on_if:
+            number = f.peek(pool + _STARTED) + 1
+            go_on_if(number < wanted)
+            lock = f.call("PyThread_allocate_lock", POINTER)
+            go_on_if(lock.ne(0))
+            f.call("PyThread_acquire_lock", INT32, lock, f.int32(0))
+            (_seat(f, number) + _LOCK).store(lock)
+            # It gives a C long, of which Windows has only 32 bits.
+            failed = f.call("PyThread_start_new_thread", INT32, f.symbol("worker"), number).eq(-1)
+            with f.when(failed):
+                f.call_void("PyThread_free_lock", lock)
+            go_on_if(~failed)
+            f.atomic("xchg", pool + _STARTED, number)
+        f.atomic("xchg", pool + _RECRUITING, 0)
+    f.give(wanted.min(f.peek(pool + _STARTED) + 1))
 
 
 def _emit_share(module: Module) -> None:
@@ -133,7 +148,7 @@ def _emit_share(module: Module) -> None:
     f = Function(module, "share", INT64, POINTER, POINTER, POINTER, INT64, INT64, INT64)
     (kernel, parameters, slots, begin, end, threads), pool = f.arguments, f.symbol("pool")
     threads = threads.min(end - begin)
-    with f.when(threads > 1), f.when(f.atomic("xchg", pool + BUSY, 1).eq(0)):
+    with f.when(threads > 1), f.when(f.atomic("xchg", pool + _BUSY, 1).eq(0)):
         launch = {_KERNEL: kernel, _PARAMETERS: parameters, _SLOTS: slots, _THREADS: threads}
         for field, value in launch.items():
             (pool + field).store(value)
@@ -154,9 +169,9 @@ def _emit_share(module: Module) -> None:
             spins.value += 1
             _pause(f)
             with f.when(spins.value > _SPINS):  # the worker may be waiting for this very core
-                f.call("sched_yield", INT32)
+                f.call(YIELD_THREAD, INT32)
         status = f.peek(pool + _STATUS)
-        f.atomic("xchg", pool + BUSY, 0)
+        f.atomic("xchg", pool + _BUSY, 0)
         f.give(status)
     with f.steps(begin, end) as chunk:
         status = f.call(kernel, INT32, parameters, slots, chunk).convert(INT64)

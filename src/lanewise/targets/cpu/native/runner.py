@@ -6,7 +6,7 @@ from lanewise.core.dtypes import INT32, INT64
 from lanewise.targets.cpu.codegen.builder import Function, Module
 from lanewise.targets.cpu.codegen.kernel import FAULT
 from lanewise.targets.cpu.codegen.values import POINTER
-from lanewise.targets.cpu.native.cpython import bytes_of, fastcall, length_of
+from lanewise.targets.cpu.native.cpython import bytes_of, call_with, drop, fastcall, length_of
 from lanewise.targets.cpu.native.pool import standard_floats
 
 # A script is these words, then a step for each launch, then the launches' parameters.
@@ -22,6 +22,7 @@ RAISED = -1
 def emit_runner(module: Module) -> None:
     _emit_execute(module)
     _emit_run(module)
+    _emit_rounding_to_nearest(module)
 
 
 def _emit_execute(module: Module) -> None:
@@ -29,16 +30,22 @@ def _emit_execute(module: Module) -> None:
     f = Function(module, "execute", INT64, POINTER, POINTER)
     script, slots = f.arguments
     _, launches, wanted, is_long = script.words(len(SCRIPT_FIELDS))
-    threads, released = f.variable(1), f.variable(0, POINTER)
+    allowed, threads, released = f.variable(1), f.variable(1), f.variable(0, POINTER)
     (slots + 8 * ZERO_SLOT).store(0)
     given = (slots + 8 * SCRATCH_SLOT).load()
     aligned = (given + (SCRATCH_ALIGNMENT - 1)) & -SCRATCH_ALIGNMENT
     on_stack = f.stack(STACK_SCRATCH).convert(INT64)
     (slots + 8 * SCRATCH_SLOT).store(given.ne(0).select(aligned, on_stack))
 
+    with f.when(wanted > 1):
+        limit = f.call("PyObject_CallNoArgs", POINTER, f.symbol("threads_for_this_call"))
+        f.give_if(limit.eq(0), RAISED)
+        allowed.value = wanted.min(f.call("PyLong_AsLongLong", INT64, limit))
+        drop(limit)
+
     def release() -> None:
-        with f.when(wanted > 1):
-            threads.value = f.call("recruit", INT64, wanted)
+        with f.when(allowed.value > 1):  # again for each round, as a signal's handler may fork
+            threads.value = f.call("recruit", INT64, allowed.value)
         with f.when(is_long.ne(0)):
             released.value = f.call("PyEval_SaveThread", POINTER)
 
@@ -81,3 +88,11 @@ def _emit_run(module: Module) -> None:
     outcome = f.call("execute", INT64, bytes_of(script), slots)
     f.give_if(outcome.eq(RAISED), 0)
     f.give(f.call("PyBool_FromLong", POINTER, outcome))
+
+
+def _emit_rounding_to_nearest(module: Module) -> None:
+    f = fastcall(module, "rounding_to_nearest")
+    _, arguments, count = f.arguments
+    with standard_floats(f):
+        result = call_with(f, arguments.load(POINTER), arguments + 8, count - 1)
+    f.give(result)

@@ -1,13 +1,14 @@
 """Reads a call's arguments, and makes the one key that every cache of calls uses.
 
 Note [Signatures]
-A call is read into five lists.
+A call is read into six lists.
 
     structure   types, dtypes, ranks, flags, and how each array overlaps `out`
     sizes       each array's extents and then its strides, and each int, in the order of the call
     numbers     each float
     addresses   each array's first element
     objects     any other argument, such as a string, and whatever else a library says of an array
+    copies      each Python list as a tuple, which no other thread can change under the reader
 
 The *family* key is the structure and the objects: calls that share it may share a template. The
 *exact* key adds the sizes: calls that share it share a filled-in one. Numbers and addresses are
@@ -27,7 +28,8 @@ from lanewise.targets.cpu.native.cpython import drop, hold, is_exactly
 
 READ, KEYLESS, FULL = range(3)  # how reading ends; a Python error is KEYLESS
 
-_LISTS = ("structure", "sizes", "numbers", "addresses", "objects")
+_LISTS = ("structure", "sizes", "numbers", "addresses", "objects", "copies")
+_OWNED = _LISTS[-2:]  # the lists of references
 _FIELDS = ("capacity", "owner", "has_scalar", *_LISTS, *(f"{x}_end" for x in _LISTS))
 _STACK_WORDS = 128  # in each list; a longer call is read again, into the heap
 _DEEPEST, _LONGEST_LIST = 4, 64
@@ -74,10 +76,15 @@ class Signature:
                 differences.value |= (own + at * 8).load() ^ (start + at * 8).load()
         return differences.value.eq(0)
 
+    def own_nothing(self) -> None:
+        for name in _OWNED:
+            self.place(f"{name}_end").store(self.pointer(name))
+
     def release(self) -> None:
         f = self._f
-        with f.range(0, self.length("objects")) as number:
-            drop((self.pointer("objects") + number * 8).load(POINTER))
+        for name in _OWNED:
+            with f.range(0, self.length(name)) as number:
+                drop((self.pointer(name) + number * 8).load(POINTER))
         with f.when(self.pointer("owner").ne(0)):
             drop(self.pointer("owner"))
 
@@ -101,14 +108,14 @@ def _emit_read(module: Module) -> None:
         signature.place("has_scalar").store(0)
         for number, name in enumerate(_LISTS):
             signature.place(name).store(room.value + capacity.value * (8 * number))
-        signature.place("objects_end").store(signature.pointer("objects"))
+        signature.own_nothing()
         outcome = f.call("read_once", INT64, block, arguments, count)
         f.give_if(outcome.ne(FULL), outcome)
         signature.release()
         capacity.value *= 8
         owner = cpython.new_bytes(f.value(0, POINTER), capacity.value * (8 * len(_LISTS)))
         signature.place("owner").store(owner)
-        signature.place("objects_end").store(signature.pointer("objects"))
+        signature.own_nothing()
         f.give_if(owner.eq(0), KEYLESS)
         room.value = cpython.bytes_of(owner)
 
@@ -119,7 +126,7 @@ class _Reader:
     def __init__(self, module: Module) -> None:
         self.f = f = Function(module, "read_once", INT64, POINTER, POINTER, INT64)
         self.signature = Signature(f, f.arguments[0])
-        self.ends = {name: f.variable(self.signature.pointer(name)) for name in _LISTS[:-1]}
+        self.ends = {name: f.variable(self.signature.pointer(name)) for name in _LISTS[:-2]}
         self.room = f.variable(self.signature.place("capacity").load())
         # The items still to read at this depth, and those of the containers around them.
         self.next, self.left = f.variable(f.arguments[1]), f.variable(f.arguments[2])
@@ -173,7 +180,10 @@ class _Reader:
                 self.container(_TUPLE, cpython.items_of(value), cpython.length_of(value))
             with case(is_exactly(value, list)):
                 f.give_if(cpython.length_of(value) > _LONGEST_LIST, KEYLESS)
-                self.container(_LIST, cpython.list_items_of(value), cpython.length_of(value))
+                copy = f.call("PyList_AsTuple", POINTER, value)
+                f.give_if(copy.eq(0), KEYLESS)
+                self.keep(copy, "copies")
+                self.container(_LIST, cpython.items_of(copy), cpython.length_of(copy))
             dtype = cpython.look_up(f.symbol("scalar_dtypes"), cpython.type_of(value))
             with case(dtype.ne(0)):
                 self.scalar(value, dtype)
@@ -202,11 +212,11 @@ class _Reader:
         self.depth.value += 1
         self.next.value, self.left.value = items, length
 
-    def keep(self, value: Value) -> Value:
-        """Add a new reference to the objects, and give its place."""
-        end = self.signature.pointer("objects_end")
+    def keep(self, value: Value, name: str = "objects") -> Value:
+        """Add a new reference to a list, and give its place."""
+        end = self.signature.pointer(f"{name}_end")
         end.store(value)
-        self.signature.place("objects_end").store(end + 8)
+        self.signature.place(f"{name}_end").store(end + 8)
         return end
 
     def ndarray(self, value: Value) -> None:
@@ -232,7 +242,7 @@ class _Reader:
     def described(self, value: Value, describe: Value) -> None:
         """`describe` gives a `runtime.adapters.Description`, or None for a call with no key."""
         f = self.f
-        f.give_if(self.depth.value > 0, KEYLESS)  # Python code could change the list around it
+        f.give_if(self.depth.value > 0, KEYLESS)  # only a whole argument is an array
         description = f.call("PyObject_CallOneArg", POINTER, describe, value)
         f.give_if(description.eq(0), KEYLESS)
         kept = self.keep(description)

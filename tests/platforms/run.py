@@ -1,0 +1,61 @@
+"""Probe the named platforms, or all of them, and compare their bits with this interpreter's."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from installation import PLATFORMS
+
+PROBE = Path(__file__).with_name("probe.py")
+CHECKS = "interrupts", "bits", "concurrency", "kit"
+
+
+def probed(command, settings):
+    with tempfile.TemporaryDirectory() as cache:
+        settings = settings | {"LANEWISE_CACHE_DIR": cache, "LANEWISE_NUM_THREADS": "3"}
+        # Wine needs pipes for all three streams.
+        done = subprocess.run(
+            command, env=settings, input="", text=True, capture_output=True, timeout=3600
+        )
+    if done.returncode:
+        raise ChildProcessError(f"exit status {done.returncode}\n{done.stderr}")
+    return json.loads(done.stdout)
+
+
+def passes(platform, checks, reference):
+    start = time.monotonic()
+    try:
+        found = probed(*platform.command(PROBE, *checks))
+    except ChildProcessError as error:
+        print(f"{platform.name}: FAILED with {error}", flush=True)
+        return False
+    differing = [call for call, digest in reference.items() if found["bits"][call] != digest]
+    verdict = f"OTHER BITS for {', '.join(differing)}" if differing else "the same bits"
+    print(
+        f"{platform.name} ({found['description']}): {verdict}; passed {', '.join(checks)} "
+        f"in {time.monotonic() - start:.0f} s",
+        flush=True,
+    )
+    return not differing
+
+
+def main(names):
+    known = {platform.name: platform for platform in PLATFORMS}
+    if not known.keys() >= set(names):
+        sys.exit(f"the platforms are {', '.join(known)}")
+    chosen = [known[name] for name in names or known]
+    for platform in chosen:
+        platform.install()
+    reference = probed([sys.executable, PROBE, "bits"], os.environ)["bits"]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        verdicts = list(pool.map(lambda each: passes(each, CHECKS, reference), chosen))
+    return 0 if all(verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
