@@ -1,6 +1,7 @@
 """Threads, forks, signals and exit. Each runs in a fresh interpreter."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -179,3 +180,25 @@ def test_a_bad_thread_count_is_refused(count):
     with pytest.raises(lw.Error, match="set_num_threads"):
         lw.set_num_threads(count)
     assert lw.sum(np.ones(1 << 20)) == 1 << 20
+
+
+def test_a_thousand_interrupts_of_cold_calls_leave_a_second_thread_able_to_compile(tmp_path):
+    folder = Path(__file__).parents[1] / "platforms"
+    source = "import probe; print(probe.interrupts(1000))"
+    assert python(source, PYTHONPATH=folder, LANEWISE_CACHE_DIR=tmp_path) == "1000"
+
+
+@pytest.mark.parametrize("delay", [0.005, 0.03, 0.1, 0.2])
+def test_an_interrupt_of_the_very_first_call(delay, tmp_path):
+    source = f"""
+        import _thread, threading, time
+        from concurrent.futures import ThreadPoolExecutor
+        try:
+            threading.Timer({delay}, _thread.interrupt_main).start()
+            lw.sum(np.ones(3))
+            while True:
+                time.sleep(0.01)
+        except KeyboardInterrupt:
+            print(ThreadPoolExecutor().submit(lw.max, np.arange(3)).result(), lw.sum(np.ones(3)))
+    """
+    assert python(source, LANEWISE_CACHE_DIR=tmp_path) == "2 3.0"

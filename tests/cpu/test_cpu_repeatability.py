@@ -156,3 +156,27 @@ def test_another_librarys_rounding_mode_is_neither_used_nor_lost():
     finally:
         libm.fesetround(0)
     assert np.array_equal(result, expected) and rounded_up > 1
+
+
+@on_x86
+@pytest.mark.parametrize("mode", ["downward", "flush to zero"])
+def test_no_scalar_is_rounded_in_another_librarys_mode(mode):
+    source = f"""
+        import ctypes
+        libm, usual = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
+        libm.fegetenv(usual)
+        unusual = (ctypes.c_uint32 * 8)(*usual)
+        unusual[7] |= {0x2000 if mode == "downward" else 0x8040}  # MXCSR
+        x, scalars = np.zeros(2, np.float32), [0.1, 1e-40, 2**24 + 3, 1e-320]
+        power = lw.fuse(lambda x, s: x + s**1.0 / 3)
+
+        def bits():
+            calls = lw.add, lw.less, power, lambda x, s: lw.full(1, s, "float32").numpy()
+            return [call(x, s).tobytes() for call in calls for s in scalars]
+
+        libm.fesetenv(unusual)
+        first, warm = bits(), bits()
+        libm.fesetenv(usual)
+        print(first == warm == bits(), first[:4] == [(x + s).tobytes() for s in scalars])
+    """
+    assert python(source) == "True True"

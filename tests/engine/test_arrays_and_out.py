@@ -100,7 +100,7 @@ def test_rank_32_works():
         (ValueError, np.ndarray((3, 4), np.float32, np.ones(6, np.float32), 0, (4, 4)), "overlap"),
         (ValueError, np.ndarray((3, 4), np.float32, np.ones(4, np.float32), 0, (0, 4)), "overlap"),
         (TypeError, [[1.0] * 4] * 3, "list"),
-        (TypeError, np.ma.ones((3, 4), np.float32), "masked"),
+        (TypeError, np.ma.array(np.ones((3, 4), np.float32), mask=np.eye(3, 4)), "masked"),
     ],
 )
 def test_a_bad_out_is_refused_and_left_alone(kind, out, reason):

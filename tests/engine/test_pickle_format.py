@@ -37,3 +37,14 @@ def test_a_later_format_asks_for_an_upgrade():
     state = {**lw.asarray([1]).__getstate__(), "version": 2}
     with pytest.raises(lw.InvalidArgumentError, match=r"format 2.*upgrade"):
         object.__new__(lw.Tensor).__setstate__(state)
+
+
+def test_a_fused_function_of_format_1_opens():
+    """The rest of such a pickle is bytecode, which reads these names."""
+    stored = FORMAT_1.with_name("fused_format_1.pickle").read_bytes()
+    entry, x = pickle.loads(stored), np.arange(2)
+    assert entry.call_nested((x,), {"y": 1}).tolist() == [-1, 0]
+    assert entry.flat.call(None, x, 2).tolist() == [-2, -1]
+    assert not entry.are_flat([tuple])
+    with pytest.raises(lw.InvalidArgumentError, match=r"format 2.*upgrade"):
+        type(entry)(lw.subtract, 2)

@@ -176,6 +176,7 @@ def test_a_function_that_changes_what_it_captures_runs_for_each_shape():
         assert [fused(X[1:n])[0] for n in (5, 6, 7)] == [1, 2, 3]
 
 
+@pytest.mark.filterwarnings("ignore:.*hashed by identity")
 def test_an_argument_does_not_outlive_the_fused_function():
     class Model:
         def __init__(self):

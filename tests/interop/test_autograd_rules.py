@@ -197,3 +197,39 @@ def test_a_registered_kernel_keeps_the_gradient(library):
         assert gradient(lw.fuse(lambda x: lw.flip(x)[1:] * x[:0:-1])(x), x) == [2, 4, 2]
     finally:
         flip.remove()
+
+
+def test_grad_after_backward_is_right_or_refused(library):
+    x = leaf(library, [1, 2])
+    result = lw.sum(x * x) * 2
+    result.backward(retain_graph=True)
+    if library is TORCH:
+        assert grad(library, result, x)[0].tolist() == [4, 8]
+    else:
+        with pytest.raises(RuntimeError, match="twice"):
+            grad(library, result, x)
+    assert grad(library, lw.sum(x * x), x)[0].tolist() == [2, 4]
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([2.0**-600, 2.0**-500], [2.0**-500, 2.0**-600]),
+        ([2.0**600, 2.0**500, 0], [0, 0, np.inf]),
+        ([2.0**600, -(2.0**500)], [-(2.0**500), 2.0**600]),
+        ([5e-324, 3], [3, 5e-324]),
+        (
+            [1.5] * 1000 + [0.75] * 1000 + [2.0**-1000] * 2,
+            [0] * 2000 + [1.125**1000 * 2.0**-1000] * 2,
+        ),
+    ],
+)
+def test_the_gradient_of_a_product_that_is_out_of_range(library, values, expected):
+    x = leaf(library, values)
+    np.testing.assert_allclose(gradient(lw.prod(x), x), expected, 1e-12)
+
+
+def test_the_gradient_of_a_half_float_deviation_that_overflows(library):
+    x = leaf(library, [60000, -60000])
+    deviation = lw.cast(lw.std(lw.cast(x, "float16"), ddof=1), "float64")
+    np.testing.assert_allclose(gradient(deviation, x), [0.5**0.5, -(0.5**0.5)], 1e-3)

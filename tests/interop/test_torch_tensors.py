@@ -129,6 +129,31 @@ def test_data_loader_workers_after_threaded_work(method, set_threads):
     assert [total.item() for total in loader] == [number << 20 for number in range(4)]
 
 
+def threads_here(_batch):
+    before = lw.get_num_threads()
+    lw.set_num_threads(3)
+    return before, lw.get_num_threads()
+
+
+@pytest.mark.filterwarnings("ignore:os.fork")
+def test_a_data_loader_worker_has_one_thread_until_it_asks_for_more(set_threads, monkeypatch):
+    monkeypatch.delenv("LANEWISE_NUM_THREADS", raising=False)
+    set_threads(2)
+    loader = torch.utils.data.DataLoader([0], None, num_workers=1, collate_fn=threads_here)
+    assert (list(loader), lw.get_num_threads()) == ([(1, 3)], 2)
+
+
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x.T, lambda x: x[-1], lambda x: x[:, 1]])
+def test_a_shrunk_storage_is_refused(view):
+    whole = torch.ones(50, 4)
+    x = view(whole)
+    assert lw.sum(x) == x.numel()
+    whole.untyped_storage().resize_(4 * 197)
+    for call in lw.sum, lw.asarray, lambda x: lw.negative(torch.ones(x.shape), out=x):
+        with pytest.raises(lw.InvalidTypeError, match="shrunk"):
+            call(x)
+
+
 def train(pool):
     """A bag-of-words classifier with one hot word. Gives its losses and its embedding table."""
     rng = np.random.default_rng(0)

@@ -110,3 +110,22 @@ def test_an_error_survives_the_trip_from_a_worker_process():
         lw.gather(X, [9])
     copied = pickle.loads(pickle.dumps(caught.value))
     assert (type(copied), str(copied)) == (lw.OutOfRangeError, str(caught.value))
+
+
+@pytest.mark.parametrize(
+    ("call", "remedy"),
+    [
+        (lambda x: lw.index_add(x, 0, np.arange(2), x), r"index_add\(x, index, updates, axis\)"),
+        (lambda x: lw.sum(x, 0, None, np.zeros(2)), "out="),
+        (lambda x: lw.sum(x, None, None, np.zeros(())), "out="),
+        (lambda x: lw.segment_reduce(x, np.array(["a", "b"]), 2), "return_inverse"),
+        (lambda x: lw.bincount(np.array(["a", "b"], object)), "return_inverse"),
+        (lambda x: lw.sum(x, range(10**12)), "axis has over"),
+        (lambda x: lw.transpose(x, range(10**30)), "has over"),
+        (lambda x: lw.fuse(lambda x: lw.flip(x, range(10**12)))(x), "axis has over"),
+        (lambda x: lw.full(range(10**12), 0), "shape has over"),
+    ],
+)
+def test_a_likely_mistake_is_told_what_to_do(call, remedy):
+    with pytest.raises(lw.Error, match=remedy):
+        call(np.ones((2, 2)))

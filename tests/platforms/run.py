@@ -9,10 +9,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from installation import PLATFORMS
+from installation import ARM, PLATFORMS
 
 PROBE = Path(__file__).with_name("probe.py")
-CHECKS = "interrupts", "bits", "concurrency", "kit"
+CHECKS = "bits", "concurrency", "kit"
 
 
 def probed(command, settings):
@@ -27,7 +27,9 @@ def probed(command, settings):
     return json.loads(done.stdout)
 
 
-def passes(platform, checks, reference):
+def passes(platform, reference):
+    # An emulator takes a second for each compile.
+    checks = CHECKS if platform.system is ARM else ("interrupts", *CHECKS)
     start = time.monotonic()
     try:
         found = probed(*platform.command(PROBE, *checks))
@@ -53,7 +55,7 @@ def main(names):
         platform.install()
     reference = probed([sys.executable, PROBE, "bits"], os.environ)["bits"]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        verdicts = list(pool.map(lambda each: passes(each, CHECKS, reference), chosen))
+        verdicts = list(pool.map(lambda each: passes(each, reference), chosen))
     return 0 if all(verdicts) else 1
 
 

@@ -26,6 +26,8 @@ class DType:
         # The range of bool and the integer types.
         self.min = -(1 << self.precision) if kind == "i" else 0
         self.max = (1 << self.precision) - 1
+        # A float type's finite numbers lie below 2 to this power.
+        self.max_exponent = 1 << (self.bits - precision - 1) if self.is_float else 0
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -63,6 +65,11 @@ def as_dtype(spelling: Any, argument: str = "dtype") -> DType:
     if isinstance(spelling, DType):
         return spelling
     name = _name_of(spelling)
+    if name.startswith("string") or name == "object":
+        raise InvalidTypeError(
+            f"{argument} is {name}, which is not supported; convert numbers with astype, and "
+            "turn labels into integer codes with numpy.unique(labels, return_inverse=True)"
+        )
     if name not in _BY_NAME:
         raise InvalidTypeError(
             f"{argument} is {name}, which is not supported; use one of {', '.join(_BY_NAME)}"

@@ -1,5 +1,8 @@
 """The exceptions that lanewise raises, each also the built-in class that callers already catch."""
 
+import sys
+import warnings
+
 
 class Error(Exception):
     """Base class of every lanewise error."""
@@ -44,3 +47,11 @@ def blame(error: Error, op: str) -> None:
 
 class TracingError(InvalidArgumentError, InvalidTypeError):
     """Something that a fused function cannot do."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """At the user's line, however deep in lanewise this is."""
+    depth, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("lanewise."):
+        depth, frame = depth + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=depth)

@@ -46,6 +46,7 @@ class Opcode(IntEnum):
     FLOOR = auto()
     CEIL = auto()
     ENCODE = auto()  # as the dtype whose place in DTYPES is the right operand
+    ROUND = auto()  # to such a dtype and back; it has no answer that overflows or vanishes
 
 
 class Term:

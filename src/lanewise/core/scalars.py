@@ -35,6 +35,32 @@ def encode(value: Number, dtype: DType, argument: str = "the scalar") -> int:
     return int(value) & ((1 << dtype.bits) - 1)
 
 
+def decode(bits: int, dtype: DType) -> float:
+    """The inverse of `encode`, for a float type."""
+    if dtype is BFLOAT16:
+        return decode(bits << 16, FLOAT32)
+    return float(struct.unpack(_FORMATS[dtype], bits.to_bytes(dtype.size, "little"))[0])
+
+
+def largest(dtype: DType) -> float:
+    """The largest finite number of a float type."""
+    return decode(encode(math.inf, dtype) - 1, dtype)
+
+
+def rounding_limits(dtype: DType) -> tuple[float, int]:
+    """Magnitudes up to the first round to zero in a float type, and from the second to infinity."""
+    top, precision = dtype.max_exponent, dtype.precision
+    return 2.0 ** (2 - top - precision), (1 << top) - (1 << (top - precision - 1))
+
+
+def overflows(value: Number, dtype: DType) -> bool:
+    return rounding_limits(dtype)[1] <= abs(value) < math.inf
+
+
+def vanishes(value: Number, dtype: DType) -> bool:
+    return isinstance(value, float) and 0 < abs(value) <= rounding_limits(dtype)[0]
+
+
 def _as_float(value: Number, dtype: DType) -> float:
     if isinstance(value, float):
         return value

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Sequence
+from itertools import combinations
 from typing import SupportsIndex, cast
 
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
@@ -14,6 +15,7 @@ Shape = tuple[int, ...]
 Strides = tuple[int, ...]
 
 MAX_RANK = 32
+_MOST_INTS = 1024
 MAX_ELEMENTS = 1 << 56  # leaves room to count bytes and lanes in 64 bits
 
 
@@ -36,6 +38,10 @@ def as_flag(value: object, argument: str) -> bool:
 
 def as_ints(value: object, argument: str) -> tuple[int, ...]:
     values = value if isinstance(value, list | tuple | range) else (value,)
+    if values[_MOST_INTS:]:  # a range may be endless
+        raise InvalidArgumentError(
+            f"{argument} has over {_MOST_INTS} entries; the rank is at most {MAX_RANK}"
+        )
     return tuple(as_int(each, argument) for each in values)
 
 
@@ -79,6 +85,38 @@ def within_limits(shape: Shape) -> Shape:
     return shape
 
 
+AxisOfArgument = tuple[int, int]
+
+
+class Extent(int):
+    """It measures these `axes`, and notes in `met` the others that a rule lines up with them."""
+
+    axes: set[AxisOfArgument]
+    met: set[tuple[AxisOfArgument, AxisOfArgument]]
+
+    def __new__(
+        cls, value: int, axes: set[AxisOfArgument], met: set[tuple[AxisOfArgument, AxisOfArgument]]
+    ) -> Extent:
+        extent = super().__new__(cls, value)
+        extent.axes, extent.met = axes, met
+        return extent
+
+
+def lined_up(common: int, *extents: int) -> int:
+    """A rule calls this where it pairs the elements along several axes. It gives `common`."""
+    noting = [extent for extent in (common, *extents) if type(extent) is Extent]
+    if not noting:
+        return common
+    axes = {axis for extent in noting for axis in extent.axes}
+    noting[0].met.update(combinations(sorted(axes), 2))
+    return Extent(common, axes, noting[0].met)
+
+
+def line_up(a: Shape, b: Shape) -> None:
+    for pair in zip(a, b, strict=True):
+        lined_up(*pair)
+
+
 def broadcast(shapes: dict[str, Shape]) -> Shape:
     """The common shape of operands, given by name."""
     rank = max(map(len, shapes.values()), default=0)
@@ -92,7 +130,7 @@ def broadcast(shapes: dict[str, Shape]) -> Shape:
             raise InvalidArgumentError(
                 f"the shapes of {listed} do not broadcast; extents must match or be 1"
             )
-        result.append(first)
+        result.append(lined_up(first, *extents))
     return tuple(result)
 
 

@@ -104,6 +104,8 @@ def _slice_bounds(item: slice) -> tuple[int | None, ...]:
 def _picked(item: slice, extent: int) -> tuple[int, int, int]:
     """The first place, the step and the length of `range(extent)[item]`, which would pin them."""
     bounds = start, stop, step = _slice_bounds(item)
+    if start is stop is step is None:
+        return 0, 1, extent
     if step != 0 and Size not in map(type, (extent, *bounds)):
         picked = range(extent)[start:stop:step]
         return picked.start, picked.step, len(picked)

@@ -54,14 +54,18 @@ class Graph(NamedTuple):
             results.append(apply(op, list(map(value_of, args))))
         return [each for output in self.outputs for each in as_tuple(value_of(output))]
 
-    def pruned(self) -> Graph:
-        """Without the nodes that no output needs, and so without their index checks."""
+    def needed(self) -> set[int]:
+        """The numbers of the nodes that some output depends on."""
         needed = {each.number for each in _refs(self.outputs) if each.scope == RESULT}
         for number in reversed(range(len(self.nodes))):
             if number in needed:
                 refs = _refs(self.nodes[number].args)
                 needed.update(each.number for each in refs if each.scope == RESULT)
-        numbers = {old: new for new, old in enumerate(sorted(needed))}
+        return needed
+
+    def pruned(self) -> Graph:
+        """Without the nodes that no output needs, and so without their index checks."""
+        numbers = {old: new for new, old in enumerate(sorted(self.needed()))}
 
         def renumbered(arg: Any) -> Any:
             if type(arg) is Ref and arg.scope == RESULT:

@@ -6,52 +6,80 @@ import inspect
 import math
 import operator
 import struct
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
 from lanewise.core.device import Device
 from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, FLOAT64, DType
 from lanewise.core.errors import InvalidTypeError, TracingError
+from lanewise.core.locks import run_with
 from lanewise.core.shapes import Shape
 from lanewise.core.sizes import Size
 from lanewise.core.slicing import spelt_out
+from lanewise.graph.disguise import is_asking_for_class
 from lanewise.graph.graph import LITERAL, RESULT, Graph, Node, Ref, ref
 from lanewise.graph.op import OPS, Op, Parameter, Role
 from lanewise.graph.operators import Operators
+
+Result = TypeVar("Result")
 
 #: For a step that has no stand-in among its arguments to say whose it is.
 current_recording: ContextVar[Recording | None] = ContextVar("lanewise_recording", default=None)
 
 
+class FloatsNeeded(BaseException):
+    """A dtype or an array would follow from a float argument, so trace again on the real floats."""
+
+
+class Appearance(NamedTuple):
+    """What a stand-in's array would say of itself."""
+
+    kind: type
+    dtype: Any
+
+
+def _as_numpy(x: StandIn) -> Appearance:
+    return Appearance(np.ndarray, x.element.numpy)
+
+
 class Recording:
-    """The nodes of a function that is running on stand-ins. It is open inside a `with` block.
+    """The nodes of a function that is running on stand-ins. It is open during `run`.
 
     A user's function sees real ints, and the numbers that it passes to ops become *literals*,
     which stay out of the graph. So calls that differ only in those give equal graphs. Our own
     functions are `symbolic`: they see Sizes, and their graphs hold those.
     """
 
-    def __init__(self, device: Device, symbolic: bool = False) -> None:
-        self.device, self.symbolic = device, symbolic
+    def __init__(
+        self,
+        device: Device,
+        symbolic: bool = False,
+        appearance: Callable[[StandIn], Appearance] = _as_numpy,
+    ) -> None:
+        self.device, self.symbolic, self.appearance = device, symbolic, appearance
         self.nodes: list[Node] = []
         self.literals: list[Any] = []
-        #: By `id`, each array that the function used but was not given, and its stand-in.
-        self.captured: dict[int, tuple[Any, StandIn]] = {}
+        #: By `id`, the arrays that the function used but was not given.
+        self.captured: dict[int, Any] = {}
+        #: By `id`, the literals that are arrays.
+        self.arrays: dict[int, Ref] = {}
         #: The values whose shapes the function has read.
         self.measured: set[Ref] = set()
+        #: The target and the result of each augmented assignment.
+        self.updates: list[tuple[Ref, Ref]] = []
         self.is_open = False
         self._numbers: dict[object, Ref] = {}
 
-    def __enter__(self) -> Recording:
-        self.is_open, self._token = True, current_recording.set(self)
-        return self
-
-    def __exit__(self, *_error: object) -> None:
-        self.is_open = False
-        current_recording.reset(self._token)
+    def run(self, function: Callable[..., Result], *args: object) -> Result:
+        try:
+            self.is_open = True
+            return run_with(current_recording, self, function, *args)
+        finally:
+            self.is_open = False
 
     def literal(self, value: object) -> Ref:
         self.literals.append(value)
@@ -98,6 +126,12 @@ def _frozen(option: Any) -> object:
     return tuple(map(_frozen, option)) if type(option) in (list, tuple) else option
 
 
+def open_recording() -> Recording | None:
+    """A thread or a task may have inherited one that has closed since."""
+    recording = current_recording.get()
+    return recording if recording and recording.is_open else None
+
+
 def recording_of(values: Iterable[object]) -> Recording | None:
     found = None
     for value in values:
@@ -118,6 +152,13 @@ class Unknown(Operators):
     recording: Recording
     description: tuple[object, ...] | None  # see Note [Signatures]
 
+    def _stands_for(self) -> type:
+        raise NotImplementedError
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._stands_for() if is_asking_for_class(sys._getframe(1)) else type(self)
+
     def __bool__(self) -> NoReturn:
         raise TracingError(
             "a fused function cannot branch on a traced value, which is unknown while tracing; "
@@ -131,6 +172,15 @@ class Unknown(Operators):
         )
 
     __float__ = __int__ = __index__ = __array__ = item = numpy = _refuse
+
+
+def _augmented(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def method(self: StandIn, other: object) -> Any:
+        result = function(self, other)
+        self.recording.updates.append((self.ref, result.ref))
+        return result
+
+    return method
 
 
 class StandIn(Unknown):
@@ -148,8 +198,11 @@ class StandIn(Unknown):
         return self._shape
 
     @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.element.numpy
+    def dtype(self) -> Any:
+        return self.recording.appearance(self).dtype
+
+    def _stands_for(self) -> type:
+        return self.recording.appearance(self).kind
 
     @property
     def device(self) -> Device:
@@ -174,6 +227,17 @@ class StandIn(Unknown):
     def __getitem__(self, key: object) -> StandIn:
         view: StandIn = OPS["slice"].call(None, self, spelt_out(key))
         return view
+
+    def __setitem__(self, _key: object, _value: object) -> NoReturn:
+        raise TracingError(
+            "a fused function cannot assign to elements; build the new array with lw.where or "
+            "lw.scatter, and return it"
+        )
+
+    __iadd__, __isub__ = _augmented(operator.add), _augmented(operator.sub)
+    __imul__, __itruediv__ = _augmented(operator.mul), _augmented(operator.truediv)
+    __iand__, __ior__ = _augmented(operator.and_), _augmented(operator.or_)
+    __ixor__, __ipow__ = _augmented(operator.xor), _augmented(operator.pow)
 
     def __repr__(self) -> str:
         return f"Traced(shape={self.shape}, dtype={self.element})"
@@ -204,7 +268,10 @@ def computed_on_host(op: Op, operands: Sequence[Any]) -> Any:
         # Python would do this too, and a float literal does not have to be pinned.
         operands = [float(x) if _is_exact_in_a_float(x) else x for x in operands]
     examples = (x.kind(1) if type(x) is NumberStandIn else _real(x) for x in operands)
-    return NumberStandIn(recording, recording.add(op, operands), type(op.rule(*examples)))
+    kind, last = type(op.rule(*examples)), operands[-1]
+    if op.rule is operator.pow and kind is int and type(last) is NumberStandIn and last.kind is int:
+        raise FloatsNeeded  # a negative exponent would make it a float
+    return NumberStandIn(recording, recording.add(op, operands), kind)
 
 
 def _is_exact_in_a_float(value: object) -> bool:
@@ -238,6 +305,9 @@ class NumberStandIn(Unknown):
     @property
     def dtype(self) -> np.dtype[Any]:
         return DEFAULT_FOR_SCALAR[self.kind].numpy
+
+    def _stands_for(self) -> type:
+        return self.kind
 
     def __repr__(self) -> str:
         return f"Traced({self.kind.__name__})"

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from lanewise.graph.fingerprints import fingerprint
+
 
 class Branch:
     """Base of our own containers. `children()` are the arguments that rebuild one."""
@@ -15,7 +17,7 @@ class Branch:
 
 class Structure(NamedTuple):
     kind: Any
-    keys: tuple[tuple[type, Any], ...] | None  # with their types, so that 1 is not True
+    keys: tuple[tuple[object, Any], ...] | None  # with their fingerprints, so that 1 is not True
     children: tuple[Structure | None, ...]  # None stands for a leaf
 
 
@@ -33,7 +35,7 @@ def flatten(value: Any, leaves: list[Any]) -> Structure | None:
     if not is_container(value):
         leaves.append(value)
         return None
-    keys = tuple([(type(key), key) for key in value]) if isinstance(value, dict) else None
+    keys = tuple([(fingerprint(key), key) for key in value]) if isinstance(value, dict) else None
     items = value.children() if isinstance(value, Branch) else value
     items = items if keys is None else value.values()
     return Structure(type(value), keys, tuple(flatten(item, leaves) for item in items))

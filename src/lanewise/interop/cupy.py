@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import cupy
 
@@ -43,6 +43,9 @@ class _CupyAdapter(FrameworkAdapter):
 
     def why_read_only(self, x: Any) -> str | None:
         return None
+
+    def class_for(self, dtype: DType, rank: int) -> type:
+        return cast(type, cupy.ndarray)
 
     def cuda_stream(self, index: int) -> int:
         with cupy.cuda.Device(index):

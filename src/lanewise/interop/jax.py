@@ -57,6 +57,10 @@ class _JaxAdapter(Adapter):
     def why_read_only(self, x: Any) -> str:
         return "a JAX array, which is immutable"
 
+    def class_for(self, dtype: DType, rank: int) -> type:
+        kind: type = jax.Array
+        return kind
+
     def beside(self, x: Any, data: Any) -> Any:
         device = self.as_tensor(x).device
         if device == CPU:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import paddle
 
@@ -28,6 +28,9 @@ def _obstacle(x: Any) -> str | None:
         return "a sparse or distributed tensor; it must be dense and local"
     if not x._is_initialized() and 0 not in x.shape:
         return "a tensor without storage"
+    reach = 1 + sum((n - 1) * step for n, step in zip(x.shape, x.strides, strict=False) if step > 0)
+    if x.size and x._offset() + reach * x.element_size() > x._holder_size():
+        return "a tensor without storage for all its elements"
     return None
 
 
@@ -88,12 +91,46 @@ def _token() -> Any:
     return paddle.zeros([], "float32")
 
 
-def _refuse_spent(backward: weakref.ref[_Backward], _gradient: Any) -> None:
-    if backward() is None:  # Paddle would go on to crash the process
-        raise RuntimeError(
-            "Paddle cannot run backward() twice through a lanewise call, even with retain_graph; "
-            "sum the losses, or use paddle.grad for all passes but the last"
-        )
+class _Guard:
+    """Paddle crashes the process if it meets a PyLayer's node again after `backward()`. A hook
+    holds this for as long as the node lives, and raises first."""
+
+    def __init__(self, backward: _Backward, node: int) -> None:
+        self._is_spent, self._node = False, node
+        self._watch = weakref.ref(backward, partial(_Guard._spend, weakref.ref(self)))
+
+    @staticmethod
+    def _spend(guard: weakref.ref[_Guard], _backward: object) -> None:
+        if self := guard():
+            self._is_spent = True
+            _SPENT[self._node] = self
+
+    def refuse_if_spent(self, _gradient: Any = None) -> None:
+        if self._is_spent:
+            raise RuntimeError(
+                "Paddle cannot go twice through a lanewise call once backward() has run, even with "
+                "retain_graph; sum the losses, or use paddle.grad for all passes but the last"
+            )
+
+
+_SPENT: weakref.WeakValueDictionary[int, _Guard] = weakref.WeakValueDictionary()  # by node
+
+
+def _guarded_grad(run: Callable[..., Any], outputs: Sequence[Any], *rest: Any, **more: Any) -> Any:
+    """`paddle.grad` crashes as it copies the graph, before any hook has run."""
+    waiting, seen = [x.grad_fn for x in outputs if _SPENT], set()
+    while waiting:
+        node = waiting.pop()
+        if node is not None and (address := node.node_ptr()) not in seen:
+            seen.add(address)
+            if guard := _SPENT.get(address):
+                guard.refuse_if_spent()
+            waiting += node.next_functions
+    return run(outputs, *rest, **more)
+
+
+_eager = paddle.base.core.eager
+_eager.run_partial_grad = partial(_guarded_grad, _eager.run_partial_grad)
 
 
 def _is_part_of_another(x: Any) -> bool:
@@ -153,6 +190,12 @@ class _PaddleAdapter(AutogradAdapter):
             return "a leaf that needs a gradient, outside paddle.no_grad()"
         return None
 
+    def class_for(self, dtype: DType, rank: int) -> type:
+        return cast(type, paddle.Tensor)
+
+    def dtype_for(self, dtype: DType) -> object:
+        return getattr(paddle, dtype.name)
+
     def mark_written(self, x: Any) -> None:
         x._bump_inplace_version()
 
@@ -178,8 +221,9 @@ class _PaddleAdapter(AutogradAdapter):
                 [_Inlet.apply(partial(bypass.pop, place), x) for place, x in enumerate(wanted)]
             )
         attached: Sequence[Any] = _Node.apply(record, backward, bypass, joined)
+        guard = _Guard(backward, attached[0].grad_fn.node_ptr())
         for result in attached:
-            result.register_hook(partial(_refuse_spent, weakref.ref(backward)))
+            result.register_hook(guard.refuse_if_spent)
         # A PyLayer ignores what hooks on its results return, so the caller gets views of them.
         with paddle.amp.auto_cast(enable=False):
             return [paddle.transpose(result, list(range(result.ndim))) for result in attached]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from operator import mul
+from typing import Any, cast
 
 import torch
 from torch.autograd import forward_ad
@@ -25,8 +26,6 @@ from lanewise.system import dlpack, host_memory
 _address, _steps, _is_neg = torch.Tensor.data_ptr, torch.Tensor.stride, torch.Tensor.is_neg
 _is_jit_tracing, _dispatch_mode_count = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
 _empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # twice as fast as torch.empty
-# Once a storage is freed, a view's address is just its offset, which is taken to be below this.
-_ABOVE_OFFSETS = 1 << 40
 
 
 def _describe(x: Any) -> Description:
@@ -34,7 +33,8 @@ def _describe(x: Any) -> Description:
     try:
         if (
             x.is_cpu
-            and ((at := _address(x)) > _ABOVE_OFFSETS or at > x.storage_offset() * 8)
+            and (at := _address(x))
+            and _fits_its_storage(x)
             and not (_is_neg(x) or _is_jit_tracing() or _dispatch_mode_count())
             and forward_ad._current_level < 0
         ):
@@ -63,13 +63,20 @@ def _obstacle(x: Any) -> str | None:
         return f"a {'nested' if x.is_nested else x.layout} tensor; it must be dense"
     if _is_dual(x):
         return "a forward-mode dual tensor, whose tangent would be lost; use reverse mode"
-    if not torch._C._has_storage(x) or (_has_lost_storage(x) and not x.is_meta):
+    if not torch._C._has_storage(x):
         return "a tensor without storage"
+    if x.numel() and not (x.is_meta or x._is_zerotensor() or _fits_its_storage(x)):
+        return "a tensor without storage for all its elements; the storage was freed or shrunk"
     return None
 
 
-def _has_lost_storage(x: Any) -> bool:
-    return bool(x.numel() and not x._is_zerotensor() and not x.untyped_storage().nbytes())
+def _fits_its_storage(x: Any) -> Any:
+    """PyTorch lets a storage shrink under the tensors that view it."""
+    if x.is_contiguous():
+        reach = x.numel()
+    else:
+        reach = 1 + sum(map(mul, x.shape, steps := _steps(x))) - sum(steps)
+    return (x.storage_offset() + reach) * x.itemsize <= x.untyped_storage().nbytes()
 
 
 def _is_dual(x: Any) -> bool:
@@ -142,6 +149,12 @@ class _TorchAdapter(AutogradAdapter):
         if _autograd_role(x) == "leaf":
             return "a leaf that needs a gradient, or a view of one, outside torch.no_grad()"
         return "a lazily negated or zero tensor" if _is_lazy(x) else None
+
+    def class_for(self, dtype: DType, rank: int) -> type:
+        return cast(type, torch.Tensor)
+
+    def dtype_for(self, dtype: DType) -> object:
+        return getattr(torch, dtype.name)
 
     def mark_written(self, x: Any) -> None:
         torch.autograd.graph.increment_version(x)

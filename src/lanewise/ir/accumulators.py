@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import cache
+from operator import add
 
 from lanewise.core.dtypes import (
     BOOL,
@@ -22,6 +23,8 @@ from lanewise.ir.expr import Expr, const, select
 from lanewise.ir.numerics import is_finite, is_nan, maximum, minimum, split_exponent, working
 from lanewise.ir.reducer import Reducer, Values, define
 
+HALVES_IN_A_BLOCK = 256  # their sum errs by 2^-16, a sixty-fourth of float16's ulp
+
 
 def summation(dtype: DType, count: int, has_float64: bool) -> Reducer:
     """Add up to `count` elements of `dtype`, given in their working type."""
@@ -32,7 +35,7 @@ def summation(dtype: DType, count: int, has_float64: bool) -> Reducer:
     if dtype is FLOAT64:
         block, limit = FLOAT64, 32  # 31 roundings of 1.1e-16 leave most of 1e-14 unused
     elif dtype.is_half:
-        block, limit = FLOAT32, 256  # errs by 2^-16, a sixty-fourth of float16's ulp
+        block, limit = FLOAT32, HALVES_IN_A_BLOCK
     elif dtype is BOOL:
         block, limit = UINT8, 255
     elif dtype.size <= 2:
@@ -136,19 +139,31 @@ def _split(x: Expr) -> Values:
     return high, x - high
 
 
+def _shrinkage(wide: DType) -> float:
+    return 2.0 ** -(wide.max_exponent // 4)
+
+
 @cache
 def moments(element: DType, wide: DType, skip_nan: bool) -> Reducer:
     """The state is (count, pivot, mean less the pivot, sum of squared deviations).
 
     Values are taken relative to a pivot from the data, so a large mean cancels exactly and a
     constant gives 0. A pivot that is an outlier costs at most a factor of `limit` in accuracy.
+
+    Floats as wide as `wide` could overflow where their variance does not. They are shrunk first,
+    and a fifth word sums the squares at full scale, for when the shrunk ones are too small.
     """
     zero = const(0, wide)
     held = wide if element.is_float else element  # a float would round a large integer
+    shrinks = element.is_float and element.size >= wide.size
+    zeros = (zero,) * (2 if shrinks else 1)
+
+    def products(a: Expr, b: Expr) -> Values:
+        return (a * b, a * (b * _shrinkage(wide) ** -2)) if shrinks else (a * b,)
 
     def step(block: Values, inputs: Values) -> Values:
-        count, pivot, sum_, squares = block
-        x = inputs[0].convert(held)
+        count, pivot, sum_, *squares = block
+        x = inputs[0] * _shrinkage(wide) if shrinks else inputs[0].convert(held)
         pivot = select(is_nan(pivot) if held.is_float else count.eq(0), x, pivot)
         offset = _difference(x, pivot, wide)
         if skip_nan:
@@ -156,42 +171,53 @@ def moments(element: DType, wide: DType, skip_nan: bool) -> Reducer:
             count, offset = count + present.convert(INT32), select(present, offset, 0)
         else:
             count = count + 1
-        return count, pivot, sum_ + offset, squares + offset * offset
+        return count, pivot, sum_ + offset, *map(add, squares, products(offset, offset))
 
     def widen(block: Values) -> Values:
-        count, pivot, sum_, squares = block
+        count, pivot, sum_, *squares = block
         mean = sum_ / maximum(count, count.like(1)).convert(wide)
-        overflowed = squares.eq(math.inf) & is_finite(sum_)
-        spread = select(overflowed, squares, squares - sum_ * mean)
-        return (
-            count.convert(wide),
-            select(count > 0, pivot, 0),
-            mean,
-            select(spread < 0, zero, spread),
-        )
+
+        def spread(square: Expr, excess: Expr) -> Expr:
+            less = select(square.eq(math.inf) & is_finite(sum_), square, square - excess)
+            return select(less < 0, zero, less)
+
+        spreads = map(spread, squares, products(sum_, mean))
+        return count.convert(wide), select(count > 0, pivot, 0), mean, *spreads
 
     def merge(a: Values, b: Values) -> Values:
         count = a[0] + b[0]
         pivot = select(a[0] > 0, a[1], b[1])
         gap = _difference(select(b[0] > 0, b[1], pivot), pivot, wide) + (b[2] - a[2])
         shift = gap * (b[0] / select(count > 0, count, 1))
-        return count, pivot, a[2] + shift, a[3] + b[3] + shift * (gap * a[0])
+        spreads = map(add, map(add, a[3:], b[3:]), products(shift, gap * a[0]))
+        return count, pivot, a[2] + shift, *spreads
 
     return define(
         [element],
-        (zero, const(0, held), zero, zero),
+        (zero, const(0, held), zero, *zeros),
         merge,
-        start=(const(0, INT32), const(math.nan if held.is_float else 0, held), zero, zero),
+        start=(const(0, INT32), const(math.nan if held.is_float else 0, held), zero, *zeros),
         step=step,
         widen=widen,
         limit=32 if element.size >= wide.size else 1024,
     )
 
 
+def dispersion(state: Values, divisor: Expr, root: bool) -> Expr:
+    """The variance of a state of `moments`, or its root."""
+    squares, growth = state[-1], None
+    if len(state) == 5:
+        fits = squares < math.inf
+        squares = select(fits, squares, state[3])
+        growth = select(fits, squares.like(1), _shrinkage(squares.dtype) ** (-1 if root else -2))
+    result = (squares / divisor).sqrt() if root else squares / divisor
+    return result if growth is None else result * growth
+
+
 @cache
 def byte_moments(element: DType) -> Reducer:
     """`moments` of 8-bit integers, whose blocks are exact sums of values and of their squares."""
-    general, zero = moments(FLOAT64, FLOAT64, False), const(0, INT32)
+    general, zero = moments(FLOAT32, FLOAT64, False), const(0, INT32)
 
     def step(block: Values, inputs: Values) -> Values:
         x = inputs[0].convert(INT32)

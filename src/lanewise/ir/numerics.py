@@ -116,7 +116,7 @@ def maximum(x: Expr, y: Expr) -> Expr:
 
 def _exponent_layout(dtype: DType) -> tuple[int, int]:
     """The place of a float's exponent field, and its bias."""
-    return dtype.precision - 1, (1 << (dtype.bits - dtype.precision - 1)) - 1
+    return dtype.precision - 1, dtype.max_exponent - 1
 
 
 def split_exponent(x: Expr) -> tuple[Expr, Expr]:

@@ -1,7 +1,7 @@
 """How a stream of values folds into a state, in two levels.
 
 A *block* is a few cheap accumulators: it starts at `start` and takes at most `limit` steps.
-It is then *widened* into a *state*, and states *merge* in any grouping without losing accuracy.
+It is then *widened* into a *state*, and states *merge* in any grouping within the accuracy promise.
 That one shape gives narrow integer sums, compensated float sums and one-pass variance.
 """
 

@@ -5,20 +5,35 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
 from lanewise.core.dtypes import BOOL, INT32, INT64, UNSIGNED
 from lanewise.core.shapes import Shape, dense_strides
-from lanewise.ir.expr import Access, Buffer, Expr, const, move, substitute, walk
+from lanewise.core.sizes import smaller
+from lanewise.ir.expr import (
+    Access,
+    Buffer,
+    Expr,
+    const,
+    loads,
+    move,
+    scalar,
+    select,
+    substitute,
+    walk,
+)
 from lanewise.ir.loops import (
     GROUP_SIZE,
     GROUP_TOUCHED,
     CheckLoop,
     Loop,
+    MapLoop,
     ScatterLoop,
     SegmentLoop,
     SortLoop,
     Store,
+    buffers_loaded,
+    key_dtype,
 )
 from lanewise.ir.reducer import Reducer, define, product
 
@@ -73,6 +88,55 @@ def with_group_counter(loop: SegmentLoop) -> SegmentLoop:
     return replace(
         loop, stores=bound(loop.stores, {GROUP_TOUCHED: bits.ne(reducer.identity[0].attr)})
     )
+
+
+def filled_first(loop: SegmentLoop) -> tuple[MapLoop, SegmentLoop] | None:
+    """For keys that have been checked: give every group an empty one's result, and then visit
+    only the others. None if the stores need what their targets held."""
+    read = buffers_loaded(store.value for store in loop.stores)
+    if any(store.target.buffer in read for store in loop.stores):
+        return None
+    untouched = dict(zip(loop.reducer.state, loop.reducer.identity, strict=True))
+    empty = bound(with_group_sizes(loop.stores, const(0, INT64)), untouched)
+    rest = replace(loop, keys=replace(loop.keys, fault=NO_FAULT), in_place=True)
+    return MapLoop((loop.keys.size, *loop.row), empty), rest
+
+
+def operand_bytes(loop: SegmentLoop) -> int:
+    """What the loop reads and writes, with which its scratch should keep in proportion."""
+    keys, row = loop.keys, math.prod(loop.row)
+    key, inputs = (sum(x.dtype.size for x in loads(roots)) for roots in ([keys.key], loop.inputs))
+    values = [store.value for store in loop.stores]
+    results = sum(x.dtype.size for x in (*values, *loads(values)))
+    return keys.count * (key + row * inputs) + keys.size * row * results
+
+
+def in_slabs(loop: SegmentLoop, count: int) -> list[SegmentLoop]:
+    """Loops that each give a part of the results, cut along the row if it is long enough."""
+    if count == 1:
+        return [loop]
+    shape = (loop.keys.size, *loop.row)
+    axis = next((each for each in range(1, len(shape)) if shape[each] >= 4 * count), 0)
+    count = int(smaller(count, shape[axis]))
+    ends = [shape[axis] * number // count for number in range(count + 1)]
+    first, *others = (_slab(loop, axis, start, stop - start) for start, stop in pairwise(ends))
+    return [first, *(replace(x, keys=replace(x.keys, fault=NO_FAULT)) for x in others)]
+
+
+def _slab(loop: SegmentLoop, axis: int, start: int, extent: int) -> SegmentLoop:
+    def shifted(access: Access) -> Access:
+        return access._replace(offset=access.offset + start * access.strides[axis])
+
+    inputs, stores = relocated(loop.inputs, loop.stores, shifted)
+    if axis:
+        row = (*loop.row[: axis - 1], extent, *loop.row[axis:])
+        return replace(loop, row=row, inputs=inputs, stores=stores)
+    dtype = loop.keys.key.dtype
+    key, skipped = loop.keys.key - scalar(start, dtype), scalar(extent, dtype)
+    key = select((key >= 0) & (key < skipped), key, skipped).convert(
+        key_dtype(loop.keys.count, extent)
+    )
+    return replace(loop, keys=replace(loop.keys, size=extent, key=key), stores=stores, groups=None)
 
 
 def bound(stores: Sequence[Store], values: Mapping[Expr, Expr]) -> tuple[Store, ...]:

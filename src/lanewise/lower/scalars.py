@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from lanewise.core.dtypes import DTYPES, FLOAT64, DType
-from lanewise.core.errors import Error, blame
+from lanewise.core.errors import Error, InvalidArgumentError, blame
 from lanewise.core.formula import MOST, Opcode, Term, assemble, signed
 from lanewise.core.scalars import encode
 from lanewise.core.sizes import Size
@@ -21,6 +21,10 @@ class HostValue:
 
     slot: int
     kind: type
+
+
+class NeedsOwnPlan(Exception):
+    """A step met a number that its plan cannot serve. A plan made for that very number can."""
 
 
 class _Step(NamedTuple):
@@ -37,6 +41,10 @@ def real(number: float) -> int:
 
 def encoding(value: Term, dtype: DType, _argument: str = "") -> Term:
     return Term(Opcode.ENCODE, value, DTYPES.index(dtype))
+
+
+def rounding(value: Term, dtype: DType) -> Term:
+    return value if dtype is FLOAT64 else Term(Opcode.ROUND, value, DTYPES.index(dtype))
 
 
 def _arithmetic(opcode: Opcode) -> Callable[..., Term | None]:
@@ -102,6 +110,8 @@ class HostProgram:
             except Error as error:
                 blame(error, op)
                 raise
+            if isinstance(value, complex):
+                raise InvalidArgumentError(f"a power of floats is {value}; it must be real")
             values.append(value if kind is object else kind(value))
         return [values[slot] for slot in self.scalars]
 

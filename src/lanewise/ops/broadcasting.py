@@ -5,12 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 
-from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, DType, promote, promote_with_scalar
+from lanewise.core.dtypes import (
+    DEFAULT_FOR_SCALAR,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    DType,
+    promote,
+    promote_with_scalar,
+)
+from lanewise.core.errors import InvalidArgumentError
+from lanewise.core.scalars import Number, decode, encode, largest, overflows, vanishes
 from lanewise.core.shapes import broadcast
 from lanewise.ir import numerics
 from lanewise.ir.expr import Expr
-from lanewise.lower.lowering import lowering, passed
-from lanewise.lower.values import Value, kind_of
+from lanewise.ir.numerics import unpack, working
+from lanewise.lower.lowering import computed, lowering, passed, passed_bits
+from lanewise.lower.scalars import NATIVE_FORMS, HostValue, NeedsOwnPlan, encoding, rounding
+from lanewise.lower.values import Value, Weak, kind_of
 from lanewise.ops.declaration import (
     Operand,
 )
@@ -30,6 +42,54 @@ def stored_as(operand: Operand, dtype: DType, argument: str = "the scalar") -> E
     if isinstance(operand, Value):
         return numerics.cast(operand.expr, operand.element, dtype)
     return passed(operand, dtype, argument)
+
+
+def as_floats(operands: Iterable[tuple[Operand, DType]], scaling: bool = False) -> list[Expr]:
+    """Operands to compute with, each rounded to its dtype, and all in one working type.
+
+    A finite scalar that would become infinite stays wider, as does a `scaling` one that would
+    become zero.
+    """
+    values = [
+        unpack(stored_as(x, dtype), dtype) if isinstance(x, Value) else _scalar(x, dtype, scaling)
+        for x, dtype in operands
+    ]
+    common = reduce(promote, (value.dtype for value in values))
+    return [value.convert(common) for value in values]
+
+
+def _scalar(value: Weak, dtype: DType, scaling: bool) -> Expr:
+    if isinstance(value, HostValue):
+        return passed_bits(computed(_working_bits, value, dtype, scaling), working(dtype))
+    if _is_lost(value, dtype, scaling):
+        return passed(*_wider(value, dtype))
+    return unpack(passed(value, dtype), dtype)
+
+
+def _is_lost(value: Number, dtype: DType, scaling: bool) -> bool:
+    return overflows(value, dtype) or (scaling and vanishes(value, dtype))
+
+
+def _wider(value: Number, dtype: DType) -> tuple[Number, DType]:
+    """Beyond the wider type's range, its own limits give the same results."""
+    if dtype is FLOAT64:
+        raise InvalidArgumentError("a scalar is too large for float64")
+    wide, sign = FLOAT32 if dtype is FLOAT16 else FLOAT64, -1 if value < 0 else 1
+    if overflows(value, wide):
+        return sign * largest(wide), wide
+    return sign / largest(wide) if vanishes(value, wide) else value, wide
+
+
+def _working_bits(value: Number, dtype: DType, scaling: bool) -> int:
+    if not _is_lost(value, dtype, scaling):
+        return encode(decode(encode(value, dtype), dtype), working(dtype))
+    kept, wide = _wider(value, dtype)
+    if wide is not working(dtype):
+        raise NeedsOwnPlan
+    return encode(kept, wide)
+
+
+NATIVE_FORMS[_working_bits] = lambda x, dtype, _: encoding(rounding(x, dtype), working(dtype))
 
 
 def combine(operands: Mapping[str, Operand], dtype: DType, compute: Callable[..., Expr]) -> Value:

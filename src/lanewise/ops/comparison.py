@@ -8,7 +8,7 @@ from typing import Any
 
 from lanewise.core.dtypes import BOOL, FLOAT64, UINT8, DType, promote
 from lanewise.core.formula import Opcode, Term, signed
-from lanewise.core.scalars import encode
+from lanewise.core.scalars import encode, largest, overflows
 from lanewise.core.shapes import as_flag
 from lanewise.core.sizes import larger, smaller
 from lanewise.graph.op import OPS
@@ -17,10 +17,10 @@ from lanewise.ir import numerics
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.numerics import less_and_equal, unpack, working
 from lanewise.lower.lowering import computed, passed, passed_bits
-from lanewise.lower.scalars import NATIVE_FORMS, encoding, real
+from lanewise.lower.scalars import NATIVE_FORMS, encoding, real, rounding
 from lanewise.lower.values import Value, as_number
 from lanewise.ops import folds
-from lanewise.ops.broadcasting import combine, common_dtype, stored_as
+from lanewise.ops.broadcasting import as_floats, combine, common_dtype
 from lanewise.ops.declaration import (
     Array,
     Number,
@@ -52,7 +52,8 @@ def _related(relation: str, x: Operand, y: Operand) -> Expr:
     if isinstance(y, Value):
         return _RELATIONS[relation](value, unpack(y.expr, y.element))
     if x.element.is_float:
-        return _RELATIONS[relation](value, unpack(passed(y, x.element), x.element))
+        bound = passed(computed(_float_bound, y, relation, x.element), x.element)
+        return _RELATIONS[relation](value, unpack(bound, x.element))
     value = value.convert(UINT8) if x.element is BOOL else value
     bits = (computed(_integer_bound, y, relation, value.dtype, end) for end in (0, 1))
     low, high = (passed_bits(each, value.dtype) for each in bits)
@@ -61,6 +62,16 @@ def _related(relation: str, x: Operand, y: Operand) -> Expr:
 
 def _holds(relation: str, x: float, y: float) -> bool:
     return {"==": x == y, "<": x < y, ">": x > y, "<=": x <= y, ">=": x >= y}[relation]
+
+
+def _float_bound(scalar: float, relation: str, dtype: DType) -> float:
+    """What stands for a scalar that lies between the dtype's largest number and infinity."""
+    if not overflows(scalar, dtype):
+        return scalar
+    if relation == "==":
+        return math.nan
+    below, above = (largest(dtype), math.inf) if scalar > 0 else (-math.inf, -largest(dtype))
+    return above if relation in ("<", ">=") else below
 
 
 def _integer_bound(scalar: Any, relation: str, dtype: DType, end: int) -> int:
@@ -90,6 +101,7 @@ def _native_bound(scalar: Term, relation: str, dtype: DType, end: int) -> Term:
 
 
 NATIVE_FORMS[_integer_bound] = _native_bound
+NATIVE_FORMS[_float_bound] = lambda scalar, _, dtype: rounding(scalar, dtype)
 
 
 def _comparison(compute: Callable[[Operand, Operand], Expr]) -> Binary:
@@ -143,12 +155,11 @@ def _isclose(
     dtype = common_dtype([x, y])
     dtype = dtype if dtype.is_float else promote(dtype, FLOAT64)
     # Halves are judged in float32, where the tolerances do not vanish.
-    relative = passed(as_number(rtol, "rtol"), working(dtype))
-    absolute = passed(as_number(atol, "atol"), working(dtype))
+    tolerances = [(as_number(*each), working(dtype)) for each in ((rtol, "rtol"), (atol, "atol"))]
     nans_match = as_flag(equal_nan, "equal_nan")
 
     def element(left: Operand, right: Operand) -> Expr:
-        a, b = (unpack(stored_as(each, dtype), dtype) for each in (left, right))
+        a, b, relative, absolute = as_floats([(left, dtype), (right, dtype), *tolerances])
         near = (abs(a - b) <= absolute + relative * abs(b)) & numerics.is_finite(b)
         close = near | a.eq(b)
         return close | (numerics.is_nan(a) & numerics.is_nan(b)) if nans_match else close

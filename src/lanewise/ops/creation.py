@@ -9,10 +9,11 @@ import numpy as np
 from lanewise.core.device import CPU, Device, as_device
 from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, FLOAT64, as_dtype
 from lanewise.core.errors import Error, InvalidArgumentError, blame
+from lanewise.core.locks import run_with
 from lanewise.core.shapes import as_shape
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.op import OPS
-from lanewise.graph.stand_ins import NumberStandIn, Unknown, current_recording
+from lanewise.graph.stand_ins import NumberStandIn, Unknown, current_recording, open_recording
 from lanewise.lower.lowering import passed
 from lanewise.lower.values import Value, as_number, kind_of
 from lanewise.ops.declaration import (
@@ -77,7 +78,7 @@ def full(
         element = DEFAULT_FOR_SCALAR[kind] if dtype is None else as_dtype(dtype)
         extents = as_shape(plain(shape, "shape"))
         place = CPU if device is None else as_device(device)
-        recording = current_recording.get()
+        recording = open_recording()
         if type(number) is NumberStandIn:
             pass
         elif recording is not None and (device is None or place == recording.device):
@@ -87,4 +88,6 @@ def full(
     except Error as error:
         blame(error, "full")
         raise
+    if recording and out is not None:  # a constant for another device
+        return run_with(current_recording, None, OPS["full"].call, out, number, extents, element)
     return OPS["full"].call(out, number, extents, element)

@@ -20,7 +20,7 @@ from lanewise.ir.expr import Expr, select
 from lanewise.ir.numerics import pack, unpack
 from lanewise.lower.lowering import computed, lowering, passed
 from lanewise.lower.values import Value, as_number
-from lanewise.ops.broadcasting import combine, common_dtype, stored_as
+from lanewise.ops.broadcasting import as_floats, combine, common_dtype, stored_as
 from lanewise.ops.declaration import (
     Array,
     Dtype,
@@ -47,6 +47,7 @@ class elementwise:
     gradient: Gradient | None = None
     predicate: bool = False  # the result is a bool
     on_half_bits: Callable[[Expr], Expr] | None = None  # a shorter way for half floats
+    scaling: bool = False  # a scalar operand must not round to zero
     name: str | None = None
 
     @overload
@@ -62,10 +63,12 @@ class elementwise:
         dtype, named = self.promote(common_dtype(given)), dict(zip("xy", given, strict=False))
 
         def element(*spread: Operand) -> Expr:
-            stored = [stored_as(x, dtype, name) for x, name in zip(spread, named, strict=True)]
             if self.on_half_bits and dtype.is_half:
-                return self.on_half_bits(*stored)
-            value = compute(*(unpack(each, dtype) for each in stored))
+                return self.on_half_bits(*(stored_as(x, dtype) for x in spread))
+            if dtype.is_float:
+                value = compute(*as_floats([(x, dtype) for x in spread], self.scaling))
+            else:
+                value = compute(*map(stored_as, spread, [dtype] * len(spread), named))
             return value if self.predicate else pack(value, dtype)
 
         return combine(named, BOOL if self.predicate else dtype, element)
@@ -110,7 +113,7 @@ def subtract(x: Expr, y: Expr) -> Expr:
     return x - y
 
 
-@elementwise(gradient=lambda g, _, x, y: (widened(g) * y, widened(g) * x))
+@elementwise(gradient=lambda g, _, x, y: (widened(g) * y, widened(g) * x), scaling=True)
 def multiply(x: Expr, y: Expr) -> Expr:
     """`x * y`. Integers wrap, and bools give `x and y`."""
     return x & y if x.dtype is BOOL else x * y
@@ -123,7 +126,7 @@ def _quotient_gradient(g: StandIn, result: StandIn, x: Any, y: Any) -> Gradients
     return over_y, -over_y * result
 
 
-@elementwise(_as_float64, gradient=_quotient_gradient)
+@elementwise(_as_float64, gradient=_quotient_gradient, scaling=True)
 def divide(x: Expr, y: Expr) -> Expr:
     """`x / y`, in float64 for integers. Division by zero gives an infinity or NaN."""
     return x / y
@@ -293,8 +296,12 @@ def _increment(x: Array, value: Number = 1.0) -> Value:
     dtype = x.element
     if x.size > 1:
         raise InvalidArgumentError(f"x has shape {x.shape}; it must hold at most one element")
-    step = unpack(passed(as_number(value, "value"), dtype, "value"), dtype)
-    return lowering().result(x.shape, dtype, pack(_plus(unpack(x.expr, dtype), step), dtype), x)
+    step = as_number(value, "value")
+    if dtype.is_float:
+        total = _plus(*as_floats([(x, dtype), (step, dtype)]))
+    else:
+        total = _plus(x.expr, passed(step, dtype, "value"))
+    return lowering().result(x.shape, dtype, pack(total, dtype), x)
 
 
 @declare(_increment, gradient=lambda g, *_: (g,))

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from lanewise.core.dtypes import (
+    BFLOAT16,
     BOOL,
     FLOAT32,
     FLOAT64,
@@ -25,7 +26,7 @@ from lanewise.core.dtypes import (
 )
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.ir import accumulators, numerics
-from lanewise.ir.accumulators import quotient, summation, tally, total
+from lanewise.ir.accumulators import HALVES_IN_A_BLOCK, quotient, summation, tally, total
 from lanewise.ir.expr import Expr, select, storage
 from lanewise.ir.numerics import is_nan, pack, unpack
 from lanewise.ir.reducer import Reducer, Values, product
@@ -79,24 +80,33 @@ def _summed_as(x: Value, count: int, result: DType) -> DType:
     return x.element if result.is_integer or count * x.element.max < 1 << 62 else result
 
 
+def _summing(
+    x: Value, count: int, result: DType, skip_nan: bool
+) -> tuple[Reducer, Expr, Callable[[Expr], Expr]]:
+    """A summation, its input, and what brings its answer back to the elements' scale."""
+    element = _summed_as(x, count, result)
+    reducer = summation(element, count, lowering().has_float64)
+    values = _values(x, element, skip_nan)
+    if element is not BFLOAT16:
+        return reducer, values, lambda answer: answer
+    # It has the range of the float32 that it is added in, but spare bits to be scaled down exactly.
+    return reducer, values * (1 / HALVES_IN_A_BLOCK), lambda answer: answer * HALVES_IN_A_BLOCK
+
+
 def sum_of(x: Value, count: int, dtype: object = None, skip_nan: bool = False) -> Fold:
     result = _total_dtype(x, dtype)
     if result is BOOL:
         return _any_true(_values(x, BOOL, skip_nan))
-    element = _summed_as(x, count, result)
-    reducer = summation(element, count, lowering().has_float64)
-    values = _values(x, element, skip_nan)
-    return Fold(reducer, (values,), lambda state, _: pack(total(state), result), result)
+    reducer, values, unscaled = _summing(x, count, result, skip_nan)
+    return Fold(reducer, (values,), lambda state, _: pack(unscaled(total(state)), result), result)
 
 
 def mean_of(x: Value, count: int, dtype: object = None, skip_nan: bool = False) -> Fold:
     result = _float_dtype(x, dtype)
-    element = _summed_as(x, count, result)
-    reducer = summation(element, count, lowering().has_float64)
-    values = _values(x, element, skip_nan)
+    reducer, values, unscaled = _summing(x, count, result, skip_nan)
 
     def finish(state: Values, elements: Expr) -> Expr:
-        return pack(quotient(state, elements, lowering().has_float64), result)
+        return pack(unscaled(quotient(state, elements, lowering().has_float64)), result)
 
     if not (skip_nan and x.element.is_float):
         return Fold(reducer, (values,), finish, result)
@@ -120,8 +130,8 @@ def variance_of(
 
     def finish(state: Values, _: Expr) -> Expr:
         freedom = state[0] - removed
-        variance = state[3] / select(freedom > 0, freedom, math.nan if skipping else 0)
-        return pack(variance.sqrt() if root else variance, result)
+        divisor = select(freedom > 0, freedom, math.nan if skipping else 0)
+        return pack(accumulators.dispersion(state, divisor, root), result)
 
     if x.element.size == 1 and wide is FLOAT64:  # every float dtype holds such values
         return Fold(accumulators.byte_moments(x.element), (x.expr,), finish, result)
@@ -136,6 +146,12 @@ def product_of(x: Value, count: int, dtype: object = None) -> Fold:
         return Fold(reducer, (values,), lambda state, _: pack(state[0], result), result)
     reducer = accumulators.float_product(values.dtype, _wide())
     return Fold(reducer, (values,), lambda s, _: pack(numerics.join_exponent(*s), result), result)
+
+
+def product_part_of(x: Value, count: int, dtype: None, part: int) -> Fold:
+    """A float product's significand or its power of two, neither of which can overflow."""
+    reducer = accumulators.float_product(x.element, x.element)
+    return Fold(reducer, (x.expr,), lambda state, _: state[part], reducer.state[part].dtype)
 
 
 def extreme_of(x: Value, count: int, largest: bool, skip_nan: bool = False) -> Fold:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, SupportsIndex
 
 from lanewise.core.dtypes import INT64, DType
 from lanewise.core.errors import InvalidArgumentError, TracingError
-from lanewise.core.shapes import as_axis, as_flag
+from lanewise.core.shapes import as_axis, as_flag, line_up
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn, Unknown
 from lanewise.ir import accumulators
@@ -104,6 +104,7 @@ def _segment_reduce(
             f"index has shape {index.shape}; it must be ({values.shape[along]},), "
             f"one label for each slice along axis {along}"
         )
+    line_up(index.shape, (values.shape[along],))
     check_plan_size(starts, groups)
     labels = read_labels(index, groups, from_end=False, ignore=ignore)
     rows = values.permuted(axis_first(values.ndim, along))
@@ -141,7 +142,7 @@ class _Groups(Sets):
     skips_nan: bool = False
     ignore: int | None = None
 
-    def reduce(self, name: str, x: Any) -> Any:
+    def reduce(self, name: str, x: Any, *_ddof: Any) -> Any:
         options = self.size, name, self.axis, None, self.skips_nan, self.ignore
         return OPS["segment_reduce"].call(None, x, self.index, *self.plan, *options)
 
@@ -214,6 +215,7 @@ def _bincount(
         raise InvalidArgumentError(
             f"weights has shape {weights.shape}; it must have the shape of index, {index.shape}"
         )
+    line_up(index.shape, (weights or index).shape)
     labels = flattened(index)
     values, reduce = (labels, "count") if weights is None else (flattened(weights), "sum")
     return _segment_reduce(values, labels, order, starts, size=size, reduce=reduce, ignore=ignore)

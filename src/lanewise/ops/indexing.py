@@ -8,8 +8,8 @@ from __future__ import annotations
 from typing import Annotated, Any, SupportsIndex
 
 from lanewise.core.dtypes import INT32, INT64
-from lanewise.core.errors import InvalidArgumentError
-from lanewise.core.shapes import as_axis, as_flag
+from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
+from lanewise.core.shapes import as_axis, as_flag, line_up
 from lanewise.core.slicing import Window
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
@@ -114,6 +114,7 @@ def _scatter(
     if rows.ndim != x.ndim or rows.shape[1:] != row or rows.shape[0] < index.size:
         wanted = f"at least {index.size} rows of shape {row}" if index.ndim else f"shape {row}"
         raise InvalidArgumentError(f"updates has shape {updates.shape}; it must have {wanted}")
+    line_up(rows.shape, (*(index.shape[:1] or (1,)), *row))
     labels = read_labels(flattened(index), x.shape[0], from_end=True)
     rows = rows[: index.size]
     if replacing:
@@ -217,6 +218,7 @@ def _index_add(
     wanted = (*x.shape[:along], *index.shape, *x.shape[along + 1 :])
     if updates.shape != wanted:
         raise InvalidArgumentError(f"updates has shape {updates.shape}; it must be {wanted}")
+    line_up(updates.shape, wanted)
     rows = updates if index.ndim else updates[(*(slice(None),) * along, None)]
     labels = read_labels(flattened(index), x.shape[along], from_end=True)
     return _accumulated(x, labels, rows, along, sorted_keys(order, starts), keep_old=True)
@@ -235,6 +237,11 @@ def index_add(
 
     `out=x` works in place, and touches only the indexed slices.
     """
+    if type(index) is int and (type(axis) is list or getattr(axis, "ndim", 0)):
+        raise InvalidTypeError(
+            "index_add: axis is an array, as if the arguments were in PyTorch's order; "
+            "call index_add(x, index, updates, axis)"
+        )
     if type(index) is IndexPlan:
         labels, order, starts = unpack_plan("index_add", index, None, False)
         return OPS["index_add"].call(out, x, labels, updates, order, starts, axis)

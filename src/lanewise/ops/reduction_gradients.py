@@ -11,12 +11,14 @@ from lanewise.core.dtypes import FLOAT64, INT64
 from lanewise.core.shapes import as_reduced_axes
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
-from lanewise.ops.declaration import (
-    Gradient,
-    Gradients,
-)
+from lanewise.ir.numerics import join_exponent, split_exponent
+from lanewise.lower.lowering import lowering
+from lanewise.lower.values import Value
+from lanewise.ops import folds
+from lanewise.ops.broadcasting import combine
+from lanewise.ops.declaration import Array, Gradient, Gradients, private
 from lanewise.ops.elementwise import cast, isnan, maximum, where, widened
-from lanewise.ops.reduction import raw_axes
+from lanewise.ops.reduction import raw_axes, with_dtype
 from lanewise.ops.views import broadcast_to, filled
 
 
@@ -26,7 +28,7 @@ class Sets(ABC):
     skips_nan: bool
 
     @abstractmethod
-    def reduce(self, name: str, x: Any) -> Any:
+    def reduce(self, name: str, x: Any, *ddof: Any) -> Any:
         """The sum, mean or the like of each set, in the shape of the result."""
 
     @abstractmethod
@@ -67,8 +69,9 @@ def of_variance(sets: Sets, g: Any, result: StandIn, x: StandIn, ddof: Any = 0) 
 
 
 def of_deviation(sets: Sets, g: StandIn, result: StandIn, x: StandIn, ddof: Any) -> Any:
-    constant = result == 0
-    slope = where(constant, 0, g / (cast(where(constant, 1, result), FLOAT64) * 2))
+    deviation = sets.reduce("std", cast(x, FLOAT64), ddof)  # `result` may have overflowed
+    constant = deviation == 0
+    slope = where(constant, 0, g / (where(constant, 1, deviation) * 2))
     return of_variance(sets, slope, result, x, ddof)
 
 
@@ -83,7 +86,10 @@ def of_product(sets: Sets, g: StandIn, result: StandIn, x: StandIn) -> Any:
     """The product of the others, with zeros kept apart so that nothing is divided by one."""
     zero = x == 0
     factors, zeros = where(zero, 1, cast(x, FLOAT64)), where(zero, x, 0)
-    others = sets.spread(g * sets.reduce("prod", factors)) / factors
+    # The whole product may overflow or vanish where that of the others does not.
+    significand, power = (sets.reduce(part.name, factors) for part in _PRODUCT_PARTS)
+    own: Any = _exponent.call(None, factors)
+    others = _ldexp(sets.spread(g * significand) / _ldexp(factors, -own), sets.spread(power) - own)
     other_zeros = sets.spread(sets.reduce("sum", zero)) - zero
     lone_zero = sets.spread(sets.reduce("sum", zeros)) - zeros  # 0, but it has a gradient
     return where(other_zeros == 0, others, where(other_zeros == 1, others * lone_zero, 0))
@@ -99,9 +105,9 @@ class _Axes(Sets):
         self.skips_nan = skips_nan
         self._shape, self._axes, self._keepdim = x.shape, as_reduced_axes(axis, x.ndim), keepdim
 
-    def reduce(self, name: str, x: Any) -> Any:
+    def reduce(self, name: str, x: Any, *ddof: Any) -> Any:
         op = OPS[f"nan{name}" if self.skips_nan else name]
-        return op.call(None, x, self._axes, self._keepdim, None)
+        return op.call(None, x, self._axes, self._keepdim, None, *ddof)
 
     def count(self, x: Any) -> Any:
         if self.skips_nan:
@@ -135,3 +141,25 @@ def of_raw_sum(
     _: object,
 ) -> Gradients:
     return (_Axes(x, raw_axes(dims, reduce_all, x.ndim), keep_dim).spread(g),)
+
+
+@private("exponent")
+def _exponent(x: Array) -> Value:
+    return lowering().result(x.shape, INT64, split_exponent(x.expr)[1].convert(INT64), x)
+
+
+@private("ldexp", gradient=lambda g, _, x, power: (_ldexp(g, power), None))
+def _scaled(x: Array, power: Array) -> Value:
+    return combine({"x": x, "power": power}, x.element, lambda a, b: join_exponent(a.expr, b.expr))
+
+
+def _ldexp(x: Any, power: Any) -> Any:
+    return _scaled.call(None, x, power)
+
+
+_PRODUCT_PARTS = (
+    private("significand of prod", over_axes(lambda sets, g, part, x: sets.spread(g * part) / x))(
+        with_dtype(folds.product_part_of, part=0)
+    ),
+    private("exponent of prod")(with_dtype(folds.product_part_of, part=1)),
+)

@@ -5,6 +5,9 @@ All take `keepdim`, also spelt `keepdims`.
 
 from __future__ import annotations
 
+import numpy as np
+
+from lanewise.core.errors import InvalidTypeError
 from lanewise.graph.op import OPS
 from lanewise.ops import folds
 from lanewise.ops.declaration import (
@@ -39,6 +42,8 @@ def sum(
     bool and integers give int64 (uint64 stays), and floats keep their dtype. With `dtype`, the
     elements are cast first. An empty sequence of axes reduces nothing.
     """
+    if keepdim is not False and hasattr(keepdim, "shape") and not isinstance(keepdim, np.generic):
+        raise InvalidTypeError("sum: keepdim is an array, as if in NumPy's order; pass it as out=")
     return OPS["sum"].call(out, x, axis, keepdim or keepdims, dtype)
 
 

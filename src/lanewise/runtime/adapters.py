@@ -20,6 +20,7 @@ from lanewise.runtime import tensor
 from lanewise.runtime.cache import Handler
 from lanewise.runtime.contexts import context_of
 from lanewise.runtime.function import Function
+from lanewise.runtime.labelled import Labelled, has_marks
 from lanewise.runtime.tensor import Tensor
 from lanewise.system import host_memory
 from lanewise.system.host_memory import address_of
@@ -65,6 +66,14 @@ class Adapter(ABC):
     @abstractmethod
     def why_read_only(self, x: Any) -> str | None:
         """Completes "out is ...", if `x` must not be written."""
+
+    @abstractmethod
+    def class_for(self, dtype: DType, rank: int) -> type:
+        """Of a result."""
+
+    def dtype_for(self, dtype: DType) -> object:
+        """The `dtype` attribute of a result."""
+        return dtype.numpy
 
     def maker(self, dtype: DType, device: Device, rank: int) -> Maker:
         """How a call's result is made."""
@@ -137,16 +146,27 @@ class Adapter(ABC):
         return borrowed.numpy().tolist()
 
 
+def _hides_values(x: Any) -> bool:
+    mask = getattr(x, "_mask", None)  # asking numpy.ma would import it
+    return mask is not None and not x.dtype.names and bool(np.any(mask))
+
+
 class _NumpyAdapter(Adapter):
     name = "NumPy"
 
     def describe(self, x: Any) -> Description:
         """For subclasses. The native path reads a plain array itself."""
-        kind = x.dtype, x.flags.writeable
+        kind = x.dtype, x.flags.writeable, _hides_values(x), has_marks(x)
         return kind, x.shape, x.strides, 1, x.itemsize, address_of(x), None
 
     def spec(self, x: Any, argument: str) -> ArraySpec:
-        return tensor.numpy_spec(x, argument)
+        spec = tensor.numpy_spec(x, argument)
+        if _hides_values(x):
+            raise InvalidTypeError(
+                f"{argument} is a masked array, whose mask would be lost; pass its "
+                "filled(numpy.nan) to the nan-skipping ops, or its compressed()"
+            )
+        return spec
 
     def locate(self, x: Any) -> Location:
         return address_of(x)
@@ -156,6 +176,9 @@ class _NumpyAdapter(Adapter):
 
     def why_read_only(self, x: Any) -> str | None:
         return None if x.flags.writeable else "read-only"
+
+    def class_for(self, dtype: DType, rank: int) -> type:
+        return np.ndarray if rank else dtype.numpy.type
 
     def maker(self, dtype: DType, device: Device, rank: int) -> Maker:
         return Maker(self, None if rank else itemgetter(()))
@@ -200,6 +223,9 @@ class _TensorAdapter(Adapter):
     def why_read_only(self, x: Tensor) -> str | None:
         return None if x._writable else "read-only"
 
+    def class_for(self, dtype: DType, rank: int) -> type:
+        return Tensor
+
     def mark_written(self, x: Tensor) -> None:
         lender = x._memory.handle
         if adapter := ADAPTERS.get(type(lender)):
@@ -213,8 +239,8 @@ class _TensorAdapter(Adapter):
 
 
 NUMPY, TENSOR = _NumpyAdapter(), _TensorAdapter()
-ADAPTERS: dict[type, Adapter] = {np.ndarray: NUMPY, Tensor: TENSOR}
-DESCRIBERS[Tensor] = TENSOR.describe
+ADAPTERS: dict[type, Adapter] = {np.ndarray: NUMPY, Labelled: NUMPY, Tensor: TENSOR}
+DESCRIBERS.update({Labelled: NUMPY.describe, Tensor: TENSOR.describe})
 
 # By the package that defines an array's class or one of its bases. Each module has a function
 # `adapter_for(value)`, which returns None for the library's objects that are not arrays.
@@ -238,11 +264,6 @@ def adapter_of(value: Any, argument: str = "the array") -> Adapter | None:
 
 def _discover(value: Any, argument: str) -> Adapter | None:
     if isinstance(value, np.ndarray):
-        if hasattr(value, "_mask"):  # asking numpy.ma would import it
-            raise InvalidTypeError(
-                f"{argument} is a masked array, whose mask would be lost; pass its "
-                "filled(numpy.nan) to the nan-skipping ops, or its compressed()"
-            )
         return NUMPY
     for base in type(value).__mro__:
         module = _LIBRARIES.get(str(base.__module__).partition(".")[0])

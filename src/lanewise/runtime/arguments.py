@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from operator import is_
 from typing import Any
 
@@ -11,10 +12,11 @@ import numpy as np
 from lanewise.core.device import CPU, Device
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.graph.op import Parameter, Role
-from lanewise.graph.stand_ins import NumberStandIn, StandIn, Unknown
+from lanewise.graph.stand_ins import FloatsNeeded, NumberStandIn, StandIn, Unknown, recording_of
 from lanewise.runtime.adapters import ADAPTERS, NUMPY, adapter_of
 from lanewise.runtime.exchange import imported, is_producer
 from lanewise.runtime.function import Function
+from lanewise.runtime.labelled import with_marks_of
 from lanewise.system.host_memory import Array
 from lanewise.targets.cpu.native.records import (
     SCALAR_DTYPES,
@@ -44,7 +46,7 @@ def converted(function: Function, args: tuple[Any, ...]) -> tuple[list[Any], lis
         elif is_producer(arg):
             ready[position] = imported(arg, name)
         elif parameter is not None or isinstance(arg, np.generic | list) or _is_array(arg):
-            ready[position] = host_array(arg, name, parameter)
+            ready[position] = with_marks_of(arg, host_array(arg, name, parameter))
             made.append(position)
             if isinstance(arg, np.generic):
                 _read_in_place_from_now_on(arg, ready[position])
@@ -82,11 +84,7 @@ def _is_array(value: object) -> bool:
 
 def host_array(data: Any, argument: str, parameter: Parameter | None = None) -> Array:
     """Lists, NumPy scalars and other array-likes as a NumPy array."""
-    _refuse_losses(data, argument)
-    try:
-        array = np.asarray(data)
-    except ValueError as error:
-        raise InvalidArgumentError(f"{argument} cannot be read as an array: {error}") from error
+    array = _read(np.asarray, _without_losses(data, argument), argument)
     if array.dtype == object and not array.shape:
         raise InvalidTypeError(f"{argument} must be an array or number, got {type(data).__name__}")
     if parameter and parameter.is_index and not array.size and isinstance(data, list | tuple):
@@ -104,19 +102,33 @@ def _read_in_place_from_now_on(scalar: np.generic, array: Array) -> None:
             SCALAR_DTYPES.setdefault(type(scalar), array.dtype)
 
 
-def _refuse_losses(data: Any, argument: str) -> None:
+def _without_losses(data: Any, argument: str) -> Any:
     """NumPy's reading would silently drop a mask or a gradient, and compute a lazy array."""
     if isinstance(data, list | tuple):
-        if not _NUMBERS.issuperset(map(type, data)):
-            for item in data:
-                _refuse_losses(item, f"an item of {argument}")
-    elif not isinstance(data, type) and getattr(data, "__dask_graph__", lambda: None)() is not None:
+        if _NUMBERS.issuperset(map(type, data)):
+            return data
+        return [_without_losses(item, f"an item of {argument}") for item in data]
+    if type(data) is NumberStandIn and recording_of([data]):
+        raise FloatsNeeded
+    if not isinstance(data, type) and getattr(data, "__dask_graph__", lambda: None)() is not None:
         raise InvalidTypeError(
             f"{argument} is a {type(data).__name__} that holds Dask data, which reading would "
             "compute; pass one Dask array"
         )
-    elif adapter := adapter_of(data, argument):
+    if adapter := adapter_of(data, argument):
         adapter.refuse_gradient(data, argument)
+    elif _is_array(data) and not isinstance(data, np.generic):
+        data = _read(np.asanyarray, data, argument)
+    if hasattr(data, "_mask") and isinstance(data, np.ndarray):
+        NUMPY.spec(data, argument)
+    return data
+
+
+def _read(reader: Callable[[Any], Array], data: Any, argument: str) -> Array:
+    try:
+        return reader(data)
+    except ValueError as error:
+        raise InvalidArgumentError(f"{argument} cannot be read as an array: {error}") from error
 
 
 def plain(value: Any, argument: str, is_number: bool = False) -> Any:

@@ -48,7 +48,9 @@ class Backward(Function):
             for arg, dtype in zip(args, self._dtypes, strict=True)
         ]
         graph = self._forward.graph(specs)
-        with Recording(self._device, symbolic=True) as recording:
+        recording = Recording(self._device, symbolic=True)
+
+        def differentiated() -> tuple[Graph, list[int]]:
             inputs = [_stand_in(recording, *each) for each in enumerate(specs)]
             forward = Forward(graph, inputs, [inputs[at] for at in self._wanted], record)
             places = [at for at, each in enumerate(forward.outputs) if forward.is_active(each)]
@@ -56,7 +58,9 @@ class Backward(Function):
             given = enumerate(gradients_of(outputs), len(specs))
             pairs = zip(outputs, (_stand_in(recording, *each) for each in given), strict=True)
             gradients = forward.gradients(pair for pair in pairs if pair[1] is not None)
-        return recording.graph(gradients).pruned(), places
+            return recording.graph(gradients).pruned(), places
+
+        return recording.run(differentiated)
 
 
 def _stand_in(recording: Recording, position: int, arg: object) -> Any:

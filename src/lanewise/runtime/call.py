@@ -38,6 +38,7 @@ class Call:
         self, function: Function, out: Any, args: tuple[Any, ...], sizes: Sizes | None = None
     ) -> None:
         self.function = function
+        self.is_one_off = sizes is None  # its plan serves no other call
         self.inputs = {
             position: _describe(arg, function.name_of(position))
             for position, arg in enumerate(args)
@@ -121,7 +122,7 @@ class Lowered:
         if position in self.call.inputs:
             _, spec, buffer = self.call.inputs[position]
             return self.lowering.input(spec, buffer)
-        if type(arg) is not float:
+        if type(arg) is not float or self.call.is_one_off:
             return arg
         number = self.lowering.host.argument(position, float)
         parameter = self.call.function.parameter(position)

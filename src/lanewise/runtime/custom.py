@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import struct
-import sys
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lanewise.core.device import CPU, Device
-from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, DType, promote_with_scalar
-from lanewise.core.errors import FallbackWarning, KernelNotFoundError
-from lanewise.core.scalars import Number, encode
+from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, FLOAT64, DType, promote_with_scalar
+from lanewise.core.errors import FallbackWarning, KernelNotFoundError, warn
+from lanewise.core.locks import run_with
+from lanewise.core.scalars import Number, encode, overflows
 from lanewise.core.shapes import as_flag
 from lanewise.core.slicing import as_key
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import as_tuple
 from lanewise.graph.op import OPS, Op, Role
+from lanewise.graph.stand_ins import current_recording
 from lanewise.lower.faults import IndexBounds
 from lanewise.runtime import registry, tensor
 from lanewise.runtime.adapters import NUMPY, After
@@ -29,6 +30,7 @@ from lanewise.runtime.function import pinned
 from lanewise.runtime.plans import Plan, Results
 from lanewise.runtime.registry import Choice, Key
 from lanewise.runtime.tensor import Tensor
+from lanewise.targets.cpu.native import builtins
 
 _fallback_allowed = ContextVar("lanewise_fallback", default=True)
 _warned: set[tuple[str, Key]] = set()
@@ -72,14 +74,15 @@ def kernel_plan(lowered: Lowered, choice: Choice, track: After | None) -> Plan:
         tensors = list(map(results.storage.as_tensor, arrays))
         if target and direct:
             tensors = [target.adapter.as_tensor(out)]
-        fill(given, tensors, unpack_ends(words, results.size))
+        # A kernel may use out=, even while a fused function calls it on captured arrays.
+        run_with(current_recording, None, fill, given, tensors, unpack_ends(words, results.size))
         if target and not direct:
             _copy_out(tensors[0], out, target.adapter.as_tensor)
         if library.stream(device) is not None:
             context.synchronize()
         return results.answer(arrays, out, args)
 
-    return Plan([*Results.words_for(specs), *ends], run)
+    return Plan([*Results.words_for(specs), *ends], partial(builtins().rounding_to_nearest, run))
 
 
 def _by_kernel(lowered: Lowered, kernel: Callable[..., Any]) -> _Fill:
@@ -119,7 +122,10 @@ def _scalar_tensor(value: Number, beside: DType | None, device: Device) -> Tenso
     dtype = DEFAULT_FOR_SCALAR[type(value)]
     if beside is not None:
         weak = promote_with_scalar(beside, type(value))
-        dtype = weak if weak.is_float or weak.min <= value <= weak.max else dtype
+        if weak.is_float:
+            dtype = FLOAT64 if overflows(value, weak) else weak
+        elif weak.min <= value <= weak.max:
+            dtype = weak
     bits = bytearray(encode(value, dtype).to_bytes(dtype.size, "little"))
     return tensor.from_numpy(np.frombuffer(bits, dtype.numpy).reshape(())).to(device)
 
@@ -134,7 +140,7 @@ def _on_cpu(lowered: Lowered, key: Key) -> _Fill:
             )
         if (op.name, key) not in _warned:
             message = f"{op.name} has no kernel for {key}, so it runs on the CPU, with copies"
-            warnings.warn(message, FallbackWarning, stacklevel=_depth_of_caller())
+            warn(message, FallbackWarning)
             _warned.add((op.name, key))
         on_host = [arg.to(CPU) if isinstance(arg, Tensor) else arg for arg in args]
         spec = ArraySpec.dense(results[0].shape, results[0]._spec.dtype, CPU)
@@ -143,13 +149,6 @@ def _on_cpu(lowered: Lowered, key: Key) -> _Fill:
             tensor.write(result, np.asarray(value))
 
     return fill
-
-
-def _depth_of_caller() -> int:
-    depth, frame = 1, sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("lanewise."):
-        depth, frame = depth + 1, frame.f_back
-    return depth
 
 
 def _existing_keys(op: Op) -> str:
@@ -198,4 +197,4 @@ def stepwise_plan(lowered: Lowered) -> Plan:
             borrowed[id(output)] = output
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    return Plan((), run)
+    return Plan((), partial(builtins().rounding_to_nearest, run))

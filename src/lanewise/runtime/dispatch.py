@@ -9,14 +9,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter, is_not
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from lanewise.core.errors import Error, OutOfMemoryError, TracingError, blame
 from lanewise.core.locks import run_with
 from lanewise.core.sizes import Size, Sizes, TooManyGuards, value_of
 from lanewise.graph.op import OPS, Op, Role
-from lanewise.graph.stand_ins import NumberStandIn, Recording, StandIn, recording_of
-from lanewise.runtime import compilers, custom, registry
+from lanewise.graph.stand_ins import NumberStandIn, Recording, StandIn, open_recording, recording_of
+from lanewise.lower.scalars import NeedsOwnPlan
+from lanewise.runtime import alignment, compilers, custom, registry
 from lanewise.runtime.adapters import ADAPTERS, library_of
 from lanewise.runtime.arguments import converted, placed, stand_in_for_out
 from lanewise.runtime.call import Call, Lowered
@@ -43,7 +44,7 @@ registry.on_change.append(forget_plans)
 def plan_call(function: Function, out: Any, args: tuple[Any, ...], sizes: Sizes | None) -> Plan:
     """Each stage from a call to its kernels. All of them see Sizes, and record guards on them."""
     library = library_of(ADAPTERS[type(x)] for x in (out, *args) if type(x) in ADAPTERS)
-    if handler := library.divert(function, out, args):
+    if handler := alignment.checker(function, args) or library.divert(function, out, args):
         return handing_over(handler)
 
     call = Call(function, out, args, sizes)  # check the arguments
@@ -66,20 +67,31 @@ def plan_call(function: Function, out: Any, args: tuple[Any, ...], sizes: Sizes 
 
 def run_new_template(function: Function, out: Any, args: tuple[Any, ...]) -> Any:
     generation, keys = function.cache.generation, builtins().keys(out, *args)
-    plan_on = partial(_plan, function, out, args)
     if keys is None or _has_float_option(function, args):
-        plan = plan_on(None)
-    else:
-        _, family, words = keys
-        values = memoryview(words).cast("q").tolist()
+        return _run_one_off(function, out, args)
+    _, family, words = keys
+    values = memoryview(words).cast("q").tolist()
+    try:
+        plan = _plan(function, out, args, sizes := Sizes(values))
+    except TooManyGuards:
+        plan = _plan(function, out, args, sizes := Sizes(values, pinned=True))
+
+    def run(words: bytes, out: Any, *args: Any) -> Any:
         try:
-            plan = plan_on(sizes := Sizes(values))
-        except TooManyGuards:
-            plan = plan_on(sizes := Sizes(values, pinned=True))
-        run = partial(_blaming, function.name, plan.run)
-        template = Template(sizes.formula(plan.words), run, plan.natively)
-        function.cache.add(family, template, generation)
-    return plan.run(pack_words(list(map(value_of, plan.words))), out, *args)
+            return run_plan(words, out, *args)
+        except NeedsOwnPlan:
+            return _guarded(function, _run_one_off, function, out, args)
+        except (Error, MemoryError) as error:
+            _raise_blamed(error, function.name)
+
+    run_plan = plan.run  # the plan's Sizes need not live on
+    function.cache.add(family, Template(sizes.formula(plan.words), run, plan.natively), generation)
+    return run(pack_words(list(map(value_of, plan.words))), out, *args)
+
+
+def _run_one_off(function: Function, out: Any, args: tuple[Any, ...]) -> Any:
+    plan = _plan(function, out, args, None)
+    return plan.run(pack_words(plan.words), out, *args)
 
 
 def _plan(function: Function, out: Any, args: tuple[Any, ...], sizes: Sizes | None) -> Plan:
@@ -117,18 +129,23 @@ def go_native(function: Connected, serve: Serve = run_new_template) -> Connected
 def dispatch(function: Function, serve: Serve, out: Any, *args: Any) -> Any:
     if compilers.tell_new_frameworks(dispatch):
         return dispatch(function, serve, out, *args)
-    return _blaming(function.name, compilers.run_uncompiled, _dispatch, function, serve, out, args)
+    return _guarded(function, _dispatch, function, serve, out, args)
 
 
-def _blaming(name: str, run: Callable[..., Any], *args: Any) -> Any:
+def _guarded(function: Function, work: Callable[..., Any], *args: Any) -> Any:
+    """Away from the frameworks' compilers, and from any rounding mode that a library has set."""
     try:
-        return run(*args)
-    except Error as error:
+        return compilers.run_uncompiled(lambda: builtins().rounding_to_nearest(work, *args))
+    except (Error, MemoryError) as error:
+        _raise_blamed(error, function.name)
+
+
+def _raise_blamed(error: Error | MemoryError, name: str) -> NoReturn:
+    if isinstance(error, Error):
         blame(error, name)
-        raise
-    except MemoryError as error:
-        blame(exhausted := OutOfMemoryError(str(error)), name)
-        raise exhausted from error
+        raise error
+    blame(exhausted := OutOfMemoryError(str(error)), name)
+    raise exhausted from error
 
 
 def _dispatch(function: Function, serve: Serve, out: Any, args: tuple[Any, ...]) -> Any:
@@ -139,9 +156,13 @@ def _dispatch(function: Function, serve: Serve, out: Any, args: tuple[Any, ...])
         assert isinstance(function, OpFunction)
         return record(function.op, args)
 
+    if out is not None and (recording or open_recording()):
+        in_place = f", or an in-place {function.name}" if args and out is args[0] else ""
+        raise TracingError(f"a fused function cannot use out={in_place}; return the new value")
+
     ready, made = converted(function, args)
     if recording:
-        ready = _captured(function, recording, out, ready, made)
+        ready = _captured(function, recording, ready, made)
     elif out is not None and (stand_in := stand_in_for_out(function, out, args, ready)) is not out:
         function.call(stand_in, *ready)
         return out
@@ -157,12 +178,9 @@ def _dispatch(function: Function, serve: Serve, out: Any, args: tuple[Any, ...])
 
 
 def _captured(
-    function: Function, recording: Recording, out: Any, args: list[Any], made: list[int]
+    function: Function, recording: Recording, args: list[Any], made: list[int]
 ) -> list[Any]:
     """The arguments of one step of a fused function, with a stand-in for each array."""
-    if out is not None:
-        in_place = f", or an in-place {function.name}" if args and out is args[0] else ""
-        raise TracingError(f"a fused function cannot use out={in_place}; return the new value")
     return [
         capture(recording, arg, function.name_of(at), at in made) if type(arg) in ADAPTERS else arg
         for at, arg in enumerate(args)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 from lanewise.core.device import CPU, Location
@@ -40,7 +41,7 @@ class Plan(NamedTuple):
 
 
 def handing_over(handler: Handler) -> Plan:
-    return Plan((), lambda _words, *call: handler(*call))
+    return Plan((), lambda _words, *call: builtins().rounding_to_nearest(handler, *call))
 
 
 def pack_words(words: Sequence[int]) -> bytes:
@@ -124,6 +125,7 @@ class Scalars:
 
     def __init__(self, host: HostProgram) -> None:
         self._host, self.formula = host, host.formula()
+        self._words = partial(builtins().rounding_to_nearest, host.words)
         self._pack = struct.Struct(f"{len(host.positions)}d").pack
         self._last: tuple[bytes | None, bytes] = None, b""
 
@@ -131,7 +133,7 @@ class Scalars:
         numbers, (last, bits) = self._pack(*[args[at] for at in self._host.positions]), self._last
         if numbers != last:
             filled = self.formula and builtins().filled(self.formula, numbers)
-            bits = pack_words(self._host.words(args)) if filled is None else filled
+            bits = pack_words(self._words(args)) if filled is None else filled
             self._last = numbers, bits
         return bits
 

@@ -7,13 +7,11 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-import numpy as np
-
 from lanewise.core.device import CPU
 from lanewise.core.errors import TracingError
 from lanewise.core.sizes import Sizes
 from lanewise.core.spec import ArraySpec
-from lanewise.graph.op import OPS, Op, Role
+from lanewise.graph.op import Op, Role
 from lanewise.graph.stand_ins import (
     Recording,
     StandIn,
@@ -27,7 +25,9 @@ from lanewise.runtime.adapters import ADAPTERS
 from lanewise.runtime.arguments import device_of
 from lanewise.runtime.call import symbolic
 from lanewise.runtime.function import pinned
+from lanewise.runtime.labelled import has_marks, marks_of, with_marks
 from lanewise.runtime.plans import Plan
+from lanewise.runtime.snapshots import snapshot
 
 
 def record(op: Op, args: Sequence[Any]) -> Any:
@@ -73,20 +73,16 @@ def _check_known(arg: object, may_vary: bool) -> None:
 def capture(recording: Recording, array: Any, argument: str, movable: bool = False) -> StandIn:
     """An array that a fused function uses but was not given. It becomes a literal: a snapshot, or
     the array itself if it needs a gradient."""
-    if id(array) not in recording.captured:
-        adapter = ADAPTERS[type(array)]
-        tensor = adapter.as_tensor(array, argument)
-        if not (movable and tensor.device == CPU):
-            device_of({f"the captured {argument}": tensor.device, "the call": recording.device})
-        adapter.wait(tensor.device)
-        if adapter.is_live(array):
-            literal = array
-        elif recording.device == CPU:
-            literal = np.asarray(OPS["copy"].call(None, tensor.numpy()))
-        elif tensor.device == CPU:
-            literal = tensor.to(recording.device)
-        else:
-            literal = OPS["copy"].call(None, tensor)
-        stand_in = StandIn(recording, recording.literal(literal), tensor.shape, tensor._spec.dtype)
-        recording.captured[id(array)] = array, stand_in
-    return recording.captured[id(array)][1]
+    adapter = ADAPTERS[type(array)]
+    tensor = adapter.as_tensor(array, argument)
+    if not (movable and tensor.device == CPU):
+        device_of({f"the captured {argument}": tensor.device, "the call": recording.device})
+    adapter.wait(tensor.device)
+    recording.captured[id(array)] = array
+    # The function may have changed the array since its last use.
+    literal = array if adapter.is_live(array) else snapshot(tensor, recording.device)
+    if has_marks(array) and recording.device == CPU:
+        literal = with_marks(marks_of(array), literal)
+    if id(literal) not in recording.arrays:
+        recording.arrays[id(literal)] = recording.literal(literal)
+    return StandIn(recording, recording.arrays[id(literal)], tensor.shape, tensor._spec.dtype)

@@ -1,4 +1,4 @@
-"""The oracles' arithmetic. It rests on NumPy's long double, and shares nothing with the kernels."""
+"""The oracles' arithmetic. It needs nothing wider than float64, and shares nothing with kernels."""
 
 from __future__ import annotations
 
@@ -15,8 +15,7 @@ FLOAT16, FLOAT32, FLOAT64 = np.dtype("float16"), np.dtype("float32"), np.dtype("
 BFLOAT16: Dtype = np.dtype(ml_dtypes.bfloat16)
 finfo: Any = ml_dtypes.finfo  # which knows bfloat16
 
-#: Where long double is only float64, nothing is wide enough to judge the 64-bit dtypes.
-JUDGES_64_BITS = np.finfo(np.longdouble).nmant >= 63
+BITS_ONLY = -1  # a slack that lets no other value pass, not even the other zero
 
 
 def is_float(dtype: Dtype) -> bool:
@@ -24,9 +23,21 @@ def is_float(dtype: Dtype) -> bool:
 
 
 def wide(values: Any) -> Array:
+    """In float64, which rounds only a 64-bit integer."""
     array = np.asarray(values)
     narrow = is_float(array.dtype) and array.itemsize == 2
-    return np.asarray(array.astype(np.float32) if narrow else array, np.longdouble)
+    return np.asarray(array.astype(np.float32) if narrow else array, FLOAT64)
+
+
+def exact_pair(values: Any) -> tuple[Array, Array]:
+    """The wide values, and what their rounding has left out."""
+    if type(values) is int:
+        return np.asarray(float(values)), np.asarray(float(values - int(float(values))))
+    array, rounded = np.asarray(values), wide(values)
+    if array.dtype not in (INT64, UINT64):
+        return rounded, np.zeros_like(rounded)
+    low = array & 0xFFFF_FFFF
+    return rounded, np.asarray((wide(array - low) - rounded) + wide(low))
 
 
 def ulp(values: Array, dtype: Dtype) -> Array:
@@ -34,7 +45,7 @@ def ulp(values: Array, dtype: Dtype) -> Array:
     info = finfo(dtype)
     exponent = np.frexp(np.where(np.isfinite(values), values, 0))[1] - 1
     exponent = np.where(values == 0, info.minexp, np.maximum(exponent, info.minexp))
-    return np.asarray(np.ldexp(np.longdouble(1), exponent - info.nmant))
+    return np.asarray(np.ldexp(1.0, exponent - info.nmant))
 
 
 def cast(values: Any, dtype: Dtype) -> Array:
@@ -42,12 +53,18 @@ def cast(values: Any, dtype: Dtype) -> Array:
     array = np.asarray(values)
     if array.dtype == dtype or dtype == BOOL or not (is_float(dtype) or is_float(array.dtype)):
         return np.asarray(array, dtype)
-    exact = wide(array)
+    exact, rest = exact_pair(array)
     if not is_float(dtype):
-        limits = wide(np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype))
-        whole = np.clip(np.trunc(np.where(np.isnan(exact), 0, exact)), *limits)
-        return np.asarray(whole, dtype)
-    if dtype.itemsize > 2:
+        info = np.iinfo(dtype)
+        is_above = exact >= float(info.max + 1)
+        whole = np.where(is_above | np.isnan(exact), 0, np.maximum(np.trunc(exact), info.min))
+        return np.where(is_above, dtype.type(info.max), whole.astype(dtype))
+    if dtype == FLOAT64:
+        return exact
+    # A last bit of 1 keeps an inexact value off the ties of the second rounding.
+    is_even = exact.view(UINT64) % 2 == 0
+    exact = np.where((rest != 0) & is_even, np.nextafter(exact, np.copysign(np.inf, rest)), exact)
+    if dtype == FLOAT32:
         return np.asarray(exact, dtype)
     spacing = ulp(exact, dtype)  # NumPy would reach a half float by way of another rounding
     return np.asarray(np.rint(exact / spacing) * spacing, np.float32).astype(dtype)
@@ -70,7 +87,7 @@ def same_bits(a: Array, b: Array) -> Array:
 
 
 class Expected(NamedTuple):
-    """The right result. Where `slack` is positive, any value that near to `exact` is right too."""
+    """The right result. Any value within `slack` of `exact` is right too."""
 
     values: Array
     exact: Array | None = None
@@ -87,7 +104,7 @@ class Expected(NamedTuple):
 
     def unless(self, keep: Array, others: Array) -> Expected:
         """Exactly `others` wherever `keep` is true."""
-        slack = None if self.slack is None else np.where(keep, 0, self.slack)
+        slack = None if self.slack is None else np.where(keep, BITS_ONLY, self.slack)
         return Expected(np.where(keep, others, self.values), self.exact, slack)
 
     def accepts(self, got: Array) -> Array:
@@ -101,7 +118,7 @@ class Expected(NamedTuple):
         furthest = cast(self.exact + np.copysign(self.slack, self.exact), got.dtype)
         overflowed = np.isinf(value) & (got == furthest) & np.isfinite(self.exact)
         near = (abs(value - self.exact) <= self.slack) | overflowed
-        return np.asarray(right | (near & (self.slack > 0)))
+        return np.asarray(right | (near & (self.slack >= 0)))
 
 
 class Refusal(Exception):

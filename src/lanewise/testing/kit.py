@@ -21,7 +21,7 @@ from lanewise.runtime.contexts import context_of
 from lanewise.runtime.explain import intercepted
 from lanewise.runtime.function import Function
 from lanewise.runtime.registry import ALIASES
-from lanewise.testing.exact import FLOAT64, JUDGES_64_BITS, Dtype, Refusal
+from lanewise.testing.exact import FLOAT64, Dtype, Refusal
 from lanewise.testing.graphs import FUSION
 from lanewise.testing.records import RECORDS, Record
 from lanewise.testing.report import Failure, Report, Status
@@ -97,9 +97,9 @@ def check_compiles(
 
 
 def dtypes_of(device: Device) -> list[Dtype]:
-    """Those that the device has and that the oracles can judge here."""
+    """Those that the device has."""
     has_float64 = getattr(context_of(device), "has_float64", True)
-    dtypes = [dtype.numpy for dtype in DTYPES if dtype.size < 8 or JUDGES_64_BITS]
+    dtypes = [dtype.numpy for dtype in DTYPES]
     return [dtype for dtype in dtypes if has_float64 or dtype != FLOAT64]
 
 

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from lanewise.testing.exact import (
+    BITS_ONLY,
     BOOL,
+    FLOAT16,
     FLOAT32,
     FLOAT64,
     INT64,
@@ -19,6 +21,7 @@ from lanewise.testing.exact import (
     Expected,
     Refusal,
     cast,
+    exact_pair,
     is_float,
     promoted,
     ulp,
@@ -27,9 +30,23 @@ from lanewise.testing.exact import (
 
 Oracle = Callable[..., Expected]  # takes the op's own arguments
 
+_WEAK = bool, int, float
+
 
 def exactly(function: Callable[..., Any]) -> Oracle:
     return lambda *operands, **options: Expected(np.asarray(function(*operands, **options)))
+
+
+def taken(operand: Any, dtype: Dtype, scaling: bool = False) -> Array:
+    """In `dtype`, unless it is a Python scalar that this would make infinite, or a `scaling` one
+    that this would make zero."""
+    rounded = cast(operand, dtype)
+    if type(operand) not in _WEAK or not is_float(dtype):
+        return rounded
+    if np.isinf(wide(rounded)) or (scaling and rounded == 0):
+        single = cast(operand, FLOAT32)
+        return single if dtype == FLOAT16 and 0 < abs(single) < np.inf else wide(operand)
+    return rounded
 
 
 def elementwise(function: Callable[..., Any], at_least: Dtype | None = None) -> Oracle:
@@ -41,7 +58,8 @@ def elementwise(function: Callable[..., Any], at_least: Dtype | None = None) -> 
             dtype = promoted(dtype, at_least)
         # A second rounding, from float64, cannot move the result of one IEEE operation.
         inner = FLOAT64 if is_float(dtype) else dtype
-        values = (None if x is None else cast(x, dtype).astype(inner) for x in operands)
+        scaling = function in (np.multiply, np.divide)
+        values = (None if x is None else taken(x, dtype, scaling).astype(inner) for x in operands)
         result = np.asarray(function(*values))
         return Expected(result if result.dtype == BOOL else cast(result, dtype))
 
@@ -53,10 +71,13 @@ def by_value(function: Callable[..., Any]) -> Oracle:
 
     def oracle(*operands: Any) -> Expected:
         floats = [x.dtype for x in operands if isinstance(x, np.ndarray) and is_float(x.dtype)]
-        taken = (
-            cast(x, floats[0]) if floats and not isinstance(x, np.ndarray) else x for x in operands
-        )
-        return Expected(np.asarray(function(*map(wide, taken))))
+        weakly = (taken(x, floats[0]) if floats and type(x) in _WEAK else x for x in operands)
+        pairs = list(map(exact_pair, weakly))
+        values = [rounded for rounded, _ in pairs]
+        if len(pairs) == 2:
+            tie = values[0] == values[1]
+            values = [np.where(tie, rest, rounded) for rounded, rest in pairs]
+        return Expected(np.asarray(function(*values)))
 
     return oracle
 
@@ -81,12 +102,13 @@ def where(condition: Array, x: Any, y: Any) -> Expected:
 
 def isclose(x: Any, y: Any, **tolerances: Any) -> Array:
     dtype = promoted(x, y) if is_float(promoted(x, y)) else FLOAT64
-    left, right = (cast(each, dtype).astype(promoted(dtype, FLOAT32)) for each in (x, y))
+    operands = [taken(each, dtype) for each in (x, y)]
+    left, right = (each.astype(promoted(*operands, FLOAT32)) for each in operands)
     return np.asarray(np.isclose(left, right, **tolerances))
 
 
 def increment(x: Array, value: Any) -> Expected:
-    return elementwise(np.add)(x, cast(value, x.dtype))
+    return elementwise(np.add)(x, value if is_float(x.dtype) else cast(value, x.dtype))
 
 
 class Axes:
@@ -103,7 +125,14 @@ class Axes:
         return folded
 
     def total(self, values: Array) -> Array:
-        return self.fold(np.add, np.asarray(values), 0)
+        """Floats are cut on a grid that suits each set, so that the larger parts add exactly."""
+        rough = self.fold(np.add, np.asarray(values), 0)
+        if not is_float(rough.dtype) or not values.size:
+            return rough
+        grid = self.spread(np.frexp(self.fold(np.maximum, abs(values), 0))[1] - 26)
+        coarse = np.ldexp(np.trunc(np.ldexp(values, -grid)), grid)
+        parts = (self.fold(np.add, np.asarray(part), 0) for part in (coarse, values - coarse))
+        return np.where(np.isfinite(rough), sum(parts), rough)
 
     def count(self, present: Array) -> Array:
         return self.total(np.asarray(present, INT64))
@@ -175,8 +204,8 @@ def variance(
     root: bool = False,
 ) -> Expected:
     result, present = _mean_dtype(x, dtype), _present(x, skipna)
-    values, count = wide(x if dtype is None else cast(x, dtype)), over.count(present)
-    offsets = np.where(present, values - over.spread(over.fold(np.fmax, values, np.nan)), 0)
+    (values, rest), count = exact_pair(x if dtype is None else cast(x, dtype)), over.count(present)
+    offsets = np.where(present, values - over.spread(over.fold(np.fmax, values, np.nan)) + rest, 0)
     deviations = np.where(present, offsets - over.spread(over.total(offsets) / count), 0)
     exact = over.total(deviations**2) / np.maximum(count - ddof, 0)
     if skipna and is_float(x.dtype):
@@ -184,7 +213,7 @@ def variance(
     exact = np.asarray(np.sqrt(exact) if root else exact)
     # A device may have nothing wider than the dtype to take the moments in.
     ulps = {2: 1, 4: 64, 8: 512}[result.itemsize]
-    return Expected.near(exact, np.where(exact == 0, 0, ulps * ulp(exact, result)), result)
+    return Expected.near(exact, np.where(exact == 0, BITS_ONLY, ulps * ulp(exact, result)), result)
 
 
 def product(over: Axes, x: Array, dtype: Dtype | None = None) -> Expected:
@@ -197,19 +226,20 @@ def product(over: Axes, x: Array, dtype: Dtype | None = None) -> Expected:
 
 
 def extreme(over: Axes, x: Array, largest: bool, skipna: bool = False) -> Expected:
+    if not is_float(x.dtype):
+        ends = (False, True) if x.dtype == BOOL else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+        return Expected(over.fold(np.maximum if largest else np.minimum, x, ends[not largest]))
     if skipna:
         exact = over.fold(np.fmax if largest else np.fmin, wide(x), np.nan)
     else:
         pick, initial = (np.maximum, -np.inf) if largest else (np.minimum, np.inf)
         exact = over.fold(pick, wide(x), initial)
-    if not is_float(x.dtype):
-        return Expected(cast(exact, x.dtype))
-    return Expected.near(exact, ulp(exact, x.dtype) / 4, x.dtype)  # either zero will do
+    return Expected.near(exact, np.zeros(()), x.dtype)  # either zero will do
 
 
 def place(over: Axes, x: Array, largest: bool) -> Expected:
     kept = [axis for axis in range(x.ndim) if axis not in over.axes]
-    rows = wide(x).transpose(*kept, *over.axes)
+    rows = (wide(x) if is_float(x.dtype) else x).transpose(*kept, *over.axes)
     rows = rows.reshape(*rows.shape[: len(kept)], np.prod(rows.shape[len(kept) :], dtype=int))
     return Expected(np.asarray(rows.argmax(-1) if largest else rows.argmin(-1), INT64))
 

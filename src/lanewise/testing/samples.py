@@ -105,13 +105,12 @@ def compared(s: Sampler) -> Arguments:
     x = s.array()
     y = s.partner(x)
     if not isinstance(y, Operand) and x.values.size:
-        near = wide(x.values.flat[s.rng.integers(x.values.size)])
+        near = wide(element := x.values.flat[s.rng.integers(x.values.size)])
         if s.pick(True, False):
             y = float(near) + float(s.rng.choice([0, 0, 0.5, -0.5]))
         else:
-            y = int(np.clip(np.nan_to_num(near), 1 - 2**63, 2**64 - 2048)) + int(
-                s.rng.integers(-1, 2)
-            )
+            whole = int(np.nan_to_num(near)) if is_float(s.dtype) else int(element)
+            y = min(max(whole, 1 - 2**63), 2**64 - 2) + int(s.rng.integers(-1, 2))
     return Arguments((x, y) if isinstance(y, Operand) else s.pick((x, y), (y, x)))
 
 

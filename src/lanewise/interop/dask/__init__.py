@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -55,6 +55,11 @@ class _DaskAdapter(Adapter):
 
     def why_read_only(self, x: Any) -> str:
         return "a Dask array"
+
+    def class_for(self, dtype: DType, rank: int) -> type:
+        import dask.array
+
+        return cast(type, dask.array.Array)
 
     def as_tensor(self, x: Any, argument: str = "the array") -> NoReturn:
         raise InvalidTypeError(

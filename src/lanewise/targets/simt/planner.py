@@ -20,7 +20,7 @@ from lanewise.ir.loops import (
     SortLoop,
     new_groups,
 )
-from lanewise.lower.rewrites import NO_FAULT, with_group_sizes
+from lanewise.lower.rewrites import NO_FAULT, filled_first, with_group_sizes
 from lanewise.lower.scratch import lay_out
 from lanewise.targets.simt.histogram import fits_histogram, plan_histogram
 from lanewise.targets.simt.kernel import FAULT, GridLaunch
@@ -30,6 +30,8 @@ from lanewise.targets.simt.scatter import plan_scatter
 from lanewise.targets.simt.segments import Sorted, plan_segments
 from lanewise.targets.simt.sorting import plan_sort, plan_starts
 from lanewise.targets.simt.space import Write, dense, writes_of
+
+_MOSTLY_EMPTY = 4  # groups to a row; beyond it, the groups' starts would be most of the scratch
 
 
 class Schedule(NamedTuple):
@@ -68,9 +70,7 @@ class _Planner:
             case SortLoop():
                 self._sort(loop.keys, loop.groups, occupied_only=False)
             case SegmentLoop() if loop.reducer.state:
-                sparse = loop.in_place and loop.keys.size > loop.keys.count
-                rows = self._sorted(loop, sparse)
-                self.launches += plan_segments(loop, rows)
+                self._fold(loop)
             case SegmentLoop():
                 self._count(loop)
 
@@ -100,6 +100,16 @@ class _Planner:
             self._check((keys.count,), keys.fault)
             return Sorted(loop.groups)
         return self._sort(keys, new_groups(keys.count, keys.size, keys.key.dtype), occupied_only)
+
+    def _fold(self, loop: SegmentLoop) -> None:
+        keys = loop.keys
+        is_mostly_empty = not loop.in_place and keys.size > _MOSTLY_EMPTY * keys.count
+        if is_mostly_empty and (parted := filled_first(loop)):
+            self._check((keys.count,), keys.fault)
+            fill, loop = parted
+            self.add(fill)
+        rows = self._sorted(loop, occupied_only=loop.in_place and keys.size > keys.count)
+        self.launches += plan_segments(loop, rows)
 
     def _count(self, loop: SegmentLoop) -> None:
         """A loop that asks only for the sizes of its groups is a map over them."""

@@ -15,6 +15,7 @@ from lanewise.ir.loops import SegmentLoop, new_groups
 from lanewise.lower.nest import ceil_div, round_up
 from lanewise.lower.rewrites import (
     NO_FAULT,
+    filled_first,
     relocated,
     with_axis,
 )
@@ -22,7 +23,7 @@ from lanewise.targets.cpu.codegen.kernel import Launch, Place, cut
 from lanewise.targets.cpu.host import LINE, Host
 from lanewise.targets.cpu.loops import sorting
 from lanewise.targets.cpu.loops.folding import block_lanes, bytes_of, most_columns
-from lanewise.targets.cpu.loops.mapping import plan_check
+from lanewise.targets.cpu.loops.mapping import plan_check, plan_map
 from lanewise.targets.cpu.loops.scatter import (
     GROUP,
     ROW,
@@ -38,9 +39,10 @@ from lanewise.targets.cpu.loops.space import (
     fitted,
     rows_ahead,
 )
-from lanewise.targets.cpu.loops.tables import CACHED_TABLE, plan_tables
+from lanewise.targets.cpu.loops.tables import CACHED_TABLE, plan_tables, slabs_for
 
 _PIECE = 1024  # rows of a long group
+_MOSTLY_EMPTY = 32  # groups to a row; beyond it, tables cost more than a fill and a sort
 _SPARSE = 8  # groups to a row; beyond it, work in place is in proportion to the rows alone
 
 
@@ -58,9 +60,17 @@ def plan_segments(host: Host, loop: SegmentLoop) -> list[Launch]:
     sparse = loop.in_place and (excess > 1024 or excess * math.prod(loop.row) > SMALL)
     if wide and not few:
         return _by_sorting(host, loop, keyed, sparse, _PIECE)
+    unblocked = replace(loop, reducer=loop.reducer.unblocked)  # whose sums are those of a table
     if sparse:
-        unblocked = replace(loop, reducer=loop.reducer.unblocked)  # whose sums are those of a table
         return _by_sorting(host, unblocked, keyed, sparse=True, piece=None)
+    is_wasteful = keys.size > _MOSTLY_EMPTY * keys.count and slabs_for(loop) > 1
+    if is_wasteful and (parted := filled_first(unblocked)):
+        fill, rest = parted
+        return [
+            *([] if keys.fault is NO_FAULT else [plan_check(host, (keys.count,), keys.fault)]),
+            plan_map(host, fill.shape, fill.stores),
+            *_by_sorting(host, rest, keyed, sparse=True, piece=None),
+        ]
     return plan_tables(host, loop, extent)
 
 

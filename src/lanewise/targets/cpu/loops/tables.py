@@ -9,9 +9,11 @@ from lanewise.core.shapes import dense_strides
 from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Access, Buffer, Expr, load, position, scalar, substitute
 from lanewise.ir.loops import ReduceLoop, SegmentLoop, Store
-from lanewise.lower.nest import floor_power_of_two, round_up
+from lanewise.lower.nest import ceil_div, floor_power_of_two, round_up
 from lanewise.lower.rewrites import (
     bound,
+    in_slabs,
+    operand_bytes,
     relocated,
     with_axis,
     with_group_counter,
@@ -26,6 +28,7 @@ from lanewise.targets.cpu.loops.space import CHUNK_BYTES, SMALL
 
 CACHED_TABLE = 64 << 10
 
+_FREE_SCRATCH = 1 << 20  # beyond this, tables may take no more bytes than the operands
 _MOST_PARTS = 64
 _ROWS_PER_GROUP = 16  # in each table, so that clearing and merging it cost little
 
@@ -33,8 +36,20 @@ _ROWS_PER_GROUP = 16  # in each table, so that clearing and merging it cost litt
 def plan_tables(host: Host, loop: SegmentLoop, extent: int) -> list[Launch]:
     """`extent` elements of a row lie together in memory."""
     loop = with_group_counter(loop)
-    keys, row, reducer = loop.keys, loop.row, loop.reducer
     parts, copies = _table_counts(loop, extent)
+    slabs = in_slabs(loop, int(slabs_for(loop, parts * copies)))
+    return [each for slab in slabs for each in _plan_slab(host, slab, extent, parts, copies)]
+
+
+def slabs_for(loop: SegmentLoop, tables: int = 1) -> int:
+    """In how many turns the results must be made for their tables to be affordable."""
+    states = tables * (loop.keys.size + 1) * math.prod(loop.row)
+    allowed = larger(operand_bytes(loop), _FREE_SCRATCH)
+    return larger(1, ceil_div(states * bytes_of(loop.reducer.state), allowed))
+
+
+def _plan_slab(host: Host, loop: SegmentLoop, extent: int, parts: int, copies: int) -> list[Launch]:
+    keys, row, reducer = loop.keys, loop.row, loop.reducer
     groups = keys.size + 1  # the last takes the skipped rows
     tables = [_table(word, parts, (copies * groups, *row), extent) for word in reducer.state]
     at_key = [table._replace(strides=(0, *table.strides[1:])) for table in tables]

@@ -6,11 +6,21 @@ import math
 import operator
 from collections.abc import Callable
 
-from lanewise.core.dtypes import BOOL, DTYPES, FLOAT64, INT64, UNSIGNED, DType
+from lanewise.core.dtypes import (
+    BFLOAT16,
+    BOOL,
+    DTYPES,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    UNSIGNED,
+    DType,
+)
 from lanewise.core.formula import HEAD, LEFT_IS_CONSTANT, MOST, RIGHT_IS_CONSTANT, Opcode
-from lanewise.core.scalars import encode
+from lanewise.core.scalars import encode, rounding_limits
 from lanewise.ir.expr import variables
-from lanewise.ir.numerics import pack
+from lanewise.ir.numerics import pack, unpack
 from lanewise.targets.cpu.codegen.builder import Function, Module
 from lanewise.targets.cpu.codegen.frame import evaluate
 from lanewise.targets.cpu.codegen.values import POINTER, Value
@@ -85,6 +95,11 @@ def _answer(f: Function, opcode: Opcode, a: Value, b: Value, require: _Require) 
             for number in f.switch(b, range(len(DTYPES))):
                 bits.value = _encoded(f, a.bitcast(FLOAT64), DTYPES[number], require)
             return bits.value
+        case Opcode.ROUND:
+            rounded = f.variable(a)
+            for number in f.switch(b, [DTYPES.index(x) for x in (FLOAT16, BFLOAT16, FLOAT32)]):
+                rounded.value = _rounded(f, a.bitcast(FLOAT64), DTYPES[number], require)
+            return rounded.value
     return _float_answer(f, opcode, a.bitcast(FLOAT64), b.bitcast(FLOAT64), require)
 
 
@@ -115,6 +130,14 @@ def _float_answer(f: Function, opcode: Opcode, x: Value, y: Value, require: _Req
     }[opcode](x, y)
     require(result.eq(result))  # which NaN comes out is Python's to say
     return result
+
+
+def _rounded(f: Function, x: Value, dtype: DType, require: _Require) -> Value:
+    tiny, huge = (_real(f, limit) for limit in rounding_limits(dtype))
+    require(((abs(x) > tiny) & (abs(x) < huge)) | x.eq(0) | abs(x).eq(_real(f, math.inf)))
+    (number,) = variables("number", [FLOAT64])
+    (rounded,) = evaluate(f, [unpack(pack(number, dtype), dtype).convert(FLOAT64)], {number: x})
+    return rounded.bitcast(INT64)
 
 
 def _encoded(f: Function, x: Value, dtype: DType, require: _Require) -> Value:

@@ -1,0 +1,258 @@
+"""A fused function does what its Python says, or says that it cannot."""
+
+import collections
+import dataclasses
+import functools
+import numbers
+import threading
+import tracemalloc
+import warnings
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+
+pytestmark = pytest.mark.filterwarnings("error")
+X = np.arange(4.0)
+BYTE = np.array([200], np.uint8)
+
+
+def test_a_captured_array_has_its_contents_at_each_use(device):
+    def masked_sums(x):
+        mask, sums = np.zeros(4, bool), []
+        for count in (1, 2, 1, 3):
+            mask[:] = np.arange(4) < count
+            sums.append(lw.sum(lw.where(lw.asarray(mask, device=device), x + 1, 0)))
+        return tuple(sums)
+
+    sums = lw.fuse(masked_sums)(lw.asarray(X, device=device))
+    assert [each.item() for each in sums] == [1, 3, 1, 6]
+
+
+def test_one_array_refilled_between_uses():
+    @lw.fuse
+    def refilling(x):
+        weights, total = np.empty(4), 0
+        for fill in (0.0, -0.0, 2.0):
+            weights[:] = fill
+            total = total + lw.cast((x + 1) / weights > 0, "int64")
+        return total
+
+    assert refilling(X).tolist() == [2] * 4
+
+
+def test_signatures_share_one_copy_of_what_they_capture():
+    table = np.ones(1 << 17)
+    fused = lw.fuse(lambda x: lw.sum(x) + lw.sum(table * x[0]))
+    fused(np.ones(1)), fused(np.ones(2))
+    tracemalloc.start()
+    for length in range(3, 40):
+        assert fused(np.ones(length)) == length + table.size
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 4 * table.nbytes
+    table[-1] = 2
+    assert (fused(np.ones(50)), fused(np.ones(2))) == (51 + table.size, 2 + table.size)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda target: lw.increment(target),
+        lambda target: lw.add(target, 1.0, out=target),
+        lambda target: lw.asarray(target).__iadd__(1.0),
+    ],
+)
+def test_a_write_to_a_captured_array_is_refused(write):
+    counter = np.zeros(1)
+    write(counter)  # so that the call is warm
+    with pytest.raises(lw.InvalidArgumentError, match="cannot use out="):
+        lw.fuse(lambda x: (write(counter), x + 1)[1])(X)
+    write(counter)
+    assert counter == 2
+
+
+def test_another_thread_may_write_while_a_function_is_traced():
+    counter = np.zeros(1)
+
+    def waits(x):
+        (thread := threading.Thread(target=lw.increment, args=(counter,))).start()
+        thread.join()
+        return x + 1
+
+    lw.fuse(waits)(X)
+    assert counter == 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    k: object
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Slotted:
+    k: object
+
+
+@pytest.mark.parametrize(
+    ("wrap", "unwrap"),
+    [
+        (Frozen, lambda c: c.k),
+        (Slotted, lambda c: c.k),
+        (lambda k: Frozen((Slotted(k),)), lambda c: c.k[0].k),
+        (lambda k: frozenset([k]), min),
+        (lambda k: {(k,): None}, lambda c: min(c)[0]),
+        (lambda k: [Frozen(k), None], lambda c: c[0].k),
+    ],
+)
+def test_equal_arguments_that_compute_differently_are_traced_apart(wrap, unwrap):
+    product = lw.fuse(lambda x, config: x * unwrap(config))
+    assert [product(BYTE, wrap(k)).tolist() for k in (2, 2.0, 2)] == [[144], [400], [144]]
+    assert [np.signbit(product(BYTE, wrap(k))[0]) for k in (0.0, -0.0)] == [False, True]
+
+
+@functools.singledispatch
+def dispatched(_value):
+    return "other"
+
+
+dispatched.register(float, lambda _: "float")
+dispatched.register(np.ndarray, lambda _: "array")
+
+
+def classified(value):
+    kinds = float, int, bool, numbers.Real, np.ndarray, np.floating, lw.Tensor
+    found = [isinstance(value, kind) for kind in kinds]
+    match value:
+        case float() | np.ndarray():
+            found.append("matched")
+    return str([*found, np.isscalar(value), dispatched(value)])
+
+
+@pytest.mark.parametrize("x", [X, np.array(2.0), np.float32(2), np.float64(2), lw.asarray(X)])
+def test_type_tests_see_what_they_would_unfused(x):
+    def function(x, s):
+        values = x, lw.add(x, 1), lw.sum(x), s, s * 2, s > 0, (s > 0) + 1
+        return lw.copy(x), *map(classified, values)
+
+    assert lw.fuse(function)(x, 0.5)[1:] == function(x, 0.5)[1:]
+
+
+def test_a_power_whose_type_depends_on_a_float():
+    def function(x, s):
+        return lw.multiply(x, 2 ** ((s > 0) - 1))
+
+    fused = lw.fuse(function)
+    for s in (-4.0, 4.0, -4.0, -1.0):
+        for x in (np.arange(3), np.arange(5)):
+            np.testing.assert_array_equal(fused(x, s), function(x, s), strict=True)
+    with pytest.raises(lw.InvalidArgumentError, match="must be real"):
+        lw.fuse(lambda x, s: x * s**0.5)(X, -1.0)
+
+
+def test_a_tuple_of_floats_is_data_as_a_list_is():
+    centred = lw.fuse(lambda x, m, s: (x - m) * s)
+    x = np.ones((2, 3), np.float32)
+    for m, s in ((0.5, 2.0, 1.0), 1.0), ((0.5, 2.0, 3.0), 1.0), ((0.5, 2.0, 3.0), 2.0):
+        np.testing.assert_array_equal(centred(x, m, s), (x - m) * s, strict=True)
+
+
+@dataclasses.dataclass
+class Notes:
+    sizes: list
+
+
+def test_each_call_gets_its_own_mutable_results():
+    fused = lw.fuse(lambda x: (x + 1, list(x.shape), [[1], []], {2}, Notes([3])))
+    for _ in range(3):
+        _, shape, nested, members, notes = fused(X)
+        assert (shape, nested, members, notes) == ([4], [[1], []], {2}, Notes([3]))
+        shape.append(0), nested[1].append(0), members.add(0), notes.sizes.append(0)
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        Slotted,
+        lambda y: collections.deque([y]),
+        lambda y: Frozen([{"a": y}]),
+        lambda y: lambda: y,
+        lambda y: (each for each in [y]),
+        lambda y: functools.partial(print, y),
+    ],
+)
+def test_a_stand_in_never_escapes_in_a_result(hide):
+    with pytest.raises(lw.InvalidTypeError, match="return arrays in tuples"):
+        lw.fuse(lambda x: hide(x + 1))(X)
+
+
+class Model:
+    def __init__(self):
+        self.k = 2
+
+    def scale(self, x):
+        return x * self.k
+
+    __call__ = scale
+    fused_scale = lw.fuse(scale)
+
+
+@pytest.mark.parametrize("make", [lambda m: m.fused_scale, lambda m: lw.fuse(m.scale), lw.fuse])
+def test_state_behind_an_identity_hash_is_warned_of_once(make):
+    call = make(Model())
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for length in (2, 3, 4):
+            call(X[:length])
+    (warning,) = caught
+    assert "Model is hashed by identity" in str(warning.message) and warning.filename == __file__
+
+
+def test_stateless_arguments_bring_no_warning():
+    fused = lw.fuse(lambda x, *_: x + 1)
+    assert fused(X, abs, lw.sum, np, np.float32, np.add, object(), Frozen(1), "a", None)[0] == 1
+
+
+def through_a_view(x):
+    y = x + 1
+    row = y[0]
+    row += 100
+    return y
+
+
+def through_an_alias(x):
+    y = z = x + 1
+    z *= 2
+    return y, z
+
+
+def in_the_argument(x):
+    x -= 1
+
+
+@pytest.mark.parametrize("function", [through_a_view, through_an_alias, in_the_argument])
+def test_a_lost_augmented_assignment_is_warned_of(function):
+    with pytest.warns(UserWarning, match="augmented assignment"):
+        lw.fuse(function)(X)
+
+
+def test_an_augmented_assignment_that_is_used_is_fine():
+    @lw.fuse
+    def function(x):
+        first, total = x[:2], x * x
+        first += 1
+        total += 1
+        total /= 2
+        return first + x[2:], total
+
+    assert function(X)[0].tolist() == [3, 5]
+
+
+def test_habits_from_elsewhere_are_told_what_to_do():
+    def assigns(x):
+        x[0] += 1
+
+    with pytest.raises(lw.InvalidTypeError, match=r"x\.shape\[0\]"):
+        lw.fuse(lambda x: x / x.size(0))(X)
+    with pytest.raises(lw.InvalidTypeError, match=r"lw\.where or lw\.scatter"):
+        lw.fuse(assigns)(X)
