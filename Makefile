@@ -6,7 +6,7 @@ PEERS ?= .venv-frameworks
 GPU ?= .venv-gpu
 PYTEST = -m pytest -n 2 $(ARGS)
 
-.PHONY: help demo test test-frameworks lint soak bench gpu clean
+.PHONY: help demo test test-frameworks lint platforms soak bench gpu clean
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-16s %s\n", $$1, $$2}'
@@ -27,6 +27,9 @@ lint: $(VENV)/.lint  ## Check style, types and layering
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
+platforms: $(VENV)/.core  ## Compare other Pythons, Windows under Wine and AArch64 under QEMU
+	$(VENV)/bin/python tests/platforms/run.py $(ARGS)
+
 soak: $(VENV)/.test  ## Run the tests at full length
 	LANEWISE_SOAK=1 $(VENV)/bin/python $(PYTEST) -m "not frameworks"
 
@@ -37,7 +40,7 @@ gpu: $(GPU)/.gpu  ## Run the kit, compute-sanitizer and the benchmark on an NVID
 	PYTHON=$(GPU)/bin/python .ci/gpu
 
 clean:  ## Remove the environments and the tools' caches
-	rm -rf $(VENV) $(PEERS) $(GPU) dist .*_cache .hypothesis
+	rm -rf $(VENV) $(PEERS) $(GPU) .venv-platforms dist .*_cache .hypothesis
 
 # Installs lanewise and more into the environment that holds the target, a stamp file.
 define install
