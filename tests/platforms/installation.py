@@ -91,8 +91,8 @@ class Platform(NamedTuple):
             "PYTHONNOUSERSITE": "1",
             "WINEPREFIX": str(self.folder / "wine"),
             "WINEDEBUG": "-all",
-            # Wine's own C runtime lacks some of what NumPy calls, and its debugger would hang.
-            "WINEDLLOVERRIDES": "ucrtbase=n,b;winedbg.exe=d",
+            # Wine's C runtime and WMI lack some of what Python calls, and its debugger would hang.
+            "WINEDLLOVERRIDES": "ucrtbase=n,b;_wmi.pyd,winedbg.exe=d",
         }
         return [
             *map(str, (*self.system.launcher, python, script, *arguments))

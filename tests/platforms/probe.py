@@ -16,6 +16,7 @@ import numpy as np
 
 import lanewise as lw
 from lanewise import testing
+from lanewise.runtime.function import forget_plans
 from lanewise.system import disk_cache
 
 
@@ -91,8 +92,8 @@ def concurrency(seconds=4):
         axes.append(0)
         lw.set_num_threads(draw.randrange(1, 6))
         assert lw.explain(lw.sum, x).op == "sum"
-        if draw.random() < 0.02:  # which drops every plan
-            lw.register_kernel("flip", replace=True)(print).remove()
+        if draw.random() < 0.02:
+            forget_plans()
 
     def repeat(step):
         draw, calls = random.Random(threading.get_ident()), 0
@@ -111,7 +112,6 @@ def concurrency(seconds=4):
 def interrupts(count=100):
     """Ctrl-C at a random moment of a cold call, after which a second thread must compile."""
     draw, dtypes = random.Random(0), ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "f4", "f8"]
-    forget = lambda: lw.register_kernel("flip", replace=True)(print).remove()  # noqa: E731
 
     def cold_call(number):
         """Each number spells another chain of ops, and so another kernel."""
@@ -144,7 +144,7 @@ def interrupts(count=100):
         finished, struck = False, []
         try:
             _thread.start_new_thread(strike, (draw.random() ** 2 * span, struck))
-            forget()
+            forget_plans()
             cold_call(next(fresh))
             finished = True
             while not struck:

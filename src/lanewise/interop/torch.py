@@ -34,11 +34,11 @@ def _describe(x: Any) -> Description:
         if (
             x.is_cpu
             and (at := _address(x))
-            and _fits_its_storage(x)
+            and _fits_its_storage(x, size := x.itemsize)
             and not (_is_neg(x) or _is_jit_tracing() or _dispatch_mode_count())
             and forward_ad._current_level < 0
         ):
-            kind, size = (x.dtype, _autograd_role(x)) if x.requires_grad else x.dtype, x.itemsize
+            kind = (x.dtype, _autograd_role(x)) if x.requires_grad else x.dtype
             return kind, x.shape, _steps(x), size, size, at, None
     except RuntimeError:  # it has no storage
         pass
@@ -65,18 +65,18 @@ def _obstacle(x: Any) -> str | None:
         return "a forward-mode dual tensor, whose tangent would be lost; use reverse mode"
     if not torch._C._has_storage(x):
         return "a tensor without storage"
-    if x.numel() and not (x.is_meta or x._is_zerotensor() or _fits_its_storage(x)):
+    if x.numel() and not (x.is_meta or x._is_zerotensor() or _fits_its_storage(x, x.itemsize)):
         return "a tensor without storage for all its elements; the storage was freed or shrunk"
     return None
 
 
-def _fits_its_storage(x: Any) -> Any:
+def _fits_its_storage(x: Any, itemsize: int) -> Any:
     """PyTorch lets a storage shrink under the tensors that view it."""
+    room = len(x.untyped_storage()) - x.storage_offset() * itemsize
     if x.is_contiguous():
-        reach = x.numel()
-    else:
-        reach = 1 + sum(map(mul, x.shape, steps := _steps(x))) - sum(steps)
-    return (x.storage_offset() + reach) * x.itemsize <= x.untyped_storage().nbytes()
+        return x.nbytes <= room
+    steps = _steps(x)
+    return (1 + sum(map(mul, x.shape, steps)) - sum(steps)) * itemsize <= room
 
 
 def _is_dual(x: Any) -> bool:
