@@ -56,6 +56,17 @@ def test_signatures_share_one_copy_of_what_they_capture():
     assert (fused(np.ones(50)), fused(np.ones(2))) == (51 + table.size, 2 + table.size)
 
 
+def test_many_captured_arrays_are_each_shared():
+    tables = [np.full(1 << 13, float(number)) for number in range(70)]
+    fused = lw.fuse(lambda x: sum(lw.sum(table * x[0]) for table in tables))
+    fused(np.ones(2)), fused(np.ones(3))
+    tracemalloc.start()
+    fused(np.ones(4))
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 35 * tables[0].nbytes
+
+
 @pytest.mark.parametrize(
     "write",
     [
@@ -90,6 +101,11 @@ class Frozen:
     k: object
 
 
+@dataclasses.dataclass(frozen=True)
+class Unhashed:
+    k: list = dataclasses.field(hash=False)
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Slotted:
     k: object
@@ -101,6 +117,7 @@ class Slotted:
         (Frozen, lambda c: c.k),
         (Slotted, lambda c: c.k),
         (lambda k: Frozen((Slotted(k),)), lambda c: c.k[0].k),
+        (lambda k: Unhashed([k]), lambda c: c.k[0]),
         (lambda k: frozenset([k]), min),
         (lambda k: {(k,): None}, lambda c: min(c)[0]),
         (lambda k: [Frozen(k), None], lambda c: c[0].k),
@@ -139,6 +156,18 @@ def test_type_tests_see_what_they_would_unfused(x):
     assert lw.fuse(function)(x, 0.5)[1:] == function(x, 0.5)[1:]
 
 
+def test_a_float_that_passes_a_type_test_may_be_used_as_one():
+    @lw.fuse
+    def scaled(x, s):
+        if isinstance(s, float) and s < 0:
+            raise ValueError("negative")
+        return x * (np.float32(s) if np.isscalar(s) else s)
+
+    assert [scaled(X, s)[1] for s in (2.0, 3.0)] == [2, 3]
+    with pytest.raises(ValueError, match="negative"):
+        scaled(X, -1.0)
+
+
 def test_a_power_whose_type_depends_on_a_float():
     def function(x, s):
         return lw.multiply(x, 2 ** ((s > 0) - 1))
@@ -171,6 +200,18 @@ def test_each_call_gets_its_own_mutable_results():
         shape.append(0), nested[1].append(0), members.add(0), notes.sizes.append(0)
 
 
+SETTINGS = Notes([])
+
+
+def test_results_that_the_function_did_not_make_are_not_copied():
+    lock, captured = threading.Lock(), Notes([1])
+    fused = lw.fuse(lambda x: (x + 1, captured, SETTINGS, Notes([lock, captured])))
+    for _ in range(2):
+        _, closed_over, named, made = fused(X)
+        assert closed_over is made.sizes.pop() is captured and named is SETTINGS
+        assert made.sizes == [lock]
+
+
 @pytest.mark.parametrize(
     "hide",
     [
@@ -188,19 +229,27 @@ def test_a_stand_in_never_escapes_in_a_result(hide):
 
 
 class Model:
-    def __init__(self):
-        self.k = 2
+    k = 2
 
     def scale(self, x):
         return x * self.k
 
     __call__ = scale
-    fused_scale = lw.fuse(scale)
 
 
-@pytest.mark.parametrize("make", [lambda m: m.fused_scale, lambda m: lw.fuse(m.scale), lw.fuse])
-def test_state_behind_an_identity_hash_is_warned_of_once(make):
-    call = make(Model())
+@pytest.mark.parametrize("own", [{}, {"k": 3}])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda m: functools.partial(lw.fuse(Model.scale), m),
+        lambda m: lw.fuse(m.scale),
+        lambda m: functools.partial(lw.fuse(lambda method, x: method(x)), m.scale),
+        lw.fuse,
+    ],
+)
+def test_state_behind_an_identity_hash_is_warned_of_once(make, own):
+    vars(model := Model()).update(own)
+    call = make(model)
     with warnings.catch_warnings(record=True, action="always") as caught:
         for length in (2, 3, 4):
             call(X[:length])

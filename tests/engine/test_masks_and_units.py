@@ -1,5 +1,7 @@
 """Inputs that carry more than numbers, with no library but NumPy."""
 
+from collections import deque
+
 import numpy as np
 import pytest
 
@@ -19,7 +21,13 @@ class Variable:
 @pytest.mark.parametrize("wrap", [lambda variable: variable, np.asanyarray])
 @pytest.mark.parametrize(
     "call",
-    [lw.min, lw.fuse(lw.min), lambda x: lw.min([x, x]), lambda x: lw.min(lw.asarray(x))],
+    [
+        lw.min,
+        lw.fuse(lw.min),
+        lambda x: lw.min([x, x]),
+        lambda x: lw.min(deque([x])),
+        lambda x: lw.min(lw.asarray(x)),
+    ],
 )
 def test_a_mask_that_hides_something_is_refused(wrap, call):
     for clear in np.ma.nomask, [0, 0, 0, 0]:

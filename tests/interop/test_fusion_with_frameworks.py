@@ -41,13 +41,15 @@ def test_pytorchs_own_functions_are_not_deceived():
 
 
 @each_of(TORCH, JAX)
-def test_a_captured_tensor_is_warned_of_once(library):
+def test_a_captured_tensor_that_can_change_is_warned_of_once(library):
     weight = library.array(ONES * 2)
     fused = lw.fuse(lambda x: weight * x)
     with warnings.catch_warnings(record=True, action="always") as caught:
         results = [fused(library.array(x)).tolist() for x in (ONES, ONES[:1])]
     assert results == [[2, 2, 2]] * 2
-    assert ["pass it as an argument" in str(each.message) for each in caught] == [True]
+    assert ["pass it as an argument" in str(each.message) for each in caught] == [True] * (
+        library is TORCH
+    )
 
 
 def test_a_fused_function_of_a_script_travels_by_cloudpickle():

@@ -24,6 +24,8 @@ BY_LAT, BY_LON = FIELD.sum("lon"), FIELD.sum("lat")
         lambda a, b: lw.index_add(np.arange(3), a, b),
         lambda a, b: lw.scatter(np.arange(3), a, b),
         lw.fuse(lambda a, b: lw.sum((a - lw.mean(a)) * (b + 1))),
+        lw.fuse(lambda a, b: a[1:] - b[1:]),
+        lw.fuse(lambda a, b: a[1:] - b[:-1]),
         lambda a, b: lw.fuse(lambda a: a - b)(a),
     ],
 )
@@ -71,6 +73,13 @@ def test_a_frame_meets_a_series_along_the_axis_that_the_op_pairs():
     assert np.array_equal(lw.gather(frame["x"][::-1], SERIES), [3, 0, 6])
     with pytest.raises(lw.InvalidArgumentError, match="disagree"):
         lw.subtract(frame, SERIES)
+
+
+def test_labels_agree_by_value_in_the_parts_that_meet():
+    assert not lw.fuse(lambda a, b: a[::-1][1:] - b)(SERIES, SERIES[::-1][1:]).any()
+    plain = pd.Series([1, 2, 0])
+    assert not lw.subtract(plain, plain.set_axis(pd.Index([0, 1, 2], "Int64"))).any()
+    assert lw.scatter(np.arange(3), plain[:2], plain).tolist() == [0, 1, 2]
 
 
 def test_notes_on_units_are_no_units():

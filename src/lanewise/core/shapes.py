@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from itertools import combinations
-from typing import SupportsIndex, cast
+from typing import NamedTuple, SupportsIndex, cast
 
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.sizes import Size, larger
@@ -85,7 +85,15 @@ def within_limits(shape: Shape) -> Shape:
     return shape
 
 
-AxisOfArgument = tuple[int, int]
+class AxisOfArgument(NamedTuple):
+    position: int
+    axis: int
+    #: The first place, the step and the length of the part that a slice has left.
+    part: tuple[int, int, int]
+
+    def sliced(self, first: int, step: int, length: int) -> AxisOfArgument:
+        start, stride, _ = self.part
+        return self._replace(part=(start + first * stride, step * stride, length))
 
 
 class Extent(int):

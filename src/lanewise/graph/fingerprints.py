@@ -25,6 +25,8 @@ def fingerprint(value: Any, depth: int = _DEEPEST) -> object:
     kind: Any = type(value)
     if isinstance(value, float | np.floating):
         return kind, math.copysign(1, value)
+    if depth and kind in (list, dict):  # in a field that is compared but not hashed
+        return kind, fingerprint(tuple(value.items() if kind is dict else value), depth - 1)
     if not (depth and has_fingerprint(kind)):
         return kind
     if isinstance(value, frozenset):

@@ -71,6 +71,8 @@ class Recording:
         self.measured: set[Ref] = set()
         #: The target and the result of each augmented assignment.
         self.updates: list[tuple[Ref, Ref]] = []
+        #: Whether the function has been told that a number's stand-in is a real number.
+        self.has_disguised_a_number = False
         self.is_open = False
         self._numbers: dict[object, Ref] = {}
 
@@ -159,13 +161,18 @@ class Unknown(Operators):
     def __class__(self) -> type:
         return self._stands_for() if is_asking_for_class(sys._getframe(1)) else type(self)
 
+    def _before_refusing(self) -> None:
+        """The function has asked for the contents."""
+
     def __bool__(self) -> NoReturn:
+        self._before_refusing()
         raise TracingError(
             "a fused function cannot branch on a traced value, which is unknown while tracing; "
             "use lw.where, or pass the value as an int or bool"
         )
 
     def _refuse(self, *_args: object, **_options: object) -> NoReturn:
+        self._before_refusing()
         raise TracingError(
             "a traced value has no contents while a fused function is traced, so only lanewise "
             "ops and operators can take it; return it, and use it outside the function"
@@ -307,7 +314,12 @@ class NumberStandIn(Unknown):
         return DEFAULT_FOR_SCALAR[self.kind].numpy
 
     def _stands_for(self) -> type:
+        self.recording.has_disguised_a_number = True
         return self.kind
+
+    def _before_refusing(self) -> None:
+        if self.recording.has_disguised_a_number and self.recording.is_open:
+            raise FloatsNeeded
 
     def __repr__(self) -> str:
         return f"Traced({self.kind.__name__})"

@@ -114,9 +114,9 @@ def _scatter(
     if rows.ndim != x.ndim or rows.shape[1:] != row or rows.shape[0] < index.size:
         wanted = f"at least {index.size} rows of shape {row}" if index.ndim else f"shape {row}"
         raise InvalidArgumentError(f"updates has shape {updates.shape}; it must have {wanted}")
+    rows = rows[: index.size]
     line_up(rows.shape, (*(index.shape[:1] or (1,)), *row))
     labels = read_labels(flattened(index), x.shape[0], from_end=True)
-    rows = rows[: index.size]
     if replacing:
         return _overwritten(x, labels, rows)
     return _accumulated(x, labels, rows, 0, sorted_keys(order, starts), keep_old=False)

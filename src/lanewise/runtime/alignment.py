@@ -64,7 +64,10 @@ def _meetings(function: Function, args: tuple[Any, ...], marked: Sequence[int]) 
     call, meetings = Call(function, None, args), _Meetings(set(), set())
     for at in marked:
         spec = call.inputs[at].spec
-        shape = tuple(Extent(n, {(at, axis)}, meetings.axes) for axis, n in enumerate(spec.shape))
+        shape = tuple(
+            Extent(n, {AxisOfArgument(at, axis, (0, 1, n))}, meetings.axes)
+            for axis, n in enumerate(spec.shape)
+        )
         call.inputs[at] = call.inputs[at]._replace(spec=spec._replace(shape=shape))
     graph = function.graph(call.args)
     Lowered(call, graph)
@@ -100,11 +103,13 @@ def _check(function: Function, meetings: _Meetings, marks: dict[int, Marks]) -> 
                 f"{function.name_of(first)} is in {a} but {function.name_of(second)} is in {b}; "
                 "units are not converted, so bring both to one unit first"
             )
-    for (first, i), (second, j) in sorted(meetings.axes):
+    for (first, i, part), (second, j, other_part) in sorted(meetings.axes):
         left, right = marks[first].axes, marks[second].axes
         if first != second and left and right and not _agree(left[i], right[j]):
             if len(left) == len(right) and all(map(_agree, left, right)):
                 continue  # the function itself has moved an axis
+            if _agree(_part_of(left[i], *part), _part_of(right[j], *other_part)):
+                continue
             raise InvalidArgumentError(
                 f"axis {i} of {function.name_of(first)} ({_shown(left[i])}) meets axis {j} of "
                 f"{function.name_of(second)} ({_shown(right[j])}), and their labels disagree; "
@@ -114,7 +119,15 @@ def _check(function: Function, meetings: _Meetings, marks: dict[int, Marks]) -> 
 
 def _agree(a: AxisLabels, b: AxisLabels) -> bool:
     same_name = a.name is None or b.name is None or a.name == b.name
-    return same_name and (a.ticks is None or b.ticks is None or bool(a.ticks.equals(b.ticks)))
+    if not same_name or a.ticks is None or b.ticks is None:
+        return same_name
+    # pandas tells a nullable index from a plain one with the same labels.
+    return bool(a.ticks.equals(b.ticks) or a.ticks.astype(object).equals(b.ticks.astype(object)))
+
+
+def _part_of(labels: AxisLabels, first: int, step: int, length: int) -> AxisLabels:
+    ticks = labels.ticks
+    return labels if ticks is None else labels._replace(ticks=ticks[first::step][:length])
 
 
 def _shown(labels: AxisLabels) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections import deque
 from collections.abc import Callable
 from operator import is_
 from typing import Any
@@ -104,7 +105,7 @@ def _read_in_place_from_now_on(scalar: np.generic, array: Array) -> None:
 
 def _without_losses(data: Any, argument: str) -> Any:
     """NumPy's reading would silently drop a mask or a gradient, and compute a lazy array."""
-    if isinstance(data, list | tuple):
+    if isinstance(data, list | tuple | deque):
         if _NUMBERS.issuperset(map(type, data)):
             return data
         return [_without_losses(item, f"an item of {argument}") for item in data]

@@ -6,7 +6,8 @@ import copy
 import dataclasses
 import gc
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from types import FrameType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -20,6 +21,7 @@ from lanewise.runtime.cache import Handler
 from lanewise.runtime.recorder import capture
 
 _MUTABLE = list, set, bytearray, deque, SimpleNamespace
+_MOST_SEARCHED = 2000  # objects, for those that a function can reach
 
 
 def as_output(recording: Recording, leaf: Any) -> Any:
@@ -38,41 +40,61 @@ def as_output(recording: Recording, leaf: Any) -> Any:
 
 
 def _holds_stand_in(root: object, recording: Recording) -> bool:
-    waiting, seen = [root], set()
+    found = _reachable([root], _parts_of)
+    return any(isinstance(value, Unknown) and value.recording is recording for value in found)
+
+
+def _reachable(roots: Iterable[Any], parts_of: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
+    """The nearest first."""
+    waiting, seen = deque(roots), dict[int, Any]()
     while waiting:
-        value = waiting.pop()
-        if isinstance(value, Unknown):
-            if value.recording is recording:
-                return True
-        elif id(value) not in seen and not isinstance(value, type | ModuleType | FrameType):
-            seen.add(id(value))
-            if isinstance(value, FunctionType):  # whose globals reach everything
-                waiting += value.__closure__, value.__defaults__, value.__kwdefaults__
-            else:
-                waiting += gc.get_referents(value)
-    return False
+        value = waiting.popleft()
+        if id(value) not in seen:
+            yield seen.setdefault(id(value), value)
+            waiting += parts_of(value)
+
+
+def _parts_of(value: object) -> Iterable[Any]:
+    if isinstance(value, Unknown | type | ModuleType | FrameType):
+        return ()
+    if isinstance(value, FunctionType):  # whose globals reach everything
+        named = map(value.__globals__.get, value.__code__.co_names)
+        return value.__closure__, value.__defaults__, value.__kwdefaults__, *named
+    return gc.get_referents(value)
 
 
 def rebuilding(
     handler: Handler, structure: trees.Structure | None, leaves: Sequence[Any], given: Sequence[Any]
 ) -> Handler:
-    """`handler`, with its arrays put in the places of the stand-ins among the result's leaves."""
+    """`handler`, with its arrays put in the places of the stand-ins among the result's leaves.
+
+    `given` is the function and its arguments that are no arrays.
+    """
     places = [place for place, leaf in enumerate(leaves) if type(leaf) is StandIn]
     others = [None if type(leaf) is StandIn else leaf for leaf in leaves]
     # The caller may change what the function made, so each call gets its own.
-    made = [at for at, x in enumerate(others) if _is_mutable(x) and all(x is not y for y in given)]
-    for place in made:
-        others[place] = copy.deepcopy(others[place])
+    shared = _not_to_copy(others, given) if any(map(_is_mutable, others)) else None
+    if shared is not None:
+        others = copy.deepcopy(others, shared.copy())
 
     def rebuilt(*call: Any) -> Any:
-        filled = others.copy()
-        for place in made:
-            filled[place] = copy.deepcopy(others[place])
+        filled = others.copy() if shared is None else copy.deepcopy(others, shared.copy())
         for place, array in zip(places, as_tuple(handler(*call)), strict=True):
             filled[place] = array
         return trees.rebuild(structure, iter(filled))
 
     return rebuilt
+
+
+def _not_to_copy(results: Sequence[Any], given: Sequence[Any]) -> dict[int, Any]:
+    """By `id`: all that is no container, and the containers that the function did not make."""
+    older = {id(x): x for x in islice(_reachable(given, _parts_of), _MOST_SEARCHED)}
+
+    def is_made(value: object) -> bool:
+        return id(value) not in older and (_is_mutable(value) or type(value) in (dict, tuple))
+
+    found = _reachable(results, lambda value: gc.get_referents(value) if is_made(value) else ())
+    return {id(value): value for value in found if not is_made(value)}
 
 
 def _is_mutable(value: object) -> bool:

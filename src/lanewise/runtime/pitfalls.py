@@ -18,7 +18,8 @@ from lanewise.runtime.adapters import ADAPTERS, NUMPY, TENSOR
 def pitfalls_of(
     function: Callable[..., Any], statics: Sequence[object], recording: Recording, graph: Graph
 ) -> Iterator[str]:
-    for owner in (function.__self__ if inspect.ismethod(function) else function, *statics):
+    for given in (function, *statics):
+        owner = given.__self__ if inspect.ismethod(given) else given
         if _may_change_unseen(owner):
             yield (
                 f"a {type(owner).__name__} is hashed by identity, so its attributes are fixed at "
@@ -26,7 +27,9 @@ def pitfalls_of(
             )
     for array in recording.captured.values():
         adapter = ADAPTERS[type(array)]
-        if adapter not in (NUMPY, TENSOR) and not adapter.is_live(array):
+        if adapter not in (NUMPY, TENSOR) and not (
+            adapter.is_live(array) or adapter.why_read_only(array)
+        ):
             yield (
                 f"a captured {adapter.name} tensor is copied at tracing, so later changes may go "
                 "unseen; pass it as an argument"
@@ -41,7 +44,18 @@ def pitfalls_of(
 def _may_change_unseen(value: object) -> bool:
     if hasattr(value, "__name__"):  # a function, a class or a module
         return False
-    return type(value).__hash__ is object.__hash__ and bool(attributes_of(value))
+    if type(value).__hash__ is not object.__hash__:
+        return False
+    return bool(attributes_of(value)) or (hasattr(value, "__dict__") and _has_defaults(type(value)))
+
+
+def _has_defaults(kind: type) -> bool:
+    """Whether the class holds data, which an instance may come to override."""
+    return any(
+        not name.startswith("_") and not callable(member) and not hasattr(member, "__get__")
+        for base in kind.__mro__
+        for name, member in vars(base).items()
+    )
 
 
 def _loses_an_update(updates: Sequence[tuple[Ref, Ref]], graph: Graph) -> bool:

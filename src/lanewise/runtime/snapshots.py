@@ -16,6 +16,7 @@ from lanewise.runtime.contexts import BUILT_IN
 from lanewise.runtime.tensor import Tensor
 
 _recent: deque[weakref.ref[Any]] = deque(maxlen=64)
+_by_address: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
 
 
 def snapshot(source: Tensor, device: Device) -> Any:
@@ -25,7 +26,9 @@ def snapshot(source: Tensor, device: Device) -> Any:
     else:
         copy = source.to(device) if source.device == CPU else OPS["copy"].call(None, source)
     earlier = {id(x): x for each in reversed(_recent.copy()) if (x := each()) is not None}
-    kept = next((x for x in earlier.values() if _have_same_bits(x, copy)), copy)
+    address = source.memory.address or id(source.memory.handle), source.offset
+    likely = _by_address.get(address), *earlier.values()
+    kept = _by_address[address] = next((x for x in likely if _have_same_bits(x, copy)), copy)
     _recent.append(weakref.ref(kept))
     return kept
 

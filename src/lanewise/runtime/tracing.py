@@ -180,7 +180,7 @@ class UserFunction(Function):
                 handler, [type(x) is float or at in family.dtypes for at, x in enumerate(args)]
             )
         if structure is not None or not outputs:
-            handler = rebuilding(handler, structure, leaves, statics)
+            handler = rebuilding(handler, structure, leaves, [self._written, *statics])
         captured = list(recording.captured.values())
         measured: set[int] = set()
         for each in recording.measured:
