@@ -71,21 +71,27 @@ def test_threads_start_when_needed_sleep_when_idle_and_return_after_a_fork():
         import os, time
         from lanewise.core.locks import run_with
         from lanewise.targets.cpu.thread_count import ALONE
+        from concurrent.futures import ThreadPoolExecutor
         tasks = lambda: set(os.listdir("/proc/self/task"))
-        before, x = tasks(), np.ones(1 << 22)
-        lw.sum(x[:99])
-        run_with(ALONE, True, lw.sum, x)
-        print(len(tasks() - before))
-        lw.sum(x)
-        workers = tasks() - before
         state = lambda task: open(f"/proc/self/task/{task}/stat").read().rpartition(") ")[2][0]
-        while {state(task) for task in workers} != {"S"}:
-            time.sleep(0.01)
-        print(len(workers), flush=True)
-        if not (child := os.fork()):
+
+        def count():
+            before, x = tasks(), np.ones(1 << 22)
+            lw.sum(x[:99])
+            run_with(ALONE, True, lw.sum, x)
+            print(len(tasks() - before))
             lw.sum(x)
-            os._exit(len(tasks()))
-        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+            workers = tasks() - before
+            while {state(task) for task in workers} != {"S"}:
+                time.sleep(0.01)
+            print(len(workers), flush=True)
+            if not (child := os.fork()):
+                lw.sum(x)
+                os._exit(len(tasks()))
+            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+        # The main thread hands compiling to a helper thread, which may linger and be counted.
+        ThreadPoolExecutor(1).submit(count).result()
     """
     assert python(source, LANEWISE_NUM_THREADS=3).split() == ["0", "2", "3"]
 

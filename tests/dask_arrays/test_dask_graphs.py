@@ -102,13 +102,19 @@ def test_different_calls_never_share_a_task():
 def test_tasks_start_no_thread_pool():
     script = """
 import dask.array as da, lanewise as lw, psutil
-x = da.ones(1 << 23, dtype="float32", chunks=1 << 22).persist(scheduler="sync")
-threads = psutil.Process().num_threads
-before = threads()
-lw.sum(lw.add(x, x)).compute(scheduler="sync")
-after_tasks = threads()
-lw.sum(x.compute(scheduler="sync"))
-print(after_tasks - before, threads() > before)
+from concurrent.futures import ThreadPoolExecutor
+
+def count():
+    x = da.ones(1 << 23, dtype="float32", chunks=1 << 22).persist(scheduler="sync")
+    threads = psutil.Process().num_threads
+    before = threads()
+    lw.sum(lw.add(x, x)).compute(scheduler="sync")
+    after_tasks = threads()
+    lw.sum(x.compute(scheduler="sync"))
+    print(after_tasks - before, threads() > before)
+
+# The main thread hands compiling to a helper thread, which may linger and be counted.
+ThreadPoolExecutor(1).submit(count).result()
 """
     env = os.environ | {"LANEWISE_NUM_THREADS": "2"}
     printed = subprocess.check_output([sys.executable, "-c", script], env=env, timeout=120)
