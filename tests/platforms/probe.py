@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import random
+import signal
 import sys
 import sysconfig
 import threading
@@ -138,6 +139,7 @@ def interrupts(count=100):
         struck.append(True)
 
     fresh, landed, span = iter(range(2, 1 << 30)), 0, 0.3
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts deaf to it
     sys.setswitchinterval(1e-5)  # so that the timer strikes at once
     sys.unraisablehook = lambda _: None  # Python drops an interrupt that lands in a finaliser
     while landed < count:
