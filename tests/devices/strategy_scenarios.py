@@ -175,12 +175,23 @@ SCENARIOS = {
         _assigned,
         (BYTES(MANY), labels(70, MANY, 9), BYTES(70)),
     ),
-    "short groups": _group_sum("short groups", values(200, 24), labels(200, 7), 7),
-    "hot group": _group_sum("long groups", values(2200), labels(2200, 300, hot=1200), 300),
-    "planned groups": _group_sum("long groups", values(700, 8), labels(700, 90, 600), 90, 0, True),
-    "dense labelled axis": _group_sum("long groups", values(3, 600), labels(600, 70, 400), 70, 1),
+    "few groups": _group_sum("tables", values(4300), labels(4300, 50, hot=2000), 50),
+    "few groups of points": _group_sum("tables", values(600, 3), labels(600, 40), 40, 0, True),
+    "few wide groups": _group_sum("tables", values(90, 40), labels(90, 3), 3),
+    "few groups by column": _group_sum("tables", values(2, 600), labels(600, 70), 70, 1),
+    "short groups": _group_sum("short groups", values(200, 24), labels(200, 300), 300),
+    "hot group": _group_sum("long groups", values(2200), labels(2200, 2100, hot=1200), 2100),
+    "planned groups": _group_sum(
+        "long groups", values(700, 8), labels(700, 290, 600), 290, 0, True
+    ),
+    "dense labelled axis": _group_sum(
+        "long groups", values(3, 600), labels(600, 1400, 400), 1400, 1
+    ),
     "few of many rows": Scenario(
-        "occupied groups", _in_place_add, _added, (values(900), labels(600, 900, 400), values(600))
+        "occupied groups",
+        _in_place_add,
+        _added,
+        (values(2900), labels(600, 2900, 400), values(600)),
     ),
     "histogram": _bincount("histogram", labels(4800, 50, hot=3000).astype(np.uint8), 50),
     "many counts": _bincount("sizes: ", labels(300, 4200), 4200),

@@ -1,9 +1,14 @@
 """The CUDA kernels compile with no GPU, and keep everything in registers."""
 
+from functools import partial
+
+import numpy as np
 import pytest
 from strategy_scenarios import SCENARIOS
 
 import lanewise as lw
+from lanewise.cli.bench.tiers import TIERS
+from lanewise.core.dtypes import as_dtype
 from lanewise.runtime.call import lowered_as_it_is
 from lanewise.runtime.explain import intercepted
 from lanewise.targets.cuda import nvrtc
@@ -13,10 +18,10 @@ from lanewise.testing import check_compiles
 pytestmark = pytest.mark.nvrtc
 
 
-def program_of(scenario):
+def program_of(function, arrays):
     return intercepted(
         lambda *call: lowered_as_it_is(*call).scheduled(),
-        lambda: scenario.function(*scenario.arrays),
+        lambda: function(*arrays),
     )
 
 
@@ -24,13 +29,34 @@ def program_of(scenario):
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_strategy_compiles_without_spills(name, arch):
     scenario = SCENARIOS[name]
-    program = program_of(scenario)
+    program = program_of(scenario.function, scenario.arrays)
     if len(program.arguments) == len(scenario.arrays) + 1:
         for buffer, array in zip(program.arguments, scenario.arrays, strict=False):
             buffer.misalignment = array.ctypes.data % 16
     compiled = compile_program(program, arch)
     assert compiled.kernels and compiled.registers
     assert compiled.spills == 0
+
+
+#: The cases that need more than 64 registers, and why.
+HUNGRY = {
+    "per-channel deviation, float32 128x256x256x3": "a thread holds three channels' moments",
+    "group sums 50331648 into 2000": "shared memory limits its one-warp blocks before registers do",
+    "group sums 2097152x64 into 200": "likewise",
+}
+
+
+@pytest.mark.parametrize("tier", ["large", "pipeline", "huge", "huge-labels"])
+def test_benchmark_kernels_leave_room_for_half_of_the_threads(tier):
+    for case in TIERS[tier].cases:
+        if not any(operand.planned for operand in case.operands):
+            arrays = [np.empty(x.shape, as_dtype(x.dtype).numpy) for x in case.operands]
+            function = partial(case.steps["lanewise"], lw)
+            compiled = compile_program(
+                program_of(lw.fuse(function) if case.fused else function, arrays), "sm_90"
+            )
+            assert not compiled.spills, case.name
+            assert compiled.registers <= (96 if case.name in HUNGRY else 64), case.name
 
 
 def test_the_kits_cases_compile(soak):

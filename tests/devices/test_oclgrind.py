@@ -12,9 +12,9 @@ pytestmark = pytest.mark.oclgrind
 # Blocks have exactly the size asked for, so that no overrun hides in their slack.
 EXACT_BLOCKS = """
 import runpy, sys
-from lanewise.targets.simt import context
+from lanewise.targets.simt import context, tuning
 context.size_class = lambda nbytes: nbytes
-context.SimtContext.arena_bytes = 1
+tuning.FEW_TILES = 1  # or no scenario would sum its counts
 """
 RUN_SCENARIOS = "runpy.run_path(sys.argv[1], run_name='__main__')"
 PLANT_A_RACE = """

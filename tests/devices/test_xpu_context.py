@@ -172,3 +172,28 @@ def test_pocl_without_a_linker_is_an_error_and_not_an_abort(context, tmp_path):
     if len(lw.devices()) > 2 or "Portable" not in context.describe()["driver"]:
         pytest.skip("PoCL is not the only driver")
     assert "binutils" in run_alone(OPEN_THE_DEVICE, PATH=str(tmp_path))
+
+
+def test_a_device_that_rounds_wrongly_divides_and_takes_roots_in_integers():
+    run_alone(
+        """
+        from lanewise.runtime.contexts import context_of
+        context = context_of(lw.asarray([1], device="xpu").device)
+        context.rounds_correctly = context.has_float64 = False
+        rng, count = np.random.default_rng(0), 1 << 19
+        edges = [0, 1, 2, 3, 0x7FFFFF, 0x800000, 0x3F000000, 0x3F800000, 0x3F7FFFFF, 0x40000000]
+        edges += [0x40400000, 0x7F7FFFFF, 0x7F800000, 0x7FC00000]
+        edges = np.uint32([*edges, *(bits | 1 << 31 for bits in edges)])
+        pairs = np.reshape(np.meshgrid(edges, edges), (2, -1))
+        any_bits = rng.integers(0, 1 << 32, (2, count), np.uint32)
+        few_bits = any_bits & 0xFFE00000  # exact quotients, and ties among subnormals
+        tiny = any_bits[0] >> rng.integers(8, 32, count, np.uint32), few_bits[1] >> 1
+        x, y = np.hstack([pairs, any_bits, few_bits, tiny]).view(np.float32)
+        on_xpu = lw.asarray(x, device="xpu"), lw.asarray(y, device="xpu")
+        with np.errstate(all="ignore"), lw.fallback(False):
+            for got, want in (lw.divide(*on_xpu), x / y), (lw.sqrt(on_xpu[0]), np.sqrt(x)):
+                got, is_nan = got.numpy(), np.isnan(want)
+                assert np.array_equal(np.isnan(got), is_nan)
+                assert got[~is_nan].tobytes() == want[~is_nan].tobytes()
+        """
+    )

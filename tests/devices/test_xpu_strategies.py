@@ -10,7 +10,7 @@ from lanewise.core.dtypes import INT64
 from lanewise.ir import loops
 from lanewise.runtime.contexts import context_of
 from lanewise.runtime.function import forget_plans
-from lanewise.targets.simt import kernel, space
+from lanewise.targets.simt import kernel, tuning
 from lanewise.testing.fuzz import fuzz
 
 pytestmark = pytest.mark.xpu
@@ -39,12 +39,14 @@ def test_optimised_builds(soak, monkeypatch):
 
 
 def test_special_strategies_on_tiny_and_ragged_shapes(soak, monkeypatch, replanned):
-    monkeypatch.setattr(space, "SMALL_POINTS", 0)
+    monkeypatch.setattr(tuning, "SMALL_POINTS", 0)
     report = fuzz("xpu", seed=5, count=3000 if soak else 30, reuse=10)
     assert report.ok, str(report)
 
 
-@pytest.mark.parametrize("name", ["mirrored image", "split columns", "scattered rows", "hot group"])
+@pytest.mark.parametrize(
+    "name", ["mirrored image", "split columns", "scattered rows", "hot group", "few groups"]
+)
 def test_with_64_bit_indices_and_keys(name, monkeypatch, replanned):
     monkeypatch.setattr(kernel, "NARROW_LIMIT", 0)
     monkeypatch.setattr("lanewise.ops.labels.key_dtype", lambda *_: INT64)
@@ -95,7 +97,15 @@ def test_a_rows_bits_depend_on_neither_its_neighbours_nor_its_address(length):
 
 @pytest.mark.parametrize(
     "count, size, hot",
-    [(1, 1, 0), (2047, 255, 0), (2048, 256, 0), (2049, 257, 2049), (9001, 70_000, 4000)],
+    [
+        (1, 1, 0),
+        (2047, 255, 0),
+        (2048, 256, 0),
+        (2049, 257, 2049),
+        (9001, 70_000, 4000),
+        (65_536, 300, 0),
+        (65_537, 300, 0),
+    ],
 )
 def test_the_sort_is_stable(count, size, hot):
     index = labels(count, size, hot)
@@ -115,13 +125,39 @@ def test_optimised_blocks_that_run_side_by_side_share_no_memory():
 
 @pytest.mark.parametrize("planned", [False, True])
 def test_groups_of_every_length_around_a_piece(planned):
-    lengths = [0, 256, 257, 1, 255, 512, 0, 513, 511, 254, 1024, 769, *[0] * 600, 300]
+    lengths = [0, 256, 257, 1, 255, 512, 0, 513, 511, 254, 1024, 769, *[0] * 2100, 300]
     rng = np.random.default_rng(0)
     index = rng.permutation(np.repeat([*range(len(lengths)), 9999], [*lengths, 700]))
     x = rng.integers(0, 1000, len(index)).astype(np.float32)
     given = lw.plan_index(xpu(index), len(lengths), ignore=9999) if planned else xpu(index)
     got = lw.segment_reduce(xpu(x), given, len(lengths), ignore=9999)
     np.testing.assert_array_equal(got.numpy(), np.bincount(index, x)[: len(lengths)])
+
+
+@pytest.mark.parametrize("row", [(), (3,), (33,)])
+def test_a_few_groups_need_no_sort_at_any_count(row):
+    rng = np.random.default_rng(len(row))
+    for count in (1, 31, 32, 33, 255, 257, 2047, 2048, 2049, 9001):
+        size = int(rng.integers(9, 17))
+        index = rng.integers(-1, size, count)
+        index[: rng.integers(count)] = 5
+        x, want = (
+            rng.integers(0, 1000, (count, *row)).astype(np.float32),
+            np.zeros((size + 1, *row)),
+        )
+        np.add.at(want, index, x)
+        call = xpu(x), xpu(index), size
+        assert "sort" not in lw.explain(lw.segment_reduce, *call, ignore=-1).strategy
+        np.testing.assert_array_equal(lw.segment_reduce(*call, ignore=-1).numpy(), want[:-1])
+
+
+def test_tables_give_the_same_bits_every_time_and_with_a_plan():
+    rng = np.random.default_rng(0)
+    x = xpu(rng.standard_normal(300_000) * 10.0 ** rng.integers(-20, 20, 300_000))
+    index = xpu(labels(300_000, 1000, hot=100_000))
+    assert lw.explain(lw.segment_reduce, x, index, 1000).strategy.startswith("tables")
+    runs = [lw.segment_reduce(x, by, 1000) for by in (index, index, lw.plan_index(index, 1000))]
+    assert len({run.numpy().tobytes() for run in runs}) == 1
 
 
 def test_a_thousand_shapes_share_a_few_kernels():

@@ -41,13 +41,16 @@ class MockContext(LoopContext):
             self.log.append(("run", stream))
             return executable.run(words, locations, scalars, None)
 
-        return SimpleNamespace(run=run), planned
+        return SimpleNamespace(run=run, queue=None), planned
 
     def order_streams(self, earlier, later):
         self.log.append(("order", earlier, later))
 
-    def synchronize_all_streams(self):
+    def end_borrowing(self):
         self.log.append("drain")
+
+    def end_loan(self, memory):
+        self.log.append("taken back")
 
 
 class CupyArray:
@@ -73,7 +76,7 @@ STREAM = SimpleNamespace(ptr=THEIRS)
 CUDA = SimpleNamespace(
     alloc=alloc,
     Device=contextlib.nullcontext,
-    get_current_stream=lambda: STREAM,
+    get_current_stream=lambda _index: STREAM,
     runtime=SimpleNamespace(is_hip=False),
 )
 
@@ -122,7 +125,7 @@ def test_an_export_orders_the_consumers_stream(log, stream, waiting):
     capsule = tensor.__dlpack__(stream=stream)
     assert log == ([("order", OURS, waiting)] if waiting else [])
     del capsule
-    assert log[-1] == "drain"
+    assert log[-1] == "taken back"
     with pytest.raises(BufferError, match="stream is 0"):
         tensor.__dlpack__(stream=0)
 

@@ -23,11 +23,16 @@ def facts() -> dict[str, Any]:
     devices, unavailable = {}, {}
     for name in backend_names():
         try:
-            for index in range(backend_named(name).device_count() or 1):  # opening says why not
-                device = Device(name, index)
-                devices[str(device)] = dict(context_of(device).describe())
+            count = backend_named(name).device_count()
         except Exception as error:  # a plug-in may raise anything, and this is where to see it
             unavailable[name] = str(error)
+            continue
+        for index in range(count or 1):  # opening says why not
+            device = Device(name, index)
+            try:
+                devices[str(device)] = dict(context_of(device).describe())
+            except Exception as error:
+                unavailable[name if count < 2 else str(device)] = str(error)
     return {
         "versions": {
             "lanewise": lw.__version__,

@@ -16,6 +16,7 @@ if sys.platform == "win32":
     #: llvmlite has no JITLink here, and the older linker may put code and constants far apart.
     HAS_JIT_LINK = False
     YIELD_THREAD = "SwitchToThread"
+    CUDA_DRIVER = "nvcuda.dll"
     #: LLVM calls these of its own accord.
     COMPILER_SUPPORT: tuple[str, ...] = ("__chkstk",)
 
@@ -35,6 +36,7 @@ if sys.platform == "win32":
 else:
     HAS_JIT_LINK = True
     YIELD_THREAD = "sched_yield"
+    CUDA_DRIVER = "libcuda.so.1"
     COMPILER_SUPPORT: tuple[str, ...] = ()
 
     def library_with(name: str) -> ctypes.CDLL:

@@ -48,8 +48,7 @@ class _CupyAdapter(FrameworkAdapter):
         return cast(type, cupy.ndarray)
 
     def cuda_stream(self, index: int) -> int:
-        with cupy.cuda.Device(index):
-            return int(cupy.cuda.get_current_stream().ptr)
+        return int(cupy.cuda.get_current_stream(index).ptr)
 
 
 CUPY = _CupyAdapter()

@@ -10,7 +10,6 @@ from lanewise.core.errors import OutOfMemoryError
 from lanewise.core.spec import ArraySpec
 from lanewise.runtime import tensor
 from lanewise.runtime.adapters import NUMPY, Adapter
-from lanewise.runtime.contexts import context_of
 from lanewise.system.dlpack import LEGACY_STREAM
 from lanewise.system.host_memory import Array
 
@@ -41,6 +40,5 @@ class FrameworkAdapter(Adapter):
         spec = ArraySpec.dense(data.shape, NUMPY.spec(data, "an operand").dtype, device)
         array = self.allocator(spec.dtype, device)(spec.shape, spec.steps, spec.nbytes)
         self.wait(device)  # work on the library's stream may still use the block
-        tensor.write(self.as_tensor(array), data)
-        context_of(device).synchronize()
+        tensor.write(self.as_tensor(array), data)  # which waits
         return array

@@ -32,13 +32,15 @@ def _describe(x: Any) -> Description:
     """This is most of a small call's cost, so the common case asks as little as it can."""
     try:
         if (
-            x.is_cpu
+            ((is_cpu := x.is_cpu) or x.is_cuda)
             and (at := _address(x))
             and _fits_its_storage(x, size := x.itemsize)
             and not (_is_neg(x) or _is_jit_tracing() or _dispatch_mode_count())
             and forward_ad._current_level < 0
         ):
             kind = (x.dtype, _autograd_role(x)) if x.requires_grad else x.dtype
+            if not is_cpu:
+                kind = kind, x.get_device(), at % DEVICE_ALIGNMENT
             return kind, x.shape, _steps(x), size, size, at, None
     except RuntimeError:  # it has no storage
         pass
@@ -130,7 +132,8 @@ class _TorchAdapter(AutogradAdapter):
         return ArraySpec(within_limits(tuple(x.shape)), strides, dtype, device)
 
     def allocator(self, dtype: DType, device: Device) -> Allocate:
-        own, place = getattr(torch, dtype.name), None if device == CPU else str(device)
+        own = getattr(torch, dtype.name)
+        place = None if device == CPU else torch.device(str(device))
 
         def allocate(shape: Shape, steps: Sequence[int], nbytes: int) -> Any:
             try:
@@ -160,7 +163,7 @@ class _TorchAdapter(AutogradAdapter):
         torch.autograd.graph.increment_version(x)
 
     def cuda_stream(self, index: int) -> int:
-        return int(torch.cuda.current_stream(index).cuda_stream)
+        return int(torch._C._cuda_getCurrentRawStream(index))  # which makes no Stream object
 
     def divert(self, function: Function, out: Any, args: tuple[Any, ...]) -> Handler | None:
         if any(map(_is_lazy, args)):

@@ -69,7 +69,7 @@ class MapLoop:
 
 @dataclass(frozen=True)
 class CheckLoop:
-    """Report a fault if `fault` is true anywhere. No later loop may then run."""
+    """Report a fault if `fault` is true anywhere. No later loop may then write to `out`."""
 
     shape: Shape
     fault: Expr
@@ -135,6 +135,7 @@ class Program:
     arguments: tuple[Buffer, ...]  # a buffer that is passed twice appears twice
     scalars: tuple[Scalar, ...]  # those without bits, which each call supplies
     loops: tuple[Loop, ...]
+    out: Buffer | None = None  # the caller's memory, which a fault must leave as it was
 
 
 def stores_of(loop: Loop) -> tuple[Store, ...]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.core.device import CPU, Device, Location, Memory, misalignment
+from lanewise.core.device import CPU, DEVICE_ALIGNMENT, Device, Location, Memory
 from lanewise.core.dtypes import DType
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.shapes import Shape
@@ -92,6 +92,13 @@ class Adapter(ABC):
         if stream is not None:
             context: Any = context_of(device)
             context.order_streams(stream, context.stream_handle)
+
+    def resume(self, device: Device) -> None:
+        """Make the library's current stream wait for the context's own."""
+        stream = self.stream(device)
+        if stream is not None:
+            context: Any = context_of(device)
+            context.order_streams(context.stream_handle, stream)
 
     def divert(self, function: Function, out: Any, args: tuple[Any, ...]) -> Handler | None:
         """A handler that takes such calls over: to convert the arrays, say, or to stay lazy."""
@@ -193,10 +200,9 @@ class _TensorAdapter(Adapter):
 
     def describe(self, x: Tensor) -> Description:
         (shape, strides, dtype, device, _), at = x._spec, x._location
-        kind = dtype, device._name, x._writable, device is not CPU and misalignment(device, at)
-        if isinstance(at, int):
-            return kind, shape, strides, 1, dtype.size, at, None
-        return kind, shape, strides, 1, dtype.size, at.offset, at.memory
+        name, (block, start) = device._name, (None, at) if isinstance(at, int) else at
+        kind = dtype, name, x._writable, name != "cpu" and start % DEVICE_ALIGNMENT
+        return kind, shape, strides, 1, dtype.size, start, block
 
     def spec(self, x: Tensor, argument: str) -> ArraySpec:
         return x._spec
@@ -208,8 +214,8 @@ class _TensorAdapter(Adapter):
         context, size = context_of(device), dtype.size
 
         def allocate(shape: Shape, steps: Sequence[int], nbytes: int) -> Tensor:
-            spec = ArraySpec(shape, tuple([step * size for step in steps]), dtype, device)
-            return tensor.view(spec, context.allocate(nbytes or 1))
+            fields = shape, tuple([step * size for step in steps]), dtype, device, False
+            return tensor.view(tuple.__new__(ArraySpec, fields), context.allocate(nbytes or 1))
 
         return allocate
 

@@ -146,7 +146,8 @@ class Lowered:
         else:
             buffers, loops = schedule.into_new_arrays(lowering, self.results)
             arguments = *inputs, *buffers
-        return Program(arguments, tuple(lowering.host.scalars.values()), tuple(loops))
+        scalars = tuple(lowering.host.scalars.values())
+        return Program(arguments, scalars, tuple(loops), call.out.buffer if call.out else None)
 
 
 def lowered_as_it_is(function: Function, out: Any, args: tuple[Any, ...]) -> Lowered:

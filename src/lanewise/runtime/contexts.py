@@ -14,6 +14,7 @@ from lanewise.core.device import Device, as_device
 from lanewise.core.errors import DeviceError
 from lanewise.core.locks import SETUP_LOCK, uninterrupted
 from lanewise.system import host_memory
+from lanewise.targets.interface import LoopBackend
 
 BUILT_IN = {"cpu": "CpuBackend", "xpu": "XpuBackend", "cuda": "CudaBackend"}
 ENTRY_POINT_GROUP = "lanewise.backends"
@@ -81,8 +82,14 @@ def _new_context(device: Device) -> Context:
         count = backend.device_count()
         if device.index >= count:
             raise DeviceError(f"there is no device {device}; {device.backend} has {count}")
+        if reason := _why_unusable(backend, device.index):
+            raise DeviceError(f"{device} cannot be used: {reason}")
         _contexts[device] = backend.create_context(device)
     return _contexts[device]
+
+
+def _why_unusable(backend: Backend, index: int) -> str | None:
+    return backend.why_unusable(index) if isinstance(backend, LoopBackend) else None
 
 
 def devices() -> list[Device]:
@@ -92,7 +99,8 @@ def devices() -> list[Device]:
         try:
             backend = backend_named(name)
             with contextlib.suppress(DeviceError):  # no driver or no hardware
-                found += [Device(name, index) for index in range(backend.device_count())]
+                numbers = range(backend.device_count())
+                found += [Device(name, n) for n in numbers if not _why_unusable(backend, n)]
         except Exception as error:
             warnings.warn(f"skipping {name}: {error}", RuntimeWarning, stacklevel=2)
     return found

@@ -53,7 +53,7 @@ def fallback(allowed: bool) -> Iterator[None]:
 def kernel_plan(lowered: Lowered, choice: Choice, track: After | None) -> Plan:
     """For one op that the device's built-in loops do not serve."""
     call, host = lowered.call, lowered.lowering.host
-    library, context, device, target = call.library, call.context, call.device, call.out
+    library, device, target = call.library, call.device, call.out
     fill = _by_kernel(lowered, choice.kernel) if choice.kernel else _on_cpu(lowered, choice.key)
     buffers = {each.buffer for each in call.inputs.values()}
     # A kernel may assume an `out` that is its own and laid out like a fresh result.
@@ -74,12 +74,14 @@ def kernel_plan(lowered: Lowered, choice: Choice, track: After | None) -> Plan:
         tensors = list(map(results.storage.as_tensor, arrays))
         if target and direct:
             tensors = [target.adapter.as_tensor(out)]
-        # A kernel may use out=, even while a fused function calls it on captured arrays.
-        run_with(current_recording, None, fill, given, tensors, unpack_ends(words, results.size))
-        if target and not direct:
-            _copy_out(tensors[0], out, target.adapter.as_tensor)
-        if library.stream(device) is not None:
-            context.synchronize()
+        try:
+            # A kernel may use out=, even while a fused function calls it on captured arrays.
+            ranges = unpack_ends(words, results.size)
+            run_with(current_recording, None, fill, given, tensors, ranges)
+            if target and not direct:
+                _copy_out(tensors[0], out, target.adapter.as_tensor)
+        finally:  # a kernel that raises may have queued work on memory that now goes back
+            library.resume(device)
         return results.answer(arrays, out, args)
 
     return Plan([*Results.words_for(specs), *ends], partial(builtins().rounding_to_nearest, run))

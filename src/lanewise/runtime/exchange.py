@@ -38,7 +38,7 @@ def shared(x: Any, argument: str) -> Tensor | None:
     borrowed = adapter.as_tensor(x, argument)
     if adapter.stream(borrowed.device) is not None:
         adapter.wait(borrowed.device)
-        tensor.drain_on_release(borrowed.memory, borrowed.device)
+        tensor.give_back_when_idle(borrowed.memory, borrowed.device)
     return borrowed
 
 
@@ -63,5 +63,5 @@ def imported(producer: Any, argument: str) -> Tensor:
             f"{argument} says that it is on {device}, but is on {spec.device}"
         )
     memory = Memory(capsule, address)
-    tensor.drain_on_release(memory, device)
+    tensor.give_back_when_idle(memory, device)
     return tensor.view(spec, memory, 0, writable)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
-from lanewise.core.device import CPU, Location
+from lanewise.core.device import CPU, Device, Location
 from lanewise.core.dtypes import INT64, UINT8
 from lanewise.core.errors import OutOfRangeError
 from lanewise.core.spec import ArraySpec
@@ -17,7 +17,7 @@ from lanewise.ir.loops import Program
 from lanewise.lower.faults import IndexBounds, fault_finder
 from lanewise.lower.scalars import HostProgram
 from lanewise.runtime import tensor
-from lanewise.runtime.adapters import NUMPY, After
+from lanewise.runtime.adapters import NUMPY, TENSOR, Adapter, After
 from lanewise.runtime.cache import Handler
 from lanewise.runtime.call import Lowered, lowered_as_it_is
 from lanewise.runtime.function import Function
@@ -142,12 +142,14 @@ def compiled_plan(
     lowered: Lowered, executable: Executable, words: Sequence[int], track: After | None
 ) -> Plan:
     call, host = lowered.call, lowered.lowering.host
-    function, device, library = call.function, call.device, call.library
+    function, device, stream_of = call.function, call.device, call.library.stream
     specs = [] if call.out else lowered.specs
     results = Results(lowered, specs, track)
     scalars = Scalars(host) if host.has_steps else None
     locate_out = call.out.adapter.locate if call.out else None
     locators = [(position, each.adapter.locate) for position, each in call.inputs.items()]
+    # A library's own allocator knows when memory is free on its streams.
+    scratch = _scratch_maker(NUMPY if device == CPU else call.library, device)
 
     def run(words: bytes, out: Any, *args: Any) -> Any:
         bits = scalars(out, *args) if scalars else b""
@@ -155,33 +157,64 @@ def compiled_plan(
         locations += [locate(args[position]) for position, locate in locators]
         arrays = results.allocate(words)
         locations += map(results.storage.locate, arrays)
-        if executable.run(words[results.size :], locations, bits, library.stream(device)):
+        if _run(executable, words[results.size :], scratch, locations, bits, stream_of(device)):
             _raise_fault(function, args)
         return results.answer(arrays, out, args)
 
-    natively = None
-    if device == CPU:
-        scratch = NativeMaker(UINT8.numpy, NUMPY.allocator(UINT8, CPU), NUMPY.locate, None)
+    natively, queue = None, _on_current_stream(executable, call.library, device)
+    if device == CPU or queue:
         formula, count = scalars.formula if scalars else None, len(host.scalars)
-        natively = NativePlan(results.makers, scratch, count, formula, scalars, results.after)
+        natively = NativePlan(
+            results.makers, scratch, count, formula, scalars, results.after, queue
+        )
     return Plan([*Results.words_for(specs), *words], run, natively)
 
 
+def _on_current_stream(
+    executable: Executable, library: Adapter, device: Device
+) -> Callable[[bytes, bytes], bool] | None:
+    queue, stream_of = executable.queue, library.stream
+    if queue is None:
+        return None
+    if library is TENSOR:
+        return partial(queue, None)
+    return lambda words, slots: queue(stream_of(device), words, slots)
+
+
+def _scratch_maker(library: Adapter, device: Device) -> NativeMaker:
+    dtype = UINT8.numpy if library is NUMPY else None
+    return NativeMaker(dtype, library.allocator(UINT8, device), library.locate, None)
+
+
+def _run(
+    executable: Executable,
+    words: bytes,
+    scratch: NativeMaker,
+    arguments: Sequence[Location],
+    scalars: bytes,
+    stream: int | None,
+) -> bool:
+    (nbytes,) = struct.unpack_from("q", words)
+    held = scratch.allocate((nbytes,), (1,), nbytes) if nbytes else None
+    start = 0 if held is None else scratch.locate(held)
+    return executable.run(words, [start, *arguments], scalars, stream)
+
+
 def _raise_fault(function: Function, args: tuple[Any, ...]) -> NoReturn:
-    """Nothing has been written, so a second program can find the first bad index."""
+    """Nothing of the caller's has been written, so another program can find the first bad index."""
     lowered = lowered_as_it_is(function, None, args)
     call, lowering = lowered.call, lowered.lowering
     assert isinstance(call.context, LoopContext)
     inputs = [each.buffer for each in call.inputs.values()]
     locations: list[Location] = [x.adapter.locate(args[at]) for at, x in call.inputs.items()]
     scalars, bits = tuple(lowering.host.scalars.values()), pack_words(lowering.host.words(args))
+    scratch = _scratch_maker(TENSOR, call.device)
+    call.library.wait(call.device)
     for rule, _, _ in lowering.index_rules:
         if rule.values.size:
             answer, found = Buffer(), tensor.empty(ArraySpec.dense((2,), INT64, call.device))
             loops = tuple(fault_finder(lowering, rule, answer))
             executable, words = call.context.compile(Program((*inputs, answer), scalars, loops))
-            stream = call.library.stream(call.device)
-            executable.run(pack_words(words), [*locations, found._location], bits, stream)
-            call.library.wait(call.device)
+            _run(executable, pack_words(words), scratch, [*locations, found._location], bits, None)
             IndexBounds.of(rule).raise_if_found(*found.numpy().tolist())
     raise OutOfRangeError("an index was out of range, and changed while it was being read")

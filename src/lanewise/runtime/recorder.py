@@ -81,6 +81,7 @@ def capture(recording: Recording, array: Any, argument: str, movable: bool = Fal
     recording.captured[id(array)] = array
     # The function may have changed the array since its last use.
     literal = array if adapter.is_live(array) else snapshot(tensor, recording.device)
+    adapter.resume(tensor.device)
     if has_marks(array) and recording.device == CPU:
         literal = with_marks(marks_of(array), literal)
     if id(literal) not in recording.arrays:

@@ -275,24 +275,25 @@ def _why_not_shared(tensor: Tensor, versioned: bool) -> str | None:
 
 def _lend(tensor: Tensor, stream: int | None) -> Memory:
     """Make a consumer's stream wait for the tensor. The result keeps its memory alive."""
+    context: Any = context_of(tensor.device)
     if tensor.device == CPU:
         if stream not in (None, -1):
             raise BufferError(f"stream is {stream!r}; it must be None for a Tensor on the CPU")
     elif stream != -1:
         if stream is not None and not (isinstance(stream, int) and stream > 0):
             raise BufferError(f"stream is {stream!r}; it must be None, -1, 1, 2 or a CUDA stream")
-        context: Any = context_of(tensor.device)
         context.order_streams(context.stream_handle, stream or dlpack.LEGACY_STREAM)
     loan = Memory(tensor._memory)
-    drain_on_release(loan, tensor.device)
+    if tensor.device != CPU:
+        weakref.finalize(loan, context.end_loan, tensor._memory).atexit = False
     return loan
 
 
-def drain_on_release(memory: Memory, device: Device) -> None:
-    """For memory that two libraries use: its owner must not recycle it under the other's queue."""
+def give_back_when_idle(borrowed: Memory, device: Device) -> None:
+    """Its owner must not recycle the memory under work that our stream still holds."""
     if device != CPU:
         context: Any = context_of(device)
-        weakref.finalize(memory, context.synchronize_all_streams).atexit = False
+        weakref.finalize(borrowed, context.end_borrowing).atexit = False
 
 
 def numpy_spec(array: Array, argument: str = "the array") -> ArraySpec:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import itertools
+from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Generic, TypeVar
@@ -27,22 +28,27 @@ class BlockPool(Generic[Block]):
     """Blocks come from `create` and are freed by being dropped.
 
     It takes no lock, since finalisers call `give_back` at any moment: a block belongs to whoever
-    pops its ticket from `_sizes`, which is atomic.
+    pops it, which is atomic. The two totals only say when to count, so a lost update is harmless.
     """
 
     def __init__(self, create: Callable[[int], Block], capacity: int) -> None:
         self.capacity = capacity
         self._create = create
         self._tickets = itertools.count()
-        # Apart from the blocks, so that looking through the sizes keeps no block alive.
-        self._sizes: dict[int, int] = {}
-        self._blocks: dict[int, Block] = {}
+        #: By size. Each block has a ticket that gives its age, and the oldest comes first.
+        self._idle: defaultdict[int, deque[tuple[int, Block]]] = defaultdict(deque)
+        self._bytes = self._count = 0
 
     def take(self, size: int) -> Block:
         """A block of `size` bytes, which is a `size_class`."""
-        for ticket, idle_size in reversed(self._sizes.copy().items()):
-            if idle_size == size and (block := self._claim(ticket)) is not None:
-                return block
+        try:
+            _, block = self._idle[size].pop()
+        except IndexError:
+            pass
+        else:
+            self._bytes -= size
+            self._count -= 1
+            return block
         with contextlib.suppress(OutOfMemoryError):
             return self._create(size)
         gc.collect()  # arrays that only a cycle holds
@@ -50,26 +56,27 @@ class BlockPool(Generic[Block]):
         return self._create(size)
 
     def give_back(self, size: int, block: Block) -> None:
-        if size > self.capacity:
-            return
-        ticket = next(self._tickets)
-        self._blocks[ticket] = block
-        self._sizes[ticket] = size
-        idle = self._sizes.copy()
-        excess = sum(idle.values()) - self.capacity
-        for oldest, oldest_size in idle.items():
-            if excess <= 0 and len(self._sizes) <= _MAX_IDLE_BLOCKS:
-                break
-            self._claim(oldest)
-            excess -= oldest_size
+        if size <= self.capacity:
+            self._idle[size].append((next(self._tickets), block))
+            self._bytes += size
+            self._count += 1
+            if self._bytes > self.capacity or self._count > _MAX_IDLE_BLOCKS:
+                self._trim()
 
     @property
     def idle_bytes(self) -> int:
-        return sum(self._sizes.copy().values())
+        return sum(size * len(blocks) for size, blocks in self._idle.copy().items())
 
     def clear(self) -> None:
-        for ticket in self._sizes.copy():
-            self._claim(ticket)
+        for blocks in self._idle.copy().values():
+            blocks.clear()
+        self._bytes = self._count = 0
 
-    def _claim(self, ticket: int) -> Block | None:
-        return None if self._sizes.pop(ticket, None) is None else self._blocks.pop(ticket)
+    def _trim(self) -> None:
+        while True:
+            stocked = [blocks for blocks in self._idle.copy().values() if blocks]
+            self._bytes, self._count = self.idle_bytes, sum(map(len, stocked))
+            if self._bytes <= self.capacity and self._count <= _MAX_IDLE_BLOCKS:
+                return
+            with contextlib.suppress(IndexError, ValueError):  # another thread was quicker
+                min(stocked, key=lambda blocks: blocks[0][0]).popleft()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import struct
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lanewise.backend import Backend, Context
@@ -22,8 +23,15 @@ class ProgramReport(NamedTuple):
     scratch_bytes: int
 
 
+#: A run has a *slot* for a word of the target's own, its scratch, each argument and each scalar.
+OWN_SLOT, SCRATCH_SLOT, FIRST_ARGUMENT_SLOT = range(3)
+
+
 class Executable(ABC):
     """A program's loaded kernels, which hold no size."""
+
+    #: `queue(stream, words, slots)` is `run` for the native path, on a device with addresses.
+    queue: Callable[[int | None, bytes, bytes], bool] | None = None
 
     @abstractmethod
     def run(
@@ -31,11 +39,15 @@ class Executable(ABC):
     ) -> bool:
         """Run or queue the program, and say whether a loop reported a fault.
 
-        `words` are this call's values of those that `compile` gave. `locations` match the
-        program's arguments, and `scalars` has a word for each of its scalars. `stream` is a
-        foreign library's stream to run on, in place of the context's. Only a program that can
-        fault waits for the device.
+        `words` are this call's values of those that `compile` gave, of which the first is the
+        bytes of scratch. `locations` are the scratch, or 0, and then the program's arguments.
+        `scalars` has a word for each of its scalars. `stream` is a foreign library's stream to run
+        on, in place of the context's. Only a program that can fault waits for the device.
         """
+
+
+def slots_of(addresses: Sequence[Location], scalars: bytes) -> bytes:
+    return struct.pack(f"8x{len(addresses)}Q", *addresses) + scalars
 
 
 class LoopContext(Context):
@@ -52,3 +64,7 @@ class LoopContext(Context):
 
 class LoopBackend(Backend):
     """A back end whose contexts are LoopContexts, and so has a kernel for every op."""
+
+    def why_unusable(self, index: int) -> str | None:
+        """For a device that keeps its number although lanewise cannot use it."""
+        return None

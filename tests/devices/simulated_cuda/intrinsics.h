@@ -7,7 +7,6 @@
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __launch_bounds__(threads, blocks)
 #define __shared__ static
 
 struct alignas(8) uint2 { unsigned x, y; };
@@ -90,6 +89,8 @@ static unsigned __ballot_sync(unsigned mask, bool vote) {
     simulator::meet_warp(mask);
     return votes;
 }
+
+static bool __any_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vote); }
 
 template <typename T> void atomicAdd(T *word, T value) { *word += value; }
 template <typename T> void atomicMax(T *word, T value) { *word = *word < value ? value : *word; }

@@ -2,6 +2,8 @@
 extern "C" {
 void *(*find_function)(const char *name);
 
+int do_nothing() { return 0; }
+
 int cuGetProcAddress_v2(const char *name, void **function, int, unsigned long long, int *status) {
     *function = find_function(name);
     if (status) *status = *function ? 0 : 1;

@@ -1,24 +1,29 @@
 """A CUDA driver in Python, behind NVIDIA's real bindings, with the C signatures of cuda.h.
 
 Device memory is host memory. A kernel is its CUDA source built by the host's compiler, with traps
-for misaligned accesses and other undefined behaviour. Work runs at once; `calls` keeps its order.
+for misaligned accesses and other undefined behaviour. Queued work runs only when something waits
+for it, so a missing wait or ordering gives a wrong answer.
 """
 
 import ctypes
+import hashlib
 import itertools
+import os
 import subprocess
 import threading
 import traceback
+from collections import defaultdict, deque
 from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from functools import partial
 from pathlib import Path
 
 from lanewise.targets.cuda import nvrtc
 
 HERE = Path(__file__).parent
 MEMORY_BYTES = 64 << 20
-PRIMARY = 0xC0
+PRIMARY, LEGACY_STREAM = 0xC0, 1
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, LAUNCH_FAILED, UNKNOWN = 1, 2, 201, 719, 999
-ATTRIBUTES = {5: 2**31 - 1, 75: 9, 76: 0}  # the widest grid, and compute capability 9.0
+WIDEST_GRID, MAJOR, MINOR = 5, 75, 76
 HANDLE, NEW_HANDLE = c_uint64, POINTER(c_uint64)
 
 _ENTRY = """
@@ -26,6 +31,7 @@ static void each_thread() {{
     {name}({parameters});
     simulator::finished[threadIdx.x] = true;
 }}
+extern "C" const int pointers = {pointers}, args_bytes = sizeof(Args);
 extern "C" bool launch(unsigned blocks, unsigned threads, void **parameters) {{
     return simulator::launch(each_thread, blocks, threads, parameters);
 }}
@@ -45,37 +51,68 @@ class _ContextStack(threading.local):
         self.contexts = []
 
 
+class Streams:
+    """A mark is a stream and how much work it had been given."""
+
+    def __init__(self):
+        self.waiting, self.done, self.blocking = defaultdict(deque), defaultdict(int), set()
+
+    def marks(self, streams):
+        return [(stream, self.done[stream] + len(self.waiting[stream])) for stream in streams]
+
+    def add(self, stream, work):
+        implicit = self.blocking if stream == LEGACY_STREAM else []
+        implicit = [LEGACY_STREAM] if stream in self.blocking else implicit
+        self.waiting[stream].append((self.marks(implicit), work))
+
+    def run_to(self, marks):
+        for stream, count in marks:
+            while self.done[stream] < count:
+                earlier, work = self.waiting[stream][0]
+                self.run_to(earlier)
+                work()
+                self.waiting[stream].popleft()
+                self.done[stream] += 1
+
+
 class Driver:
-    def __init__(self, folder):
-        self.calls, self.blocks, self.failures = [], {}, {}
-        self.current = _ContextStack()
-        self._folder, self._handles = folder, itertools.count(0x1000)
-        self._sources, self._modules, self._functions, self._callbacks = {}, {}, {}, {}
-        self._running = threading.Lock()
+    def __init__(self, folder, idle=()):
+        """`folder` keeps what it builds. The functions named in `idle` do nothing, in C."""
+        self.calls, self.blocks, self.failures = deque(maxlen=1000), {}, {}
+        self.attributes = {WIDEST_GRID: 2**31 - 1, MAJOR: 9, MINOR: 0}
+        self.current, self.streams, self.loaded_for = _ContextStack(), Streams(), set()
+        self._folder, self._idle, self._handles = folder, idle, itertools.count(0x1000)
+        self._modules, self._functions, self._callbacks, self._events = {}, {}, {}, {}
+        self._pinned, self._running = [], threading.RLock()
 
     def install(self):
         """Call before the bindings first look for a driver."""
-        library = self._build("libcuda.so.1", HERE / "libcuda.cc", "-Wl,-soname,libcuda.so.1")
+        self._library = self._build((HERE / "libcuda.cc").read_text(), "-Wl,-soname,libcuda.so.1")
         self._finder = ctypes.CFUNCTYPE(c_void_p, c_char_p)(self._find)
-        c_void_p.in_dll(library, "find_function").value = ctypes.cast(self._finder, c_void_p).value
-        compile_kernel = nvrtc.compile_kernel
+        finder = ctypes.cast(self._finder, c_void_p).value
+        c_void_p.in_dll(self._library, "find_function").value = finder
+        cached_code = nvrtc.cached_code
 
-        def remembering(source, arch):
-            cubin = compile_kernel(source, arch)
-            self._sources[cubin.code] = source
-            return cubin
+        def as_text(source, arch):
+            assert cached_code(source, arch).startswith(b"\x7fELF" if "sm" in arch else b"//")
+            return f"{arch}\n{source}\0".encode()
 
-        nvrtc.compile_kernel = remembering
+        nvrtc.cached_code = as_text
+        return self
 
-    def _build(self, name, source, *options):
-        output = self._folder / name
-        subprocess.run(
-            ["g++", "-shared", "-fPIC", "-w", *options, source, "-o", output], check=True
-        )
+    def _build(self, source, *options):
+        output = self._folder / hashlib.sha256(source.encode()).hexdigest()
+        if not output.exists():
+            draft = output.with_suffix(f".{os.getpid()}")
+            command = ["g++", "-shared", "-fPIC", "-w", *options, "-x", "c++", "-", "-o", draft]
+            subprocess.run(command, input=source, text=True, check=True)
+            draft.replace(output)
         return ctypes.CDLL(output)
 
     def _find(self, raw_name):
         name = raw_name.decode()
+        if name in self._idle:
+            return ctypes.cast(self._library.do_nothing, c_void_p).value
         method = getattr(self, name, None)
         if method is None:
             return None
@@ -85,7 +122,8 @@ class Driver:
             if method.needs_context and self.current.contexts[-1:] != [PRIMARY]:
                 return INVALID_CONTEXT
             try:
-                return self.failures.pop(name, None) or method(*args) or 0
+                with self._running:
+                    return self.failures.pop(name, None) or method(*args) or 0
             except Exception:
                 traceback.print_exc()
                 return UNKNOWN
@@ -123,11 +161,15 @@ class Driver:
 
     @entry(POINTER(c_int), c_int, c_int, needs_context=False)
     def cuDeviceGetAttribute(self, value, attribute, _device):
-        value[0] = ATTRIBUTES[attribute]
+        value[0] = self.attributes[attribute]
 
     @entry(NEW_HANDLE, c_int, needs_context=False)
     def cuDevicePrimaryCtxRetain(self, context, _device):
         context[0] = PRIMARY
+
+    @entry(NEW_HANDLE, needs_context=False)
+    def cuCtxGetCurrent(self, context):
+        context[0] = self.current.contexts[-1] if self.current.contexts else 0
 
     @entry(HANDLE, needs_context=False)
     def cuCtxPushCurrent(self, context):
@@ -138,14 +180,44 @@ class Driver:
         context[0] = self.current.contexts.pop()
 
     @entry(NEW_HANDLE, c_uint)
-    def cuStreamCreate(self, handle, _flags):
+    def cuStreamCreate(self, handle, is_non_blocking):
+        handle[0] = next(self._handles)
+        if not is_non_blocking:
+            self.streams.blocking.add(handle[0])
+
+    @entry(NEW_HANDLE, c_uint)
+    def cuEventCreate(self, handle, _flags):
         handle[0] = next(self._handles)
 
-    cuEventCreate = cuStreamCreate
-    cuCtxSynchronize = entry()(lambda _self: 0)
-    cuStreamSynchronize = cuEventSynchronize = cuEventDestroy = entry(HANDLE)(lambda *_: 0)
-    cuEventRecord = entry(HANDLE, HANDLE)(lambda *_: 0)
-    cuStreamWaitEvent = entry(HANDLE, HANDLE, c_uint)(lambda *_: 0)
+    @entry(HANDLE)
+    def cuEventDestroy(self, event):
+        self._events.pop(event, None)
+
+    @entry(HANDLE, HANDLE)
+    def cuEventRecord(self, event, stream):
+        self.streams.add(stream, lambda: None)
+        self._events[event] = self.streams.marks([stream])
+
+    @entry(HANDLE, HANDLE)
+    def cuCtxRecordEvent(self, context, event):
+        assert context == PRIMARY
+        self._events[event] = self.streams.marks(list(self.streams.waiting))
+
+    @entry(HANDLE, HANDLE, c_uint)
+    def cuStreamWaitEvent(self, stream, event, _flags):
+        self.streams.add(stream, partial(self.streams.run_to, self._events[event]))
+
+    @entry(HANDLE)
+    def cuEventSynchronize(self, event):
+        self.streams.run_to(self._events[event])
+
+    @entry(HANDLE)
+    def cuStreamSynchronize(self, stream):
+        self.streams.run_to(self.streams.marks([stream]))
+
+    @entry()
+    def cuCtxSynchronize(self):
+        self.streams.run_to(self.streams.marks(list(self.streams.waiting)))
 
     @entry(POINTER(c_float), HANDLE, HANDLE)
     def cuEventElapsedTime(self, milliseconds, before, after):
@@ -163,57 +235,60 @@ class Driver:
 
     @entry(HANDLE)
     def cuMemFree(self, address):
+        self.cuCtxSynchronize()
         del self.blocks[address]
 
+    @entry(NEW_HANDLE, c_size_t, c_uint)
+    def cuMemHostAlloc(self, address, nbytes, _flags):
+        self._pinned.append(ctypes.create_string_buffer(b"\xa5" * nbytes))
+        address[0] = ctypes.addressof(self._pinned[-1])
+
     @entry(HANDLE, c_void_p, c_size_t, HANDLE)
-    def cuMemcpyHtoDAsync(self, target, source, nbytes, _stream):
+    def cuMemcpyHtoDAsync(self, target, source, nbytes, stream):
         assert self._owns(target, nbytes)
-        ctypes.memmove(target, source, nbytes)
+        self.streams.add(stream, partial(ctypes.memmove, target, source, nbytes))
 
     @entry(c_void_p, HANDLE, c_size_t, HANDLE)
-    def cuMemcpyDtoHAsync(self, target, source, nbytes, _stream):
+    def cuMemcpyDtoHAsync(self, target, source, nbytes, stream):
         assert self._owns(source, nbytes)
-        ctypes.memmove(target, source, nbytes)
+        self.streams.add(stream, partial(ctypes.memmove, target, source, nbytes))
 
     @entry(HANDLE, HANDLE, c_size_t, HANDLE)
-    def cuMemcpyDtoDAsync(self, target, source, nbytes, _stream):
+    def cuMemcpyDtoDAsync(self, target, source, nbytes, stream):
         assert self._owns(target, nbytes) and self._owns(source, nbytes)
-        ctypes.memmove(target, source, nbytes)
+        self.streams.add(stream, partial(ctypes.memmove, target, source, nbytes))
 
-    @entry(NEW_HANDLE, c_void_p)
+    @entry(NEW_HANDLE, c_char_p)
     def cuModuleLoadData(self, module, image):
         module[0] = next(self._handles)
-        for cubin, source in self._sources.copy().items():
-            # Each prefix is compared before a longer one is read, as the image has no length.
-            ends = range(64, len(cubin) + 64, 64)
-            if all(ctypes.string_at(image, len(cubin[:end])) == cubin[:end] for end in ends):
-                self._modules[module[0]] = cubin, source
-                return 0
-        return INVALID_VALUE
+        arch, _, self._modules[module[0]] = image.decode().partition("\n")
+        self.loaded_for.add(arch)
 
     @entry(NEW_HANDLE, HANDLE, c_char_p)
     def cuModuleGetFunction(self, function, module, name):
-        cubin, source = self._modules[module]
-        assert b"\0" + name + b"\0" in cubin
-        count = source.count("_base,") + 1
-        parameters = ", ".join(f"simulator::Parameter{{{place}}}" for place in range(count))
-        path = self._folder / f"{module}.cc"
-        path.write_text(
-            nvrtc.PRELUDE + source + _ENTRY.format(name=name.decode(), parameters=parameters)
-        )
-        checked = [
-            "-fsanitize=undefined",
-            "-fsanitize-undefined-trap-on-error",
-            "-ffp-contract=off",
-        ]
-        library = self._build(f"{module}.so", path, "-include", HERE / "intrinsics.h", *checked)
-        library.launch.argtypes, library.launch.restype = (c_uint, c_uint, c_void_p), ctypes.c_bool
         function[0] = next(self._handles)
-        self._functions[function[0]] = library.launch
+        if "cuLaunchKernel" in self._idle:
+            return
+        source = self._modules[module]
+        pointers = source.count("_base,")
+        parameters = ", ".join(f"simulator::Parameter{{{at}}}" for at in range(pointers + 1))
+        entry = _ENTRY.format(name=name.decode(), parameters=parameters, pointers=pointers)
+        text = (HERE / "intrinsics.h").read_text() + nvrtc.PRELUDE + source + entry
+        checks = "-fsanitize=undefined", "-fsanitize-undefined-trap-on-error", "-ffp-contract=off"
+        self._functions[function[0]] = library = self._build(text, *checks)
+        library.launch.argtypes, library.launch.restype = (c_uint, c_uint, c_void_p), ctypes.c_bool
 
-    @entry(HANDLE, *[c_uint] * 7, HANDLE, c_void_p, c_void_p)
+    @entry(HANDLE, *[c_uint] * 7, HANDLE, POINTER(c_void_p), c_void_p)
     def cuLaunchKernel(self, function, *rest):
-        blocks, grid_y, grid_z, threads, block_y, block_z, shared, _stream, parameters, extra = rest
+        blocks, grid_y, grid_z, threads, block_y, block_z, shared, stream, given, extra = rest
         assert blocks and (grid_y, grid_z, block_y, block_z, shared, extra) == (1, 1, 1, 1, 0, None)
-        with self._running:
-            return 0 if self._functions[function](blocks, threads, parameters) else LAUNCH_FAILED
+        library = self._functions[function]
+        pointers, args_bytes = (c_int.in_dll(library, x).value for x in ("pointers", "args_bytes"))
+        sizes = enumerate([8] * pointers + [args_bytes])
+        copies = [ctypes.create_string_buffer(ctypes.string_at(given[at], n)) for at, n in sizes]
+
+        def run():
+            table = (c_void_p * len(copies))(*map(ctypes.addressof, copies))
+            assert library.launch(blocks, threads, table), "its threads wait for each other"
+
+        self.streams.add(stream, run)

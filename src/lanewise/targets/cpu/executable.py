@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from lanewise.core.device import CPU, Location
-from lanewise.core.dtypes import UINT8
+from lanewise.core.device import Location
 from lanewise.core.errors import OutOfMemoryError
 from lanewise.core.sizes import larger, smaller
-from lanewise.core.spec import ArraySpec
 from lanewise.ir.expr import Buffer, Scalar
 from lanewise.ir.loops import Program
 from lanewise.lower.scratch import lay_out
-from lanewise.system import host_memory
 from lanewise.targets.cpu.codegen.builder import Module
 from lanewise.targets.cpu.codegen.jit import Library
 from lanewise.targets.cpu.codegen.kernel import (
@@ -29,7 +25,7 @@ from lanewise.targets.cpu.codegen.kernel import (
 from lanewise.targets.cpu.host import Host
 from lanewise.targets.cpu.native import builtins, runner
 from lanewise.targets.cpu.thread_count import MAX_THREADS
-from lanewise.targets.interface import Executable
+from lanewise.targets.interface import FIRST_ARGUMENT_SLOT, SCRATCH_SLOT, Executable, slots_of
 
 MAX_KERNELS = 2048  # kept loaded, beside those that remembered calls still use
 
@@ -78,11 +74,7 @@ class CpuExecutable(Executable):
     def run(
         self, words: bytes, locations: Sequence[Location], scalars: bytes, stream: int | None
     ) -> bool:
-        (nbytes,) = struct.unpack_from("q", words)
-        scratch = host_memory.empty(ArraySpec.dense((nbytes,), UINT8, CPU)) if nbytes else None
-        start = 0 if scratch is None else host_memory.address_of(scratch)
-        slots = struct.pack(f"{runner.FIRST_ARGUMENT_SLOT + len(locations)}Q", 0, start, *locations)
-        return builtins().run(words, slots + scalars)
+        return builtins().run(words, slots_of(locations, scalars))
 
 
 def compile_launches(
@@ -100,8 +92,8 @@ def _script(
         raise OutOfMemoryError(f"cannot allocate {scratch:,} bytes of scratch")
     places: _Places = {None: (runner.ZERO_SLOT, 0)}
     for buffer, offset in offsets.items():
-        places[buffer] = runner.SCRATCH_SLOT, offset
-    for slot, each in enumerate((*program.arguments, *program.scalars), runner.FIRST_ARGUMENT_SLOT):
+        places[buffer] = SCRATCH_SLOT, offset
+    for slot, each in enumerate((*program.arguments, *program.scalars), FIRST_ARGUMENT_SLOT):
         places[each] = slot, 0
     threads = [threads_for(launch) for launch in launches]
     # These two are 0 or not by arithmetic, since a comparison would split the template.

@@ -16,7 +16,7 @@ class CudaBackend(LoopBackend):
 
     def device_count(self) -> int:
         try:
-            from lanewise.targets.cuda.context import call
+            from lanewise.targets.cuda.driver import call
         except ImportError as error:
             raise DeviceError(f"cuda needs NVIDIA's bindings: {nvrtc.INSTALL} ({error})") from error
         try:
@@ -33,6 +33,15 @@ class CudaBackend(LoopBackend):
         self._guard.check()
         call("cuInit", 0)
         return int(call("cuDeviceGetCount"))
+
+    def why_unusable(self, index: int) -> str | None:
+        from lanewise.targets.cuda.driver import call, capability
+
+        found = capability(call("cuDeviceGet", index))
+        if nvrtc.target_for(found):
+            return None
+        compiler = "NVRTC {}.{}".format(*nvrtc.version())
+        return f"it has compute capability {found / 10}, which is too old for {compiler}"
 
     def create_context(self, device: Device) -> Context:
         from lanewise.targets.cuda.context import CudaContext

@@ -1,103 +1,80 @@
-"""One GPU: its primary context, which other libraries share, and one stream of our own."""
+"""One GPU: its primary context, which other libraries share, and a stream for our own Tensors."""
 
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import struct
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from cuda.bindings import driver
+from cuda.bindings.driver import CUstream_flags
 
 from lanewise.core.device import Device, Location, Memory, locate
-from lanewise.core.errors import DeviceError, OutOfMemoryError
-from lanewise.system import disk_cache
+from lanewise.core.errors import DeviceError
 from lanewise.system.host_memory import Array, address_of
 from lanewise.targets.cuda import nvrtc
+from lanewise.targets.cuda.driver import Current, attribute, call, capability, new_event
+from lanewise.targets.cuda.executable import CudaExecutable, Flags
+from lanewise.targets.interface import Executable
 from lanewise.targets.simt.context import ForkGuard, SimtContext
-
-_Attribute, _EventFlags = driver.CUdevice_attribute, driver.CUevent_flags
-
-
-def call(name: str, *args: Any) -> Any:
-    """The result of a driver function, if it has one. Any status but success raises."""
-    status, *results = getattr(driver, name)(*args)
-    if status:
-        exhausted = status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
-        raise (OutOfMemoryError if exhausted else DeviceError)(f"{name} failed with {status.name}")
-    return results[0] if results else None
-
-
-class _Current:
-    """Pushes a context and pops it, as other libraries read their device from the current one."""
-
-    def __init__(self, context: Any, guard: ForkGuard) -> None:
-        self._context, self._guard = context, guard
-
-    def __enter__(self) -> None:
-        self._guard.check()
-        call("cuCtxPushCurrent", self._context)
-
-    def __exit__(self, *_error: object) -> None:
-        call("cuCtxPopCurrent")
+from lanewise.targets.simt.script import Script
 
 
 class CudaContext(SimtContext):
-    """A Tensor's `memory.address` is a device pointer, and `stream_handle` is the stream."""
+    """A Tensor's `memory.address` is a device pointer, and `stream_handle` is the stream.
+
+    Pooled memory changes hands in the order of that stream, so only work on it may use the pool.
+    """
 
     def __init__(self, device: Device, guard: ForkGuard) -> None:
         self._gpu = call("cuDeviceGet", device.index)
         self._memory_bytes = call("cuDeviceTotalMem", self._gpu)
         super().__init__(device, self._memory_bytes, self._memory_bytes, guard)
-        self.max_blocks = self._attribute("MAX_GRID_DIM_X")
-        major, minor = (
-            self._attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR")
-        )
-        self._arch = f"sm_{major}{minor}"
-        self._current = _Current(call("cuDevicePrimaryCtxRetain", self._gpu), guard)
+        self.max_blocks = attribute(self._gpu, "MAX_GRID_DIM_X")
+        self.arch = str(nvrtc.target_for(capability(self._gpu)))
+        self._current = Current(call("cuDevicePrimaryCtxRetain", self._gpu), guard)
         with self._current:
-            # A blocking stream, so that it is ordered with the default stream without being asked.
-            blocking = driver.CUstream_flags.CU_STREAM_DEFAULT
-            self.stream_handle = int(call("cuStreamCreate", blocking))
+            # It is a blocking stream, so that a Tensor on another library's memory stays in order
+            # with that library's default stream.
+            self.stream_handle = int(call("cuStreamCreate", CUstream_flags.CU_STREAM_DEFAULT))
+        self._flags = Flags(self._current)
         self._spare_events: list[Any] = []
+        self._unordered: list[Memory] = []  # kept out of the pool until the device has been idle
 
-    def _attribute(self, name: str) -> int:
-        which = getattr(_Attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(call("cuDeviceGetAttribute", which, self._gpu))
-
-    def running_on(self, stream: int | None) -> contextlib.AbstractContextManager[None]:
-        return self._current if stream is None else self._spliced(stream)
-
-    @contextlib.contextmanager
-    def _spliced(self, stream: int) -> Iterator[None]:
-        """Pooled memory changes hands in the order of our stream, so other work must join it."""
+    def order_streams(self, earlier: int | None, later: int) -> None:
+        """Make what is queued on `later` from now on wait for what `earlier` holds now, or with
+        None, for what every stream holds. The host does not wait."""
         with self._current:
-            self._order(self.stream_handle, stream)
             try:
-                yield
-            finally:
-                self._order(stream, self.stream_handle)
+                event = self._spare_events.pop()
+            except IndexError:
+                event = new_event()
+            if earlier is None:
+                call("cuCtxRecordEvent", self._current.context, event)
+            else:
+                call("cuEventRecord", event, earlier)
+            call("cuStreamWaitEvent", later, event, 0)
+            self._spare_events.append(event)  # the wait is for that record, whatever comes later
 
-    def _stream(self, stream: int | None) -> int:
-        return self.stream_handle if stream is None else stream
+    # Finalisers call the next three, and have nobody to tell of a failure.
 
-    def order_streams(self, earlier: int, later: int) -> None:
-        """Make what is queued on `later` from now on wait for what `earlier` holds now."""
-        with self._current:
-            self._order(earlier, later)
-
-    def _order(self, earlier: int, later: int) -> None:
-        if earlier == later:
-            return
+    def end_loan(self, memory: Memory) -> None:
+        """Another library lets go of our memory, which any of its streams may still be using."""
         try:
-            event = self._spare_events.pop()
-        except IndexError:
-            event = call("cuEventCreate", _EventFlags.CU_EVENT_DISABLE_TIMING)
-        call("cuEventRecord", event, earlier)
-        call("cuStreamWaitEvent", later, event, 0)
-        self._spare_events.append(event)  # the wait is for that record, whatever comes later
+            self.order_streams(None, self.stream_handle)
+        except DeviceError:  # as it does while any stream is being captured
+            self._unordered.append(memory)
+
+    def end_borrowing(self) -> None:
+        """Another library's memory is about to go back. That cannot be put off until our work is
+        done, since JAX refuses to donate a buffer while it is lent."""
+        with contextlib.suppress(DeviceError), self._current:
+            call("cuStreamSynchronize", self.stream_handle)
+
+    def _free(self, address: int) -> None:
+        with contextlib.suppress(DeviceError), self._current:
+            call("cuStreamSynchronize", self.stream_handle)
+            call("cuMemFree", address)
 
     def create_block(self, nbytes: int) -> Memory:
         with self._current:
@@ -106,39 +83,21 @@ class CudaContext(SimtContext):
         weakref.finalize(block, self._free, address).atexit = False
         return block
 
-    def _free(self, address: int) -> None:
-        # A finaliser has nobody to tell. A broken context fails the next call too.
-        with contextlib.suppress(DeviceError), self._current:
-            call("cuStreamSynchronize", self.stream_handle)
-            call("cuMemFree", address)
-
-    def load_kernel(self, name: str, source: str) -> Any:
-        ingredients = repr((nvrtc.version(), self._arch, nvrtc.OPTIONS, nvrtc.PRELUDE, source))
-        cubin = disk_cache.fetch(ingredients, lambda: nvrtc.compile_kernel(source, self._arch).code)
+    def load_kernel(self, name: str, source: str) -> int:
+        code = nvrtc.cached_code(source, self.arch)
         with self._current:
-            return call("cuModuleGetFunction", call("cuModuleLoadData", cubin), name.encode())
+            return int(call("cuModuleGetFunction", call("cuModuleLoadData", code), name.encode()))
 
-    def launch(
-        self,
-        kernel: Any,
-        blocks: int,
-        threads: int,
-        buffers: list[Any],
-        args: bytes,
-        stream: int | None,
-    ) -> None:
-        # One block holds the address of each parameter, and then the parameters.
-        count = len(buffers) + 1
-        block = (ctypes.c_uint64 * (2 * count - 1 + len(args) // 8))()
-        table = ctypes.addressof(block)
-        addresses = range(table + 8 * count, table + 16 * count, 8)
-        struct.pack_into(f"{2 * count - 1}Q{len(args)}s", block, 0, *addresses, *buffers, args)
-        grid, shape = (blocks, 1, 1), (threads, 1, 1)
-        call("cuLaunchKernel", kernel, *grid, *shape, 0, self._stream(stream), table, 0)
+    def executable(self, script: Script, kernels: list[int]) -> Executable:
+        return CudaExecutable(
+            script, kernels, self._current, self._flags, self.stream_handle, self.max_blocks
+        )
 
-    def read(self, target: Array, source: Location, stream: int | None) -> None:
-        call("cuMemcpyDtoHAsync", address_of(target), source, target.nbytes, self._stream(stream))
-        call("cuStreamSynchronize", self._stream(stream))
+    def copy_to_host(self, target: Array, memory: Memory, offset: int) -> None:
+        source, stream = locate(memory, offset), self.stream_handle
+        with self._current:
+            call("cuMemcpyDtoHAsync", address_of(target), source, target.nbytes, stream)
+            call("cuStreamSynchronize", stream)
 
     def copy_to_device(self, memory: Memory, offset: int, source: Array) -> None:
         target, stream = locate(memory, offset), self.stream_handle
@@ -151,18 +110,15 @@ class CudaContext(SimtContext):
             call("cuMemcpyDtoDAsync", target, source, nbytes, self.stream_handle)
 
     def synchronize(self) -> None:
+        """Wait for every stream, since calls on other libraries' arrays run on theirs."""
+        unordered, self._unordered = self._unordered, []
         with self._current:
-            call("cuStreamSynchronize", self.stream_handle)
-
-    def synchronize_all_streams(self) -> None:
-        """Wait for every library's work on this GPU. A forked child has none."""
-        if not self._guard.forked:
-            with self._current:
-                call("cuCtxSynchronize")
+            call("cuCtxSynchronize")
+        unordered.clear()
 
     def elapsed(self, function: Callable[[], object]) -> float:
         with self._current, contextlib.ExitStack() as cleanup:
-            before, after = (call("cuEventCreate", _EventFlags.CU_EVENT_DEFAULT) for _ in range(2))
+            before, after = new_event(timed=True), new_event(timed=True)
             for event in (before, after):
                 cleanup.callback(call, "cuEventDestroy", event)
             call("cuEventRecord", before, self.stream_handle)
@@ -172,11 +128,11 @@ class CudaContext(SimtContext):
             return float(call("cuEventElapsedTime", before, after)) * 1e-3
 
     def describe(self) -> Mapping[str, str]:
-        self._guard.check()
+        self.guard.check()
         version = call("cuDriverGetVersion")
         return {
             "name": call("cuDeviceGetName", 256, self._gpu).partition(b"\0")[0].decode(),
-            "architecture": self._arch,
+            "architecture": self.arch,
             "memory": f"{self._memory_bytes / 2**30:.1f} GiB",
             "driver": f"CUDA {version // 1000}.{version % 1000 // 10}",
             "compiler": "NVRTC {}.{}".format(*nvrtc.version()),

@@ -10,8 +10,8 @@ typedef unsigned long long u64;
 typedef float f32;
 typedef double f64;
 
-// Without the 1, the assembler spills registers to fit more blocks on a multiprocessor.
-#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 1)
+// It has no launch bounds, which would override the compiler's limit on registers.
+#define KERNEL(threads) extern "C" __global__ void
 #define FUNCTION static __device__ __forceinline__
 #define BLOCK_FUNCTION FUNCTION
 #define GLOBAL
@@ -22,7 +22,8 @@ typedef double f64;
 #define BARRIER __syncthreads()
 #define WARP_BARRIER __syncwarp()
 #define UNROLL _Pragma("unroll")
-#define UNROLL_4 _Pragma("unroll 4")
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL_BY(count) PRAGMA(unroll count)
 #define ROLLED _Pragma("unroll 1")
 #define POPCOUNT __popc
 
@@ -38,6 +39,7 @@ typedef double f64;
 #define abs_f64 fabs
 
 #define WHOLE_WARP 0xffffffffu
+#define WARP_ANY(condition) __any_sync(WHOLE_WARP, condition)
 #define SHUFFLE_WIDTH 32
 #define SHUFFLE_DOWN(value, gap) __shfl_down_sync(WHOLE_WARP, value, gap)
 
@@ -64,10 +66,10 @@ FUNCTION u16 float_to_half(f32 value) {
     return bits;
 }
 
-// Eight ballots take the same time whatever the digits, which a match instruction does not.
-FUNCTION u32 warp_peers(u32 digit, u64 *) {
+// Ballots take the same time whatever the digits, which a match instruction does not.
+FUNCTION u32 warp_peers(u32 digit, int bits, u64 *) {
     u32 peers = WHOLE_WARP;
-    UNROLL for (int bit = 0; bit < 8; bit++) {
+    UNROLL for (int bit = 0; bit < bits; bit++) {
         const bool is_set = digit >> bit & 1;
         const u32 set = __ballot_sync(WHOLE_WARP, is_set);
         peers &= is_set ? set : ~set;

@@ -8,7 +8,8 @@ A target supplies a *prelude* that defines these names, so no template asks whic
     GLOBAL, LOCAL, SHARED        pointers to global and to shared memory; a shared array
     THREAD_ID, BLOCK_ID          the thread in its block, and the block in its launch
     BARRIER, WARP_BARRIER        for a block, and for at least 32 neighbours; all threads arrive
-    UNROLL, UNROLL_4, ROLLED     before a loop
+    WARP_ANY                     whether any that meet at a WARP_BARRIER may pass a test
+    UNROLL, UNROLL_BY, ROLLED    before a loop
     SHUFFLE_WIDTH, SHUFFLE_DOWN  how many threads can trade registers (1 if none), and the trade
     warp_peers, warp_running_sum across 32 neighbours, with one shared word for each thread
     INCREMENT, ADD_TO, RAISE_TO  integer atomics: shared, global and global

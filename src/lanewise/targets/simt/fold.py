@@ -11,17 +11,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from lanewise.core.sizes import smaller
-from lanewise.ir.expr import Expr
+from lanewise.ir.expr import Expr, loads
 from lanewise.ir.reducer import Reducer, Values
 from lanewise.lower.nest import Axis, ceil_div, floor_power_of_two, points
 from lanewise.lower.rewrites import partial_states
-from lanewise.targets.simt import space as spaces
+from lanewise.targets.simt import tuning
 from lanewise.targets.simt.expressions import reducer_functions, words_of
-from lanewise.targets.simt.kernel import THREADS, VECTOR_BYTES, WARP, GridLaunch, KernelSource, fill
+from lanewise.targets.simt.kernel import VECTOR_BYTES, WARP, GridLaunch, KernelSource, fill
 from lanewise.targets.simt.patch import Patch
-from lanewise.targets.simt.space import GridSpace, Nest, Write
+from lanewise.targets.simt.space import SMALL_RANK, GridSpace, Nest, Write
 
-_STATE_BYTES = 64  # for each thread, in registers and again in shared memory
+_SHARED_STATE_BYTES = 16 << 10
 _LONGEST_ROUND = 1 << 30
 
 _SEATING = """\
@@ -109,7 +109,7 @@ class Job:
     @property
     def is_small(self) -> bool:
         size = points(self.kept) * points(self.reduced)
-        return size <= spaces.SMALL_POINTS and not self.follows_a_launch
+        return size <= tuning.SMALL_POINTS and not self.follows_a_launch
 
 
 @dataclass(frozen=True)
@@ -141,8 +141,8 @@ class Tiling:
         return points(job.reduced) % self.points_per_step(job) != 0
 
     def threads(self, job: Job) -> int:
-        states = self.states(job) * _state_bytes(job.reducer)
-        return max(WARP, min(THREADS, floor_power_of_two(THREADS * _STATE_BYTES // states)))
+        states = self.states(job) * state_bytes(job.reducer)
+        return max(WARP, min(tuning.THREADS, floor_power_of_two(_SHARED_STATE_BYTES // states)))
 
 
 @dataclass(frozen=True)
@@ -169,10 +169,10 @@ class Span:
 
 def kept_lanes(reducer: Reducer, wanted: int) -> int:
     """As many of the wanted lanes as can each keep a state in registers."""
-    return int(smaller(wanted, floor_power_of_two(_STATE_BYTES // _state_bytes(reducer))))
+    return int(smaller(wanted, floor_power_of_two(tuning.STATE_BYTES // state_bytes(reducer))))
 
 
-def _state_bytes(reducer: Reducer) -> int:
+def state_bytes(reducer: Reducer) -> int:
     sizes = [word.dtype.size for word in reducer.state]
     return len(sizes) * max(sizes)  # at least the struct's size, whatever its padding
 
@@ -257,11 +257,24 @@ class _ByPatches:
         per_step = self.tiling.points_per_step(self.job)
         row = self.span.row if self.tiling.lanes_are_kept else f"at * {per_step}"
         step = self.visit(row, self.lanes, _TAKE)
-        parts = [fill(_ROUNDS, steps=_OWN_STEPS, unrolling="UNROLL_4", step=step)]
+        parts = [
+            fill(
+                _ROUNDS,
+                steps=_OWN_STEPS,
+                unrolling=f"UNROLL_BY({self.steps_in_flight()})",
+                step=step,
+            )
+        ]
         if self.tiling.is_ragged(self.job):
             self.kernel.counts(extent=points(self.job.reduced))
             parts.append(fill(_TAIL, lanes=per_step, visit=self.visit("rest", None, _ABSORB)))
         return [*parts, self.tree()]
+
+    def steps_in_flight(self) -> int:
+        """More would hide no more latency, and would cost registers."""
+        patch = points(axis for axis in (self.lanes, self.short) if axis)
+        step_bytes = int(patch) * sum(node.dtype.size for node in loads(self.job.inputs))
+        return min(floor_power_of_two(tuning.FOLD_BYTES_IN_FLIGHT // max(step_bytes, 1)), 4)
 
     def visit(self, index: str, lanes: Axis | None, update: str) -> list[str]:
         """Apply `update` at each point of the patch that starts at a reduced point."""
@@ -300,7 +313,7 @@ class _ByPoints(_ByPatches):
 
     def take_patch(self, kept: list[Axis], reduced: list[Axis]) -> tuple[None, None]:
         for axes in kept, reduced:
-            axes[:] = self.job.space.padded(axes, spaces.SMALL_RANK - 1)
+            axes[:] = self.job.space.padded(axes, SMALL_RANK - 1)
         return None, None
 
     def code(self) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from string import Template
 from typing import NamedTuple
 
@@ -42,7 +41,7 @@ $body
 
 
 class GridLaunch(NamedTuple):
-    """The kernel takes each pointer's buffer, and then the struct that `pack_args` packs."""
+    """The kernel takes each pointer's buffer, and then a struct that `script` lays out."""
 
     strategy: str
     name: str
@@ -53,12 +52,6 @@ class GridLaunch(NamedTuple):
     scalars: tuple[Scalar, ...]
     constants: tuple[tuple[str, int], ...]  # each with its C type
     index_bits: int
-
-
-def pack_args(words: list[int], constants: list[tuple[str, int]], index_bits: int) -> bytes:
-    """A launch's struct, from its first block, offsets and scalars, and then its constants."""
-    packed = b"".join([_packed(ctype, value, index_bits) for ctype, value in constants])
-    return struct.pack(f"{len(words)}q", *words) + packed + bytes(-len(packed) % 8)
 
 
 class KernelSource:
@@ -134,13 +127,9 @@ class KernelSource:
         )
 
 
-def _packed(ctype: str, value: int, bits: int) -> bytes:
-    word = "q" if bits == 64 or ctype == "i64" else "i"
-    if ctype != "Divisor":
-        return struct.pack(word, value)
-    shift = (value - 1).bit_length()
-    magic = (((1 << shift) - value) << bits) // value + 1
-    return struct.pack(3 * word.upper(), value, magic, shift)
+def reporting(kernel: KernelSource) -> str:
+    """The statement that reports a fault if the variable `bad` is set."""
+    return f"if (bad) *{kernel.pointer('fault', FAULT, 'u32')} = 1;"
 
 
 def fill(template: str, **parts: object) -> str:

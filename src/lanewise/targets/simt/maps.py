@@ -7,14 +7,11 @@ from collections.abc import Sequence
 from lanewise.core.shapes import Shape
 from lanewise.ir.expr import Expr, loads
 from lanewise.lower.nest import Axis, alignment_of, ceil_div, floor_power_of_two, points
-from lanewise.targets.simt import space as spaces
-from lanewise.targets.simt.kernel import FAULT, THREADS, GridLaunch, KernelSource, fill
+from lanewise.targets.simt import tuning
+from lanewise.targets.simt.kernel import GridLaunch, KernelSource, fill, reporting
 from lanewise.targets.simt.patch import Patch
-from lanewise.targets.simt.space import GridSpace, Nest, Write, moves, numbers_in
+from lanewise.targets.simt.space import SMALL_RANK, GridSpace, Nest, Write, moves, numbers_in
 from lanewise.targets.simt.transpose import plan_transpose
-
-_BYTES_IN_FLIGHT = 32  # for each thread: enough to hide the latency of memory
-_MOST_COPIES = 8
 
 # A tile has no bounds checks, so nothing keeps its loads from being issued together.
 _TILES = """\
@@ -32,11 +29,6 @@ const uidx point = block * THREADS + thread;
 if (point < args.points) {
     $point
 }"""
-
-_CHECKED = """\
-u8 bad = 0;
-$body
-if (bad) *fault = 1;"""
 
 
 def plan_map(
@@ -58,8 +50,8 @@ def plan_map(
     axes = space.padded(space.normal_axes(shape, range(len(shape)), written or read))
 
     lanes, copies, short = 1, 0, None
-    if points(axes) <= spaces.SMALL_POINTS:
-        strategy, axes = "small", space.padded(axes, spaces.SMALL_RANK)
+    if points(axes) <= tuning.SMALL_POINTS:
+        strategy, axes = "small", space.padded(axes, SMALL_RANK)
     else:
         short = None if steering else _short_axis(space, [*written, *read], axes)
         plain = short is None and fault is None and not steering
@@ -74,9 +66,12 @@ def plan_map(
         strategy = "short axis" if short else "vector" if lanes > 1 else "strided"
         streams = [node.attr for node in loads(values) if all(moves([node], a) for a in axes)]
         in_flight = lanes * width * sum(space.dtypes[each].size for each in streams or written)
-        copies = min(floor_power_of_two(_BYTES_IN_FLIGHT // max(in_flight, 1)), _MOST_COPIES)
+        copies = min(
+            floor_power_of_two(tuning.MAP_BYTES_IN_FLIGHT // max(in_flight, 1)),
+            tuning.MAP_MOST_COPIES,
+        )
 
-    kernel = KernelSource("lanewise_map")
+    kernel = KernelSource("lanewise_map", threads := tuning.THREADS)
     nest = Nest(kernel, "i", axes)
 
     def code(count: int, first: str, repeats: int) -> list[str]:
@@ -86,8 +81,8 @@ def plan_map(
 
     tiles = tiled_points = 0
     if copies:
-        tiles = points(axes) // (THREADS * lanes * copies)
-        tiled_points = tiles * THREADS * lanes * copies
+        tiles = points(axes) // (threads * lanes * copies)
+        tiled_points = tiles * threads * lanes * copies
         kernel.counts(tiles=tiles, tiled=tiled_points)
         first = f"((block * {copies} + u) * THREADS + thread) * {lanes}"
         body = fill(_TILES, tile=code(lanes, first, copies), point=code(1, "point", 1))
@@ -95,9 +90,8 @@ def plan_map(
         body = fill(_POINTS, point=code(1, "point", 1))
     kernel.counts(points=points(axes))
     if fault is not None:
-        kernel.pointer("fault", FAULT, "u32")
-        body = fill(_CHECKED, body=body)
-    blocks = tiles + ceil_div(points(axes) - tiled_points, THREADS)
+        body = "\n".join(["u8 bad = 0;", body, reporting(kernel)])
+    blocks = tiles + ceil_div(points(axes) - tiled_points, threads)
     return kernel.launch(f"{purpose}: {strategy}", blocks, body)
 
 

@@ -30,6 +30,7 @@ from lanewise.targets.simt.scatter import plan_scatter
 from lanewise.targets.simt.segments import Sorted, plan_segments
 from lanewise.targets.simt.sorting import plan_sort, plan_starts
 from lanewise.targets.simt.space import Write, dense, writes_of
+from lanewise.targets.simt.tables import plan_tables
 
 _MOSTLY_EMPTY = 4  # groups to a row; beyond it, the groups' starts would be most of the scratch
 
@@ -65,8 +66,7 @@ class _Planner:
             case ReduceLoop():
                 self.launches += plan_reduce(loop)
             case ScatterLoop():
-                keys = self._stored(loop.keys)
-                self.launches += plan_scatter(loop, keys)
+                self.launches += plan_scatter(loop)
             case SortLoop():
                 self._sort(loop.keys, loop.groups, occupied_only=False)
             case SegmentLoop() if loop.reducer.state:
@@ -78,17 +78,8 @@ class _Planner:
         if fault is not NO_FAULT:
             self.launches.append(plan_map(shape, [], fault=fault, purpose="check"))
 
-    def _stored(self, keys: Keys) -> Buffer:
-        """The keys in scratch, where they cannot change after they have been checked."""
-        buffer = Buffer(keys.count * keys.key.dtype.size)
-        writes = [Write(dense(buffer, keys.key.dtype), keys.key)]
-        fault = None if keys.fault is NO_FAULT else keys.fault
-        launch = plan_map((keys.count,), writes, fault=fault, purpose="keys")
-        self.launches.append(launch)
-        return buffer
-
     def _sort(self, keys: Keys, groups: Groups, occupied_only: bool) -> Sorted:
-        passes, in_order = plan_sort(keys, self._stored(keys), groups.order)
+        passes, in_order = plan_sort(keys, Buffer(keys.count * keys.key.dtype.size), groups.order)
         self.launches += passes
         if not occupied_only:
             self.launches.append(plan_starts(keys, in_order, groups.starts))
@@ -102,6 +93,9 @@ class _Planner:
         return self._sort(keys, new_groups(keys.count, keys.size, keys.key.dtype), occupied_only)
 
     def _fold(self, loop: SegmentLoop) -> None:
+        if tabled := plan_tables(loop):
+            self.launches += tabled
+            return
         keys = loop.keys
         is_mostly_empty = not loop.in_place and keys.size > _MOSTLY_EMPTY * keys.count
         if is_mostly_empty and (parted := filled_first(loop)):

@@ -10,7 +10,7 @@ from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Expr, loads
 from lanewise.ir.loops import ReduceLoop
 from lanewise.lower.nest import Axis, alignment_of, floor_power_of_two, normalise, pace, points
-from lanewise.targets.simt import space as spaces
+from lanewise.targets.simt import tuning
 from lanewise.targets.simt.fold import (
     Job,
     Span,
@@ -22,14 +22,7 @@ from lanewise.targets.simt.fold import (
     with_partials,
 )
 from lanewise.targets.simt.kernel import WARP, GridLaunch, KernelSource
-from lanewise.targets.simt.space import GridSpace, moves, numbers_in, writes_of
-
-FULL_DEVICE = 1 << 18  # threads that keep the largest GPUs busy
-_STEPS_PER_THREAD = 8  # where work is cut up to make threads
-_UNSPLIT_STEPS = 32  # a thread takes these in about the time that a second launch costs
-_MOST_ROW_PARTS = 2048
-_LONG_ROW = 4096  # from here on, vectors and a tail beat narrower lanes that divide the row
-_ROW_BYTES_PER_THREAD = 64
+from lanewise.targets.simt.space import SHORT_EXTENT, GridSpace, moves, numbers_in, writes_of
 
 _STRIDING = """\
 const uidx first = segment * args.segment_hop + member * args.member_hop, end = args.steps;
@@ -75,12 +68,12 @@ def _tiling(job: Job, leaders: list[int]) -> tuple[str, Tiling]:
 
     def along_reduced(elements: int) -> int:
         wanted = space.lanes(numbers, row, elements)
-        has_tail = len(job.reduced) == 1 and row.extent >= _LONG_ROW
+        has_tail = len(job.reduced) == 1 and row.extent >= tuning.LONG_ROW
         return wanted if has_tail else int(alignment_of(wanted, row.extent))
 
     dense_rows = any(space.is_run(number, row) for number in leaders)
     if dense_rows or pace(row, leaders) <= pace(column, leaders):
-        if points(job.reduced) == row.extent <= spaces.SHORT_EXTENT:
+        if points(job.reduced) == row.extent <= SHORT_EXTENT:
             return "short rows", Tiling(along_kept(row.extent), lanes_are_kept=True, short=True)
         return "rows", Tiling(along_reduced(1))
     if space.interleaves(leaders, row, column) and not job.is_small:
@@ -92,20 +85,24 @@ def _row_teams(job: Job, tiling: Tiling) -> Teams:
     steps, threads = tiling.steps(job), tiling.threads(job)
     row_bytes = points(job.reduced) * job.space.widest(numbers_in(job.inputs), job.reduced[-1])
     # Even a short row gets a few threads, so that a warp reads few cache lines at a time.
-    wanted = larger(smaller(steps // 4, 8), row_bytes // _ROW_BYTES_PER_THREAD)
+    wanted = larger(smaller(steps // 4, 8), row_bytes // tuning.ROW_BYTES_PER_THREAD)
     size = smaller(floor_power_of_two(wanted), threads)
     parts = 1
-    if steps > size * _UNSPLIT_STEPS and size == threads:
-        parts = smaller(floor_power_of_two(steps // (size * _STEPS_PER_THREAD)), _MOST_ROW_PARTS)
+    if steps > size * tuning.UNSPLIT_STEPS and size == threads:
+        parts = smaller(
+            floor_power_of_two(steps // (size * tuning.STEPS_PER_THREAD)), tuning.MOST_ROW_PARTS
+        )
     return Teams(size, 1, parts, segment_is_minor=True, hop=size * parts)
 
 
 def _column_teams(job: Job, tiling: Tiling) -> Teams:
     steps, threads, columns = tiling.steps(job), tiling.threads(job), tiling.columns(job)
-    wanted = floor_power_of_two(smaller(steps // _STEPS_PER_THREAD, FULL_DEVICE // columns))
+    wanted = floor_power_of_two(
+        smaller(steps // tuning.STEPS_PER_THREAD, tuning.FULL_DEVICE // columns)
+    )
     side = side_for(columns)
     size = smaller(wanted, threads // side)
-    if wanted == size or steps <= size * _UNSPLIT_STEPS:
+    if wanted == size or steps <= size * tuning.UNSPLIT_STEPS:
         return Teams(size, side, 1, segment_is_minor=False, hop=size)
     # Neighbouring parts take neighbouring rows, so a warp's reads are dense however few columns.
     size = threads // WARP

@@ -7,14 +7,14 @@ from lanewise.core.sizes import larger
 from lanewise.ir.expr import Access, Buffer, Expr, const, load, position, scalar
 from lanewise.ir.loops import Keys, ScatterLoop
 from lanewise.lower.nest import ceil_div
+from lanewise.targets.simt import tuning
 from lanewise.targets.simt.expressions import ctype
 from lanewise.targets.simt.kernel import THREADS, GridLaunch, KernelSource, fill
 from lanewise.targets.simt.maps import plan_map
-from lanewise.targets.simt.sorting import plan_last_rows, plan_sort
+from lanewise.targets.simt.sorting import plan_keys, plan_last_rows, plan_sort
 from lanewise.targets.simt.space import Write, dense
 
-# An election needs a word for each row of the target. Past these, sorting the keys is cheaper.
-_SLOTS_PER_ROW, _FREE_SLOTS = 16, 1 << 20
+_FREE_SLOTS = 1 << 20
 
 # The last rows go first, and a row defers to the next, so that a crowded key draws few atomics.
 _ELECT = """\
@@ -26,11 +26,11 @@ if (from_end < args.count) {
 }"""
 
 
-def plan_scatter(loop: ScatterLoop, stored: Buffer) -> list[GridLaunch]:
-    """`stored` holds the loop's keys, already checked."""
+def plan_scatter(loop: ScatterLoop) -> list[GridLaunch]:
     keys, rank = loop.keys, 1 + len(loop.row)
+    stored = Buffer(keys.count * keys.key.dtype.size)
     key = dense(stored, keys.key.dtype, rank).convert(INT64)
-    if keys.size <= larger(keys.count * _SLOTS_PER_ROW, _FREE_SLOTS):
+    if keys.size <= larger(keys.count * tuning.SLOTS_PER_ROW, _FREE_SLOTS):
         launches, wins = _by_election(keys, stored, key, rank)
     else:
         launches, wins = _by_sorting(keys, stored, rank)
@@ -53,7 +53,8 @@ def _by_election(keys: Keys, stored: Buffer, key: Expr, rank: int) -> tuple[list
     body = fill(_ELECT, key=ctype(dtype))
     elect = kernel.launch("scatter: elect the last rows", ceil_div(keys.count, THREADS), body)
     winner = load(Access(winners, 0, (0,) * rank, (dtype.size,)), dtype, (key,))
-    return [reset, elect], winner.convert(INT64).eq(position((1, *[0] * (rank - 1))))
+    launches = [plan_keys(keys, stored), reset, elect]
+    return launches, winner.convert(INT64).eq(position((1, *[0] * (rank - 1))))
 
 
 def _by_sorting(keys: Keys, stored: Buffer, rank: int) -> tuple[list[GridLaunch], Expr]:

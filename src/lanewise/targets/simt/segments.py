@@ -21,6 +21,7 @@ from lanewise.lower.nest import (
     pace,
     points,
 )
+from lanewise.targets.simt import tuning
 from lanewise.targets.simt.expressions import ctype
 from lanewise.targets.simt.fold import (
     Job,
@@ -36,11 +37,7 @@ from lanewise.targets.simt.kernel import GridLaunch, KernelSource, fill
 from lanewise.targets.simt.reductions import leaders_of, side_for
 from lanewise.targets.simt.space import GridSpace, numbers_in, writes_of
 
-_ROWS_PER_THREAD = 8  # in a group of average size
-_MOST_ROWS_PER_THREAD = 64  # in a short group
-_SHORTEST_PIECE = 256
 _FREE_PARTIALS = 1 << 19  # beyond these, no more than there are indices and results
-_MERGING_BALANCE = 1 << 14  # columns times the square of a merging team
 
 # `rows_below(group, known)` is where a group starts, given that it is at `known` or later.
 _READ_STARTS = "#define rows_below(group, known) ((uidx)starts[group])"
@@ -140,8 +137,10 @@ class _Planner:
         self._short_teams = self._teams(count // size, count if rows.occupied_only else size)
 
         affordable = larger(_FREE_PARTIALS, count + size * points(row))
-        longest_short = self._short_teams.size * _MOST_ROWS_PER_THREAD
-        self._piece = larger(_SHORTEST_PIECE, longest_short, count * points(row) // affordable)
+        longest_short = self._short_teams.size * tuning.MOST_ROWS_PER_THREAD
+        self._piece = larger(
+            tuning.SHORTEST_PIECE, longest_short, count * points(row) // affordable
+        )
         self.marks = ceil_div(count, self._piece)
         self._opened = Buffer(self.marks * loop.keys.key.dtype.size)
 
@@ -168,15 +167,15 @@ class _Planner:
         span = Span(code, Axis(self._loop.keys.size, job.reduced[0].strides), "at", _ABOUT_GROUP)
         # Most marks open no long group, so larger teams idle more, and smaller ones merge longer.
         # This is the square root, cut to a power of two as a team's size is.
-        squared = _MERGING_BALANCE // self._tiling.columns(job)
+        squared = tuning.MERGING_BALANCE // self._tiling.columns(job)
         balanced = 1 << ((larger(squared, 1).bit_length() - 1) >> 1)
-        teams = self._teams(smaller(marks, balanced * _ROWS_PER_THREAD), marks)
+        teams = self._teams(smaller(marks, balanced * tuning.ROWS_PER_THREAD), marks)
         merge = merging(job, folding, pieces)
         return [first, self._launch("long groups", merge, teams, span, {_Table.OPENED})]
 
     def _teams(self, steps: int, segments: int) -> Teams:
         most = self._tiling.threads(self._job) // self._side
-        size = smaller(floor_power_of_two(steps // _ROWS_PER_THREAD), most)
+        size = smaller(floor_power_of_two(steps // tuning.ROWS_PER_THREAD), most)
         return Teams(size, self._side, segments, self._by_column, hop=size)
 
     def _launch(

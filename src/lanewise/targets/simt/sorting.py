@@ -10,16 +10,19 @@ from lanewise.core.sizes import larger
 from lanewise.ir.expr import Buffer
 from lanewise.ir.loops import Keys
 from lanewise.lower.nest import ceil_div
+from lanewise.lower.rewrites import NO_FAULT
+from lanewise.targets.simt import tuning
 from lanewise.targets.simt.expressions import ctype
-from lanewise.targets.simt.kernel import THREADS, GridLaunch, KernelSource, fill
+from lanewise.targets.simt.kernel import THREADS, GridLaunch, KernelSource, fill, reporting
+from lanewise.targets.simt.maps import plan_map
+from lanewise.targets.simt.patch import Patch
+from lanewise.targets.simt.space import GridSpace, Nest, Write, dense
 
 _DIGIT_BITS = 8  # at most, so that a block has a thread for each digit
-_KEYS_PER_THREAD = 8
-_TILE = THREADS * _KEYS_PER_THREAD
 
 _HELPERS = """\
 typedef $key Key;
-enum { EACH = $each, TILE = THREADS * EACH, WARPS = THREADS / 32 };
+enum { DIGIT_BITS = $digit_bits, EACH = $each, TILE = THREADS * EACH, WARPS = THREADS / 32 };
 #define DIGIT(key) ((u32)((key) >> args.shift) & (u32)(args.digits - 1))
 
 // The sum of the values of all the block's earlier threads.
@@ -39,13 +42,27 @@ SHARED u32 tally[THREADS];
 tally[thread] = 0;
 const uidx first = block * TILE + thread;
 Key key[EACH];
-UNROLL for (int i = 0; i < EACH; i++) key[i] = keys[min(first + i * THREADS, args.count - 1)];
+$read
 BARRIER;
 UNROLL for (int i = 0; i < EACH; i++) {
     if (first + i * THREADS < args.count) INCREMENT(&tally[DIGIT(key[i])]);
 }
 BARRIER;
 if (thread < args.digits) counts[thread * args.tiles + block] = tally[thread];"""
+_READ_KEYS = """\
+UNROLL for (int i = 0; i < EACH; i++) key[i] = keys[min(first + i * THREADS, args.count - 1)];"""
+_MAKE_KEYS = """\
+u8 bad = 0;
+UNROLL for (int i = 0; i < EACH; i++) {
+    const uidx row0 = min(first + i * THREADS, args.count - 1);
+    $compute
+    key[i] = $key;
+    bad |= $fault;
+}
+UNROLL for (int i = 0; i < EACH; i++) {
+    if (first + i * THREADS < args.count) keys[first + i * THREADS] = key[i];
+}
+$report"""
 
 # A block for each digit turns its counts into the number of such keys in all earlier tiles.
 _SUM_COUNTS = """\
@@ -83,7 +100,7 @@ BARRIER;
 // Rank each key among its warp's keys of the same digit.
 u32 rank[EACH];
 UNROLL for (int i = 0; i < EACH; i++) {
-    const u32 digit = DIGIT(key[i]), peers = warp_peers(digit, lanes);
+    const u32 digit = DIGIT(key[i]), peers = warp_peers(digit, DIGIT_BITS, lanes);
     const u32 earlier = seen[warp][digit], below = POPCOUNT(peers & ((1u << lane) - 1));
     rank[i] = earlier + below;
     WARP_BARRIER;
@@ -95,10 +112,19 @@ BARRIER;
 // Each thread finds where one digit starts: in the tile, for each warp, and in the whole result.
 u32 count = 0;
 UNROLL for (int w = 0; w < WARPS; w++) count += seen[w][thread];
-const bool counted = args.tiles > 1 && thread < args.digits;
+uidx total = 0, before = 0;
+if (thread < args.digits && args.is_summed) {
+    total = totals[thread];
+    before = counts[thread * args.tiles + block];
+} else if (thread < args.digits && args.tiles > 1) {
+    UNROLL_BY(4) for (uidx tile = 0; tile < args.tiles; tile++) {
+        before = tile == block ? total : before;
+        total += counts[thread * args.tiles + tile];
+    }
+}
 const uidx in_tile = sum_before(count, lanes, warp_sums);
-const uidx in_all = sum_before(counted ? (uidx)totals[thread] : 0, lanes, warp_sums);
-shift_of[thread] = counted ? in_all + counts[thread * args.tiles + block] - in_tile : 0;
+const uidx in_all = sum_before(total, lanes, warp_sums);
+shift_of[thread] = args.tiles > 1 ? in_all + before - in_tile : 0;
 u32 next = in_tile;
 UNROLL for (int w = 0; w < WARPS; w++) {
     const u32 in_warp = seen[w][thread];
@@ -143,32 +169,53 @@ const uidx at = block * THREADS + thread;
 if (at < args.count) is_last[rows[at]] = at + 1 == args.count || keys[at + 1] != keys[at];"""
 
 
-def plan_sort(keys: Keys, unsorted: Buffer, order: Buffer) -> tuple[list[GridLaunch], Buffer]:
-    """Launches that fill `order` from the keys in `unsorted`, and the buffer of sorted keys."""
-    size, tiles = keys.key.dtype.size, ceil_div(keys.count, _TILE)
+def plan_keys(keys: Keys, stored: Buffer) -> GridLaunch:
+    """Put the keys in scratch, where they cannot change after they have been checked."""
+    writes = [Write(dense(stored, keys.key.dtype), keys.key)]
+    fault = None if keys.fault is NO_FAULT else keys.fault
+    return plan_map((keys.count,), writes, fault=fault, purpose="keys")
+
+
+def plan_sort(keys: Keys, stored: Buffer, order: Buffer) -> tuple[list[GridLaunch], Buffer]:
+    """Launches that do as `plan_keys` and fill `order`, and the buffer of sorted keys."""
+    size, tiles = keys.key.dtype.size, ceil_div(keys.count, THREADS * tuning.KEYS_PER_THREAD)
     bits = larger(keys.size.bit_length(), 1)
     passes = int(ceil_div(bits, _DIGIT_BITS))
     digit_bits = ceil_div(bits, passes)
-    digits, launches = 1 << digit_bits, []
-    current = rows = unsorted  # the first pass numbers the rows itself
+    digits, is_summed = 1 << digit_bits, tiles > tuning.FEW_TILES
+    launches = [] if tiles > 1 else [plan_keys(keys, stored)]  # a single tile counts for itself
+    current = rows = stored  # the first pass numbers the rows itself
     for done in range(passes):
         numbers = {"shift": done * digit_bits, "digits": digits, "tiles": tiles}
         counts, totals = Buffer(digits * tiles * size), Buffer(digits * size)
-        if tiles > 1:  # a single tile counts for itself
-            counted, summed = (
-                {"keys": current, "counts": counts},
-                {"counts": counts, "totals": totals},
-            )
-            launches += [
-                _launch("count_digits", _COUNT_DIGITS, tiles, keys, counted, numbers),
-                _launch("sum_counts", _SUM_COUNTS, digits, keys, summed, numbers),
-            ]
+        if tiles > 1:
+            launches.append(_counting(keys, current, counts, numbers, makes_keys=not done))
+        if is_summed:
+            summed = {"counts": counts, "totals": totals}
+            launches.append(_launch("sum_counts", _SUM_COUNTS, digits, keys, summed, numbers))
         buffers = {"keys": current, "rows": rows, "counts": counts, "totals": totals}
         current = Buffer(keys.count * size)
         rows = order if done == passes - 1 else Buffer(keys.count * size)
         buffers |= {"moved_keys": current, "moved_rows": rows}
+        numbers["is_summed"] = is_summed
         launches.append(_launch("move_rows", _MOVE_ROWS, tiles, keys, buffers, numbers))
     return launches, current
+
+
+def _counting(
+    keys: Keys, stored: Buffer, counts: Buffer, numbers: dict[str, int], makes_keys: bool
+) -> GridLaunch:
+    kernel = _kernel("count_digits", keys, {"keys": stored, "counts": counts}, numbers)
+    read = _READ_KEYS
+    if makes_keys:
+        space = GridSpace()
+        key, fault = space.abstract([keys.key, keys.fault])
+        rows = Nest(kernel, "row", space.axes((keys.count,), [0]))
+        compute, _, names = Patch(kernel, space, [rows]).compute([key, fault])
+        report = reporting(kernel) if keys.fault is not NO_FAULT else ""
+        read = fill(_MAKE_KEYS, compute=compute, key=names[key], fault=names[fault], report=report)
+    strategy = f"sort: {'keys and ' * makes_keys}count digits"
+    return kernel.launch(strategy, numbers["tiles"], fill(_COUNT_DIGITS, read=read))
 
 
 def plan_starts(keys: Keys, in_order: Buffer, starts: Buffer) -> GridLaunch:
@@ -190,9 +237,17 @@ def _launch(
     buffers: dict[str, Buffer],
     numbers: dict[str, int],
 ) -> GridLaunch:
+    kernel = _kernel(name, keys, buffers, numbers)
+    return kernel.launch(f"sort: {name.replace('_', ' ')}", blocks, body)
+
+
+def _kernel(
+    name: str, keys: Keys, buffers: dict[str, Buffer], numbers: dict[str, int]
+) -> KernelSource:
     kernel = KernelSource(f"lanewise_{name}")
     for role, buffer in buffers.items():
         kernel.pointer(role, buffer, "Key")
     kernel.counts(count=keys.count, size=keys.size, **numbers)
-    kernel.helpers.append(fill(_HELPERS, key=ctype(keys.key.dtype), each=_KEYS_PER_THREAD))
-    return kernel.launch(f"sort: {name.replace('_', ' ')}", blocks, body)
+    key, each = ctype(keys.key.dtype), tuning.KEYS_PER_THREAD
+    kernel.helpers.append(fill(_HELPERS, key=key, each=each, digit_bits=_DIGIT_BITS))
+    return kernel

@@ -12,10 +12,7 @@ from lanewise.lower.nest import Axis, points
 from lanewise.lower.operands import Operands
 from lanewise.targets.simt.kernel import VECTOR_BYTES, KernelSource
 
-# Up to this many points, launching costs more than any access pattern can. One general kernel then
-# serves every layout, which saves compiling one for each.
-SMALL_POINTS = 4096
-SMALL_RANK = 4
+SMALL_RANK = 4  # of the general kernels for small work
 SHORT_EXTENT = 4  # axes up to this long are compiled in
 
 

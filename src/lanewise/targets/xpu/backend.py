@@ -86,9 +86,6 @@ def _what_it_lacks(cl: Any, device: Any) -> str | None:
         f"work-groups of {THREADS}": device.max_work_group_size >= THREADS,
         f"{SHARED_BYTES} bytes of local memory": device.local_mem_size >= SHARED_BYTES,
         "subnormal floats": floats & flags.DENORM,
-        "correctly rounded division": (
-            floats & flags.CORRECTLY_ROUNDED_DIVIDE_SQRT or "cl_khr_fp64" in device.extensions
-        ),
     }
     missing = [name for name, met in needs.items() if not met]
     return f"lacks {' and '.join(missing)}" if missing else None

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 from pyopencl.characterize import has_src_build_cache
 
@@ -17,7 +19,10 @@ from lanewise.core.errors import DeviceError, OutOfMemoryError
 from lanewise.core.locks import Lock
 from lanewise.system import disk_cache
 from lanewise.system.host_memory import Array
+from lanewise.targets.interface import Executable
 from lanewise.targets.simt.context import ForkGuard, SimtContext
+from lanewise.targets.simt.script import Script
+from lanewise.targets.xpu.executable import XpuExecutable
 
 PRELUDE = files(__package__).joinpath("prelude.cl").read_text()
 
@@ -45,11 +50,13 @@ class XpuContext(SimtContext):
         self._hardware = hardware
         self._is_cpu = bool(hardware.type & cl.device_type.CPU)
         self._launching = Lock()  # a kernel object holds its arguments
-        with self.running_on(None):
+        self._clear_flags: list[Memory] = []
+        rounding = hardware.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        self.rounds_correctly = bool(rounding)
+        with self.calling():
             self.has_float64 = "cl_khr_fp64" in hardware.extensions
             self._opencl = cl.Context([hardware])
-            timed = cl.command_queue_properties.PROFILING_ENABLE
-            self.queue = cl.CommandQueue(self._opencl, properties=timed)
+            self.queue = cl.CommandQueue(self._opencl)
         atexit.register(self._drain)
 
     def _drain(self) -> None:
@@ -58,8 +65,9 @@ class XpuContext(SimtContext):
             self.synchronize()
 
     @contextlib.contextmanager
-    def running_on(self, stream: int | None) -> Iterator[None]:
-        self._guard.check()
+    def calling(self) -> Iterator[None]:
+        """The scope of every call of the driver."""
+        self.guard.check()
         try:
             yield
         except cl.Error as error:
@@ -67,7 +75,7 @@ class XpuContext(SimtContext):
             raise kind(f"{error} on {self.device}") from error
 
     def create_block(self, nbytes: int) -> Memory:
-        with self.running_on(None):
+        with self.calling():
             buffer = cl.Buffer(self._opencl, cl.mem_flags.READ_WRITE, nbytes)
             # Drivers may put off finding the memory, and would then fail in the middle of an op.
             blank = cl.mem_migration_flags.CONTENT_UNDEFINED
@@ -80,21 +88,20 @@ class XpuContext(SimtContext):
 
     def _build(self, source: str, optimised: bool) -> Any:
         hardware, text = self._hardware, PRELUDE + source
-        exact = hardware.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         options = [
             "-cl-std=CL1.2",
             "-w",
             f"-DHAS_FLOAT64={self.has_float64:d}",
             f"-DIS_CPU={self._is_cpu:d}",
-            f"-DROUNDS_CORRECTLY={bool(exact):d}",
-            *(["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else []),
+            f"-DROUNDS_CORRECTLY={self.rounds_correctly:d}",
+            *(["-cl-fp32-correctly-rounded-divide-sqrt"] if self.rounds_correctly else []),
             *([] if optimised else ["-cl-opt-disable"]),
         ]
 
         def from_source() -> Any:
             return cl.Program(self._opencl, text).build(options, cache_dir=False)
 
-        with self.running_on(None):
+        with self.calling():
             if has_src_build_cache(hardware):  # and asking PoCL for a binary would triple its work
                 return from_source().all_kernels()[0]
             target = hardware.platform.version, hardware.name, hardware.driver_version
@@ -102,53 +109,74 @@ class XpuContext(SimtContext):
             binary = disk_cache.fetch(ingredients, lambda: bytes(from_source().binaries[0]))
             return cl.Program(self._opencl, [hardware], [binary]).build(options).all_kernels()[0]
 
-    def launch(
-        self,
-        kernel: _Kernel,
-        blocks: int,
-        threads: int,
-        buffers: list[Any],
-        args: bytes,
-        stream: int | None,
-    ) -> None:
+    def executable(self, script: Script, kernels: list[Any]) -> Executable:
+        return XpuExecutable(self, script, kernels)
+
+    def launch(self, kernel: _Kernel, blocks: int, threads: int, arguments: list[Any]) -> None:
         @self._launching.around
         def enqueue() -> None:
             kernel.blocks_run += blocks
             if kernel.is_draft and (blocks >= _LARGE_LAUNCH or kernel.blocks_run >= _MUCH_USE):
                 kernel.code, kernel.is_draft = self._build(kernel.source, optimised=True), False
-            for place, value in enumerate([*buffers, args]):
+            for place, value in enumerate(arguments):
                 kernel.code.set_arg(place, value)
             cl.enqueue_nd_range_kernel(self.queue, kernel.code, (blocks * threads,), (threads,))
 
         enqueue()
         self.queue.flush()
 
-    def read(self, target: Array, source: Location, stream: int | None) -> None:
-        assert isinstance(source, Region)
-        cl.enqueue_copy(self.queue, target, source.memory.handle, src_offset=source.offset)
+    def take_flag(self) -> Memory:
+        """A word of zeros for kernels to report a fault in."""
+        try:
+            return self._clear_flags.pop()
+        except IndexError:
+            flag = self.allocate(4)
+            self.copy_to_device(flag, 0, np.zeros(4, np.uint8))
+            return flag
+
+    def read_flag(self, flag: Memory) -> Callable[[], bool]:
+        """Queues the read. The result waits for that alone, and says whether the flag is set."""
+        word = np.empty(1, np.uint32)
+        copying = cl.enqueue_copy(self.queue, word, flag.handle, is_blocking=False)
+
+        def is_set() -> bool:
+            copying.wait()
+            if not word[0]:
+                self._clear_flags.append(flag)
+            return bool(word[0])
+
+        return is_set
+
+    def empty_cache(self) -> None:
+        self._clear_flags.clear()
+        super().empty_cache()
+
+    def copy_to_host(self, target: Array, memory: Memory, offset: int) -> None:
+        with self.calling():
+            cl.enqueue_copy(self.queue, target, memory.handle, src_offset=offset)
 
     def copy_to_device(self, memory: Memory, offset: int, source: Array) -> None:
-        with self.running_on(None):
+        with self.calling():
             cl.enqueue_copy(self.queue, memory.handle, source, dst_offset=offset)
 
     def copy_on_device(self, target: Location, source: Location, nbytes: int) -> None:
         assert isinstance(target, Region) and isinstance(source, Region)
         offsets = {"dst_offset": target.offset, "src_offset": source.offset}
-        with self.running_on(None):
+        with self.calling():
             to, origin = target.memory.handle, source.memory.handle
             cl.enqueue_copy(self.queue, to, origin, byte_count=nbytes, **offsets)
 
     def synchronize(self) -> None:
-        with self.running_on(None):
+        with self.calling():
             self.queue.finish()
 
     def elapsed(self, function: Callable[[], object]) -> float:
-        with self.running_on(None):
-            before = cl.enqueue_marker(self.queue)
-            function()
-            after = cl.enqueue_marker(self.queue)
-            after.wait()
-            return float(after.profile.end - before.profile.end) * 1e-9
+        # By the host's clock, since Intel's driver stamps a marker before earlier work has ended.
+        self.synchronize()
+        start = time.perf_counter()
+        function()
+        self.synchronize()
+        return time.perf_counter() - start
 
     def describe(self) -> Mapping[str, str]:
         hardware = self._hardware

@@ -23,6 +23,7 @@ typedef float f32;
 #define BLOCK_ID ((u32)get_group_id(0))
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
 #define WARP_BARRIER BARRIER
+#define WARP_ANY(condition) true
 #define MUL_HI mul_hi
 #define POPCOUNT popcount
 #define f32_of as_float
@@ -43,19 +44,58 @@ typedef double f64;
 #define div_f32(x, y) ((x) / (y))
 #define sqrt_f32 sqrt
 #else
-// Rounding twice is harmless for these two, as a double has over twice a float's digits.
-#define div_f32(x, y) ((float)((double)(x) / (double)(y)))
-#define sqrt_f32(x) ((float)sqrt((double)(x)))
+// The device's own may err by some ulps, so these work in integers.
+
+// The 24 leading bits of a finite x that is not 0. Its magnitude is those times 2^exponent.
+FUNCTION u64 significand(f32 x, int *exponent) {
+    const u32 field = as_uint(x) >> 23 & 0xff, bits = (as_uint(x) & 0x7fffff) | (field ? 1 << 23 : 0);
+    const int shift = clz(bits) - 8;
+    *exponent = max((int)field, 1) - 150 - shift;
+    return bits << shift;
+}
+
+// The float nearest to bits * 2^exponent. Of at least 26 bits, the last says if any were cut.
+FUNCTION f32 nearest(u64 bits, int exponent) {
+    const int cut = min(max(40 - (int)clz(bits), -149 - exponent), 63);
+    const u64 rounded = (bits + ((u64)1 << (cut - 1)) - 1 + (bits >> cut & 1)) >> cut;
+    const u64 encoded = ((u64)max(exponent + cut + 149, 0) << 23) + rounded;
+    return as_float((u32)min(encoded, (u64)0x7f800000));
+}
+
+FUNCTION bool is_ordinary(f32 x) { return (as_uint(x) & 0x7fffffff) - 1 < 0x7f7fffff; }
+
+FUNCTION f32 div_f32(f32 x, f32 y) {
+    if (!is_ordinary(x) || !is_ordinary(y)) {
+        return (is_ordinary(x) ? sign(x) : x) / (is_ordinary(y) ? sign(y) : y);
+    }
+    int up, down;
+    const u64 top = significand(x, &up) << 26, bottom = significand(y, &down);
+    const u64 quotient = top / bottom;
+    const f32 size = nearest(quotient | (quotient * bottom != top), up - down - 26);
+    return as_float(as_uint(size) | ((as_uint(x) ^ as_uint(y)) & 0x80000000));
+}
+
+FUNCTION f32 sqrt_f32(f32 x) {
+    if (!is_ordinary(x) || x < 0) return sqrt(x);
+    int exponent;
+    const u64 bits = significand(x, &exponent);
+    const int shift = 28 + (exponent & 1);
+    const u64 square = bits << shift, guess = (u64)sqrt((f32)square);
+    u64 root = (guess + square / guess) / 2;  // Newton's step lands on the root or one above
+    root -= root * root > square;
+    return nearest(root | (root * root != square), (exponent - shift) / 2);
+}
 #endif
 
 // A GPU can keep an array in registers only if its loops are unrolled. A CPU just compiles longer.
 #if IS_CPU
 #define UNROLL
-#define UNROLL_4
+#define UNROLL_BY(count)
 #define ROLLED
 #else
 #define UNROLL _Pragma("unroll")
-#define UNROLL_4 _Pragma("unroll 4")
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL_BY(count) PRAGMA(unroll count)
 #define ROLLED _Pragma("unroll 1")
 #endif
 
@@ -79,7 +119,7 @@ FUNCTION u16 float_to_half(f32 value) {
     return bits;
 }
 
-BLOCK_FUNCTION u32 warp_peers(u32 digit, LOCAL u64 *lanes) {
+BLOCK_FUNCTION u32 warp_peers(u32 digit, int bits, LOCAL u64 *lanes) {
     lanes[THREAD_ID] = digit;
     BARRIER;
     u32 peers = 0;

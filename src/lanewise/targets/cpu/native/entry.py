@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from lanewise.core.dtypes import INT32, INT64
+from lanewise.core.dtypes import BOOL, INT32, INT64
 from lanewise.core.shapes import MAX_RANK
 from lanewise.system.host_memory import POOLED_BYTES
 from lanewise.targets.cpu.codegen.builder import Function, Module
 from lanewise.targets.cpu.codegen.values import POINTER, Value
-from lanewise.targets.cpu.native import cpython, runner
+from lanewise.targets.cpu.native import cpython
 from lanewise.targets.cpu.native.cpython import drop, fields, hold, item, length_of
 from lanewise.targets.cpu.native.records import (
     MOST_ENTRIES,
@@ -18,6 +18,7 @@ from lanewise.targets.cpu.native.records import (
     Template,
 )
 from lanewise.targets.cpu.native.signature import Signature
+from lanewise.targets.interface import FIRST_ARGUMENT_SLOT, SCRATCH_SLOT
 
 
 def emit_entry(module: Module) -> None:
@@ -138,7 +139,7 @@ def _emit_prepare(module: Module) -> None:
     plan = fields(native, NativePlan)
     makers, formula, scalars_of = plan.results, plan.scalar_formula, plan.scalars_of
     signature, results = Signature(f, block), length_of(makers)
-    given = slots + 8 * runner.FIRST_ARGUMENT_SLOT
+    given = slots + 8 * FIRST_ARGUMENT_SLOT
     f.copy_words(given, signature.pointer("addresses"), signature.length("addresses"))
     result_slots = given + signature.length("addresses") * 8
     scalar_slots = result_slots + results * 8
@@ -160,9 +161,9 @@ def _emit_prepare(module: Module) -> None:
         (made + number * 8).store(array)
         f.give_if(array.eq(0), 0)
         layout.value += 16 + (layout.value + 8).load() * 16
-    script, scratch_slot = layout.value, slots + 8 * runner.SCRATCH_SLOT
+    script, scratch_slot = layout.value, slots + 8 * SCRATCH_SLOT
     scratch_slot.store(0)
-    nbytes = (script + 8 * runner.SCRIPT_FIELDS.index("scratch")).load()
+    nbytes = script.load()
     with f.when(nbytes.ne(0)):
         row = cpython.on_stack(f, [nbytes, f.value(1), nbytes, f.value(1)])
         scratch = f.call("allocate", POINTER, plan.scratch, row, scratch_slot)
@@ -206,7 +207,8 @@ def _emit_launch(module: Module) -> None:
     results = length_of(fields(native, NativePlan).results)
     scalars = f.call("PyLong_AsLongLong", INT64, fields(native, NativePlan).scalar_count)
     slot_count = Signature(f, block).length("addresses") + results + scalars
-    slots = f.stack((slot_count + runner.FIRST_ARGUMENT_SLOT) * 8)
+    slot_bytes = (slot_count + FIRST_ARGUMENT_SLOT) * 8
+    slots = f.stack(slot_bytes)
     made, answer = f.stack((results + 1) * 8), f.variable(0, POINTER)
     with f.steps(0, results + 1) as number:
         (made + number * 8).store(0)
@@ -214,11 +216,31 @@ def _emit_launch(module: Module) -> None:
     with f.when(script.eq(0)) as otherwise:
         cpython.recovers(f)
         otherwise()
-        with f.when(f.call("execute", INT64, script, slots).eq(0)):
+        queue, is_done = fields(native, NativePlan).queue, f.variable(0, BOOL)
+        with f.when(queue.eq(f.symbol("none"))) as on_a_device:
+            is_done.value = f.call("execute", INT64, script, slots).eq(0)
+            on_a_device()
+            end = (cpython.bytes_of(words) + length_of(words)).convert(INT64)
+            spans = (script, end - script.convert(INT64)), (slots, slot_bytes)
+            is_done.value = _queued(f, queue, [cpython.new_bytes(*span) for span in spans])
+        with f.when(is_done.value):
             answer.value = f.call("finish", POINTER, native, made, arguments, count)
     with f.steps(0, results + 1) as number:
         drop((made + number * 8).load(POINTER))
     f.give(answer.value)
+
+
+def _queued(f: Function, queue: Value, given: list[Value]) -> Value:
+    """Whether `queue` met neither a fault nor an error. It drops `given`, which may be null."""
+    faulted = f.variable(1, INT32)
+    with f.when(~cpython.has_raised(f)):
+        answer = cpython.call(f, queue, *given)
+        with f.when(answer.ne(0)):
+            faulted.value = f.call("PyObject_IsTrue", INT32, answer)
+            drop(answer)
+    for each in given:
+        drop(each)
+    return faulted.value.eq(0)
 
 
 def _emit_enter(module: Module) -> None:

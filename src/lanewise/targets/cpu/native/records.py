@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from lanewise.core.device import Location
+
 MOST_ENTRIES = 1280  # in one cache, which must then drop its oldest
 
 #: By type, the function that describes an array. See Note [Signatures].
@@ -23,7 +25,7 @@ class NativeMaker(NamedTuple):
 
     numpy_dtype: object  # None if it is another library's
     allocate: Callable[..., Any]  # for what the native code does not make itself
-    locate: Callable[[Any], object]
+    locate: Callable[[Any], Location]
     finish: Callable[[Any], Any] | None
 
 
@@ -36,6 +38,7 @@ class NativePlan(NamedTuple):
     scalar_formula: bytes | None
     scalars_of: Callable[..., bytes] | None  # from the call, where the formula has no answer
     after: Callable[..., Any] | None  # from the answer and the call, the final answer
+    queue: Callable[[bytes, bytes], bool] | None  # off the CPU: from the script and slots, a fault
 
 
 class Template(NamedTuple):

@@ -8,12 +8,13 @@ from lanewise.targets.cpu.codegen.kernel import FAULT
 from lanewise.targets.cpu.codegen.values import POINTER
 from lanewise.targets.cpu.native.cpython import bytes_of, call_with, drop, fastcall, length_of
 from lanewise.targets.cpu.native.pool import standard_floats
+from lanewise.targets.interface import OWN_SLOT, SCRATCH_SLOT
 
 # A script is these words, then a step for each launch, then the launches' parameters.
 SCRIPT_FIELDS = ("scratch", "launches", "threads", "is_long")
 STEP_FIELDS = ("kernel", "parameters", "chunks", "threads", "round")
 
-ZERO_SLOT, SCRATCH_SLOT, FIRST_ARGUMENT_SLOT = range(3)
+ZERO_SLOT = OWN_SLOT
 STACK_SCRATCH = 8192  # a script that needs no more asks for none
 SCRATCH_ALIGNMENT = 128
 RAISED = -1

@@ -1,0 +1,50 @@
+"""Every number that chooses between strategies or shapes one. None has been tuned on a GPU.
+
+Planners read them as `tuning.NAME`, so that `.ci/gpu sweep` can try others. Any value there gives
+right answers, but may change the order of a float sum.
+"""
+
+THREADS = 256  # in a block of a map or a reduction; at most 256
+FULL_DEVICE = 1 << 18  # threads that keep the largest GPUs busy
+#: Up to this many points, launching costs more than any access pattern can. One general kernel
+#: then serves every layout, which saves compiling one for each.
+SMALL_POINTS = 4096
+#: For each thread on CUDA, so that half of a multiprocessor's threads can be resident. A kernel
+#: that would spill gets more.
+REGISTERS = 64
+
+# Maps
+MAP_BYTES_IN_FLIGHT = 32  # for each thread: enough to hide the latency of memory
+MAP_MOST_COPIES = 8
+
+# Reductions
+FOLD_BYTES_IN_FLIGHT = 64  # for each thread
+STATE_BYTES = 64  # for each thread, in registers and again in shared memory
+STEPS_PER_THREAD = 8  # where work is cut up to make threads
+UNSPLIT_STEPS = 32  # a thread takes these in about the time that a second launch costs
+MOST_ROW_PARTS = 2048
+LONG_ROW = 4096  # from here on, vectors and a tail beat narrower lanes that divide the row
+ROW_BYTES_PER_THREAD = 64
+
+# Tables of a few groups
+TABLE_BYTES = 16 << 10  # for all of a block's warps; at most 16 KiB
+TABLE_LEAST_SIDE = 8  # columns that a warp reads together, if a row has as many
+TABLE_ROWS_PER_GROUP = 8  # in each block, so that clearing and merging its tables cost little
+TABLE_MOST_STEPS = 8  # whose loads are in flight together
+
+# Histograms
+HISTOGRAM_STEPS = 8  # for each thread
+HISTOGRAM_MOST_BLOCKS = 1024
+
+# The sort
+KEYS_PER_THREAD = 8
+FEW_TILES = 32  # up to here, each tile sums the counts itself, which saves a launch
+
+# Sorted groups
+ROWS_PER_THREAD = 8  # in a group of average size
+MOST_ROWS_PER_THREAD = 64  # in a short group
+SHORTEST_PIECE = 256
+MERGING_BALANCE = 1 << 14  # columns times the square of a merging team
+
+# An election needs a word for each row of the target. Past this many to a key, sorting is cheaper.
+SLOTS_PER_ROW = 16
