@@ -4,9 +4,11 @@ VENV ?= .venv
 # The frameworks live apart: `make test` proves that lanewise needs none, and the demo stays quick.
 PEERS ?= .venv-frameworks
 GPU ?= .venv-gpu
+BARE ?= .venv-bare
+SIMULATOR = $(CURDIR)/tests/devices/simulated_cuda
 PYTEST = -m pytest -n 2 $(ARGS)
 
-.PHONY: help demo test test-frameworks lint platforms soak bench gpu clean
+.PHONY: help demo test test-frameworks lint platforms soak bench gpu gpu-simulated clean
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-16s %s\n", $$1, $$2}'
@@ -36,11 +38,18 @@ soak: $(VENV)/.test  ## Run the tests at full length
 bench: $(PEERS)/.frameworks  ## Time lanewise beside NumPy, PyTorch, JAX, Paddle and OpenCV
 	$(PEERS)/bin/python -m lanewise bench $(ARGS)
 
-gpu: $(GPU)/.gpu  ## Run the kit, compute-sanitizer and the benchmark on an NVIDIA GPU
-	PYTHON=$(GPU)/bin/python .ci/gpu
+gpu: $(GPU)/.gpu  ## Test, time and tune on an NVIDIA GPU; ARGS names stages
+	PYTHON=$(GPU)/bin/python .ci/gpu $(ARGS)
+
+gpu-simulated: $(BARE)/.bare  ## Rehearse those stages on a simulated driver, and time the host
+	mkdir -p build/simulated
+	PYTHON=$(BARE)/bin/python PYTHONPATH=$(SIMULATOR) PATH="$(SIMULATOR):$$PATH" \
+		SIMULATED_BUILDS=build/simulated OUT=build/simulated EVERY=$(or $(EVERY),11) TIER=tiny \
+		.ci/gpu strategies bench kit bench-labels memcheck racecheck sweep sweep-labels
+	PYTHONPATH=src LANEWISE_CACHE_DIR=build/kernels $(BARE)/bin/python $(SIMULATOR)/host_time.py
 
 clean:  ## Remove the environments and the tools' caches
-	rm -rf $(VENV) $(PEERS) $(GPU) .venv-platforms dist .*_cache .hypothesis
+	rm -rf $(VENV) $(PEERS) $(GPU) $(BARE) .venv-platforms build dist .*_cache .hypothesis
 
 # Installs lanewise and more into the environment that holds the target, a stamp file.
 define install
@@ -65,4 +74,11 @@ $(PEERS)/.frameworks: pyproject.toml
 	$(call install,".[$(EXTRAS)]")
 
 $(GPU)/.gpu: pyproject.toml
-	$(call install,".[cuda]" torch cupy-cuda13x)
+	$(call install,".[cuda]" pytest torch cupy-cuda13x "jax[cuda13]")
+
+# What a GPU machine with no network may be assumed to have, with the oldest CUDA that we support.
+$(BARE)/.bare: Makefile
+	$(PYTHON) -m venv $(BARE)
+	$(BARE)/bin/python -m pip install --quiet --disable-pip-version-check numpy llvmlite ml_dtypes \
+		rich pytest "cuda-bindings==13.0.*" "nvidia-cuda-nvrtc==13.0.*"
+	@touch $@

@@ -40,7 +40,7 @@ def outcome(name, case):
     return library.to_numpy(library.bind(case, name, arrays)()), expected
 
 
-@pytest.mark.parametrize("tier", [*MAIN_TIERS, "labels", "sweep"])
+@pytest.mark.parametrize("tier", [*MAIN_TIERS, "labels", "sweep", "huge", "huge-labels"])
 def test_lanewise_passes_the_checks(tier, soak):
     cases = TIERS[tier].cases
     for case in map(
@@ -64,10 +64,10 @@ def test_fresh_cases_give_the_right_answers(library):
 
 
 def compare_with_oracle(peer):
-    for tier in (*MAIN_TIERS, "labels"):
+    for tier in (*MAIN_TIERS, "labels", "huge", "huge-labels"):
         for case in (shrunk(case) for case in TIERS[tier].cases if peer in case.steps):
             try:
-                result, expected = outcome(peer, case)
+                result, expected = outcome(peer, replace(case, spot_axis=None))
             except RuntimeError as error:
                 assert peer == "paddle" and "not registered" in str(error), case.name
                 continue

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -66,12 +67,16 @@ def run(args: argparse.Namespace) -> int:
     if args.json == _STDOUT:
         print(as_json(measured.as_dict()))
     else:
-        if args.json:
-            args.json.write_text(as_json(measured.as_dict()) + "\n")
+        _save(args.json, measured)
         tables.show_run(measured)
     if args.plot:
         plot.draw(measured, args.plot)
     return int(any(row.failure for row in measured.cases))
+
+
+def _save(path: Path | None, run: results.Run) -> None:
+    if path and path != _STDOUT:
+        path.write_text(as_json(run.as_dict()) + "\n")
 
 
 def _load(args: argparse.Namespace, tiers: list[str]) -> results.Run:
@@ -93,6 +98,8 @@ def _measure(args: argparse.Namespace, tiers: list[str]) -> results.Run:
     for tier in tiers or MAIN_TIERS:
         if TIERS[tier].cpu_only and device != CPU:
             notes.append(f"The {tier} tier runs on the CPU only.")
+        elif TIERS[tier].off_cpu_only and device == CPU:
+            notes.append(f"The {tier} tier is for a GPU; name one with --device.")
         elif tier == "frameworks" and not find_spec("torch"):
             notes.append("The frameworks tier needs PyTorch, which is not installed.")
         elif chosen := choose(tier, args.match, only_quick):
@@ -102,7 +109,7 @@ def _measure(args: argparse.Namespace, tiers: list[str]) -> results.Run:
         raise InvalidArgumentError(" ".join(notes) or f"no case in {searched} holds {args.match!r}")
     request = Request(device, cases, [p for p in peers if p != "none"], args.rounds, args.quick)
     with progress_bar() as report:
-        measured = Runner(request, report).run()
+        measured = Runner(request, report, partial(_save, args.json)).run()
     measured.notes += notes
     return measured
 

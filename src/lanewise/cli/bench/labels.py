@@ -16,11 +16,11 @@ from lanewise.cli.bench.case import Case, Operand, index
 _UPDATES = 10_000_000
 
 
-def _group_sums(values: Operand, groups: int) -> Case:
+def group_sums(values: Operand, groups: int, **options: Any) -> Case:
     shape = (groups, *values.shape[1:])
 
     def numpy(np: Any, values: Any, labels: Any) -> Any:
-        totals = np.zeros(shape, values.dtype)
+        totals = np.zeros((groups, *values.shape[1:]), values.dtype)
         np.add.at(totals, labels, values)
         return totals
 
@@ -38,10 +38,11 @@ def _group_sums(values: Operand, groups: int) -> Case:
             "jax": lambda jnp, values, labels: jnp.zeros(shape, "float32").at[labels].add(values),
         },
         rounded="float32",
+        **options,
     )
 
 
-def _patterns(case: Case) -> Iterator[Case]:
+def patterns(case: Case) -> Iterator[Case]:
     """The case with each pattern of labels, and then with a plan, against uniform labels."""
     first, labels, *rest = case.operands
     uniform = replace(case, name=f"{case.name}, uniform")
@@ -78,10 +79,10 @@ def _array_equal() -> Iterator[Case]:
 
 
 LABEL_CASES = [
-    *_patterns(_group_sums(Operand((_UPDATES,)), 100)),
-    *_patterns(_group_sums(Operand((_UPDATES,)), 1_000_000)),
-    *_patterns(_group_sums(Operand((500_000, 64)), 50_000)),
-    *_patterns(calls.accumulate(Operand((100_000,)), _UPDATES)),
+    *patterns(group_sums(Operand((_UPDATES,)), 100)),
+    *patterns(group_sums(Operand((_UPDATES,)), 1_000_000)),
+    *patterns(group_sums(Operand((500_000, 64)), 50_000)),
+    *patterns(calls.accumulate(Operand((100_000,)), _UPDATES)),
     *map(_short_rows, (2, 3, 4)),
     *_array_equal(),
 ]

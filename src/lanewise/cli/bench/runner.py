@@ -57,8 +57,14 @@ def _takes_part(library: str, tier: str, case: Case) -> bool:
 
 
 class Runner:
-    def __init__(self, request: Request, report: Callable[[int, int, str], None]) -> None:
-        self._request, self._report = request, report
+    def __init__(
+        self,
+        request: Request,
+        report: Callable[[int, int, str], None],
+        save: Callable[[Run], None],
+    ) -> None:
+        """`save` gets the figures so far after each case, so that a run cut short leaves some."""
+        self._request, self._report, self._save = request, report, save
         self._turns = list(_turns(request))
         self._done, self._total = 0, sum(len(turn.cases) for turn in self._turns)
         self._run = Run(str(request.device))
@@ -76,15 +82,18 @@ class Runner:
                         self._show(f"{turn.library}: {case.name}")
                         self._measure(process, turn, tier, case)
                         self._done += 1
+                        self._save(self._run)
             self._measure_startup(turn)
-        self._run.cases = list(self._rows.values())
         return self._run
 
     def _show(self, label: str) -> None:
         self._report(self._done, self._total, label)
 
     def _row(self, tier: str, name: str, baseline: str | None) -> Row:
-        return self._rows.setdefault((tier, name), Row(tier, name, baseline))
+        if (tier, name) not in self._rows:
+            self._rows[tier, name] = row = Row(tier, name, baseline)
+            self._run.cases.append(row)
+        return self._rows[tier, name]
 
     def _open(self, process: worker.Worker, turn: _Turn) -> bool:
         """Load the library. A peer that cannot load is left out, with a note."""

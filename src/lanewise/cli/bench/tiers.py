@@ -10,6 +10,7 @@ from lanewise.cli.bench import timers
 from lanewise.cli.bench.calls import accumulate, compare, flip, increment, overwrite, total
 from lanewise.cli.bench.case import Case, M, Operand
 from lanewise.cli.bench.fresh import FRESH_CASES
+from lanewise.cli.bench.huge import HUGE_CASES, HUGE_LABEL_CASES
 from lanewise.cli.bench.labels import LABEL_CASES
 from lanewise.cli.bench.pipelines import PIPELINES
 from lanewise.cli.bench.sweep import sweep
@@ -25,6 +26,7 @@ class Tier(NamedTuple):
     budget: float = 0.15
     rounds: int = 2
     cpu_only: bool = False
+    off_cpu_only: bool = False
 
 
 _FRAMES = Operand((8, 1080, 1920, 3), "uint8")
@@ -137,6 +139,13 @@ TIERS = {
         peers=(),
         budget=0.02,
         rounds=1,
+    ),
+    "huge": Tier("single calls beyond a GPU's cache", HUGE_CASES, rounds=1, off_cpu_only=True),
+    "huge-labels": Tier(
+        "scatters and group sums beyond a GPU's cache",
+        HUGE_LABEL_CASES,
+        rounds=1,
+        off_cpu_only=True,
     ),
 }
 MAIN_TIERS = ["large", "cached", "tiny", "pipeline"]

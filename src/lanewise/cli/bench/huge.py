@@ -1,0 +1,48 @@
+"""Cases for a GPU. Each moves 512 MiB or more, ten times a 50 MB cache, and so also takes far
+longer on the device than on the host."""
+
+from __future__ import annotations
+
+from lanewise.cli.bench.calls import accumulate, compare, flip, overwrite, total
+from lanewise.cli.bench.case import Case, M, Operand, index
+from lanewise.cli.bench.labels import group_sums, patterns
+
+_SQUARE, _HALVES = Operand((32768, 4096)), Operand((65536, 4096), "float16")
+_POINTS, _FRAMES = Operand((48 * M, 3)), Operand((48, 1080, 1920, 3), "uint8")
+
+HUGE_CASES: list[Case] = [
+    total(Operand((128 * M,))),
+    total(_SQUARE, 0, spot_axis=1),
+    total(_SQUARE, 1, spot_axis=0),
+    total(_POINTS, 0),
+    total(_POINTS, 1, spot_axis=0),
+    total(Operand((768, 64, 56, 56)), (0, 2, 3)),
+    total(_HALVES, 1, spot_axis=0),
+    total(Operand((65536, 4096), "bfloat16"), 0, spot_axis=1),
+    total(Operand((131072, 4096), "int8"), 1, spot_axis=0),
+    compare("less_than", Operand((16384, 4096)), Operand((16384, 4096)), spot_axis=0),
+    compare("greater_equal", _HALVES, Operand((4096,), "float16"), spot_axis=0),
+    compare("greater_than", _POINTS, Operand((3,)), spot_axis=0),
+    flip(_SQUARE, 1, spot_axis=0),
+    flip(_FRAMES, 3),
+]
+
+HUGE_LABEL_CASES: list[Case] = [
+    group_sums(Operand((48 * M,)), 100),
+    group_sums(Operand((48 * M,)), 2000),
+    group_sums(Operand((2 * M, 64)), 10, spot_axis=1),
+    group_sums(Operand((2 * M, 64)), 200, spot_axis=1),
+    Case(
+        "counts of 67108864 labels in 256",
+        (index(64 * M, 256),),
+        {
+            "lanewise": lambda lw, labels: lw.bincount(labels, size=256),
+            "numpy": lambda np, labels: np.bincount(labels, minlength=256),
+            "torch": lambda torch, labels: torch.bincount(labels, minlength=256),
+        },
+    ),
+    accumulate(Operand((100_000,)), 48 * M),
+    accumulate(Operand((32_000, 512), "bfloat16"), M // 2, spot_axis=1),
+    overwrite(Operand((M, 128)), M // 4, spot_axis=1),
+    *patterns(group_sums(Operand((2 * M, 64)), 50_000, spot_axis=1)),
+]
