@@ -275,17 +275,17 @@ def _why_not_shared(tensor: Tensor, versioned: bool) -> str | None:
 
 def _lend(tensor: Tensor, stream: int | None) -> Memory:
     """Make a consumer's stream wait for the tensor. The result keeps its memory alive."""
-    context: Any = context_of(tensor.device)
+    loan = Memory(tensor._memory)
     if tensor.device == CPU:
         if stream not in (None, -1):
             raise BufferError(f"stream is {stream!r}; it must be None for a Tensor on the CPU")
-    elif stream != -1:
+        return loan
+    context: Any = context_of(tensor.device)
+    if stream != -1:
         if stream is not None and not (isinstance(stream, int) and stream > 0):
             raise BufferError(f"stream is {stream!r}; it must be None, -1, 1, 2 or a CUDA stream")
         context.order_streams(context.stream_handle, stream or dlpack.LEGACY_STREAM)
-    loan = Memory(tensor._memory)
-    if tensor.device != CPU:
-        weakref.finalize(loan, context.end_loan, tensor._memory).atexit = False
+    weakref.finalize(loan, context.end_loan, tensor._memory).atexit = False
     return loan
 
 

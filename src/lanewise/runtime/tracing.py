@@ -60,6 +60,10 @@ class _Family:
     traces_each_shape: bool = False
     sees_floats: bool = False  # see FloatsNeeded
 
+    def statics(self, args: tuple[Any, ...]) -> list[Any]:
+        """The arguments that are no arrays."""
+        return [arg for at, arg in enumerate(args) if at not in self.dtypes]
+
 
 class _Trace(NamedTuple):
     function: Function
@@ -112,7 +116,7 @@ class UserFunction(Function):
             return None
         if family.reuse and family.reuse.captures.hold():
             return family.reuse.captures
-        statics = [arg for at, arg in enumerate(args) if at not in family.dtypes]
+        statics = family.statics(args)
         return Captures([self._written, *statics])
 
     def resolved(self, out: object, args: tuple[Any, ...]) -> tuple[Function, tuple[Any, ...]]:
@@ -163,7 +167,7 @@ class UserFunction(Function):
             raise
         outputs = [leaf for leaf in leaves if type(leaf) is StandIn]
         graph = recording.graph(outputs)
-        statics = [arg for at, arg in enumerate(args) if at not in family.dtypes]
+        statics = family.statics(args)
         for pitfall in pitfalls_of(self._written, statics, recording, graph):
             if pitfall not in self._warned:
                 warn(f"{self.name}: {pitfall}", UserWarning)

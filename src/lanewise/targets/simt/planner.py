@@ -22,6 +22,7 @@ from lanewise.ir.loops import (
 )
 from lanewise.lower.rewrites import NO_FAULT, filled_first, with_group_sizes
 from lanewise.lower.scratch import lay_out
+from lanewise.targets.simt import tuning
 from lanewise.targets.simt.histogram import fits_histogram, plan_histogram
 from lanewise.targets.simt.kernel import FAULT, GridLaunch
 from lanewise.targets.simt.maps import plan_map
@@ -31,8 +32,6 @@ from lanewise.targets.simt.segments import Sorted, plan_segments
 from lanewise.targets.simt.sorting import plan_sort, plan_starts
 from lanewise.targets.simt.space import Write, dense, writes_of
 from lanewise.targets.simt.tables import plan_tables
-
-_MOSTLY_EMPTY = 4  # groups to a row; beyond it, the groups' starts would be most of the scratch
 
 
 class Schedule(NamedTuple):
@@ -97,7 +96,7 @@ class _Planner:
             self.launches += tabled
             return
         keys = loop.keys
-        is_mostly_empty = not loop.in_place and keys.size > _MOSTLY_EMPTY * keys.count
+        is_mostly_empty = not loop.in_place and keys.size > tuning.MOSTLY_EMPTY * keys.count
         if is_mostly_empty and (parted := filled_first(loop)):
             self._check((keys.count,), keys.fault)
             fill, loop = parted

@@ -31,7 +31,6 @@ from lanewise.targets.simt.reductions import leaders_of, plan_reduce, side_for
 from lanewise.targets.simt.space import GridSpace, Nest, Write
 
 _FEWEST_SLOTS = 64
-_ENOUGH_WARPS = 4  # in a block; a warp takes fewer columns if that makes room for as many
 
 _TABLES = """// A warp takes ROWS rows of SIDE columns at each step.
 enum { SIDE = $side, ROWS = 32 / SIDE, SLOTS = $slots, STEPS = $steps, WARPS = THREADS / 32 };
@@ -138,7 +137,7 @@ def _table_for(loop: SegmentLoop) -> _Table | None:
         return None
     groups = int(floor_power_of_two(2 * loop.keys.size - 1))
     widest = _widest_side(loop)
-    side = min(widest, max(room // (groups * _ENOUGH_WARPS), tuning.TABLE_LEAST_SIDE))
+    side = min(widest, max(room // (groups * tuning.TABLE_ENOUGH_WARPS), tuning.TABLE_LEAST_SIDE))
     slots = max(groups * side, _FEWEST_SLOTS)
     if slots > room:
         return None

@@ -29,6 +29,7 @@ ROW_BYTES_PER_THREAD = 64
 # Tables of a few groups
 TABLE_BYTES = 16 << 10  # for all of a block's warps; at most 16 KiB
 TABLE_LEAST_SIDE = 8  # columns that a warp reads together, if a row has as many
+TABLE_ENOUGH_WARPS = 4  # in a block; a warp takes fewer columns if that makes room for as many
 TABLE_ROWS_PER_GROUP = 8  # in each block, so that clearing and merging its tables cost little
 TABLE_MOST_STEPS = 8  # whose loads are in flight together
 
@@ -43,6 +44,7 @@ FEW_TILES = 32  # up to here, each tile sums the counts itself, which saves a la
 # Sorted groups
 ROWS_PER_THREAD = 8  # in a group of average size
 MOST_ROWS_PER_THREAD = 64  # in a short group
+MOSTLY_EMPTY = 4  # groups to a row; beyond it, the groups' starts would be most of the scratch
 SHORTEST_PIECE = 256
 MERGING_BALANCE = 1 << 14  # columns times the square of a merging team
 
