@@ -21,6 +21,7 @@ from lanewise.core.dtypes import (
 )
 from lanewise.ir.expr import Expr, const, select
 from lanewise.ir.numerics import is_finite, is_nan, maximum, minimum, split_exponent, working
+from lanewise.ir.pairs import Pair
 from lanewise.ir.reducer import Reducer, Values, define
 
 HALVES_IN_A_BLOCK = 256  # their sum errs by 2^-16, a sixty-fourth of float16's ulp
@@ -83,9 +84,8 @@ def _compensated_sum(dtype: DType, limit: int) -> Reducer:
     """The state is a sum and the rounding error that it has shed."""
 
     def merge(a: Values, b: Values) -> Values:
-        high = a[0] + b[0]
-        from_b = high - a[0]
-        low = ((a[0] - (high - from_b)) + (b[0] - from_b)) + (a[1] + b[1])
+        both = Pair(*a) + Pair(*b)
+        high, low = both.high, both.low
         if dtype is FLOAT64:
             return high, low
         # In float32 the error term would itself stall, so hand back what has grown large.

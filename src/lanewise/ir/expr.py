@@ -10,15 +10,21 @@ arithmetic, like every other edge case, in these primitives:
     position                     an int64: the offset that the Access in `attr` has reached
     var                          `attr` is (role, number), bound by the loop
     add sub mul neg              integers wrap; floats follow IEEE and are never contracted
-    div sqrt abs                 floats only, correctly rounded
+    div                          floats round correctly; integers cut toward zero, and are known
+                                 neither to overflow nor to divide by zero
+    sqrt abs                     floats only, correctly rounded
+    fma                          x * y + z, rounded once. No result may depend on a product's bits
+                                 below the least subnormal, or on one that overflows
     and or xor not               bools and integers
-    shl shr                      by a constant below the width; shr follows the sign
+    shl shr                      by a count below the width; shr follows the sign
     eq ne lt le                  to bool; only `ne` is true for NaN
     select                       (condition, if true, if false); both sides are safe to compute
     convert                      between numbers, or from bool. Integers wrap, floats round to
                                  nearest even; a float is cut toward zero and is known to fit
     bitcast                      between types of one size, bool aside
     half_to_float float_to_half  IEEE binary16 bits to and from float32, rounding to nearest even
+    call                         `attr` names a routine of `ir.routines`, which `args` are given to
+    call_if                      the same with (condition, if false, *args), for a rare condition
 """
 
 from __future__ import annotations
@@ -120,10 +126,10 @@ class Expr:
     def __xor__(self, other: Expr | Number) -> Expr:
         return self._binary("xor", other)
 
-    def __lshift__(self, count: int) -> Expr:
+    def __lshift__(self, count: Expr | int) -> Expr:
         return self._binary("shl", count)
 
-    def __rshift__(self, count: int) -> Expr:
+    def __rshift__(self, count: Expr | int) -> Expr:
         return self._binary("shr", count)
 
     def __lt__(self, other: Expr | Number) -> Expr:
@@ -209,9 +215,14 @@ def select(condition: Expr, if_true: Expr, if_false: Expr | Number) -> Expr:
     return Expr("select", if_true.dtype, (condition, if_true, other))
 
 
-def walk(roots: Iterable[Expr]) -> list[Expr]:
-    """Every node once, each after its arguments."""
-    done: dict[Expr, None] = {}
+def fma(x: Expr, y: Expr | Number, z: Expr | Number) -> Expr:
+    return Expr("fma", x.dtype, (x, x.like(y), x.like(z)))
+
+
+def walk(roots: Iterable[Expr], stop: Iterable[Expr] = ()) -> list[Expr]:
+    """Every node once, each after its arguments. It does not go into those in `stop`."""
+    done = dict.fromkeys(stop)
+    skipped = len(done)
     stack = list(roots)[::-1]
     while stack:
         waiting = [arg for arg in stack[-1].args if arg not in done]
@@ -219,7 +230,7 @@ def walk(roots: Iterable[Expr]) -> list[Expr]:
             stack += waiting[::-1]
         else:
             done[stack.pop()] = None
-    return list(done)
+    return list(done)[skipped:]
 
 
 def rewrite(roots: Sequence[Expr], change: Callable[[Expr], Expr]) -> tuple[Expr, ...]:

@@ -65,6 +65,7 @@ class MapLoop:
 
     shape: Shape
     stores: tuple[Store, ...]
+    continues: bool = False  # it does more of the pass that the loop before it began
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class ReduceLoop:
     reducer: Reducer
     inputs: Values
     stores: tuple[Store, ...]
+    continues: bool = False
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,11 @@ class Program:
     scalars: tuple[Scalar, ...]  # those without bits, which each call supplies
     loops: tuple[Loop, ...]
     out: Buffer | None = None  # the caller's memory, which a fault must leave as it was
+    overlaps_out: bool = False  # another argument shares some of that memory
+
+
+def starts_a_pass(loop: object) -> bool:
+    return not (isinstance(loop, CheckLoop) or getattr(loop, "continues", False))
 
 
 def stores_of(loop: Loop) -> tuple[Store, ...]:

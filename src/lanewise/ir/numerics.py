@@ -11,6 +11,7 @@ from lanewise.core.dtypes import (
     BOOL,
     FLOAT16,
     FLOAT32,
+    INT32,
     SIGNED,
     UINT8,
     UINT16,
@@ -70,6 +71,10 @@ def cast(x: Expr, source: DType, target: DType) -> Expr:
 
 
 def _saturate(x: Expr, dtype: DType) -> Expr:
+    if holds(x.dtype, dtype) and holds(INT32, dtype):  # so it can be clamped as a float
+        x = select(is_nan(x), x.like(0), x) if dtype.min else x
+        x = select(x > dtype.min, x, dtype.min)
+        return select(x < dtype.max, x, dtype.max).convert(INT32).convert(dtype)
     below, above = x < float(dtype.min), x >= float(dtype.max + 1)
     fitting = select(below | above | is_nan(x), x.like(0), x).convert(dtype)
     return select(above, const(dtype.max, dtype), select(below, const(dtype.min, dtype), fitting))
@@ -114,14 +119,39 @@ def maximum(x: Expr, y: Expr) -> Expr:
     return -minimum(-x, -y) if x.dtype.is_float else select(x > y, x, y)
 
 
-def _exponent_layout(dtype: DType) -> tuple[int, int]:
+def signbit(x: Expr) -> Expr:
+    return x.bitcast(SIGNED[x.dtype.size]) < 0
+
+
+def times_sign(x: Expr, sign: Expr) -> Expr:
+    """`x`, negated where the sign bit of `sign` is set."""
+    bits = UNSIGNED[x.dtype.size]
+    return (x.bitcast(bits) ^ (sign.bitcast(bits) & (1 << (bits.bits - 1)))).bitcast(x.dtype)
+
+
+def copysign(x: Expr, sign: Expr) -> Expr:
+    return times_sign(abs(x), sign)
+
+
+def nearest_whole(x: Expr) -> Expr:
+    """Ties go to even. From `shift` on, every float is whole."""
+    shift = 2.0 ** (x.dtype.precision - 1)
+    return select(abs(x) < shift, copysign(abs(x) + shift - shift, x), x)
+
+
+def floor(x: Expr) -> Expr:
+    nearest = nearest_whole(x)
+    return select(nearest > x, nearest - 1, nearest)
+
+
+def exponent_layout(dtype: DType) -> tuple[int, int]:
     """The place of a float's exponent field, and its bias."""
     return dtype.precision - 1, dtype.max_exponent - 1
 
 
 def split_exponent(x: Expr) -> tuple[Expr, Expr]:
     """`x` as a signed significand in [1, 2) and a power of two. Zeros, infinities and NaN stay."""
-    signed, (place, bias) = SIGNED[x.dtype.size], _exponent_layout(x.dtype)
+    signed, (place, bias) = SIGNED[x.dtype.size], exponent_layout(x.dtype)
     subnormal = abs(x) < 2.0 ** (1 - bias)
     bits = select(subnormal, x * 2.0**place, x).bitcast(UNSIGNED[x.dtype.size])
     field = bits & ((2 * bias + 1) << place)
@@ -132,7 +162,7 @@ def split_exponent(x: Expr) -> tuple[Expr, Expr]:
 
 def join_exponent(significand: Expr, power: Expr) -> Expr:
     """The inverse of `split_exponent`, for any power. Of its two steps only the last can round."""
-    signed, (place, bias) = SIGNED[significand.dtype.size], _exponent_layout(significand.dtype)
+    signed, (place, bias) = SIGNED[significand.dtype.size], exponent_layout(significand.dtype)
     for _ in range(2):
         part = minimum(maximum(power, power.like(1 - bias)), power.like(bias))
         significand *= ((part.convert(signed) + bias) << place).bitcast(significand.dtype)
@@ -193,28 +223,3 @@ def _order_of_integer_and_float(
 def less_equal(x: Expr, y: Expr) -> Expr:
     less, equal = less_and_equal(x, y)
     return less.args[0] <= less.args[1] if less.op == "lt" else less | equal
-
-
-def half_to_float_by_bits(half: Expr) -> Expr:
-    """`half_to_float` for processors without the instruction."""
-    bits = half.convert(UINT32)
-    magnitude = (bits & 0x7FFF) << 13
-    normal = magnitude + ((127 - 15) << 23)
-    subnormal = ((normal + (1 << 23)).bitcast(FLOAT32) - 2.0**-14).bitcast(UINT32)
-    finite = select(magnitude < (1 << 23), subnormal, normal)
-    special = select(magnitude > (31 << 23), magnitude | 0x7FC0_0000, 0x7F80_0000)
-    unsigned = select(magnitude >= (31 << 23), special, finite)
-    return (unsigned | ((bits & 0x8000) << 16)).bitcast(FLOAT32)
-
-
-def float_to_half_by_bits(single: Expr) -> Expr:
-    """`float_to_half` for processors without the instruction."""
-    bits = single.bitcast(UINT32)
-    magnitude = bits & 0x7FFF_FFFF
-    # Adding 0.5 leaves a subnormal's rounded bits at the bottom of the significand.
-    subnormal = (abs(single) + 0.5).bitcast(UINT32) - (126 << 23)
-    normal = (magnitude - ((127 - 15) << 23) + 0xFFF + ((magnitude >> 13) & 1)) >> 13
-    finite = select(magnitude < ((127 - 14) << 23), subnormal, normal)
-    special = select(is_nan(single), ((bits >> 13) & 0x3FF) | 0x7E00, 0x7C00)
-    unsigned = select(magnitude >= ((127 + 16) << 23), special, finite)
-    return (unsigned | ((bits >> 16) & 0x8000)).convert(UINT16)

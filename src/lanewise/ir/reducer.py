@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from lanewise.core.dtypes import DType
-from lanewise.ir.expr import Expr, substitute, variables
+from lanewise.core.dtypes import BOOL, DType
+from lanewise.ir.expr import Expr, select, substitute, variables
 
 Values = tuple[Expr, ...]
 
@@ -130,4 +130,22 @@ def product(*parts: Reducer) -> Reducer:
         step=lambda block, xs: each(Reducer.stepped, cut(block, "start"), cut(xs, "inputs")),
         widen=lambda block: each(Reducer.widened, cut(block, "start")),
         limit=min((part.limit for part in parts if part.limit), default=None),
+    )
+
+
+def masked(reducer: Reducer) -> Reducer:
+    """It takes one more input, and skips the others where that is false."""
+
+    def step(block: Values, inputs: Values) -> Values:
+        stepped = reducer.stepped(block, inputs[:-1])
+        return tuple(select(inputs[-1], new, old) for new, old in zip(stepped, block, strict=True))
+
+    return define(
+        [*dtypes_of(reducer.inputs), BOOL],
+        reducer.identity,
+        reducer.merged,
+        start=reducer.start,
+        step=step,
+        widen=reducer.widened,
+        limit=reducer.limit,
     )
