@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 from lanewise.core.device import Device
@@ -16,17 +17,21 @@ from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, DType
 from lanewise.core.errors import Error, InvalidTypeError, blame
 from lanewise.core.locks import run_with
 from lanewise.core.scalars import encode
-from lanewise.core.shapes import Shape, Strides, common_order, dense_strides
+from lanewise.core.shapes import Shape, Strides, common_order, dense_strides, within_limits
 from lanewise.core.sizes import Size
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.op import Op, Role
-from lanewise.ir.expr import Access, Buffer, Expr, Scalar, load, storage
+from lanewise.ir.expr import Access, Buffer, Expr, Scalar, load, storage, walk
 from lanewise.ir.loops import CheckLoop, Loop, MapLoop, Store, buffers_read
 from lanewise.ir.numerics import swap_bytes
+from lanewise.ir.routines import is_call
+from lanewise.lower.joins import Join, folded
 from lanewise.lower.scalars import HostProgram, HostValue
 from lanewise.lower.values import STEP_TOKENS, Value, Weak, kind_of
 
 MAX_FUSED_STEPS = 48  # operands and ops in one expression; beyond it a result goes to memory
+
+_STEPS_OF_A_ROUTINE = 4
 
 Emit = Callable[..., Sequence[Loop]]  # takes an Access for each result
 
@@ -67,9 +72,11 @@ class Applied(NamedTuple):
 
 
 class Lowering:
-    def __init__(self, device: Device, has_float64: bool = True) -> None:
+    def __init__(self, device: Device, has_float64: bool = True, cuts_loops: bool = True) -> None:
         self.device = device
         self.has_float64 = has_float64
+        self.cuts_loops = cuts_loops  # at the seams of the `joins` that they read
+        self.joins: dict[Buffer | None, Join] = {}
         self.op = ""  # whose rule is running
         self.applied: list[Applied] = []
         self.stages: list[Stage] = []
@@ -97,6 +104,12 @@ class Lowering:
         self.applied.append(Applied(op, operands, result))
         return result
 
+    def step(self, op: Op, args: Sequence[Any]) -> Any:
+        """Run the rule of a step of the running op."""
+        if op.on_host:
+            return self._arithmetic(op.rule, args)
+        return op.rule(*(self._operand(op, position, arg) for position, arg in enumerate(args)))
+
     def _operand(self, op: Op, position: int, arg: Any) -> Any:
         parameter = op.parameter(position)
         if arg is None and parameter.is_operand and not parameter.optional:
@@ -121,7 +134,8 @@ class Lowering:
     def result(self, shape: Shape, dtype: DType, expr: Expr, *sources: Value) -> Value:
         """An elementwise result in its sources' memory order, stored if it has grown too large."""
         layout = dense_strides(shape, 1, common_order(shape, (each.layout for each in sources)))
-        steps = frozenset([next(STEP_TOKENS)]).union(*(each.steps for each in sources))
+        own = islice(STEP_TOKENS, _STEPS_OF_A_ROUTINE if _ends_in_a_call(expr, sources) else 1)
+        steps = frozenset(own).union(*(each.steps for each in sources))
         value = Value(shape, dtype, expr, layout, steps)
         return self.stored(value) if len(steps) > MAX_FUSED_STEPS else value
 
@@ -148,7 +162,28 @@ class Lowering:
     def produce_dense(self, shape: Shape, dtype: DType, emit: Emit) -> Value:
         return self.produce([ArraySpec.dense(shape, dtype, self.device)], emit)[0]
 
-    def add_stage(self, emit: Emit, targets: tuple[Access, ...] = ()) -> Stage:
+    def joined(self, parts: Sequence[Value], axis: int) -> Value:
+        """Parts of one dtype, none of them empty, end to end."""
+        ends = list(accumulate((part.shape[axis] for part in parts), initial=0))
+        shape = (*parts[0].shape[:axis], ends[-1], *parts[0].shape[axis + 1 :])
+
+        def emit(whole: Access) -> list[Loop]:
+            places = (whole._replace(offset=whole.offset + n * whole.strides[axis]) for n in ends)
+            return [
+                MapLoop(part.shape, (Store(place, part.expr),), continues=bool(number))
+                for number, (part, place) in enumerate(zip(parts, places, strict=False))
+            ]
+
+        spec = ArraySpec.dense(within_limits(shape), parts[0].element, self.device)
+        (value,) = self.produce([spec], emit)
+        self.joins[value.expr.attr.buffer] = Join(spec, axis, parts)
+        return value
+
+    def add_stage(self, plain: Emit, targets: tuple[Access, ...] = ()) -> Stage:
+        def emit(*targets: Access) -> Sequence[Loop]:
+            loops = plain(*targets)
+            return folded(loops, self.joins) if self.joins and self.cuts_loops else loops
+
         loops = emit(*targets)
         read = {buffer for loop in loops for buffer in buffers_read(loop)}
         needs = {self.producers[buffer] for buffer in read if buffer in self.producers}
@@ -162,6 +197,10 @@ class Lowering:
         check = self.add_stage(lambda: [CheckLoop(shape, rule.fault)] if math.prod(shape) else [])
         enforcer = None if enforced_by is None else self.producers[enforced_by.expr.attr.buffer]
         self.index_rules.append((rule, enforcer, check))
+
+
+def _ends_in_a_call(expr: Expr, sources: Sequence[Value]) -> bool:
+    return any(map(is_call, walk([expr], stop=[source.expr for source in sources])))
 
 
 def moving_strides(shape: Shape, strides: Strides) -> Strides:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise, zip_longest
+from typing import Any, TypeVar
 
 from lanewise.core.dtypes import BOOL, INT32, INT64, UNSIGNED
 from lanewise.core.shapes import Shape, dense_strides
@@ -28,14 +29,16 @@ from lanewise.ir.loops import (
     CheckLoop,
     Loop,
     MapLoop,
+    ReduceLoop,
     ScatterLoop,
     SegmentLoop,
     SortLoop,
     Store,
     buffers_loaded,
+    expressions_of,
     key_dtype,
 )
-from lanewise.ir.reducer import Reducer, define, product
+from lanewise.ir.reducer import Reducer, Values, define, product
 
 NO_FAULT = const(False, BOOL)
 
@@ -157,3 +160,26 @@ def relocated(
 
 def with_axis(access: Access, place: int, stride: int = 0) -> Access:
     return access._replace(strides=(*access.strides[:place], stride, *access.strides[place:]))
+
+
+Dense = TypeVar("Dense", bound=MapLoop | ReduceLoop)
+
+
+def rewritten(loop: Dense, change: Callable[[Sequence[Expr]], Values]) -> Dense:
+    """The loop with `change` made to its expressions."""
+    values = change(expressions_of(loop))
+    stores = tuple(Store(old.target, new) for old, new in zip(loop.stores, values, strict=False))
+    inputs: dict[str, Any] = {} if isinstance(loop, MapLoop) else {"inputs": values[len(stores) :]}
+    return replace(loop, stores=stores, **inputs)
+
+
+def over(loop: Dense, shape: Shape, change: Callable[[Access], Access]) -> Dense:
+    """The loop over another shape, with `change` made to every access."""
+    loop = rewritten(loop, lambda values: move(values, change))
+    stores = tuple(Store(change(target), value) for target, value in loop.stores)
+    return replace(loop, shape=shape, stores=stores)
+
+
+def restricted(loop: Dense, axis: int, start: int, extent: int) -> Dense:
+    shape = (*loop.shape[:axis], extent, *loop.shape[axis + 1 :])
+    return over(loop, shape, lambda a: a._replace(offset=a.offset + start * a.strides[axis]))

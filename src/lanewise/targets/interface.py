@@ -21,6 +21,7 @@ class LaunchReport(NamedTuple):
 class ProgramReport(NamedTuple):
     launches: tuple[LaunchReport, ...]
     scratch_bytes: int
+    passes: int
 
 
 #: A run has a *slot* for a word of the target's own, its scratch, each argument and each scalar.

@@ -10,13 +10,15 @@ from lanewise.backend import Context
 from lanewise.core.device import CPU, Device, Memory
 from lanewise.core.dtypes import UINT8
 from lanewise.core.spec import ArraySpec
-from lanewise.ir.loops import Program
+from lanewise.ir.loops import Program, starts_a_pass
+from lanewise.lower.rows import in_rows
 from lanewise.system import host_memory
 from lanewise.system.host_memory import Array
 from lanewise.targets.cpu.codegen.builder import Module
 from lanewise.targets.cpu.codegen.kernel import Kernel, Launch
 from lanewise.targets.cpu.executable import compile_launches, scratch_layout, threads_for
 from lanewise.targets.cpu.host import last_cache_bytes, this_host
+from lanewise.targets.cpu.loops.rows import fits_the_cache
 from lanewise.targets.cpu.planner import plan
 from lanewise.targets.cpu.thread_count import get_num_threads
 from lanewise.targets.interface import (
@@ -54,7 +56,9 @@ class CpuContext(LoopContext):
 
     def report(self, program: Program) -> ProgramReport:
         launches = plan(this_host(), program)
-        return ProgramReport(tuple(map(_report, launches)), scratch_layout(program, launches)[1])
+        passes = sum(map(starts_a_pass, in_rows(program, fits_the_cache)))
+        scratch = scratch_layout(program, launches)[1]
+        return ProgramReport(tuple(map(_report, launches)), scratch, passes)
 
 
 class CpuBackend(LoopBackend):
@@ -75,6 +79,6 @@ def _view(memory: Memory, offset: int, count: int) -> Array:
 
 
 def _report(launch: Launch) -> LaunchReport:
-    module = Module(this_host())
-    Kernel(module, launch.structure)
-    return LaunchReport(launch.strategy, min(threads_for(launch), get_num_threads()), str(module))
+    structures = dict.fromkeys(each.structure for each in (launch, *launch.inner))
+    source = "\n".join(str(Kernel(Module(this_host()), each).module) for each in structures)
+    return LaunchReport(launch.strategy, min(threads_for(launch), get_num_threads()), source)

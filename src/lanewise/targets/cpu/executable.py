@@ -16,6 +16,7 @@ from lanewise.targets.cpu.codegen.builder import Module
 from lanewise.targets.cpu.codegen.jit import Library
 from lanewise.targets.cpu.codegen.kernel import (
     Addressing,
+    Inner,
     Kernel,
     Launch,
     Place,
@@ -24,7 +25,6 @@ from lanewise.targets.cpu.codegen.kernel import (
 )
 from lanewise.targets.cpu.host import Host
 from lanewise.targets.cpu.native import builtins, runner
-from lanewise.targets.cpu.thread_count import MAX_THREADS
 from lanewise.targets.interface import FIRST_ARGUMENT_SLOT, SCRATCH_SLOT, Executable, slots_of
 
 MAX_KERNELS = 2048  # kept loaded, beside those that remembered calls still use
@@ -41,6 +41,9 @@ class _Compiled(NamedTuple):
     requests: tuple[Request, ...]
 
 
+_Kernels = dict[Structure, _Compiled]
+
+
 @lru_cache(MAX_KERNELS)
 def _compiled(host: Host, structure: Structure) -> _Compiled:
     module = Module(host)
@@ -49,7 +52,7 @@ def _compiled(host: Host, structure: Structure) -> _Compiled:
 
 
 def threads_for(launch: Launch) -> int:
-    return larger(1, smaller(launch.chunks, launch.work // _THREAD_BYTES, MAX_THREADS))
+    return larger(1, smaller(launch.chunks, launch.work // _THREAD_BYTES, launch.most_threads))
 
 
 def scratch_layout(program: Program, launches: Sequence[Launch]) -> tuple[dict[Buffer, int], int]:
@@ -80,13 +83,12 @@ class CpuExecutable(Executable):
 def compile_launches(
     host: Host, program: Program, launches: Sequence[Launch]
 ) -> tuple[Executable, list[int]]:
-    kernels = [_compiled(host, launch.structure) for launch in launches]
-    return CpuExecutable(kernels), _script(program, launches, kernels)
+    structures = (x.structure for launch in launches for x in (launch, *launch.inner))
+    kernels = {structure: _compiled(host, structure) for structure in structures}
+    return CpuExecutable(list(kernels.values())), _script(program, launches, kernels)
 
 
-def _script(
-    program: Program, launches: Sequence[Launch], kernels: Sequence[_Compiled]
-) -> list[int]:
+def _script(program: Program, launches: Sequence[Launch], kernels: _Kernels) -> list[int]:
     offsets, scratch = scratch_layout(program, launches)
     if scratch >= 1 << 62:
         raise OutOfMemoryError(f"cannot allocate {scratch:,} bytes of scratch")
@@ -103,14 +105,16 @@ def _script(
     head = [allocated, len(launches), larger(1, *threads), is_long]
     start = len(runner.SCRIPT_FIELDS) + len(launches) * len(runner.STEP_FIELDS)
     parameters: list[int] = []
-    for launch, (library, requests), most in zip(launches, kernels, threads, strict=True):
+    for launch, most in zip(launches, threads, strict=True):
+        library = kernels[launch.structure].library
         round_ = larger(_ROUND_BYTES // larger(launch.work // launch.chunks, 1), 1)
         head += library.addresses["kernel"], start + len(parameters), launch.chunks, most, round_
-        parameters += _encoded(launch, requests, places)
+        parameters += _encoded(launch, kernels, places)
     return head + parameters
 
 
-def _encoded(launch: Launch, requests: Sequence[Request], places: _Places) -> list[int]:
+def _encoded(launch: Launch, kernels: _Kernels, places: _Places) -> list[int]:
+    requests = kernels[launch.structure].requests
     start = sum(2 if request.kind == "slot" else 1 for request in requests)
     words: list[int] = []
     tables: list[int] = []
@@ -120,7 +124,7 @@ def _encoded(launch: Launch, requests: Sequence[Request], places: _Places) -> li
             words.append(value)
         elif kind == "table":
             words.append(start + len(tables))
-            tables += value
+            tables += _script(*value, kernels) if isinstance(value, Inner) else value
         elif isinstance(value, Scalar):
             words += places[value] if value.bits is None else (runner.ZERO_SLOT, value.bits)
         else:

@@ -41,6 +41,10 @@ class Host(NamedTuple):
         return self.is_arm or "f16c" in self.features
 
     @property
+    def has_fma(self) -> bool:
+        return self.is_arm or "fma" in self.features
+
+    @property
     def flags(self) -> str:
         signed = [f"+{name}" for name in self.features] + [f"-{name}" for name in self.absent]
         return ",".join(sorted(signed))

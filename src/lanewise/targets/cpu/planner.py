@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from lanewise.ir.loops import (
     CheckLoop,
     Loop,
@@ -11,17 +13,25 @@ from lanewise.ir.loops import (
     ScatterLoop,
     SortLoop,
 )
+from lanewise.lower.rows import Rows, in_rows
 from lanewise.targets.cpu.codegen.kernel import Launch
 from lanewise.targets.cpu.host import Host
 from lanewise.targets.cpu.loops.mapping import plan_check, plan_map
 from lanewise.targets.cpu.loops.reduction import plan_reduction
+from lanewise.targets.cpu.loops.rows import fits_the_cache, plan_rows
 from lanewise.targets.cpu.loops.scatter import plan_scatter
 from lanewise.targets.cpu.loops.segments import plan_segments
 from lanewise.targets.cpu.loops.sorting import plan_sort
 
 
 def plan(host: Host, program: Program) -> list[Launch]:
-    return [launch for loop in program.loops for launch in _launches(host, loop)]
+    launches = []
+    for loop in in_rows(program, fits_the_cache):
+        if isinstance(loop, Rows):
+            launches.append(plan_rows(loop, program.scalars, partial(_launches, host)))
+        else:
+            launches += _launches(host, loop)
+    return launches
 
 
 def _launches(host: Host, loop: Loop) -> list[Launch]:

@@ -13,6 +13,7 @@ typedef double f64;
 // It has no launch bounds, which would override the compiler's limit on registers.
 #define KERNEL(threads) extern "C" __global__ void
 #define FUNCTION static __device__ __forceinline__
+#define RARE_FUNCTION static __device__ __noinline__
 #define BLOCK_FUNCTION FUNCTION
 #define GLOBAL
 #define LOCAL
@@ -20,6 +21,7 @@ typedef double f64;
 #define THREAD_ID threadIdx.x
 #define BLOCK_ID blockIdx.x
 #define BARRIER __syncthreads()
+#define GLOBAL_BARRIER BARRIER
 #define WARP_BARRIER __syncwarp()
 #define UNROLL _Pragma("unroll")
 #define PRAGMA(text) _Pragma(#text)
@@ -31,11 +33,13 @@ typedef double f64;
 #define bits_of_f32 __float_as_uint
 #define div_f32 __fdiv_rn
 #define sqrt_f32 __fsqrt_rn
+#define fma_f32 __fmaf_rn
 #define abs_f32 fabsf
 #define f64_of(bits) __longlong_as_double((i64)(bits))
 #define bits_of_f64(value) ((u64)__double_as_longlong(value))
 #define div_f64 __ddiv_rn
 #define sqrt_f64 __dsqrt_rn
+#define fma_f64 __fma_rn
 #define abs_f64 fabs
 
 #define WHOLE_WARP 0xffffffffu

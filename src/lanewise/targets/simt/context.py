@@ -10,11 +10,13 @@ from lanewise.core.device import Device, Location, Memory
 from lanewise.core.errors import DeviceError, OutOfMemoryError
 from lanewise.core.locks import SETUP_LOCK
 from lanewise.core.operating_system import at_fork
-from lanewise.ir.loops import Program
+from lanewise.ir.loops import Program, starts_a_pass
+from lanewise.lower.rows import in_rows
 from lanewise.system.pool import BlockPool, size_class
 from lanewise.targets.interface import Executable, LaunchReport, LoopContext, ProgramReport
 from lanewise.targets.simt.kernel import GridLaunch
 from lanewise.targets.simt.planner import plan
+from lanewise.targets.simt.rows import fits_a_team
 from lanewise.targets.simt.script import Script, script_of
 
 _POOLED_SHARE = 4  # at most this fraction of a device's memory is kept for reuse
@@ -125,7 +127,8 @@ class SimtContext(LoopContext):
             LaunchReport(each.strategy, each.blocks * each.threads, each.source)
             for each in launches
         )
-        return ProgramReport(tuple(reports), scratch_bytes)
+        loops = in_rows(program, fits_a_team, stores_shared_values=False)
+        return ProgramReport(tuple(reports), scratch_bytes, sum(map(starts_a_pass, loops)))
 
     @SETUP_LOCK.around
     def _kernel_for(self, launch: GridLaunch) -> Any:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 
 from lanewise.core.dtypes import BOOL, DType
 from lanewise.ir.expr import Expr, walk
 from lanewise.ir.reducer import Reducer, Values
+from lanewise.ir.routines import Body, body_of, is_call
 
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "shl": "<<"}
 _BITWISE = {"and": "&", "or": "|", "xor": "^", "shr": ">>"}
@@ -46,7 +48,13 @@ def spell(node: Expr, args: Sequence[str]) -> str:
         source = node.args[0].dtype
         bits = f"bits_of_{ctype(source)}({args[0]})" if source.is_float else args[0]
         return from_bits(dtype, bits)
-    function = f"{op}_{ctype(dtype)}" if op in ("div", "sqrt", "abs") else op
+    if op == "div" and not dtype.is_float:
+        return f"{args[0]} / {args[1]}"
+    if is_call(node):
+        given = args[-len(body_of(node).parameters) :]
+        call = f"{body_of(node).name}({', '.join(given)})"
+        return call if op == "call" else f"{args[0]} ? {call} : {args[1]}"
+    function = f"{op}_{ctype(dtype)}" if op in ("div", "sqrt", "abs", "fma") else op
     return f"{function}({', '.join(args)})"
 
 
@@ -60,20 +68,48 @@ def words_of(variable: str, values: Values) -> dict[Expr, str]:
     return {value: f"{variable}.w{number}" for number, value in enumerate(values)}
 
 
-def reducer_functions(reducer: Reducer) -> list[str]:
-    """The types State and Block, and a function for each part of the reducer."""
+def reducer_functions(reducer: Reducer, tag: str = "") -> list[str]:
+    """The types State and Block, and a function for each part of the reducer, with `tag` after
+    each name."""
     block, state = words_of("block", reducer.block), words_of("a", reducer.state)
     inputs = {value: f"x{number}" for number, value in enumerate(reducer.inputs)}
     given = "".join(f", {ctype(value.dtype)} {name}" for value, name in inputs.items())
-    other = words_of("b", reducer.other)
+    other, small, large = words_of("b", reducer.other), f"Block{tag}", f"State{tag}"
     return [
-        _struct("Block", reducer.start),
-        _struct("State", reducer.identity),
-        *_function("Block", "start(void)", reducer.start, {}),
-        *_function("Block", f"take(Block block{given})", reducer.step, block | inputs),
-        *_function("State", "widen(Block block)", reducer.widen, block),
-        *_function("State", "identity(void)", reducer.identity, {}),
-        *_function("State", "merge(State a, State b)", reducer.merge, state | other),
+        _struct(small, reducer.start),
+        _struct(large, reducer.identity),
+        *_function(small, f"start{tag}(void)", reducer.start, {}),
+        *_function(small, f"take{tag}({small} block{given})", reducer.step, block | inputs),
+        *_function(large, f"widen{tag}({small} block)", reducer.widen, block),
+        *_function(large, f"identity{tag}(void)", reducer.identity, {}),
+        *_function(large, f"merge{tag}({large} a, {large} b)", reducer.merge, state | other),
+    ]
+
+
+def routine_functions(nodes: Iterable[Expr]) -> list[str]:
+    """A function for each routine that the nodes call, after those that it calls itself."""
+    functions: list[str] = []
+    for call in filter(is_call, nodes):
+        functions += _routine_functions(
+            body_of(call), call.op == "call_if" and body_of(call).is_long
+        )
+    return functions
+
+
+@cache
+def _routine_functions(body: Body, is_rare: bool) -> tuple[str, ...]:
+    names = {value: f"x{number}" for number, value in enumerate(body.parameters)}
+    given = ", ".join(f"{ctype(value.dtype)} {name}" for value, name in names.items())
+    header = f"{'RARE_' * is_rare}FUNCTION {ctype(body.result.dtype)} {body.name}({given}) {{"
+    lines = [header, *_statements([body.result], names), f"return {names[body.result]};", "}"]
+    return *routine_functions(walk([body.result])), "\n".join(lines)
+
+
+def _statements(values: Sequence[Expr], names: dict[Expr, str]) -> list[str]:
+    return [
+        declare(node, spell(node, [names[arg] for arg in node.args]), names)
+        for node in walk(values)
+        if node not in names
     ]
 
 
@@ -83,9 +119,7 @@ def _struct(name: str, values: Values) -> str:
 
 
 def _function(result: str, signature: str, values: Values, bound: Mapping[Expr, str]) -> list[str]:
-    names, lines = dict(bound), [f"FUNCTION {result} {signature} {{"]
-    for node in walk(values):
-        if node not in names:
-            lines.append(declare(node, spell(node, [names[arg] for arg in node.args]), names))
+    names = dict(bound)
+    lines = [f"FUNCTION {result} {signature} {{", *_statements(values, names)]
     words = ", ".join(names[value] for value in values)
     return [*lines, f"const {result} result = {{{words}}};", "return result;", "}"]

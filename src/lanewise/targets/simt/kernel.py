@@ -60,6 +60,7 @@ class KernelSource:
     def __init__(self, name: str, threads: int = THREADS) -> None:
         self.name, self.threads = name, threads
         self.helpers: list[str] = []  # definitions that come before the kernel
+        self.routines: list[str] = []  # likewise, but each may be listed many times
         self._pointers: dict[str, tuple[str, Buffer, int]] = {}
         self._scalars: dict[Scalar, str] = {}
         self._constants: dict[str, tuple[str, int]] = {}
@@ -108,7 +109,7 @@ class KernelSource:
             bits=bits,
             threads=self.threads,
             fields=fields,
-            helpers=self.helpers,
+            helpers=[*dict.fromkeys(self.routines), *self.helpers],
             name=self.name,
             parameters=", ".join(parameters),
             pointers=pointers,

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from lanewise.core.dtypes import BOOL
 from lanewise.ir.expr import Expr, has_access, walk
 from lanewise.lower.nest import Axis, alignment_of
-from lanewise.targets.simt.expressions import ctype, declare, from_bits, spell
+from lanewise.targets.simt.expressions import ctype, declare, from_bits, routine_functions, spell
 from lanewise.targets.simt.kernel import VECTOR_BYTES, KernelSource, unrolled
 from lanewise.targets.simt.space import GridSpace, Nest, Write
 
@@ -67,6 +67,7 @@ class Patch:
         """The values of `roots`. Whatever is the same at all points is computed first, and once."""
         code = Code([], [], dict(bound or {}))
         varying = set(code.names)
+        self._kernel.routines += routine_functions(walk(roots))
         for node in walk(roots):
             if node in code.names:
                 continue

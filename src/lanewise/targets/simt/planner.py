@@ -21,12 +21,14 @@ from lanewise.ir.loops import (
     new_groups,
 )
 from lanewise.lower.rewrites import NO_FAULT, filled_first, with_group_sizes
+from lanewise.lower.rows import Rows, in_rows
 from lanewise.lower.scratch import lay_out
 from lanewise.targets.simt import tuning
 from lanewise.targets.simt.histogram import fits_histogram, plan_histogram
 from lanewise.targets.simt.kernel import FAULT, GridLaunch
 from lanewise.targets.simt.maps import plan_map
 from lanewise.targets.simt.reductions import plan_reduce
+from lanewise.targets.simt.rows import fits_a_team, plan_rows
 from lanewise.targets.simt.scatter import plan_scatter
 from lanewise.targets.simt.segments import Sorted, plan_segments
 from lanewise.targets.simt.sorting import plan_sort, plan_starts
@@ -42,7 +44,7 @@ class Schedule(NamedTuple):
 
 def plan(program: Program) -> Schedule:
     planner = _Planner()
-    for loop in program.loops:
+    for loop in in_rows(program, fits_a_team, stores_shared_values=False):
         planner.add(loop)
     given = {*program.arguments, FAULT}
     uses = [
@@ -56,8 +58,10 @@ class _Planner:
     def __init__(self) -> None:
         self.launches: list[GridLaunch] = []
 
-    def add(self, loop: Loop) -> None:
+    def add(self, loop: Loop | Rows) -> None:
         match loop:
+            case Rows():
+                self.launches.append(plan_rows(loop))
             case MapLoop():
                 self.launches.append(plan_map(loop.shape, writes_of(loop.stores)))
             case CheckLoop():

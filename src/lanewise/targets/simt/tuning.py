@@ -26,6 +26,10 @@ MOST_ROW_PARTS = 2048
 LONG_ROW = 4096  # from here on, vectors and a tail beat narrower lanes that divide the row
 ROW_BYTES_PER_THREAD = 64
 
+# Fused rows
+LONGEST_FUSED_ROW = 1 << 16  # points; one block takes it, and it should stay in the cache
+STEPS_IN_A_FUSED_ROW = 4  # for each thread, at least
+
 # Tables of a few groups
 TABLE_BYTES = 16 << 10  # for all of a block's warps; at most 16 KiB
 TABLE_LEAST_SIDE = 8  # columns that a warp reads together, if a row has as many

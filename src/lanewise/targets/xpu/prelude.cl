@@ -13,6 +13,7 @@ typedef float f32;
 
 #define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
 #define FUNCTION static inline
+#define RARE_FUNCTION static __attribute__((noinline))
 // Under PoCL all work-groups share a local array that is named outside the kernel's own body, as it
 // is once the optimiser has propagated a constant argument. So these must be inlined.
 #define BLOCK_FUNCTION FUNCTION __attribute__((always_inline))
@@ -22,6 +23,7 @@ typedef float f32;
 #define THREAD_ID ((u32)get_local_id(0))
 #define BLOCK_ID ((u32)get_group_id(0))
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+#define GLOBAL_BARRIER barrier(CLK_GLOBAL_MEM_FENCE)
 #define WARP_BARRIER BARRIER
 #define WARP_ANY(condition) true
 #define MUL_HI mul_hi
@@ -36,9 +38,11 @@ typedef double f64;
 #define bits_of_f64 as_ulong
 #define div_f64(x, y) ((x) / (y))
 #define sqrt_f64 sqrt
+#define fma_f64 fma
 #define abs_f64 fabs
 #endif
 
+#define fma_f32 fma
 #define abs_f32 fabs
 #if ROUNDS_CORRECTLY
 #define div_f32(x, y) ((x) / (y))

@@ -11,6 +11,7 @@ from lanewise.targets.cpu.codegen.values import POINTER, Code, Number, Value, li
 from lanewise.targets.cpu.host import Host
 
 Case = TypeVar("Case", bound=int)
+_UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 4096}'
 
 
 class Module:
@@ -72,7 +73,7 @@ class Flag:
 class Function(Code):
     def __init__(self, module: Module, name: str, result: DType, *parameters: DType) -> None:
         super().__init__(module.declarations)
-        self.host = module.host
+        self.module, self.host = module, module.host
         self.arguments = [Value(self, dtype, 1, f"%a{i}") for i, dtype in enumerate(parameters)]
         self._name, self._result = name, result
         module.functions[name] = self
@@ -89,10 +90,10 @@ class Function(Code):
         self.emit(f"br label %{label}")
         self._lines.append(f"{label}:")
 
-    def _jump(self, label: str, unless: Value | None = None) -> None:
+    def _jump(self, label: str, unless: Value | None = None, hint: str = "") -> None:
         onward = self._fresh("b")
         ways = f"{unless}, label %{onward}, " if unless is not None else ""
-        self.emit(f"br {ways}label %{label}")
+        self.emit(f"br {ways}label %{label}{hint}")
         self._lines.append(f"{onward}:")
 
     def give(self, result: Number) -> None:
@@ -105,10 +106,10 @@ class Function(Code):
             self.give(result)
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[Callable[[], None]]:
+    def when(self, condition: Value, rarely: bool = False) -> Iterator[Callable[[], None]]:
         """Yields `otherwise`, whose call starts the other branch."""
         labels = [self._fresh("b")]
-        self._jump(labels[0], unless=condition)
+        self._jump(labels[0], unless=condition, hint=_UNLIKELY * rarely)
 
         def otherwise() -> None:
             labels.append(self._fresh("b"))

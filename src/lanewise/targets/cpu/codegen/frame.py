@@ -1,41 +1,19 @@
-"""Evaluates expressions over one tile. A value that is the same in every lane stays a scalar."""
+"""Evaluates expressions over one tile."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from lanewise.core.dtypes import BOOL, FLOAT16, FLOAT32, INT64, UINT8, UINT16, UNSIGNED, DType
-from lanewise.ir import numerics
+from lanewise.core.dtypes import BOOL, INT64, UINT8, DType
 from lanewise.ir.expr import Expr, has_access, loads, walk
-from lanewise.targets.cpu.codegen.builder import Function
+from lanewise.targets.cpu.codegen.expressions import Bound, evaluate
 from lanewise.targets.cpu.codegen.kernel import Cursor, Kernel, Steps
 from lanewise.targets.cpu.codegen.tiles import Placed, Tile
 from lanewise.targets.cpu.codegen.values import Value, joined
 from lanewise.targets.cpu.host import LINE
-
-Bound = Mapping[Expr, Value]
-
-_PRIMITIVES: dict[str, Callable[..., Value]] = {
-    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "xor")},
-    **{name: getattr(Value, name) for name in ("eq", "ne", "sqrt", "select")},
-    "lt": operator.lt,
-    "le": operator.le,
-    "div": operator.truediv,
-    "and": operator.and_,
-    "or": operator.or_,
-    "not": operator.invert,
-    "shl": operator.lshift,
-    "shr": operator.rshift,
-    "half_to_float": lambda x: x.bitcast(FLOAT16).convert(FLOAT32),
-    "float_to_half": lambda x: x.convert(FLOAT16).bitcast(UINT16),
-}
-_BY_BITS = {
-    "half_to_float": numerics.half_to_float_by_bits,
-    "float_to_half": numerics.float_to_half_by_bits,
-}
 
 
 class Write(NamedTuple):
@@ -43,60 +21,6 @@ class Write(NamedTuple):
 
     operand: int
     value: Expr
-
-
-def evaluate(
-    k: Function,
-    roots: Iterable[Expr],
-    known: dict[Expr, Value],
-    access: Callable[[Expr, list[Value]], Value] | None = None,
-) -> list[Value]:
-    """Emit what is not `known` yet, and add it there."""
-
-    def value_of(node: Expr) -> Value:
-        if node not in known:
-            known[node] = computed(node, [value_of(arg) for arg in node.args])
-        return known[node]
-
-    def computed(node: Expr, args: list[Value]) -> Value:
-        if node.op == "const":
-            return k.value(node.attr, node.dtype)
-        if node.op == "scalar":
-            assert isinstance(k, Kernel)
-            bits = k.passed(k.operands.scalars[node.attr], UNSIGNED[node.dtype.size])
-            with k.prologue():
-                return bits.ne(0) if node.dtype is BOOL else bits.bitcast(node.dtype)
-        if has_access(node):
-            assert access is not None
-            return access(node, args)
-        if node.op in ("convert", "bitcast"):
-            return (args[0].convert if node.op == "convert" else args[0].bitcast)(node.dtype)
-        if node.op in _BY_BITS and not k.host.converts_halves:
-            return value_of(_BY_BITS[node.op](node.args[0]))
-        return _PRIMITIVES[node.op](*args)
-
-    roots = list(roots)
-    for node in _unknown(roots, known):  # in order, so that a long chain does not recurse
-        value_of(node)
-    return [known[root] for root in roots]
-
-
-def _unknown(roots: Sequence[Expr], known: Bound) -> list[Expr]:
-    nodes, needed = walk(roots), set(roots)
-    for node in reversed(nodes):
-        if node in needed and node not in known:
-            needed.update(node.args)
-    return [node for node in nodes if node in needed]
-
-
-def apply(
-    k: Kernel, body: Iterable[Expr], *pairs: tuple[Sequence[Expr], Sequence[Value]]
-) -> list[Value]:
-    """`body`, with each pair's variables bound to its values."""
-    bound = {
-        name: value for names, values in pairs for name, value in zip(names, values, strict=True)
-    }
-    return evaluate(k, body, bound)
 
 
 def independent_of(roots: Iterable[Expr], moves: Callable[[int], bool]) -> list[Expr]:

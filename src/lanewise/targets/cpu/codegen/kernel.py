@@ -1,4 +1,4 @@
-"""A kernel is a function `(parameters, slots, chunk) -> status` that does one chunk of a launch.
+"""A kernel is a function `(parameters, slots, chunk, thread) -> status` that does one chunk.
 
 `parameters` are fixed when the launch is planned, and `slots` hold one call's addresses and
 scalars.
@@ -20,9 +20,11 @@ from lanewise.core.dtypes import INT32, INT64, DType
 from lanewise.core.shapes import Strides
 from lanewise.core.sizes import larger
 from lanewise.ir.expr import Buffer, Scalar
+from lanewise.ir.loops import Program
 from lanewise.lower.nest import Axis, ceil_div, round_up, unit_axis
 from lanewise.targets.cpu.codegen.builder import Function, Module
 from lanewise.targets.cpu.codegen.values import POINTER, Number, Value
+from lanewise.targets.cpu.thread_count import MAX_THREADS
 
 # What a kernel returns. The last two skip the launch's other chunks, and FAULT later launches too.
 DONE, FOUND, FAULT = 0, 1, 2
@@ -103,6 +105,18 @@ class Launch(NamedTuple):
     parameters: tuple[object, ...]  # see Note [Parameters]
     chunks: int
     work: int  # about the bytes that it moves
+    most_threads: int = MAX_THREADS
+
+    @property
+    def inner(self) -> list[Launch]:
+        return [x for each in self.parameters if isinstance(each, Inner) for x in each.launches]
+
+
+class Inner(NamedTuple):
+    """Launches that a kernel runs itself. As a parameter, it is a table that holds their script."""
+
+    program: Program
+    launches: Sequence[Launch]
 
 
 class Request(NamedTuple):
@@ -128,8 +142,8 @@ def advanced(cursor: Cursor, steps: Steps, count: Number) -> Cursor:
 
 class Kernel(Function):
     def __init__(self, module: Module, structure: Structure) -> None:
-        super().__init__(module, "kernel", INT32, POINTER, POINTER, INT64)
-        self._parameters, self._slots, self._chunk = self.arguments
+        super().__init__(module, "kernel", INT32, POINTER, POINTER, INT64, INT64)
+        self._parameters, self._slots, self._chunk, self.thread = self.arguments
         self.requests: dict[Request, Value] = {}
         self._words = 0
         structure.emit(self)
@@ -160,6 +174,9 @@ class Kernel(Function):
 
     def number(self, field: int) -> Value:
         return self._request(field, "number")
+
+    def table(self, field: Nest | Inner) -> Value:
+        return self._parameters + self._request(field, "table") * 8
 
     def passed(self, field: Place | Scalar, dtype: DType = POINTER) -> Value:
         """The address of a Place, or the bits of a Scalar."""
@@ -194,7 +211,7 @@ class Kernel(Function):
         self, axes: Nest, origin: Cursor, begin: Value, end: Value, longest: Number | None = None
     ) -> Iterator[Run]:
         """Walk points `begin` to `end` of a nest of any rank, a stretch of its last axis a time."""
-        table = self._parameters + self._request(axes, "table") * 8
+        table = self.table(axes)
         axis_bytes = 8 * (1 + len(origin))
 
         def read(axis: Value) -> tuple[Value, Steps]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from lanewise.core.dtypes import BOOL, INT32, INT64, UINT8, DType
+from lanewise.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
 
 POINTER = DType("pointer", "u", 8)
 
@@ -153,7 +153,12 @@ class Value:
     __radd__, __rmul__ = __add__, __mul__
 
     def __truediv__(self, other: Number) -> Value:
-        return self._binary("", other, "fdiv")
+        if self.dtype.is_float or self.dtype.size == 8:
+            return self._binary("sdiv" if self.dtype.kind == "i" else "udiv", other, "fdiv")
+        # Vectors have no integer division, and in a type this much wider the quotient cuts alike.
+        real = FLOAT64 if self.dtype.size == 4 else FLOAT32
+        left, right = self._paired(other)
+        return (left.convert(real) / right.convert(real)).convert(self.dtype)
 
     def __floordiv__(self, other: Number) -> Value:
         """Of integers that are not negative."""
@@ -209,9 +214,14 @@ class Value:
     def sqrt(self) -> Value:
         return self._intrinsic("sqrt")
 
-    def _intrinsic(self, name: str) -> Value:
-        suffix = f"v{self.lanes}" * (self.lanes > 1) + f"f{self.dtype.bits}"
-        return self.code.call(f"llvm.{name}.{suffix}", self.dtype, self, lanes=self.lanes)
+    def fma(self, factor: Value, addend: Value) -> Value:
+        return self._intrinsic("fma", factor, addend)
+
+    def _intrinsic(self, name: str, *others: Value) -> Value:
+        lanes = max(each.lanes for each in (self, *others))
+        suffix = f"v{lanes}" * (lanes > 1) + f"f{self.dtype.bits}"
+        args = (each.spread(lanes) for each in (self, *others))
+        return self.code.call(f"llvm.{name}.{suffix}", self.dtype, *args, lanes=lanes)
 
     def min(self, other: Number) -> Value:
         return (self < other).select(self, other)

@@ -11,7 +11,8 @@ from lanewise.ir.expr import Expr
 from lanewise.ir.reducer import Reducer
 from lanewise.lower.nest import floor_power_of_two
 from lanewise.targets.cpu.codegen.builder import Variable
-from lanewise.targets.cpu.codegen.frame import Frame, apply
+from lanewise.targets.cpu.codegen.expressions import apply
+from lanewise.targets.cpu.codegen.frame import Frame
 from lanewise.targets.cpu.codegen.kernel import Addressing, Cut, Kernel, Nest
 from lanewise.targets.cpu.codegen.values import Number, Value
 

@@ -32,7 +32,7 @@ from lanewise.targets.cpu.codegen.kernel import (
 from lanewise.targets.cpu.codegen.tiles import SHUFFLE_BYTES, Tile
 from lanewise.targets.cpu.codegen.values import Number, Value
 from lanewise.targets.cpu.host import LINE, Host
-from lanewise.targets.cpu.loops.space import CHUNK_BYTES, SHORT, SMALL, Space, fitted, rows_ahead
+from lanewise.targets.cpu.loops.space import CHUNK_BYTES, SHORT, Space, fitted, rows_ahead
 
 _SHORTEST_STREAM = 8192  # bytes; in shorter rows, lines that are part streamed cost too much
 _TRANSPOSED_BLOCK = 256  # points a side
@@ -229,7 +229,7 @@ def plan_check(host: Host, shape: Shape, fault: Expr) -> Launch:
 
 def _is_small(space: Space) -> bool:
     """Whether a general kernel will do. It takes a row at a time, so not for many short ones."""
-    if space.points >= SMALL:
+    if not space.is_small:
         return False
     return not (
         space.shape[1:] and space.shape[-1] <= _FEW_COLUMNS and space.points >= _MANY_POINTS

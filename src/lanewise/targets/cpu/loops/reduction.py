@@ -84,7 +84,7 @@ class _Problem(NamedTuple):
 def plan_reduction(host: Host, loop: ReduceLoop) -> list[Launch]:
     space = Space(loop.shape, loop.inputs, loop.stores)
     kept = [axis for axis in range(len(loop.shape)) if axis not in loop.axes]
-    if loop.reducer.stops_early and space.extent(kept) == 1 and space.points >= SMALL:
+    if loop.reducer.stops_early and space.extent(kept) == 1 and not space.is_small:
         return _search(host, loop)
     space, (outer, _) = space.simplified([kept, loop.axes], space.sources)
     axes = list(range(len(space.shape)))
@@ -92,7 +92,7 @@ def plan_reduction(host: Host, loop: ReduceLoop) -> list[Launch]:
     kept, reduced = problem.kept, problem.reduced
     if not reduced:
         return _by_columns(problem, [])
-    large, inner = space.points >= SMALL, space.shape[reduced[-1]]
+    large, inner = not space.is_small, space.shape[reduced[-1]]
     contiguous = all(space.known(reduced[-1])[source] is not None for source in space.sources)
     paces = [space.pace(axis, space.sources) for axis in (reduced[-1], *kept[-1:])]
     if not kept or paces[0] <= paces[1] or (contiguous and paces[0] < math.inf):
@@ -161,7 +161,7 @@ def _by_columns(problem: _Problem, short: list[int]) -> list[Launch]:
     width = math.prod(space.compiled_in(short))
     known = space.tile_strides(main, short)[0]
     strided = any(known[source] is None for source in space.sources)
-    if space.points < SMALL:
+    if space.is_small:
         lanes = 1 if strided or extent < 8 else 8
     elif short:
         narrowest = min((space.sizes[source] for source in space.sources), default=8)
@@ -185,7 +185,7 @@ def _by_columns(problem: _Problem, short: list[int]) -> list[Launch]:
     strides = space.tile_strides(main, short)
     leads = space.leads(main, strides[0], None)
     # Many rows are read at once, so each needs less of a lead; or take the next batch.
-    if reduced and leads:
+    if reduced and leads and not any(space.blocks):
         narrow, pitches = extent * row_bytes <= _NARROW_BYTES, space.axis(reduced[-1]).strides
         leads = {n: batch * pitches[n] if narrow else lead // 4 for n, lead in leads.items()}
     kernel = ColumnKernel(

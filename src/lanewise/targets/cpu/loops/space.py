@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 from lanewise.core.dtypes import BOOL, UNSIGNED
 from lanewise.core.shapes import Shape
 from lanewise.core.sizes import larger, smaller
-from lanewise.ir.expr import Access, Expr, has_access, load, loads, walk
+from lanewise.ir.expr import Access, Buffer, Expr, has_access, load, loads, walk
 from lanewise.ir.loops import Store
+from lanewise.ir.routines import is_costly
 from lanewise.lower.nest import (
     Axis,
     ceil_div,
@@ -26,11 +28,23 @@ from lanewise.targets.cpu.host import LINE, Host, last_cache_bytes
 
 SHORT = 16  # an axis up to this long is compiled into a tile
 SMALL = 1 << 15  # loops with fewer points share a few general kernels
+_SMALL_BLOCK = 1 << 10
 CHUNK_BYTES = 128 << 10
 LONGEST_CHUNK = 1 << 26  # points; Ctrl-C is noticed between chunks
 
 _LEAD_BYTES = 1280
 _PREFETCHED_BYTES = 4 << 20  # a smaller operand may well be in the cache
+
+
+class Block(Buffer):
+    """What a loop of `rows.py` sees of an array: one of `count` blocks, which it takes in turn."""
+
+    __slots__ = ("ahead", "count", "is_far")
+
+    def __init__(self, count: int, nbytes: int = 0, is_far: bool = False, ahead: int = 0) -> None:
+        super().__init__(nbytes)
+        self.count, self.ahead = count, ahead  # `ahead` leads to the next block
+        self.is_far = is_far  # this loop is the one to move it between memory and the cache
 
 
 class Space(Operands):
@@ -54,6 +68,14 @@ class Space(Operands):
         self.sources = sorted({node.attr for node in loads(self.values)})
         self.targets = [write.operand for write in self.writes]
         self.points = math.prod(shape)
+        self.blocks = [x.buffer if isinstance(x.buffer, Block) else None for x in self.accesses]
+
+    @cached_property
+    def is_small(self) -> bool:
+        count = next((block.count for block in self.blocks if block), None)
+        return self.points < SMALL and (
+            count is None or self.points < _SMALL_BLOCK or self.points * count < SMALL
+        )
 
     def simplified(
         self, groups: Iterable[Iterable[int]], leaders: Sequence[int], fixed: int = 0
@@ -101,7 +123,7 @@ class Space(Operands):
 
     def tile_strides(self, main: int | None, short: Sequence[int]) -> tuple[Known, ...]:
         if not short:
-            return (self.known(main, 1 if self.points < SMALL else 4),)
+            return (self.known(main, 1 if self.is_small else 4),)
         reach = 4 * self.extent(short)
         return tuple(self.known(number, reach) for number in (main, *short))
 
@@ -120,10 +142,11 @@ class Space(Operands):
         return max(1, sum(self.sizes[operand] for operand in operands))
 
     def footprint(self, operands: Iterable[int]) -> int:
-        """The bytes that these operands touch."""
+        """The bytes of memory that these operands touch, over all blocks."""
         return sum(
             self.sizes[operand]
             * self.extent(n for n, step in enumerate(self.accesses[operand].strides) if step)
+            * (block.count * block.is_far if (block := self.blocks[operand]) else 1)
             for operand in operands
         )
 
@@ -135,7 +158,11 @@ class Space(Operands):
         leads = {}
         for operand in {node.attr for node in self.nodes if node.op == "load" and not node.args}:
             step = known[operand]
-            if step and self.footprint([operand]) >= _PREFETCHED_BYTES:
+            if not step or self.footprint([operand]) < _PREFETCHED_BYTES:
+                continue
+            if block := self.blocks[operand]:
+                leads[operand] = block.ahead
+            else:
                 row, pitch = (
                     abs(step) * self.axis(main).extent,
                     self.axis(following).strides[operand],
@@ -184,6 +211,8 @@ class Space(Operands):
             return 8
         register, narrowest, widest = host.vector_bytes, min(sizes or [1]), max(sizes or [1])
         registers = 8 if len(self.nodes) < 24 else 4 if len(self.nodes) < 64 else 2
+        if is_costly(self.nodes):  # a long chain of steps, which only other vectors can overlap
+            return min(64, 4 * register // widest)
         return min(
             64, max(register // narrowest, 2 * register // widest), registers * register // widest
         )

@@ -22,7 +22,7 @@ from lanewise.core.scalars import encode, rounding_limits
 from lanewise.ir.expr import variables
 from lanewise.ir.numerics import pack, unpack
 from lanewise.targets.cpu.codegen.builder import Function, Module
-from lanewise.targets.cpu.codegen.frame import evaluate
+from lanewise.targets.cpu.codegen.expressions import evaluate
 from lanewise.targets.cpu.codegen.values import POINTER, Value
 from lanewise.targets.cpu.native import cpython
 from lanewise.targets.cpu.native.pool import standard_floats

@@ -95,7 +95,7 @@ def _emit_work(module: Module) -> None:
             go_on_if(f.peek(seat + _NEXT) < end)
             chunk = f.atomic("add", seat + _NEXT, 1)
             go_on_if((chunk < end) & f.peek(pool + _STATUS).eq(0))
-            status = f.call(kernel, INT32, parameters, slots, chunk)
+            status = f.call(kernel, INT32, parameters, slots, chunk, me)
             with f.when(status.ne(0)):
                 f.atomic("max", pool + _STATUS, status.convert(INT64))
     f.give(0)
@@ -174,6 +174,6 @@ def _emit_share(module: Module) -> None:
         f.atomic("xchg", pool + _BUSY, 0)
         f.give(status)
     with f.steps(begin, end) as chunk:
-        status = f.call(kernel, INT32, parameters, slots, chunk).convert(INT64)
+        status = f.call(kernel, INT32, parameters, slots, chunk, 0).convert(INT64)
         f.give_if(status.ne(0), status)
     f.give(0)

@@ -1,0 +1,145 @@
+"""Folds a concatenation into the loop that reads it, by cutting that loop at the seams.
+
+So a stencil on a padded array is one loop over the interior and a few thin ones. A loop that cannot
+be cut reads the concatenation from memory.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, cast
+
+from lanewise.core.sizes import larger, smaller
+from lanewise.core.slicing import Window
+from lanewise.core.spec import ArraySpec
+from lanewise.ir.expr import Access, Buffer, Expr, load, loads, substitute
+from lanewise.ir.loops import Loop, MapLoop, ReduceLoop, Store, expressions_of
+from lanewise.ir.routines import is_costly
+from lanewise.lower.nest import ceil_div
+from lanewise.lower.rewrites import (
+    Dense,
+    bound,
+    partial_states,
+    relocated,
+    restricted,
+    rewritten,
+    with_axis,
+)
+from lanewise.lower.values import Value
+
+_MOST_PIECES = 32  # each may need a kernel of its own
+_MOST_STEPS = 128  # of the parts' own, counted again for each load that they replace
+
+
+class Join(NamedTuple):
+    """An array in C order that is `parts` end to end along `axis`."""
+
+    spec: ArraySpec
+    axis: int
+    parts: Sequence[Value]
+
+
+Joins = Mapping[Buffer | None, Join]
+
+
+def folded(loops: Sequence[Loop], joins: Joins) -> list[Loop]:
+    return [piece for loop in loops for piece in _folded(loop, joins)]
+
+
+def _folded(loop: Loop, joins: Joins) -> list[Loop]:
+    if not isinstance(loop, MapLoop | ReduceLoop):
+        return [loop]
+    read = [joins[x.attr.buffer] for x in loads(expressions_of(loop)) if x.attr.buffer in joins]
+    is_repeated = len(set(map(id, read))) < len(read)
+    if sum(max(len(part.steps) for part in join.parts) for join in read) > _MOST_STEPS or (
+        is_repeated and is_costly(part.expr for join in read for part in join.parts)
+    ):
+        return [loop]
+    pieces: list[Loop] = []
+    for piece in _pieces(loop, joins):
+        pieces.append(replace(piece, continues=loop.continues or bool(pieces)))
+        if len(pieces) > _MOST_PIECES:
+            return [loop]
+    return pieces
+
+
+def _pieces(loop: MapLoop | ReduceLoop, joins: Joins) -> Iterator[MapLoop | ReduceLoop]:
+    for node in loads(expressions_of(loop)):
+        join = joins.get(node.attr.buffer)
+        if join and (window := _window(node.attr, loop, join)):
+            for piece in _cut(loop, node, join, window):
+                yield from _pieces(piece, joins)
+            return
+    if isinstance(loop, ReduceLoop) and math.prod(loop.shape[axis] for axis in loop.axes) == 1:
+        state = loop.reducer.widened(loop.reducer.stepped(loop.reducer.start, loop.inputs))
+        loop = MapLoop(
+            loop.shape, bound(loop.stores, dict(zip(loop.reducer.state, state, strict=True)))
+        )
+    yield loop
+
+
+def _window(access: Access, loop: MapLoop | ReduceLoop, join: Join) -> Window | None:
+    """The access as a view of the join. None unless at most one axis crosses the seams."""
+    shape, strides = join.spec.shape, join.spec.strides
+    starts = [access.offset // step % extent for extent, step in zip(shape, strides, strict=True)]
+    sources, steps = list[int | None](), []
+    lows, highs = list(starts), list(starts)
+    for extent, stride in zip(loop.shape, access.strides, strict=True):
+        source = None
+        if extent != 1 and stride:
+            source = next(axis for axis, step in enumerate(strides) if step <= abs(stride))
+            if stride % strides[source]:
+                return None
+            reach = stride // strides[source] * (extent - 1)
+            (highs if stride > 0 else lows)[source] += reach
+        sources.append(source)
+        steps.append(0 if source is None else stride // strides[source])
+    stays = all(low >= 0 for low in lows) and all(map(lambda h, n: h < n, highs, shape))
+    # A small array that the loop repeats is better read from memory.
+    is_repeated = math.prod(loop.shape) > join.spec.size
+    if access.jumps or is_repeated or sources.count(join.axis) > 1 or not stays:
+        return None
+    return Window(loop.shape, sources, steps, starts)
+
+
+def _cut(loop: Dense, node: Expr, join: Join, window: Window) -> Sequence[MapLoop | ReduceLoop]:
+    """A loop for each part that the load reaches, with that part in the load's place."""
+    axis = window.sources.index(join.axis) if join.axis in window.sources else None
+    pieces, starts = [], list(window.starts)
+    for part in join.parts:
+        at, length = starts[join.axis], part.shape[join.axis]
+        if axis is None:
+            first, count = 0, int(0 <= at < length)
+        else:
+            step = (window.steps or ())[axis]
+            ahead = -at if step > 0 else at - length + 1
+            first = larger(ceil_div(ahead, abs(step)), 0)
+            count = smaller(ceil_div(ahead + length, abs(step)), loop.shape[axis]) - first
+        if count > 0:
+            value = part.through(window._replace(starts=starts))
+            piece = rewritten(loop, partial(substitute, leaves={node: value.expr}))
+            pieces.append(piece if axis is None else restricted(piece, axis, first, count))
+        starts[join.axis] -= length
+    if isinstance(loop, ReduceLoop) and axis in loop.axes and pieces[1:]:
+        return _merged(loop, cast(list[ReduceLoop], pieces))
+    return pieces
+
+
+def _merged(loop: ReduceLoop, pieces: Sequence[ReduceLoop]) -> list[ReduceLoop]:
+    """Each piece leaves its states, and one more loop merges them."""
+    reducer, rank = loop.reducer, len(loop.shape)
+    kept = tuple(1 if axis in loop.axes else extent for axis, extent in enumerate(loop.shape))
+    states = partial_states(reducer, kept, len(pieces), parts_last=False)
+
+    def stores_of_part(number: int) -> Iterator[Store]:
+        for state, word in zip(states, reducer.state, strict=True):
+            strides = tuple(0 if axis in loop.axes else state.strides[axis] for axis in range(rank))
+            yield Store(Access(state.buffer, number * state.strides[-1], strides), word)
+
+    inputs = tuple(load(x, word.dtype) for x, word in zip(states, reducer.state, strict=True))
+    _, stores = relocated((), loop.stores, lambda access: with_axis(access, rank))
+    merge = ReduceLoop((*kept, len(pieces)), (rank,), reducer.of_states, inputs, stores)
+    return [*(replace(x, stores=tuple(stores_of_part(n))) for n, x in enumerate(pieces)), merge]
