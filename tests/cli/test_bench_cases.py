@@ -40,7 +40,7 @@ def outcome(name, case):
     return library.to_numpy(library.bind(case, name, arrays)()), expected
 
 
-@pytest.mark.parametrize("tier", [*MAIN_TIERS, "labels", "sweep", "huge", "huge-labels"])
+@pytest.mark.parametrize("tier", [*MAIN_TIERS, "labels", "math", "sweep", "huge", "huge-labels"])
 def test_lanewise_passes_the_checks(tier, soak):
     cases = TIERS[tier].cases
     for case in map(
@@ -57,14 +57,14 @@ def test_a_fresh_case_cuts_its_operands_to_lengths_that_do_not_repeat(case):
 
 @pytest.mark.frameworks
 @pytest.mark.parametrize("library", ["lanewise", "torch"])
-def test_fresh_cases_give_the_right_answers(library):
-    for case in TIERS["fresh"].cases:
+def test_fresh_and_autograd_cases_give_the_right_answers(library):
+    for case in (*TIERS["fresh"].cases, *map(shrunk, TIERS["autograd"].cases)):
         allowed = case.allowed_ulps if library == "lanewise" else 100
         assert case.error_ulps(*outcome(library, case)) <= allowed, case.name
 
 
 def compare_with_oracle(peer):
-    for tier in (*MAIN_TIERS, "labels", "huge", "huge-labels"):
+    for tier in (*MAIN_TIERS, "labels", "math", "huge", "huge-labels"):
         for case in (shrunk(case) for case in TIERS[tier].cases if peer in case.steps):
             try:
                 result, expected = outcome(peer, replace(case, spot_axis=None))

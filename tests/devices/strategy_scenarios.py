@@ -69,6 +69,14 @@ def _reduction(strategy, name, x, axis):
     return Scenario(strategy, lambda x: getattr(lw, name)(x, axis), oracle, (x,))
 
 
+def _by_rows(x):
+    def function(x):
+        below = x.max(1, keepdims=True) - x
+        return below * below.sum(1, keepdims=True)
+
+    return Scenario("fused rows", lw.fuse(function), function, (x,))
+
+
 def _group_sum(strategy, x, index, size, axis=0, planned=False):
     def function(x, index):
         index = lw.plan_index(index, size) if planned else index
@@ -193,6 +201,9 @@ SCENARIOS = {
         _added,
         (values(2900), labels(600, 2900, 400), values(600)),
     ),
+    "fused rows": _by_rows(values(3, 1100)),
+    "fused short rows": _by_rows(values(70, 9)),
+    "huge angles": Scenario("map", lw.sin, np.sin, (values(300, dtype=np.float64) ** 9,)),
     "histogram": _bincount("histogram", labels(4800, 50, hot=3000).astype(np.uint8), 50),
     "many counts": _bincount("sizes: ", labels(300, 4200), 4200),
 }

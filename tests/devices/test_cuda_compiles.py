@@ -46,7 +46,7 @@ HUNGRY = {
 }
 
 
-@pytest.mark.parametrize("tier", ["large", "pipeline", "huge", "huge-labels"])
+@pytest.mark.parametrize("tier", ["large", "pipeline", "math", "huge", "huge-labels"])
 def test_benchmark_kernels_leave_room_for_half_of_the_threads(tier):
     for case in TIERS[tier].cases:
         if not any(operand.planned for operand in case.operands):

@@ -69,6 +69,12 @@ def test_units_that_disagree_are_named(call):
         call(KM, METRES)
 
 
+@pytest.mark.parametrize("step", [lambda x: lw.max(x, initial=0), lw.average, lw.nan_to_num])
+def test_a_unit_is_followed_through(step):
+    with pytest.raises(lw.InvalidArgumentError, match="is in km but"):
+        lw.fuse(lambda a, b: step(a) + b)(KM, METRES)
+
+
 def test_units_may_differ_where_the_numbers_stay_right():
     assert lw.divide(METRES, KM) == 250
     assert lw.fuse(lambda a, b: a * 1000 + b)(KM, METRES) == 2500

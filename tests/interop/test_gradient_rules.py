@@ -9,6 +9,7 @@ from framework_libraries import torch
 
 import lanewise as lw
 from lanewise.graph.op import OPS
+from lanewise.graph.reverse import stopped
 
 pytestmark = pytest.mark.frameworks
 INDEX = torch.tensor([2, 0, 2, -1])
@@ -82,6 +83,37 @@ CASES = [
     ),
     ("segment_reduce", lambda x: by_label("mean", lw.plan_index(LABELS, 4, ignore=9))(x), (6,)),
     ("bincount", lambda w: lw.bincount(LABELS.reshape(2, 3), w, ignore=9), (2, 3)),
+    *((f.__name__, lambda x, f=f: f(x - 1), (5,)) for f in [lw.asin, lw.acos, lw.atanh]),
+    ("acosh", lambda x: lw.acosh(x + 1), (5,)),
+    ("sigmoid", lambda x: lw.sigmoid((x - 1) * 9), (5,)),
+    ("copysign", lambda x, y: lw.copysign(x - 1, y - 1), (5,), (5,)),
+    ("pow", lambda x: lw.pow(x - 1, 3) + lw.pow(x, 1.5) + lw.pow(2, x), (5,)),
+    ("pow", lw.pow, (2, 3), (3,)),
+    ("concat", lambda x, y: lw.concat([x, y, x], 1), (2, 3), (2, 1)),
+    ("concat", lambda x, y: lw.concat([x, y], None), (2, 3), (2,)),
+    ("stack", lambda x, y: lw.stack([x, y], -1), (2, 3), (2, 3)),
+    ("roll", lambda x: lw.roll(lw.roll(x, (1, -1), (0, 1)), 4), (3, 5)),
+    ("diff", partial(lw.diff, n=2, axis=0), (4, 2)),
+    *(
+        ("pad", partial(lw.pad, pad_width=[(1, 3), (0, 2)], mode=mode), (2, 3))
+        for mode in ["constant", "edge", "reflect"]
+    ),
+    ("take_along_axis", lambda x: lw.take_along_axis(x, INDEX.reshape(2, 2)), (2, 3)),
+    ("take_along_axis", lambda x: lw.take_along_axis(x, INDEX.reshape(2, 2), 0), (5, 1)),
+    ("softmax", partial(lw.softmax, axis=0), (3, 2)),
+    ("log_softmax", lw.log_softmax, (2, 3)),
+    ("logsumexp", partial(lw.logsumexp, axis=1, where=MASK), (2, 3)),
+    ("segment_softmax", lambda x: lw.segment_softmax(x, LABELS, ignore=9), (6, 2)),
+    ("average", lambda x, w: lw.average(x + GAPS, 1, w, skipna=True), (3, 4), (4,)),
+    *(
+        (name, partial(getattr(lw, name), axis=1, where=MASK), (2, 3))
+        for name in ["sum", "mean", "std", "prod"]
+    ),
+    ("prod", with_gaps(lw.prod, axis=1, where=GAPS == 0), (3, 4)),
+    ("pad", lambda x, value: lw.pad(x, 1, constant_values=value), (2, 3), ()),
+    ("max", partial(lw.max, axis=1, where=MASK, initial=1.0), (4, 3)),
+    ("nanvar", with_gaps(lw.nanvar, axis=0, where=MASK[:, None]), (3, 4)),
+    ("fused", lw.fuse(lambda x: x.T.reshape(2, 2, 3).sum((0, 2)) * x[[0, 2], [1, 1]]), (3, 4)),
     ("fused", lw.fuse(lambda x: lw.sum(x[::-1, None, 1:] * x[0, :2], axis=0) + x[1, 2]), (2, 3)),
     ("fused", lw.fuse(lambda x: (x - lw.mean(x, 0)) / lw.sqrt(lw.var(x, 0) + 0.1)), (4, 2)),
     ("fused", lw.fuse(lambda x, y: (x, lw.max(x * y), x * x, x * x, lw.argmax(y))), (3,), (3,)),
@@ -92,7 +124,7 @@ CASES = [
 CASES += [
     (name, getattr(lw, name), *[(2, 3)] * len(op.operands))
     for name, op in OPS.items()
-    if op.gradient and not op.private and name not in {case[0] for case in CASES}
+    if op.gradient not in (None, stopped) and not op.private and name not in {x[0] for x in CASES}
 ]
 
 
@@ -165,9 +197,37 @@ def test_random_fused_graphs_have_pytorchs_gradients(seed):
 def test_no_op_with_a_float_result_drops_a_gradient():
     entries = lw.kernels(backend="cpu")
     floats = {each.op for each in entries if each.dtype == each.output_dtype == "float64"}
-    for name in floats - {"full"} - {case[0] for case in CASES}:
+    for name in floats - {"full", "stop_gradient"} - {case[0] for case in CASES}:
         with pytest.raises(NotImplementedError, match=f"{name}: this op has no gradient"):
             getattr(lw, name)(*[sample(3, 0)] * len(OPS[name].operands))
+
+
+def test_stop_gradient_makes_a_constant():
+    x = sample((3,), 0)
+    assert not lw.stop_gradient(x).requires_grad
+    (gradient,) = torch.autograd.grad(lw.fuse(lambda x: x * lw.stop_gradient(x))(x).sum(), x)
+    assert torch.equal(gradient, x)
+
+
+def test_layer_norm_has_pytorchs_gradients_over_many_blocks():
+    @lw.fuse
+    def ours(x, gain, bias):
+        deviation = lw.sqrt(lw.var(x, -1, keepdim=True) + 1e-5)
+        return (x - lw.mean(x, -1, keepdim=True)) / deviation * gain + bias
+
+    inputs = sample((7, 130, 96), 0), sample((96,), 1), sample((96,), 2)
+    results = ours(*inputs), torch.nn.functional.layer_norm(inputs[0], (96,), *inputs[1:])
+    weights = sample((7, 130, 96), 3).detach()
+    torch.testing.assert_close(*(torch.autograd.grad(each, inputs, weights) for each in results))
+
+
+def test_a_method_that_pytorch_means_otherwise_warns():
+    with pytest.warns(UserWarning, match=r"std\(\) has ddof=0, as in NumPy"):
+        lw.fuse(lambda x: x.std())(sample((3,), 0))
+    with pytest.warns(UserWarning, match="gives the values alone"):
+        lw.fuse(lambda x: x.max(1)[0])(sample((3, 3), 0))
+    with pytest.warns(UserWarning, match="changes nothing"):
+        lw.fuse(lambda x: x.transpose(0, 1))(sample((3, 3), 0))
 
 
 def test_an_op_without_a_rule_is_an_error(monkeypatch):

@@ -37,6 +37,11 @@ def standardised(x, epsilon):
     return (x - lw.mean(x, -1, keepdim=True)) / spread
 
 
+@lw.fuse
+def several_functions(x):
+    return lw.sin(lw.exp(x * 20)) + lw.log(abs(x)) + lw.pow(abs(x), x) % 0.3
+
+
 def results_in(dtype):
     x = numbers(1201 * 331, dtype).reshape(1201, 331)
     flat, labels = x.reshape(-1), np.abs(numbers(x.size, "int32")) % 97
@@ -52,6 +57,9 @@ def results_in(dtype):
     yield "group variances", lw.segment_reduce(flat, labels, 97, "var")
     yield "index_add", lw.index_add(x[:97], labels[:1201], x)
     yield "fused", standardised(x, 1e-5)
+    if dtype.name in ("float32", "float64"):
+        yield "functions", several_functions(x[:99])
+        yield "softmax", lw.softmax(x)
 
 
 def bits():

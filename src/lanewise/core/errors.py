@@ -45,6 +45,12 @@ def blame(error: Error, op: str) -> None:
         error.args = (f"{op}: {error}",)
 
 
+def absolve(error: Error) -> None:
+    """Undo `blame`."""
+    if error._op:
+        error._op, error.args = None, (str(error).removeprefix(f"{error._op}: "),)
+
+
 class TracingError(InvalidArgumentError, InvalidTypeError):
     """Something that a fused function cannot do."""
 

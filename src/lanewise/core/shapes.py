@@ -168,3 +168,11 @@ def common_order(shape: Shape, layouts: Iterable[Strides]) -> tuple[int, ...]:
             return tuple(axes)
         order.append(ready[0])
     return tuple(order)
+
+
+def as_permutation(axes: object, rank: int) -> tuple[int, ...]:
+    """None reverses the axes."""
+    order = tuple(reversed(range(rank))) if axes is None else as_axes(axes, rank, "axes")
+    if len(order) != rank:
+        raise InvalidArgumentError(f"axes is {axes}; it must list all {rank} axes of x")
+    return order

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, OutOfRangeError
-from lanewise.core.shapes import Extent, Shape, Strides, as_int, within_limits
+from lanewise.core.shapes import Extent, Shape, Strides, as_int, as_ints, within_limits
 from lanewise.core.sizes import Size, larger, smaller
 
 _PLAIN = type(None), int, Size
@@ -89,7 +90,7 @@ def as_key(spelt: Sequence[object]) -> tuple[object, ...]:
 
 
 def _as_position(item: object) -> int:
-    return as_int(item, "an index that is no slice (lw.gather takes arrays)")
+    return as_int(item, "an index that is no slice or array")
 
 
 def _slice_bounds(item: slice) -> tuple[int | None, ...]:
@@ -126,3 +127,35 @@ def _picked(item: slice, extent: int) -> tuple[int, int, int]:
     first, last = place(start, ends[0]), place(stop, ends[1])
     distance = last - first if step > 0 else first - last
     return first, step, larger((distance - 1) // abs(step) + 1, 0)
+
+
+def resolved_shape(wanted: object, size: int) -> Shape:
+    """The shape for `size` elements, where one extent may be given as -1."""
+    extents = as_ints(wanted, "shape")
+    known = math.prod([extent for extent in extents if extent >= 0])
+    if [extent for extent in extents if extent < 0] == [-1] and known:
+        extents = tuple(size // known if extent < 0 else extent for extent in extents)
+    if any(extent < 0 for extent in extents) or math.prod(extents) != size:
+        raise InvalidArgumentError(f"cannot reshape {size} elements to the shape {wanted}")
+    return within_limits(extents)
+
+
+def reshaping(shape: Shape, wanted: Shape, layouts: Sequence[Strides]) -> Window | None:
+    """None if axes would have to merge that do not follow each other in all the layouts."""
+    sources: list[int | None] = [None] * len(wanted)
+    steps, unused = [1] * len(wanted), [axis for axis, extent in enumerate(shape) if extent != 1]
+    source, taken, room = 0, 1, 1  # new axes have taken so much of a run of old ones
+    for axis in reversed(range(0 if 0 in shape else len(wanted))):
+        if wanted[axis] == 1:
+            continue
+        if taken == room:
+            source = unused.pop()
+            taken, room = 1, shape[source]
+        sources[axis], steps[axis] = source, taken
+        taken *= wanted[axis]
+        while room % taken:
+            slower = unused.pop()
+            if any(strides[slower] != strides[source] * room for strides in layouts):
+                return None
+            room *= shape[slower]
+    return Window(wanted, sources, steps)

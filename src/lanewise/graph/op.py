@@ -71,6 +71,8 @@ class Op:
     part_of: str = ""
     #: It works on Python numbers alone, and `rule` is the function that does so.
     on_host: bool = False
+    #: The op as other ops on stand-ins. `rule` then runs it, and it gives a gradient too.
+    composition: Callable[..., Any] | None = None
     call: Caller = field(init=False, repr=False)
 
     def parameter(self, position: int) -> Parameter:
@@ -99,6 +101,8 @@ class Op:
 
 #: Every op by name, filled as `lanewise.ops` is imported.
 OPS: dict[str, Op] = {}
+#: The public functions of the ops, for the methods of arrays.
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
 def op_named(name: str) -> Op:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.graph.op import OPS
 
 
@@ -26,15 +25,13 @@ def _equality(name: str) -> Callable[[Any, Any], Any]:
     )
 
 
-def _logical(name: str, symbol: str) -> Callable[..., Any]:
+def _bitwise(name: str, logical: str) -> Callable[..., Any]:
+    """Bools go to the logical op, which may have a registered kernel."""
+
     def method(*operands: Any) -> Any:
-        for operand in operands:
-            dtype = getattr(operand, "dtype", type(operand).__name__)
-            if not str(dtype).endswith("bool"):
-                raise InvalidTypeError(
-                    f"{symbol} takes bool operands, got {dtype}; lw.{name} tests for non-zero"
-                )
-        return OPS[name].call(None, *operands)
+        dtypes = (getattr(each, "dtype", type(each).__name__) for each in operands)
+        are_bools = all(str(dtype).endswith("bool") for dtype in dtypes)
+        return OPS[logical if are_bools else name].call(None, *operands)
 
     return method
 
@@ -47,13 +44,18 @@ class Operators:
     __sub__, __rsub__ = _forward("subtract"), _reflected("subtract")
     __mul__, __rmul__ = _forward("multiply"), _reflected("multiply")
     __truediv__, __rtruediv__ = _forward("divide"), _reflected("divide")
+    __floordiv__, __rfloordiv__ = _forward("floor_divide"), _reflected("floor_divide")
+    __mod__, __rmod__ = _forward("remainder"), _reflected("remainder")
+    __lshift__, __rlshift__ = _forward("bitwise_left_shift"), _reflected("bitwise_left_shift")
+    __rshift__, __rrshift__ = _forward("bitwise_right_shift"), _reflected("bitwise_right_shift")
+    __rpow__ = _reflected("pow")
     __lt__, __le__ = _forward("less_than"), _forward("less_equal")
     __gt__, __ge__ = _forward("greater_than"), _forward("greater_equal")
     __eq__, __ne__ = _equality("equal"), _equality("not_equal")
-    __and__ = __rand__ = _logical("logical_and", "&")
-    __or__ = __ror__ = _logical("logical_or", "|")
-    __xor__ = __rxor__ = _logical("logical_xor", "^")
-    __invert__ = _logical("logical_not", "~")
+    __and__ = __rand__ = _bitwise("bitwise_and", "logical_and")
+    __or__ = __ror__ = _bitwise("bitwise_or", "logical_or")
+    __xor__ = __rxor__ = _bitwise("bitwise_xor", "logical_xor")
+    __invert__ = _bitwise("bitwise_invert", "logical_not")
 
     def __neg__(self) -> Any:
         return OPS["negative"].call(None, self)
@@ -64,9 +66,12 @@ class Operators:
     def __abs__(self) -> Any:
         return OPS["abs"].call(None, self)
 
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
     def __pow__(self, exponent: Any) -> Any:
-        """Only the powers that round once, and so have the same bits everywhere."""
+        """As in NumPy, the constants 2 and 0.5 give a square and a square root."""
         if type(exponent) not in (int, float) or exponent not in (2, 0.5):
-            raise InvalidArgumentError(f"** takes the constant 2 or 0.5, got {exponent!r}")
+            return OPS["pow"].call(None, self, exponent)
         base: Any = OPS["multiply"].call(None, self, type(exponent)(1))  # promotes as NumPy does
         return base * base if exponent == 2 else OPS["sqrt"].call(None, base)

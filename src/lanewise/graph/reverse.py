@@ -15,9 +15,14 @@ from typing import Any
 from lanewise.core.errors import KernelNotFoundError, blame
 from lanewise.graph.graph import Graph, Ref, as_tuple
 from lanewise.graph.op import OPS, Op, Role
-from lanewise.graph.stand_ins import StandIn
+from lanewise.graph.stand_ins import StandIn, graph_of
 
 Record = Callable[[Op, Sequence[Any]], Any]  # adds a node, and gives its stand-in
+
+
+def stopped(*_args: object) -> tuple[None]:
+    """The gradient rule of an op whose result counts as a constant."""
+    return (None,)
 
 
 class Forward:
@@ -32,9 +37,12 @@ class Forward:
         self.outputs: list[StandIn | None] = graph.evaluate(inputs, self._step)
 
     def _step(self, op: Op, args: list[Any]) -> object:
+        if op.composition and op.gradient is None:
+            args = self._as_arrays(op, args)
+            return graph_of(op.composition, args).evaluate(args, self._step)[0]
         result = self._record(op, args)
         floats = [x for x in as_tuple(result) if type(x) is StandIn and x.element.is_float]
-        if floats and any(map(self.is_active, args)):
+        if floats and op.gradient is not stopped and any(map(self.is_active, args)):
             if op.gradient is None or isinstance(result, tuple):
                 error = KernelNotFoundError("this op has no gradient; detach its operands")
                 blame(error, op.name)
@@ -70,9 +78,10 @@ class Forward:
         """The arguments as the op's rule saw them, where it takes a number as a 0-d array."""
         return [
             self._record(OPS["slice"], [arg, ()])
-            if parameter.role is Role.ARRAY and not (arg is None or type(arg) is StandIn)
+            if op.parameter(position).role is Role.ARRAY
+            and not (arg is None or type(arg) is StandIn)
             else arg
-            for parameter, arg in zip(op.parameters, args, strict=True)
+            for position, arg in enumerate(args)
         ]
 
 

@@ -9,19 +9,21 @@ import struct
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
+from itertools import starmap
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
-from lanewise.core.device import Device
+from lanewise.core.device import CPU, Device
 from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, FLOAT64, DType
-from lanewise.core.errors import InvalidTypeError, TracingError
+from lanewise.core.errors import InvalidTypeError, TracingError, warn
 from lanewise.core.locks import run_with
 from lanewise.core.shapes import Shape
 from lanewise.core.sizes import Size
 from lanewise.core.slicing import spelt_out
 from lanewise.graph.disguise import is_asking_for_class
-from lanewise.graph.graph import LITERAL, RESULT, Graph, Node, Ref, ref
+from lanewise.graph.graph import ARGUMENT, LITERAL, RESULT, Graph, Node, Ref, ref
+from lanewise.graph.methods import Methods
 from lanewise.graph.op import OPS, Op, Parameter, Role
 from lanewise.graph.operators import Operators
 
@@ -92,7 +94,7 @@ class Recording:
         kind = type(value)
         if kind is StandIn or kind is NumberStandIn:
             return value.ref
-        if kind is tuple:
+        if kind is tuple or kind is list:
             return tuple([self.operand(item) for item in value])
         if self.symbolic or not (kind is int or kind is float):
             return value
@@ -126,6 +128,20 @@ class Recording:
 
 def _frozen(option: Any) -> object:
     return tuple(map(_frozen, option)) if type(option) in (list, tuple) else option
+
+
+def graph_of(composition: Callable[..., StandIn], args: Sequence[Any]) -> Graph:
+    """For arguments like these, in which arrays have an `element` and unknown numbers a `kind`."""
+    recording = Recording(CPU, symbolic=True)
+
+    def standing_in(position: int, arg: Any) -> object:
+        if hasattr(arg, "element"):
+            return StandIn(recording, ref(ARGUMENT, position), arg.shape, arg.element)
+        if getattr(arg, "kind", None) in DEFAULT_FOR_SCALAR:
+            return NumberStandIn(recording, ref(ARGUMENT, position), arg.kind)
+        return arg
+
+    return recording.graph([recording.run(composition, *starmap(standing_in, enumerate(args)))])
 
 
 def open_recording() -> Recording | None:
@@ -178,7 +194,7 @@ class Unknown(Operators):
             "ops and operators can take it; return it, and use it outside the function"
         )
 
-    __float__ = __int__ = __index__ = __array__ = item = numpy = _refuse
+    __float__ = __int__ = __index__ = __array__ = item = numpy = tolist = _refuse
 
 
 def _augmented(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -190,7 +206,7 @@ def _augmented(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
     return method
 
 
-class StandIn(Unknown):
+class StandIn(Unknown, Methods):
     """For an array."""
 
     __slots__ = ("_shape", "element", "ref")
@@ -231,9 +247,19 @@ class StandIn(Unknown):
     def __iter__(self) -> Iterator[StandIn]:
         return (self[row] for row in range(len(self)))
 
-    def __getitem__(self, key: object) -> StandIn:
-        view: StandIn = OPS["slice"].call(None, self, spelt_out(key))
-        return view
+    def _sliced(self, key: object) -> StandIn:
+        return OPS["slice"].call(None, self, spelt_out(key))
+
+    def _reshaped(self, shape: object) -> StandIn:
+        return OPS["reshaped"].call(None, self, shape)
+
+    def _permuted(self, axes: tuple[int, ...]) -> StandIn:
+        return OPS["permuted"].call(None, self, axes)
+
+    def _differs_in(self, libraries: tuple[str, ...], what: str) -> None:
+        library = self._stands_for().__module__.partition(".")[0]
+        if library in libraries:
+            warn(f"in a fused function, {what}, as in NumPy and not in {library}", UserWarning)
 
     def __setitem__(self, _key: object, _value: object) -> NoReturn:
         raise TracingError(
@@ -245,6 +271,8 @@ class StandIn(Unknown):
     __imul__, __itruediv__ = _augmented(operator.mul), _augmented(operator.truediv)
     __iand__, __ior__ = _augmented(operator.and_), _augmented(operator.or_)
     __ixor__, __ipow__ = _augmented(operator.xor), _augmented(operator.pow)
+    __ifloordiv__, __imod__ = _augmented(operator.floordiv), _augmented(operator.mod)
+    __ilshift__, __irshift__ = _augmented(operator.lshift), _augmented(operator.rshift)
 
     def __repr__(self) -> str:
         return f"Traced(shape={self.shape}, dtype={self.element})"

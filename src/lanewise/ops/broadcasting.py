@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 
 from lanewise.core.dtypes import (
@@ -16,10 +17,11 @@ from lanewise.core.dtypes import (
 )
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.scalars import Number, decode, encode, largest, overflows, vanishes
-from lanewise.core.shapes import broadcast
+from lanewise.core.shapes import Shape, broadcast
 from lanewise.ir import numerics
 from lanewise.ir.expr import Expr
 from lanewise.ir.numerics import unpack, working
+from lanewise.ir.routines import is_costly
 from lanewise.lower.lowering import computed, lowering, passed, passed_bits
 from lanewise.lower.scalars import NATIVE_FORMS, HostValue, NeedsOwnPlan, encoding, rounding
 from lanewise.lower.values import Value, Weak, kind_of
@@ -36,6 +38,13 @@ def common_dtype(operands: Iterable[Operand]) -> DType:
     arrays.sort(key=lambda dtype: not dtype.is_float)  # float16 holds int8 and uint8, not int16
     start = reduce(promote, arrays) if arrays else DEFAULT_FOR_SCALAR[scalars[0]]
     return reduce(promote_with_scalar, scalars, start)
+
+
+def floating_dtype(operands: Sequence[Operand]) -> DType:
+    """As `common_dtype`, but integers go to the smallest float that holds each."""
+    common = common_dtype(operands)
+    dtypes = (each.element if isinstance(each, Value) else common for each in operands)
+    return common if common.is_float else reduce(promote, (promote(x, FLOAT16) for x in dtypes))
 
 
 def stored_as(operand: Operand, dtype: DType, argument: str = "the scalar") -> Expr:
@@ -95,6 +104,13 @@ NATIVE_FORMS[_working_bits] = lambda x, dtype, _: encoding(rounding(x, dtype), w
 def combine(operands: Mapping[str, Operand], dtype: DType, compute: Callable[..., Expr]) -> Value:
     """`compute` of the operands, once the arrays among them have been broadcast together."""
     shape = broadcast({name: x.shape for name, x in operands.items() if isinstance(x, Value)})
-    spread = [x.broadcast_to(shape) if isinstance(x, Value) else x for x in operands.values()]
+    spread = [_spread(x, shape) if isinstance(x, Value) else x for x in operands.values()]
     arrays = [x for x in spread if isinstance(x, Value)]
     return lowering().result(shape, dtype, compute(*spread), *arrays)
+
+
+def _spread(x: Value, shape: Shape) -> Value:
+    """A costly row is worked out once, and not again for each row that it meets."""
+    if is_costly([x.expr]) and x.ndim and x.shape[-1] != 1 and x.size < math.prod(shape):
+        x = lowering().stored(x)
+    return x.broadcast_to(shape)

@@ -18,8 +18,12 @@ from dataclasses import replace
 from typing import Annotated, Any, TypeVar, get_args
 
 from lanewise.core.dtypes import as_dtype
-from lanewise.graph.op import Op, Parameter, Role
+from lanewise.core.errors import Error, absolve
+from lanewise.core.shapes import as_axis
+from lanewise.graph.op import FUNCTIONS, Op, Parameter, Role
+from lanewise.graph.stand_ins import StandIn, graph_of
 from lanewise.lower import values
+from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
 from lanewise.ops.types import Binary, Unary
 from lanewise.runtime.captures import PURE
@@ -45,16 +49,20 @@ Index = Annotated[Value, Parameter(Role.ARRAY, is_index=True)]
 Hint = Annotated[Value | None, Parameter(Role.HINT)]
 Operand = Annotated[values.Operand, Parameter(Role.OPERAND)]
 OptionalOperand = Annotated[values.Operand | None, Parameter(Role.OPERAND, optional=True)]
+Traced = Annotated[StandIn, Parameter(Role.ARRAY)]  # an array, in a composition
+OptionalTraced = Annotated[StandIn | None, Parameter(Role.ARRAY, optional=True)]
 # These are as the caller gave them, and the rule must check them.
 Number = Annotated[object, Parameter(Role.NUMBER)]
 Ints = Annotated[object, Parameter(Role.SIZE)]
 Option = Annotated[object, option()]
+Axis = Annotated[object, option(as_axis)]
 Dtype = Annotated[object, option(_numpy_dtype)]
 
 
 def public(function: Public) -> Public:
     """Marks a function that users call on arrays, and whose result follows from its arguments."""
     PURE.add(function)
+    FUNCTIONS[function.__name__] = function
     return opaque(function)
 
 
@@ -65,6 +73,27 @@ def declare(
 
     def decorate(function: Public) -> Public:
         define(Op(function.__name__, rule, _parameters_of(rule), gradient))
+        return public(function)
+
+    return decorate
+
+
+def compose(
+    composition: Callable[..., StandIn], gradient: Gradient | None = None
+) -> Callable[[Public], Public]:
+    """As `declare`, for an op that is other ops. Theirs are its gradient, unless it has its own."""
+
+    def rule(*args: object) -> object:
+        try:
+            graph = graph_of(composition, args)
+        except Error as error:
+            absolve(error)  # so that this op is named, and not its step
+            raise
+        return graph.evaluate(args, lowering().step)[0]
+
+    def decorate(function: Public) -> Public:
+        parameters = _parameters_of(composition)
+        define(Op(function.__name__, rule, parameters, gradient, composition=composition))
         return public(function)
 
     return decorate

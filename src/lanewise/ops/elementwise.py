@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, overload
 
-from lanewise.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType, as_dtype, promote
+from lanewise.core.dtypes import BOOL, FLOAT32, FLOAT64, DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.sizes import larger, smaller
 from lanewise.graph.op import OPS
@@ -20,7 +20,7 @@ from lanewise.ir.expr import Expr, select
 from lanewise.ir.numerics import pack, unpack
 from lanewise.lower.lowering import computed, lowering, passed
 from lanewise.lower.values import Value, as_number
-from lanewise.ops.broadcasting import as_floats, combine, common_dtype, stored_as
+from lanewise.ops.broadcasting import as_floats, combine, common_dtype, floating_dtype, stored_as
 from lanewise.ops.declaration import (
     Array,
     Dtype,
@@ -48,6 +48,7 @@ class elementwise:
     predicate: bool = False  # the result is a bool
     on_half_bits: Callable[[Expr], Expr] | None = None  # a shorter way for half floats
     scaling: bool = False  # a scalar operand must not round to zero
+    floating: bool = False  # integers go to the smallest float that holds each
     name: str | None = None
 
     @overload
@@ -60,7 +61,8 @@ class elementwise:
         return function(self.name or compute.__name__, compute, rule, self.gradient)
 
     def _rule(self, compute: Compute, *given: Operand) -> Value:
-        dtype, named = self.promote(common_dtype(given)), dict(zip("xy", given, strict=False))
+        dtype = floating_dtype(given) if self.floating else self.promote(common_dtype(given))
+        named = dict(zip("xy", given, strict=False))
 
         def element(*spread: Operand) -> Expr:
             if self.on_half_bits and dtype.is_half:
@@ -74,7 +76,7 @@ class elementwise:
         return combine(named, BOOL if self.predicate else dtype, element)
 
 
-def _not_bool(dtype: DType) -> DType:
+def not_bool(dtype: DType) -> DType:
     if dtype is BOOL:
         raise InvalidTypeError("the dtype is bool; cast to a number, or use the logical ops")
     return dtype
@@ -82,10 +84,6 @@ def _not_bool(dtype: DType) -> DType:
 
 def _as_float64(dtype: DType) -> DType:
     return dtype if dtype.is_float else FLOAT64
-
-
-def _as_smallest_float(dtype: DType) -> DType:
-    return dtype if dtype.is_float else promote(dtype, FLOAT16)
 
 
 def _plus(x: Expr, y: Expr) -> Expr:
@@ -107,7 +105,7 @@ def add(x: Expr, y: Expr) -> Expr:
     return _plus(x, y)
 
 
-@elementwise(_not_bool, gradient=lambda g, *_: (g, -g))
+@elementwise(not_bool, gradient=lambda g, *_: (g, -g))
 def subtract(x: Expr, y: Expr) -> Expr:
     """`x - y`. Integers wrap."""
     return x - y
@@ -132,7 +130,7 @@ def divide(x: Expr, y: Expr) -> Expr:
     return x / y
 
 
-@elementwise(_not_bool, gradient=lambda g, *_: (-g,), on_half_bits=lambda bits: bits ^ 0x8000)
+@elementwise(not_bool, gradient=lambda g, *_: (-g,), on_half_bits=lambda bits: bits ^ 0x8000)
 def negative(x: Expr) -> Expr:
     """`-x`. Integers wrap."""
     return -x
@@ -150,7 +148,7 @@ def absolute(x: Expr) -> Expr:
     return select(x < 0, -x, x) if x.dtype.kind == "i" else x
 
 
-@elementwise(_as_smallest_float, gradient=lambda g, root, _: (g / (widened(root) * 2),))
+@elementwise(floating=True, gradient=lambda g, root, _: (g / (widened(root) * 2),))
 def sqrt(x: Expr) -> Expr:
     """The correctly rounded square root, and NaN below zero."""
     return x.sqrt()

@@ -29,7 +29,7 @@ from lanewise.ir import accumulators, numerics
 from lanewise.ir.accumulators import HALVES_IN_A_BLOCK, quotient, summation, tally, total
 from lanewise.ir.expr import Expr, select, storage
 from lanewise.ir.numerics import is_nan, pack, unpack
-from lanewise.ir.reducer import Reducer, Values, product
+from lanewise.ir.reducer import Reducer, Values, masked, product
 from lanewise.lower.lowering import lowering, passed
 from lanewise.lower.values import Value, as_number
 
@@ -168,16 +168,27 @@ def extreme_of(x: Value, count: int, largest: bool, skip_nan: bool = False) -> F
     return Fold(accumulators.extreme(signed, largest), (key,), finish, dtype, True)
 
 
-def place_of(x: Value, count: int, largest: bool, places: Expr) -> Fold:
-    """The first position of the extreme, where `places` numbers the elements. NaN wins."""
+def place_of(x: Value, count: int, largest: bool, places: Expr, skip_nan: bool = False) -> Fold:
+    """The first position of the extreme, where `places` numbers the elements, or -1 if all are
+    skipped. Otherwise NaN wins."""
     key = x.expr.convert(UINT8) if x.element is BOOL else x.expr
     if x.element.is_float:
         signed = SIGNED[x.element.size]
-        key = numerics.order_key(x.expr, x.element, signed.max if largest else signed.min)
+        key = numerics.order_key(
+            x.expr, x.element, signed.max if largest != skip_nan else signed.min
+        )
         key = select(key.eq(-1), key.like(0), key)  # the zeros tie
     places = places.convert(INT32 if count <= INT32.max else INT64)
-    reducer = accumulators.place_of_extreme(key.dtype, places.dtype, largest)
-    return Fold(reducer, (key, places), lambda state, _: state[1].convert(INT64), INT64, True)
+    reducer, nowhere = (
+        accumulators.place_of_extreme(key.dtype, places.dtype, largest),
+        places.dtype.max,
+    )
+    places = select(_missing(x), places.like(nowhere), places) if skip_nan else places
+
+    def finish(state: Values, _: Expr) -> Expr:
+        return select(state[1].eq(nowhere), state[1].like(-1), state[1]).convert(INT64)
+
+    return Fold(reducer, (key, places), finish, INT64, True)
 
 
 def _any_true(truth: Expr) -> Fold:
@@ -204,3 +215,19 @@ def nonzeros_of(x: Value, count: int) -> Fold:
 def numbers_of(x: Value, count: int) -> Fold:
     """How many elements are not NaN."""
     return _count_true(~_missing(x), count)
+
+
+def only_where(fold: Fold, mask: Expr) -> Fold:
+    """The fold of the elements where `mask` is true."""
+    reducer, inputs = product(masked(fold.reducer), tally()), (*fold.inputs, mask, mask)
+    return Fold(reducer, inputs, lambda state, _: fold.finish(state[:-1], state[-1]), fold.dtype)
+
+
+def starting_from(fold: Fold, initial: Expr, largest: bool, skip_nan: bool = False) -> Fold:
+    """An extreme that takes in one more element."""
+    one = extreme_of(Value((), fold.dtype, initial), 1, largest, skip_nan)
+
+    def finish(state: Values, elements: Expr) -> Expr:
+        return fold.finish(one.reducer.merged(state, one.inputs), elements)
+
+    return fold._replace(finish=finish, needs_elements=False)

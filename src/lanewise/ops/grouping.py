@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple, SupportsIndex
 
 from lanewise.core.dtypes import INT64, DType
-from lanewise.core.errors import InvalidArgumentError, TracingError
+from lanewise.core.errors import Error, InvalidArgumentError, TracingError, blame
 from lanewise.core.shapes import as_axis, as_flag, line_up
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn, Unknown
@@ -23,6 +23,7 @@ from lanewise.lower.values import Value, as_number
 from lanewise.ops import folds
 from lanewise.ops.declaration import (
     Array,
+    Axis,
     Gradients,
     Hint,
     Index,
@@ -35,8 +36,8 @@ from lanewise.ops.declaration import (
 )
 from lanewise.ops.elementwise import where
 from lanewise.ops.folds import Fold
+from lanewise.ops.gathering import gather
 from lanewise.ops.index_plan import IndexPlan, check_plan_size, unpack_plan
-from lanewise.ops.indexing import Axis, gather
 from lanewise.ops.labels import as_size, axis_first, by_group, flattened, read_labels, sorted_keys
 from lanewise.ops.reduction import MakeFold, reduced
 from lanewise.ops.reduction_gradients import SetRule, Sets, of_extreme, of_mean, of_sum, of_variance
@@ -134,7 +135,7 @@ def _segment_reduce(
 
 
 @dataclass
-class _Groups(Sets):
+class Groups(Sets):
     index: StandIn
     plan: tuple[StandIn | None, StandIn | None]
     size: int
@@ -173,7 +174,7 @@ def _segment_gradient(
     g: StandIn, result: StandIn, values: StandIn, index: StandIn, *rest: Any
 ) -> Gradients:
     order, starts, size, reduce, axis, _, skipna, ignore = rest
-    groups = _Groups(index, (order, starts), size, as_axis(axis, values.ndim), skipna, ignore)
+    groups = Groups(index, (order, starts), size, as_axis(axis, values.ndim), skipna, ignore)
     return groups.gradient(_REDUCTIONS[reduce].gradient, g, result, values), None
 
 
@@ -225,12 +226,12 @@ def _bincount_gradient(
     g: StandIn, result: StandIn, index: StandIn, weights: StandIn, *rest: Any
 ) -> Gradients:
     order, starts, size, ignore = rest
-    groups = _Groups(reshaped(index, (index.size,)), (order, starts), size, ignore=ignore)
+    groups = Groups(reshaped(index, (index.size,)), (order, starts), size, ignore=ignore)
     flat = groups.gradient(of_sum, g, result, reshaped(weights, (index.size,)))
     return None, reshaped(flat, index.shape)
 
 
-@private("largest label", part_of="bincount")
+@private("largest label")
 def _largest_label(index: Index, ignore: Ints) -> Value:
     """-1 if there is none. Labels that no size could cover are left for the count to report."""
     labels = read_labels(index, INT64.max, from_end=False, ignore=ignore)
@@ -258,15 +259,23 @@ def bincount(
         plan = index
         index, order, starts = unpack_plan("bincount", plan, ignore, True)
         size, ignore = plan.size if size is None else size, plan.ignore
-    if size is None:
-        if isinstance(index, Unknown) or isinstance(weights, Unknown):
+    size = size_to_cover("bincount", index, weights, ignore) if size is None else size
+    return OPS["bincount"].call(None, index, weights, order, starts, size, ignore)
+
+
+def size_to_cover(op: str, index: object, values: object, ignore: object) -> int:
+    """One more than the largest label."""
+    try:
+        if isinstance(index, Unknown) or isinstance(values, Unknown):
             raise TracingError(
-                "bincount: a fused function must give size=, as a shape cannot depend on values"
+                "a fused function must give size=, as a shape cannot depend on values"
             )
         if (adapter := adapter_of(index, "index")) and adapter.lazy:
             raise InvalidArgumentError(
-                f"bincount: index is a {adapter.name} array, so give size=; "
+                f"index is a {adapter.name} array, so give size=; "
                 "finding the largest label would compute it"
             )
-        size = int(_largest_label.call(None, index, ignore)) + 1
-    return OPS["bincount"].call(None, index, weights, order, starts, size, ignore)
+        return int(_largest_label.call(None, index, ignore)) + 1
+    except Error as error:
+        blame(error, op)
+        raise

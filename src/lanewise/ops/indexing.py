@@ -1,11 +1,8 @@
-"""Reading and writing rows by index: gather, scatter and index_add.
-
-Their gradients add up by our own scatter, and so are repeatable.
-"""
+"""Writing rows by index: scatter and index_add."""
 
 from __future__ import annotations
 
-from typing import Annotated, Any, SupportsIndex
+from typing import Any, SupportsIndex
 
 from lanewise.core.dtypes import INT32, INT64
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
@@ -13,82 +10,26 @@ from lanewise.core.shapes import as_axis, as_flag, line_up
 from lanewise.core.slicing import Window
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
-from lanewise.ir.expr import Access, Expr, const, is_load_of, load, rewrite, select, substitute
+from lanewise.ir.expr import Access, is_load_of, select, substitute
 from lanewise.ir.loops import GROUP_SIZE, GROUP_TOUCHED, Groups, Loop, MapLoop, ScatterLoop, Store
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
 from lanewise.ops import folds
 from lanewise.ops.declaration import (
     Array,
+    Axis,
     Gradients,
     Hint,
     Index,
     Option,
     declare,
-    option,
 )
 from lanewise.ops.elementwise import where
+from lanewise.ops.gathering import gather
 from lanewise.ops.index_plan import IndexPlan, check_plan_size, unpack_plan
 from lanewise.ops.labels import Labels, axis_first, by_group, flattened, read_labels, sorted_keys
 from lanewise.ops.types import A, Data
-from lanewise.ops.views import along_axis, counting, embedded, filled, reshaped, zeros
-
-Axis = Annotated[object, option(as_axis)]
-
-
-def _gather(x: Array, index: Index, order: Hint, starts: Hint, axis: Axis = 0) -> Value:
-    along = as_axis(axis, x.ndim)
-    check_plan_size(starts, x.shape[along])
-    labels = read_labels(index, x.shape[along], from_end=True)
-    lowering().require(labels.rule)
-    before, after = range(along), range(along + 1, x.ndim)
-    shape = (*x.shape[:along], *index.shape, *x.shape[along + 1 :])
-    if not x.size:  # nothing can be read: the result is empty, or the check fails
-        return Value(shape, x.element, const(0, x.element))
-    safe = select(labels.used, labels.wrapped, 0).convert(INT64)
-    over_index = [*(None for _ in before), *range(index.ndim), *(None for _ in after)]
-    rows = lowering().result(index.shape, INT64, safe, index).through(Window(shape, over_index))
-    over_x = Window(shape, [*before, *(None for _ in index.shape), *after])
-
-    def indirect(node: Expr) -> Expr:
-        if node.op != "load":
-            return node
-        access, jump = node.attr, node.attr.strides[along]
-        moved = access._replace(strides=over_x.strides(access.strides))
-        if not jump:
-            return load(moved, node.dtype, node.args)
-        return load(
-            moved._replace(jumps=(*access.jumps, jump)), node.dtype, (*node.args, rows.expr)
-        )
-
-    (expr,) = rewrite([x.expr], indirect)
-    # Each different index reads all of `x` anew.
-    steps = rows.steps.union(hash((step, rows.steps)) for step in x.steps)
-    gathered = Value(shape, x.element, expr, None, steps)
-    return lowering().result(shape, x.element, expr, gathered)
-
-
-def _gather_gradient(
-    g: StandIn, result: StandIn, x: StandIn, index: StandIn, order: Any, starts: Any, axis: object
-) -> Gradients:
-    along = as_axis(axis, x.ndim)
-    rows = reshaped(g, (*x.shape[:along], index.size, *x.shape[along + 1 :]))
-    flat, none = reshaped(index, (index.size,)), zeros(x.shape, g.element)
-    return OPS["index_add"].call(None, none, flat, rows, order, starts, along), None
-
-
-@declare(_gather, gradient=_gather_gradient)
-def gather(
-    x: A | Data,
-    index: A | Data | IndexPlan,
-    axis: SupportsIndex = 0,
-    *,
-    out: A | Data | None = None,
-) -> A:
-    """The slices of `x` at `index` along `axis`, as `numpy.take`. Negatives count from the end."""
-    if type(index) is IndexPlan:
-        return OPS["gather"].call(out, x, *unpack_plan("gather", index, None, False), axis)
-    return OPS["gather"].call(out, x, index, None, None, axis)
+from lanewise.ops.views import along_axis, counting, embedded, filled, reshaped
 
 
 def _check_dtypes_match(x: Value, updates: Value) -> None:

@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 from lanewise.core.dtypes import BOOL, UNSIGNED, DType
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import Shape, as_int, as_shape
 from lanewise.core.sizes import larger, smaller
-from lanewise.core.slicing import Window
-from lanewise.ir.expr import Access, Expr, const, is_load_of, loads, scalar, select
+from lanewise.core.slicing import reshaping
+from lanewise.ir.expr import (
+    Access,
+    Expr,
+    const,
+    has_access,
+    is_load_of,
+    scalar,
+    select,
+    walk,
+)
 from lanewise.ir.loops import Groups, Keys, Loop, MapLoop, SegmentLoop, Store, key_dtype
 from lanewise.ir.reducer import Reducer, Values
 from lanewise.lower.lowering import IndexRule, lowering
-from lanewise.lower.nest import axes_of
 from lanewise.lower.values import Value
 
 
@@ -62,15 +69,15 @@ def as_size(size: object) -> int:
 
 
 def flattened(x: Value) -> Value:
-    """All elements in C order along one axis, with no copy where the strides allow."""
-    axes = axes_of(x.shape, [node.attr for node in loads([x.expr])], range(x.ndim))
-    if any(
-        outer.strides != tuple(inner.extent * step for step in inner.strides)
-        for outer, inner in pairwise(axes)
-    ):
-        x = lowering().stored(x.in_c_order())
-    moving = [axis for axis, extent in enumerate(x.shape) if extent != 1]
-    return x.through(Window((x.size,), [moving[-1] if moving else None]))
+    return in_shape(x, (x.size,))
+
+
+def in_shape(x: Value, shape: Shape) -> Value:
+    """The elements in C order, with no copy where the strides allow."""
+    layouts = [node.attr.strides for node in walk([x.expr]) if has_access(node)]
+    if window := reshaping(x.shape, shape, layouts):
+        return x.through(window).in_c_order()
+    return in_shape(lowering().stored(x.in_c_order()), shape)
 
 
 def axis_first(rank: int, axis: int) -> list[int]:

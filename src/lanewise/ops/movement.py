@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from lanewise.core.errors import InvalidArgumentError
-from lanewise.core.shapes import as_axes
+from lanewise.core.shapes import as_axes, as_permutation
 from lanewise.core.slicing import Window
 from lanewise.graph.op import OPS
+from lanewise.graph.reverse import stopped
 from lanewise.graph.stand_ins import StandIn
 from lanewise.lower.values import Value
 from lanewise.ops.declaration import (
     Array,
     Gradients,
+    Option,
     declare,
     option,
+    private,
 )
 from lanewise.ops.types import A, AxesLike, Data
 from lanewise.ops.views import viewed
@@ -45,19 +47,12 @@ def copy(x: A | Data, *, out: A | Data | None = None) -> A:
     return OPS["copy"].call(out, x)
 
 
-def _permutation(axes: object, rank: int) -> tuple[int, ...]:
-    order = tuple(reversed(range(rank))) if axes is None else as_axes(axes, rank, "axes")
-    if len(order) != rank:
-        raise InvalidArgumentError(f"axes is {axes}; it must list all {rank} axes of x")
-    return order
-
-
-def _transpose(x: Array, axes: Annotated[object, option(_permutation)] = None) -> Value:
-    return x.permuted(_permutation(axes, x.ndim)).in_c_order()
+def _transpose(x: Array, axes: Annotated[object, option(as_permutation)] = None) -> Value:
+    return x.permuted(as_permutation(axes, x.ndim)).in_c_order()
 
 
 def _transpose_gradient(g: StandIn, result: StandIn, x: StandIn, axes: object) -> Gradients:
-    order = _permutation(axes, x.ndim)
+    order = as_permutation(axes, x.ndim)
     return (viewed(g, Window.permuting(g.shape, [order.index(axis) for axis in range(x.ndim)])),)
 
 
@@ -65,3 +60,19 @@ def _transpose_gradient(g: StandIn, result: StandIn, x: StandIn, axes: object) -
 def transpose(x: A | Data, axes: AxesLike = None, *, out: A | Data | None = None) -> A:
     """A copy in C order whose axis `i` is axis `axes[i]` of `x`. None reverses the axes."""
     return OPS["transpose"].call(out, x, axes)
+
+
+# The view that a stand-in's `T` is. Unlike `transpose`, it leaves the order in memory alone.
+@private("permuted", gradient=_transpose_gradient)
+def _permuted(x: Array, axes: Option) -> Value:
+    return x.permuted(as_permutation(axes, x.ndim))
+
+
+def _stop_gradient(x: Array) -> Value:
+    return x
+
+
+@declare(_stop_gradient, gradient=stopped)
+def stop_gradient(x: A | Data, *, out: A | Data | None = None) -> A:
+    """A copy that gradients treat as a constant."""
+    return OPS["stop_gradient"].call(out, x)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Annotated
+from itertools import product
+from typing import Annotated, Any
 
 from lanewise.core.dtypes import INT64
 from lanewise.core.errors import InvalidArgumentError
-from lanewise.core.shapes import as_flag, as_ints, as_reduced_axes, dense_strides
+from lanewise.core.shapes import Shape, as_flag, as_ints, as_reduced_axes, dense_strides
 from lanewise.core.slicing import Window
 from lanewise.ir.expr import Access, Expr, const, position, scalar
 from lanewise.ir.loops import Loop, ReduceLoop, Store
+from lanewise.ir.reducer import Reducer
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
 from lanewise.ops import folds
@@ -24,14 +26,36 @@ from lanewise.ops.declaration import (
 )
 from lanewise.ops.folds import Fold
 
+_SMALL_BLOCK = 16
 MakeFold = Callable[..., Fold]  # (x, count, **attributes)
+
+
+class Selection(Value):
+    """An array with the `where` and `initial` of a reduction, for a rule to pass to `reduced`."""
+
+    __slots__ = ("initial", "mask")
+
+    def __init__(self, x: Value, mask: Value | None, initial: Expr | None) -> None:
+        steps = x.steps | mask.steps if mask else x.steps
+        super().__init__(x.shape, x.element, x.expr, x.layout, steps)
+        self.mask, self.initial = mask, initial
+
+    def applied_to(self, fold: Fold, attributes: dict[str, Any]) -> Fold:
+        if self.initial is not None:
+            fold = folds.starting_from(fold, self.initial, **attributes)
+        return folds.only_where(fold, self.mask.expr) if self.mask else fold
+
+
+def keeps(keepdim: object) -> bool:
+    return keepdim == 1 or as_flag(keepdim, "keepdim")  # NumPy takes keepdims=1
 
 
 def reduced(x: Value, make: MakeFold, axis: object, keepdim: object, **attributes: object) -> Value:
     axes = as_reduced_axes(axis, x.ndim)
-    keep = keepdim == 1 or as_flag(keepdim, "keepdim")  # NumPy takes keepdims=1
+    keep = keeps(keepdim)
     count = math.prod(x.shape[each] for each in axes)
     fold = make(x, count, **attributes)
+    fold = x.applied_to(fold, attributes) if isinstance(x, Selection) else fold
     reducer = fold.reducer
     surviving = [each for each in range(x.ndim) if keep or each not in axes]
     shape = tuple(1 if each in axes else x.shape[each] for each in surviving)
@@ -41,10 +65,8 @@ def reduced(x: Value, make: MakeFold, axis: object, keepdim: object, **attribute
                 f"x has shape {x.shape}, so axes {axes} hold nothing; there must be an element"
             )
         return Value(shape, fold.dtype, _without_loop(fold, reducer.start, 0))
-    if count == 1:
-        alone = _without_loop(fold, reducer.stepped(reducer.start, fold.inputs), 1)
-        value = lowering().result(x.shape, fold.dtype, alone, x)
-        return value.through(Window(shape, surviving)).in_c_order()
+    if count == 1 or _is_a_small_block(x, axes, reducer):
+        return _written_out(x, fold, axes, Window(shape, surviving))
     result = fold.finish(reducer.state, scalar(count, INT64))
     over_input = Window(
         x.shape, [None if each in axes else surviving.index(each) for each in range(x.ndim)]
@@ -55,6 +77,29 @@ def reduced(x: Value, make: MakeFold, axis: object, keepdim: object, **attribute
         return [ReduceLoop(x.shape, axes, reducer, fold.inputs, (store,))] if x.size else []
 
     return lowering().produce_dense(shape, fold.dtype, emit)
+
+
+def _is_a_small_block(x: Value, axes: Shape, reducer: Reducer) -> bool:
+    """Such as an image's 2 by 2 pixels, whose rows no loop could merge."""
+    if len(axes) < 2 or len(reducer.start) > 2 or axes[-1] - axes[0] < len(axes):
+        return False
+    count = math.prod(x.shape[each] for each in axes)
+    return count <= min(
+        _SMALL_BLOCK, reducer.limit or _SMALL_BLOCK, 4 * _SMALL_BLOCK // len(x.steps)
+    )
+
+
+def _written_out(x: Value, fold: Fold, axes: Shape, results: Window) -> Value:
+    """A step for each element, in one expression, which so fuses with what follows."""
+    block, slices = fold.reducer.start, []
+    for starts in product(*(range(x.shape[each] if each in axes else 1) for each in range(x.ndim))):
+        sources = [None if source in axes else source for source in results.sources]
+        window = results._replace(sources=sources, starts=starts)
+        inputs = (Value(x.shape, each.dtype, each).through(window).expr for each in fold.inputs)
+        block = fold.reducer.stepped(block, tuple(inputs))
+        slices.append(x.through(window))
+    result = _without_loop(fold, block, len(slices))
+    return lowering().result(results.shape, fold.dtype, result, *slices).in_c_order()
 
 
 def _without_loop(fold: Fold, block: tuple[Expr, ...], count: int) -> Expr:
@@ -88,14 +133,14 @@ def variance(**fixed: object) -> Rule:
     return rule
 
 
-def place_of_extreme(largest: bool) -> Rule:
+def place_of_extreme(**fixed: object) -> Rule:
     def rule(x: Array, axis: Axes = None, keepdim: Option = False) -> Value:
         axes = as_reduced_axes(axis, x.ndim)
         steps = iter(dense_strides(tuple(x.shape[each] for each in axes), 1))
         strides = tuple(next(steps) if each in axes else 0 for each in range(x.ndim))
         single = math.prod(x.shape[each] for each in axes) == 1
         places = const(0, INT64) if single else position(strides)
-        return reduced(x, folds.place_of, axis, keepdim, largest=largest, places=places)
+        return reduced(x, folds.place_of, axis, keepdim, places=places, **fixed)
 
     return rule
 

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from lanewise.core.dtypes import FLOAT64, INT64
+from lanewise.core.dtypes import BOOL, FLOAT64, INT64
 from lanewise.core.shapes import as_reduced_axes
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
@@ -19,6 +19,7 @@ from lanewise.ops.broadcasting import combine
 from lanewise.ops.declaration import Array, Gradient, Gradients, private
 from lanewise.ops.elementwise import cast, isnan, maximum, where, widened
 from lanewise.ops.reduction import raw_axes, with_dtype
+from lanewise.ops.selection import with_selection
 from lanewise.ops.views import broadcast_to, filled
 
 
@@ -121,11 +122,38 @@ class _Axes(Sets):
         return broadcast_to(each, self._shape)
 
 
+class _MaskedAxes(_Axes):
+    def __init__(
+        self, mask: StandIn, x: StandIn, axis: Any, keepdim: bool, skips_nan: bool
+    ) -> None:
+        super().__init__(x, axis, keepdim, skips_nan)
+        self._mask = mask
+
+    def reduce(self, name: str, x: Any, *ddof: Any) -> Any:
+        op = OPS[f"{'nan' * self.skips_nan}{name} where"]
+        return op.call(None, x, self._mask, None, self._axes, self._keepdim, None, *ddof)
+
+    def count(self, x: Any) -> Any:
+        return self.reduce("sum", ~isnan(x) if self.skips_nan else filled(x.shape, True, BOOL))
+
+    def heeded(self, x: StandIn, gradient: Any) -> Any:
+        return where(self._mask, super().heeded(x, gradient), 0)
+
+
 def over_axes(rule: SetRule, skips_nan: bool = False) -> Gradient:
     def gradient(
-        g: StandIn, result: StandIn, x: StandIn, axis: Any, keepdim: bool, _: Any = None, *ddof: Any
+        g: StandIn,
+        result: StandIn,
+        x: StandIn,
+        axis: Any,
+        keepdim: bool,
+        _: Any = None,
+        *ddof: Any,
+        mask: StandIn | None = None,
     ) -> Gradients:
-        sets = _Axes(x, axis, keepdim, skips_nan)
+        x = x if mask is None else where(mask, x, 1)  # a skipped NaN would reach second derivatives
+        given = x, axis, keepdim, skips_nan
+        sets = _Axes(*given) if mask is None else _MaskedAxes(mask, *given)
         return (sets.heeded(x, rule(sets, g, result, x, *ddof)),)
 
     return gradient
@@ -163,3 +191,5 @@ _PRODUCT_PARTS = (
     ),
     private("exponent of prod")(with_dtype(folds.product_part_of, part=1)),
 )
+for _part in _PRODUCT_PARTS:
+    with_selection(_part)

@@ -1,6 +1,6 @@
 """The reductions. They stand apart from their shared rule, as their names hide built-ins.
 
-All take `keepdim`, also spelt `keepdims`.
+All take `keepdim`, also spelt `keepdims`, and `where`, a mask of the elements that count.
 """
 
 from __future__ import annotations
@@ -24,7 +24,8 @@ from lanewise.ops.reduction_gradients import (
     of_variance,
     over_axes,
 )
-from lanewise.ops.types import A, AxesLike, Data, DTypeLike
+from lanewise.ops.selection import with_selection
+from lanewise.ops.types import A, AxesLike, Data, DTypeLike, NumberLike
 
 
 @declare(with_dtype(folds.sum_of), gradient=over_axes(of_sum))
@@ -35,6 +36,7 @@ def sum(
     keepdim: bool = False,
     *,
     keepdims: bool = False,
+    where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
     """The sum along `axis`, accumulated wide and rounded once.
@@ -44,6 +46,8 @@ def sum(
     """
     if keepdim is not False and hasattr(keepdim, "shape") and not isinstance(keepdim, np.generic):
         raise InvalidTypeError("sum: keepdim is an array, as if in NumPy's order; pass it as out=")
+    if where is not None:
+        return OPS["sum where"].call(out, x, where, None, axis, keepdim or keepdims, dtype)
     return OPS["sum"].call(out, x, axis, keepdim or keepdims, dtype)
 
 
@@ -71,9 +75,12 @@ def mean(
     dtype: DTypeLike = None,
     keepdim: bool = False,
     keepdims: bool = False,
+    where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
     """The mean, accumulated wide and rounded once. Integers give float64, and nothing gives NaN."""
+    if where is not None:
+        return OPS["mean where"].call(out, x, where, None, axis, keepdim or keepdims, dtype)
     return OPS["mean"].call(out, x, axis, keepdim or keepdims, dtype)
 
 
@@ -86,9 +93,12 @@ def var(
     ddof: float = 0,
     keepdim: bool = False,
     keepdims: bool = False,
+    where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
     """The squared deviations over `count - ddof`: one pass, accurate under a large mean."""
+    if where is not None:
+        return OPS["var where"].call(out, x, where, None, axis, keepdim or keepdims, dtype, ddof)
     return OPS["var"].call(out, x, axis, keepdim or keepdims, dtype, ddof)
 
 
@@ -101,9 +111,12 @@ def std(
     ddof: float = 0,
     keepdim: bool = False,
     keepdims: bool = False,
+    where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
     """The square root of `var`, taken before rounding."""
+    if where is not None:
+        return OPS["std where"].call(out, x, where, None, axis, keepdim or keepdims, dtype, ddof)
     return OPS["std"].call(out, x, axis, keepdim or keepdims, dtype, ddof)
 
 
@@ -115,9 +128,12 @@ def prod(
     dtype: DTypeLike = None,
     keepdim: bool = False,
     keepdims: bool = False,
+    where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
     """The product, in the dtype that `sum` would give. Only the result can overflow."""
+    if where is not None:
+        return OPS["prod where"].call(out, x, where, None, axis, keepdim or keepdims, dtype)
     return OPS["prod"].call(out, x, axis, keepdim or keepdims, dtype)
 
 
@@ -128,9 +144,13 @@ def min(
     *,
     keepdim: bool = False,
     keepdims: bool = False,
+    initial: NumberLike | None = None,
+    where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
     """The least element. NaN wins, and an empty axis is an error."""
+    if where is not None or initial is not None:
+        return OPS["min where"].call(out, x, where, initial, axis, keepdim or keepdims)
     return OPS["min"].call(out, x, axis, keepdim or keepdims)
 
 
@@ -141,9 +161,13 @@ def max(
     *,
     keepdim: bool = False,
     keepdims: bool = False,
+    initial: NumberLike | None = None,
+    where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
     """The greatest element. NaN wins, and an empty axis is an error."""
+    if where is not None or initial is not None:
+        return OPS["max where"].call(out, x, where, initial, axis, keepdim or keepdims)
     return OPS["max"].call(out, x, axis, keepdim or keepdims)
 
 
@@ -154,9 +178,12 @@ def argmin(
     *,
     keepdim: bool = False,
     keepdims: bool = False,
+    where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
     """The first position of the least element or of a NaN, counted in C order over `axis`."""
+    if where is not None:
+        return OPS["argmin where"].call(out, x, where, None, axis, keepdim or keepdims)
     return OPS["argmin"].call(out, x, axis, keepdim or keepdims)
 
 
@@ -167,9 +194,12 @@ def argmax(
     *,
     keepdim: bool = False,
     keepdims: bool = False,
+    where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
     """The first position of the greatest element or of a NaN, counted in C order over `axis`."""
+    if where is not None:
+        return OPS["argmax where"].call(out, x, where, None, axis, keepdim or keepdims)
     return OPS["argmax"].call(out, x, axis, keepdim or keepdims)
 
 
@@ -180,9 +210,12 @@ def any(
     *,
     keepdim: bool = False,
     keepdims: bool = False,
+    where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
     """Whether some element is non-zero."""
+    if where is not None:
+        return OPS["any where"].call(out, x, where, None, axis, keepdim or keepdims)
     return OPS["any"].call(out, x, axis, keepdim or keepdims)
 
 
@@ -193,9 +226,12 @@ def all(
     *,
     keepdim: bool = False,
     keepdims: bool = False,
+    where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
     """Whether every element is non-zero."""
+    if where is not None:
+        return OPS["all where"].call(out, x, where, None, axis, keepdim or keepdims)
     return OPS["all"].call(out, x, axis, keepdim or keepdims)
 
 
@@ -206,9 +242,12 @@ def count_nonzero(
     *,
     keepdim: bool = False,
     keepdims: bool = False,
+    where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
     """The number of non-zero elements, as int64."""
+    if where is not None:
+        return OPS["count_nonzero where"].call(out, x, where, None, axis, keepdim or keepdims)
     return OPS["count_nonzero"].call(out, x, axis, keepdim or keepdims)
 
 
@@ -220,9 +259,12 @@ def nansum(
     dtype: DTypeLike = None,
     keepdim: bool = False,
     keepdims: bool = False,
+    where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
     """`sum`, skipping NaN."""
+    if where is not None:
+        return OPS["nansum where"].call(out, x, where, None, axis, keepdim or keepdims, dtype)
     return OPS["nansum"].call(out, x, axis, keepdim or keepdims, dtype)
 
 
@@ -234,9 +276,12 @@ def nanmean(
     dtype: DTypeLike = None,
     keepdim: bool = False,
     keepdims: bool = False,
+    where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
     """`mean`, skipping NaN. It is NaN where all are."""
+    if where is not None:
+        return OPS["nanmean where"].call(out, x, where, None, axis, keepdim or keepdims, dtype)
     return OPS["nanmean"].call(out, x, axis, keepdim or keepdims, dtype)
 
 
@@ -249,9 +294,12 @@ def nanvar(
     ddof: float = 0,
     keepdim: bool = False,
     keepdims: bool = False,
+    where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
     """`var`, skipping NaN. It is NaN where no degree of freedom is left."""
+    if where is not None:
+        return OPS["nanvar where"].call(out, x, where, None, axis, keepdim or keepdims, dtype, ddof)
     return OPS["nanvar"].call(out, x, axis, keepdim or keepdims, dtype, ddof)
 
 
@@ -264,9 +312,12 @@ def nanstd(
     ddof: float = 0,
     keepdim: bool = False,
     keepdims: bool = False,
+    where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
     """`std`, skipping NaN. It is NaN where no degree of freedom is left."""
+    if where is not None:
+        return OPS["nanstd where"].call(out, x, where, None, axis, keepdim or keepdims, dtype, ddof)
     return OPS["nanstd"].call(out, x, axis, keepdim or keepdims, dtype, ddof)
 
 
@@ -280,9 +331,13 @@ def nanmin(
     *,
     keepdim: bool = False,
     keepdims: bool = False,
+    initial: NumberLike | None = None,
+    where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
     """`min`, skipping NaN. It is NaN where all are."""
+    if where is not None or initial is not None:
+        return OPS["nanmin where"].call(out, x, where, initial, axis, keepdim or keepdims)
     return OPS["nanmin"].call(out, x, axis, keepdim or keepdims)
 
 
@@ -296,7 +351,47 @@ def nanmax(
     *,
     keepdim: bool = False,
     keepdims: bool = False,
+    initial: NumberLike | None = None,
+    where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
     """`max`, skipping NaN. It is NaN where all are."""
+    if where is not None or initial is not None:
+        return OPS["nanmax where"].call(out, x, where, initial, axis, keepdim or keepdims)
     return OPS["nanmax"].call(out, x, axis, keepdim or keepdims)
+
+
+@declare(place_of_extreme(largest=False, skip_nan=True))
+def nanargmin(
+    x: A | Data,
+    axis: AxesLike = None,
+    *,
+    keepdim: bool = False,
+    keepdims: bool = False,
+    where: A | Data | None = None,
+    out: A | Data | None = None,
+) -> A:
+    """`argmin`, skipping NaN. It is -1 where all are."""
+    if where is not None:
+        return OPS["nanargmin where"].call(out, x, where, None, axis, keepdim or keepdims)
+    return OPS["nanargmin"].call(out, x, axis, keepdim or keepdims)
+
+
+@declare(place_of_extreme(largest=True, skip_nan=True))
+def nanargmax(
+    x: A | Data,
+    axis: AxesLike = None,
+    *,
+    keepdim: bool = False,
+    keepdims: bool = False,
+    where: A | Data | None = None,
+    out: A | Data | None = None,
+) -> A:
+    """`argmax`, skipping NaN. It is -1 where all are."""
+    if where is not None:
+        return OPS["nanargmax where"].call(out, x, where, None, axis, keepdim or keepdims)
+    return OPS["nanargmax"].call(out, x, axis, keepdim or keepdims)
+
+
+for _op in [op for op in OPS.values() if op.name in globals() and op.name != "sum_raw"]:
+    with_selection(_op, needs_initial=_op.name in ("min", "max", "nanmin", "nanmax"))

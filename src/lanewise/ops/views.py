@@ -6,8 +6,8 @@ import math
 from typing import Annotated, Any
 
 from lanewise.core.dtypes import INT64, DType
-from lanewise.core.shapes import Shape, dense_strides
-from lanewise.core.slicing import Window, as_key, basic_index
+from lanewise.core.shapes import Shape
+from lanewise.core.slicing import Window, as_key, basic_index, resolved_shape
 from lanewise.graph.op import OPS, Parameter, Role
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.expr import Access, const, position
@@ -15,7 +15,7 @@ from lanewise.ir.loops import Loop, MapLoop, Store
 from lanewise.lower.lowering import lowering, passed
 from lanewise.lower.values import Value, Weak
 from lanewise.ops.declaration import Array, Gradients, option, private
-from lanewise.ops.labels import flattened
+from lanewise.ops.labels import in_shape
 from lanewise.runtime.recorder import record
 
 # Only our own code calls these, so their arguments need no checks.
@@ -61,10 +61,9 @@ def _embedded(x: Array, shape: _Shape, window: _Window) -> Value:
     return lowering().produce_dense(shape, x.element, emit)
 
 
-@private("reshaped", gradient=lambda g, _, x, shape: (reshaped(g, x.shape),))
+@private("reshaped", gradient=lambda g, _, x, shape: (reshaped(g, x.shape),), part_of="reshape")
 def _reshaped(x: Array, shape: _Shape) -> Value:
-    sources = [None if extent == 1 else 0 for extent in shape]
-    return flattened(x).through(Window(shape, sources, dense_strides(shape, 1)))
+    return in_shape(x, resolved_shape(shape, x.size))
 
 
 @private("filled")
@@ -99,7 +98,7 @@ def reshaped(x: StandIn, shape: Shape) -> StandIn:
     return x if x.shape == shape else _reshaped.call(None, x, shape)
 
 
-def filled(shape: Shape, value: float, dtype: DType) -> Any:
+def filled(shape: Shape, value: object, dtype: DType) -> Any:
     return record(_filled, (shape, value, dtype))
 
 

@@ -22,14 +22,20 @@ from lanewise.targets.cpu.native import builtins
 # The operands of these must be in one unit. Other ops, such as multiply, may take any.
 _COMPARE_UNITS = {
     *("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal"),
-    *("isclose", "allclose", "array_equal"),
+    *("isclose", "allclose", "array_equal", "atan2", "floor_divide", "logaddexp"),
 }
 # So must the operands of these, whose result is in that unit too.
 _KEEP_UNITS = {
     *("add", "subtract", "minimum", "maximum", "clip", "where", "negative", "abs", "cast"),
-    *("copy", "flip", "transpose", "slice", "gather", "scatter", "index_add"),
+    *("copy", "flip", "transpose", "slice", "permuted", "gather", "scatter", "index_add"),
+    *("concat", "stack", "roll", "pad", "diff", "take_along_axis", "reshape"),
+    *("average", "nan_to_num"),
+    *("stop_gradient", "hypot", "remainder", "nextafter", "floor", "ceil", "trunc", "round"),
     *("sum", "mean", "std", "min", "max", "nansum", "nanmean", "nanstd", "nanmin", "nanmax"),
 }
+
+
+_WITHOUT_UNITS = "condition", "where", "weights"
 
 
 class _Meetings(NamedTuple):
@@ -85,12 +91,14 @@ class _InUnitOf(frozenset[int]):
 def _follow_units(graph: Graph, given: Sequence[_InUnitOf], meetings: _Meetings) -> None:
     def apply(op: Op, args: list[Any]) -> _InUnitOf:
         sources: set[int] = set()
-        if op.name in _COMPARE_UNITS or op.name in _KEEP_UNITS:
-            for each, arg in zip(op.parameters, args, strict=True):
-                if type(arg) is _InUnitOf and not (each.is_index or each.name == "condition"):
+        name = op.title or op.name
+        if name in _COMPARE_UNITS or name in _KEEP_UNITS:
+            for position, arg in enumerate(args):
+                each = op.parameter(position)
+                if type(arg) is _InUnitOf and not (each.is_index or each.name in _WITHOUT_UNITS):
                     sources |= arg
         meetings.units.update(combinations(sorted(sources), 2))
-        return _InUnitOf(sources if op.name in _KEEP_UNITS else ())
+        return _InUnitOf(sources if name in _KEEP_UNITS else ())
 
     graph.evaluate(given, apply)
 

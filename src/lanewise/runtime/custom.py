@@ -23,6 +23,7 @@ from lanewise.graph.graph import as_tuple
 from lanewise.graph.op import OPS, Op, Role
 from lanewise.graph.stand_ins import current_recording
 from lanewise.lower.faults import IndexBounds
+from lanewise.lower.lowering import IndexRule
 from lanewise.runtime import registry, tensor
 from lanewise.runtime.adapters import NUMPY, After
 from lanewise.runtime.call import Lowered
@@ -63,7 +64,7 @@ def kernel_plan(lowered: Lowered, choice: Choice, track: After | None) -> Plan:
     specs = [] if direct else lowered.specs
     results = Results(lowered, specs, track)
     converters = {position: each.adapter.as_tensor for position, each in call.inputs.items()}
-    ends = [end for rule, _, _ in lowered.lowering.index_rules for end in (rule.low, rule.high)]
+    ends = [end for rule, _, _ in _own_rule(lowered) for end in (rule.low, rule.high)]
     unpack_ends = struct.Struct(f"{len(ends)}q").unpack_from
 
     def run(words: bytes, out: Any, *args: Any) -> Any:
@@ -87,14 +88,20 @@ def kernel_plan(lowered: Lowered, choice: Choice, track: After | None) -> Plan:
     return Plan([*Results.words_for(specs), *ends], partial(builtins().rounding_to_nearest, run))
 
 
+def _own_rule(lowered: Lowered) -> list[tuple[IndexRule, object, object]]:
+    """That of the op's one index, if it has one. The later steps of a composition add more."""
+    return list(lowered.lowering.index_rules[:1])
+
+
 def _by_kernel(lowered: Lowered, kernel: Callable[..., Any]) -> _Fill:
     ((op, arrays, _),), context = lowered.lowering.applied, lowered.call.context
     dtype, rank = (arrays[0].element, arrays[0].ndim) if arrays else (None, 0)
-    ignored = [pinned(rule.ignore) for rule, _, _ in lowered.lowering.index_rules]
+    ignored = [pinned(rule.ignore) for rule, _, _ in _own_rule(lowered)]
 
     def fill(args: list[Any], results: list[Tensor], ends: tuple[int, ...]) -> None:
         operands, attributes = [], {}
-        for parameter, arg in zip(op.parameters, args, strict=True):
+        for position, arg in enumerate(args):
+            parameter = op.parameter(position)
             if parameter.is_operand:
                 if type(arg) in DEFAULT_FOR_SCALAR:
                     weak = dtype if parameter.role is Role.OPERAND else None

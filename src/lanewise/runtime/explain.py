@@ -8,7 +8,6 @@ from typing import Any
 
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.locks import run_with
-from lanewise.ir.loops import CheckLoop
 from lanewise.runtime import registry
 from lanewise.runtime.call import Lowered, lowered_as_it_is
 from lanewise.runtime.captures import PURE
@@ -79,12 +78,12 @@ def _explanation(lowered: Lowered) -> Explanation:
         strategy = served if is_one_op else f"unfused, one op at a time ({served})"
         return Explanation(name, key, strategy, steps, 1, 0, "")
     assert isinstance(call.context, LoopContext)
-    launches, scratch = call.context.report(program)
+    launches, scratch, passes = call.context.report(program)
     return Explanation(
         name,
         key,
         strategy=", then ".join(launch.strategy for launch in launches) or "nothing to do",
-        passes=sum(not isinstance(loop, CheckLoop) for loop in program.loops),
+        passes=passes,
         threads=max((launch.threads for launch in launches), default=1),
         scratch=scratch,
         source="\n".join(launch.source for launch in launches),

@@ -61,6 +61,7 @@ def _has_defaults(kind: type) -> bool:
 def _loses_an_update(updates: Sequence[tuple[Ref, Ref]], graph: Graph) -> bool:
     """Whether a result is never used, or the old array is used in its place."""
     needed, slicing = graph.needed(), OPS["slice"]
+    views = slicing, OPS["reshaped"], OPS["permuted"]
     last_use = dict.fromkeys(graph.outputs, len(graph.nodes))
     for number, (op, args) in reversed(list(enumerate(graph.nodes))):
         for arg in args if op is not slicing else ():  # which may pick other elements
@@ -68,7 +69,7 @@ def _loses_an_update(updates: Sequence[tuple[Ref, Ref]], graph: Graph) -> bool:
                 last_use.setdefault(arg, number)
     for target, result in updates:
         stale: list[Any] = [target]
-        while stale[-1].scope == RESULT and graph.nodes[stale[-1].number].op is slicing:
+        while stale[-1].scope == RESULT and graph.nodes[stale[-1].number].op in views:
             stale.append(graph.nodes[stale[-1].number].args[0])
         if result.number not in needed or any(last_use.get(x, 0) > result.number for x in stale):
             return True

@@ -43,7 +43,8 @@ def record(op: Op, args: Sequence[Any]) -> Any:
 def recording_plan(op: Op, args: Sequence[Any], sizes: Sizes | None) -> Plan:
     """As `record`, with the shapes from a template, so that recording again is cheap."""
     general = []
-    for parameter, arg in zip(op.parameters, args, strict=True):
+    for position, arg in enumerate(args):
+        parameter = op.parameter(position)
         _check_known(arg, may_vary=parameter.takes_arrays or parameter.takes_floats)
         spec = ArraySpec(arg._shape, (), arg.element, CPU) if type(arg) is StandIn else arg
         own = symbolic(spec, sizes)

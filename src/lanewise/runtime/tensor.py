@@ -14,8 +14,9 @@ from lanewise.core.device import CPU, Device, Memory, as_device, locate
 from lanewise.core.dtypes import as_dtype
 from lanewise.core.errors import DeviceError, InvalidArgumentError, InvalidTypeError
 from lanewise.core.shapes import Shape, Strides, within_limits
-from lanewise.core.slicing import basic_index
+from lanewise.core.slicing import Window, basic_index, reshaping, resolved_shape
 from lanewise.core.spec import ArraySpec
+from lanewise.graph.methods import Methods
 from lanewise.graph.op import OPS
 from lanewise.graph.operators import Operators
 from lanewise.runtime.contexts import BUILT_IN, context_of
@@ -55,7 +56,7 @@ def _written_back(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], A
     return method
 
 
-class Tensor(Operators):
+class Tensor(Operators, Methods):
     """An array on a device. Make one with `lanewise.asarray`."""
 
     __module__ = "lanewise"  # the name that pickles hold
@@ -137,20 +138,34 @@ class Tensor(Operators):
             raise InvalidArgumentError(f"item: the shape is {self.shape}; it must hold one element")
         return self.numpy().item()
 
-    def __getitem__(self, key: Any) -> Tensor:
-        window = basic_index(self.shape, key)
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def _sliced(self, key: object) -> Tensor:
+        return self._through(basic_index(self.shape, key))
+
+    def _reshaped(self, shape: object) -> Tensor:
+        window = reshaping(self.shape, resolved_shape(shape, self.size), [self.strides])
+        return self._through(window) if window else self.copy()._reshaped(shape)
+
+    def _permuted(self, axes: tuple[int, ...]) -> Tensor:
+        return self._through(Window.permuting(self.shape, axes))
+
+    def _through(self, window: Window) -> Tensor:
         spec = self._spec._replace(shape=window.shape, strides=window.strides(self.strides))
         offset = self._offset + (window.offset(self.strides) if spec.size else 0)
         return view(spec, self._memory, offset, self._writable)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        target = self[key]
+        target = self._sliced(key)
         OPS["where"].call(target, True, value, target)
 
     __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
     __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
     __iand__, __ior__ = _written_back(operator.and_), _written_back(operator.or_)
     __ixor__, __ipow__ = _written_back(operator.xor), _written_back(operator.pow)
+    __ifloordiv__, __imod__ = _in_place("floor_divide"), _in_place("remainder")
+    __ilshift__, __irshift__ = _in_place("bitwise_left_shift"), _in_place("bitwise_right_shift")
 
     def __len__(self) -> int:
         if not self.shape:

@@ -117,6 +117,11 @@ class Axes:
     def __init__(self, axes: tuple[int, ...]) -> None:
         self.axes = axes
 
+    @staticmethod
+    def of(axis: Any, rank: int) -> Axes:
+        listed = range(rank) if axis is None else np.atleast_1d(axis).tolist()
+        return Axes(tuple(sorted(each % rank for each in listed)))
+
     def fold(self, ufunc: np.ufunc, values: Array, initial: Any) -> Array:
         folded = ufunc.reduce(values, self.axes, values.dtype, keepdims=True, initial=initial)
         return np.asarray(folded)
@@ -237,10 +242,13 @@ def extreme(over: Axes, x: Array, largest: bool, skipna: bool = False) -> Expect
     return Expected.near(exact, np.zeros(()), x.dtype)  # either zero will do
 
 
-def place(over: Axes, x: Array, largest: bool) -> Expected:
+def place(over: Axes, x: Array, largest: bool, skipna: bool = False) -> Expected:
     kept = [axis for axis in range(x.ndim) if axis not in over.axes]
     rows = (wide(x) if is_float(x.dtype) else x).transpose(*kept, *over.axes)
     rows = rows.reshape(*rows.shape[: len(kept)], np.prod(rows.shape[len(kept) :], dtype=int))
+    if skipna and is_float(x.dtype):
+        is_best = rows == (np.fmax if largest else np.fmin).reduce(rows, -1, keepdims=True)
+        return Expected(np.asarray(np.where(is_best.any(-1), is_best.argmax(-1), -1), INT64))
     return Expected(np.asarray(rows.argmax(-1) if largest else rows.argmin(-1), INT64))
 
 
@@ -258,8 +266,7 @@ def all_true(over: Axes, x: Array) -> Expected:
 
 def along_axes(statistic: Oracle, **fixed: Any) -> Oracle:
     def oracle(x: Array, axis: Any = None, keepdim: bool = False, **options: Any) -> Expected:
-        listed = range(x.ndim) if axis is None else np.atleast_1d(axis).tolist()
-        axes = tuple(sorted(each % x.ndim for each in listed))
+        axes = Axes.of(axis, x.ndim).axes
         if statistic in (extreme, place) and not all(x.shape[each] for each in axes):
             raise Refusal(ValueError)
         extents = ((i, 1 if i in axes else extent) for i, extent in enumerate(x.shape))
@@ -273,7 +280,7 @@ def sum_raw(x: Array, dims: Any, keep_dim: bool, out_dtype: Dtype | None) -> Exp
     return along_axes(total)(x, dims or None, keep_dim, dtype=out_dtype)
 
 
-def _checked(index: Array, low: int, size: int, ignore: int | None = None) -> Array:
+def checked(index: Array, low: int, size: int, ignore: int | None = None) -> Array:
     """Which entries count, after refusing the first that is out of range."""
     heeded = np.ones(index.shape, bool) if ignore is None else index != ignore
     bad = np.flatnonzero(((index < low) | (index >= size)) & heeded)
@@ -284,12 +291,28 @@ def _checked(index: Array, low: int, size: int, ignore: int | None = None) -> Ar
 
 
 def _rows_at(index: Array, size: int) -> Array:
-    _checked(index, -size, size)
+    checked(index, -size, size)
     return np.asarray(index.astype(INT64) % max(size, 1))
 
 
 def gather(x: Array, index: Array, axis: int = 0) -> Expected:
     return Expected(np.asarray(np.take(x, _rows_at(index, x.shape[axis]), axis)))
+
+
+def take_along_axis(x: Array, index: Array, axis: int) -> Expected:
+    return Expected(np.take_along_axis(x, _rows_at(index, x.shape[axis]), axis))
+
+
+def joined(function: Callable[..., Any]) -> Oracle:
+    return exactly(
+        lambda *arrays, axis: function([cast(x, promoted(*arrays)) for x in arrays], axis)
+    )
+
+
+def diff(x: Array, n: int, axis: int) -> Expected:
+    for _ in range(n):
+        x = cast(np.diff(wide(x), 1, axis), x.dtype) if is_float(x.dtype) else np.diff(x, 1, axis)
+    return Expected(x)
 
 
 def _added(x: Array, old: Array, rows: Array, updates: Array, axis: int) -> Expected:
@@ -333,7 +356,7 @@ def segment_reduce(
     skipna: bool = False,
     ignore: int | None = None,
 ) -> Expected:
-    heeded = _checked(index, 0, size, ignore)
+    heeded = checked(index, 0, size, ignore)
     groups, x = Groups(axis, index[heeded], size), np.compress(heeded, values, axis)
     expected = _GROUP_STATISTICS[reduce](groups, x, skipna=skipna)
     dtype = expected.values.dtype

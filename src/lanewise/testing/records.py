@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import lanewise as lw
-from lanewise.testing import oracles, samples, scenes, values
+from lanewise.testing import function_oracles, oracles, samples, scenes, values
 from lanewise.testing.exact import BOOL, FLOAT16, FLOAT64, Dtype, cast, is_float
+from lanewise.testing.function_oracles import as_numpy, rounded
 from lanewise.testing.oracles import Oracle, along_axes, by_value, elementwise, exactly
 from lanewise.testing.samples import Sample, binary, compared, reduction, unary
 from lanewise.testing.scenes import Scene
@@ -44,11 +45,13 @@ class Record(NamedTuple):
     has_out: bool = True
     in_place: bool = False  # without `out`, it writes to its first operand
     integers_need_float64: bool = False  # though the result is not float64
+    fixed_bits: bool = True  # the oracle knows every bit that a later step could depend on
     function: Callable[..., Any] | None = None  # where it is not `lanewise.<op>` alone
 
 
 _SUMMED = (values.large, values.mixed, values.gappy)
 _RANKED = (values.few, values.wild, values.gappy)
+_SPREAD = (values.wild, values.mixed)
 _TRUTHS = (values.mostly_zero, values.mostly_one, values.mostly_zero, values.mostly_one)
 
 _ordered = partial(Record, keeps_order=False)
@@ -57,6 +60,8 @@ _ranking = partial(_reduction, sample=reduction(), flavours=_RANKED)
 _truth = partial(_reduction, sample=reduction(), flavours=_TRUTHS)
 _verdict = partial(_ordered, flavours=(values.mixed, values.few, values.gappy), has_out=False)
 _indexing = partial(_ordered, scenes=scenes.INDEXING, flavours=_SUMMED, thorough=True)
+_moving = partial(_ordered, scenes=[x._replace(out=None) for x in scenes.FLIPS])
+_normalising = partial(_ordered, sample=samples.along_axes, scenes=scenes.ROWS, flavours=_SUMMED)
 _to_any, _to_float = reduction(dtypes=_any_dtype), reduction(dtypes=is_float)
 _spread = reduction(dtypes=is_float, ddof=True)
 
@@ -73,6 +78,25 @@ def _array_equal(x: Any, y: Any) -> Any:
 
 def _sum_by_plan(index: Any, weights: Any, size: int, ignore: int | None) -> Any:
     return lw.bincount(lw.plan_index(index, size, ignore=ignore), weights)
+
+
+def _whole(dtype: Dtype) -> bool:
+    return not is_float(dtype)
+
+
+def _rounded(op: str, function: Callable[..., Any], sample: Sample = unary) -> Record:
+    return Record(op, sample, rounded(function), flavours=_SPREAD, fixed_bits=False)
+
+
+def _joining(op: str, function: Callable[..., Any]) -> Record:
+    def call(*arrays: Any, **options: Any) -> Any:
+        return getattr(lw, op)(arrays, **options)
+
+    return _moving(op, samples.joined(op == "stack"), oracles.joined(function), function=call)
+
+
+def _average(x: Any, weights: Any, **options: Any) -> Any:
+    return along_axes(function_oracles.average)(x, weights=weights, **options)
 
 
 RECORDS = (
@@ -157,5 +181,63 @@ RECORDS = (
         thorough=False,
         has_out=False,
         function=_sum_by_plan,
+    ),
+    *(
+        _rounded(name, getattr(np, name))
+        for names in (
+            ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan"),
+            ("asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+        )
+        for name in names
+    ),
+    *(_rounded(name, getattr(np, name), binary) for name in ("logaddexp", "hypot", "atan2")),
+    _rounded("rsqrt", lambda x: 1 / np.sqrt(x)),
+    _rounded("erf", function_oracles.erf),
+    _rounded("sigmoid", function_oracles.sigmoid),
+    Record("pow", binary, function_oracles.power, flavours=_SPREAD, fixed_bits=False),
+    *(
+        Record(name, unary, as_numpy(getattr(np, name)))
+        for name in ("square", "floor", "ceil", "trunc", "round")
+    ),
+    Record("reciprocal", unary, as_numpy(function_oracles.reciprocal)),
+    Record("sign", unary, as_numpy(np.sign), _number),
+    Record("signbit", unary, exactly(np.signbit), fixed_bits=False),
+    Record("copysign", binary, as_numpy(np.copysign, floating=True), fixed_bits=False),
+    Record("nextafter", binary, function_oracles.nextafter),
+    Record("nan_to_num", unary, function_oracles.nan_to_num),
+    Record("floor_divide", binary, as_numpy(np.floor_divide)),
+    Record("remainder", binary, as_numpy(np.remainder)),
+    *(
+        Record(name, binary, as_numpy(getattr(np, name), floats=False), _whole)
+        for name in (f"bitwise_{x}" for x in ("and", "or", "xor", "left_shift", "right_shift"))
+    ),
+    Record("bitwise_invert", unary, exactly(np.invert), _whole),
+    Record("stop_gradient", unary, exactly(np.copy)),
+    _joining("concat", np.concatenate),
+    _joining("stack", np.stack),
+    _moving("roll", samples.rolled, exactly(np.roll)),
+    _moving("diff", samples.differenced, oracles.diff),
+    _moving("pad", samples.padded, exactly(np.pad)),
+    _indexing(
+        "take_along_axis",
+        samples.taken_along,
+        oracles.take_along_axis,
+        scenes=[scene for scene in scenes.INDEXING if scene.labels != "plan"],
+        flavours=(values.wild,),
+        thorough=False,
+    ),
+    _ranking("nanargmin", oracle=along_axes(oracles.place, largest=False, skipna=True)),
+    _ranking("nanargmax", oracle=along_axes(oracles.place, largest=True, skipna=True)),
+    _reduction("logsumexp", reduction(), along_axes(function_oracles.logsumexp)),
+    _reduction(
+        "average",
+        samples.weighted,
+        _average,
+        function=lambda x, weights, **options: lw.average(x, weights=weights, **options),
+    ),
+    _normalising("softmax", oracle=function_oracles.softmax),
+    _normalising("log_softmax", oracle=partial(function_oracles.softmax, logarithm=True)),
+    _indexing(
+        "segment_softmax", samples.grouped_shares, function_oracles.segment_softmax, thorough=False
     ),
 )

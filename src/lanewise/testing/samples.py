@@ -237,3 +237,52 @@ def _too_narrow(s: Sampler) -> bool:
 def planned(s: Sampler) -> Arguments:
     (index, _), options = counted(s)
     return Arguments((index, s.array(index.values.shape, np.dtype("int32"))), options)
+
+
+def along_axes(s: Sampler) -> Arguments:
+    return Arguments((s.array(),), {"axis": s.scene.axis})
+
+
+def weighted(s: Sampler) -> Arguments:
+    weights = s.laid_out(
+        values.large(s.rng, s.dtype, math.prod(s.scene.shape)).reshape(s.scene.shape)
+    )
+    if s.dtype.kind == "i":  # which may be all negative
+        weights = s.laid_out(weights.values & 7 | 1)
+    options = {"axis": s.scene.axis, "keepdim": s.pick(False, True), "skipna": s.pick(False, True)}
+    return Arguments((s.array(), weights), options)
+
+
+def grouped_shares(s: Sampler) -> Arguments:
+    operands, options = grouped(s)
+    return Arguments(operands, {name: options[name] for name in ("size", "axis", "ignore")})
+
+
+def taken_along(s: Sampler) -> Arguments:
+    (x, _), options = gathered(s)
+    index = s.index(math.prod(s.scene.shape), from_end=True).values.reshape(s.scene.shape)
+    return Arguments((x, s.laid_out(index)), options)
+
+
+def joined(stacked: bool) -> Sample:
+    def sample(s: Sampler) -> Arguments:
+        shape, axis = s.scene.shape, _axis(s) % len(s.scene.shape)
+        other = shape if stacked else (*shape[:axis], s.pick(0, 1, 5), *shape[axis + 1 :])
+        arrays = s.array(), s.array(other, s.pick(s.dtype, s.pick(*s.dtypes))), s.array()
+        return Arguments(arrays[: s.pick(2, 3)], {"axis": s.pick(axis, -1) if stacked else axis})
+
+    return sample
+
+
+def rolled(s: Sampler) -> Arguments:
+    return Arguments((s.array(), s.pick(1, -3, 1000)), {"axis": s.scene.axis or None})
+
+
+def differenced(s: Sampler) -> Arguments:
+    return Arguments((s.array(),), {"n": s.pick(1, 1, 2), "axis": _axis(s)})
+
+
+def padded(s: Sampler) -> Arguments:
+    modes = ("constant", "edge", "reflect", "symmetric", "wrap")[: 5 if all(s.scene.shape) else 1]
+    widths = [(s.pick(0, 1, 2), s.pick(0, 1, 2)) for _ in s.scene.shape]
+    return Arguments((s.array(), widths, s.pick(*modes)))

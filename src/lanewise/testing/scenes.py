@@ -84,6 +84,14 @@ REDUCTIONS = (
     Scene((2, 0), (0,)),
 )
 
+# For normalisations, whose result has the operand's shape.
+ROWS = (
+    *(scene for scene in REDUCTIONS if scene.layout == "dense"),
+    Scene((3, 21, 1031), (1,), out="over"),
+    Scene((257, 131), (1,), "reversed", out="across"),
+    Scene((37, 131), (1,), "padded", out="stepped"),
+)
+
 FLIPS = (
     Scene((_LONG,)),
     Scene((37, 131), (0,)),

@@ -29,7 +29,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 from strategy_scenarios import SCENARIOS
 
 # These reach what only the CUDA dialect has: shuffles, ballots and the guarded atomic.
-QUICK_SCENARIOS = ["rows with a tail", "scattered points", "hot group", "few groups"]
+QUICK_SCENARIOS = ["rows with a tail", "scattered points", "hot group", "few groups", "fused rows"]
 SIDE_STREAM = 0x77
 
 

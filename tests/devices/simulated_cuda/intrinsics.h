@@ -106,6 +106,9 @@ template <typename T, typename U> auto min(T x, U y) { return x < y ? x : y; }
 #define __fdiv_rn(x, y) ((x) / (y))
 #define __ddiv_rn(x, y) ((x) / (y))
 #define __fsqrt_rn sqrtf
+#define __fmaf_rn fmaf
+#define __fma_rn fma
+#define __noinline__
 #define __dsqrt_rn sqrt
 
 // The prelude's only assembly is its two half conversions, which use these two names.

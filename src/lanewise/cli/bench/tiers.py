@@ -12,6 +12,7 @@ from lanewise.cli.bench.case import Case, M, Operand
 from lanewise.cli.bench.fresh import FRESH_CASES
 from lanewise.cli.bench.huge import HUGE_CASES, HUGE_LABEL_CASES
 from lanewise.cli.bench.labels import LABEL_CASES
+from lanewise.cli.bench.mathematics import AUTOGRAD_CASES, MATH_CASES
 from lanewise.cli.bench.pipelines import PIPELINES
 from lanewise.cli.bench.sweep import sweep
 
@@ -111,6 +112,10 @@ TIERS = {
         "a new shape on every call", FRESH_CASES, unit="us", peers=("numpy", "torch"), cpu_only=True
     ),
     "labels": Tier("label patterns, plan reuse, short rows and early exits", LABEL_CASES),
+    "math": Tier("transcendental functions, fused rows, stencils and blocks", MATH_CASES),
+    "autograd": Tier(
+        "forward and backward on PyTorch tensors", AUTOGRAD_CASES, peers=("torch",), cpu_only=True
+    ),
     "frameworks": Tier(
         "tiny calls on PyTorch tensors",
         [replace(case, arrays_of="torch") for case in _TINY],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -55,6 +56,7 @@ class Builder:
         self._name = call.function.name
         self._bits = dict(zip(host.scalars.values(), host.words(args), strict=True))
         self._dtypes: dict[Buffer | None, DType] = {b: spec.dtype for b, spec in results.items()}
+        self._joins, self._parts = lowered.lowering.joins, defaultdict[object, list[Any]](list)
         self._mapped: dict[Buffer | None, Expr] = {}  # what a map stored in each buffer
         self._spare: dict[int, Sizes] = {}  # how some input cuts an axis of each extent
         self.sources: dict[Buffer | None, Source] = {}
@@ -127,6 +129,11 @@ class Builder:
         targets, values = zip(*stores, strict=True)
         dtypes = [self._dtypes.get(target.buffer, value.dtype) for target, value in stores]
         for target, array in zip(targets, self._map(shape, values, states, dtypes), strict=True):
+            if join := self._joins.get(target.buffer):
+                (parts := self._parts[target.buffer]).append(array)
+                if len(parts) < len(join.parts):
+                    continue
+                array = np.concatenate(parts, join.axis)  # which Dask takes over
             self.sources[target.buffer] = Source(array, target.strides)
 
     def _fold(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanewise.core.errors import KernelNotFoundError
 from lanewise.core.shapes import Shape, Strides, common_order
 from lanewise.ir.expr import Access
 from lanewise.lower.lowering import moving_strides
@@ -26,7 +27,27 @@ class Source(NamedTuple):
         if view is None:  # it runs on from one axis into the next
             flat = self.array.transpose(common_order(self.array.shape, [self.strides])).reshape(-1)
             view = Source(flat, (flat.dtype.itemsize,))._sliced(access.offset, steps, shape)
+        if view is None:
+            raise KernelNotFoundError(
+                "this view of a reshaped Dask array is not supported; reshape it with Dask first"
+            )
         return view[tuple(slice(None) if step else None for step in steps)]
+
+    def _split(self, axis: int, offset: int, steps: Strides, shape: Shape) -> Any:
+        """`_sliced`, where a reshape has made several axes of one."""
+        (array, strides), moves = self, list(zip(shape, steps, strict=True))
+        unit, extent = strides[axis], array.shape[axis]
+        own = [(n, step // unit) for n, step in moves if unit <= abs(step) < unit * extent]
+        count, length = max(own, key=lambda move: abs(move[1]))
+        length, first = abs(length), offset // unit % extent
+        lowest = first + sum((n - 1) * step for n, step in own if step < 0)
+        start = min(lowest, extent - count * length)
+        if start < 0 or length == 1:
+            return None
+        part = array[(*[slice(None)] * axis, slice(start, start + count * length))]
+        part = part.reshape(*array.shape[:axis], count, length, *array.shape[axis + 1 :])
+        finer = Source(part, (*strides[:axis], unit * length, *strides[axis:]))
+        return finer._sliced(offset - start * unit, steps, shape)
 
     def shape_in_memory(self) -> Shape:
         """The extents above 1, slowest first."""
@@ -40,14 +61,17 @@ class Source(NamedTuple):
         """The axes that move, each as a slice of one of the array's. None if one is not that."""
         (array, strides), axes = self, self._axes()
         key: list[Any] = [0] * array.ndim
+        whole_offset = offset
         for axis in axes:
             key[axis], offset = divmod(offset, strides[axis])
         moved: list[int] = []
         for extent, stride in (pair for pair in zip(shape, steps, strict=True) if pair[1]):
             axis = next(axis for axis in axes if strides[axis] <= abs(stride))
             step, rest = divmod(stride, strides[axis])
-            if rest or axis in moved:
+            if rest:
                 return None
+            if axis in moved:
+                return self._split(axis, whole_offset, steps, shape)
             stop = key[axis] + step * extent
             if not 0 <= stop - step < array.shape[axis]:
                 return None

@@ -1,0 +1,145 @@
+"""Transcendental functions, fused rows, stencils and blocks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import lanewise as lw
+from lanewise.cli.bench.case import Case, M, Operand, Step, index
+
+_IMAGE = Operand((4320, 7680, 3), "uint8", 256)
+_GROUPS = 100_000
+
+
+def _function(name: str, x: Operand, **options: Any) -> Case:
+    def call(library: Any, x: Any) -> Any:
+        return getattr(library, name)(x)
+
+    steps: dict[str, Step] = dict.fromkeys(("lanewise", "numpy", "torch", "jax"), call)
+    allowed = 3 if x.dtype == "float64" else 1  # the oracle is no wider
+    return Case(f"{name} {x.dtype} {x.shape[0]}", (x,), steps, x.dtype, allowed, **options)
+
+
+def _softmax(x: Operand) -> Case:
+    def plain(xp: Any, x: Any) -> Any:
+        terms = xp.exp(x - x.max(1, keepdims=True))
+        return terms / terms.sum(1, keepdims=True)
+
+    steps: dict[str, Step] = dict.fromkeys(("lanewise", "torch"), lambda xp, x: xp.softmax(x, 1))
+    name = f"softmax {x.dtype} {'x'.join(map(str, x.shape))} axis=1"
+    return Case(name, (x,), steps | {"numpy": plain, "jax": plain}, x.dtype, 4)
+
+
+def _group_softmax(np: Any, x: Any, groups: Any) -> Any:
+    peaks, totals = (np.full((_GROUPS, x.shape[1]), each, x.dtype) for each in (-np.inf, 0))
+    np.maximum.at(peaks, groups, x)
+    np.add.at(totals, groups, terms := np.exp(x - peaks[groups]))
+    return terms / totals[groups]
+
+
+def _jax_group_softmax(jnp: Any, x: Any, groups: Any) -> Any:
+    peaks, totals = (jnp.full((_GROUPS, x.shape[1]), each, x.dtype) for each in (-jnp.inf, 0))
+    terms = jnp.exp(x - peaks.at[groups].max(x)[groups])
+    return terms / totals.at[groups].add(terms)[groups]
+
+
+def _neighbours(xp: Any, x: Any) -> Any:
+    padded = xp.pad(x, 1, "edge")
+    return padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]
+
+
+def _halved(_: Any, x: Any) -> Any:
+    rows, columns = x.shape[0] // 2, x.shape[1] // 2
+    blocks = x[: 2 * rows, : 2 * columns].reshape(rows, 2, columns, 2, 3)
+    return (blocks.mean((1, 3)) + 0.5).astype("uint8")
+
+
+def _opencv_halved(cv2: Any, x: Any) -> Any:
+    even = x[: x.shape[0] & -2, : x.shape[1] & -2]
+    return cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+
+
+MATH_CASES = [
+    _function("exp", Operand((16 * M,), high=20)),
+    _function("log", Operand((8 * M,), "float64", 1000)),
+    _function("tanh", Operand((16 * M,), high=4)),
+    _function("sin", Operand((8 * M,), "float64", 100)),
+    _function("exp", Operand((M // 4,), high=20), streams=False),
+    _softmax(Operand((4096, 4096), high=8)),
+    _softmax(Operand((512, 50257), "bfloat16", 8)),
+    _softmax(Operand((4, 21, 512, 512), high=8)),
+    Case(
+        f"group softmax float32 1000000x8 in {_GROUPS}",
+        (Operand((1_000_000, 8), high=8), index(1_000_000, _GROUPS)),
+        {
+            "lanewise": lambda lw, x, groups: lw.segment_softmax(x, groups, _GROUPS),
+            "numpy": _group_softmax,
+            "jax": _jax_group_softmax,
+        },
+        "float32",
+        4,
+    ),
+    Case(
+        "four neighbours, edge-padded, float32 4096x4096",
+        (Operand((4096, 4096)),),
+        dict.fromkeys(("lanewise", "numpy", "jax"), _neighbours),
+        "float32",
+        2,
+        fused=True,
+    ),
+    Case(
+        "2x2 mean, uint8 4320x7680x3",
+        (_IMAGE,),
+        {"lanewise": _halved, "numpy": _halved, "jax": _halved, "opencv": _opencv_halved},
+        fused=True,
+    ),
+    Case(
+        "gather of 3 channels, uint8 4320x7680x3",
+        (_IMAGE,),
+        {
+            "lanewise": lambda lw, x: lw.gather(x, [2, 1, 0], 2),
+            "numpy": lambda np, x: np.take(x, [2, 1, 0], 2),
+            "opencv": lambda cv2, x: cv2.cvtColor(x, cv2.COLOR_BGR2RGB),
+        },
+    ),
+]
+
+
+@lw.fuse
+def _layer_norm(x: Any, gain: Any, bias: Any) -> Any:
+    deviation = lw.sqrt(lw.var(x, -1, keepdim=True) + 1e-5)
+    return (x - lw.mean(x, -1, keepdim=True)) / deviation * gain + bias
+
+
+def _with_backward(forward: Step) -> Step:
+    """It works out every gradient, and gives that of the gain."""
+
+    def step(library: Any, g: Any, *operands: Any) -> Any:
+        x, gain, bias = (each.detach().requires_grad_() for each in operands)
+        forward(library, x, gain, bias).backward(g)
+        return gain.grad
+
+    return step
+
+
+def _gain_gradient(np: Any, g: Any, x: Any, *_: Any) -> Any:
+    return (g * (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)).sum(0)
+
+
+def _training(rows: int, width: int) -> Case:
+    def with_trend(x: Any) -> Any:  # so that no column's gradient cancels
+        x = x.copy()
+        x[:, ::2] += 2
+        return x
+
+    g, x, gain = Operand((rows, width)), Operand((rows, width), edit=with_trend), Operand((width,))
+    steps = {
+        "lanewise": _with_backward(lambda _, *operands: _layer_norm(*operands)),
+        "torch": _with_backward(lambda torch, x, *rest: torch.layer_norm(x, x.shape[1:], *rest)),
+        "numpy": _gain_gradient,
+    }
+    name = f"layer norm and its backward, float32 {rows}x{width}"
+    return Case(name, (g, x, gain, gain), steps, "float32", 8, arrays_of="torch", streams=False)
+
+
+AUTOGRAD_CASES = [_training(16384, 1024), _training(4096, 768), _training(65536, 128)]

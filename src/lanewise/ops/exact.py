@@ -1,0 +1,203 @@
+"""Elementwise ops with exact results: rounding, signs, floored division and bits."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from lanewise.core.dtypes import BOOL, FLOAT16, INT8, SIGNED, DType
+from lanewise.core.errors import InvalidTypeError
+from lanewise.core.scalars import largest
+from lanewise.graph.op import OPS
+from lanewise.graph.stand_ins import StandIn
+from lanewise.ir import numerics
+from lanewise.ir.exact import floor_divmod, shifted
+from lanewise.ir.expr import Expr, const, select, storage
+from lanewise.ir.numerics import is_nan, unpack
+from lanewise.lower.lowering import lowering, passed
+from lanewise.lower.values import Value, as_number
+from lanewise.ops.broadcasting import combine, floating_dtype, stored_as
+from lanewise.ops.declaration import Array, Gradients, Number, Operand, declare
+from lanewise.ops.elementwise import elementwise, isfinite, not_bool, where, widened
+from lanewise.ops.transcendental import by_slopes
+from lanewise.ops.types import A, Data, NumberLike
+
+
+def _as_number(dtype: DType) -> DType:
+    return INT8 if dtype is BOOL else dtype
+
+
+def _no_float(dtype: DType) -> DType:
+    if dtype.is_float:
+        raise InvalidTypeError(f"the dtype is {dtype}; bitwise ops take integers and bools")
+    return dtype
+
+
+def _flat(g: StandIn, *_args: object) -> Gradients:
+    return (zeros := where(False, g, 0)), zeros
+
+
+@elementwise(_as_number, gradient=lambda g, _, x: (widened(g) * x * 2,))
+def square(x: Expr) -> Expr:
+    """`x * x`. Integers wrap."""
+    return x * x
+
+
+@elementwise(_as_number, gradient=by_slopes(lambda x: -1 / x / x))
+def reciprocal(x: Expr) -> Expr:
+    """`1 / x`. For integers it is cut toward zero, and 0 gives 0."""
+    if x.dtype.is_float:
+        return x.like(1) / x
+    return select(x.eq(1) | x.eq(-1) if x.dtype.kind == "i" else x.eq(1), x, 0)
+
+
+@elementwise(gradient=_flat)
+def floor(x: Expr) -> Expr:
+    """The greatest whole number that is not above `x`, in the dtype of `x`."""
+    return numerics.floor(x) if x.dtype.is_float else x
+
+
+@elementwise(gradient=_flat)
+def ceil(x: Expr) -> Expr:
+    """The least whole number that is not below `x`, in the dtype of `x`."""
+    return -numerics.floor(-x) if x.dtype.is_float else x
+
+
+@elementwise(gradient=_flat)
+def trunc(x: Expr) -> Expr:
+    """`x` cut toward zero, in its own dtype."""
+    return numerics.copysign(numerics.floor(abs(x)), x) if x.dtype.is_float else x
+
+
+@elementwise(lambda dtype: FLOAT16 if dtype is BOOL else dtype, gradient=_flat)
+def round(x: Expr) -> Expr:
+    """The nearest whole number, with ties to even."""
+    return numerics.nearest_whole(x) if x.dtype.is_float else x
+
+
+@elementwise(not_bool, gradient=_flat)
+def sign(x: Expr) -> Expr:
+    """-1, 0 or 1. NaN stays."""
+    zero = select(x.eq(0), x.like(0), x)
+    return select(
+        x > 0, x.like(1), zero if x.dtype.kind == "u" else select(x < 0, x.like(-1), zero)
+    )
+
+
+def _signbit(x: Array) -> Value:
+    is_signed = x.element.kind in "if"
+    truth = numerics.signbit(x.expr) if is_signed else const(False, BOOL)
+    return lowering().result(x.shape, BOOL, truth, x)
+
+
+@declare(_signbit)
+def signbit(x: A | Data, *, out: A | Data | None = None) -> A:
+    """Whether the sign is negative, as that of -0.0 is."""
+    return OPS["signbit"].call(out, x)
+
+
+def _copysign_gradient(g: StandIn, result: StandIn, x: Any, _y: object) -> Gradients:
+    return where(x == 0, 0, where((x < 0) == (result < 0), g, -g)), _flat(g)[0]
+
+
+@elementwise(gradient=_copysign_gradient, floating=True)
+def copysign(x: Expr, y: Expr) -> Expr:
+    """The magnitude of `x` with the sign of `y`."""
+    return numerics.copysign(x, y)
+
+
+def _nextafter(x: Operand, y: Operand) -> Value:
+    dtype = floating_dtype([x, y])
+
+    def element(start: Operand, goal: Operand) -> Expr:
+        here, there = stored_as(start, dtype), stored_as(goal, dtype)
+        a, b = unpack(here, dtype), unpack(there, dtype)
+        bits = here.bitcast(SIGNED[dtype.size])
+        moved = select((a < b) ^ (a < 0), bits + 1, bits - 1)
+        moved = select(a.eq(0), select(b < 0, bits.like(bits.dtype.min + 1), 1), moved)
+        result = select(a.eq(b), there, moved.bitcast(storage(dtype)))
+        return select(is_nan(a) | is_nan(b), const(math.nan, dtype), result)
+
+    return combine({"x": x, "y": y}, dtype, element)
+
+
+@declare(_nextafter, gradient=lambda g, *_: (g, _flat(g)[0]))
+def nextafter(x: A | Data, y: A | Data, *, out: A | Data | None = None) -> A:
+    """The neighbour of `x` on the side of `y`."""
+    return OPS["nextafter"].call(out, x, y)
+
+
+def _nan_to_num(x: Array, nan: Number = 0.0, posinf: Number = None, neginf: Number = None) -> Value:
+    dtype = x.element
+    if not dtype.is_float:
+        return x
+    value, result = unpack(x.expr, dtype), x.expr
+    for name, given, default, is_there in (
+        ("nan", nan, 0.0, is_nan(value)),
+        ("posinf", posinf, largest(dtype), value.eq(math.inf)),
+        ("neginf", neginf, -largest(dtype), value.eq(-math.inf)),
+    ):
+        number = default if given is None else as_number(given, name)
+        result = select(is_there, passed(number, dtype, name), result)
+    return lowering().result(x.shape, dtype, result, x)
+
+
+@declare(_nan_to_num, gradient=lambda g, _, x, *_numbers: (where(isfinite(x), g, 0),))
+def nan_to_num(
+    x: A | Data,
+    *,
+    nan: NumberLike = 0.0,
+    posinf: NumberLike | None = None,
+    neginf: NumberLike | None = None,
+    out: A | Data | None = None,
+) -> A:
+    """`x` with numbers for NaN and the infinities, which by default become the dtype's limits."""
+    return OPS["nan_to_num"].call(out, x, nan, posinf, neginf)
+
+
+@elementwise(_as_number, gradient=_flat)
+def floor_divide(x: Expr, y: Expr) -> Expr:
+    """`x // y`, rounded down. An integer over 0 gives 0, and the least one over -1 wraps."""
+    return floor_divmod(x, y)[0]
+
+
+@elementwise(_as_number, gradient=by_slopes(lambda x, y: (1, -floor_divide(x, y))))
+def remainder(x: Expr, y: Expr) -> Expr:
+    """`x % y`, which has the sign of `y`. An integer modulo 0 gives 0."""
+    return floor_divmod(x, y)[1]
+
+
+@elementwise(_no_float)
+def bitwise_and(x: Expr, y: Expr) -> Expr:
+    """`x & y`, of integers or bools."""
+    return x & y
+
+
+@elementwise(_no_float)
+def bitwise_or(x: Expr, y: Expr) -> Expr:
+    """`x | y`, of integers or bools."""
+    return x | y
+
+
+@elementwise(_no_float)
+def bitwise_xor(x: Expr, y: Expr) -> Expr:
+    """`x ^ y`, of integers or bools."""
+    return x ^ y
+
+
+@elementwise(_no_float)
+def bitwise_invert(x: Expr) -> Expr:
+    """`~x`, of integers or bools."""
+    return ~x
+
+
+@elementwise(lambda dtype: _as_number(_no_float(dtype)))
+def bitwise_left_shift(x: Expr, y: Expr) -> Expr:
+    """`x << y`. A negative count, or one of the width or more, gives 0."""
+    return shifted(x, y, leftward=True)
+
+
+@elementwise(lambda dtype: _as_number(_no_float(dtype)))
+def bitwise_right_shift(x: Expr, y: Expr) -> Expr:
+    """`x >> y`. A negative count, or one of the width or more, gives 0, or -1 for a negative x."""
+    return shifted(x, y, leftward=False)

@@ -1,0 +1,254 @@
+"""Concatenation, and the ops that are slices laid end to end."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Sequence
+from itertools import chain, product
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from lanewise.core.dtypes import BOOL
+from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
+from lanewise.core.shapes import as_axis, as_int, as_ints, line_up
+from lanewise.core.sizes import smaller
+from lanewise.graph.op import OPS
+from lanewise.graph.stand_ins import StandIn
+from lanewise.ir.expr import const, position
+from lanewise.ir.numerics import cast
+from lanewise.ir.routines import is_costly
+from lanewise.lower.lowering import lowering
+from lanewise.lower.values import Value
+from lanewise.ops.broadcasting import common_dtype
+from lanewise.ops.declaration import (
+    Array,
+    Axis,
+    Gradients,
+    Ints,
+    Operand,
+    Option,
+    Traced,
+    compose,
+    declare,
+)
+from lanewise.ops.gathering import CHANNELS, chosen
+from lanewise.ops.labels import flattened
+from lanewise.ops.types import A, AxesLike, Data
+from lanewise.ops.views import broadcast_to, filled, reshaped
+
+_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+
+
+def _along(axis: int, *bounds: int | None) -> tuple[slice, ...]:
+    return (*[slice(None)] * axis, slice(*bounds))
+
+
+def _listed(name: str, arrays: Any) -> Sequence[Any]:
+    if not isinstance(arrays, list | tuple):
+        raise InvalidTypeError(
+            f"{name}: arrays must be a list or a tuple, got {type(arrays).__name__}"
+        )
+    if not arrays:
+        raise InvalidArgumentError(f"{name}: arrays is empty; there must be one at least")
+    return arrays
+
+
+def _concat(axis: Option = 0, *arrays: Array) -> Value:
+    if axis is None:
+        arrays, axis = tuple(map(flattened, arrays)), 0
+    along, dtype = as_axis(axis, arrays[0].ndim), common_dtype(arrays)
+    before, after = arrays[0].shape[:along], arrays[0].shape[along + 1 :]
+    for number, x in enumerate(arrays):
+        others = (*x.shape[:along], *x.shape[along + 1 :])
+        if x.ndim != arrays[0].ndim or others != (*before, *after):
+            raise InvalidArgumentError(
+                f"array {number} has shape {x.shape}, and the first {arrays[0].shape}; "
+                f"they may differ only along axis {along}"
+            )
+        line_up(others, (*before, *after))
+    shape = (*before, sum(x.shape[along] for x in arrays), *after)
+    parts = [
+        Value(x.shape, dtype, cast(x.expr, x.element, dtype), None, x.steps)
+        for x in arrays
+        if x.size
+    ]
+    if len(parts) < 2:
+        return parts[0] if parts else Value(shape, dtype, const(0, dtype))
+    if before and not after and shape[along] <= CHANNELS and not is_costly(x.expr for x in parts):
+        slices = [x[..., n : n + 1].broadcast_to(shape) for x in parts for n in range(x.shape[-1])]
+        channel = position((*[0] * along, 1))
+        return lowering().result(shape, dtype, chosen(channel, slices), *slices).in_c_order()
+    return lowering().joined(parts, along)
+
+
+def _concat_gradient(g: StandIn, result: StandIn, axis: object, *arrays: StandIn) -> Gradients:
+    along, start = 0 if axis is None else as_axis(axis, g.ndim), 0
+    parts = []
+    for x in arrays:
+        stop = start + (x.size if axis is None else x.shape[along])
+        parts.append(reshaped(g[_along(along, start, stop)], x.shape))
+        start = stop
+    return None, *parts
+
+
+@declare(_concat, gradient=_concat_gradient)
+def concat(
+    arrays: Sequence[A | Data], axis: SupportsIndex | None = 0, *, out: A | Data | None = None
+) -> A:
+    """The arrays end to end along `axis`, in their common dtype. With None, they are flattened."""
+    return OPS["concat"].call(out, axis, *_listed("concat", arrays))
+
+
+def _stack(axis: Option = 0, *arrays: Traced) -> StandIn:
+    along = as_axis(axis, arrays[0].ndim + 1)
+    for number, x in enumerate(arrays):
+        if x.shape != arrays[0].shape:
+            raise InvalidArgumentError(
+                f"array {number} has shape {x.shape}; it must be the first's, {arrays[0].shape}"
+            )
+    return concat([x[(*[slice(None)] * along, None)] for x in arrays], along)
+
+
+@compose(_stack)
+def stack(arrays: Sequence[A | Data], axis: SupportsIndex = 0, *, out: A | Data | None = None) -> A:
+    """Arrays of one shape, side by side along a new axis."""
+    return OPS["stack"].call(out, axis, *_listed("stack", arrays))
+
+
+def _roll(x: Traced, shift: Ints = 1, axis: Option = None) -> StandIn:
+    shifts = as_ints(shift, "shift")
+    if axis is None:
+        return reshaped(_roll(x.ravel(), sum(shifts), 0), x.shape)
+    axes = [as_axis(each, x.ndim) for each in as_ints(axis, "axis")]
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise InvalidArgumentError(f"shift is {shift} and axis {axis}; their lengths must match")
+    pairs = list((zip if len(shifts) == len(axes) else product)(axes, shifts))
+    for along in sorted(set(axes)) if x.size else ():
+        seam = -sum(steps for each, steps in pairs if each == along) % x.shape[along]
+        x = concat([x[_along(along, seam, None)], x[_along(along, seam)]], along)
+    return x.copy()
+
+
+@compose(_roll)
+def roll(x: A | Data, shift: AxesLike, axis: AxesLike = None, *, out: A | Data | None = None) -> A:
+    """A copy moved `shift` places along `axis`, round the ends. With None, it moves in C order."""
+    return OPS["roll"].call(out, x, shift, axis)
+
+
+def _diff(x: Traced, n: Ints = 1, axis: Axis = -1) -> StandIn:
+    along, times = as_axis(axis, x.ndim), as_int(n, "n")
+    if times < 0:
+        raise InvalidArgumentError(f"n is {n}; it must not be negative")
+    for _ in range(smaller(times, x.shape[along])):
+        later, earlier = x[_along(along, 1, None)], x[_along(along, -1)]
+        x = later != earlier if x.element is BOOL else later - earlier
+    return x.copy()
+
+
+@compose(_diff)
+def diff(
+    x: A | Data, n: SupportsIndex = 1, axis: SupportsIndex = -1, *, out: A | Data | None = None
+) -> A:
+    """Each element less the one before it along `axis`, `n` times over. Bools give `!=`."""
+    return OPS["diff"].call(out, x, n, axis)
+
+
+def _for_each_side(value: Any, rank: int, argument: str) -> list[list[Any]]:
+    """NumPy's forms: one for all, (before, after), or a pair or a single for each axis."""
+    rows = value if isinstance(value, list | tuple) else [value]
+    rows = rows if any(isinstance(row, list | tuple) for row in rows) else [rows]
+    if len(rows) not in (1, rank) or not all(
+        isinstance(row, list | tuple) and len(row) in (1, 2) for row in rows
+    ):
+        raise InvalidArgumentError(
+            f"{argument} is {value}; it must be a number, a pair, or a pair for each of {rank} axes"
+        )
+    return [[row[0], row[-1]] for row in rows] * (rank if len(rows) == 1 else 1)
+
+
+def _pad(
+    x: Traced, pad_width: Ints = 1, mode: Option = "constant", *constant_values: Operand
+) -> StandIn:
+    """There is one constant, or one for each side of each axis."""
+    if mode not in _MODES:
+        raise InvalidArgumentError(f"mode is {mode!r}; use one of {', '.join(_MODES)}")
+    for axis, sides in enumerate(_for_each_side(pad_width, x.ndim, "pad_width")):
+        before, after = (as_int(side, "pad_width") for side in sides)
+        if before < 0 or after < 0:
+            raise InvalidArgumentError(f"pad_width is {pad_width}; it must not be negative")
+        if mode != "constant" and not x.shape[axis] and (before or after):
+            raise InvalidArgumentError(f"axis {axis} of x is empty, so only constants can pad it")
+        if mode == "constant":
+            values = constant_values[2 * axis :][:2] if constant_values[1:] else constant_values * 2
+            ends = [_constant(value, x) for value in values]
+            x = _between(ends, x, axis, before, after)
+        elif mode == "edge" or x.shape[axis] < 2:
+            x = _between([x[_along(axis, 1)], x[_along(axis, -1, None)]], x, axis, before, after)
+        else:
+            x = _repeated(x, axis, before, after, mode)
+    return x.copy()
+
+
+def _constant(value: object, x: StandIn) -> StandIn:
+    if type(value) is not StandIn:
+        value = filled((), value, x.element)
+    elif value.size != 1:
+        raise InvalidArgumentError(f"a constant has shape {value.shape}; it must be one number")
+    return typing.cast(StandIn, value).reshape(()).astype(x.element)
+
+
+def _between(ends: Sequence[StandIn], x: StandIn, axis: int, before: int, after: int) -> StandIn:
+    first, last = (
+        broadcast_to(end, (*x.shape[:axis], width, *x.shape[axis + 1 :]))
+        for end, width in zip(ends, (before, after), strict=True)
+    )
+    return concat([first, x, last], axis)
+
+
+def _repeated(x: StandIn, axis: int, before: int, after: int, mode: str) -> StandIn:
+    """Wider padding than the array takes several rounds, each of whole repeats but the last."""
+    skipped = int(mode == "reflect")  # the edge itself
+    repeat = x.shape[axis] - skipped
+    while before or after:
+        extent = x.shape[axis]
+        most = (extent - skipped) // repeat * repeat
+        left, right = smaller(before, most), smaller(after, most)
+        if mode == "wrap":
+            first, last = (
+                x[_along(axis, most - left, most)],
+                x[_along(axis, extent - most, extent - most + right)],
+            )
+        else:
+            backward = x[_along(axis, None, None, -1)]
+            first = backward[_along(axis, extent - skipped - left, extent - skipped)]
+            last = backward[_along(axis, skipped, skipped + right)]
+        x, before, after = concat([first, x, last], axis), before - left, after - right
+    return x
+
+
+@compose(_pad)
+def pad(
+    x: A | Data,
+    pad_width: object,
+    mode: str = "constant",
+    *,
+    constant_values: A | Data = 0,
+    out: A | Data | None = None,
+) -> A:
+    """A copy with `pad_width` more elements before and after each axis, as `numpy.pad`.
+
+    `mode` is constant, edge, reflect, symmetric or wrap.
+    """
+    if isinstance(constant_values, np.ndarray):
+        constant_values = constant_values.tolist()
+    values = [constant_values]
+    if isinstance(constant_values, list | tuple):
+        values = [
+            *chain(
+                *_for_each_side(
+                    constant_values, np.ndim(typing.cast(Any, x)), "pad: constant_values"
+                )
+            )
+        ]
+    return OPS["pad"].call(out, x, pad_width, mode, *values)

@@ -1,0 +1,230 @@
+"""Transcendental functions: within 1 ulp, and with the same bits on every device."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from lanewise.core.dtypes import BOOL, INT8
+from lanewise.core.errors import InvalidArgumentError
+from lanewise.graph.graph import as_tuple
+from lanewise.graph.op import OPS
+from lanewise.graph.stand_ins import StandIn
+from lanewise.ir.elementary import exponentials, geometry, log_sums, logarithms, trigonometry
+from lanewise.ir.exact import integer_power
+from lanewise.ir.expr import Expr
+from lanewise.ir.numerics import pack, working
+from lanewise.lower.scalars import HostValue
+from lanewise.lower.values import Value, kind_of
+from lanewise.ops.broadcasting import as_floats, combine, common_dtype, stored_as
+from lanewise.ops.declaration import Gradient, Gradients, Operand, declare
+from lanewise.ops.elementwise import cast, elementwise, where
+from lanewise.ops.types import A, Data
+from lanewise.ops.views import filled
+
+# The slopes use functions that are declared further down.
+_own: Any = sys.modules[__name__]
+
+
+def by_slopes(slopes: Callable[..., Any]) -> Gradient:
+    """The gradient rule for these derivatives, which take arrays of at least 32 bits."""
+
+    def gradient(g: StandIn, _result: StandIn, *operands: Any) -> Gradients:
+        dtype = working(g.element)
+        wide = (cast(x, dtype) if type(x) is StandIn else filled((), x, dtype) for x in operands)
+        return tuple(g * slope for slope in as_tuple(slopes(*wide)))
+
+    return gradient
+
+
+def _function(slopes: Callable[..., Any]) -> elementwise:
+    return elementwise(gradient=by_slopes(slopes), floating=True)
+
+
+def _length_or_one(x: StandIn, y: StandIn) -> StandIn:
+    return hypot(where((x == 0) & (y == 0), 1, x), y)
+
+
+@_function(lambda x: _own.exp(x))
+def exp(x: Expr) -> Expr:
+    """e to the power `x`."""
+    return exponentials.exp(x)
+
+
+@_function(lambda x: _own.exp2(x) * math.log(2))
+def exp2(x: Expr) -> Expr:
+    """2 to the power `x`."""
+    return exponentials.exp2(x)
+
+
+@_function(lambda x: _own.exp(x))
+def expm1(x: Expr) -> Expr:
+    """`exp(x) - 1`, accurate near 0."""
+    return exponentials.expm1(x)
+
+
+@_function(lambda x: 1 / x)
+def log(x: Expr) -> Expr:
+    """The natural logarithm: -inf at 0, and NaN below."""
+    return logarithms.log(x)
+
+
+@_function(lambda x: (1 / math.log(2)) / x)
+def log2(x: Expr) -> Expr:
+    """The logarithm to base 2."""
+    return logarithms.log2(x)
+
+
+@_function(lambda x: (1 / math.log(10)) / x)
+def log10(x: Expr) -> Expr:
+    """The logarithm to base 10."""
+    return logarithms.log10(x)
+
+
+@_function(lambda x: 1 / (1 + x))
+def log1p(x: Expr) -> Expr:
+    """`log(1 + x)`, accurate near 0."""
+    return logarithms.log1p(x)
+
+
+@_function(
+    lambda x, y: (
+        _own.sigmoid(gap := where(x == y, 0, x) - where(x == y, 0, y)),
+        _own.sigmoid(-gap),
+    )
+)
+def logaddexp(x: Expr, y: Expr) -> Expr:
+    """`log(exp(x) + exp(y))`, which never overflows."""
+    return log_sums.logaddexp(x, y)
+
+
+@_function(lambda x, y: (x / (length := _length_or_one(x, y)), y / length))
+def hypot(x: Expr, y: Expr) -> Expr:
+    """`sqrt(x * x + y * y)`, with no overflow on the way."""
+    return geometry.hypot(x, y)
+
+
+@_function(lambda x: _own.rsqrt(x) * -0.5 / x)
+def rsqrt(x: Expr) -> Expr:
+    """`1 / sqrt(x)`."""
+    return geometry.rsqrt(x)
+
+
+@_function(lambda x: _own.exp(-x * x) * (2 / math.sqrt(math.pi)))
+def erf(x: Expr) -> Expr:
+    """The error function."""
+    return exponentials.erf(x)
+
+
+@_function(lambda x: (small := _own.sigmoid(where(x > 0, -x, x))) * (1 - small))
+def sigmoid(x: Expr) -> Expr:
+    """`1 / (1 + exp(-x))`."""
+    return exponentials.sigmoid(x)
+
+
+@_function(lambda x: _own.cos(x))
+def sin(x: Expr) -> Expr:
+    """The sine of an angle in radians, however large."""
+    return trigonometry.sin(x)
+
+
+@_function(lambda x: -_own.sin(x))
+def cos(x: Expr) -> Expr:
+    """The cosine of an angle in radians, however large."""
+    return trigonometry.cos(x)
+
+
+@_function(lambda x: 1 + _own.tan(x) ** 2)
+def tan(x: Expr) -> Expr:
+    """The tangent of an angle in radians, however large."""
+    return trigonometry.tan(x)
+
+
+@_function(lambda x: _own.rsqrt((1 - x) * (1 + x)))
+def asin(x: Expr) -> Expr:
+    """The angle in [-pi/2, pi/2] whose sine is `x`."""
+    return geometry.asin(x)
+
+
+@_function(lambda x: -_own.rsqrt((1 - x) * (1 + x)))
+def acos(x: Expr) -> Expr:
+    """The angle in [0, pi] whose cosine is `x`."""
+    return geometry.acos(x)
+
+
+@_function(lambda x: 1 / (1 + x * x))
+def atan(x: Expr) -> Expr:
+    """The angle in [-pi/2, pi/2] whose tangent is `x`."""
+    return geometry.atan(x)
+
+
+@_function(lambda x, y: (y / (length := _length_or_one(x, y)) / length, -x / length / length))
+def atan2(x: Expr, y: Expr) -> Expr:
+    """The angle in [-pi, pi] whose tangent is `x / y`, in the quadrant that their signs give."""
+    return geometry.atan2(x, y)
+
+
+@_function(lambda x: _own.cosh(x))
+def sinh(x: Expr) -> Expr:
+    """The hyperbolic sine."""
+    return exponentials.sinh(x)
+
+
+@_function(lambda x: _own.sinh(x))
+def cosh(x: Expr) -> Expr:
+    """The hyperbolic cosine."""
+    return exponentials.cosh(x)
+
+
+@_function(lambda x: 1 - _own.tanh(x) ** 2)
+def tanh(x: Expr) -> Expr:
+    """The hyperbolic tangent."""
+    return exponentials.tanh(x)
+
+
+@_function(lambda x: 1 / _own.hypot(x, 1))
+def asinh(x: Expr) -> Expr:
+    """The inverse of `sinh`."""
+    return logarithms.asinh(x)
+
+
+@_function(lambda x: _own.rsqrt(x - 1) * _own.rsqrt(x + 1))
+def acosh(x: Expr) -> Expr:
+    """The inverse of `cosh`, and NaN below 1."""
+    return logarithms.acosh(x)
+
+
+@_function(lambda x: 1 / ((1 - x) * (1 + x)))
+def atanh(x: Expr) -> Expr:
+    """The inverse of `tanh`."""
+    return logarithms.atanh(x)
+
+
+def _pow(x: Operand, y: Operand) -> Value:
+    dtype = INT8 if common_dtype([x, y]) is BOOL else common_dtype([x, y])
+    known: Any = None if isinstance(y, Value | HostValue) or kind_of(y) is not int else y
+    if known is not None and dtype.is_integer and known < 0:
+        raise InvalidArgumentError(f"y is {y}; a negative power of integers needs a float x")
+
+    def element(base: Operand, exponent: Operand) -> Expr:
+        if dtype.is_integer:
+            return integer_power(stored_as(base, dtype, "x"), stored_as(exponent, dtype, "y"))
+        a, b = as_floats([(base, dtype), (exponent, dtype)])
+        return pack(a * a if known == 2 else logarithms.power(a, b), dtype)
+
+    return combine({"x": x, "y": y}, dtype, element)
+
+
+def _pow_slopes(x: StandIn, y: StandIn) -> Gradients:
+    """Where 0 would meet an infinity, they are 0, as PyTorch's are."""
+    by_base = y * pow(where((x == 0) & (y == 0), 1, x), y - 1)
+    base = where((x == 0) & (y >= 0), 1, x)
+    return by_base, pow(base, y) * log(base)
+
+
+@declare(_pow, gradient=by_slopes(_pow_slopes))
+def pow(x: A | Data, y: A | Data, *, out: A | Data | None = None) -> A:
+    """`x` to the power `y`, which is exact wherever the dtype holds the result. Integers wrap."""
+    return OPS["pow"].call(out, x, y)

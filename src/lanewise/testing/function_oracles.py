@@ -1,0 +1,156 @@
+"""What the mathematical functions and the normalisations must give."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lanewise.testing.exact import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    Array,
+    Dtype,
+    Expected,
+    Refusal,
+    cast,
+    finfo,
+    is_float,
+    promoted,
+    ulp,
+    wide,
+)
+from lanewise.testing.oracles import Axes, Groups, Oracle, checked, taken
+
+INT8 = np.dtype("int8")
+
+
+def _floating(*operands: Any) -> Dtype:
+    dtype = promoted(*operands)
+    if is_float(dtype):
+        return dtype
+    return promoted(*(promoted(getattr(each, "dtype", dtype), FLOAT16) for each in operands))
+
+
+def rounded(function: Callable[..., Any]) -> Oracle:
+    """Within 1 ulp. In float64 NumPy's own error is allowed for too."""
+
+    def oracle(*operands: Any) -> Expected:
+        dtype = _floating(*operands)
+        values = [wide(taken(each, dtype)) for each in operands]
+        exact = np.asarray(function(*values), FLOAT64)
+        slack = ulp(exact, dtype) * (5 if dtype == FLOAT64 else 1)
+        if function is np.logaddexp:  # NumPy's cancels
+            slack = slack + 4 * ulp(np.minimum(abs(np.maximum(*values)), 1), FLOAT64)
+        return Expected.near(exact, slack, dtype)
+
+    return oracle
+
+
+def erf(x: Array) -> Array:
+    return np.asarray(np.vectorize(math.erf, otypes=[float])(x))
+
+
+def sigmoid(x: Array) -> Array:
+    return np.asarray(np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))))
+
+
+def as_numpy(function: Callable[..., Any], floats: bool = True, floating: bool = False) -> Oracle:
+    """NumPy's own result, with half floats worked in float32."""
+
+    def oracle(*operands: Any) -> Expected:
+        dtype = _floating(*operands) if floating else promoted(*operands)
+        if not is_float(dtype):
+            return Expected(np.asarray(function(*(cast(each, dtype) for each in operands))))
+        if not floats:
+            raise Refusal(TypeError)
+        values = [taken(each, dtype) for each in operands]
+        inner = promoted(*values, FLOAT32)
+        return Expected(cast(function(*(each.astype(inner) for each in values)), dtype))
+
+    return oracle
+
+
+def reciprocal(x: Array) -> Array:
+    if is_float(x.dtype):
+        return 1 / x
+    return np.where(abs(wide(x)) == 1, x, 0).astype(
+        promoted(x, INT8) if x.dtype == BOOL else x.dtype
+    )
+
+
+def power(x: Any, y: Any) -> Expected:
+    if is_float(dtype := promoted(x, y)):
+        # NumPy takes a lone exponent of 0.5 for a square root, which differs at -inf.
+        return rounded(lambda a, b: np.where((a == -np.inf) & (b == 0.5), np.inf, a**b))(x, y)
+    base, exponent = (cast(each, INT8 if dtype == BOOL else dtype) for each in (x, y))
+    result = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
+    return Expected(np.where((exponent < 0) & (abs(wide(base)) != 1), 0, result))
+
+
+def nextafter(x: Any, y: Any) -> Expected:
+    a, b = (cast(each, _floating(x, y)) for each in (x, y))
+    return Expected(np.where(a == b, b, np.nextafter(a, b)))
+
+
+def nan_to_num(x: Array) -> Expected:
+    if not is_float(x.dtype):
+        return Expected(x)
+    most = float(finfo(x.dtype).max)
+    return Expected(cast(np.nan_to_num(wide(x), posinf=most, neginf=-most), x.dtype))
+
+
+def _float_dtype(x: Array) -> Dtype:
+    return x.dtype if is_float(x.dtype) else FLOAT64
+
+
+def _close(exact: Array, magnitude: Array, dtype: Dtype) -> Expected:
+    ulps = {2: 1, 4: 4, 8: 128}[dtype.itemsize]
+    return Expected.near(np.asarray(exact), ulps * ulp(np.asarray(magnitude), dtype), dtype)
+
+
+def _gaps_and_log_total(over: Axes, x: Array) -> tuple[Array, Array, Array]:
+    """The peak, each element less the peak, and the logarithm of the sum of their exponentials."""
+    values = wide(x)
+    peak = over.fold(np.maximum, values, -np.inf)
+    gaps, is_peak = np.asarray(values - over.spread(peak)), values == over.spread(peak)
+    others = over.total(np.where(is_peak, 0, np.exp(gaps)))
+    return peak, gaps, np.log1p(others + (over.count(is_peak) - 1))
+
+
+def logsumexp(over: Axes, x: Array) -> Expected:
+    peak, _, rest = _gaps_and_log_total(over, x)
+    return _close(peak + rest, abs(peak) + rest, _float_dtype(x))
+
+
+def _shares(over: Axes, x: Array, logarithm: bool = False) -> Expected:
+    peak, gaps, rest = _gaps_and_log_total(over, x)
+    exact = gaps - over.spread(rest)
+    if not logarithm:
+        exact = np.where(
+            over.spread(np.isinf(peak)), np.nan, np.exp(gaps) / over.spread(np.exp(rest))
+        )
+    return _close(exact, exact, _float_dtype(x))
+
+
+def softmax(x: Array, axis: Any, logarithm: bool = False) -> Expected:
+    return _shares(Axes.of(axis, x.ndim), x, logarithm)
+
+
+def segment_softmax(x: Array, index: Array, size: int, axis: int, ignore: int | None) -> Expected:
+    heeded = checked(index, 0, size, ignore)
+    expected = _shares(Groups(axis, np.where(heeded, index, size), size + 1), x)
+    is_ignored = ~heeded.reshape(-1, *[1] * (x.ndim - axis - 1))
+    return expected.unless(is_ignored, np.zeros((), expected.values.dtype))
+
+
+def average(over: Axes, x: Array, weights: Array, skipna: bool) -> Expected:
+    dtype = promoted(_float_dtype(x), weights)
+    present = (x == x) & (weights == weights) if skipna else np.ones(x.shape, bool)
+    terms = np.where(present, wide(x) * wide(weights), 0)
+    total = over.total(np.where(present, wide(weights), 0))
+    return _close(over.total(terms) / total, over.total(abs(terms)) / total, dtype)
