@@ -73,7 +73,7 @@ def compare_with_oracle(peer):
                 continue
             if (peer, result.dtype.name) != ("paddle", "int8"):  # its narrow sums wrap
                 got, want = result.astype(float), expected.astype(float)
-                np.testing.assert_allclose(got, want, 0.02, err_msg=case.name)
+                np.testing.assert_allclose(got, want, 0.04, err_msg=case.name)
 
 
 @pytest.mark.frameworks

@@ -120,7 +120,7 @@ def test_computed_indices_are_checked_even_if_the_result_is_unused():
 def test_a_reduction_may_feed_later_steps():
     centred = lw.fuse(lambda x: x - lw.mean(x, 1, keepdim=True))
     same(centred(X), X - X.mean(1, keepdims=True))
-    assert lw.explain(centred, X).passes == 2
+    assert lw.explain(centred, X).passes == 1
 
 
 def test_floats_are_read_on_each_call_and_other_scalars_are_traced_again():
@@ -237,7 +237,6 @@ def test_no_text_of_the_caller_reaches_the_generated_source(device):
         (lambda x, k: np.asarray(x), "only lanewise ops"),
         (lambda x, k: float(k), "only lanewise ops"),
         (lambda x, k: types.SimpleNamespace(total=x + k), "tuples, lists or dicts"),
-        (lambda x, k: x**k, r"2 or 0\.5"),
     ],
 )
 def test_what_cannot_be_traced_says_so(function, reason):

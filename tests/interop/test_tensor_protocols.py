@@ -65,7 +65,7 @@ def test_numpys_ufuncs_read_a_tensor_and_never_write_one(device):
         np.add.at(tensor, 0, 1)
 
 
-@pytest.mark.parametrize("key", [2, (0, 0, 0, 0), [0], 1.0, slice(None, None, 0)])
+@pytest.mark.parametrize("key", [2, (0, 0, 0, 0), [2], 1.0, slice(None, None, 0)])
 def test_a_bad_key_is_our_error(key):
     with pytest.raises(lw.Error):
         lw.asarray(DATA)[key]

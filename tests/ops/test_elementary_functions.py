@@ -93,6 +93,11 @@ def test_pow_is_exact_where_it_can_be(dtype):
     np.testing.assert_array_equal(lw.pow(roots**4, 0.75), roots**3)
 
 
+def test_logaddexp_where_the_smaller_term_cancels_the_larger():
+    x, y = (np.float32([float.fromhex(text)]) for text in ("-0x1.bd9788p+3", "-0x1.e91646p-21"))
+    assert error_on("logaddexp", x, y)[0] < 1
+
+
 def test_logarithms_of_powers_are_whole():
     np.testing.assert_array_equal(lw.log2(2.0 ** np.arange(-1074, 1024)), np.arange(-1074, 1024))
     np.testing.assert_array_equal(lw.log10([float(10**n) for n in range(23)]), np.arange(23))

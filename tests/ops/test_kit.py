@@ -32,7 +32,7 @@ def test_the_quick_subset_meets_every_op_dtype_and_scene():
     assert {case.dtype for case in cases} == set(usable)
     eager = [record for record in kit.RECORDS if record.op != "increment"]
     assert {case.scene for case in cases} >= {each for record in eager for each in record.scenes}
-    assert len(cases) < 350
+    assert len(cases) < len(kit._cases(None, None, usable, quick=False)) / 10
 
 
 def test_the_full_run_pairs_every_dtype_with_every_scene_of_a_thorough_op():

@@ -89,7 +89,7 @@ def _log_total(x: StandIn, peak: StandIn, axis: Any) -> StandIn:
 
 
 def _softmax(x: Traced, axis: Axes = -1) -> StandIn:
-    return cast(_shares(x, as_reduced_axes(axis, x.ndim)), _result_dtype(x))
+    return cast(_shares(x, as_reduced_axes(axis, x.ndim)), _result_dtype(x)).copy()
 
 
 def _softmax_gradient(g: StandIn, result: StandIn, x: StandIn, axis: object) -> Gradients:
@@ -105,7 +105,8 @@ def softmax(x: A | Data, axis: AxesLike = -1, *, out: A | Data | None = None) ->
 
 def _log_softmax(x: Traced, axis: Axes = -1) -> StandIn:
     peak = _peak(x, axes := as_reduced_axes(axis, x.ndim))
-    return cast(subtract(subtract(_wide(x), peak), _log_total(x, peak, axes)), _result_dtype(x))
+    logs = subtract(subtract(_wide(x), peak), _log_total(x, peak, axes))
+    return cast(logs, _result_dtype(x)).copy()
 
 
 @compose(

@@ -104,6 +104,7 @@ def _random_scene(draw: random.Random, record: Record) -> Scene:
         shape = _random_shape(draw, len(shape))
     row = _row_size(Scene(shape, axis))
     groups = min(draw.choice((1, 2, 7, 40, 300, 3000, 20_000)), 1 + scenes.LARGE // max(row, 1))
+    labels = [each for each in _LABELS if any(scene.labels == each for scene in record.scenes)]
     return Scene(
         shape,
         axis,
@@ -111,7 +112,7 @@ def _random_scene(draw: random.Random, record: Record) -> Scene:
         partner=draw.choice(_PARTNERS),
         out=draw.choice(_OUTS),
         groups=base.groups and groups,
-        labels=draw.choice(_LABELS) if base.groups and not record.function else "uniform",
+        labels=draw.choice(labels) if base.groups and not record.function else "uniform",
     )
 
 

@@ -235,7 +235,7 @@ RECORDS = (
         _average,
         function=lambda x, weights, **options: lw.average(x, weights=weights, **options),
     ),
-    _normalising("softmax", oracle=function_oracles.softmax),
+    _normalising("softmax", oracle=function_oracles.softmax, thorough=True),
     _normalising("log_softmax", oracle=partial(function_oracles.softmax, logarithm=True)),
     _indexing(
         "segment_softmax", samples.grouped_shares, function_oracles.segment_softmax, thorough=False

@@ -38,9 +38,10 @@ def logaddexp(x: Expr, y: Expr) -> Expr:
     gap, precision = exact_sum(smaller, -larger), x.dtype.precision
     has_part = gap.high > least_power(x) * LN2
     n, r = reduced(gap.where(has_part, Pair.of(x.like(0))))
-    fraction, unscaled = one_plus(r * polynomial_pair("fine expm1", r)), -precision // 2 - 8
+    fraction, unscaled = one_plus(r * polynomial_pair("fine expm1", r)), -precision // 2
     small = fraction.scaled(two_to(at_least(n, -2 * precision)))
-    series = fraction.plus_smaller(Pair.of(fraction.high * small.high * -0.5)).normal()
+    rest = fraction.high * small.high * (small.high * (1 / 3) - 0.5)
+    series = fraction.plus_smaller(Pair.of(rest)).normal()
     is_small = n < unscaled
     part = series.where(is_small, fine_log_of_pair(one_plus(small)))
     shift = select(is_small, n, 0)

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise.core.shapes import Shape
-from lanewise.ir.expr import Expr, loads
+from lanewise.ir.expr import Expr, loads, walk
 from lanewise.lower.nest import Axis, alignment_of, ceil_div, floor_power_of_two, points
 from lanewise.targets.simt import tuning
 from lanewise.targets.simt.kernel import GridLaunch, KernelSource, fill, reporting
 from lanewise.targets.simt.patch import Patch
 from lanewise.targets.simt.space import SMALL_RANK, GridSpace, Nest, Write, moves, numbers_in
 from lanewise.targets.simt.transpose import plan_transpose
+
+_WIDE_LANES = 4  # pixels whose 64-bit steps still fit the registers
 
 # A tile has no bounds checks, so nothing keeps its loads from being issued together.
 _TILES = """\
@@ -61,6 +63,8 @@ def plan_map(
         width = int(short.extent) if short else 1
         if not moves(steering, axes[-1]):
             lanes = space.lanes([*written, *read], axes[-1], width)
+        if short and any(node.dtype.size == 8 for node in walk(values)):
+            lanes = min(lanes, _WIDE_LANES)
         if len(axes) > 1:
             lanes = int(alignment_of(lanes, axes[-1].extent))
         strategy = "short axis" if short else "vector" if lanes > 1 else "strided"
