@@ -164,7 +164,7 @@ def moments(element: DType, wide: DType, skip_nan: bool) -> Reducer:
     def step(block: Values, inputs: Values) -> Values:
         count, pivot, sum_, *squares = block
         x = inputs[0] * _shrinkage(wide) if shrinks else inputs[0].convert(held)
-        pivot = select(is_nan(pivot) if held.is_float else count.eq(0), x, pivot)
+        pivot = select(count.eq(0), x, pivot)
         offset = _difference(x, pivot, wide)
         if skip_nan:
             present = ~is_nan(inputs[0])
@@ -196,7 +196,7 @@ def moments(element: DType, wide: DType, skip_nan: bool) -> Reducer:
         [element],
         (zero, const(0, held), zero, *zeros),
         merge,
-        start=(const(0, INT32), const(math.nan if held.is_float else 0, held), zero, *zeros),
+        start=(const(0, INT32), const(0, held), zero, *zeros),
         step=step,
         widen=widen,
         limit=32 if element.size >= wide.size else 1024,

@@ -116,7 +116,7 @@ def _by_rows(problem: _Problem, main: int, short: list[int]) -> list[Launch]:
     reduced = [axis for axis in all_reduced if axis != main and axis not in short]
     extent, width = space.shape[main], math.prod(space.compiled_in(short))
     widest = max(word.dtype.size for word in reducer.start)
-    lanes = min(block_lanes(reducer, 256), 128 // widest)
+    lanes = min(max(8, block_lanes(reducer, 256)), 128 // widest)
     if short:
         lanes = max(32 // widest, floor_power_of_two(lanes * (width & -width) // width))
     elif extent < _LONG_ROW:
