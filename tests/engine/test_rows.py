@@ -74,6 +74,34 @@ def test_other_loops_run_before_and_after():
         mixed(x, index + 9)
 
 
+@pytest.mark.parametrize(
+    "shape", [(2, 9), (15, 2000), (17, 2000), (1000, 300), (7, 90, 400), (40, 3, 700), (30_000, 3)]
+)
+def test_reductions_across_the_rows_share_the_pass(shape, set_threads):
+    def program(x):
+        centred, across = x - x.mean(-1, keepdims=True), tuple(range(x.ndim - 1))
+        return centred, (centred * x).sum(across), x.var(across), centred.max(across) + 1
+
+    fused = lw.fuse(program)
+    for x in normal(*shape), np.asfortranarray(normal(*shape)), normal(*shape)[::-1]:
+        set_threads(3)
+        for got, want in zip(results := fused(x), program(x), strict=True):
+            np.testing.assert_allclose(got, want, 1e-12, 1e-12)
+        set_threads(1)
+        assert all(map(np.array_equal, fused(x), results))
+    assert lw.explain(lambda x: program(x)[:3], normal(*shape)).passes == 1
+
+
+def test_rows_that_wait_for_a_reduction_across_them_still_fuse():
+    def program(x):
+        return lw.softmax(x - x.mean(0)).sum(0)
+
+    x = normal(3000, 100)
+    want = scipy.special.softmax(x - x.mean(0), 1).sum(0)
+    np.testing.assert_allclose(lw.fuse(program)(x), want, 1e-13)
+    assert lw.explain(program, x).passes == 2
+
+
 def test_out_may_overlap_the_operand():
     for view in lambda x: x[:-1], lambda x: x[1:], lambda x: x[:0:-1], lambda x: x[:-1].T:
         x = normal(401, 400)

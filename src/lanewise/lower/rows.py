@@ -33,7 +33,10 @@ _MOST_LOOPS = 64  # the search is cubic
 
 @dataclass(frozen=True)
 class Rows:
-    """Loops of one rank. Whatever one of them stores for a row, the others read for that alone."""
+    """Loops of one rank. Whatever one of them stores for a row, the others read for that alone.
+
+    Some may reduce across the rows. No other reads what those store.
+    """
 
     shape: Shape  # of those that visit every point
     axes: tuple[int, ...]  # that number the rows
@@ -54,6 +57,9 @@ class Rows:
     def one_for_each(self) -> Shape:
         return tuple(extent if axis in self.axes else 1 for axis, extent in enumerate(self.shape))
 
+    def is_across(self, loop: Loop) -> bool:
+        return isinstance(loop, ReduceLoop) and not set(loop.axes).isdisjoint(self.axes)
+
     def result_shape(self, loop: Member) -> Shape:
         reduced = loop.axes if isinstance(loop, ReduceLoop) else ()
         return tuple(1 if axis in reduced else extent for axis, extent in enumerate(loop.shape))
@@ -69,10 +75,11 @@ def in_rows(
     def search(loops: Sequence[Loop]) -> list[Loop | Rows]:
         for seed in loops:
             if isinstance(seed, ReduceLoop) and _is_read(seed, loops):
-                before, rows, after = _gathered(seed, loops, program)
-                rows = _with_shared_values(rows) if rows and stores_shared_values else rows
-                if rows and fits(rows):
-                    return [*search(before), rows, *search(after)]
+                for across in dict.fromkeys((_last_across(seed, loops), ())):
+                    before, rows, after = _gathered(seed, loops, across, program)
+                    rows = _with_shared_values(rows) if rows and stores_shared_values else rows
+                    if rows and fits(rows):
+                        return [*search(before), rows, *search(after)]
         return list(loops)
 
     return search(program.loops)
@@ -93,8 +100,22 @@ def _must_follow(loop: Loop, earlier: Iterable[Loop]) -> bool:
     return any(_written(x) & touched or _written(loop) & buffers_read(x) for x in earlier)
 
 
+def _last_across(seed: ReduceLoop, loops: Sequence[Loop]) -> tuple[Loop, ...]:
+    """The reductions across the seed's rows that no loop over those rows waits for."""
+    kept = {axis for axis, extent in enumerate(seed.shape) if axis not in seed.axes and extent != 1}
+    awaited, found = list[Loop](), list[Loop]()
+    for loop in reversed(loops):
+        is_whole = isinstance(loop, Member) and loop.shape == seed.shape
+        is_across = is_whole and isinstance(loop, ReduceLoop) and kept and set(loop.axes) == kept
+        if any(_must_follow(later, [loop]) for later in awaited) or (is_whole and not is_across):
+            awaited.append(loop)
+        elif is_across and not _is_read(loop, found):
+            found.append(loop)
+    return tuple(found)
+
+
 def _gathered(
-    seed: ReduceLoop, loops: Sequence[Loop], program: Program
+    seed: ReduceLoop, loops: Sequence[Loop], across: Sequence[Loop], program: Program
 ) -> tuple[list[Loop], Rows | None, list[Loop]]:
     """The loops that share the seed's rows, between those that must run before and after."""
     kept = tuple(axis for axis in range(len(seed.shape)) if axis not in seed.axes)
@@ -103,6 +124,8 @@ def _gathered(
     writers = Counter(store.target.buffer for loop in program.loops for store in stores_of(loop))
     for loop in loops:
         member, writes_out = _as_member(loop, rows), program.out in _written(loop)
+        if member and rows.is_across(member) and not any(loop is each for each in across):
+            member = None
         # `out` is written last, when every index has passed and all that it overlaps has been read.
         is_held = _must_follow(loop, after) or (writes_out and (after or program.overlaps_out))
         if member and not is_held and all(writers[each] == 1 for each in _written(loop)):
@@ -135,8 +158,7 @@ def _as_member(loop: Loop, rows: Rows) -> Member | None:
     if not isinstance(loop, Member) or len(loop.shape) != rank:
         return None
     positions = [node.attr for node in walk(expressions_of(loop)) if node.op == "position"]
-    is_across = isinstance(loop, ReduceLoop) and not set(loop.axes).isdisjoint(rows.axes)
-    if is_across or any(x.strides[axis] for x in positions for axis in rows.axes):
+    if any(x.strides[axis] for x in positions for axis in rows.axes):
         return None
     return loop if tuple(loop.shape[axis] for axis in rows.axes) == extents else None
 

@@ -28,7 +28,7 @@ def plan(host: Host, program: Program) -> list[Launch]:
     launches = []
     for loop in in_rows(program, fits_the_cache):
         if isinstance(loop, Rows):
-            launches.append(plan_rows(loop, program.scalars, partial(_launches, host)))
+            launches += plan_rows(loop, program.scalars, partial(_launches, host))
         else:
             launches += _launches(host, loop)
     return launches

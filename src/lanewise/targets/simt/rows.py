@@ -76,6 +76,8 @@ class _Loop(NamedTuple):
 
 def fits_a_team(rows: Rows) -> bool:
     def is_plain(loop: Member) -> bool:
+        if rows.is_across(loop):
+            return False
         is_whole, once = loop.shape == rows.shape, rows.result_shape(loop) == rows.one_for_each
         return is_whole and once if isinstance(loop, ReduceLoop) else is_whole or once
 

@@ -8,17 +8,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from lanewise.core.dtypes import INT32, INT64
 from lanewise.core.shapes import Shape, Strides, dense_strides
 from lanewise.core.sizes import larger, smaller
-from lanewise.ir.expr import Access, Buffer, Scalar, loads
-from lanewise.ir.loops import MapLoop, Program, buffers_read, expressions_of
+from lanewise.ir.expr import Access, Buffer, Scalar, load, loads
+from lanewise.ir.loops import MapLoop, Program, ReduceLoop, Store, buffers_read, expressions_of
 from lanewise.ir.routines import is_costly
+from lanewise.lower.lowering import moving_strides
 from lanewise.lower.nest import Axis
-from lanewise.lower.rewrites import over
+from lanewise.lower.rewrites import over, partial_states, relocated, with_axis
 from lanewise.lower.rows import Member, Rows
 from lanewise.targets.cpu.codegen.kernel import (
     Addressing,
@@ -41,6 +42,7 @@ from lanewise.targets.interface import FIRST_ARGUMENT_SLOT
 BLOCK_BYTES = 192 << 10
 _MOST_BYTES = 1 << 20  # in a block that can be no smaller
 _LEAST_COLUMNS = 256  # where rows lie side by side
+_LEAST_ACROSS = 16  # rows for each state that a reduction across them leaves in scratch
 _ENOUGH_THREADS = 16  # beyond these, their scratch must stay a small part of the work
 
 
@@ -61,10 +63,10 @@ class RowsKernel:
 
     def emit(self, k: Kernel) -> None:
         p = k.parameters(RowsParameters)
-        part, begin, _ = k.piece(p.pieces)
+        part = k.piece(p.pieces)[0]
         script = (part + 1).eq(k.number(p.pieces.parts)).select(k.table(p.last), k.table(p.usual))
         strides = k.strides(p.operands.strides[0], (None,) * self.operands)
-        origin = advanced(k.origin(self.operands), strides, begin)
+        origin = advanced(k.origin(self.operands), strides, part)
         slots = k.stack(8 * (FIRST_ARGUMENT_SLOT + self.operands + self.scalars))
         with k.points(p.outer, origin, *k.piece(p.others)[1:]) as (scratch, *arguments):
             scalars = (k.passed(p.operands.scalars[n], INT64) for n in range(self.scalars))
@@ -91,19 +93,23 @@ def _row_bytes(rows: Rows) -> int:
 
 def _least_rows(rows: Rows) -> int:
     """Enough to read memory in long runs."""
-    return smaller(_LEAST_COLUMNS, rows.shape[rows.fastest]) if rows.fastest in rows.axes else 1
+    if rows.fastest in rows.axes:
+        return smaller(_LEAST_COLUMNS, rows.shape[rows.fastest])
+    return _LEAST_ACROSS if any(map(rows.is_across, rows.loops)) else 1
 
 
 def fits_the_cache(rows: Rows) -> bool:
     """For contiguous rows it does not ask how many they are, so that their bits cannot tell."""
     least = _least_rows(rows)
     nbytes, count = least * _row_bytes(rows), math.prod(rows.shape[axis] for axis in rows.axes)
-    return nbytes <= _MOST_BYTES and (least == 1 or nbytes <= BLOCK_BYTES or count >= 4 * least)
+    if nbytes > _MOST_BYTES:
+        return False
+    return rows.fastest in rows.along or nbytes <= BLOCK_BYTES or count >= 4 * least
 
 
 def plan_rows(
     rows: Rows, scalars: Sequence[Scalar], plan: Callable[[Member], list[Launch]]
-) -> Launch:
+) -> list[Launch]:
     row_bytes, least = _row_bytes(rows), _least_rows(rows)
     wanted, outer = (
         larger(BLOCK_BYTES // row_bytes, least),
@@ -115,7 +121,7 @@ def plan_rows(
     extent = 1 if main is None else rows.shape[main]
     pieces = cut(extent, wanted, 64 if main == rows.fastest else 1)
     others = math.prod(rows.shape[axis] for axis in outer)
-    blocks = _Blocks(rows, main, outer, pieces.parts * others, pieces.piece)
+    blocks = _Blocks(rows, main, outer, pieces)
 
     def inner(length: int) -> Inner:
         loops = blocks.loops(length)
@@ -156,20 +162,43 @@ def plan_rows(
         most_threads,
     )
     slabs.nbytes = scratch * threads_for(launch)
-    return launch
+    return [launch, *(each for merge in blocks.merges for each in plan(merge))]
 
 
 class _Blocks:
     """Gives the loops over one block. Its operands are arguments that move from block to block."""
 
-    def __init__(
-        self, rows: Rows, main: int | None, outer: Sequence[int], count: int, piece: int
-    ) -> None:
-        self._rows, self._main, self._outer, self.count = rows, main, outer, count
+    def __init__(self, rows: Rows, main: int | None, outer: Sequence[int], pieces: Cut) -> None:
+        self._rows, self._main, self._outer, self._piece = rows, main, outer, pieces.piece
+        #: How many blocks lie along each axis.
+        self._counts = tuple(
+            pieces.parts if axis == main else extent if axis in outer else 1
+            for axis, extent in enumerate(rows.shape)
+        )
+        self.count = math.prod(self._counts)
+        #: Each argument's array, and its strides from block to block.
         self.arguments: dict[Buffer, tuple[Buffer | None, Strides]] = {}
-        self._aliases = [self._aliases_for(loop, piece) for loop in rows.loops]
+        self.merges: list[ReduceLoop] = []
+        self._pitches: dict[Buffer | None, Strides] = {}
+        self._rows = replace(rows, loops=tuple(map(self._leaving_states, rows.loops)))
+        self._aliases = list(map(self._aliases_for, self._rows.loops))
 
-    def _aliases_for(self, loop: Member, piece: int) -> list[tuple[Access, Block]]:
+    def _leaving_states(self, loop: Member) -> Member:
+        """A reduction across the rows leaves each block's state in scratch, to be merged later."""
+        if not (isinstance(loop, ReduceLoop) and self._rows.is_across(loop)):
+            return loop
+        kept, words = self._rows.result_shape(loop), loop.reducer.state
+        states = partial_states(loop.reducer, kept, self.count, parts_last=False)
+        _, stores = relocated((), loop.stores, lambda access: with_axis(access, len(kept)))
+        inputs = tuple(load(state, word.dtype) for state, word in zip(states, words, strict=True))
+        shape, reducer = (*kept, self.count), loop.reducer.of_states
+        self.merges.append(ReduceLoop(shape, (len(kept),), reducer, inputs, stores))
+        for state in states:
+            self._pitches[state.buffer] = dense_strides(self._counts, state.strides[-1])
+        own = (x._replace(strides=moving_strides(kept, x.strides[:-1])) for x in states)
+        return replace(loop, stores=tuple(map(Store, own, words)))
+
+    def _aliases_for(self, loop: Member) -> list[tuple[Access, Block]]:
         aliases: list[tuple[Access, Block]] = []
         for access in (
             *(x.attr for x in loads(expressions_of(loop))),
@@ -177,7 +206,7 @@ class _Blocks:
         ):
             if access.buffer not in self._rows.private and not self._alias(aliases, access):
                 readers = [each for each in self._rows.loops if access.buffer in buffers_read(each)]
-                pitch = 0 if self._main is None else access.strides[self._main] * piece
+                pitch = 0 if self._main is None else access.strides[self._main] * self._piece
                 # The loop with the most time to spare fetches the next block.
                 fetcher = max(readers[::-1], key=_spare_time, default=None)
                 block = Block(
@@ -186,7 +215,9 @@ class _Blocks:
                     ahead=pitch,
                 )
                 aliases.append((access, block))
-                self.arguments[block] = access.buffer, access.strides
+                steps = (pitch if n == self._main else x for n, x in enumerate(access.strides))
+                pitches = self._pitches.get(access.buffer, tuple(steps))
+                self.arguments[block] = access.buffer, pitches
         return aliases
 
     def _alias(self, aliases: Sequence[tuple[Access, Block]], access: Access) -> Block | None:
