@@ -188,10 +188,10 @@ def test_a_bad_thread_count_is_refused(count):
     assert lw.sum(np.ones(1 << 20)) == 1 << 20
 
 
-def test_a_thousand_interrupts_of_cold_calls_leave_a_second_thread_able_to_compile(tmp_path):
-    folder = Path(__file__).parents[1] / "platforms"
-    source = "import probe; print(probe.interrupts(1000))"
-    assert python(source, PYTHONPATH=folder, LANEWISE_CACHE_DIR=tmp_path) == "1000"
+def test_interrupts_of_cold_calls_leave_a_second_thread_able_to_compile(tmp_path, soak):
+    folder, count = Path(__file__).parents[1] / "platforms", 1000 if soak else 250
+    source = f"import probe; print(probe.interrupts({count}))"
+    assert python(source, PYTHONPATH=folder, LANEWISE_CACHE_DIR=tmp_path) == str(count)
 
 
 @pytest.mark.parametrize("delay", [0.005, 0.03, 0.1, 0.2])
