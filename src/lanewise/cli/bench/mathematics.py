@@ -48,10 +48,18 @@ def _neighbours(xp: Any, x: Any) -> Any:
     return padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]
 
 
-def _halved(_: Any, x: Any) -> Any:
+def _block_means(x: Any) -> Any:
     rows, columns = x.shape[0] // 2, x.shape[1] // 2
-    blocks = x[: 2 * rows, : 2 * columns].reshape(rows, 2, columns, 2, 3)
-    return (blocks.mean((1, 3)) + 0.5).astype("uint8")
+    return x[: 2 * rows, : 2 * columns].reshape(rows, 2, columns, 2, 3).mean((1, 3))
+
+
+def _halved(_: Any, x: Any) -> Any:
+    return (_block_means(x) + 0.5).astype("uint8")
+
+
+def _jax_halved(jnp: Any, x: Any) -> Any:
+    """Once compiled, its cast alone may round up."""
+    return jnp.floor(_block_means(x) + 0.5).astype("uint8")
 
 
 def _opencv_halved(cv2: Any, x: Any) -> Any:
@@ -90,7 +98,7 @@ MATH_CASES = [
     Case(
         "2x2 mean, uint8 4320x7680x3",
         (_IMAGE,),
-        {"lanewise": _halved, "numpy": _halved, "jax": _halved, "opencv": _opencv_halved},
+        {"lanewise": _halved, "numpy": _halved, "jax": _jax_halved, "opencv": _opencv_halved},
         fused=True,
     ),
     Case(
