@@ -36,12 +36,17 @@ def _floating(*operands: Any) -> Dtype:
     return promoted(*(promoted(getattr(each, "dtype", dtype), FLOAT16) for each in operands))
 
 
+def _quiet(x: Array) -> Array:
+    """With no signalling NaN, for which C libraries disagree on `pow(x, 0)` and the like."""
+    return np.where(x == x, x, np.array(np.nan, x.dtype)) if is_float(x.dtype) else x
+
+
 def rounded(function: Callable[..., Any]) -> Oracle:
     """Within 1 ulp. In float64 NumPy's own error is allowed for too."""
 
     def oracle(*operands: Any) -> Expected:
         dtype = _floating(*operands)
-        values = [wide(taken(each, dtype)) for each in operands]
+        values = [_quiet(wide(taken(each, dtype))) for each in operands]
         exact = np.asarray(function(*values), FLOAT64)
         slack = ulp(exact, dtype) * (5 if dtype == FLOAT64 else 1)
         if function is np.logaddexp:  # NumPy's cancels
