@@ -176,3 +176,7 @@ def as_permutation(axes: object, rank: int) -> tuple[int, ...]:
     if len(order) != rank:
         raise InvalidArgumentError(f"axes is {axes}; it must list all {rank} axes of x")
     return order
+
+
+def axis_first(rank: int, axis: int) -> list[int]:
+    return [axis, *(each for each in range(rank) if each != axis)]

@@ -55,6 +55,11 @@ def tally() -> Reducer:
     return _blocked_sum(BOOL, INT32, INT64, 1 << 30)
 
 
+def counter(dtype: DType) -> Reducer:
+    """Count true inputs, which are known to be few enough for `dtype`."""
+    return _plain_sum(BOOL, dtype)
+
+
 def _add_input(block: Values, inputs: Values) -> Values:
     return (block[0] + inputs[0].convert(block[0].dtype),)
 

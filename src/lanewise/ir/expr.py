@@ -36,7 +36,7 @@ from weakref import WeakValueDictionary
 from lanewise.core.dtypes import BOOL, INT64, UINT16, DType
 from lanewise.core.locks import INTERN_LOCK
 from lanewise.core.scalars import Number, encode
-from lanewise.core.shapes import Strides
+from lanewise.core.shapes import Shape, Strides
 from lanewise.core.sizes import identity
 
 
@@ -66,10 +66,11 @@ class Access(NamedTuple):
     offset: int
     strides: Strides
     jumps: Strides = ()
+    reaches: Shape = ()  # each index is less than its own of these
 
     def identity(self) -> Hashable:
         """A key that pins no Size. Accesses with one key are equal; others may be too."""
-        numbers = self.offset, *self.strides, *self.jumps
+        numbers = self.offset, *self.strides, *self.jumps, *self.reaches
         return self.buffer, len(self.jumps), *map(identity, numbers)
 
 

@@ -127,7 +127,72 @@ class SortLoop:
     groups: Groups
 
 
-Loop = MapLoop | CheckLoop | ReduceLoop | ScatterLoop | SegmentLoop | SortLoop
+@dataclass(frozen=True)
+class ScanLoop:
+    """At each point, fold `inputs` from `before` places earlier along `axis` to `after` places
+    later, as far as the line goes. Then store expressions of `reducer.state` alone."""
+
+    shape: Shape
+    axis: int
+    before: int
+    after: int
+    reducer: Reducer
+    inputs: Values
+    stores: tuple[Store, ...]
+
+
+@dataclass(frozen=True)
+class OrderLoop:
+    """Sort the signed integers along `axes`, and store expressions of some of them.
+
+    `inputs` are that key, and perhaps the ranks to take, which must lie within a line. Without
+    those it takes the least, in order. The ranks and the stores are over `result_shape`.
+    """
+
+    shape: Shape
+    axes: tuple[int, ...]
+    count: int  # taken from each line
+    inputs: Values
+    stores: tuple[Store, ...]
+
+    @property
+    def result_shape(self) -> Shape:
+        return tuple(
+            self.count if axis == self.axes[0] else 1 if axis in self.axes else extent
+            for axis, extent in enumerate(self.shape)
+        )
+
+
+def ranked(key: Expr) -> Expr:
+    """What the stores of an OrderLoop call the key that they are given."""
+    return variables("ranked", [key.dtype])[0]
+
+
+@dataclass(frozen=True)
+class CompactLoop:
+    """Store the values where `mask` is true side by side, from place `first` of a 1-d target on.
+
+    The mask and the value are over `(count,)`. Nothing is stored from place `room` on.
+    """
+
+    count: int
+    mask: Expr
+    first: Expr  # an int64 that does not move, and is not negative
+    room: int
+    store: Store
+
+
+Loop = (
+    MapLoop
+    | CheckLoop
+    | ReduceLoop
+    | ScatterLoop
+    | SegmentLoop
+    | SortLoop
+    | ScanLoop
+    | OrderLoop
+    | CompactLoop
+)
 
 
 @dataclass(frozen=True)
@@ -146,7 +211,7 @@ def starts_a_pass(loop: object) -> bool:
 
 
 def stores_of(loop: Loop) -> tuple[Store, ...]:
-    if isinstance(loop, ScatterLoop):
+    if isinstance(loop, ScatterLoop | CompactLoop):
         return (loop.store,)
     return () if isinstance(loop, CheckLoop | SortLoop) else loop.stores
 
@@ -157,8 +222,10 @@ def expressions_of(loop: Loop) -> Values:
         found.append(loop.fault)
     if isinstance(loop, ScatterLoop | SegmentLoop | SortLoop):
         found += [loop.keys.key, loop.keys.fault]
-    if isinstance(loop, ReduceLoop | SegmentLoop):
+    if isinstance(loop, ReduceLoop | SegmentLoop | ScanLoop | OrderLoop):
         found += loop.inputs
+    if isinstance(loop, CompactLoop):
+        found += [loop.mask, loop.first]
     return tuple(found)
 
 

@@ -52,10 +52,14 @@ class Reducer:
     def merged(self, state: Values, other: Values) -> Values:
         return _apply(self.merge, self.state + self.other, state + other)
 
+    def alone(self, inputs: Values) -> Values:
+        """The state of one element."""
+        return self.widened(self.stepped(self.start, inputs))
+
     @cached_property
     def absorb(self) -> Values:
         """The next state, of `state` and `inputs`, for loops that keep no block."""
-        return self.merged(self.state, self.widened(self.stepped(self.start, self.inputs)))
+        return self.merged(self.state, self.alone(self.inputs))
 
     @cached_property
     def of_states(self) -> Reducer:

@@ -74,7 +74,7 @@ def _pieces(loop: MapLoop | ReduceLoop, joins: Joins) -> Iterator[MapLoop | Redu
                 yield from _pieces(piece, joins)
             return
     if isinstance(loop, ReduceLoop) and math.prod(loop.shape[axis] for axis in loop.axes) == 1:
-        state = loop.reducer.widened(loop.reducer.stepped(loop.reducer.start, loop.inputs))
+        state = loop.reducer.alone(loop.inputs)
         loop = MapLoop(
             loop.shape, bound(loop.stores, dict(zip(loop.reducer.state, state, strict=True)))
         )

@@ -29,6 +29,7 @@ from lanewise.ir.loops import (
     CheckLoop,
     Loop,
     MapLoop,
+    OrderLoop,
     ReduceLoop,
     ScatterLoop,
     SegmentLoop,
@@ -158,11 +159,15 @@ def relocated(
     )
 
 
+def permuted(access: Access, order: Sequence[int]) -> Access:
+    return access._replace(strides=tuple(access.strides[axis] for axis in order))
+
+
 def with_axis(access: Access, place: int, stride: int = 0) -> Access:
     return access._replace(strides=(*access.strides[:place], stride, *access.strides[place:]))
 
 
-Dense = TypeVar("Dense", bound=MapLoop | ReduceLoop)
+Dense = TypeVar("Dense", bound=MapLoop | ReduceLoop | OrderLoop)
 
 
 def rewritten(loop: Dense, change: Callable[[Sequence[Expr]], Values]) -> Dense:

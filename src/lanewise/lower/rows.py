@@ -15,6 +15,7 @@ from lanewise.ir.expr import Access, Buffer, Expr, has_access, load, loads, subs
 from lanewise.ir.loops import (
     Loop,
     MapLoop,
+    OrderLoop,
     Program,
     ReduceLoop,
     SortLoop,
@@ -27,7 +28,7 @@ from lanewise.ir.routines import is_call
 from lanewise.lower.lowering import moving_strides
 from lanewise.lower.rewrites import over, rewritten
 
-Member = MapLoop | ReduceLoop
+Member = MapLoop | ReduceLoop | OrderLoop  # the last is never found here, and goes alone
 _MOST_LOOPS = 64  # the search is cubic
 
 
@@ -105,7 +106,7 @@ def _last_across(seed: ReduceLoop, loops: Sequence[Loop]) -> tuple[Loop, ...]:
     kept = {axis for axis, extent in enumerate(seed.shape) if axis not in seed.axes and extent != 1}
     awaited, found = list[Loop](), list[Loop]()
     for loop in reversed(loops):
-        is_whole = isinstance(loop, Member) and loop.shape == seed.shape
+        is_whole = isinstance(loop, MapLoop | ReduceLoop) and loop.shape == seed.shape
         is_across = is_whole and isinstance(loop, ReduceLoop) and kept and set(loop.axes) == kept
         if any(_must_follow(later, [loop]) for later in awaited) or (is_whole and not is_across):
             awaited.append(loop)
@@ -155,7 +156,7 @@ def _as_member(loop: Loop, rows: Rows) -> Member | None:
             )
 
         loop = over(loop, spread(extents, 1), lambda a: a._replace(strides=spread(a.strides, 0)))
-    if not isinstance(loop, Member) or len(loop.shape) != rank:
+    if not isinstance(loop, MapLoop | ReduceLoop) or len(loop.shape) != rank:
         return None
     positions = [node.attr for node in walk(expressions_of(loop)) if node.op == "position"]
     if any(x.strides[axis] for x in positions for axis in rows.axes):

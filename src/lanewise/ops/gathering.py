@@ -63,9 +63,9 @@ def _read_at(x: Value, over_x: Window, along: int, rows: Value) -> Value:
             return position(moved.strides, moved.offset) + rows.expr * scalar(jump, INT64)
         if not jump:
             return load(moved, node.dtype, node.args)
-        return load(
-            moved._replace(jumps=(*access.jumps, jump)), node.dtype, (*node.args, rows.expr)
-        )
+        jumps, reaches = (*access.jumps, jump), (*access.reaches, x.shape[along])
+        moved = moved._replace(jumps=jumps, reaches=reaches)
+        return load(moved, node.dtype, (*node.args, rows.expr))
 
     (expr,) = rewrite([x.expr], indirect)
     # Each different index reads all of `x` anew.

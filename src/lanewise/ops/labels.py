@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lanewise.core.dtypes import BOOL, UNSIGNED, DType
 from lanewise.core.errors import InvalidArgumentError
-from lanewise.core.shapes import Shape, as_int, as_shape
+from lanewise.core.shapes import Shape, axis_first, as_int, as_shape
 from lanewise.core.sizes import larger, smaller
 from lanewise.core.slicing import reshaping
 from lanewise.ir.expr import (
@@ -23,6 +23,7 @@ from lanewise.ir.expr import (
 from lanewise.ir.loops import Groups, Keys, Loop, MapLoop, SegmentLoop, Store, key_dtype
 from lanewise.ir.reducer import Reducer, Values
 from lanewise.lower.lowering import IndexRule, lowering
+from lanewise.lower.rewrites import permuted
 from lanewise.lower.values import Value
 
 
@@ -80,14 +81,6 @@ def in_shape(x: Value, shape: Shape) -> Value:
     return in_shape(lowering().stored(x.in_c_order()), shape)
 
 
-def axis_first(rank: int, axis: int) -> list[int]:
-    return [axis, *(each for each in range(rank) if each != axis)]
-
-
-def permuted(access: Access, order: Sequence[int]) -> Access:
-    return access._replace(strides=tuple(access.strides[axis] for axis in order))
-
-
 def sorted_keys(order: Value | None, starts: Value | None) -> Groups | None:
     """A plan's arrays as buffers for the segment loop, if they are plain inputs."""
     if order is None or starts is None:
@@ -96,7 +89,7 @@ def sorted_keys(order: Value | None, starts: Value | None) -> Groups | None:
     dense = [((dtype.size if each.size != 1 else 0),) for each in (order, starts)]
     accesses = [each.expr.attr if each.expr.op == "load" else None for each in (order, starts)]
     if {order.element, starts.element} != {dtype} or any(
-        access is None or access[1:] != (0, strides, ())
+        access is None or access != Access(access.buffer, 0, strides)
         for access, strides in zip(accesses, dense, strict=True)
     ):
         return None

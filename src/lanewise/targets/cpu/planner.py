@@ -8,6 +8,7 @@ from lanewise.ir.loops import (
     CheckLoop,
     Loop,
     MapLoop,
+    OrderLoop, ScanLoop, CompactLoop, SegmentLoop,
     Program,
     ReduceLoop,
     ScatterLoop,
@@ -15,6 +16,10 @@ from lanewise.ir.loops import (
 )
 from lanewise.lower.rows import Rows, in_rows
 from lanewise.targets.cpu.codegen.kernel import Launch
+from lanewise.lower.scans import Lines, in_lines
+from lanewise.targets.cpu.loops.scans import LIMITS, plan_lines
+from lanewise.targets.cpu.loops.ordering import plan_order
+from lanewise.targets.cpu.loops.compaction import plan_compaction
 from lanewise.targets.cpu.host import Host
 from lanewise.targets.cpu.loops.mapping import plan_check, plan_map
 from lanewise.targets.cpu.loops.reduction import plan_reduction
@@ -29,12 +34,20 @@ def plan(host: Host, program: Program) -> list[Launch]:
     for loop in in_rows(program, fits_the_cache):
         if isinstance(loop, Rows):
             launches += plan_rows(loop, program.scalars, partial(_launches, host))
+        elif isinstance(loop, OrderLoop):
+            launches += plan_order(host, loop, program.scalars)
         else:
             launches += _launches(host, loop)
     return launches
 
 
-def _launches(host: Host, loop: Loop) -> list[Launch]:
+def _launches(host: Host, loop: Loop | Lines) -> list[Launch]:
+    if isinstance(loop, ScanLoop):
+        return [launch for step in in_lines(loop, LIMITS) for launch in _launches(host, step)]
+    if isinstance(loop, Lines):
+        return [plan_lines(host, loop)]
+    if isinstance(loop, CompactLoop):
+        return plan_compaction(host, loop)
     if isinstance(loop, MapLoop):
         return [plan_map(host, loop.shape, loop.stores)]
     if isinstance(loop, CheckLoop):
@@ -45,4 +58,5 @@ def _launches(host: Host, loop: Loop) -> list[Launch]:
         return plan_scatter(host, loop)
     if isinstance(loop, SortLoop):
         return plan_sort(host, loop.keys, loop.groups)
+    assert isinstance(loop, SegmentLoop)
     return plan_segments(host, loop)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from lanewise.core.dtypes import INT32
+from lanewise.core.dtypes import INT32, INT64
 from lanewise.core.shapes import Shape
-from lanewise.ir.expr import Buffer, Expr, const
+from lanewise.ir.expr import Buffer, Expr, const, load, scalar
 from lanewise.ir.loops import (
     CheckLoop,
     Groups,
     Keys,
     Loop,
-    MapLoop,
+    MapLoop, ScanLoop, OrderLoop, CompactLoop, Store, key_dtype,
     Program,
     ReduceLoop,
     ScatterLoop,
@@ -22,6 +22,10 @@ from lanewise.ir.loops import (
 )
 from lanewise.lower.rewrites import NO_FAULT, filled_first, with_group_sizes
 from lanewise.lower.rows import Rows, in_rows
+from lanewise.ir.accumulators import counter
+from lanewise.lower.scans import Limits, Lines, in_lines
+from lanewise.targets.simt.scans import plan_lines
+from lanewise.targets.simt.ordering import plan_order
 from lanewise.lower.scratch import lay_out
 from lanewise.targets.simt import tuning
 from lanewise.targets.simt.histogram import fits_histogram, plan_histogram
@@ -58,7 +62,7 @@ class _Planner:
     def __init__(self) -> None:
         self.launches: list[GridLaunch] = []
 
-    def add(self, loop: Loop | Rows) -> None:
+    def add(self, loop: Loop | Rows | Lines) -> None:
         match loop:
             case Rows():
                 self.launches.append(plan_rows(loop))
@@ -70,6 +74,15 @@ class _Planner:
                 self.launches += plan_reduce(loop)
             case ScatterLoop():
                 self.launches += plan_scatter(loop)
+            case ScanLoop():
+                for step in in_lines(loop, Limits(tuning.SCAN_PIECE, tuning.WINDOW_BLOCK)):
+                    self.add(step)
+            case Lines():
+                self.launches.append(plan_lines(loop))
+            case OrderLoop():
+                self.launches += plan_order(loop)
+            case CompactLoop():
+                self._compact(loop)
             case SortLoop():
                 self._sort(loop.keys, loop.groups, occupied_only=False)
             case SegmentLoop() if loop.reducer.state:
@@ -80,6 +93,20 @@ class _Planner:
     def _check(self, shape: Shape, fault: Expr) -> None:
         if fault is not NO_FAULT:
             self.launches.append(plan_map(shape, [], fault=fault, purpose="check"))
+
+    def _compact(self, loop: CompactLoop) -> None:
+        """A running count of the mask says where each value goes."""
+        (target, value), dtype = loop.store, key_dtype(loop.count, 0)
+        counts = dense(Buffer(loop.count * dtype.size), dtype)
+        running = counter(dtype)
+        stores = (Store(counts.attr, running.state[0]),)
+        self.add(ScanLoop((loop.count,), 0, loop.count, 0, running, (loop.mask,), stores))
+        place = loop.first + counts.convert(INT64) - 1
+        # The mask is read again, and another thread may have changed it.
+        guard = loop.mask & (place >= 0) & (place < scalar(loop.room, INT64))
+        jumping = target._replace(strides=(0,), jumps=target.strides, reaches=(loop.room,))
+        writes = [Write(load(jumping, value.dtype, (place,)), value)]
+        self.launches.append(plan_map((loop.count,), writes, guard=guard, purpose="compaction"))
 
     def _sort(self, keys: Keys, groups: Groups, occupied_only: bool) -> Sorted:
         passes, in_order = plan_sort(keys, Buffer(keys.count * keys.key.dtype.size), groups.order)

@@ -41,7 +41,11 @@ TABLE_MOST_STEPS = 8  # whose loads are in flight together
 HISTOGRAM_STEPS = 8  # for each thread
 HISTOGRAM_MOST_BLOCKS = 1024
 
-# The sort
+# Scans
+SCAN_PIECE = 32  # steps that a thread takes of a long line
+WINDOW_BLOCK = 16  # states that a thread keeps
+
+# The sorts
 KEYS_PER_THREAD = 8
 FEW_TILES = 32  # up to here, each tile sums the counts itself, which saves a launch
 

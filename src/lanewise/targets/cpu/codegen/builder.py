@@ -26,8 +26,8 @@ class Module:
 
     @property
     def imports(self) -> list[str]:
-        foreign = (name for name in self.declarations if name not in self.functions)
-        return [name for name in foreign if not name.startswith("llvm.")]
+        foreign = (name for name, text in self.declarations.items() if "= private" not in text)
+        return [name for name in foreign if not (name in self.functions or name.startswith("llvm."))]
 
 
 class Variable:

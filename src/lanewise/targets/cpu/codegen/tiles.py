@@ -54,6 +54,7 @@ class Placed:
         self._windows: dict[tuple[Point, int], Value] = {}
         self._squares: dict[int, list[Value]] = {}
         self._lines: dict[Point, Value] = {}
+        self._waiting: list[Value] = []
 
     def _split(self, point: Point) -> tuple[Point, int]:
         """The point's line, as its coordinates with run-time strides, and its offset in that."""
@@ -127,15 +128,15 @@ class Placed:
                 lanes = [at if at < loaded else None for at in range(shift, shift + side)]
                 rows.append(self._address(line, start).load(self.dtype, loaded).shuffle(lanes))
             vectors = [joined(rows[row::side]) for row in range(side)]
-            for _ in range(side.bit_length() - 1):
-                pairs = zip(vectors[: side // 2], vectors[side // 2 :], strict=True)
-                vectors = [_interleaved(a, b, side, half) for a, b in pairs for half in (0, 1)]
-            self._squares[first] = vectors
+            self._squares[first] = interleaved(vectors, side)
         return self._squares[first][column - first]
 
     def stores(self, number: int, piece: Value) -> list[tuple[Value, Value]]:
         """The addresses and vectors that write a piece, and no byte between its elements."""
         piece = piece.spread(self._tile.lanes)
+        if self._is_transposed and self._tile.width == 4 <= self._tile.lanes:
+            self._waiting.append(piece)
+            return self._rows() if len(self._waiting) == self._tile.width else []
         lanes = {self._split(point): lane for lane, point in enumerate(self._tile.pieces[number])}
         stores = []
         while lanes:
@@ -151,7 +152,30 @@ class Placed:
         return stores
 
 
-def _interleaved(a: Value, b: Value, side: int, half: int) -> Value:
+    def _rows(self) -> list[tuple[Value, Value]]:
+        """The stores of all the pieces, transposed."""
+        side, backward = self._tile.width, self._split((0, 1))[1] < 0
+        vectors = interleaved(self._waiting[:: -1 if backward else 1], side)
+        return [
+            (
+                self.address((first + row, side - 1 if backward else 0)),
+                vectors[row].shuffle(range(first, first + side)),
+            )
+            for first in range(0, self._tile.lanes, side)
+            for row in range(side)
+        ]
+
+
+def interleaved(vectors: Sequence[Value], side: int) -> list[Value]:
+    """Within each group of `side` lanes, a lane from each of a power of two of vectors in turn."""
+    vectors, middle = list(vectors), len(vectors) // 2
+    for _ in range(middle.bit_length()):
+        pairs = zip(vectors[:middle], vectors[middle:], strict=True)
+        vectors = [_zipped(a, b, side, half) for a, b in pairs for half in (0, 1)]
+    return vectors
+
+
+def _zipped(a: Value, b: Value, side: int, half: int) -> Value:
     """The low or high halves of each group of `side` lanes, from `a` and `b` in turn."""
     starts = range(half * side // 2, a.lanes, side)
     lanes = [at + i + source for at in starts for i in range(side // 2) for source in (0, a.lanes)]

@@ -80,6 +80,12 @@ class Code:
         self._declarations[name] = f"@{name} = external global i8"
         return Value(self, POINTER, 1, f"@{name}")
 
+    def constant(self, name: str, data: bytes) -> Value:
+        """The address of a table."""
+        text = "".join(f"\\{byte:02x}" for byte in data)
+        self._declarations[name] = f'@{name} = private constant [{len(data)} x i8] c"{text}"'
+        return Value(self, POINTER, 1, f"@{name}")
+
     def call(self, callee: str | Value, result: DType, *args: Number, lanes: int = 1) -> Value:
         return self.compute(result, lanes, self._call(callee, type_name(result, lanes), args))
 
@@ -110,6 +116,12 @@ class Value:
     @property
     def type(self) -> str:
         return type_name(self.dtype, self.lanes)
+
+    @property
+    def suffix(self) -> str:
+        """Its type, in the name of an intrinsic."""
+        kind = "f" if self.dtype.is_float else "i"
+        return f"v{self.lanes}" * (self.lanes > 1) + f"{kind}{self.dtype.bits}"
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -219,9 +231,8 @@ class Value:
 
     def _intrinsic(self, name: str, *others: Value) -> Value:
         lanes = max(each.lanes for each in (self, *others))
-        suffix = f"v{lanes}" * (lanes > 1) + f"f{self.dtype.bits}"
-        args = (each.spread(lanes) for each in (self, *others))
-        return self.code.call(f"llvm.{name}.{suffix}", self.dtype, *args, lanes=lanes)
+        args = [each.spread(lanes) for each in (self, *others)]
+        return self.code.call(f"llvm.{name}.{args[0].suffix}", self.dtype, *args, lanes=lanes)
 
     def min(self, other: Number) -> Value:
         return (self < other).select(self, other)
@@ -308,6 +319,15 @@ class Value:
         self.code.emit(
             f"store {value.convert(UINT8) if value.dtype is BOOL else value}, {self}, align 1"
         )
+
+    def load_where(self, mask: Value, others: Value) -> Value:
+        """It touches no memory in the lanes where `mask` is false, which get `others`."""
+        name, given = f"llvm.masked.load.{others.suffix}.p0", (self.code.int32(1), mask, others)
+        return self.code.call(name, others.dtype, self, *given, lanes=others.lanes)
+
+    def store_where(self, mask: Value, value: Value) -> None:
+        name = f"llvm.masked.store.{value.suffix}.p0"
+        self.code.call_void(name, value, self, self.code.int32(1), mask)
 
     def stream(self, value: Value, alignment: int) -> None:
         """Store around the caches."""

@@ -108,9 +108,14 @@ def fits_the_cache(rows: Rows) -> bool:
 
 
 def plan_rows(
-    rows: Rows, scalars: Sequence[Scalar], plan: Callable[[Member], list[Launch]]
+    rows: Rows,
+    scalars: Sequence[Scalar],
+    plan: Callable[[Member], list[Launch]],
+    least: int | None = None,
 ) -> list[Launch]:
-    row_bytes, least = _row_bytes(rows), _least_rows(rows)
+    """A block has at least `least` rows."""
+    row_bytes, multiple = larger(_row_bytes(rows), 1), 64 if least is None else least
+    least = _least_rows(rows) if least is None else least
     wanted, outer = (
         larger(BLOCK_BYTES // row_bytes, least),
         [x for x in rows.order if x in rows.axes],
@@ -119,7 +124,7 @@ def plan_rows(
         wanted //= rows.shape[outer.pop()]
     main = outer.pop() if outer else None
     extent = 1 if main is None else rows.shape[main]
-    pieces = cut(extent, wanted, 64 if main == rows.fastest else 1)
+    pieces = cut(extent, wanted, multiple if main == rows.fastest else 1)
     others = math.prod(rows.shape[axis] for axis in outer)
     blocks = _Blocks(rows, main, outer, pieces)
 
