@@ -10,6 +10,9 @@ from lanewise.core.errors import (
     OutOfMemoryError,
     OutOfRangeError,
 )
+from lanewise.ops import group_medians as _group_medians  # noqa: F401 - it defines an op
+from lanewise.ops.binning import histogram, searchsorted
+from lanewise.ops.compaction import masked_select, nonzero, unique
 from lanewise.ops.comparison import (
     allclose,
     array_equal,
@@ -72,6 +75,9 @@ from lanewise.ops.indexing import index_add, scatter
 from lanewise.ops.joining import concat, diff, pad, roll, stack
 from lanewise.ops.movement import copy, flip, stop_gradient, transpose
 from lanewise.ops.normalisation import average, log_softmax, logsumexp, segment_softmax, softmax
+from lanewise.ops.ordering import argsort, sort, topk
+from lanewise.ops.quantiles import median, nanmedian, nanquantile, quantile
+from lanewise.ops.scans import cummax, cummin, cumprod, cumsum, rolling
 from lanewise.ops.statistics import (
     all,
     any,
@@ -95,6 +101,7 @@ from lanewise.ops.statistics import (
     sum_raw,
     var,
 )
+from lanewise.ops.streams import RunningStats
 from lanewise.ops.transcendental import (
     acos,
     acosh,
@@ -146,6 +153,7 @@ __all__ = [
     "KernelNotFoundError",
     "OutOfMemoryError",
     "OutOfRangeError",
+    "RunningStats",
     "Tensor",
     "abs",
     "acos",
@@ -156,6 +164,7 @@ __all__ = [
     "any",
     "argmax",
     "argmin",
+    "argsort",
     "array_equal",
     "asarray",
     "asin",
@@ -180,6 +189,10 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
     "devices",
     "diff",
     "divide",
@@ -202,6 +215,7 @@ __all__ = [
     "greater",
     "greater_equal",
     "greater_than",
+    "histogram",
     "hypot",
     "increment",
     "index_add",
@@ -224,9 +238,11 @@ __all__ = [
     "logical_or",
     "logical_xor",
     "logsumexp",
+    "masked_select",
     "max",
     "maximum",
     "mean",
+    "median",
     "min",
     "minimum",
     "multiply",
@@ -235,24 +251,30 @@ __all__ = [
     "nanargmin",
     "nanmax",
     "nanmean",
+    "nanmedian",
     "nanmin",
+    "nanquantile",
     "nanstd",
     "nansum",
     "nanvar",
     "negative",
     "nextafter",
+    "nonzero",
     "not_equal",
     "pad",
     "plan_index",
     "pow",
     "prod",
+    "quantile",
     "reciprocal",
     "register_kernel",
     "remainder",
     "roll",
+    "rolling",
     "round",
     "rsqrt",
     "scatter",
+    "searchsorted",
     "segment_reduce",
     "segment_softmax",
     "set_num_threads",
@@ -262,6 +284,7 @@ __all__ = [
     "sin",
     "sinh",
     "softmax",
+    "sort",
     "sqrt",
     "square",
     "stack",
@@ -274,8 +297,10 @@ __all__ = [
     "take_along_axis",
     "tan",
     "tanh",
+    "topk",
     "transpose",
     "trunc",
+    "unique",
     "var",
     "where",
 ]

@@ -92,3 +92,8 @@ def _refs(args: tuple[object, ...]) -> Iterator[Ref]:
 
 def as_tuple(result: Any) -> tuple[Any, ...]:
     return result if isinstance(result, tuple) else (result,)
+
+
+def as_result(results: Sequence[Any]) -> Any:
+    """The inverse of `as_tuple`."""
+    return results[0] if len(results) == 1 else tuple(results)

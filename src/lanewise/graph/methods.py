@@ -84,6 +84,11 @@ class Methods:
     var, std = _reduction("var", "dtype"), _reduction("std", "dtype")
     min, max, argmin, argmax = map(_reduction, ("min", "max", "argmin", "argmax"))
     any, all = _reduction("any"), _reduction("all")
+    cumsum, cumprod = _reduction("cumsum", "dtype"), _reduction("cumprod", "dtype")
+
+    @_unless_numpy_calls
+    def argsort(self, axis: SupportsIndex | None = -1, *, descending: bool = False) -> Self:
+        return cast(Self, FUNCTIONS["argsort"](self, axis, descending=descending))
 
     @_unless_numpy_calls
     def reshape(self, *shape: object) -> Self:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from lanewise.core.errors import KernelNotFoundError, blame
-from lanewise.graph.graph import Graph, Ref, as_tuple
+from lanewise.graph.graph import Graph, Ref, as_result, as_tuple
 from lanewise.graph.op import OPS, Op, Role
 from lanewise.graph.stand_ins import StandIn, graph_of
 
@@ -39,7 +39,7 @@ class Forward:
     def _step(self, op: Op, args: list[Any]) -> object:
         if op.composition and op.gradient is None:
             args = self._as_arrays(op, args)
-            return graph_of(op.composition, args).evaluate(args, self._step)[0]
+            return as_result(graph_of(op.composition, args).evaluate(args, self._step))
         result = self._record(op, args)
         floats = [x for x in as_tuple(result) if type(x) is StandIn and x.element.is_float]
         if floats and op.gradient is not stopped and any(map(self.is_active, args)):

@@ -22,7 +22,7 @@ from lanewise.core.shapes import Shape
 from lanewise.core.sizes import Size
 from lanewise.core.slicing import spelt_out
 from lanewise.graph.disguise import is_asking_for_class
-from lanewise.graph.graph import ARGUMENT, LITERAL, RESULT, Graph, Node, Ref, ref
+from lanewise.graph.graph import ARGUMENT, LITERAL, RESULT, Graph, Node, Ref, as_tuple, ref
 from lanewise.graph.methods import Methods
 from lanewise.graph.op import OPS, Op, Parameter, Role
 from lanewise.graph.operators import Operators
@@ -130,7 +130,7 @@ def _frozen(option: Any) -> object:
     return tuple(map(_frozen, option)) if type(option) in (list, tuple) else option
 
 
-def graph_of(composition: Callable[..., StandIn], args: Sequence[Any]) -> Graph:
+def graph_of(composition: Callable[..., object], args: Sequence[Any]) -> Graph:
     """For arguments like these, in which arrays have an `element` and unknown numbers a `kind`."""
     recording = Recording(CPU, symbolic=True)
 
@@ -141,7 +141,8 @@ def graph_of(composition: Callable[..., StandIn], args: Sequence[Any]) -> Graph:
             return NumberStandIn(recording, ref(ARGUMENT, position), arg.kind)
         return arg
 
-    return recording.graph([recording.run(composition, *starmap(standing_in, enumerate(args)))])
+    results = recording.run(composition, *starmap(standing_in, enumerate(args)))
+    return recording.graph(as_tuple(results))
 
 
 def open_recording() -> Recording | None:

@@ -10,7 +10,7 @@ from lanewise.core.device import CPU, Device, Location
 from lanewise.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.spec import ArraySpec
-from lanewise.graph.graph import as_tuple
+from lanewise.graph.graph import as_result, as_tuple
 from lanewise.ops import statistics
 from lanewise.ops.elementwise import cast
 from lanewise.runtime import tensor
@@ -67,6 +67,9 @@ class _JaxAdapter(Adapter):
             return data
         return _to_jax(tensor.from_numpy(data).to(device), x)
 
+    def copy_of(self, source: Tensor) -> Any:
+        return jax.dlpack.from_dlpack(_narrowed(source.copy()))
+
     def divert(self, function: Function, out: Any, args: tuple[Any, ...]) -> Handler:
         if isinstance(out, jax.Array):
             name = function.name_of(0) if args and out is args[0] else "out"
@@ -82,8 +85,7 @@ class _JaxAdapter(Adapter):
             result = function.call(target, *ready)
             if target is not None:
                 return target
-            done = tuple([_to_jax(each, given[places[0]]) for each in as_tuple(result)])
-            return done[0] if len(done) == 1 else done
+            return as_result([_to_jax(each, given[places[0]]) for each in as_tuple(result)])
 
         return handler
 

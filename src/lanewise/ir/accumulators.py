@@ -220,6 +220,37 @@ def dispersion(state: Values, divisor: Expr, root: bool) -> Expr:
 
 
 @cache
+def pivoted_sums(skip_nan: bool) -> Reducer:
+    """Of float32s, in float64: (count, pivot, sum of offsets from it, sum of their squares).
+
+    Unlike `moments` it merges with no division. A pivot that is an outlier costs a factor of the
+    count in accuracy, which float64 can spare.
+    """
+    zero = const(0, FLOAT64)
+
+    def merge(a: Values, b: Values) -> Values:
+        pivot = select(a[0] > 0, a[1], b[1])
+        gap = b[1] - pivot
+        moved = b[2] + b[0] * gap
+        return a[0] + b[0], pivot, a[2] + moved, a[3] + b[3] + gap * (b[2] + moved)
+
+    def step(block: Values, inputs: Values) -> Values:
+        (x,), one = inputs, zero.like(1)
+        count, x = (select(x.eq(x), one, 0), select(x.eq(x), x, 0)) if skip_nan else (one, x)
+        alone = count, x.convert(FLOAT64), zero, zero
+        return alone if block == (zero,) * 4 else merge(block, alone)
+
+    return define([FLOAT32], (zero,) * 4, merge, step=step)
+
+
+def scaled_squares(state: Values) -> Expr:
+    """From `pivoted_sums`, the squared deviations times their count."""
+    count, pivot, sum_, squares = state
+    scaled = squares * count - sum_ * sum_
+    return select(scaled < 0, scaled.like(0), scaled) + (pivot - pivot)  # a lone infinity gives NaN
+
+
+@cache
 def byte_moments(element: DType) -> Reducer:
     """`moments` of 8-bit integers, whose blocks are exact sums of values and of their squares."""
     general, zero = moments(FLOAT32, FLOAT64, False), const(0, INT32)

@@ -108,7 +108,8 @@ def _window(access: Access, loop: MapLoop | ReduceLoop, join: Join) -> Window | 
 def _cut(loop: Dense, node: Expr, join: Join, window: Window) -> Sequence[MapLoop | ReduceLoop]:
     """A loop for each part that the load reaches, with that part in the load's place."""
     axis = window.sources.index(join.axis) if join.axis in window.sources else None
-    pieces, starts = [], list(window.starts)
+    pieces: list[MapLoop | ReduceLoop] = []
+    starts = list(window.starts)
     for part in join.parts:
         at, length = starts[join.axis], part.shape[join.axis]
         if axis is None:

@@ -72,10 +72,10 @@ class Applied(NamedTuple):
 
 
 class Lowering:
-    def __init__(self, device: Device, has_float64: bool = True, cuts_loops: bool = True) -> None:
+    def __init__(self, device: Device, has_float64: bool = True, is_lazy: bool = False) -> None:
         self.device = device
         self.has_float64 = has_float64
-        self.cuts_loops = cuts_loops  # at the seams of the `joins` that they read
+        self.is_lazy = is_lazy  # the loops will run chunk by chunk, so each is left whole
         self.joins: dict[Buffer | None, Join] = {}
         self.op = ""  # whose rule is running
         self.applied: list[Applied] = []
@@ -182,7 +182,7 @@ class Lowering:
     def add_stage(self, plain: Emit, targets: tuple[Access, ...] = ()) -> Stage:
         def emit(*targets: Access) -> Sequence[Loop]:
             loops = plain(*targets)
-            return folded(loops, self.joins) if self.joins and self.cuts_loops else loops
+            return folded(loops, self.joins) if self.joins and not self.is_lazy else loops
 
         loops = emit(*targets)
         read = {buffer for loop in loops for buffer in buffers_read(loop)}

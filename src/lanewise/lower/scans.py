@@ -120,7 +120,9 @@ class _Plan:
         shape, words = (count, *self._kept), self._merging.state
         order = common_order(shape, [node.attr.strides for node in loads(like.inputs)])
         sizes = (word.dtype.size for word in words)
-        places = [Access(Buffer(math.prod(shape) * n), 0, dense_strides(shape, n, order)) for n in sizes]
+        places = [
+            Access(Buffer(math.prod(shape) * n), 0, dense_strides(shape, n, order)) for n in sizes
+        ]
         inputs = tuple(load(place, word.dtype) for place, word in zip(places, words, strict=True))
         return tuple(map(Store, places, words)), _Source(self._merging, inputs)
 

@@ -20,6 +20,7 @@ from typing import Annotated, Any, TypeVar, get_args
 from lanewise.core.dtypes import as_dtype
 from lanewise.core.errors import Error, absolve
 from lanewise.core.shapes import as_axis
+from lanewise.graph.graph import as_result
 from lanewise.graph.op import FUNCTIONS, Op, Parameter, Role
 from lanewise.graph.stand_ins import StandIn, graph_of
 from lanewise.lower import values
@@ -50,6 +51,7 @@ Hint = Annotated[Value | None, Parameter(Role.HINT)]
 Operand = Annotated[values.Operand, Parameter(Role.OPERAND)]
 OptionalOperand = Annotated[values.Operand | None, Parameter(Role.OPERAND, optional=True)]
 Traced = Annotated[StandIn, Parameter(Role.ARRAY)]  # an array, in a composition
+TracedIndex = Annotated[StandIn, Parameter(Role.ARRAY, is_index=True)]
 OptionalTraced = Annotated[StandIn | None, Parameter(Role.ARRAY, optional=True)]
 # These are as the caller gave them, and the rule must check them.
 Number = Annotated[object, Parameter(Role.NUMBER)]
@@ -79,24 +81,30 @@ def declare(
 
 
 def compose(
-    composition: Callable[..., StandIn], gradient: Gradient | None = None
+    composition: Callable[..., object], gradient: Gradient | None = None
 ) -> Callable[[Public], Public]:
     """As `declare`, for an op that is other ops. Theirs are its gradient, unless it has its own."""
 
+    def decorate(function: Public) -> Public:
+        composed(function.__name__, composition, gradient)
+        return public(function)
+
+    return decorate
+
+
+def composed(
+    name: str, composition: Callable[..., object], gradient: Gradient | None, part_of: str = ""
+) -> Op:
     def rule(*args: object) -> object:
         try:
             graph = graph_of(composition, args)
         except Error as error:
             absolve(error)  # so that this op is named, and not its step
             raise
-        return graph.evaluate(args, lowering().step)[0]
+        return as_result(graph.evaluate(args, lowering().step))
 
-    def decorate(function: Public) -> Public:
-        parameters = _parameters_of(composition)
-        define(Op(function.__name__, rule, parameters, gradient, composition=composition))
-        return public(function)
-
-    return decorate
+    parameters, is_private = _parameters_of(composition), bool(part_of)
+    return define(Op(name, rule, parameters, gradient, is_private, part_of, False, composition))
 
 
 def private(

@@ -27,7 +27,7 @@ from lanewise.core.dtypes import (
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.ir import accumulators, numerics
 from lanewise.ir.accumulators import HALVES_IN_A_BLOCK, quotient, summation, tally, total
-from lanewise.ir.expr import Expr, select, storage
+from lanewise.ir.expr import Expr, const, select, storage
 from lanewise.ir.numerics import is_nan, pack, unpack
 from lanewise.ir.reducer import Reducer, Values, masked, product
 from lanewise.lower.lowering import lowering, passed
@@ -42,11 +42,11 @@ class Fold(NamedTuple):
     needs_elements: bool = False  # it has no answer for none
 
 
-def _values(x: Value, dtype: DType, skip_nan: bool = False) -> Expr:
-    """The elements cast to `dtype`, in its working type, with 0 for a skipped NaN."""
+def _values(x: Value, dtype: DType, skip_nan: bool = False, neutral: int = 0) -> Expr:
+    """The elements cast to `dtype`, in its working type, with `neutral` for a skipped NaN."""
     stored = numerics.cast(x.expr, x.element, dtype)
     if skip_nan and x.element.is_float:
-        return select(_missing(x), unpack(stored, dtype).like(0), unpack(stored, dtype))
+        return select(_missing(x), unpack(stored, dtype).like(neutral), unpack(stored, dtype))
     return unpack(stored, dtype)
 
 
@@ -64,9 +64,13 @@ def _total_dtype(x: Value, dtype: object) -> DType:
     return x.element if x.element.is_float or x.element is UINT64 else INT64
 
 
+def mean_dtype(element: DType) -> DType:
+    return element if element.is_float else FLOAT64
+
+
 def _float_dtype(x: Value, dtype: object) -> DType:
     if dtype is None:
-        return x.element if x.element.is_float else FLOAT64
+        return mean_dtype(x.element)
     result = as_dtype(dtype)
     if not result.is_float:
         raise InvalidArgumentError(f"dtype is {result}; it must be a float dtype")
@@ -101,14 +105,17 @@ def sum_of(x: Value, count: int, dtype: object = None, skip_nan: bool = False) -
     return Fold(reducer, (values,), lambda state, _: pack(unscaled(total(state)), result), result)
 
 
-def mean_of(x: Value, count: int, dtype: object = None, skip_nan: bool = False) -> Fold:
+def mean_of(
+    x: Value, count: int, dtype: object = None, skip_nan: bool = False, counted: bool = False
+) -> Fold:
+    """With `counted`, the number that it is finished with leaves out what it skips."""
     result = _float_dtype(x, dtype)
     reducer, values, unscaled = _summing(x, count, result, skip_nan)
 
     def finish(state: Values, elements: Expr) -> Expr:
         return pack(unscaled(quotient(state, elements, lowering().has_float64)), result)
 
-    if not (skip_nan and x.element.is_float):
+    if counted or not (skip_nan and x.element.is_float):
         return Fold(reducer, (values,), finish, result)
     counting = product(reducer, tally())
     return Fold(counting, (values, ~_missing(x)), lambda s, _: finish(s[:-1], s[-1]), result)
@@ -121,6 +128,7 @@ def variance_of(
     ddof: object = 0,
     skip_nan: bool = False,
     root: bool = False,
+    of_window: bool = False,
 ) -> Fold:
     result, wide = _float_dtype(x, dtype), _wide()
     exact = dtype is None and not holds(result, x.element)  # a 64-bit integer is not cast first
@@ -130,17 +138,27 @@ def variance_of(
 
     def finish(state: Values, _: Expr) -> Expr:
         freedom = state[0] - removed
-        divisor = select(freedom > 0, freedom, math.nan if skipping else 0)
+        divisor = select(freedom > 0, freedom, math.nan if skipping or of_window else 0)
         return pack(accumulators.dispersion(state, divisor, root), result)
 
+    if of_window and values.dtype is FLOAT32 and wide is FLOAT64:
+        sums = accumulators.pivoted_sums(skipping)
+
+        def finish_window(state: Values, count: Expr) -> Expr:
+            number = count.convert(wide)
+            divisor = select(number > removed, number * (number - removed), math.nan)
+            variance = accumulators.scaled_squares(state) / divisor
+            return pack(variance.sqrt() if root else variance, result)
+
+        return Fold(sums, (values,), finish_window, result)
     if x.element.size == 1 and wide is FLOAT64:  # every float dtype holds such values
         return Fold(accumulators.byte_moments(x.element), (x.expr,), finish, result)
     return Fold(accumulators.moments(values.dtype, wide, skipping), (values,), finish, result)
 
 
-def product_of(x: Value, count: int, dtype: object = None) -> Fold:
+def product_of(x: Value, count: int, dtype: object = None, skip_nan: bool = False) -> Fold:
     result = _total_dtype(x, dtype)
-    values = _values(x, result)
+    values = _values(x, result, skip_nan, 1)
     if not result.is_float:
         reducer = accumulators.integer_product(values.dtype)
         return Fold(reducer, (values,), lambda state, _: pack(state[0], result), result)
@@ -148,10 +166,13 @@ def product_of(x: Value, count: int, dtype: object = None) -> Fold:
     return Fold(reducer, (values,), lambda s, _: pack(numerics.join_exponent(*s), result), result)
 
 
-def product_part_of(x: Value, count: int, dtype: None, part: int) -> Fold:
+def product_part_of(
+    x: Value, count: int, part: int, dtype: None = None, skip_nan: bool = False
+) -> Fold:
     """A float product's significand or its power of two, neither of which can overflow."""
     reducer = accumulators.float_product(x.element, x.element)
-    return Fold(reducer, (x.expr,), lambda state, _: state[part], reducer.state[part].dtype)
+    values = _values(x, x.element, skip_nan, 1)
+    return Fold(reducer, (values,), lambda state, _: state[part], reducer.state[part].dtype)
 
 
 def extreme_of(x: Value, count: int, largest: bool, skip_nan: bool = False) -> Fold:
@@ -191,6 +212,19 @@ def place_of(x: Value, count: int, largest: bool, places: Expr, skip_nan: bool =
     return Fold(reducer, (key, places), finish, INT64, True)
 
 
+def end_of(x: Value, count: int, last: bool, places: Expr, skip_nan: bool = False) -> Fold:
+    """The element with the first or the last of `places`."""
+    places = places.convert(INT32 if count <= INT32.max else INT64)
+    bits = x.expr.convert(UINT8) if x.element is BOOL else x.expr.bitcast(SIGNED[x.element.size])
+    reducer = accumulators.place_of_extreme(places.dtype, bits.dtype, last)
+    places = select(_missing(x), reducer.identity[0], places) if skip_nan else places
+
+    def finish(state: Values, _: Expr) -> Expr:
+        return state[1].ne(0) if x.element is BOOL else state[1].bitcast(x.expr.dtype)
+
+    return Fold(reducer, (places, bits), finish, x.element, True)
+
+
 def _any_true(truth: Expr) -> Fold:
     return Fold(accumulators.disjunction(), (truth,), lambda state, _: state[0], BOOL)
 
@@ -215,6 +249,10 @@ def nonzeros_of(x: Value, count: int) -> Fold:
 def numbers_of(x: Value, count: int) -> Fold:
     """How many elements are not NaN."""
     return _count_true(~_missing(x), count)
+
+
+def heeded(x: Value, skip_nan: bool) -> Expr:
+    return ~_missing(x) if skip_nan else const(True, BOOL)
 
 
 def only_where(fold: Fold, mask: Expr) -> Fold:

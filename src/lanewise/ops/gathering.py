@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 
 from lanewise.core.dtypes import INT64, UINT8
 from lanewise.core.errors import InvalidArgumentError
-from lanewise.core.shapes import as_axis, broadcast, dense_strides
+from lanewise.core.shapes import Shape, as_axis, broadcast, dense_strides
 from lanewise.core.slicing import Window
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
@@ -117,7 +117,7 @@ def _take_along_axis(x: Array, index: Index, axis: Axis = -1) -> Value:
     return _read_at(x, Window.stretching(others, shape), along, rows)
 
 
-def _taken_gradient(
+def taken_gradient(
     g: StandIn, result: StandIn, x: StandIn, index: StandIn, axis: object
 ) -> Gradients:
     places = [along_axis(counting(extent), each, x.ndim) for each, extent in enumerate(x.shape)]
@@ -129,7 +129,7 @@ def _taken_gradient(
     return reshaped(total, x.shape), None
 
 
-@declare(_take_along_axis, gradient=_taken_gradient)
+@declare(_take_along_axis, gradient=taken_gradient)
 def take_along_axis(
     x: A | Data, index: A | Data, axis: SupportsIndex = -1, *, out: A | Data | None = None
 ) -> A:
@@ -138,6 +138,18 @@ def take_along_axis(
     The two have one rank, and their other axes broadcast. Negatives count from the end.
     """
     return OPS["take_along_axis"].call(out, x, index, axis)
+
+
+def taken(x: Value, index: Value, axis: int) -> Value:
+    """`take_along_axis`, for int64 places of the result's shape that are known to be in range."""
+    others = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    return _read_at(x, Window.stretching(others, index.shape), axis, index)
+
+
+def looked_up(table: Value, index: Expr, shape: Shape) -> Expr:
+    """From a 1-d array in memory, at places that are known to be in range."""
+    rows = Value(shape, INT64, index.convert(INT64))
+    return _read_at(table, Window(shape, [None] * len(shape)), 0, rows).expr
 
 
 @private("flat index", part_of="gather")

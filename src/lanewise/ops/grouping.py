@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple, SupportsIndex
 
+import numpy as np
+
 from lanewise.core.dtypes import INT64, DType
-from lanewise.core.errors import Error, InvalidArgumentError, TracingError, blame
-from lanewise.core.shapes import as_axis, as_flag, line_up
+from lanewise.core.errors import InvalidArgumentError, TracingError, blamed_on
+from lanewise.core.shapes import Shape, as_axis, as_flag, as_int, as_shape, axis_first, line_up
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn, Unknown
 from lanewise.ir import accumulators
@@ -34,15 +36,24 @@ from lanewise.ops.declaration import (
     declare,
     private,
 )
-from lanewise.ops.elementwise import where
+from lanewise.ops.elementwise import isnan, where
 from lanewise.ops.folds import Fold
 from lanewise.ops.gathering import gather
 from lanewise.ops.index_plan import IndexPlan, check_plan_size, unpack_plan
-from lanewise.ops.labels import as_size, axis_first, by_group, flattened, read_labels, sorted_keys
+from lanewise.ops.labels import as_size, by_group, flattened, in_shape, read_labels, sorted_keys
 from lanewise.ops.reduction import MakeFold, reduced
-from lanewise.ops.reduction_gradients import SetRule, Sets, of_extreme, of_mean, of_sum, of_variance
+from lanewise.ops.reduction_gradients import (
+    SetRule,
+    Sets,
+    of_deviation,
+    of_extreme,
+    of_mean,
+    of_product,
+    of_sum,
+    of_variance,
+)
 from lanewise.ops.types import A, Data, NumberLike
-from lanewise.ops.views import along_axis, reshaped, zeros
+from lanewise.ops.views import along_axis, broadcast_to, counting, places_along, reshaped, zeros
 from lanewise.runtime.adapters import adapter_of
 
 
@@ -52,19 +63,46 @@ def _count_of(x: Value, count: int, skip_nan: bool) -> Fold:
     return Fold(define_reducer([], (), lambda _a, _b: ()), (), lambda _, size: size, INT64)
 
 
+def _at_end(last: bool) -> SetRule:
+    def rule(sets: Groups, g: StandIn, result: StandIn, x: StandIn) -> Any:
+        places = along_axis(counting(sets.index.size), sets.axis, x.ndim)
+        if sets.skips_nan:
+            places = where(isnan(x), -1 if last else sets.index.size, places)
+        end = sets.reduce("max" if last else "min", broadcast_to(places, x.shape))
+        return where(places == sets.spread(end), sets.spread(g), 0)
+
+    return rule
+
+
+def _of_part(sets: Sets, g: StandIn, part: StandIn, x: StandIn) -> Any:
+    return sets.spread(g * part) / x
+
+
 class _GroupReduction(NamedTuple):
     fold: MakeFold
     gradient: SetRule | None
-    is_additive: bool = False  # so that an empty group gives 0, and not NaN
+    empty: int | None = None  # what an empty group gives, if that is not NaN or 0
+    takes: str = ""  # beside the values
 
 
+# Kernels that users have registered know only these, so the others are a private op's.
+_RELEASED = "sum", "mean", "var", "min", "max", "count"
+_NAMES = (*_RELEASED, "std", "prod", "first", "last", "argmin", "argmax", "median")
 _REDUCTIONS = {
-    "sum": _GroupReduction(folds.sum_of, of_sum, is_additive=True),
+    "sum": _GroupReduction(folds.sum_of, of_sum, 0),
     "mean": _GroupReduction(folds.mean_of, of_mean),
-    "var": _GroupReduction(folds.variance_of, of_variance),
+    "var": _GroupReduction(folds.variance_of, of_variance, takes="ddof"),
+    "std": _GroupReduction(partial(folds.variance_of, root=True), of_deviation, takes="ddof"),
     "min": _GroupReduction(partial(folds.extreme_of, largest=False), of_extreme),
     "max": _GroupReduction(partial(folds.extreme_of, largest=True), of_extreme),
-    "count": _GroupReduction(_count_of, None, is_additive=True),
+    "count": _GroupReduction(_count_of, None, 0),
+    "prod": _GroupReduction(folds.product_of, of_product, 1),
+    "first": _GroupReduction(partial(folds.end_of, last=False), _at_end(False), takes="places"),
+    "last": _GroupReduction(partial(folds.end_of, last=True), _at_end(True), takes="places"),
+    "argmin": _GroupReduction(partial(folds.place_of, largest=False), None, -1, "places"),
+    "argmax": _GroupReduction(partial(folds.place_of, largest=True), None, -1, "places"),
+    "significand of prod": _GroupReduction(partial(folds.product_part_of, part=0), _of_part, 1),
+    "exponent of prod": _GroupReduction(partial(folds.product_part_of, part=1), None, 0),
 }
 
 
@@ -78,10 +116,10 @@ def _exactly(fill: float, dtype: DType) -> float:
 NATIVE_FORMS[_exactly] = lambda fill, dtype: fill if dtype.is_float else None
 
 
-def _filling(reduction: _GroupReduction, dtype: DType, fill: object) -> Expr:
+def _filling(default: int | None, dtype: DType, fill: object) -> Expr:
     """What an empty group gets."""
     if fill is None:
-        return const(math.nan if dtype.is_float and not reduction.is_additive else 0, dtype)
+        return const(math.nan if dtype.is_float and default is None else default or 0, dtype)
     return passed(computed(_exactly, as_number(fill, "fill"), dtype), dtype, "fill")
 
 
@@ -97,29 +135,58 @@ def _segment_reduce(
     skipna: Option = False,
     ignore: Ints = None,
 ) -> Value:
+    return _by_fold(values, index, order, starts, size, reduce, axis, fill, skipna, ignore, 0)
+
+
+def check_labels(values: Value | StandIn, index: Value | StandIn, axis: int) -> None:
+    wanted = values.shape[axis:][: index.ndim or 1]
+    if index.shape != wanted:
+        raise InvalidArgumentError(
+            f"index has shape {index.shape}; it must be {wanted}, "
+            f"one label for each slice along axis {axis}"
+        )
+    line_up(index.shape, wanted)
+
+
+def _by_fold(
+    values: Array,
+    index: Index,
+    order: Hint,
+    starts: Hint,
+    size: Ints,
+    reduce: Option,
+    axis: Option,
+    fill: Number,
+    skipna: Option,
+    ignore: Ints,
+    ddof: Number,
+) -> Value:
     along, groups = as_axis(axis, values.ndim), as_size(size)
     if not isinstance(reduce, str) or reduce not in _REDUCTIONS:
-        raise InvalidArgumentError(f"reduce is {reduce!r}; use one of {', '.join(_REDUCTIONS)}")
-    if index.shape != (values.shape[along],):
-        raise InvalidArgumentError(
-            f"index has shape {index.shape}; it must be ({values.shape[along]},), "
-            f"one label for each slice along axis {along}"
-        )
-    line_up(index.shape, (values.shape[along],))
+        raise InvalidArgumentError(f"reduce is {reduce!r}; use one of {', '.join(_NAMES)}")
+    check_labels(values, index, along)
+    index, values = flattened(index), in_shape(values, _in_slices(values, index, along))
     check_plan_size(starts, groups)
     labels = read_labels(index, groups, from_end=False, ignore=ignore)
     rows = values.permuted(axis_first(values.ndim, along))
     skipping = as_flag(skipna, "skipna") and values.element.is_float
     reduction = _REDUCTIONS[reduce]
-    fold = reduction.fold(rows, index.size, skip_nan=skipping)
+    given = {"ddof": ddof, "places": places_along(rows.shape, 0)}
+    taken = {name: each for name, each in given.items() if name == reduction.takes}
+    fold = reduction.fold(rows, index.size, skip_nan=skipping, **taken)
     reducer, inputs, occupied = fold.reducer, fold.inputs, GROUP_TOUCHED
-    empty = _filling(reduction, fold.dtype, fill)
+    empty = _filling(reduction.empty, fold.dtype, fill)
     result = fold.finish(reducer.state, GROUP_SIZE)
-    if skipping and fill is not None:  # a group of nothing but NaN is empty too
+    if skipping and (
+        fill is not None or reduce in ("first", "last")
+    ):  # a group of nothing but NaN is empty too
         reducer = product(reducer, accumulators.tally())
         inputs, occupied = inputs + folds.numbers_of(rows, 0).inputs, reducer.state[-1] > 0
     # With the default fill, the other folds give it for an untouched state by themselves.
-    if fill is not None or (reduction.is_additive if fold.dtype.is_float else fold.needs_elements):
+    is_own = (
+        reduce not in ("sum", "first", "last") if fold.dtype.is_float else not fold.needs_elements
+    )
+    if fill is not None or not is_own:
         result = select(occupied, result, empty)
     return by_group(
         labels,
@@ -134,6 +201,11 @@ def _segment_reduce(
     )
 
 
+def _in_slices(values: Value | StandIn, index: Value | StandIn, axis: int) -> Shape:
+    """The shape in which all the axes that the labels span are one."""
+    return (*values.shape[:axis], index.size, *values.shape[axis + index.ndim :])
+
+
 @dataclass
 class Groups(Sets):
     index: StandIn
@@ -143,9 +215,20 @@ class Groups(Sets):
     skips_nan: bool = False
     ignore: int | None = None
 
-    def reduce(self, name: str, x: Any, *_ddof: Any) -> Any:
-        options = self.size, name, self.axis, None, self.skips_nan, self.ignore
-        return OPS["segment_reduce"].call(None, x, self.index, *self.plan, *options)
+    @classmethod
+    def of(cls, values: StandIn, index: StandIn, *rest: Any) -> tuple[Groups, StandIn]:
+        """From the arguments of `segment_reduce`. The values come with one axis of slices."""
+        order, starts, size, _, axis, _, skipna, ignore, *_ = rest
+        check_labels(values, index, along := as_axis(axis, values.ndim))
+        skips, flat = as_flag(skipna, "skipna"), reshaped(index, (index.size,))
+        groups = cls(flat, (order, starts), as_size(size), along, skips, ignore)
+        return groups, reshaped(values, _in_slices(values, index, along))
+
+    def reduce(self, name: str, x: Any, *ddof: Any) -> Any:
+        args = x, self.index, *self.plan, self.size, name, self.axis, None, self.skips_nan
+        if name in _RELEASED and not ddof:
+            return OPS["segment_reduce"].call(None, *args, self.ignore)
+        return _any_fold.call(None, *args, self.ignore, *ddof or (0,))
 
     def count(self, x: Any) -> Any:
         return self.reduce("count", x if self.skips_nan else zeros(x.shape, x.element))
@@ -163,45 +246,64 @@ class Groups(Sets):
     def _ignored(self) -> Any:
         return self.index == self.ignore
 
-    def gradient(self, rule: SetRule | None, g: StandIn, result: StandIn, x: StandIn) -> Any:
-        assert rule is not None
+    def gradient(self, rule: SetRule, g: StandIn, result: StandIn, x: StandIn, *more: Any) -> Any:
         if not self.size:  # every label is ignored
             return zeros(x.shape, g.element)
-        return self.heeded(x, rule(self, g, result, x))
+        return self.heeded(x, rule(self, g, result, x, *more))
 
 
 def _segment_gradient(
     g: StandIn, result: StandIn, values: StandIn, index: StandIn, *rest: Any
 ) -> Gradients:
-    order, starts, size, reduce, axis, _, skipna, ignore = rest
-    groups = Groups(index, (order, starts), size, as_axis(axis, values.ndim), skipna, ignore)
-    return groups.gradient(_REDUCTIONS[reduce].gradient, g, result, values), None
+    (groups, x), reduction = Groups.of(values, index, *rest), _REDUCTIONS[rest[3]]
+    assert reduction.gradient is not None
+    ddof = rest[8:] if reduction.takes == "ddof" else ()
+    return reshaped(groups.gradient(reduction.gradient, g, result, x, *ddof), values.shape), None
+
+
+_any_fold = private("segment fold", _segment_gradient, "segment_reduce")(_by_fold)
 
 
 @declare(_segment_reduce, gradient=_segment_gradient)
 def segment_reduce(
     values: A | Data,
     index: A | Data | IndexPlan,
-    size: SupportsIndex,
+    size: SupportsIndex | None = None,
     reduce: str = "sum",
     *,
     axis: SupportsIndex = 0,
     fill: NumberLike | None = None,
     skipna: bool = False,
     ignore: SupportsIndex | None = None,
+    ddof: NumberLike = 0,
     out: A | Data | None = None,
 ) -> A:
-    """The sum, mean, var, min, max or count of the slices along `axis` that share each label.
+    """A statistic of the slices along `axis` that share each label.
 
-    Labels lie in [0, size), in any order, and those equal to `ignore` are skipped. An empty group
-    gets `fill`: by default 0 for sums, counts and integer results, and otherwise NaN.
+    `reduce` is sum, mean, var, std, min, max, count, prod, first, last, argmin, argmax or median.
+    Labels lie in [0, size), in any order, and those equal to `ignore` are skipped. They may span
+    several axes from `axis` on. An empty group gets `fill`, by default 0 for a sum, 1 for a
+    product, -1 for a place, and otherwise NaN or 0.
     """
-    arrays: tuple[object, ...] = (index, None, None)
+    order = starts = None
     if type(index) is IndexPlan:
-        arrays, ignore = unpack_plan("segment_reduce", index, ignore, True), index.ignore
-    return OPS["segment_reduce"].call(
-        out, values, *arrays, size, reduce, axis, fill, skipna, ignore
-    )
+        plan = index
+        index, order, starts = unpack_plan("segment_reduce", plan, ignore, True)
+        size, ignore = plan.size if size is None else size, plan.ignore
+    size = size_to_cover("segment_reduce", index, values, ignore) if size is None else size
+    args = values, index, order, starts, size, reduce, axis, fill, skipna, ignore
+    rank = np.ndim(index[:1]) if type(index) is list else getattr(index, "ndim", 1)
+    if type(reduce) is str and reduce in _RELEASED and rank == 1 and type(ddof) is int and not ddof:
+        return OPS["segment_reduce"].call(out, *args)
+    if isinstance(reduce, str) and reduce == "median":
+        return OPS["segment median"].call(out, *args)
+    return _any_fold.call(out, *args, ddof)
+
+
+@private("or filled", gradient=lambda g, _, x, occupied, fill: (where(occupied, g, 0),))
+def or_filled(x: Array, occupied: Array, fill: Number) -> Value:
+    chosen = select(occupied.broadcast_to(x.shape).expr, x.expr, _filling(None, x.element, fill))
+    return lowering().result(x.shape, x.element, chosen, x, occupied).in_c_order()
 
 
 def _bincount(
@@ -249,23 +351,35 @@ def bincount(
     *,
     size: SupportsIndex | None = None,
     ignore: SupportsIndex | None = None,
+    minlength: SupportsIndex = 0,
 ) -> A:
     """How often each label in [0, size) occurs, as int64, or the sum of its `weights`.
 
-    `index` may have any shape. `size` defaults to one more than the largest label.
+    `index` may have any shape. `size` defaults to one more than the largest label, or to
+    `minlength` if that is more.
     """
     order = starts = None
     if type(index) is IndexPlan:
         plan = index
         index, order, starts = unpack_plan("bincount", plan, ignore, True)
         size, ignore = plan.size if size is None else size, plan.ignore
+    if type(minlength) is not int or minlength:
+        with blamed_on("bincount"):
+            least = as_shape(as_int(minlength, "minlength"), "minlength")[0]
+            if size is not None and as_size(size) < least:
+                raise InvalidArgumentError(
+                    f"size is {size}; it must be at least minlength, {least}"
+                )
+        size = (
+            max(size_to_cover("bincount", index, weights, ignore), least) if size is None else size
+        )
     size = size_to_cover("bincount", index, weights, ignore) if size is None else size
     return OPS["bincount"].call(None, index, weights, order, starts, size, ignore)
 
 
 def size_to_cover(op: str, index: object, values: object, ignore: object) -> int:
     """One more than the largest label."""
-    try:
+    with blamed_on(op):
         if isinstance(index, Unknown) or isinstance(values, Unknown):
             raise TracingError(
                 "a fused function must give size=, as a shape cannot depend on values"
@@ -276,6 +390,3 @@ def size_to_cover(op: str, index: object, values: object, ignore: object) -> int
                 "finding the largest label would compute it"
             )
         return int(_largest_label.call(None, index, ignore)) + 1
-    except Error as error:
-        blame(error, op)
-        raise

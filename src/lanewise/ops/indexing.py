@@ -6,7 +6,7 @@ from typing import Any, SupportsIndex
 
 from lanewise.core.dtypes import INT32, INT64
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
-from lanewise.core.shapes import as_axis, as_flag, line_up
+from lanewise.core.shapes import as_axis, as_flag, axis_first, line_up
 from lanewise.core.slicing import Window
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
@@ -27,7 +27,7 @@ from lanewise.ops.declaration import (
 from lanewise.ops.elementwise import where
 from lanewise.ops.gathering import gather
 from lanewise.ops.index_plan import IndexPlan, check_plan_size, unpack_plan
-from lanewise.ops.labels import Labels, axis_first, by_group, flattened, read_labels, sorted_keys
+from lanewise.ops.labels import Labels, by_group, flattened, read_labels, sorted_keys
 from lanewise.ops.types import A, Data
 from lanewise.ops.views import along_axis, counting, embedded, filled, reshaped
 

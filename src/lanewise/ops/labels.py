@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from lanewise.core.dtypes import BOOL, UNSIGNED, DType
 from lanewise.core.errors import InvalidArgumentError
-from lanewise.core.shapes import Shape, axis_first, as_int, as_shape
+from lanewise.core.shapes import Shape, as_int, as_shape, axis_first
 from lanewise.core.sizes import larger, smaller
 from lanewise.core.slicing import reshaping
 from lanewise.ir.expr import (
@@ -75,6 +74,8 @@ def flattened(x: Value) -> Value:
 
 def in_shape(x: Value, shape: Shape) -> Value:
     """The elements in C order, with no copy where the strides allow."""
+    if x.shape == shape:
+        return x.in_c_order()
     layouts = [node.attr.strides for node in walk([x.expr]) if has_access(node)]
     if window := reshaping(x.shape, shape, layouts):
         return x.through(window).in_c_order()

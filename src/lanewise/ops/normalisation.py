@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated, Any, SupportsIndex
+from typing import Any, SupportsIndex
 
-from lanewise.core.dtypes import FLOAT64, DType, promote
+from lanewise.core.dtypes import FLOAT64, promote
 from lanewise.core.errors import InvalidArgumentError
-from lanewise.core.shapes import as_axes, as_axis, as_flag, as_reduced_axes, broadcast
-from lanewise.graph.op import OPS, Parameter, Role
+from lanewise.core.shapes import as_axes, as_flag, as_reduced_axes, broadcast
+from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.elementary.exponentials import exp_below
 from lanewise.ir.numerics import working
@@ -25,14 +25,15 @@ from lanewise.ops.declaration import (
     Option,
     OptionalTraced,
     Traced,
+    TracedIndex,
     compose,
     private,
 )
 from lanewise.ops.elementwise import add, cast, isnan, multiply, subtract, where
 from lanewise.ops.exact import reciprocal
+from lanewise.ops.folds import mean_dtype
 from lanewise.ops.grouping import Groups, size_to_cover
 from lanewise.ops.index_plan import IndexPlan, unpack_plan
-from lanewise.ops.labels import as_size
 from lanewise.ops.movement import stop_gradient
 from lanewise.ops.reduction import Axes, keeps
 from lanewise.ops.selection import check_mask
@@ -51,12 +52,8 @@ def _stored(x: Array) -> Value:
     return lowering().stored(x)
 
 
-def _result_dtype(x: StandIn) -> DType:
-    return x.element if x.element.is_float else FLOAT64
-
-
 def _wide(x: StandIn) -> StandIn:
-    return cast(x, working(_result_dtype(x)))
+    return cast(x, working(mean_dtype(x.element)))
 
 
 def _peak(x: StandIn, axis: Any) -> StandIn:
@@ -89,7 +86,7 @@ def _log_total(x: StandIn, peak: StandIn, axis: Any) -> StandIn:
 
 
 def _softmax(x: Traced, axis: Axes = -1) -> StandIn:
-    return cast(_shares(x, as_reduced_axes(axis, x.ndim)), _result_dtype(x)).copy()
+    return cast(_shares(x, as_reduced_axes(axis, x.ndim)), mean_dtype(x.element)).copy()
 
 
 def _softmax_gradient(g: StandIn, result: StandIn, x: StandIn, axis: object) -> Gradients:
@@ -106,7 +103,7 @@ def softmax(x: A | Data, axis: AxesLike = -1, *, out: A | Data | None = None) ->
 def _log_softmax(x: Traced, axis: Axes = -1) -> StandIn:
     peak = _peak(x, axes := as_reduced_axes(axis, x.ndim))
     logs = subtract(subtract(_wide(x), peak), _log_total(x, peak, axes))
-    return cast(logs, _result_dtype(x)).copy()
+    return cast(logs, mean_dtype(x.element)).copy()
 
 
 @compose(
@@ -132,7 +129,7 @@ def _logsumexp(
         check_mask(where, x)
     x, axes = _unmasked(x, where), as_reduced_axes(axis, x.ndim)
     peak = _peak(x, axes)
-    return _without(axes, cast(peak + _log_total(x, peak, axes), _result_dtype(x)), keepdim)
+    return _without(axes, cast(peak + _log_total(x, peak, axes), mean_dtype(x.element)), keepdim)
 
 
 def _logsumexp_gradient(
@@ -159,9 +156,7 @@ def logsumexp(
 
 def _group_shares(values: StandIn, index: StandIn, *rest: Any) -> tuple[Groups, StandIn]:
     order, starts, size, axis, ignore = rest
-    groups = Groups(
-        index, (order, starts), as_size(size), as_axis(axis, values.ndim), False, ignore
-    )
+    groups, values = Groups.of(values, index, order, starts, size, "", axis, None, False, ignore)
     x = values if values.element.is_float else _wide(values)
     peak = _wide(stop_gradient(groups.reduce("max", x)))
     if not groups.size:  # every label is ignored
@@ -173,7 +168,7 @@ def _group_shares(values: StandIn, index: StandIn, *rest: Any) -> tuple[Groups, 
 
 def _segment_softmax(
     values: Traced,
-    index: Annotated[StandIn, Parameter(Role.ARRAY, is_index=True)],
+    index: TracedIndex,
     order: Hint,
     starts: Hint,
     size: Ints = 1,
@@ -181,14 +176,16 @@ def _segment_softmax(
     ignore: Ints = None,
 ) -> StandIn:
     _, shares = _group_shares(values, index, order, starts, size, axis, ignore)
-    return cast(shares, _result_dtype(values))
+    return reshaped(cast(shares, mean_dtype(values.element)), values.shape)
 
 
 def _segment_softmax_gradient(g: StandIn, result: StandIn, *args: Any) -> Gradients:
     groups, shares = _group_shares(*args)
     if not groups.size:
-        return (shares,)
-    return (groups.heeded(g, shares * (g - groups.spread(groups.reduce("sum", shares * g)))),)
+        return (zeros(g.shape, g.element),)
+    g = reshaped(g, shares.shape)
+    slopes = shares * (g - groups.spread(groups.reduce("sum", shares * g)))
+    return (reshaped(groups.heeded(g, slopes), result.shape),)
 
 
 @compose(_segment_softmax, gradient=_segment_softmax_gradient)

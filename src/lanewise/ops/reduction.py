@@ -11,10 +11,11 @@ from lanewise.core.dtypes import INT64
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import Shape, as_flag, as_ints, as_reduced_axes, dense_strides
 from lanewise.core.slicing import Window
+from lanewise.core.spec import ArraySpec
 from lanewise.ir.expr import Access, Expr, const, position, scalar
 from lanewise.ir.loops import Loop, ReduceLoop, Store
-from lanewise.ir.reducer import Reducer
-from lanewise.lower.lowering import lowering
+from lanewise.ir.reducer import Reducer, Values
+from lanewise.lower.lowering import Emit, lowering
 from lanewise.lower.values import Value
 from lanewise.ops import folds
 from lanewise.ops.declaration import (
@@ -68,15 +69,37 @@ def reduced(x: Value, make: MakeFold, axis: object, keepdim: object, **attribute
     if count == 1 or _is_a_small_block(x, axes, reducer):
         return _written_out(x, fold, axes, Window(shape, surviving))
     result = fold.finish(reducer.state, scalar(count, INT64))
+    emit = _reducing(x, axes, surviving, reducer, fold.inputs, (result,))
+    return lowering().produce_dense(shape, fold.dtype, emit)
+
+
+def _reducing(
+    x: Value, axes: Shape, surviving: list[int], reducer: Reducer, inputs: Values, results: Values
+) -> Emit:
     over_input = Window(
         x.shape, [None if each in axes else surviving.index(each) for each in range(x.ndim)]
     )
 
-    def emit(target: Access) -> list[Loop]:
-        store = Store(target._replace(strides=over_input.strides(target.strides)), result)
-        return [ReduceLoop(x.shape, axes, reducer, fold.inputs, (store,))] if x.size else []
+    def emit(*targets: Access) -> list[Loop]:
+        places = (target._replace(strides=over_input.strides(target.strides)) for target in targets)
+        stores = tuple(map(Store, places, results))
+        return [ReduceLoop(x.shape, axes, reducer, inputs, stores)] if x.size else []
 
-    return lowering().produce_dense(shape, fold.dtype, emit)
+    return emit
+
+
+def reduced_state(x: Value, axes: Shape, reducer: Reducer, inputs: Values) -> tuple[Value, ...]:
+    """Each word of the final state, as an array."""
+    surviving = [each for each in range(x.ndim) if each not in axes]
+    shape, count = tuple(x.shape[each] for each in surviving), math.prod(x.shape[a] for a in axes)
+    if count == 0:
+        return tuple(Value(shape, word.dtype, word) for word in reducer.widened(reducer.start))
+    if count == 1:
+        words = (Value(x.shape, word.dtype, word) for word in reducer.alone(inputs))
+        return tuple(word.through(Window(shape, surviving)) for word in words)
+    specs = [ArraySpec.dense(shape, word.dtype, lowering().device) for word in reducer.state]
+    emit = _reducing(x, axes, surviving, reducer, inputs, reducer.state)
+    return tuple(lowering().produce(specs, emit))
 
 
 def _is_a_small_block(x: Value, axes: Shape, reducer: Reducer) -> bool:

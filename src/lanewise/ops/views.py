@@ -10,7 +10,7 @@ from lanewise.core.shapes import Shape
 from lanewise.core.slicing import Window, as_key, basic_index, resolved_shape
 from lanewise.graph.op import OPS, Parameter, Role
 from lanewise.graph.stand_ins import StandIn
-from lanewise.ir.expr import Access, const, position
+from lanewise.ir.expr import Access, Expr, const, position
 from lanewise.ir.loops import Loop, MapLoop, Store
 from lanewise.lower.lowering import lowering, passed
 from lanewise.lower.values import Value, Weak
@@ -73,7 +73,13 @@ def _filled(shape: _Shape, value: _Number, dtype: _Dtype) -> Value:
 
 @private("counting")
 def _counting(shape: _Shape) -> Value:
-    return Value(shape, INT64, position((1,)) if shape[0] > 1 else const(0, INT64))
+    return Value(shape, INT64, places_along(shape, 0))
+
+
+def places_along(shape: Shape, axis: int) -> Expr:
+    if shape[axis] < 2:
+        return const(0, INT64)
+    return position(tuple(int(each == axis) for each in range(len(shape))))
 
 
 def viewed(x: StandIn, window: Window) -> StandIn:

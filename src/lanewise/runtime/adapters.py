@@ -16,6 +16,7 @@ from lanewise.core.dtypes import DType
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.shapes import Shape
 from lanewise.core.spec import ArraySpec
+from lanewise.graph.op import OPS
 from lanewise.runtime import tensor
 from lanewise.runtime.cache import Handler
 from lanewise.runtime.contexts import context_of
@@ -145,6 +146,16 @@ class Adapter(ABC):
     def beside(self, x: Any, data: Any) -> Any:
         """The NumPy array `data`, made from a list or scalar, in a form that can meet `x`."""
         return data
+
+    def copy_of(self, source: Tensor) -> Any:
+        """As one of this library's results."""
+        spec = ArraySpec.dense(source.shape, source._spec.dtype, source.device)
+        storage, finish = self.maker(spec.dtype, spec.device, source.ndim)
+        array = storage.allocator(spec.dtype, spec.device)(spec.shape, spec.steps, spec.nbytes)
+        self.wait(spec.device)
+        OPS["copy"].call(storage.as_tensor(array), source)
+        self.resume(spec.device)
+        return finish(array) if finish else array
 
     def to_python(self, x: Any) -> Any:
         """The values as nested lists, for an array that stands where numbers are wanted."""

@@ -23,19 +23,21 @@ from lanewise.targets.cpu.native import builtins
 _COMPARE_UNITS = {
     *("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal"),
     *("isclose", "allclose", "array_equal", "atan2", "floor_divide", "logaddexp"),
+    "searchsorted",
 }
 # So must the operands of these, whose result is in that unit too.
 _KEEP_UNITS = {
     *("add", "subtract", "minimum", "maximum", "clip", "where", "negative", "abs", "cast"),
     *("copy", "flip", "transpose", "slice", "permuted", "gather", "scatter", "index_add"),
     *("concat", "stack", "roll", "pad", "diff", "take_along_axis", "reshape"),
-    *("average", "nan_to_num"),
+    *("average", "nan_to_num", "cumsum", "cummin", "cummax", "sort", "topk"),
+    *("median", "nanmedian", "quantile", "nanquantile"),
     *("stop_gradient", "hypot", "remainder", "nextafter", "floor", "ceil", "trunc", "round"),
     *("sum", "mean", "std", "min", "max", "nansum", "nanmean", "nanstd", "nanmin", "nanmax"),
 }
 
 
-_WITHOUT_UNITS = "condition", "where", "weights"
+_WITHOUT_UNITS = "condition", "where", "weights", "q"
 
 
 class _Meetings(NamedTuple):

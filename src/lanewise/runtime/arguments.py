@@ -5,13 +5,14 @@ from __future__ import annotations
 import ctypes
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from operator import is_
 from typing import Any
 
 import numpy as np
 
 from lanewise.core.device import CPU, Device
-from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
+from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, TracingError
 from lanewise.graph.op import Parameter, Role
 from lanewise.graph.stand_ins import FloatsNeeded, NumberStandIn, StandIn, Unknown, recording_of
 from lanewise.runtime.adapters import ADAPTERS, NUMPY, adapter_of
@@ -81,6 +82,40 @@ def _is_array(value: object) -> bool:
     return not isinstance(value, type) and (
         hasattr(value, "__array__") or hasattr(value, "__dlpack__")
     )
+
+
+@dataclass(frozen=True, eq=False)
+class Deviceless:
+    """A NumPy array that goes to the device of a call's other arrays, as a list does."""
+
+    data: Array
+
+    def __array__(self, dtype: object = None, copy: object = None) -> Array:
+        return self.data
+
+
+def as_array(value: Any, argument: str) -> Any:
+    """For a function that looks at its operand, or passes it to several ops."""
+    if type(value) is StandIn or adapter_of(value, argument):
+        return value
+    if is_producer(value):
+        return imported(value, argument)
+    return with_marks_of(value, host_array(value, argument))
+
+
+def require_values(value: object, argument: str, advice: str) -> None:
+    """For an array whose values decide a shape, and so must be read now."""
+    if type(value) is NumberStandIn:
+        raise FloatsNeeded
+    if isinstance(value, Unknown):
+        raise TracingError(
+            f"in a fused function a shape cannot depend on {argument}'s values; {advice}"
+        )
+    if (adapter := adapter_of(value, argument)) and adapter.lazy:
+        raise InvalidArgumentError(
+            f"{argument} is a {adapter.name} array, which finding the result's shape would "
+            f"compute; {advice}"
+        )
 
 
 def host_array(data: Any, argument: str, parameter: Parameter | None = None) -> Array:

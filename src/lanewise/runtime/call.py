@@ -110,7 +110,7 @@ class Lowered:
     def __init__(self, call: Call, graph: Graph) -> None:
         self.call, self.graph = call, graph
         has_float64 = not isinstance(call.context, LoopContext) or call.context.has_float64
-        self.lowering = lowering = Lowering(call.device, has_float64, not call.library.lazy)
+        self.lowering = lowering = Lowering(call.device, has_float64, call.library.lazy)
         self.given: Sequence[object] = [self._given(*each) for each in enumerate(call.args)]
         self.outputs: list[Value | None] = graph.evaluate(self.given, lowering.apply)
         self.results = [output for output in self.outputs if output is not None]

@@ -129,12 +129,15 @@ class Axes:
     def spread(self, folded: Array) -> Array:
         return folded
 
+    def largest(self, values: Array) -> Array:
+        return self.fold(np.maximum, values, 0)
+
     def total(self, values: Array) -> Array:
         """Floats are cut on a grid that suits each set, so that the larger parts add exactly."""
         rough = self.fold(np.add, np.asarray(values), 0)
         if not is_float(rough.dtype) or not values.size:
             return rough
-        grid = self.spread(np.frexp(self.fold(np.maximum, abs(values), 0))[1] - 26)
+        grid = self.spread(np.frexp(self.largest(abs(values)))[1] - 26)
         coarse = np.ldexp(np.trunc(np.ldexp(values, -grid)), grid)
         parts = (self.fold(np.add, np.asarray(part), 0) for part in (coarse, values - coarse))
         return np.where(np.isfinite(rough), sum(parts), rough)
@@ -221,9 +224,9 @@ def variance(
     return Expected.near(exact, np.where(exact == 0, BITS_ONLY, ulps * ulp(exact, result)), result)
 
 
-def product(over: Axes, x: Array, dtype: Dtype | None = None) -> Expected:
+def product(over: Axes, x: Array, dtype: Dtype | None = None, skipna: bool = False) -> Expected:
     result = _sum_dtype(x, dtype)
-    factors = _terms(x, result)
+    factors = np.where(_present(x, skipna), _terms(x, result), 1)
     exact = over.fold(np.multiply, factors, 1)
     if not is_float(result):
         return Expected(cast(exact, result))
@@ -336,7 +339,37 @@ def scatter(x: Array, index: Array, updates: Array, overwrite: bool = True) -> E
     return Expected(result)
 
 
-_GROUP_STATISTICS: dict[str, Oracle] = {
+def _first_where(over: Groups, chosen: Array, last: bool = False) -> Array:
+    """Among the slices that count. A group with none gets 0."""
+    places = np.moveaxis(
+        np.moveaxis(chosen, over.axis, -1) * np.arange(1, 1 + len(over.labels)), -1, over.axis
+    )
+    if last:
+        return over.fold(np.maximum, places, 0)
+    return over.fold(
+        np.minimum, np.where(chosen, places, len(over.labels) + 1), len(over.labels) + 1
+    ) % (len(over.labels) + 1)
+
+
+def _end(over: Groups, x: Array, skipna: bool, last: bool) -> Expected:
+    padded = np.insert(x, 0, 0, over.axis)
+    return Expected(
+        np.take_along_axis(padded, _first_where(over, _present(x, skipna), last), over.axis)
+    )
+
+
+def _place_in_group(over: Groups, x: Array, skipna: bool, largest: bool) -> Expected:
+    is_best = x == over.spread(extreme(over, x, largest, skipna).values)
+    return Expected(_first_where(over, is_best if skipna else is_best | (x != x)))
+
+
+GROUP_STATISTICS: dict[str, Oracle] = {
+    "std": partial(variance, root=True),
+    "prod": product,
+    "first": partial(_end, last=False),
+    "last": partial(_end, last=True),
+    "argmin": partial(_place_in_group, largest=False),
+    "argmax": partial(_place_in_group, largest=True),
     "sum": total,
     "mean": mean,
     "var": variance,
@@ -355,13 +388,18 @@ def segment_reduce(
     fill: Any = None,
     skipna: bool = False,
     ignore: int | None = None,
+    statistic: Oracle | None = None,
+    **ddof: int,
 ) -> Expected:
     heeded = checked(index, 0, size, ignore)
     groups, x = Groups(axis, index[heeded], size), np.compress(heeded, values, axis)
-    expected = _GROUP_STATISTICS[reduce](groups, x, skipna=skipna)
+    expected = (statistic or GROUP_STATISTICS[reduce])(groups, x, skipna=skipna, **ddof)
+    if reduce.startswith("arg"):
+        expected = Expected(np.append(-1, np.flatnonzero(heeded))[expected.values])
     dtype = expected.values.dtype
     if fill is None:
-        fill = np.nan if is_float(dtype) and reduce != "sum" else 0
+        defaults = {"sum": 0, "prod": 1, "argmin": -1, "argmax": -1}
+        fill = defaults.get(reduce, np.nan if is_float(dtype) else 0)
     return expected.unless(groups.count(_present(x, skipna)) == 0, cast(fill, dtype))
 
 

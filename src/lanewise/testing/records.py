@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import lanewise as lw
-from lanewise.testing import function_oracles, oracles, samples, scenes, values
+from lanewise.testing import function_oracles, oracles, order_oracles, samples, scenes, values
 from lanewise.testing.exact import BOOL, FLOAT16, FLOAT64, Dtype, cast, is_float
 from lanewise.testing.function_oracles import as_numpy, rounded
 from lanewise.testing.oracles import Oracle, along_axes, by_value, elementwise, exactly
+from lanewise.testing.order_oracles import running
 from lanewise.testing.samples import Sample, binary, compared, reduction, unary
 from lanewise.testing.scenes import Scene
 from lanewise.testing.values import Flavour
@@ -45,6 +46,7 @@ class Record(NamedTuple):
     has_out: bool = True
     in_place: bool = False  # without `out`, it writes to its first operand
     integers_need_float64: bool = False  # though the result is not float64
+    needs_float64: bool = False  # whatever the dtype
     fixed_bits: bool = True  # the oracle knows every bit that a later step could depend on
     function: Callable[..., Any] | None = None  # where it is not `lanewise.<op>` alone
 
@@ -62,6 +64,16 @@ _verdict = partial(_ordered, flavours=(values.mixed, values.few, values.gappy), 
 _indexing = partial(_ordered, scenes=scenes.INDEXING, flavours=_SUMMED, thorough=True)
 _moving = partial(_ordered, scenes=[x._replace(out=None) for x in scenes.FLIPS])
 _normalising = partial(_ordered, sample=samples.along_axes, scenes=scenes.ROWS, flavours=_SUMMED)
+_lines = partial(_ordered, scenes=scenes.LINES, flavours=_RANKED)
+_scan = partial(
+    _lines,
+    sample=samples.along_lines("skipna"),
+    keeps_order=True,
+    scenes=[x for x in scenes.LINES if x.axis or x.layout == "dense"],
+)
+_quantile = partial(_ranking, sample=samples.shared_out, needs_float64=True)
+_counted = partial(_lines, has_out=False)
+_DENSE_LINES = [scene for scene in scenes.LINES if scene.layout == "dense"]
 _to_any, _to_float = reduction(dtypes=_any_dtype), reduction(dtypes=is_float)
 _spread = reduction(dtypes=is_float, ddof=True)
 
@@ -93,6 +105,12 @@ def _joining(op: str, function: Callable[..., Any]) -> Record:
         return getattr(lw, op)(arrays, **options)
 
     return _moving(op, samples.joined(op == "stack"), oracles.joined(function), function=call)
+
+
+def _by_group(sample: Sample, **fields: Any) -> Record:
+    return _indexing(
+        "segment_reduce", sample, order_oracles.segment_reduce, thorough=False, **fields
+    )
 
 
 def _average(x: Any, weights: Any, **options: Any) -> Any:
@@ -239,5 +257,48 @@ RECORDS = (
     _normalising("log_softmax", oracle=partial(function_oracles.softmax, logarithm=True)),
     _indexing(
         "segment_softmax", samples.grouped_shares, function_oracles.segment_softmax, thorough=False
+    ),
+    _scan("cumsum", oracle=running(oracles.total), flavours=_SUMMED, thorough=True),
+    _scan("cumprod", oracle=running(oracles.product), flavours=(values.factors,)),
+    _scan("cummin", oracle=running(oracles.extreme, largest=False)),
+    _scan("cummax", oracle=running(oracles.extreme, largest=True)),
+    Record(
+        "rolling",
+        samples.windowed,
+        order_oracles.rolling,
+        scenes=scenes.WINDOWS,
+        flavours=_SUMMED,
+        thorough=True,
+    ),
+    _lines("sort", samples.along_lines("descending"), order_oracles.sort, thorough=True),
+    _lines("argsort", samples.along_lines("descending"), order_oracles.argsort),
+    _lines("topk", samples.topmost, order_oracles.topk, has_out=False),
+    _ranking("median", oracle=partial(order_oracles.quantile, q=0.5)),
+    _ranking("nanmedian", oracle=partial(order_oracles.quantile, q=0.5, skipna=True)),
+    _quantile("quantile", oracle=order_oracles.quantile),
+    _quantile("nanquantile", oracle=partial(order_oracles.quantile, skipna=True)),
+    _lines("searchsorted", samples.searched, order_oracles.searchsorted, scenes=_DENSE_LINES),
+    _counted(
+        "histogram",
+        samples.binned,
+        order_oracles.histogram,
+        flavours=(values.few, values.gappy),
+        function=lambda x, weights, **options: lw.histogram(x, weights=weights, **options),
+    ),
+    _counted("masked_select", samples.masked, order_oracles.masked_select),
+    _counted("nonzero", unary, order_oracles.nonzero, flavours=(*_TRUTHS[:2], values.few)),
+    _counted(
+        "unique",
+        unary,
+        order_oracles.unique,
+        function=partial(lw.unique, return_inverse=True, return_counts=True),
+    ),
+    _by_group(samples.grouped_by("var", "std")),
+    _by_group(samples.grouped_by("prod"), flavours=(values.factors,)),
+    _by_group(samples.grouped_by("first", "last", "argmin", "argmax"), flavours=_RANKED),
+    _by_group(
+        samples.grouped_by("median"),
+        flavours=_RANKED,
+        scenes=[x for x in scenes.INDEXING if x.groups < 2000],
     ),
 )

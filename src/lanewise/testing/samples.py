@@ -286,3 +286,65 @@ def padded(s: Sampler) -> Arguments:
     modes = ("constant", "edge", "reflect", "symmetric", "wrap")[: 5 if all(s.scene.shape) else 1]
     widths = [(s.pick(0, 1, 2), s.pick(0, 1, 2)) for _ in s.scene.shape]
     return Arguments((s.array(), widths, s.pick(*modes)))
+
+
+def grouped_by(*reductions: str) -> Sample:
+    def sample(s: Sampler) -> Arguments:
+        (operands, options), reduce = grouped(s), s.pick(*reductions)
+        ddof = {"ddof": s.pick(0, 1)} if reduce in ("var", "std") else {}
+        return Arguments(operands, {**options, "reduce": reduce, **ddof})
+
+    return sample
+
+
+def along_lines(*flags: str) -> Sample:
+    def sample(s: Sampler) -> Arguments:
+        options = {flag: s.pick(False, True) for flag in flags}
+        return Arguments((s.array(),), {"axis": s.scene.axis and s.scene.axis[0], **options})
+
+    return sample
+
+
+def windowed(s: Sampler) -> Arguments:
+    window = s.pick(s.scene.groups, s.scene.groups + 1)
+    options = {
+        "reduce": s.pick("sum", "mean", "var", "std", "min", "max", "count"),
+        "axis": _axis(s) % len(s.scene.shape),
+        "min_count": s.pick(window, window // 2, 1),
+        "skipna": s.pick(False, True),
+        "center": s.pick(False, True),
+        "ddof": s.pick(0, 1),
+    }
+    return Arguments((s.array(), window), options)
+
+
+def topmost(s: Sampler) -> Arguments:
+    length = s.scene.shape[_axis(s)]
+    count = min(s.pick(1, 5, length // 3, length), length)
+    return Arguments((s.array(), count), {"axis": _axis(s), "largest": s.pick(True, False)})
+
+
+def shared_out(s: Sampler) -> Arguments:
+    operands, options = reduction()(s)
+    shares = s.pick(s.rng.random(), [0.0, 0.25, 0.5, 1.0], s.rng.random((2, 1)).tolist())
+    return Arguments((*operands, shares), options)
+
+
+def searched(s: Sampler) -> Arguments:
+    table = s.draw((s.pick(0, 1, 2, 7, 64, 1000),), s.dtype)
+    table = table[np.argsort(wide(table) if is_float(s.dtype) else table)]
+    x = s.array()
+    return Arguments(
+        (Operand(table, s.pick("dense", "stepped")), x), {"side": s.pick("left", "right")}
+    )
+
+
+def binned(s: Sampler) -> Arguments:
+    bins = s.pick(1, 7, 24, [-2.0, -1.0, 0.0, 0.0, 0.1, 2.0])
+    weights = s.pick(None, s.array(dtype=s.pick(*s.dtypes)))
+    return Arguments((s.array(), weights), {"bins": bins, "range": s.pick((-2, 2), (0.1, 99))})
+
+
+def masked(s: Sampler) -> Arguments:
+    shape = s.pick(s.scene.shape, s.scene.shape, s.scene.shape[-1:])
+    return Arguments((s.array(), s.array(shape, BOOL)))

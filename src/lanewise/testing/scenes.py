@@ -5,6 +5,7 @@ Back ends keep their special strategies for large loops, so many scenes are just
 
 from __future__ import annotations
 
+from itertools import cycle
 from typing import NamedTuple
 
 from lanewise.core.shapes import Shape
@@ -90,6 +91,40 @@ ROWS = (
     Scene((3, 21, 1031), (1,), out="over"),
     Scene((257, 131), (1,), "reversed", out="across"),
     Scene((37, 131), (1,), "padded", out="stepped"),
+)
+
+# For scans and sorts, which take the first of `axis`.
+LINES = (
+    Scene((1003,), (0,)),
+    Scene((37, 531), (1,)),
+    Scene((531, 67), (0,)),
+    Scene((100_003,)),
+    Scene((11_003, 3), (1,)),
+    Scene((35_011, 3), (0,)),
+    Scene((3, 35_001), (1,)),
+    Scene((2053, 17), (-1,)),
+    Scene((15, 3001), (0,)),
+    Scene((23, 300, 5), (1,), "rotated"),
+    Scene((67, 131), (1,), "fortran", out="stepped"),
+    Scene((257, 131), (1,), "reversed", out="reversed"),
+    Scene((257, 131), (0,), "stepped", out="across"),
+    Scene((37, 131), None, "padded"),
+    Scene((37, 131), (0,), "broadcast"),
+    Scene((5, 517), (1,), "unaligned", out="unaligned"),
+    Scene((517, 5), (0,), "swapped", out="swapped"),
+    Scene((5, 517), (1,), out="over"),
+    Scene((5, 1, 9), (1,)),
+    Scene((2, 0, 4), (1,)),
+)
+
+# `groups` is the window's length.
+WINDOWS = (
+    *(
+        scene._replace(groups=window)
+        for scene, window in zip(LINES, cycle([300, 30, 9, 5, 2, 1, 6]), strict=False)
+    ),
+    Scene((3, 700), (1,), groups=520),
+    Scene((200, 9), (0,), groups=500),
 )
 
 FLIPS = (

@@ -61,6 +61,8 @@ class Trial:
     def needs_float64(self) -> bool:
         results = () if isinstance(self.expected, Refusal) else self.expected
         arrays = [each.values for each in self._arrays]
+        if self._record.needs_float64:
+            return True
         if not results:  # whose dtype is then unknown, and for integers may be float64
             return arrays[0].dtype == FLOAT64 or not is_float(arrays[0].dtype)
         if self._record.integers_need_float64:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import accumulate, chain, product
+from itertools import accumulate, chain, product, zip_longest
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -59,27 +59,41 @@ def build(
     operands: Sequence[Any],
     tiling: Tiling,
     merge: TileKernel | None = None,
+    carried: int | None = None,
 ) -> Sequence[Any]:
-    """The kernel's results: NumPy arrays if it has one tile and no lazy operand, else Dask's."""
+    """The kernel's results: NumPy arrays if it has one tile and no lazy operand, else Dask's.
+
+    Along a `carried` axis, each result takes in all the tiles up to its own.
+    """
     tiles, results, members = tiling
     shape = tuple(map(sum, tiles))
     if all(len(sizes) == 1 for sizes in tiles) and not any(map(is_lazy, operands)):
         return run(kernel.text, shape, tuple(map(sum, results)), operands, (0,) * len(shape))
     axes = tuple(range(len(shape)))
     kept = tuple(tuple(np.repeat(*pair).tolist()) for pair in zip(results, members, strict=True))
-    declared = tuple((each.dtype.name, tuple(n > 1 for n in each.shape)) for each in operands)
-    given = [ArraySliceDep(tiles), ArraySliceDep(kept), *(_cut(each, tiles) for each in operands)]
+    arrays = [_cut(each, tiles) for each in operands]
+    declared = tuple(
+        (x.dtype.name, tuple(s[0] if len(s) == 1 else None for s in x.chunks)) for x in arrays
+    )
+    given: list[Any] = [(ArraySliceDep(tiles), axes), (ArraySliceDep(kept), axes)]
+    for number, array in enumerate(arrays):  # its further axes are its own, and whole
+        given.append(
+            (array, (*axes, *(f"{number}.{axis}" for axis in range(len(axes), array.ndim))))
+        )
     # Each block of this array is a tuple, with a block of every result.
     blocks = da.blockwise(
         partial(run_tile, kernel.text, kernel.order_matters, declared),
         axes,
-        *(item for each in given for item in (each, axes)),
+        *chain(*given),
         token=f"{name}_tile",
         align_arrays=False,
+        concatenate=any(array.ndim > len(axes) for array in arrays) or None,
         adjust_chunks=dict(enumerate(kept)),
         meta=meta(len(shape), object),
     )
-    if merge is not None and kept != results:
+    if merge is not None and carried is not None:
+        blocks = _running(name, blocks, merge, carried)
+    elif merge is not None and kept != results:
         blocks = _merged(name, blocks, merge, tiling)
     metas = [meta(len(shape), dtype.numpy) for dtype in kernel.dtypes]
     return [
@@ -94,7 +108,9 @@ def meta(rank: int, dtype: Any) -> Any:
 
 
 def _cut(operand: Any, tiles: Chunks) -> Any:
-    chunks = tuple(sizes if n > 1 else (1,) for n, sizes in zip(operand.shape, tiles, strict=True))
+    """An axis that does not span the tiles is whole."""
+    pairs = zip_longest(operand.shape, tiles, fillvalue=())
+    chunks = tuple(sizes if n == sum(sizes) else (n,) for n, sizes in pairs)
     return (
         operand.rechunk(chunks) if is_lazy(operand) else da.from_array(np.asarray(operand), chunks)
     )
@@ -102,8 +118,8 @@ def _cut(operand: Any, tiles: Chunks) -> Any:
 
 def tile_by_tile(operand: Any, tiles: Chunks) -> Any:
     """The elements in one line, with a chunk for each tile, so that none changes its chunk."""
-    if operand.size == 1:
-        return operand.reshape(1)
+    if math.prod(operand.shape[: len(tiles)]) == 1:
+        return operand.reshape(1, *operand.shape[len(tiles) :])
     operand = _cut(operand, tiles)
     name = f"ravel-{tokenize(operand.name)}"
     blocks = enumerate(np.ndindex(operand.numblocks))
@@ -136,6 +152,22 @@ def _merged(label: str, states: Any, merge: TileKernel, tiling: Tiling) -> Any:
         graph[(name, *block)] = (task, *level)
     layers = HighLevelGraph.from_collections(name, graph, [states])
     return da.Array(layers, name, tiling.results, meta=states._meta)
+
+
+def _running(label: str, totals: Any, merge: TileKernel, axis: int) -> Any:
+    """Each block of states merged with those before it along `axis`, so that chunks can stream."""
+    name, task = (
+        f"{label}_carry-{tokenize(totals.name, merge.text)}",
+        partial(merge_states, merge.text),
+    )
+    graph: dict[Any, Any] = {}
+    for block in np.ndindex(totals.numblocks):
+        earlier = (
+            [(name, *block[:axis], block[axis] - 1, *block[axis + 1 :])] if block[axis] else []
+        )
+        graph[(name, *block)] = (task, *earlier, (totals.name, *block))
+    layers = HighLevelGraph.from_collections(name, graph, [totals])
+    return da.Array(layers, name, totals.chunks, meta=totals._meta)
 
 
 def route(keys: Any, groups: Sizes, tiling: Tiling) -> tuple[Any, Any, Tiling]:

@@ -23,10 +23,21 @@ from lanewise.core.slicing import Window
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import as_tuple
 from lanewise.graph.op import Parameter, Role
-from lanewise.ir.expr import Access, Expr, Scalar, const, position, scalar, walk
-from lanewise.ir.loops import Keys, Loop, MapLoop, ReduceLoop, SegmentLoop, Store, key_dtype
+from lanewise.ir.expr import Access, Expr, Scalar, const, load, position, rewrite, scalar, walk
+from lanewise.ir.loops import (
+    Keys,
+    Loop,
+    MapLoop,
+    OrderLoop,
+    ReduceLoop,
+    ScanLoop,
+    SegmentLoop,
+    Store,
+    key_dtype,
+)
 from lanewise.ir.reducer import Reducer, Values
 from lanewise.lower.lowering import lowering, moving_strides
+from lanewise.lower.rewrites import bound
 from lanewise.lower.values import Value
 from lanewise.ops.declaration import Array, option, private
 from lanewise.ops.movement import copy
@@ -42,6 +53,11 @@ class TileKernel(NamedTuple):
     order_matters: bool  # it rounds as it accumulates
 
 
+def table_of(leaf: Expr) -> Expr:
+    """Loads that differ only in their indices share an operand."""
+    return Expr("load", leaf.dtype, (), leaf.attr)
+
+
 def describe(
     operands: Sequence[Expr],
     results: Values,
@@ -51,13 +67,15 @@ def describe(
     reducer: Reducer | None = None,
     inputs: Values = (),
     key: Values = (),
+    along: Mapping[str, Any] | None = None,
 ) -> TileKernel:
     """A map; with `reducer`, a reduction of `inputs`; with a `key` too, a reduction by group.
+    With `along`, a scan or else an order, which has those fields.
 
     The leaves in `operands` stand for the chunks that the kernel is given.
     """
     fields = dataclasses.fields(reducer) if reducer else ()
-    parts = {"results": results, "inputs": inputs, "key": key}
+    parts = {"results": results, "inputs": inputs, "key": key, "along": along}
     parts |= {f"reducer.{field.name}": getattr(reducer, field.name) for field in fields}
     lists = {name: part for name, part in parts.items() if isinstance(part, tuple)}
     roots = [root for part in lists.values() for root in part]
@@ -67,6 +85,8 @@ def describe(
         op, attr = node.op, node.attr
         if node in operands:
             op, attr = "operand", operands.index(node)
+        elif op == "load":
+            op, attr = "operand", operands.index(table_of(node))
         elif op == "scalar":
             attr = bits.get(attr, attr.bits)
         elif op == "position":
@@ -80,11 +100,27 @@ def describe(
     return TileKernel(json.dumps(whole, separators=(",", ":")), stored, rounds)
 
 
-def _rebuild(entries: list[Any], shape: Shape, origin: Value, chunks: Sequence[Value]) -> Values:
+def _read(chunk: Value, shape: Shape) -> Expr:
+    return chunk.broadcast_to(shape + chunk.shape[len(shape) :]).expr
+
+
+def _indexed(spread: Expr, rank: int, indices: Values) -> Expr:
+    """Beyond the tile's axes, a chunk has one for each index."""
+
+    def change(node: Expr) -> Expr:
+        if node.op != "load":
+            return node
+        buffer, offset, strides, *_ = node.attr
+        return load(Access(buffer, offset, strides[:rank], strides[rank:]), node.dtype, indices)
+
+    return rewrite([spread], change)[0]
+
+
+def _rebuild(entries: list[Any], shape: Shape, origin: Value, chunks: Sequence[Expr]) -> Values:
     nodes: list[Expr] = []
     for op, dtype, args, attr in entries:
         if op == "operand":
-            node = chunks[attr].broadcast_to(shape).expr
+            node = _indexed(chunks[attr], len(shape), tuple(nodes[arg] for arg in args))
         elif op == "position":  # counted in the whole array, not in the tile
             strides, offset = attr
             node = position(moving_strides(shape, strides), offset)
@@ -106,17 +142,23 @@ def _tile(
 ) -> tuple[Value, ...]:
     """The results, of shape `kept`, for the tile of `shape` whose first point is `origin`."""
     entries, parts, dtypes = json.loads(text)
-    nodes = _rebuild(entries, shape, origin, chunks)
+    is_order = parts["along"] and "axes" in parts["along"]
+    spread = [_read(x, kept if is_order and at else shape) for at, x in enumerate(chunks)]
+    nodes = _rebuild(entries, shape, origin, spread)
     for name, part in parts.items():
         parts[name] = tuple(nodes[root] for root in part) if isinstance(part, list) else part
-    results, inputs, key = map(parts.pop, ("results", "inputs", "key"))
+    results, inputs, key, along = map(parts.pop, ("results", "inputs", "key", "along"))
     fields = {name.removeprefix("reducer."): part for name, part in parts.items()}
     reducer = Reducer(**fields) if fields else None
 
     def emit(*targets: Access) -> list[Loop]:
         stores = tuple(map(Store, targets, results))
+        if reducer is None and along:
+            return [OrderLoop(shape, tuple(along["axes"]), along["count"], inputs, stores)]
         if reducer is None:
             return [MapLoop(shape, stores)]
+        if along and shape[along["axis"]] > 1:
+            return [ScanLoop(shape, reducer=reducer, inputs=inputs, stores=stores, **along)]
         if key:
             column = Value(shape, key[0].dtype, key[0]).through(Window(shape[:1], [0]))
             narrow = column.expr.convert(key_dtype(shape[0], kept[0]))
@@ -124,8 +166,8 @@ def _tile(
             return [SegmentLoop(keys, shape[1:], reducer, inputs, stores)]
         if axes := tuple(axis for axis, extent in enumerate(shape) if extent != kept[axis]):
             return [ReduceLoop(shape, axes, reducer, inputs, stores)]
-        alone = reducer.widened(reducer.stepped(reducer.start, inputs))
-        return [MapLoop(shape, tuple(map(Store, targets, alone)))]
+        alone = zip(reducer.state, reducer.alone(inputs), strict=True)
+        return [MapLoop(shape, bound(stores, dict(alone)))]
 
     specs = [ArraySpec.dense(kept, as_dtype(dtype), CPU) for dtype in dtypes]
     return tuple(lowering().produce(specs, emit))
@@ -138,12 +180,12 @@ def run(text: str, shape: Shape, kept: Shape, chunks: Sequence[Any], at: Shape =
 def run_tile(
     text: str,
     order_matters: bool,
-    declared: Sequence[tuple[str, Sequence[bool]]],
+    declared: Sequence[tuple[str, Sequence[int | None]]],
     box: Box,
     kept: Box,
     *chunks: Any,
 ) -> Blocks:
-    """`declared` has each chunk's dtype, and the axes along which it spans the tile."""
+    """`declared` has each chunk's dtype, and its extents, with None where it spans the tile."""
     shape = _shape_of(box)
     arrays = [_checked(chunk, shape, *each) for chunk, each in zip(chunks, declared, strict=True)]
     if order_matters:  # it follows the layout, which changes if a chunk goes to another worker
@@ -161,9 +203,9 @@ def _shape_of(box: Box) -> Shape:
     return tuple(int(side.stop - side.start) for side in box)
 
 
-def _checked(chunk: Any, tile: Shape, dtype: str, spans: Sequence[bool]) -> Any:
+def _checked(chunk: Any, tile: Shape, dtype: str, extents: Sequence[int | None]) -> Any:
     """Dask takes an array's word for its chunks. Trusting a wrong one would give a wrong answer."""
-    shape = tuple(extent if whole else 1 for extent, whole in zip(tile, spans, strict=True))
+    shape = tuple(extent or tile[axis] for axis, extent in enumerate(extents))
     plain = isinstance(chunk, np.ndarray | np.generic | int | float) and not hasattr(chunk, "_mask")
     array = np.asarray(chunk) if plain else None
     if array is None or (array.shape, array.dtype.name) != (shape, dtype):

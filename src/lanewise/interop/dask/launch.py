@@ -8,6 +8,7 @@ from typing import Any
 import dask.array as da
 
 from lanewise.core.spec import ArraySpec
+from lanewise.graph.graph import as_result
 from lanewise.interop.dask.graphs import meta
 from lanewise.interop.dask.loops import Builder
 from lanewise.interop.dask.views import is_lazy
@@ -33,8 +34,7 @@ def run_lazily(function: Function, _out: None, *args: Any) -> Any:
         builder.add(loop)
     rules = [rule for rule, _, _ in lowered.lowering.index_rules if rule.values.size]
     checks = [check for rule in rules if (check := _check(builder, rule)) is not None]
-    arrays = tuple(_result(builder, *each, checks) for each in results.items())
-    return arrays[0] if len(arrays) == 1 else arrays
+    return as_result([_result(builder, *each, checks) for each in results.items()])
 
 
 def _result(builder: Builder, buffer: Buffer, spec: ArraySpec, checks: Sequence[Any]) -> Any:

@@ -23,9 +23,10 @@ from lanewise.interop.dask.graphs import (
     route,
     tile_by_tile,
 )
-from lanewise.interop.dask.kernels import describe
+from lanewise.interop.dask.kernels import describe, table_of
+from lanewise.interop.dask.lines import Halos, sliced, spread_over_next, with_sizes
 from lanewise.interop.dask.views import Source, is_lazy, without_empty_chunks
-from lanewise.ir.expr import Buffer, Expr, const, loads, move, select, variables, walk
+from lanewise.ir.expr import Buffer, Expr, const, loads, move, select, substitute, variables, walk
 from lanewise.ir.loops import (
     GROUP_SIZE,
     GROUP_TOUCHED,
@@ -33,7 +34,9 @@ from lanewise.ir.loops import (
     Keys,
     Loop,
     MapLoop,
+    OrderLoop,
     ReduceLoop,
+    ScanLoop,
     ScatterLoop,
     SegmentLoop,
     Store,
@@ -43,6 +46,8 @@ from lanewise.runtime.call import Lowered
 
 Operands = dict[Expr, Any]  # the array, of the loop's rank, that each leaf stands for
 SMALL_CHUNK = 1 << 16  # elements; a result is not cut finer along its groups
+_LARGEST_TILE = 1 << 24  # elements, where we choose
+(_RANK,) = variables("rank", [INT64])
 _KEY = variables("key", [INT64])  # stands for keys that are in memory
 
 
@@ -79,6 +84,10 @@ class Builder:
             self._segment(loop)
         elif isinstance(loop, ScatterLoop):
             self._overwrite(loop)
+        elif isinstance(loop, ScanLoop):
+            self._scan(loop)
+        elif isinstance(loop, OrderLoop):
+            self._order(loop)
         elif not isinstance(loop, CheckLoop):  # `run_lazily` checks every index
             raise _unsupported("sorting an index")
 
@@ -88,10 +97,20 @@ class Builder:
         return self._fold(operands, tiling, reducer, inputs)
 
     def _operands(self, shape: Shape, roots: Values) -> Operands:
-        leaves = loads(roots)
-        if any(leaf.attr.jumps for leaf in leaves):
-            raise _unsupported("gathering by index")
-        return {leaf: self.sources[leaf.attr.buffer].view(leaf.attr, shape) for leaf in leaves}
+        """One that is read by index has a further axis for each, along which it will be whole."""
+        operands = {}
+        for leaf in map(table_of, loads(roots)):
+            access, source = leaf.attr, self.sources[leaf.attr.buffer]
+            view = source.view(
+                access._replace(strides=access.strides + access.jumps), shape + access.reaches
+            )
+            operands[leaf] = _joinable(view, len(shape))
+        return operands
+
+    def _stored(self, shape: Shape, values: Values) -> Operands:
+        """Arrays in place of expressions, for a loop that moves their elements."""
+        arrays = self._map(shape, values, {})
+        return dict(zip(variables("stored", dtypes_of(values)), arrays, strict=True))
 
     def unflattened(self, shape: Shape, roots: Values) -> tuple[Shape, Values]:
         """A loop that runs through whole arrays as one line, over their own shape instead.
@@ -102,6 +121,8 @@ class Builder:
         whole, *others = {source.shape_in_memory() for source in sources} or {shape}
         if others or shape != (math.prod(whole),) or not any(is_lazy(s.array) for s in sources):
             return shape, roots
+        if any(x.attr.jumps and any(x.attr.strides) for x in loads(roots)):
+            return shape, roots
         return whole, move(roots, lambda a: a._replace(strides=dense_strides(whole, a.strides[0])))
 
     def _in_any_order(self, shape: Shape, roots: Values) -> Operands:
@@ -111,11 +132,21 @@ class Builder:
         if whole == shape:
             return operands
         tiles = self._tiles(whole, operands)
-        lines = (tile_by_tile(each, tiles) for each in operands.values())
-        return dict(zip(loads(roots), lines, strict=True))
+        pairs = zip(map(table_of, loads(roots)), map(table_of, loads(moved)), strict=True)
+        return {leaf: tile_by_tile(operands[spread], tiles) for leaf, spread in pairs}
 
     def _tiles(self, shape: Shape, *operands: Operands) -> Chunks:
-        return common_chunks(shape, [x for each in operands for x in each.values()], self._spare)
+        arrays = [x for each in operands for x in each.values()]
+        tiles = list(common_chunks(shape, arrays, self._spare))
+        # A gathered axis follows no chunks, and may be far longer than any input.
+        if any(is_lazy(x) and x.ndim > len(shape) for x in arrays):
+            for axis, extent in enumerate(shape):
+                most = max(_LARGEST_TILE * max(tiles[axis]) // math.prod(map(max, tiles)), 1)
+                is_free = not any(is_lazy(x) and x.shape[axis] == extent for x in arrays)
+                tiles[axis] = (
+                    pieces(extent, most) if is_free and most < max(tiles[axis]) else tiles[axis]
+                )
+        return tuple(tiles)
 
     def _map(
         self, shape: Shape, values: Values, states: Operands, dtypes: Sequence[DType] = ()
@@ -126,9 +157,14 @@ class Builder:
         return build(self._name, kernel, list(operands.values()), tiling)
 
     def _store(self, shape: Shape, stores: Sequence[Store], states: Operands) -> None:
-        targets, values = zip(*stores, strict=True)
-        dtypes = [self._dtypes.get(target.buffer, value.dtype) for target, value in stores]
-        for target, array in zip(targets, self._map(shape, values, states, dtypes), strict=True):
+        values = tuple(store.value for store in stores)
+        self._keep(stores, self._map(shape, values, states, self._dtypes_of(stores)))
+
+    def _dtypes_of(self, stores: Sequence[Store]) -> list[DType]:
+        return [self._dtypes.get(target.buffer, value.dtype) for target, value in stores]
+
+    def _keep(self, stores: Sequence[Store], arrays: Sequence[Any]) -> None:
+        for (target, _), array in zip(stores, arrays, strict=True):
             if join := self._joins.get(target.buffer):
                 (parts := self._parts[target.buffer]).append(array)
                 if len(parts) < len(join.parts):
@@ -144,6 +180,7 @@ class Builder:
         inputs: Values,
         key: Values = (),
         tallies: Values = (),
+        carried: int | None = None,
     ) -> Operands:
         """Each word of the merged state as an array. `tallies` are the loop's facts on a group."""
         words = reducer.state + tallies
@@ -154,8 +191,79 @@ class Builder:
         kernel = describe(
             list(operands), words, self._bits, reducer=reducer, inputs=inputs, key=key
         )
-        arrays = build(self._name, kernel, list(operands.values()), tiling, merge)
+        arrays = build(self._name, kernel, list(operands.values()), tiling, merge, carried)
         return dict(zip(words, arrays, strict=True))
+
+    def _scan(self, loop: ScanLoop) -> None:
+        """A prefix merges with the totals of earlier chunks. A window reads into its neighbours."""
+        shape, axis, reducer = loop.shape, loop.axis, loop.reducer
+        operands, inputs = self._operands(shape, loop.inputs), loop.inputs
+        tiles = self._tiles(shape, operands)
+        sizes, along = tiles[axis], {"axis": axis, "before": loop.before, "after": loop.after}
+
+        def scanned(results: Values, tiles: Chunks, dtypes: Sequence[DType] = ()) -> Sequence[Any]:
+            kernel = describe(
+                list(operands),
+                results,
+                self._bits,
+                dtypes=dtypes,
+                reducer=reducer,
+                inputs=inputs,
+                along=along,
+            )
+            return build(self._name, kernel, list(operands.values()), Tiling.of(tiles, {}))
+
+        values, dtypes = tuple(store.value for store in loop.stores), self._dtypes_of(loop.stores)
+        if len(sizes) == 1:
+            self._keep(loop.stores, scanned(values, tiles, dtypes))
+        elif loop.before >= shape[axis] - 1 and not loop.after:
+            single = with_sizes(tiles, axis, (1,) * len(sizes))
+            tiling = Tiling.of(single, {})._replace(tiles=tiles)
+            totals = self._fold(operands, tiling, reducer, inputs, carried=axis)
+            own = dict(zip(reducer.state, scanned(reducer.state, tiles), strict=True))
+            carries = (spread_over_next(each, sizes, axis) for each in totals.values())
+            later = {word: sliced(x, axis, sizes[0], None) for word, x in own.items()}
+            later |= dict(zip(reducer.other, carries, strict=True))
+            merged = dict(
+                zip(reducer.state, reducer.merged(reducer.other, reducer.state), strict=True)
+            )
+            first = {word: sliced(x, axis, 0, sizes[0]) for word, x in own.items()}
+            parts = (
+                self._map(states[reducer.state[0]].shape, results, states, dtypes)
+                for results, states in ((values, first), (substitute(values, merged), later))
+            )
+            self._keep(
+                loop.stores, [np.concatenate(pair, axis) for pair in zip(*parts, strict=True)]
+            )
+        else:
+            halos = Halos(sizes, axis, loop.before, loop.after)
+            stored = self._stored(shape, inputs)
+            operands, inputs = {word: halos.added(x) for word, x in stored.items()}, tuple(stored)
+            wider = scanned(values, with_sizes(tiles, axis, halos.wider_sizes), dtypes)
+            self._keep(loop.stores, list(map(halos.removed, wider)))
+
+    def _order(self, loop: OrderLoop) -> None:
+        keys = self._stored(loop.shape, loop.inputs[:1])
+        (array,) = keys.values()
+        if is_lazy(array) and any(array.numblocks[axis] > 1 for axis in loop.axes):
+            raise KernelNotFoundError(
+                f"{self._name}: order statistics need each line in one chunk; rechunk the array "
+                "with -1 along that axis"
+            )
+        operands = dict(keys)
+        if loop.inputs[1:]:
+            (operands[_RANK],) = self._map(loop.result_shape, loop.inputs[1:], {})
+        tiles = self._tiles(loop.shape, keys)
+        tiling = Tiling.of(tiles, {axis: loop.result_shape[axis] for axis in loop.axes})
+        values, along = (
+            tuple(x.value for x in loop.stores),
+            {"axes": loop.axes, "count": loop.count},
+        )
+        dtypes = self._dtypes_of(loop.stores)
+        kernel = describe(
+            list(operands), values, self._bits, dtypes=dtypes, inputs=tuple(operands), along=along
+        )
+        self._keep(loop.stores, build(self._name, kernel, list(operands.values()), tiling))
 
     def _keys_in_memory(self, keys: Keys) -> Any:
         (array,) = self._map((keys.count,), (keys.key,), {})
@@ -171,24 +279,26 @@ class Builder:
         shape, kept = (loop.keys.count, *loop.row), (loop.keys.size, *loop.row)
         values = tuple(store.value for store in loop.stores)
         key = move([loop.keys.key], lambda a: a._replace(strides=a.strides + (0,) * len(loop.row)))
-        old = self._operands(kept, values)
-        operands = (self._operands if old else self._in_any_order)(shape, key + loop.inputs)
+        old, inputs = self._operands(kept, values), loop.inputs
+        needs_places = old or any(node.op == "position" for node in walk(key + inputs))
+        operands = (self._operands if needs_places else self._in_any_order)(shape, key + inputs)
         tiles, groups = self._tiles(shape, operands, old), kept[:1]
-        if old or not any(is_lazy(operands[leaf]) for leaf in loads(key)):
+        if old or not any(is_lazy(operands[table_of(leaf)]) for leaf in loads(key)):
             keys = self._keys_in_memory(loop.keys) if keys is None else keys
             most = max(*tiles[0], SMALL_CHUNK // math.prod(map(max, tiles[1:])))
             spanning = [each for each in old.values() if is_lazy(each) and len(each) == kept[0]]
             groups = common_chunks(groups, spanning, {kept[0]: pieces(kept[0], most)})[0]
         tiling = Tiling.of(tiles, {0: kept[0]})
         if keys is not None:
-            rows = {leaf: operands[leaf] for leaf in loads(loop.inputs)}
+            rows = {leaf: operands[leaf] for leaf in map(table_of, loads(inputs))}
             if len(groups) > 1 or kept[0] > max(tiles[0]):
-                assert all(node.op != "position" for node in walk(loop.inputs)), "rows will move"
+                if any(node.op == "position" for node in walk(inputs)):  # as rows will move
+                    inputs = tuple(rows := self._stored(shape, inputs))
                 order, keys, tiling = route(keys, groups, tiling)
                 rows = {leaf: x[order] if len(x) > 1 else x for leaf, x in rows.items()}
             key, operands = _KEY, rows | {_KEY[0]: keys.reshape(-1, *(1,) * len(loop.row))}
         tallies = tuple(each for each in (GROUP_SIZE, GROUP_TOUCHED) if each in walk(values))
-        states = self._fold(operands, tiling, loop.reducer, loop.inputs, key, tallies)
+        states = self._fold(operands, tiling, loop.reducer, inputs, key, tallies)
         self._store(kept, loop.stores, states)
 
     def _overwrite(self, loop: ScatterLoop) -> None:
@@ -202,6 +312,14 @@ class Builder:
         new = union.state[0].bitcast(value.dtype)
         store = Store(target, select(GROUP_TOUCHED, new, self._mapped[target.buffer]))
         self._segment(SegmentLoop(loop.keys, loop.row, union, (bits,), (store,)), winners)
+
+
+def _joinable(table: Any, rank: int) -> Any:
+    """Refuses a table whose chunks would have to be joined into one that is too large."""
+    is_cut = is_lazy(table) and math.prod(table.numblocks[rank:]) > 1
+    if is_cut and math.prod((*table.chunksize[:rank], *table.shape[rank:])) > _LARGEST_TILE:
+        raise _unsupported("gathering along a long axis that is cut in chunks")
+    return table
 
 
 def _unsupported(what: str) -> KernelNotFoundError:

@@ -6,24 +6,27 @@ from functools import partial
 
 from lanewise.ir.loops import (
     CheckLoop,
+    CompactLoop,
     Loop,
     MapLoop,
-    OrderLoop, ScanLoop, CompactLoop, SegmentLoop,
+    OrderLoop,
     Program,
     ReduceLoop,
+    ScanLoop,
     ScatterLoop,
+    SegmentLoop,
     SortLoop,
 )
 from lanewise.lower.rows import Rows, in_rows
-from lanewise.targets.cpu.codegen.kernel import Launch
 from lanewise.lower.scans import Lines, in_lines
-from lanewise.targets.cpu.loops.scans import LIMITS, plan_lines
-from lanewise.targets.cpu.loops.ordering import plan_order
-from lanewise.targets.cpu.loops.compaction import plan_compaction
+from lanewise.targets.cpu.codegen.kernel import Launch
 from lanewise.targets.cpu.host import Host
+from lanewise.targets.cpu.loops.compaction import plan_compaction
 from lanewise.targets.cpu.loops.mapping import plan_check, plan_map
+from lanewise.targets.cpu.loops.ordering import plan_order
 from lanewise.targets.cpu.loops.reduction import plan_reduction
 from lanewise.targets.cpu.loops.rows import fits_the_cache, plan_rows
+from lanewise.targets.cpu.loops.scans import LIMITS, plan_lines
 from lanewise.targets.cpu.loops.scatter import plan_scatter
 from lanewise.targets.cpu.loops.segments import plan_segments
 from lanewise.targets.cpu.loops.sorting import plan_sort

@@ -6,33 +6,38 @@ from typing import NamedTuple
 
 from lanewise.core.dtypes import INT32, INT64
 from lanewise.core.shapes import Shape
+from lanewise.ir.accumulators import counter
 from lanewise.ir.expr import Buffer, Expr, const, load, scalar
 from lanewise.ir.loops import (
     CheckLoop,
+    CompactLoop,
     Groups,
     Keys,
     Loop,
-    MapLoop, ScanLoop, OrderLoop, CompactLoop, Store, key_dtype,
+    MapLoop,
+    OrderLoop,
     Program,
     ReduceLoop,
+    ScanLoop,
     ScatterLoop,
     SegmentLoop,
     SortLoop,
+    Store,
+    key_dtype,
     new_groups,
 )
 from lanewise.lower.rewrites import NO_FAULT, filled_first, with_group_sizes
 from lanewise.lower.rows import Rows, in_rows
-from lanewise.ir.accumulators import counter
 from lanewise.lower.scans import Limits, Lines, in_lines
-from lanewise.targets.simt.scans import plan_lines
-from lanewise.targets.simt.ordering import plan_order
 from lanewise.lower.scratch import lay_out
 from lanewise.targets.simt import tuning
 from lanewise.targets.simt.histogram import fits_histogram, plan_histogram
 from lanewise.targets.simt.kernel import FAULT, GridLaunch
 from lanewise.targets.simt.maps import plan_map
+from lanewise.targets.simt.ordering import plan_order
 from lanewise.targets.simt.reductions import plan_reduce
 from lanewise.targets.simt.rows import fits_a_team, plan_rows
+from lanewise.targets.simt.scans import plan_lines
 from lanewise.targets.simt.scatter import plan_scatter
 from lanewise.targets.simt.segments import Sorted, plan_segments
 from lanewise.targets.simt.sorting import plan_sort, plan_starts

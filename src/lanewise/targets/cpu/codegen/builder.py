@@ -27,7 +27,9 @@ class Module:
     @property
     def imports(self) -> list[str]:
         foreign = (name for name, text in self.declarations.items() if "= private" not in text)
-        return [name for name in foreign if not (name in self.functions or name.startswith("llvm."))]
+        return [
+            name for name in foreign if not (name in self.functions or name.startswith("llvm."))
+        ]
 
 
 class Variable:

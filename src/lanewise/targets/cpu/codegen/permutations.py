@@ -47,7 +47,9 @@ def _by_table(f: Function, vector: Value, mask: Value) -> Value:
         for word in range(words)
     )
     order = (f.constant(f"parting{lanes}", table) + mask.as_bits() * 8).load(UINT8, 8)
-    moved = f.call("llvm.x86.avx2.permd", INT32, vector.bitcast(INT32), order.convert(INT32), lanes=8)
+    moved = f.call(
+        "llvm.x86.avx2.permd", INT32, vector.bitcast(INT32), order.convert(INT32), lanes=8
+    )
     return moved.bitcast(vector.dtype)
 
 
@@ -64,7 +66,9 @@ def in_order(f: Function, vectors: list[Value]) -> list[Value]:
         other = vectors[own ^ across].shuffle([lane ^ along for lane in range(lanes)])
 
         def picked(name: str) -> Value:
-            return f.call(f"llvm.{name}.{other.suffix}", other.dtype, vectors[own], other, lanes=lanes)
+            return f.call(
+                f"llvm.{name}.{other.suffix}", other.dtype, vectors[own], other, lanes=lanes
+            )
 
         if not along:
             return picked("smin" if own < own ^ across else "smax")

@@ -151,7 +151,6 @@ class Placed:
             stores.append((self._address(line, offset), piece.shuffle(chosen)))
         return stores
 
-
     def _rows(self) -> list[tuple[Value, Value]]:
         """The stores of all the pieces, transposed."""
         side, backward = self._tile.width, self._split((0, 1))[1] < 0

@@ -64,12 +64,16 @@ class CompactKernel:
             step, count = strides[0][write.operand], count_of(mask)
             target = origin[write.operand] + place.value * step
             with k.when(place.value + lanes <= stop) as otherwise:
-                for address, run in Placed(frame.tile, target, [step], value.dtype).stores(0, value):
+                for address, run in Placed(frame.tile, target, [step], value.dtype).stores(
+                    0, value
+                ):
                     address.store(run)
                 otherwise()
                 (spill := k.stack(lanes * value.dtype.size)).store(value)
                 with k.range(0, count.min(stop - place.value)) as lane:
-                    (target + lane * step).store((spill + lane * value.dtype.size).load(value.dtype))
+                    (target + lane * step).store(
+                        (spill + lane * value.dtype.size).load(value.dtype)
+                    )
 
         if self.write:
             (place.value,) = Frame(k, Tile(1), origin, strides).values([self.first])

@@ -1,4 +1,4 @@
-"""Plans an OrderLoop: block by block where there are many lines, and else with threads in a line."""
+"""Plans an OrderLoop: block by block if there are many lines, or else with threads in a line."""
 
 from __future__ import annotations
 
@@ -54,8 +54,12 @@ def plan_order(host: Host, loop: OrderLoop, scalars: Sequence[Scalar]) -> list[L
 def _launches(host: Host, loop: OrderLoop, has_threads: bool = True) -> list[Launch]:
     lines = KeyLines(loop)
     stored, length = lines.new_buffer(), lines.length
-    filling, reading = (plan_map(host, x.shape, x.stores) for x in (lines.filling(stored), lines.reading(stored)))
-    keys = Keys(lines.dtype, lanes_for(host, lines.dtype.size), 16 if host.vector_bytes == 64 else 8)
+    filling, reading = (
+        plan_map(host, x.shape, x.stores) for x in (lines.filling(stored), lines.reading(stored))
+    )
+    keys = Keys(
+        lines.dtype, lanes_for(host, lines.dtype.size), 16 if host.vector_bytes == 64 else 8
+    )
     given = SortParameters(Place(stored), cut(lines.lines, _CHUNK_KEYS // length), length)
     work = 4 * stored.nbytes
     if length <= keys.short:
@@ -64,11 +68,11 @@ def _launches(host: Host, loop: OrderLoop, has_threads: bool = True) -> list[Lau
         return [filling, Launch("sorting network", kernel, given, given.lines.parts, work), reading]
 
     launches, has_ranks = [filling], len(loop.inputs) > 1
-    given = given._replace(count=length if has_ranks else loop.count)
+    given = given._replace(wanted=length if has_ranks else loop.count)
     if has_ranks and loop.count <= _MOST_RANKS:
         listing = lines.listing(ranks := Buffer(lines.lines * loop.count * INT64.size))
         launches.append(plan_map(host, listing.shape, listing.stores))
-        given = given._replace(ranks=Place(ranks), count=loop.count)
+        given = given._replace(ranks=Place(ranks), wanted=loop.count)
     most = smaller(length // _SHORTEST_PART, _MOST_PARTS // lines.lines) if has_threads else 1
     levels = int(larger(most, 1).bit_length())
     for level in range(levels):

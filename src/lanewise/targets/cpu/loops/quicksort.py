@@ -37,7 +37,7 @@ class SortParameters(NamedTuple):
     lines: Cut
     length: int
     ranks: Place = Place(None)
-    count: int = 0  # of each line's ranks, or else of its least keys that are wanted
+    wanted: int = 0  # the number of each line's ranks, or else of its least keys
     parts: Cut = Cut(1, 1, 1)  # of each line, which earlier launches have left in `given`
     given: Place = Place(None)
     halves: Place = Place(None)  # if there is one, each part is split once, into this
@@ -125,16 +125,19 @@ class QuicksortKernel:
                 first, last = self._wanted(k, number, part)
                 # Unless it is split, it leaves two empty halves.
                 middle, pivot, stop = k.variable(begin), k.variable(low), k.variable(begin)
-                with k.when((first <= last) & (low < high)), k.when(
-                    end - begin <= keys.short
-                ) as otherwise:
+                with (
+                    k.when((first <= last) & (low < high)),
+                    k.when(end - begin <= keys.short) as otherwise,
+                ):
                     k.call("sort_short", INT64, keys.at(line, begin), end - begin)
                     otherwise()
                     pivot.value = self._pivot(k, line, part, first, last)
                     whole = keys.at(line, begin), end - begin
                     middle.value = begin + k.call("partition", INT64, *whole, pivot.value)
                     stop.value, depth.value = end, top + 2
-                pair = halves.eq(0).select(stack + top * PART_BYTES, halves + entry * 2 * PART_BYTES)
+                pair = halves.eq(0).select(
+                    stack + top * PART_BYTES, halves + entry * 2 * PART_BYTES
+                )
                 _put(pair, 0, middle.value, stop.value, pivot.value + 1, high, part.tries - 1)
                 _put(pair, 1, begin, middle.value, low, pivot.value, part.tries - 1)
                 go_on_if((depth.value > 0) & halves.eq(0))
@@ -142,7 +145,7 @@ class QuicksortKernel:
     def _wanted(self, k: Kernel, line: Value, part: _Part) -> tuple[Value, Value]:
         """The first and the last rank that lie in the part, or two that are out of order."""
         p = k.parameters(SortParameters)
-        ranks, count = k.passed(p.ranks), k.number(p.count)
+        ranks, count = k.passed(p.ranks), k.number(p.wanted)
         first, last = k.variable(part.begin), k.variable(part.end.min(count) - 1)
         with k.when(ranks.ne(0)):
             first.value, last.value = part.end, -1

@@ -146,7 +146,9 @@ class AcrossKernel(_Scan):
                     frame.read_ahead(self.prefetched)
                     state = folder.restore(running)
                     for number in frame.numbers:
-                        state = whole = folder.merged(state, self.states(frame, self.inputs, number))
+                        state = whole = folder.merged(
+                            state, self.states(frame, self.inputs, number)
+                        )
                         if self.earlier:
                             later = folder.restore(suffix(running, step + number))
                             whole = folder.merged(later, state)

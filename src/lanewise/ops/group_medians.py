@@ -1,0 +1,113 @@
+"""The median of each group, from one sort by label and then by value."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from lanewise.core.dtypes import INT32, INT64, SIGNED
+from lanewise.core.errors import InvalidArgumentError
+from lanewise.core.shapes import as_axis
+from lanewise.core.slicing import Window
+from lanewise.graph.reverse import stopped
+from lanewise.graph.stand_ins import StandIn
+from lanewise.ir.expr import scalar, select
+from lanewise.ir.numerics import working
+from lanewise.lower.values import Value
+from lanewise.ops.declaration import (
+    Array,
+    Gradients,
+    Hint,
+    Index,
+    Ints,
+    Number,
+    Option,
+    Traced,
+    TracedIndex,
+    composed,
+    private,
+)
+from lanewise.ops.elementwise import cast, clip, isnan, where
+from lanewise.ops.folds import mean_dtype
+from lanewise.ops.gathering import taken
+from lanewise.ops.grouping import Groups, or_filled
+from lanewise.ops.joining import concat
+from lanewise.ops.keys import Keyed, keyed, like, places_of_least
+from lanewise.ops.labels import as_size, read_labels
+from lanewise.ops.quantiles import midpoint
+from lanewise.ops.reduction_gradients import of_extreme
+from lanewise.ops.scans import cumsum
+from lanewise.ops.views import along_axis, broadcast_to, places_along, reshaped, zeros
+
+
+@private("ranked by label", gradient=stopped, part_of="segment_reduce")
+def _ranked_by_label(
+    x: Array, index: Index, ranks: Index, axis: Option, size: Ints, ignore: Ints
+) -> Value:
+    """A label and a key share a word. A key that is too wide gives way to its rank."""
+    along, groups = as_axis(axis, x.ndim), as_size(size)
+    if groups >= INT32.max:
+        raise InvalidArgumentError(f"size is {size}; for a median it must be under 2^31")
+    labels = read_labels(index, groups, from_end=False, ignore=ignore)
+    label = select(labels.used, labels.wrapped.convert(INT64), scalar(groups, INT64)) << 32
+    over_x = Window(x.shape, [0 if each == along else None for each in range(x.ndim)])
+    high, values = like(index, label).through(over_x), keyed(x, zeros_tie=False)
+    wanted = (along,), ranks.shape[along], ranks.expr
+    if x.element.size < 8:
+        signed = SIGNED[x.element.size]
+        words = like(x, high.expr + (values.keys.expr.convert(INT64) - signed.min))
+        both = Keyed(words, lambda key: values.read((key + signed.min).convert(signed)), x.element)
+        return both.take(*wanted)
+    order = places_of_least(values.keys, along, index.size)
+    words = like(x, taken(high, order, along).expr + places_along(x.shape, along))
+    places = Keyed(words, lambda key: key & 0xFFFF_FFFF, INT64).take(*wanted)
+    return taken(x, taken(order, places, along), along)
+
+
+def _middles(groups: Groups, x: StandIn) -> tuple[Any, Any, Any]:
+    """Each group's two middle values, and whether it has any. A NaN that counts gives NaN."""
+    sizes = along_axis(replace(groups, axis=0).count(groups.index), groups.axis, x.ndim)
+    shape = (*x.shape[: groups.axis], groups.size, *x.shape[groups.axis + 1 :])
+    dtype = working(mean_dtype(x.element))
+    if not (x.size and groups.size):
+        return zeros(shape, dtype), zeros(shape, dtype), sizes > 0
+    numbers = broadcast_to(groups.reduce("sum", ~isnan(x)) if x.element.is_float else sizes, shape)
+    first = cumsum(sizes, groups.axis) - sizes
+    ranks = concat([first + (numbers - 1 >> 1), first + (numbers >> 1)], groups.axis)
+    given = x, groups.index, clip(ranks, 0, groups.index.size - 1)
+    found = cast(
+        _ranked_by_label.call(None, *given, groups.axis, groups.size, groups.ignore), dtype
+    )
+    before = (slice(None),) * groups.axis
+    low, high = found[(*before, slice(groups.size))], found[(*before, slice(groups.size, None))]
+    if groups.skips_nan:
+        return low, high, numbers > 0
+    return where(numbers == sizes, low, math.nan), high, sizes > 0
+
+
+def _median(
+    values: Traced,
+    index: TracedIndex,
+    order: Hint,
+    starts: Hint,
+    size: Ints,
+    reduce: Option,
+    axis: Option,
+    fill: Number,
+    skipna: Option,
+    ignore: Ints,
+) -> StandIn:
+    options = order, starts, size, reduce, axis, fill, skipna, ignore
+    low, high, occupied = _middles(*Groups.of(values, index, *options))
+    middle = cast(midpoint.call(None, low, high), mean_dtype(values.element))
+    return or_filled.call(None, middle, occupied, fill)
+
+
+def _median_gradient(g: StandIn, result: StandIn, values: StandIn, *rest: Any) -> Gradients:
+    groups, x = Groups.of(values, *rest)
+    low, high = (groups.gradient(of_extreme, g / 2, end, x) for end in _middles(groups, x)[:2])
+    return (reshaped(low + high, values.shape),)
+
+
+composed("segment median", _median, _median_gradient, "segment_reduce")
