@@ -1,10 +1,12 @@
 """A call that forces each CPU strategy, for any tail length `t`, with NumPy's answer in 64 bits."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 import lanewise as lw
 
@@ -90,6 +92,30 @@ def grouped(x, index, updates, out=None):
     return lw.segment_reduce(updates.T, index, len(x), axis=-1, out=out)
 
 
+def along(strategy, make, ours, oracle, axis=-1):
+    return Call(
+        strategy,
+        lambda t: [make(t)],
+        lambda x, **out: ours(x, axis=axis, **out),
+        lambda x: oracle(x, axis=axis),
+    )
+
+
+def window_maxima(strategy, make, window, axis):
+    def oracle(x, axis):
+        x = np.moveaxis(x, axis, -1)
+        padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(window - 1, 0)])
+        return np.moveaxis(sliding_window_view(padded, window, -1).max(-1), -1, axis)
+
+    ours = partial(lw.rolling, window=window, reduce="max", min_count=1)
+    return along(strategy, make, ours, oracle, axis)
+
+
+def into(out, result):
+    """For an op that takes no `out`."""
+    return result if out is None else lw.copy(result, out=out)
+
+
 N = 1 << 15
 CALLS = {
     "small map": flip("row map", lambda t: data((3, t + 1)), 1),
@@ -166,4 +192,28 @@ CALLS = {
     ),
     "sparse rows": keyed("hashing", lambda t: (99 + t, 9999, 17 + t), added_in_place, added),
     "sparse elements": keyed("hashing", lambda t: (99 + t, 9999), added_in_place, added),
+    "running rows": along("row scan", lambda t: data((3, 32 + t)), lw.cumsum, np.cumsum),
+    "running in pieces": along("row reduction", lambda t: data(3 * N + t), lw.cumsum, np.cumsum),
+    "running columns": along("column scan", lambda t: data((9, 40 + t)), lw.cumsum, np.cumsum, 0),
+    "running short rows": along(
+        "transposed scan", lambda t: data((40 + t, 9)), lw.cumsum, np.cumsum
+    ),
+    "windows down columns": window_maxima(
+        "column scan of windows", lambda t: data((40 + t, 33 + t)), 7, 0
+    ),
+    "windows along rows": window_maxima("transposed scan of", lambda t: data((2, 999 + t)), 11, 1),
+    "long windows": window_maxima("scan of windows", lambda t: data(3000 + t), 700, 0),
+    "short sorts": along("sorting network", lambda t: data((9, 2 + t), "int16"), lw.sort, np.sort),
+    "long sorts": along("quicksort", lambda t: data((2, 600 + t)), lw.sort, np.sort),
+    "sorted bytes": along("quicksort", lambda t: data(999 + t, "uint8"), lw.sort, np.sort),
+    "shared sort": along("partition", lambda t: data(2 * N + t, "float64"), lw.sort, np.sort),
+    "many medians": along(
+        "blocks of lines", lambda t: data((9, 4000 + t)), lw.median, np.median, 0
+    ),
+    "selection": Call(
+        "compaction",
+        lambda t: [data(N + t), data(N + t)[::-1] < 0.8],
+        lambda x, mask, out=None: into(out, lw.masked_select(x, mask)),
+        lambda x, mask: x[mask],
+    ),
 }

@@ -19,6 +19,7 @@ EXACT = [
     *("lw.pad(x, 2, 'reflect')[1:, ::-2] * 2", "lw.pad(x, 1, 'edge')", "x[..., [2, 0]]"),
     *("x.reshape(3, 3, 39)", "x.T.ravel()", "x[1:, 1:].reshape(4, 2, 6, 2, 3).max((1, 3))"),
     *("x.reshape(3, 3, 13, 3)[:, ::-1, 2:]", "x.reshape(13, 27).T", "lw.nanargmin(x, 1)"),
+    *("lw.take_along_axis(x, X.argsort(0), 0)", "x[[8, 0, 8], 1:]", "x[:, [[1], [-1]], [0, 2]]"),
 ]
 CLOSE = [
     *("lw.softmax(x, 1)", "lw.log_softmax(x)", "lw.logsumexp(x, (0, 1))"),
@@ -36,6 +37,6 @@ def test_it_is_lazy_and_agrees_with_numpy_arrays(source):
     )
 
 
-def test_indexing_along_an_axis_is_refused_with_advice():
+def test_gathering_from_a_long_chunked_axis_is_refused_with_advice():
     with pytest.raises(lw.KernelNotFoundError, match="use Dask's own indexing"):
-        lw.take_along_axis(da.from_array(X), X.argsort(0), 0)
+        lw.gather(da.zeros((10**6, 1000), chunks=1000), [5, 2])

@@ -20,14 +20,15 @@ RNG = np.random.default_rng(8)
 
 
 class Scenario(NamedTuple):
-    strategy: str  # part of what `explain` must say
+    strategy: str  # part of what `explain` must say, unless it makes several calls
     function: Callable
     oracle: Callable
     arrays: tuple
 
     def run(self, device):
         operands = [on_device(array, device) for array in self.arrays]
-        assert self.strategy in lw.explain(self.function, *operands).strategy
+        if self.strategy:
+            assert self.strategy in lw.explain(self.function, *operands).strategy
         with lw.fallback(False):
             got = self.function(*operands).numpy()
         want = self.oracle(*(array.copy() for array in self.arrays))
@@ -206,6 +207,21 @@ SCENARIOS = {
     "huge angles": Scenario("map", lw.sin, np.sin, (values(300, dtype=np.float64) ** 9,)),
     "histogram": _bincount("histogram", labels(4800, 50, hot=3000).astype(np.uint8), 50),
     "many counts": _bincount("sizes: ", labels(300, 4200), 4200),
+    "running sums": Scenario("scan", lw.cumsum, np.cumsum, (values(3, 700),)),
+    "moving sums": Scenario(
+        "scan of windows",
+        lambda x: lw.rolling(x, 90, "sum", min_count=1),
+        lambda x: np.convolve(x, np.ones(90))[: len(x)],
+        (values(400),),
+    ),
+    "short sorts": Scenario("order: runs", lw.sort, np.sort, (BYTES(70, 11),)),
+    "merged sorts": Scenario("order: merge", lw.median, np.median, (values(4500),)),
+    "selection": Scenario(
+        "",
+        lw.masked_select,
+        lambda x, mask: x[mask],
+        (values(700), values(700) > 0),
+    ),
 }
 
 if __name__ == "__main__":

@@ -113,6 +113,38 @@ CASES = [
     ("pad", lambda x, value: lw.pad(x, 1, constant_values=value), (2, 3), ()),
     ("max", partial(lw.max, axis=1, where=MASK, initial=1.0), (4, 3)),
     ("nanvar", with_gaps(lw.nanvar, axis=0, where=MASK[:, None]), (3, 4)),
+    *(
+        (f.__name__, each, (3, 4))
+        for f in [lw.cumsum, lw.cumprod, lw.cummin, lw.cummax]
+        for each in [f, with_gaps(f, axis=1, skipna=True)]
+    ),
+    ("cumprod", lambda x: lw.cumprod(x - x.detach().new_tensor(ZEROS), 1), (3, 3)),
+    *(
+        ("rolling", each, (3, 4))
+        for name in ["sum", "mean", "var", "std", "min", "max"]
+        for each in [
+            lambda x, name=name: lw.rolling(x, 2, name, axis=0)[1:],
+            with_gaps(lw.rolling, window=4, reduce=name, min_count=1, skipna=True, center=True),
+        ]
+    ),
+    ("rolling", lambda x: lw.rolling(x, 3, "std", ddof=1, min_count=0)[1:], (6,)),
+    ("sort", partial(lw.sort, axis=0, descending=True), (4, 2)),
+    ("sort", partial(lw.sort, axis=None), (2, 3)),
+    ("topk", lambda x: lw.topk(x, 2, 0)[0], (4, 3)),
+    ("median", partial(lw.median, axis=(0, 2)), (2, 3, 2)),
+    ("nanmedian", with_gaps(lw.nanmedian, axis=1, keepdim=True), (3, 4)),
+    ("quantile", partial(lw.quantile, q=[0, 0.3, 0.5], axis=0), (4, 2)),
+    ("nanquantile", with_gaps(lw.nanquantile, q=0.7), (3, 4)),
+    ("histogram", lambda w: lw.histogram(LABELS, 3, (0, 5), weights=w)[0], (6,)),
+    ("masked_select", lambda x: lw.masked_select(x, GAPS == 0), (4,)),
+    *(
+        ("segment_reduce", each, (3, 4))
+        for name in ["std", "prod", "first", "last", "median"]
+        for each in [
+            with_gaps(by_label(name, LABELS[[0, 2, 5, 3]], axis=1, skipna=True)),
+            by_label(name, LABELS.repeat(2).reshape(3, 4), ddof=1),
+        ]
+    ),
     ("fused", lw.fuse(lambda x: x.T.reshape(2, 2, 3).sum((0, 2)) * x[[0, 2], [1, 1]]), (3, 4)),
     ("fused", lw.fuse(lambda x: lw.sum(x[::-1, None, 1:] * x[0, :2], axis=0) + x[1, 2]), (2, 3)),
     ("fused", lw.fuse(lambda x: (x - lw.mean(x, 0)) / lw.sqrt(lw.var(x, 0) + 0.1)), (4, 2)),

@@ -20,7 +20,6 @@ from lanewise.ir.loops import Loop, MapLoop, ReduceLoop, Store, expressions_of
 from lanewise.ir.routines import is_costly
 from lanewise.lower.nest import ceil_div
 from lanewise.lower.rewrites import (
-    Dense,
     bound,
     partial_states,
     relocated,
@@ -105,11 +104,12 @@ def _window(access: Access, loop: MapLoop | ReduceLoop, join: Join) -> Window | 
     return Window(loop.shape, sources, steps, starts)
 
 
-def _cut(loop: Dense, node: Expr, join: Join, window: Window) -> Sequence[MapLoop | ReduceLoop]:
+def _cut(
+    loop: MapLoop | ReduceLoop, node: Expr, join: Join, window: Window
+) -> Sequence[MapLoop | ReduceLoop]:
     """A loop for each part that the load reaches, with that part in the load's place."""
     axis = window.sources.index(join.axis) if join.axis in window.sources else None
-    pieces: list[MapLoop | ReduceLoop] = []
-    starts = list(window.starts)
+    pieces, starts = [], list(window.starts)
     for part in join.parts:
         at, length = starts[join.axis], part.shape[join.axis]
         if axis is None:

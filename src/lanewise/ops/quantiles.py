@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.core.dtypes import FLOAT64, INT64
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, blamed_on
-from lanewise.core.shapes import as_reduced_axes
+from lanewise.core.shapes import MAX_RANK, as_reduced_axes
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn, Unknown
 from lanewise.ir.expr import Expr, fma, select
@@ -75,6 +75,9 @@ def _quantiles(x: StandIn, q: StandIn | None, axis: object, keepdim: object, ski
     shape, count = (*(() if q is None else q.shape), *kept), math.prod(x.shape[a] for a in axes)
     if not count:
         return broadcast_to(filled((), math.nan, dtype), shape).copy()
+    if x.ndim == MAX_RANK and 1 in x.shape:  # make room for the axis of ranks
+        unit = x.shape.index(1)
+        x, axes = x.squeeze(unit), tuple(a - (a > unit) for a in axes if a != unit)
     x, axes = x[None], (0, *(each + 1 for each in axes))
     present = whole = filled((), count, INT64)
     if x.element.is_float:

@@ -327,6 +327,7 @@ def topmost(s: Sampler) -> Arguments:
 def shared_out(s: Sampler) -> Arguments:
     operands, options = reduction()(s)
     shares = s.pick(s.rng.random(), [0.0, 0.25, 0.5, 1.0], s.rng.random((2, 1)).tolist())
+    options["keepdim"] &= len(s.scene.shape) < 30
     return Arguments((*operands, shares), options)
 
 

@@ -302,6 +302,8 @@ class Value:
     def as_bits(self) -> Value:
         """A mask's lanes as the low bits of an int64."""
         packed = self.code.compute(INT64, 1, f"bitcast {self} to i{self.lanes}")
+        if self.lanes == 64:
+            return packed
         return self.code.compute(INT64, 1, f"zext i{self.lanes} {packed.name} to i64")
 
     def load(self, dtype: DType = INT64, lanes: int = 1) -> Value:
