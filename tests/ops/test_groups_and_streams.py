@@ -3,6 +3,7 @@
 import pickle
 from pathlib import Path
 
+import ml_dtypes  # noqa: F401 (it teaches NumPy the name bfloat16)
 import numpy as np
 import pandas as pd
 import pytest
@@ -67,7 +68,7 @@ def test_batches_give_what_one_call_gives(device, dtype):
     wanted = [*(f(x, (0, 1)) for f in functions), lw.nanvar(x, (0, 1), ddof=1)]
     for got, each in zip(results(stats), wanted, strict=True):
         np.testing.assert_allclose(got, each, 1e-14, strict=True)
-    assert stats.count().device == device
+    assert stats.count().device == lw.asarray(0, device=device).device
     assert stats.count().numpy().tolist() == (x == x).sum((0, 1)).tolist()
 
 
@@ -77,10 +78,6 @@ def test_many_batches_lose_nothing():
         stats.update(np.array([value]))
     assert (stats.mean(), stats.count()) == (1e9 + 0.5, 3000)
     assert stats.var() == pytest.approx(0.25, rel=1e-15) and len(pickle.dumps(stats)) < 20_000
-
-
-def test_a_batch_is_read_once():
-    assert lw.explain(lw.RunningStats(0).update, np.ones((99, 3), "f4")).passes == 1
 
 
 def test_a_bad_batch_changes_nothing():

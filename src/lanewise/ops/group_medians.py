@@ -67,13 +67,14 @@ def _ranked_by_label(
 
 def _middles(groups: Groups, x: StandIn) -> tuple[Any, Any, Any]:
     """Each group's two middle values, and whether it has any. A NaN that counts gives NaN."""
-    sizes = along_axis(replace(groups, axis=0).count(groups.index), groups.axis, x.ndim)
+    counts = replace(groups, axis=0).count(groups.index)
+    sizes = along_axis(counts, groups.axis, x.ndim)
     shape = (*x.shape[: groups.axis], groups.size, *x.shape[groups.axis + 1 :])
     dtype = working(mean_dtype(x.element))
     if not (x.size and groups.size):
         return zeros(shape, dtype), zeros(shape, dtype), sizes > 0
     numbers = broadcast_to(groups.reduce("sum", ~isnan(x)) if x.element.is_float else sizes, shape)
-    first = cumsum(sizes, groups.axis) - sizes
+    first = along_axis(cumsum(counts), groups.axis, x.ndim) - sizes
     ranks = concat([first + (numbers - 1 >> 1), first + (numbers >> 1)], groups.axis)
     given = x, groups.index, clip(ranks, 0, groups.index.size - 1)
     found = cast(

@@ -177,9 +177,8 @@ def _by_fold(
     reducer, inputs, occupied = fold.reducer, fold.inputs, GROUP_TOUCHED
     empty = _filling(reduction.empty, fold.dtype, fill)
     result = fold.finish(reducer.state, GROUP_SIZE)
-    if skipping and (
-        fill is not None or reduce in ("first", "last")
-    ):  # a group of nothing but NaN is empty too
+    if skipping and (fill is not None or reduce in ("first", "last")):
+        # A group of nothing but NaN is empty too.
         reducer = product(reducer, accumulators.tally())
         inputs, occupied = inputs + folds.numbers_of(rows, 0).inputs, reducer.state[-1] > 0
     # With the default fill, the other folds give it for an untouched state by themselves.
@@ -363,18 +362,18 @@ def bincount(
         plan = index
         index, order, starts = unpack_plan("bincount", plan, ignore, True)
         size, ignore = plan.size if size is None else size, plan.ignore
-    if type(minlength) is not int or minlength:
-        with blamed_on("bincount"):
-            least = as_shape(as_int(minlength, "minlength"), "minlength")[0]
-            if size is not None and as_size(size) < least:
-                raise InvalidArgumentError(
-                    f"size is {size}; it must be at least minlength, {least}"
-                )
-        size = (
-            max(size_to_cover("bincount", index, weights, ignore), least) if size is None else size
-        )
-    size = size_to_cover("bincount", index, weights, ignore) if size is None else size
+    least = _least_size(minlength, size) if type(minlength) is not int or minlength else 0
+    if size is None:
+        size = max(size_to_cover("bincount", index, weights, ignore), least)
     return OPS["bincount"].call(None, index, weights, order, starts, size, ignore)
+
+
+def _least_size(minlength: object, size: object) -> int:
+    with blamed_on("bincount"):
+        (least,) = as_shape(as_int(minlength, "minlength"), "minlength")
+        if size is not None and as_size(size) < least:
+            raise InvalidArgumentError(f"size is {size}; it must be at least minlength, {least}")
+    return least
 
 
 def size_to_cover(op: str, index: object, values: object, ignore: object) -> int:
