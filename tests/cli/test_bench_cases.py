@@ -26,7 +26,7 @@ def shrunk(case):
             operand,
             shape=tuple(map(extent, operand.shape)),
             high=extent(operand.high)
-            if "scatter" in case.name and operand.labels
+            if operand.labels and ("scatter" in case.name or "message" in case.name)
             else operand.high,
         )
         for operand in case.operands
@@ -40,7 +40,10 @@ def outcome(name, case):
     return library.to_numpy(library.bind(case, name, arrays)()), expected
 
 
-@pytest.mark.parametrize("tier", [*MAIN_TIERS, "labels", "math", "sweep", "huge", "huge-labels"])
+WITH_PEERS = [*MAIN_TIERS, "labels", "math", "scan", "order", "huge", "huge-labels"]
+
+
+@pytest.mark.parametrize("tier", [*WITH_PEERS, "patterns", "sweep"])
 def test_lanewise_passes_the_checks(tier, soak):
     cases = TIERS[tier].cases
     for case in map(
@@ -64,7 +67,7 @@ def test_fresh_and_autograd_cases_give_the_right_answers(library):
 
 
 def compare_with_oracle(peer):
-    for tier in (*MAIN_TIERS, "labels", "math", "huge", "huge-labels"):
+    for tier in WITH_PEERS:
         for case in (shrunk(case) for case in TIERS[tier].cases if peer in case.steps):
             try:
                 result, expected = outcome(peer, replace(case, spot_axis=None))
@@ -77,7 +80,7 @@ def compare_with_oracle(peer):
 
 
 @pytest.mark.frameworks
-@pytest.mark.parametrize("peer", ["torch", "jax", "paddle", "opencv"])
+@pytest.mark.parametrize("peer", ["torch", "jax", "paddle", "opencv", "bottleneck", "numbagg"])
 def test_each_peer_does_the_same_work(peer):
     # In a process of its own, since loading a peer changes its settings.
     subprocess.run([sys.executable, __file__, peer], check=True)

@@ -33,7 +33,9 @@ def test_what_an_empty_group_gives():
 
 
 def test_a_registered_kernel_is_not_asked_for_forms_that_it_cannot_know():
-    kernel = lw.register_kernel("segment_reduce", "cpu", dtypes="float64", replace=True)(pytest.fail)
+    kernel = lw.register_kernel("segment_reduce", "cpu", dtypes="float64", replace=True)(
+        pytest.fail
+    )
     try:
         assert lw.segment_reduce([1.0, 3.0], [0, 0], 1, "std").tolist() == [1]
         assert lw.segment_reduce([1.0, 3.0], [0, 0], 1, "var", ddof=1).tolist() == [2]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 from lanewise.cli.bench import timers
 from lanewise.cli.bench.calls import compare, flip, total
 from lanewise.cli.bench.case import Case, Operand, index
+from lanewise.cli.bench.training import message_pass
 
 _ROWS = 8192
 _LINE = Operand((_ROWS,))
@@ -26,30 +26,6 @@ def _numpy_group_sums(np: Any, values: Any, labels: Any) -> Any:
 
 def _torch_group_sums(_: Any, values: Any, labels: Any) -> Any:
     return values.new_zeros(_size(labels), values.shape[1]).index_add_(0, labels, values)
-
-
-@cache
-def _message_pass(lw: Any) -> Any:
-    return lw.fuse(
-        lambda h, source, target: lw.segment_reduce(lw.gather(h, source), target, len(h))
-    )
-
-
-def _gradient(step: Any, h: Any, *edges: Any) -> Any:
-    """Of the step's result, weighted by `h`."""
-    leaf = h.detach().requires_grad_()
-    step(leaf, *edges).backward(h)
-    return leaf.grad
-
-
-def _numpy_gradient(np: Any, h: Any, source: Any, target: Any) -> Any:
-    gradient = np.zeros_like(h)
-    np.add.at(gradient, source, h[target])
-    return gradient
-
-
-def _torch_message_pass(h: Any, source: Any, target: Any) -> Any:
-    return h.new_zeros(h.shape).index_add_(0, target, h.index_select(0, source))
 
 
 _CASES = [
@@ -88,16 +64,6 @@ _CASES = [
         rounded="float32",
         arrays_of="torch",
     ),
-    Case(
-        "fused message pass and its gradient, tensors 802x64, 2400 edges",
-        (Operand((802, 64)), index(2400, 400), index(2400, 400)),
-        {
-            "lanewise": lambda lw, *operands: _gradient(_message_pass(lw), *operands),
-            "numpy": _numpy_gradient,
-            "torch": lambda _, *operands: _gradient(_torch_message_pass, *operands),
-        },
-        rounded="float32",
-        arrays_of="torch",
-    ),
+    message_pass(802, 2400, linked=400),
 ]
 FRESH_CASES = [replace(case, fresh=True, streams=False, timer=timers.warmed_up) for case in _CASES]

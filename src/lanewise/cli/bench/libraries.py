@@ -118,6 +118,14 @@ class OpenCV(NumPy):
     package = "cv2"
 
 
+class Bottleneck(NumPy):
+    package = "bottleneck"
+
+
+class Numbagg(NumPy):
+    package = "numbagg"
+
+
 class Jax(NumPy):
     package = "jax"
 
@@ -187,6 +195,8 @@ PEERS = {
     "jax": Jax,
     "paddle": Paddle,
     "opencv": OpenCV,
+    "bottleneck": Bottleneck,
+    "numbagg": Numbagg,
     "cupy": CuPy,
 }
 

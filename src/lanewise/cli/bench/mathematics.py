@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import lanewise as lw
 from lanewise.cli.bench.case import Case, M, Operand, Step, index
 
 _IMAGE = Operand((4320, 7680, 3), "uint8", 256)
@@ -111,43 +110,3 @@ MATH_CASES = [
         },
     ),
 ]
-
-
-@lw.fuse
-def _layer_norm(x: Any, gain: Any, bias: Any) -> Any:
-    deviation = lw.sqrt(lw.var(x, -1, keepdim=True) + 1e-5)
-    return (x - lw.mean(x, -1, keepdim=True)) / deviation * gain + bias
-
-
-def _with_backward(forward: Step) -> Step:
-    """It works out every gradient, and gives that of the gain."""
-
-    def step(library: Any, g: Any, *operands: Any) -> Any:
-        x, gain, bias = (each.detach().requires_grad_() for each in operands)
-        forward(library, x, gain, bias).backward(g)
-        return gain.grad
-
-    return step
-
-
-def _gain_gradient(np: Any, g: Any, x: Any, *_: Any) -> Any:
-    return (g * (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)).sum(0)
-
-
-def _training(rows: int, width: int) -> Case:
-    def with_trend(x: Any) -> Any:  # so that no column's gradient cancels
-        x = x.copy()
-        x[:, ::2] += 2
-        return x
-
-    g, x, gain = Operand((rows, width)), Operand((rows, width), edit=with_trend), Operand((width,))
-    steps = {
-        "lanewise": _with_backward(lambda _, *operands: _layer_norm(*operands)),
-        "torch": _with_backward(lambda torch, x, *rest: torch.layer_norm(x, x.shape[1:], *rest)),
-        "numpy": _gain_gradient,
-    }
-    name = f"layer norm and its backward, float32 {rows}x{width}"
-    return Case(name, (g, x, gain, gain), steps, "float32", 8, arrays_of="torch", streams=False)
-
-
-AUTOGRAD_CASES = [_training(16384, 1024), _training(4096, 768), _training(65536, 128)]

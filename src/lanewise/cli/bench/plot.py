@@ -18,6 +18,8 @@ _STYLES = {
     "opencv": ("X", "#56b4e9"),
     "jax": ("D", "#009e73"),
     "paddle": ("P", "#cc79a7"),
+    "bottleneck": ("*", "#999999"),
+    "numbagg": ("h", "#999999"),
     "cupy": ("s", "#009e73"),
 }
 _GREY = "#666666"

@@ -12,9 +12,11 @@ from lanewise.cli.bench.case import Case, M, Operand
 from lanewise.cli.bench.fresh import FRESH_CASES
 from lanewise.cli.bench.huge import HUGE_CASES, HUGE_LABEL_CASES
 from lanewise.cli.bench.labels import LABEL_CASES
-from lanewise.cli.bench.mathematics import AUTOGRAD_CASES, MATH_CASES
+from lanewise.cli.bench.mathematics import MATH_CASES
 from lanewise.cli.bench.pipelines import PIPELINES
+from lanewise.cli.bench.statistics import ORDER_CASES, PATTERN_CASES, SCAN_CASES
 from lanewise.cli.bench.sweep import sweep
+from lanewise.cli.bench.training import AUTOGRAD_CASES
 
 
 class Tier(NamedTuple):
@@ -113,6 +115,11 @@ TIERS = {
     ),
     "labels": Tier("label patterns, plan reuse, short rows and early exits", LABEL_CASES),
     "math": Tier("transcendental functions, fused rows, stencils and blocks", MATH_CASES),
+    "scan": Tier("running sums and moving windows", SCAN_CASES),
+    "order": Tier("sorts, selections and bins", ORDER_CASES),
+    "patterns": Tier(
+        "patterned data, long windows and ten times the size", PATTERN_CASES, peers=()
+    ),
     "autograd": Tier(
         "forward and backward on PyTorch tensors", AUTOGRAD_CASES, peers=("torch",), cpu_only=True
     ),
