@@ -53,7 +53,15 @@ from lanewise.ops.reduction_gradients import (
     of_variance,
 )
 from lanewise.ops.types import A, Data, NumberLike
-from lanewise.ops.views import along_axis, broadcast_to, counting, places_along, reshaped, zeros
+from lanewise.ops.views import (
+    along_axis,
+    broadcast_to,
+    counting,
+    places_along,
+    reshaped,
+    stored,
+    zeros,
+)
 from lanewise.runtime.adapters import adapter_of
 
 
@@ -234,7 +242,7 @@ class Groups(Sets):
 
     def spread(self, each: Any) -> Any:
         valid = self.index if self.ignore is None else where(self._ignored, 0, self.index)
-        return gather(each, valid, self.axis)
+        return gather(stored.call(None, each), valid, self.axis)
 
     def heeded(self, x: StandIn, gradient: Any) -> Any:
         if self.ignore is not None:

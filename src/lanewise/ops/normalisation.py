@@ -12,7 +12,6 @@ from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.elementary.exponentials import exp_below
 from lanewise.ir.numerics import working
-from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
 from lanewise.ops import statistics
 from lanewise.ops.broadcasting import combine
@@ -39,17 +38,12 @@ from lanewise.ops.reduction import Axes, keeps
 from lanewise.ops.selection import check_mask
 from lanewise.ops.transcendental import exp, log1p
 from lanewise.ops.types import A, AxesLike, Data
-from lanewise.ops.views import broadcast_to, reshaped, zeros
+from lanewise.ops.views import broadcast_to, reshaped, stored, zeros
 
 
 @private("exp below", gradient=lambda g, result, *_: (g * result, -g * result))
 def _exp_below(x: Array, peak: Array) -> Value:
     return combine({"x": x, "peak": peak}, x.element, lambda a, b: exp_below(a.expr, b.expr))
-
-
-@private("stored", gradient=lambda g, *_: (g,))
-def _stored(x: Array) -> Value:
-    return lowering().stored(x)
 
 
 def _wide(x: StandIn) -> StandIn:
@@ -161,7 +155,7 @@ def _group_shares(values: StandIn, index: StandIn, *rest: Any) -> tuple[Groups, 
     peak = _wide(stop_gradient(groups.reduce("max", x)))
     if not groups.size:  # every label is ignored
         return groups, zeros(x.shape, peak.element)
-    terms: StandIn = _stored.call(None, _terms(x, groups.spread(peak)))
+    terms: StandIn = stored.call(None, _terms(x, groups.spread(peak)))
     total = groups.reduce("sum", terms)
     return groups, groups.heeded(x, terms / groups.spread(total))
 

@@ -66,6 +66,12 @@ def _reshaped(x: Array, shape: _Shape) -> Value:
     return in_shape(x, resolved_shape(shape, x.size))
 
 
+@private("stored", gradient=lambda g, *_: (g,))
+def stored(x: Array) -> Value:
+    """For a value that would otherwise be worked out many times."""
+    return x if x.expr.op == "load" else lowering().stored(x)
+
+
 @private("filled")
 def _filled(shape: _Shape, value: _Number, dtype: _Dtype) -> Value:
     return Value(shape, dtype, const(0, dtype) if value is None else passed(value, dtype))

@@ -16,7 +16,7 @@ from lanewise.system.host_memory import Array
 
 def _shuffled(x: Array) -> Array:
     """Without the period that drawn values have."""
-    return np.random.default_rng(0).standard_normal(x.shape, np.float32)
+    return np.asarray(np.random.default_rng(0).standard_normal(x.shape, np.float32))
 
 
 def _random(*shape: int) -> Operand:
