@@ -334,6 +334,21 @@ def extreme(key: DType, largest: bool) -> Reducer:
 
 
 @cache
+def ties_of_extreme(key: DType, count: DType, largest: bool) -> Reducer:
+    """The state is the extreme key, and how often it occurs."""
+    best, zero = extreme(key, largest), const(0, count)
+
+    def merge(a: Values, b: Values) -> Values:
+        (top,) = best.merged(a[:1], b[:1])
+        return top, select(a[0].eq(top), a[1], zero) + select(b[0].eq(top), b[1], zero)
+
+    def step(state: Values, keys: Values) -> Values:
+        return merge(state, (keys[0], zero.like(1)))
+
+    return define([key], (*best.identity, zero), merge, step=step)
+
+
+@cache
 def place_of_extreme(key: DType, place: DType, largest: bool) -> Reducer:
     """The state is (key, position), and ties go to the lower position."""
 

@@ -77,6 +77,7 @@ class Lowering:
         self.has_float64 = has_float64
         self.is_lazy = is_lazy  # the loops will run chunk by chunk, so each is left whole
         self.joins: dict[Buffer | None, Join] = {}
+        self.labels: dict[object, Any] = {}  # each index that has been read, by how
         self.op = ""  # whose rule is running
         self.applied: list[Applied] = []
         self.stages: list[Stage] = []

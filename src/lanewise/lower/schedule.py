@@ -125,7 +125,18 @@ def _can_share(first: Loop, second: Loop) -> bool:
         return (first.axes, first.shape) == (second.axes, second.shape)
     if isinstance(first, MapLoop) and isinstance(second, MapLoop):
         return first.shape == second.shape and _order_of(first) == _order_of(second)
+    if isinstance(first, SegmentLoop) and isinstance(second, SegmentLoop):
+        return (
+            first.keys.key is second.keys.key
+            and (first.row, first.groups) == (second.row, second.groups)
+            and all(map(_is_exact, (first, second)))
+        )
     return False
+
+
+def _is_exact(loop: SegmentLoop) -> bool:
+    """A larger state may get another strategy, which would change the bits of a float."""
+    return not (loop.in_place or any(word.dtype.is_float for word in loop.reducer.state))
 
 
 def _order_of(loop: MapLoop) -> tuple[int, ...]:
@@ -138,7 +149,7 @@ def _joined(loops: list[Loop]) -> Loop:
     maps = [loop for loop in loops if isinstance(loop, MapLoop)]
     if maps:
         return replace(maps[0], stores=tuple(store for loop in maps for store in loop.stores))
-    reductions = [loop for loop in loops if isinstance(loop, ReduceLoop)]
+    reductions = [loop for loop in loops if isinstance(loop, ReduceLoop | SegmentLoop)]
     reducer = product(*(loop.reducer for loop in reductions))
     words = iter(reducer.state)
     stores: list[Store] = []

@@ -189,16 +189,26 @@ def extreme_of(x: Value, count: int, largest: bool, skip_nan: bool = False) -> F
     return Fold(accumulators.extreme(signed, largest), (key,), finish, dtype, True)
 
 
+def _rank(x: Value, largest: bool, skip_nan: bool) -> Expr:
+    """An integer that is the same for both zeros. NaN wins, or with `skip_nan` loses."""
+    if not x.element.is_float:
+        return x.expr.convert(UINT8) if x.element is BOOL else x.expr
+    signed = SIGNED[x.element.size]
+    key = numerics.order_key(x.expr, x.element, signed.max if largest != skip_nan else signed.min)
+    return select(key.eq(-1), key.like(0), key)
+
+
+def ties_of(x: Value, count: int, largest: bool, skip_nan: bool = False) -> Fold:
+    """How many elements equal the extreme."""
+    key, dtype = _rank(x, largest, skip_nan), INT32 if count <= INT32.max else INT64
+    reducer = accumulators.ties_of_extreme(key.dtype, dtype, largest)
+    return Fold(reducer, (key,), lambda state, _: state[1], dtype)
+
+
 def place_of(x: Value, count: int, largest: bool, places: Expr, skip_nan: bool = False) -> Fold:
     """The first position of the extreme, where `places` numbers the elements, or -1 if all are
     skipped. Otherwise NaN wins."""
-    key = x.expr.convert(UINT8) if x.element is BOOL else x.expr
-    if x.element.is_float:
-        signed = SIGNED[x.element.size]
-        key = numerics.order_key(
-            x.expr, x.element, signed.max if largest != skip_nan else signed.min
-        )
-        key = select(key.eq(-1), key.like(0), key)  # the zeros tie
+    key = _rank(x, largest, skip_nan)
     places = places.convert(INT32 if count <= INT32.max else INT64)
     reducer, nowhere = (
         accumulators.place_of_extreme(key.dtype, places.dtype, largest),

@@ -67,7 +67,7 @@ def _ranked_by_label(
 
 def _middles(groups: Groups, x: StandIn) -> tuple[Any, Any, Any]:
     """Each group's two middle values, and whether it has any. A NaN that counts gives NaN."""
-    counts = replace(groups, axis=0).count(groups.index)
+    counts = replace(groups, axis=0).reduce("count", groups.index)
     sizes = along_axis(counts, groups.axis, x.ndim)
     shape = (*x.shape[: groups.axis], groups.size, *x.shape[groups.axis + 1 :])
     dtype = working(mean_dtype(x.element))

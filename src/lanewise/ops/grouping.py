@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, SupportsIndex
 
@@ -82,6 +82,11 @@ def _at_end(last: bool) -> SetRule:
     return rule
 
 
+def _at_extreme(name: str) -> SetRule:
+    """Its ties are counted in the pass that finds it."""
+    return lambda sets, g, top, x: of_extreme(sets, g, top, x, sets.reduce(f"ties of {name}", x))
+
+
 def _of_part(sets: Sets, g: StandIn, part: StandIn, x: StandIn) -> Any:
     return sets.spread(g * part) / x
 
@@ -101,17 +106,23 @@ _REDUCTIONS = {
     "mean": _GroupReduction(folds.mean_of, of_mean),
     "var": _GroupReduction(folds.variance_of, of_variance, takes="ddof"),
     "std": _GroupReduction(partial(folds.variance_of, root=True), of_deviation, takes="ddof"),
-    "min": _GroupReduction(partial(folds.extreme_of, largest=False), of_extreme),
-    "max": _GroupReduction(partial(folds.extreme_of, largest=True), of_extreme),
+    "min": _GroupReduction(partial(folds.extreme_of, largest=False), _at_extreme("min")),
+    "max": _GroupReduction(partial(folds.extreme_of, largest=True), _at_extreme("max")),
     "count": _GroupReduction(_count_of, None, 0),
     "prod": _GroupReduction(folds.product_of, of_product, 1),
     "first": _GroupReduction(partial(folds.end_of, last=False), _at_end(False), takes="places"),
     "last": _GroupReduction(partial(folds.end_of, last=True), _at_end(True), takes="places"),
     "argmin": _GroupReduction(partial(folds.place_of, largest=False), None, -1, "places"),
     "argmax": _GroupReduction(partial(folds.place_of, largest=True), None, -1, "places"),
+    "ties of min": _GroupReduction(partial(folds.ties_of, largest=False), None, 0),
+    "ties of max": _GroupReduction(partial(folds.ties_of, largest=True), None, 0),
     "significand of prod": _GroupReduction(partial(folds.product_part_of, part=0), _of_part, 1),
     "exponent of prod": _GroupReduction(partial(folds.product_part_of, part=1), None, 0),
 }
+
+
+def _unknown(reduce: object) -> InvalidArgumentError:
+    return InvalidArgumentError(f"reduce is {reduce!r}; use one of {', '.join(_NAMES)}")
 
 
 def _exactly(fill: float, dtype: DType) -> float:
@@ -171,7 +182,7 @@ def _by_fold(
 ) -> Value:
     along, groups = as_axis(axis, values.ndim), as_size(size)
     if not isinstance(reduce, str) or reduce not in _REDUCTIONS:
-        raise InvalidArgumentError(f"reduce is {reduce!r}; use one of {', '.join(_NAMES)}")
+        raise _unknown(reduce)
     check_labels(values, index, along)
     index, values = flattened(index), in_shape(values, _in_slices(values, index, along))
     check_plan_size(starts, groups)
@@ -238,7 +249,11 @@ class Groups(Sets):
         return _any_fold.call(None, *args, self.ignore, *ddof or (0,))
 
     def count(self, x: Any) -> Any:
-        return self.reduce("count", x if self.skips_nan else zeros(x.shape, x.element))
+        if self.skips_nan:
+            return self.reduce("count", x)
+        shape = (*x.shape[: self.axis], self.size, *x.shape[self.axis + 1 :])
+        sizes = replace(self, axis=0).reduce("count", self.index)
+        return broadcast_to(along_axis(sizes, self.axis, x.ndim), shape)
 
     def spread(self, each: Any) -> Any:
         valid = self.index if self.ignore is None else where(self._ignored, 0, self.index)
@@ -302,7 +317,10 @@ def segment_reduce(
     rank = np.ndim(index[:1]) if type(index) is list else getattr(index, "ndim", 1)
     if type(reduce) is str and reduce in _RELEASED and rank == 1 and type(ddof) is int and not ddof:
         return OPS["segment_reduce"].call(out, *args)
-    if isinstance(reduce, str) and reduce == "median":
+    if not isinstance(reduce, str) or reduce not in _NAMES:
+        with blamed_on("segment_reduce"):
+            raise _unknown(reduce)
+    if reduce == "median":
         return OPS["segment median"].call(out, *args)
     return _any_fold.call(out, *args, ddof)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lanewise.core.dtypes import BOOL, UNSIGNED, DType
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import Shape, as_int, as_shape, axis_first
-from lanewise.core.sizes import larger, smaller
+from lanewise.core.sizes import identity, larger, smaller
 from lanewise.core.slicing import reshaping
 from lanewise.ir.expr import (
     Access,
@@ -32,21 +32,31 @@ class Labels(NamedTuple):
     rule: IndexRule
     wrapped: Expr
     used: Expr
+    key: Expr
 
     def keys(self) -> Keys:
         """For a 1-d index."""
-        count, size = self.rule.values.size, self.rule.high
-        dtype = key_dtype(count, size)
-        key = select(self.used, self.wrapped.convert(dtype), scalar(size, dtype))
-        return Keys(count, size, key, self.rule.fault)
+        return Keys(self.rule.values.size, self.rule.high, self.key, self.rule.fault)
 
 
 def read_labels(index: Value, size: int, *, from_end: bool, ignore: object = None) -> Labels:
-    """Values in [0, size), or with `from_end` in [-size, size), or equal to `ignore`."""
+    """Values in [0, size), or with `from_end` in [-size, size), or equal to `ignore`.
+
+    Ops that read an index alike get the same expressions, and so can share a check or a sort.
+    """
+    ignored = None if ignore is None else as_int(ignore, "ignore")
+    numbers = size, index.ndim, *index.shape, *([] if ignored is None else [ignored])
+    known, key = lowering().labels, (index.expr, index.element, from_end, *map(identity, numbers))
+    if key not in known or lowering().is_lazy:
+        known[key] = _checked(index, size, from_end, ignored)
+    labels: Labels = known[key]
+    return labels._replace(rule=labels.rule._replace(op=lowering().op))
+
+
+def _checked(index: Value, size: int, from_end: bool, ignored: int | None) -> Labels:
     dtype, values = index.element, index.expr
     if not dtype.is_integer:
         raise InvalidArgumentError(f"index has dtype {dtype}; it must have an integer dtype")
-    ignored = None if ignore is None else as_int(ignore, "ignore")
     low = -size if from_end else 0
     used = const(False, BOOL)
     if size:
@@ -61,7 +71,8 @@ def read_labels(index: Value, size: int, *, from_end: bool, ignore: object = Non
     wrapped = values.convert(key_dtype(index.size, size))
     if from_end and dtype.kind == "i":
         wrapped = select(wrapped < 0, wrapped + scalar(size, wrapped.dtype), wrapped)
-    return Labels(IndexRule(lowering().op, index, fault, low, size, ignored), wrapped, used)
+    key = select(used, wrapped, scalar(size, wrapped.dtype))
+    return Labels(IndexRule(lowering().op, index, fault, low, size, ignored), wrapped, used, key)
 
 
 def as_size(size: object) -> int:

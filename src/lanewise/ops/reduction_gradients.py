@@ -76,11 +76,12 @@ def of_deviation(sets: Sets, g: StandIn, result: StandIn, x: StandIn, ddof: Any)
     return of_variance(sets, slope, result, x, ddof)
 
 
-def of_extreme(sets: Sets, g: StandIn, result: StandIn, x: StandIn) -> Any:
+def of_extreme(sets: Sets, g: StandIn, result: StandIn, x: StandIn, ties: Any = None) -> Any:
     """Ties share evenly."""
     reached = x == sets.spread(result)
     reached = reached if sets.skips_nan else reached | isnan(x)
-    return where(reached, sets.spread(_shared(g, sets.reduce("sum", reached))), 0)
+    ties = sets.reduce("sum", reached) if ties is None else ties
+    return where(reached, sets.spread(_shared(g, ties)), 0)
 
 
 def of_product(sets: Sets, g: StandIn, result: StandIn, x: StandIn) -> Any:

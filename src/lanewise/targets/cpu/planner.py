@@ -26,7 +26,7 @@ from lanewise.targets.cpu.loops.mapping import plan_check, plan_map
 from lanewise.targets.cpu.loops.ordering import plan_order
 from lanewise.targets.cpu.loops.reduction import plan_reduction
 from lanewise.targets.cpu.loops.rows import fits_the_cache, plan_rows
-from lanewise.targets.cpu.loops.scans import LIMITS, plan_lines
+from lanewise.targets.cpu.loops.scans import limits_for, plan_lines
 from lanewise.targets.cpu.loops.scatter import plan_scatter
 from lanewise.targets.cpu.loops.segments import plan_segments
 from lanewise.targets.cpu.loops.sorting import plan_sort
@@ -46,7 +46,8 @@ def plan(host: Host, program: Program) -> list[Launch]:
 
 def _launches(host: Host, loop: Loop | Lines) -> list[Launch]:
     if isinstance(loop, ScanLoop):
-        return [launch for step in in_lines(loop, LIMITS) for launch in _launches(host, step)]
+        steps = in_lines(loop, limits_for(loop))
+        return [launch for step in steps for launch in _launches(host, step)]
     if isinstance(loop, Lines):
         return [plan_lines(host, loop)]
     if isinstance(loop, CompactLoop):

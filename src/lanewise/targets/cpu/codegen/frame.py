@@ -44,7 +44,7 @@ class Frame:
         strides: Sequence[Steps],
         known: Sequence[Bound] | None = None,
     ) -> None:
-        self._k, self.tile, self._cursor, self._strides = k, tile, cursor, strides
+        self._k, self.tile, self.cursor, self._strides = k, tile, cursor, strides
         self.numbers = range(len(tile.pieces))
         self.known = [dict(known[number]) if known else {} for number in self.numbers]
         self._placed: dict[tuple[int, str], Placed] = {}
@@ -68,7 +68,7 @@ class Frame:
         return evaluate(self._k, roots, known, lambda node, args: self._access(node, args, number))
 
     def _place(self, operand: int, dtype: DType, origin: Value | None = None) -> Placed:
-        origin = self._cursor[operand] if origin is None else origin
+        origin = self.cursor[operand] if origin is None else origin
         if (operand, origin.name) not in self._placed:
             strides = [axis[operand] for axis in self._strides]
             stored = UINT8 if dtype is BOOL else dtype
@@ -82,7 +82,7 @@ class Frame:
     def _access(self, node: Expr, indices: list[Value], number: int) -> Value:
         operand, k, points = node.attr, self._k, self.tile.pieces[number]
         if node.op == "position":
-            position: Value = self._cursor[operand].convert(INT64)
+            position: Value = self.cursor[operand].convert(INT64)
             for axis, steps in enumerate(self._strides):
                 if not _is_zero(steps[operand]):
                     position += k.vector([point[axis] for point in points]) * steps[operand]
@@ -93,7 +93,7 @@ class Frame:
             addresses = (placed.address(point) + jump.lane(i) for i, point in enumerate(points))
             value = joined([address.load(placed.dtype) for address in addresses])
         else:
-            origin = self._cursor[operand] + jump if indices else None
+            origin = self.cursor[operand] + jump if indices else None
             value = self._place(operand, node.dtype, origin).read(number)
         return value.ne(0) if node.dtype is BOOL else value
 
@@ -115,7 +115,7 @@ class Frame:
         if isinstance(step, int) and shift.lanes == 1:
             length = abs(step) * self.tile.steps
             for offset in [*range(0, length, LINE), *[length - 1] * (ends_too and length > 1)]:
-                (self._cursor[operand] + shift + (offset if step > 0 else -offset)).prefetch()
+                (self.cursor[operand] + shift + (offset if step > 0 else -offset)).prefetch()
 
     def read_ahead(self, operands: Iterable[int]) -> None:
         """Prefetch a tile's worth of each operand, at the distance that the launch gives it."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Expr, loads
+from lanewise.ir.loops import ScanLoop
 from lanewise.ir.reducer import Reducer, Values
 from lanewise.lower.scans import Limits, Lines
 from lanewise.targets.cpu.codegen.frame import Frame, Write
@@ -20,22 +21,23 @@ from lanewise.targets.cpu.codegen.kernel import (
     Known,
     Launch,
     Nest,
+    Steps,
     advanced,
     cut,
 )
 from lanewise.targets.cpu.codegen.tiles import Tile
 from lanewise.targets.cpu.codegen.values import Number, Value
-from lanewise.targets.cpu.host import Host
+from lanewise.targets.cpu.host import LINE, Host
 from lanewise.targets.cpu.loops.folding import Folder, Words, block_lanes, bytes_of
 from lanewise.targets.cpu.loops.space import CHUNK_BYTES, Space, fitted
 
-LIMITS = Limits(piece=1 << 14, block=128)
-
 _STACK_BYTES = 64 << 10  # for the states of a strip of lines
+_BLOCK = 128
 _LONG_LINE = 32
 _STEPS_AT_ONCE = 8  # on any processor, since it decides the order of a sum
 _TRANSPOSED_STEPS = 4
 _ROWS_AHEAD = 4
+_ELEMENTS_AHEAD = 512
 
 
 class ScanParameters(NamedTuple):
@@ -113,6 +115,7 @@ class AcrossKernel(_Scan):
         length, strip = k.number(p.length), k.number(p.strip)
         folder, stack = Folder(k, self.reducer, (), lanes), k.stack(_STACK_BYTES)
         size, one_step = bytes_of(self.reducer.state), Tile(lanes)
+        read_backward = {node.attr for node in loads(self.earlier)}
         with (
             k.points(p.outer, k.origin(self.operands), *k.piece(p.rows)[1:]) as row,
             k.steps(begin, end, strip) as left,
@@ -135,6 +138,8 @@ class AcrossKernel(_Scan):
 
             def backward(tile: Tile, step: Value) -> None:
                 with each_vector(tile, step) as (frame, running):
+                    if not self.tile.short:
+                        frame.read_ahead(x for x in self.prefetched if x in read_backward)
                     state = folder.restore(running)
                     for number in reversed(frame.numbers):
                         state = folder.merged(self.states(frame, self.earlier, number), state)
@@ -143,7 +148,10 @@ class AcrossKernel(_Scan):
 
             def forward(tile: Tile, step: Value) -> None:
                 with each_vector(tile, step) as (frame, running):
-                    frame.read_ahead(self.prefetched)
+                    if tile.short:
+                        self._read_next_strip(frame.cursor, strides[0], step, strip)
+                    elif not self.tile.short:
+                        frame.read_ahead(x for x in self.prefetched if x not in read_backward)
                     state = folder.restore(running)
                     for number in frame.numbers:
                         state = whole = folder.merged(
@@ -163,6 +171,15 @@ class AcrossKernel(_Scan):
             start(self.carry)
             self._walk(k, length, forward)
 
+    def _read_next_strip(self, cursor: Cursor, pitches: Steps, step: Value, strip: Value) -> None:
+        """Several tiles share a cache line, so they take turns to prefetch for the lanes."""
+        for operand in self.prefetched:
+            size = abs(self.strides[1][operand] or 0)
+            turns = min(LINE // (size * _TRANSPOSED_STEPS), self.tile.lanes)
+            first = strip + (step // _TRANSPOSED_STEPS & turns - 1)
+            for lane in range(0, self.tile.lanes, turns):
+                (cursor[operand] + (first + lane) * pitches[operand]).prefetch()
+
     def _walk(self, k: Kernel, count: Value, visit: Callable[[Tile, Value], None]) -> None:
         tail = count & -self.tile.width
         with k.range(0, tail, self.tile.width) as step:
@@ -170,6 +187,27 @@ class AcrossKernel(_Scan):
         if self.tile.short:
             with k.range(tail, count) as step:
                 visit(Tile(self.tile.lanes), step)
+
+
+def _leads_across(
+    space: Space, main: int | None, tile: Tile, strip: int, earlier: Values
+) -> dict[int, int]:
+    """Transposed lines prefetch their results too: the processor cannot follow so many."""
+    along = 0 if tile.short else main
+    known = space.known(along)
+    read = space.leads(along, known, None)
+    if tile.short:
+        return dict.fromkeys([*read, *(each for each in space.targets if read and known[each])], 0)
+    backward, pitches = {node.attr for node in loads(earlier)}, space.axis(0).strides
+    rows = larger(_ROWS_AHEAD, _ELEMENTS_AHEAD // strip)
+    return {each: (-rows if each in backward else rows) * pitches[each] for each in read}
+
+
+def limits_for(loop: ScanLoop) -> Limits:
+    """Across memory, short blocks leave room on the stack for a wide strip."""
+    target = loop.stores[0].target.strides[loop.axis]
+    is_across = abs(target) >= LINE and loop.before + loop.after > _BLOCK
+    return Limits(piece=1 << 14, block=_BLOCK // 4 if is_across else _BLOCK)
 
 
 def plan_lines(host: Host, loop: Lines) -> Launch:
@@ -206,12 +244,7 @@ def plan_lines(host: Host, loop: Lines) -> Launch:
         strip = strip if side_by_side else smaller(strip, 2 * lanes)
         columns = cut(extent, larger(room, strip), lanes if extent < 64 else 64)
         room = larger(room // smaller(columns.piece, extent), 1)
-        pitches = space.axis(0).strides
-        leads = {
-            operand: _ROWS_AHEAD * pitches[operand]
-            for operand in space.leads(main, space.known(main), None)
-            if operand in leaders()
-        }
+        leads = _leads_across(space, main, tile, smaller(strip, extent), space.values[2 * words :])
     strides, rows = tuple(map(space.known, axes)), cut(space.extent(kept), room)
     streaming = space.wants_streaming and space.fills_lines(axes[0])
     inputs, carry, earlier = (space.values[at : at + words] for at in range(0, 3 * words, words))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from lanewise.core.dtypes import BOOL, DType
 from lanewise.core.shapes import Strides
-from lanewise.ir.expr import Expr
+from lanewise.ir.expr import Expr, loads
 from lanewise.ir.loops import GROUP_SIZE, GROUP_TOUCHED
 from lanewise.ir.reducer import Reducer
 from lanewise.targets.cpu.codegen.frame import Frame, Write
@@ -178,7 +178,11 @@ class _Emitter:
                 self.columns.batch(first.eq(start), last.eq(stop), finish) as (column, block),
                 k.range(first, last) as place,
             ):
-                later = self.order[last_row.min(place + k.number(p.ahead))]
+                later, latest = (
+                    self.order[last_row.min(place + k.number(p.ahead) * n)] for n in (1, 2)
+                )
+                for index in loads(each for node in loads(kernel.inputs) for each in node.args):
+                    advanced(top, by_row, latest)[index.attr].prefetch()
                 ahead = self._frame(advanced(top, by_row, later), column)
                 ahead.with_indices(kernel.inputs).prefetch(kernel.inputs, ends_too=True)
                 self.folder.step(
