@@ -115,7 +115,9 @@ def test_kernels_compile_for_other_processors_and_call_no_library(host, monkeypa
     assert len(structures) > 15
     for structure in structures:
         Kernel(module := Module(host), structure)
-        assert not re.search(r"\t(callq?|bl)\t", jit.assembly(module))
+        assert set(re.findall(r"\t(?:callq?|bl)\t(\S+)", jit.assembly(module))) <= {
+            *module.functions
+        }
     support = support_module(host)
     called = set(re.findall(r"\t(?:callq?|bl)\t(\w+)", jit.assembly(support)))
     assert "PyEval_SaveThread" in called and called <= {*support.imports, *support.functions}

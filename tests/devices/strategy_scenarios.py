@@ -13,6 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 
 import lanewise as lw
 from lanewise.core.device import as_device
+from lanewise.graph.op import OPS
 from lanewise.runtime import tensor
 from lanewise.system.host_memory import address_of, array_at
 
@@ -217,10 +218,10 @@ SCENARIOS = {
     "short sorts": Scenario("order: runs", lw.sort, np.sort, (BYTES(70, 11),)),
     "merged sorts": Scenario("order: merge", lw.median, np.median, (values(4500),)),
     "selection": Scenario(
-        "",
-        lw.masked_select,
+        "scan",
+        lambda x, mask: OPS["masked_select"].call(None, x, mask, 234),
         lambda x, mask: x[mask],
-        (values(700), values(700) > 0),
+        (values(700), np.arange(700) % 3 == 0),
     ),
 }
 

@@ -17,7 +17,7 @@ from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
 from lanewise.ops import folds
 from lanewise.ops.binning import searchsorted
-from lanewise.ops.declaration import Array, Gradients, Ints, declare, private, public
+from lanewise.ops.declaration import Array, Gradients, Ints, declare, private
 from lanewise.ops.elementwise import where
 from lanewise.ops.gathering import gather
 from lanewise.ops.keys import keyed, like
@@ -117,7 +117,7 @@ def _run_lengths(starts: Array, total: Ints) -> Value:
     return like(starts, ends.expr - starts.expr)
 
 
-@public
+@declare(_masked_select, gradient=_selected_gradient)
 def unique(x: A | Data, *, return_inverse: bool = False, return_counts: bool = False) -> Any:
     """The distinct elements in order, with one NaN at most.
 
@@ -131,7 +131,7 @@ def unique(x: A | Data, *, return_inverse: bool = False, return_counts: bool = F
     (x,) = _in_memory("unique", x=x)
     ordered: Any = sort(x, None)
     starts: Any = _run_starts.call(None, ordered)
-    results = [masked_select(ordered, starts)]
+    results = [OPS["unique"].call(None, ordered, starts, int(count_nonzero(starts)))]
     if wanted[0]:
         results.append(searchsorted(results[0], x))
     if wanted[1]:

@@ -327,7 +327,8 @@ def segment_reduce(
 
 @private("or filled", gradient=lambda g, _, x, occupied, fill: (where(occupied, g, 0),))
 def or_filled(x: Array, occupied: Array, fill: Number) -> Value:
-    chosen = select(occupied.broadcast_to(x.shape).expr, x.expr, _filling(None, x.element, fill))
+    occupied = occupied.broadcast_to(x.shape)
+    chosen = select(occupied.expr, x.expr, _filling(None, x.element, fill))
     return lowering().result(x.shape, x.element, chosen, x, occupied).in_c_order()
 
 

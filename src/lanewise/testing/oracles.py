@@ -238,7 +238,8 @@ def extreme(over: Axes, x: Array, largest: bool, skipna: bool = False) -> Expect
         ends = (False, True) if x.dtype == BOOL else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
         return Expected(over.fold(np.maximum if largest else np.minimum, x, ends[not largest]))
     if skipna:
-        exact = over.fold(np.fmax if largest else np.fmin, wide(x), np.nan)
+        quiet = np.where(np.isnan(wide(x)), np.nan, wide(x))  # fmax heeds a signalling NaN
+        exact = over.fold(np.fmax if largest else np.fmin, quiet, np.nan)
     else:
         pick, initial = (np.maximum, -np.inf) if largest else (np.minimum, np.inf)
         exact = over.fold(pick, wide(x), initial)

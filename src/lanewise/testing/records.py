@@ -291,6 +291,7 @@ RECORDS = (
         "unique",
         unary,
         order_oracles.unique,
+        keeps_order=True,
         function=partial(lw.unique, return_inverse=True, return_counts=True),
     ),
     _by_group(samples.grouped_by("var", "std")),
