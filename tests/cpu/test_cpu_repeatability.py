@@ -115,7 +115,7 @@ def test_kernels_compile_for_other_processors_and_call_no_library(host, monkeypa
     assert len(structures) > 15
     for structure in structures:
         Kernel(module := Module(host), structure)
-        assert set(re.findall(r"\t(?:callq?|bl)\t(\S+)", jit.assembly(module))) <= {
+        assert set(re.findall(r"\t(?:callq?|bl)\t(\w+)", jit.assembly(module))) <= {
             *module.functions
         }
     support = support_module(host)

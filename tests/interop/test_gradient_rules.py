@@ -116,7 +116,7 @@ CASES = [
     *(
         (f.__name__, each, (3, 4))
         for f in [lw.cumsum, lw.cumprod, lw.cummin, lw.cummax]
-        for each in [f, with_gaps(f, axis=1, skipna=True)]
+        for each in [f, lambda x, f=f: f(x + GAPS, 1, skipna=True)[:, 1:]]
     ),
     ("cumprod", lambda x: lw.cumprod(x - x.detach().new_tensor(ZEROS), 1), (3, 3)),
     *(
@@ -136,6 +136,7 @@ CASES = [
     ("quantile", partial(lw.quantile, q=[0, 0.3, 0.5], axis=0), (4, 2)),
     ("nanquantile", with_gaps(lw.nanquantile, q=0.7), (3, 4)),
     ("histogram", lambda w: lw.histogram(LABELS, 3, (0, 5), weights=w)[0], (6,)),
+    ("unique", lw.unique, (2, 3)),
     ("masked_select", lambda x: lw.masked_select(x, GAPS == 0), (4,)),
     *(
         ("segment_reduce", each, (3, 4))

@@ -131,7 +131,7 @@ def unique(x: A | Data, *, return_inverse: bool = False, return_counts: bool = F
     (x,) = _in_memory("unique", x=x)
     ordered: Any = sort(x, None)
     starts: Any = _run_starts.call(None, ordered)
-    results = [OPS["unique"].call(None, ordered, starts, int(count_nonzero(starts)))]
+    results: list[Any] = [OPS["unique"].call(None, ordered, starts, int(count_nonzero(starts)))]
     if wanted[0]:
         results.append(searchsorted(results[0], x))
     if wanted[1]:

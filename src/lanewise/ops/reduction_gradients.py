@@ -71,7 +71,7 @@ def of_variance(sets: Sets, g: Any, result: StandIn, x: StandIn, ddof: Any = 0) 
 
 def of_deviation(sets: Sets, g: StandIn, result: StandIn, x: StandIn, ddof: Any) -> Any:
     deviation = sets.reduce("std", cast(x, FLOAT64), ddof)  # `result` may have overflowed
-    constant = deviation == 0
+    constant = ~(deviation > 0)  # or empty
     slope = where(constant, 0, g / (where(constant, 1, deviation) * 2))
     return of_variance(sets, slope, result, x, ddof)
 
@@ -87,7 +87,8 @@ def of_extreme(sets: Sets, g: StandIn, result: StandIn, x: StandIn, ties: Any = 
 def of_product(sets: Sets, g: StandIn, result: StandIn, x: StandIn) -> Any:
     """The product of the others, with zeros kept apart so that nothing is divided by one."""
     zero = x == 0
-    factors, zeros = where(zero, 1, cast(x, FLOAT64)), where(zero, x, 0)
+    factors = where(zero | isnan(x) if sets.skips_nan else zero, 1, cast(x, FLOAT64))
+    zeros = where(zero, x, 0)
     # The whole product may overflow or vanish where that of the others does not.
     significand, power = (sets.reduce(part.name, factors) for part in _PRODUCT_PARTS)
     own: Any = _exponent.call(None, factors)

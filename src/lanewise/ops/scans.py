@@ -289,8 +289,8 @@ def _rolling_gradient(g: Any, result: StandIn, x: StandIn, *options: Any) -> Gra
         deviation = over(exact, reduce="std", skipna=skipna, ddof=ddof)
         is_given = is_given & (deviation != 0)
         slope = slope / where(is_given, deviation * 2, 1)
-    mean = over(exact, reduce="mean", skipna=skipna)
-    return (_heeded(x, skipna, exact * shared(slope) - shared(slope * mean)),)
+    mean = where(is_given, over(exact, reduce="mean", skipna=skipna), 0)
+    return (_heeded(x, skipna, _heeded(x, skipna, exact) * shared(slope) - shared(slope * mean)),)
 
 
 @declare(_rolling, gradient=_rolling_gradient)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import accumulate, chain, product, zip_longest
+from itertools import accumulate, chain, count, islice, product, zip_longest
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -76,10 +76,8 @@ def build(
         (x.dtype.name, tuple(s[0] if len(s) == 1 else None for s in x.chunks)) for x in arrays
     )
     given: list[Any] = [(ArraySliceDep(tiles), axes), (ArraySliceDep(kept), axes)]
-    for number, array in enumerate(arrays):  # its further axes are its own, and whole
-        given.append(
-            (array, (*axes, *(f"{number}.{axis}" for axis in range(len(axes), array.ndim))))
-        )
+    further = count(len(axes))  # an array's further axes are its own, and whole
+    given += [(x, (*axes, *islice(further, x.ndim - len(axes)))) for x in arrays]
     # Each block of this array is a tuple, with a block of every result.
     blocks = da.blockwise(
         partial(run_tile, kernel.text, kernel.order_matters, declared),
@@ -138,7 +136,7 @@ def _merged(label: str, states: Any, merge: TileKernel, tiling: Tiling) -> Any:
     name, inner = f"{label}_state-{token}", f"{label}_merge-{token}"
     task = partial(merge_states, merge.text)
     spans = [
-        [range(end - count, end) for count, end in zip(counts, accumulate(counts), strict=True)]
+        [range(end - n, end) for n, end in zip(counts, accumulate(counts), strict=True)]
         for counts in tiling.members
     ]
     graph: dict[Any, Any] = {}
