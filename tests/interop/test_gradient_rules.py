@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from framework_libraries import torch
+from framework_libraries import jax, torch
 
 import lanewise as lw
 from lanewise.graph.op import OPS
@@ -307,3 +307,21 @@ def test_a_half_float_quotient_that_overflows_still_has_its_gradient():
     y = torch.tensor([0.5], dtype=torch.float16, requires_grad=True)
     lw.divide(x, y).backward(torch.tensor([2.0**-6], dtype=torch.float16))
     assert y.grad.item() == -3750
+
+
+def test_a_windows_gradient_survives_a_large_mean():
+    offsets = np.array([0, 3, 9, 0, 6, 3]) / 2**17
+    x, exact = (torch.tensor(offsets + mean, requires_grad=True) for mean in (1e9, 0))
+    lw.rolling(x, 3, "std")[2:].sum().backward()
+    exact.unfold(0, 3, 1).std(1, correction=0).sum().backward()
+    torch.testing.assert_close(x.grad, exact.grad, rtol=1e-12, atol=1e-12)
+
+
+def test_an_unused_group_of_one_has_no_gradient():
+    x = sample((3,), 0)
+    lw.segment_reduce(x, [0, 1, 1], reduce="std", ddof=1)[1].backward()
+    assert x.grad[0] == 0
+
+
+def test_unique_counts_narrow_places():
+    assert lw.unique(jax.numpy.array([1.0, 1, 2]), return_counts=True)[1].tolist() == [2, 1]

@@ -108,3 +108,14 @@ def test_format_1_opens_and_goes_on():
             np.testing.assert_allclose(got.astype(float), wanted.astype(float), 1e-15)
     with pytest.raises(lw.InvalidArgumentError, match=r"format 2.*upgrade"):
         stats.__setstate__({"version": 2})
+
+
+def test_batches_must_agree_in_the_labels_that_are_kept():
+    frame = pytest.importorskip("pandas").DataFrame({"a": [1.0], "b": [100.0]})
+    stats = lw.RunningStats(0).update(frame).update(frame.set_axis([7]))
+    swapped = frame[["b", "a"]]
+    with pytest.raises(lw.InvalidArgumentError, match="labels"):
+        pickle.loads(pickle.dumps(stats)).update(swapped)
+    with pytest.raises(lw.InvalidArgumentError, match="labels"):
+        stats.merge(lw.RunningStats(0).update(swapped))
+    assert stats.mean().tolist() == [1, 100]

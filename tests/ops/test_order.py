@@ -127,3 +127,13 @@ def test_scratch_is_at_most_twice_the_input_plus_the_result(call, shape, dtype):
     x = np.zeros(shape, dtype)
     result = function(x, *options)
     assert lw.explain(function, x, *options).scratch <= 1.01 * (2 * x.nbytes + result.nbytes)
+
+
+def test_a_histogram_of_timestamps_keeps_its_extremes():
+    for times in RNG.integers(17 * 10**17, 18 * 10**17, (20, 50)):
+        np.testing.assert_equal(lw.histogram(times, 4), np.histogram(times, 4))
+
+
+def test_shares_may_be_worked_out_from_a_float_argument():
+    tails = lw.fuse(lambda x, q: lw.quantile(x, [q, 1 - q]))
+    assert [tails(np.arange(5), q).tolist() for q in (0.25, 0.5)] == [[1, 3], [2, 2]]

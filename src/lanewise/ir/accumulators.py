@@ -243,6 +243,23 @@ def pivoted_sums(skip_nan: bool) -> Reducer:
     return define([FLOAT32], (zero,) * 4, merge, step=step)
 
 
+@cache
+def weighted_offsets() -> Reducer:
+    """Of (weight, value): the largest weight, its value as a pivot, the sum of the weights, and
+    the weighted sum of the offsets from that pivot."""
+    zero = const(0, FLOAT64)
+
+    def merge(a: Values, b: Values) -> Values:
+        top, pivot = (select(a[0] >= b[0], a[word], b[word]) for word in (0, 1))
+        moved = (each[3] + each[2] * (each[1] - pivot) for each in (a, b))
+        return top, pivot, a[2] + b[2], add(*moved)
+
+    def step(state: Values, given: Values) -> Values:
+        return merge(state, (abs(given[0]), given[1], given[0], zero))
+
+    return define([FLOAT64] * 2, (zero,) * 4, merge, step=step)
+
+
 def scaled_squares(state: Values) -> Expr:
     """From `pivoted_sums`, the squared deviations times their count."""
     count, pivot, sum_, squares = state

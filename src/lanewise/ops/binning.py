@@ -100,8 +100,10 @@ def _bin(x: Array, edges: Array, scale: Number) -> Value:
 
 
 def _histogram(
-    x: Traced, bins: Traced, weights: OptionalTraced, scale: Number = None
+    x: Traced, bins: Traced, weights: OptionalTraced, scale: Number = None, is_even: Option = False
 ) -> tuple[StandIn, StandIn]:
+    if is_even and x.element.is_integer and x.element.size == 8:
+        x = x.astype(bins.element)  # as the ends were, so that the extremes stay inside
     if weights is not None and weights.shape != x.shape:
         raise InvalidArgumentError(
             f"weights has shape {weights.shape}; it must have the shape of x, {x.shape}"
@@ -175,18 +177,19 @@ def histogram(
         element = x.element if type(x) is StandIn else as_dtype(x.dtype)
         if isinstance(bins, str):
             raise InvalidTypeError(f"bins is {bins!r}; it must be a number of bins, or their edges")
-        if isinstance(bins, Unknown) or np.ndim(cast(Any, bins)):
+        is_even = not (isinstance(bins, Unknown | list | tuple) or np.ndim(cast(Any, bins)))
+        if not is_even:
             scale = _scale_of(edges := _given_edges(bins), element)
         else:
             ends = _range_of(x, element) if range is None else _given_range(range)
             edges, scale = _even_edges(element, as_int(plain(bins, "bins"), "bins"), *ends)
     given = edges if type(x) is np.ndarray else Deviceless(edges)
-    return OPS["histogram"].call(None, x, given, weights, scale)
+    return OPS["histogram"].call(None, x, given, weights, scale, is_even)
 
 
 def _given_range(ends: Any) -> tuple[Any, ...]:
     listed = ends if isinstance(ends, tuple | list | np.ndarray) else plain(ends, "range")
-    if not hasattr(listed, "__len__") or len(listed) != 2:
+    if not hasattr(listed, "__len__") or len(listed) != 2 or list in map(type, listed):
         raise InvalidArgumentError(f"range is {ends}; it must be (low, high)")
     for end in listed:
         require_values(end, "range", "give it as numbers")

@@ -110,6 +110,7 @@ def _run_starts(x: Array) -> Value:
 
 @private("run lengths", part_of="unique")
 def _run_lengths(starts: Array, total: Ints) -> Value:
+    starts = like(starts, starts.expr.convert(INT64))  # JAX may have narrowed them
     if not starts.size:
         return starts
     end = Value((1,), INT64, scalar(as_size(total), INT64))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, SupportsIndex
 import numpy as np
 
 from lanewise.core.dtypes import INT64, DType
-from lanewise.core.errors import InvalidArgumentError, TracingError, blamed_on
+from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, TracingError, blamed_on
 from lanewise.core.shapes import Shape, as_axis, as_flag, as_int, as_shape, axis_first, line_up
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn, Unknown
@@ -312,6 +312,8 @@ def segment_reduce(
         plan = index
         index, order, starts = unpack_plan("segment_reduce", plan, ignore, True)
         size, ignore = plan.size if size is None else size, plan.ignore
+    if isinstance(size, str):
+        raise InvalidTypeError(f"segment_reduce: size is {size!r}; did you mean reduce={size!r}?")
     size = size_to_cover("segment_reduce", index, values, ignore) if size is None else size
     args = values, index, order, starts, size, reduce, axis, fill, skipna, ignore
     rank = np.ndim(index[:1]) if type(index) is list else getattr(index, "ndim", 1)

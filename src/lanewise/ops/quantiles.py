@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.core.dtypes import FLOAT64, INT64
-from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, blamed_on
+from lanewise.core.errors import InvalidArgumentError, blamed_on
 from lanewise.core.shapes import MAX_RANK, as_reduced_axes
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn, Unknown
@@ -28,7 +28,7 @@ from lanewise.ops.keys import keyed
 from lanewise.ops.reduction import Axes, keeps
 from lanewise.ops.types import A, AxesLike, Data
 from lanewise.ops.views import along_axis, broadcast_to, counting, filled, reshaped
-from lanewise.runtime.arguments import plain
+from lanewise.runtime.arguments import host_array, plain
 
 
 def _ranked_gradient(g: StandIn, result: StandIn, x: StandIn, _: StandIn, axes: Any) -> Gradients:
@@ -119,9 +119,7 @@ def _checked(op: str, q: object) -> object:
     if isinstance(q, Unknown):
         return q
     with blamed_on(op):
-        shares = np.asarray(plain(q, "q") if type(q) is not np.ndarray else q)
-        if shares.dtype.kind not in "biuf":
-            raise InvalidTypeError(f"q must be a number or numbers, got {q!r}")
+        shares = host_array(q if isinstance(q, np.ndarray | list | tuple) else plain(q, "q"), "q")
         if not ((shares >= 0) & (shares <= 1)).all():
             raise InvalidArgumentError(f"q is {q}; it must lie in [0, 1]")
     return shares.astype(float).tolist()

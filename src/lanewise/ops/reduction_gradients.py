@@ -66,6 +66,7 @@ def of_variance(sets: Sets, g: Any, result: StandIn, x: StandIn, ddof: Any = 0) 
     count = sets.count(x)
     freedom = where(count > ddof, count - ddof, where(count > 0, math.nan, 1))
     scale = cast(g, FLOAT64) * 2 / freedom
+    scale = where((g == 0) & (count <= ddof), 0, scale)  # an unused NaN stays out of it
     return sets.deviations(x) * sets.spread(scale)
 
 

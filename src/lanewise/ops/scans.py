@@ -12,6 +12,7 @@ from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import as_axis, as_flag, as_int
 from lanewise.core.sizes import smaller
 from lanewise.graph.op import OPS
+from lanewise.graph.reverse import stopped
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir import accumulators, numerics
 from lanewise.ir.expr import Access, Expr, const, scalar, select
@@ -38,7 +39,7 @@ from lanewise.ops.elementwise import cast, isnan, maximum, where, widened
 from lanewise.ops.folds import Fold, mean_dtype
 from lanewise.ops.gathering import taken_gradient
 from lanewise.ops.labels import flattened
-from lanewise.ops.movement import flip
+from lanewise.ops.movement import flip, stop_gradient
 from lanewise.ops.reduction import MakeFold, Rule
 from lanewise.ops.types import A, Data, DTypeLike, NumberLike
 from lanewise.ops.views import places_along, reshaped
@@ -266,6 +267,16 @@ def _rolling(
     return _scanned(x, counted, along, *span.reach)
 
 
+@private("word of offsets", gradient=stopped)
+def _word_of_offsets(
+    weights: Array, values: Array, word: Option, axis: Option, before: Ints, after: Ints
+) -> Value:
+    inputs, number = (weights.expr, values.expr), as_int(word, "word")
+    fold = Fold(accumulators.weighted_offsets(), inputs, lambda state, _: state[number], FLOAT64)
+    reach = as_int(before, "before"), as_int(after, "after")
+    return _scanned(weights, fold, as_axis(axis, weights.ndim), *reach)
+
+
 def _rolling_gradient(g: Any, result: StandIn, x: StandIn, *options: Any) -> Gradients:
     window, reduce, axis, min_count, skipna, center, ddof = options
     along, span = as_axis(axis, x.ndim), _Window.of(window, min_count, center)
@@ -290,7 +301,14 @@ def _rolling_gradient(g: Any, result: StandIn, x: StandIn, *options: Any) -> Gra
         is_given = is_given & (deviation != 0)
         slope = slope / where(is_given, deviation * 2, 1)
     mean = where(is_given, over(exact, reduce="mean", skipna=skipna), 0)
-    return (_heeded(x, skipna, _heeded(x, skipna, exact) * shared(slope) - shared(slope * mean)),)
+    exact, slope = _heeded(x, skipna, exact), where(is_given, slope, 0)
+    words: list[Any] = [
+        _word_of_offsets.call(None, slope, mean, word, along, *span.reach[::-1])
+        for word in (1, 2, 3)
+    ]
+    accurate = (stop_gradient(exact) - words[0]) * words[1] - words[2]
+    plain = exact * shared(slope) - shared(slope * mean)  # which cancels, but has a gradient
+    return (_heeded(x, skipna, accurate + (plain - stop_gradient(plain))),)
 
 
 @declare(_rolling, gradient=_rolling_gradient)

@@ -31,6 +31,7 @@ from lanewise.ops.reduction import reduced_state
 from lanewise.ops.types import AxesLike, NumberLike
 from lanewise.runtime.adapters import ADAPTERS, NUMPY, Adapter
 from lanewise.runtime.arguments import as_array, plain, require_values
+from lanewise.runtime.labelled import has_marks, marks_of
 from lanewise.runtime.tensor import Tensor
 
 PICKLE_VERSION = 1  # the words of a state are part of the format
@@ -88,6 +89,17 @@ class _Part(NamedTuple):
     words: Sequence[Tensor]
 
 
+_Marks = tuple[object, ...]  # of the kept axes, then the unit. As text, to pickle without pandas
+
+
+def _marks(array: Any, reduced: Shape) -> _Marks | None:
+    if not has_marks(array):
+        return None
+    axes, unit = marks_of(array)
+    kept = (each for axis, each in enumerate(axes) if axis not in reduced)
+    return *((str(name), ticks is None or list(map(str, ticks))) for name, ticks in kept), str(unit)
+
+
 class RunningStats:
     """The count, sum, mean, variance and range along `axis` of all the batches so far.
 
@@ -101,20 +113,22 @@ class RunningStats:
         self._dtype: DType | None = None
         self._library: Adapter = NUMPY
         self._is_empty = True
+        self._marks: _Marks | None = None
         # Parts of like size merge, as in a pairwise sum, so errors grow with log(batches).
         self._parts: list[_Part] = []
 
     def update(self, batch: object) -> Self:
         """Take in a batch, which has the dtype and the kept axes of those before it."""
         with blamed_on("RunningStats"):
-            require_values(batch, "batch", "update with arrays that are in memory")
+            require_values(batch, "batch", "update with arrays that are in memory", "an update")
             array = as_array(batch, "batch")
             library = ADAPTERS[type(array)]
             library.refuse_gradient(array, "batch")
             x = asarray(array)
             words: Sequence[Tensor] = _summary.call(None, x, self._axis, self._skipna)
-            is_empty = not all(x.shape[axis] for axis in as_reduced_axes(self._axis, x.ndim))
-            return self._add(_Part(1, words), x._spec.dtype, library, is_empty)
+            reduced = as_reduced_axes(self._axis, x.ndim)
+            is_empty, marks = not all(x.shape[axis] for axis in reduced), _marks(array, reduced)
+            return self._add(_Part(1, words), x._spec.dtype, library, is_empty, marks)
 
     def merge(self, other: RunningStats) -> Self:
         """Take in all that `other` has seen, and leave that as it is."""
@@ -128,14 +142,21 @@ class RunningStats:
             library = self._library if self._parts else other._library
             whole = other._whole()
             whole = _on(whole, self._parts[0].words[0].device) if self._parts else whole
-            return self._add(whole, other._dtype, library, other._is_empty)
+            return self._add(whole, other._dtype, library, other._is_empty, other._marks)
 
     def _axes(self) -> list[int] | None:
         return None if self._axis is None else sorted(self._axis)
 
-    def _add(self, new: _Part, dtype: DType, library: Adapter, is_empty: bool) -> Self:
+    def _add(
+        self, new: _Part, dtype: DType, library: Adapter, is_empty: bool, marks: _Marks | None
+    ) -> Self:
         """Nothing changes until every step has passed."""
         shape = new.words[0].shape
+        if marks and self._marks and marks != self._marks:
+            raise InvalidArgumentError(
+                "the labels of the kept axes, or the unit, differ from those of the earlier data; "
+                "align them first, or pass to_numpy() to pair elements by position"
+            )
         if self._parts and (shape, dtype) != (self._shape(), self._dtype):
             raise InvalidArgumentError(
                 f"the new data is {dtype} and keeps the shape {shape}; it must be like the "
@@ -145,7 +166,7 @@ class RunningStats:
         while parts and parts[-1].batches < 2 * new.batches:
             new = self._joined(parts.pop(), new)
         self._parts, self._dtype, self._library = [*parts, new], dtype, library
-        self._is_empty &= is_empty
+        self._is_empty, self._marks = self._is_empty and is_empty, self._marks or marks
         return self
 
     def _shape(self) -> Shape:
@@ -198,6 +219,7 @@ class RunningStats:
             "skipna": self._skipna,
             "dtype": self._dtype and self._dtype.name,
             "is_empty": self._is_empty,
+            **({"marks": self._marks} if self._marks else {}),
             "parts": [tuple(_on(part, CPU)) for part in self._parts],
         }
 
@@ -208,7 +230,7 @@ class RunningStats:
                 f"release reads format {PICKLE_VERSION}; upgrade lanewise"
             )
         self._axis, self._skipna, self._is_empty = state["axis"], state["skipna"], state["is_empty"]
-        self._dtype = state["dtype"] and as_dtype(state["dtype"])
+        self._dtype, self._marks = state["dtype"] and as_dtype(state["dtype"]), state.get("marks")
         self._library, self._parts = NUMPY, [_Part(*part) for part in state["parts"]]
 
 

@@ -103,7 +103,9 @@ def as_array(value: Any, argument: str) -> Any:
     return with_marks_of(value, host_array(value, argument))
 
 
-def require_values(value: object, argument: str, advice: str) -> None:
+def require_values(
+    value: object, argument: str, advice: str, reader: str = "finding the result's shape"
+) -> None:
     """For an array whose values decide a shape, and so must be read now."""
     if type(value) is NumberStandIn:
         raise FloatsNeeded
@@ -113,8 +115,7 @@ def require_values(value: object, argument: str, advice: str) -> None:
         )
     if (adapter := adapter_of(value, argument)) and adapter.lazy:
         raise InvalidArgumentError(
-            f"{argument} is a {adapter.name} array, which finding the result's shape would "
-            f"compute; {advice}"
+            f"{argument} is a {adapter.name} array, which {reader} would compute; {advice}"
         )
 
 

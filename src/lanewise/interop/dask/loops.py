@@ -247,8 +247,7 @@ class Builder:
         (array,) = keys.values()
         if is_lazy(array) and any(array.numblocks[axis] > 1 for axis in loop.axes):
             raise KernelNotFoundError(
-                f"{self._name}: order statistics need each line in one chunk; rechunk the array "
-                "with -1 along that axis"
+                "order statistics need each line in one chunk; rechunk with -1 along that axis"
             )
         operands = dict(keys)
         if loop.inputs[1:]:
