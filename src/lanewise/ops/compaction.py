@@ -118,7 +118,16 @@ def _run_lengths(starts: Array, total: Ints) -> Value:
     return like(starts, ends.expr - starts.expr)
 
 
-@declare(_masked_select, gradient=_selected_gradient)
+def _unique(x: Array, size: Ints = 1) -> Value:
+    """Of elements that are in order."""
+    return _compacted(x := flattened(x), _run_starts.rule(x), size)
+
+
+def _unique_gradient(g: StandIn, result: StandIn, x: StandIn, size: int) -> Gradients:
+    return _selected_gradient(g, result, x, _run_starts.call(None, x), size)
+
+
+@declare(_unique, gradient=_unique_gradient)
 def unique(x: A | Data, *, return_inverse: bool = False, return_counts: bool = False) -> Any:
     """The distinct elements in order, with one NaN at most.
 
@@ -132,7 +141,7 @@ def unique(x: A | Data, *, return_inverse: bool = False, return_counts: bool = F
     (x,) = _in_memory("unique", x=x)
     ordered: Any = sort(x, None)
     starts: Any = _run_starts.call(None, ordered)
-    results: list[Any] = [OPS["unique"].call(None, ordered, starts, int(count_nonzero(starts)))]
+    results: list[Any] = [OPS["unique"].call(None, ordered, int(count_nonzero(starts)))]
     if wanted[0]:
         results.append(searchsorted(results[0], x))
     if wanted[1]:
