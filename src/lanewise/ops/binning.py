@@ -31,11 +31,8 @@ from lanewise.ops.declaration import (
 from lanewise.ops.gathering import looked_up
 from lanewise.ops.grouping import bincount
 from lanewise.ops.types import A, Data, NumPyArray
+from lanewise.ops.views import stored
 from lanewise.runtime.arguments import Deviceless, as_array, plain, require_values
-
-
-def _in_memory(table: Value) -> Value:
-    return table if table.expr.op == "load" else lowering().stored(table)
 
 
 def _place_in(table: Value, x: Value, after_equals: bool) -> Expr:
@@ -51,7 +48,7 @@ def _place_in(table: Value, x: Value, after_equals: bool) -> Expr:
             return less_equal(entry, value) | is_nan(value)
         return ~(less_equal(value, entry) | is_nan(entry))
 
-    table, steps = _in_memory(table), int(count.bit_length()) - 1
+    table, steps = stored.rule(table), int(count.bit_length()) - 1
     first = scalar(count - (1 << steps), place.dtype)
     place = select(past(first), first + 1, 0)
     for step in (1 << bit for bit in reversed(range(steps))):
@@ -82,7 +79,7 @@ def searchsorted(
 @private("bin", part_of="histogram")
 def _bin(x: Array, edges: Array, scale: Number) -> Value:
     """-1 for none. With a `scale`, arithmetic finds the nearest edge, and one look the side."""
-    edges, dtype = _in_memory(edges), working(promote(x.element, edges.element))
+    edges, dtype = stored.rule(edges), working(promote(x.element, edges.element))
     low, high = (edges[at].broadcast_to(x.shape).expr for at in (0, -1))
     value, low, high = unpack(x.expr, x.element), *(unpack(e, edges.element) for e in (low, high))
     inside, bins = less_equal(low, value) & less_equal(value, high), scalar(edges.size - 1, INT32)
