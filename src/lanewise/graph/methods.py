@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import operator
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -14,7 +14,8 @@ from lanewise.core.dtypes import as_dtype
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import Shape, as_axes, as_axis, as_permutation
 from lanewise.core.sizes import Size
-from lanewise.graph.op import FUNCTIONS, OPS
+from lanewise.core.slicing import Window
+from lanewise.graph.op import FROM_NUMPY, FUNCTIONS, OPS
 
 Method = TypeVar("Method", bound=Callable[..., object])
 _BASIC = frozenset([int, slice, type(None), type(...), Size])
@@ -75,6 +76,9 @@ class Methods:
         raise NotImplementedError
 
     def _permuted(self, axes: tuple[int, ...]) -> Self:
+        raise NotImplementedError
+
+    def _through(self, window: Window) -> Self:
         raise NotImplementedError
 
     def _differs_in(self, libraries: tuple[str, ...], what: str) -> None:
@@ -144,8 +148,20 @@ class Methods:
         return OPS["clip"].call(None, self, min, max)
 
     @_unless_numpy_calls
-    def round(self) -> Self:
+    def round(self, decimals: int = 0) -> Self:
+        if decimals:
+            return cast(Self, FROM_NUMPY[np.round](self, decimals))
         return OPS["round"].call(None, self)
+
+    @_unless_numpy_calls
+    def repeat(self, repeats: int, axis: SupportsIndex | None = None) -> Self:
+        return cast(Self, FROM_NUMPY[np.repeat](self, repeats, axis))
+
+    def dot(self, other: object) -> Self:
+        return cast(Self, FROM_NUMPY[np.dot](self, other))
+
+    def __matmul__(self, other: object) -> Self:
+        return cast(Self, FROM_NUMPY[np.matmul](self, other))
 
     @_unless_numpy_calls
     def take(self, indices: object, axis: SupportsIndex | None = None) -> Self:
@@ -153,41 +169,18 @@ class Methods:
         return cast(Self, FUNCTIONS["gather"](source, indices, 0 if axis is None else axis))
 
     def __getitem__(self, key: object) -> Self:
-        """Ints, slices, None and Ellipsis give a view, and arrays of integers a copy."""
-        items = key if isinstance(key, tuple) else (key,)
-        if _BASIC.issuperset(map(type, items)) or not any(map(_is_array, items)):
+        """Ints, slices, None and Ellipsis give a view, and arrays of integers or bools a copy."""
+        if is_basic(key):
             return self._sliced(key)
-        return cast(Self, _picked(self, items))
+        return cast(Self, FROM_NUMPY[operator.getitem](self, key))
 
 
-def _is_array(item: Any) -> bool:
-    is_traced = hasattr(item, "element")
-    return is_traced or isinstance(item, list | tuple) or bool(getattr(item, "ndim", 0))
+def is_basic(key: object) -> bool:
+    items = key if isinstance(key, tuple) else (key,)
+    return _BASIC.issuperset(map(type, items)) or not any(map(is_array, items))
 
 
-def _picked(x: Methods, items: tuple[Any, ...]) -> Any:
-    """NumPy's advanced indexing, as one gather."""
-    view = x._sliced(tuple(slice(None) if _is_array(item) else item for item in items))
-    spare = x.ndim - sum(item is not None and item is not ... for item in items)
-    indices, axis, places = {}, 0, []
-    for place, item in enumerate(items):
-        is_slice = item is None or item is ... or isinstance(item, slice)
-        places += [] if is_slice else [place]
-        if str(getattr(item, "dtype", "")).endswith("bool"):
-            raise InvalidArgumentError(
-                "an index has dtype bool; use lw.where, or a reduction's where="
-            )
-        if _is_array(item):
-            indices[axis] = item
-        axis += spare if item is ... else is_slice or _is_array(item)
-    # The picked axes go first, unless their indices, ints included, stand side by side.
-    first = min(indices) if places[-1] - places[0] < len(places) else 0
-    others = [each for each in range(view.ndim) if each not in indices]
-    view = view._permuted((*others[:first], *indices, *others[first:]))
-    index, *more = indices.values()
-    if more:
-        extents = view.shape[first : first + len(indices)]
-        index = OPS["flat index"].call(None, view, first, index, *more)
-        shape = (*view.shape[:first], math.prod(extents), *view.shape[first + len(indices) :])
-        view = view._reshaped(shape)
-    return FUNCTIONS["gather"](view, index, first)
+def is_array(item: Any) -> bool:
+    """Of an index. A 0-d array of integers that has a value counts as an int."""
+    is_traced, is_mask = hasattr(item, "element"), str(getattr(item, "dtype", "")).endswith("bool")
+    return is_traced or is_mask or isinstance(item, list | tuple) or bool(getattr(item, "ndim", 0))

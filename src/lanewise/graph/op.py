@@ -103,6 +103,8 @@ class Op:
 OPS: dict[str, Op] = {}
 #: The public functions of the ops, for the methods of arrays.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
+#: NumPy's functions, methods and operators as ops, filled as `lanewise.translation` is imported.
+FROM_NUMPY: dict[object, Callable[..., Any]] = {}
 
 
 def op_named(name: str) -> Op:

@@ -20,10 +20,11 @@ from lanewise.core.errors import InvalidTypeError, TracingError, warn
 from lanewise.core.locks import run_with
 from lanewise.core.shapes import Shape
 from lanewise.core.sizes import Size
-from lanewise.core.slicing import spelt_out
+from lanewise.core.slicing import Window, spelt_out
 from lanewise.graph.disguise import is_asking_for_class
 from lanewise.graph.graph import ARGUMENT, LITERAL, RESULT, Graph, Node, Ref, as_tuple, ref
 from lanewise.graph.methods import Methods
+from lanewise.graph.numpy_calls import REFLECTED, fused, ufunc_method
 from lanewise.graph.op import OPS, Op, Parameter, Role
 from lanewise.graph.operators import Operators
 
@@ -167,7 +168,6 @@ class Unknown(Operators):
     """A value that does not exist until the call runs."""
 
     __slots__ = ("description", "recording")
-    __array_ufunc__ = None
     recording: Recording
     description: tuple[object, ...] | None  # see Note [Signatures]
 
@@ -178,6 +178,15 @@ class Unknown(Operators):
     def __class__(self) -> type:
         return self._stands_for() if is_asking_for_class(sys._getframe(1)) else type(self)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        is_operator = ufunc in REFLECTED and method == "__call__" and not options
+        if is_operator and isinstance(inputs[0], np.ndarray | np.generic) and inputs[0] is not self:
+            return getattr(self, REFLECTED[ufunc])(inputs[0])
+        return fused(ufunc_method(ufunc, method), inputs, options)
+
+    def __array_function__(self, function: Any, _types: object, args: Any, options: Any) -> Any:
+        return fused(function, args, dict(options))
+
     def _before_refusing(self) -> None:
         """The function has asked for the contents."""
 
@@ -185,14 +194,15 @@ class Unknown(Operators):
         self._before_refusing()
         raise TracingError(
             "a fused function cannot branch on a traced value, which is unknown while tracing; "
-            "use lw.where, or pass the value as an int or bool"
+            "use lw.where, pass the value as an int or bool, or use lw.accelerate"
         )
 
     def _refuse(self, *_args: object, **_options: object) -> NoReturn:
         self._before_refusing()
         raise TracingError(
             "a traced value has no contents while a fused function is traced, so only lanewise "
-            "ops and operators can take it; return it, and use it outside the function"
+            "ops, operators and some of NumPy's functions can take it; return it, and use it "
+            "outside the function, or use lw.accelerate"
         )
 
     __float__ = __int__ = __index__ = __array__ = item = numpy = tolist = _refuse
@@ -257,6 +267,10 @@ class StandIn(Unknown, Methods):
     def _permuted(self, axes: tuple[int, ...]) -> StandIn:
         return OPS["permuted"].call(None, self, axes)
 
+    def _through(self, window: Window) -> StandIn:
+        parts = tuple(None if part is None else tuple(part) for part in window)
+        return OPS["view"].call(None, self, parts)
+
     def _differs_in(self, libraries: tuple[str, ...], what: str) -> None:
         library = self._stands_for().__module__.partition(".")[0]
         if library in libraries:
@@ -265,7 +279,7 @@ class StandIn(Unknown, Methods):
     def __setitem__(self, _key: object, _value: object) -> NoReturn:
         raise TracingError(
             "a fused function cannot assign to elements; build the new array with lw.where or "
-            "lw.scatter, and return it"
+            "lw.scatter, and return it, or use lw.accelerate"
         )
 
     __iadd__, __isub__ = _augmented(operator.add), _augmented(operator.sub)

@@ -203,7 +203,8 @@ class Program:
     scalars: tuple[Scalar, ...]  # those without bits, which each call supplies
     loops: tuple[Loop, ...]
     out: Buffer | None = None  # the caller's memory, which a fault must leave as it was
-    overlaps_out: bool = False  # another argument shares some of that memory
+    # Buffers that are written, and share some of their memory with another argument.
+    aliased: frozenset[Buffer] = frozenset()
 
 
 def starts_a_pass(loop: object) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
+from typing import NamedTuple
 
 from lanewise.core.shapes import common_order
 from lanewise.core.spec import ArraySpec
@@ -20,6 +21,7 @@ from lanewise.ir.loops import (
     Store,
     buffers_read,
     can_write_in_place,
+    stores_of,
 )
 from lanewise.ir.numerics import swap_bytes
 from lanewise.ir.reducer import product
@@ -67,6 +69,69 @@ def into_out(
     return without_repeated_checks(loops_for(lowering, [*before, *checks]) + writes)
 
 
+class Target(NamedTuple):
+    spec: ArraySpec
+    buffer: Buffer
+    is_read: bool  # some input is this memory, or a part of it
+
+
+def into_targets(
+    lowering: Lowering,
+    values: Sequence[Value],
+    targets: Sequence[Target],
+    overlapping: Collection[Buffer],
+) -> tuple[list[Buffer], list[Loop]]:
+    """Loops that write each value to its target as if all inputs had been read first, and the
+    buffers by which they know the targets. `overlapping` are the inputs that meet one unevenly."""
+    buffers: list[Buffer] = []
+    early, late = [check for _, _, check in lowering.index_rules], dict[Stage, Value]()
+    for value, (spec, buffer, is_read) in zip(values, targets, strict=True):
+        if not is_read and _is_whole(lowering, value, spec, buffers):
+            buffers.append(value.expr.attr.buffer)
+            early.append(lowering.producers[buffers[-1]])
+            continue
+        buffers.append(buffer)
+        stage = _writing(lowering, value, Access(buffer, 0, moving_strides(spec.shape, spec.strides)))
+        if is_read:
+            late[stage] = value
+        else:
+            early.append(stage)
+
+    changing = {*overlapping, *(stage.targets[0].buffer for stage in late)}
+
+    def is_safe(loop: Loop) -> bool:
+        own = [store.target.buffer for store in stores_of(loop)]
+        return all(
+            each in own and can_write_in_place(loop, each) for each in buffers_read(loop) & changing
+        )
+
+    last = [loop for stage in late for loop in stage.loops]
+    together = 0 < len(late) == len(last) <= MAX_SHARED_PASS
+    if together and all(_can_share(last[0], x) for x in last) and is_safe(_joined(last)):
+        for stage in list(early):
+            is_write = stage.targets and stage.targets[0].buffer not in lowering.producers
+            wider = [*last, *stage.loops]
+            fits = is_write and len(wider) == len(last) + 1 <= MAX_SHARED_PASS
+            if fits and _can_share(last[0], wider[-1]) and is_safe(_joined(wider)):
+                early.remove(stage)
+                early, last = [*early, *stage.needs], wider
+        writes, last = list(late), [_joined(last)]
+    else:
+        writes = [
+            stage
+            if all(map(is_safe, stage.loops))
+            else _writing(lowering, lowering.stored(value), stage.targets[0])
+            for stage, value in late.items()
+        ]
+        last = [loop for stage in writes for loop in stage.loops]
+    early += [need for stage in writes for need in stage.needs]
+    return buffers, without_repeated_checks(loops_for(lowering, early) + last)
+
+
+def _writing(lowering: Lowering, value: Value, target: Access) -> Stage:
+    return lowering.add_stage(lambda x: [MapLoop(value.shape, (Store(x, value.expr),))], (target,))
+
+
 def loops_for(lowering: Lowering, wanted: Iterable[Stage]) -> list[Loop]:
     needed = _needed(wanted)
     stages = [stage for stage in lowering.stages if stage in needed]
@@ -91,14 +156,17 @@ def loops_for(lowering: Lowering, wanted: Iterable[Stage]) -> list[Loop]:
 
 def _in_memory(lowering: Lowering, value: Value, taken: Collection[Buffer] = ()) -> Value:
     """`value` as the whole of a buffer of its own, which a stage may have written already."""
-    expr, spec = value.expr, lowering.spec_for(value)
-    if expr.op == "load" and expr.attr.buffer in lowering.producers:
-        buffer = expr.attr.buffer
-        whole = Access(buffer, 0, moving_strides(spec.shape, spec.strides))
-        written = lowering.producers[buffer].targets
-        if expr.attr == whole in written and buffer.nbytes == spec.nbytes and buffer not in taken:
-            return value
-    return lowering.stored(value)
+    is_whole = _is_whole(lowering, value, lowering.spec_for(value), taken)
+    return value if is_whole else lowering.stored(value)
+
+
+def _is_whole(lowering: Lowering, value: Value, spec: ArraySpec, taken: Collection[Buffer]) -> bool:
+    """Whether a stage writes just `value`, as `spec` lays it out, to a buffer that is not taken."""
+    if value.expr.op != "load" or (buffer := value.expr.attr.buffer) not in lowering.producers:
+        return False
+    whole = Access(buffer, 0, moving_strides(spec.shape, spec.strides))
+    written = lowering.producers[buffer].targets
+    return value.expr.attr == whole in written and buffer.nbytes == spec.nbytes and buffer not in taken
 
 
 def _needed(wanted: Iterable[Stage]) -> set[Stage]:

@@ -27,6 +27,7 @@ _Dtype = Annotated[DType, option()]
 
 
 def _view_gradient(g: StandIn, _result: StandIn, x: StandIn, window: Window) -> Gradients:
+    window = Window(*window)
     repeated = tuple(axis for axis, source in enumerate(window.sources) if source is None)
     total: StandIn = OPS["sum"].call(None, g, repeated, True, None)
     return (embedded(total, x.shape, window._replace(shape=total.shape)),)
@@ -43,7 +44,7 @@ def _slice(x: Array, key: _Key) -> Value:
 
 @private("view", gradient=_view_gradient)
 def _view(x: Array, window: _Window) -> Value:
-    return x.through(window)
+    return x.through(Window(*window))  # a user's function records it as plain tuples
 
 
 @private("embedded", gradient=lambda g, _, x, shape, window: (viewed(g, window),))

@@ -16,6 +16,7 @@ from lanewise.ir.expr import Buffer, walk
 from lanewise.ir.loops import Program, expressions_of
 from lanewise.lower import schedule
 from lanewise.lower.lowering import Lowering
+from lanewise.lower.schedule import Target
 from lanewise.lower.values import Value
 from lanewise.runtime.adapters import ADAPTERS, Adapter, library_of
 from lanewise.runtime.arguments import device_of
@@ -112,7 +113,8 @@ class Lowered:
         has_float64 = not isinstance(call.context, LoopContext) or call.context.has_float64
         self.lowering = lowering = Lowering(call.device, has_float64, call.library.lazy)
         self.given: Sequence[object] = [self._given(*each) for each in enumerate(call.args)]
-        self.outputs: list[Value | None] = graph.evaluate(self.given, lowering.apply)
+        self._values = graph.evaluate(self.given, lowering.apply)
+        self.outputs: list[Value | None] = [] if call.function.writes else self._values
         self.results = [output for output in self.outputs if output is not None]
         self.specs = [lowering.spec_for(result) for result in self.results]
         if call.out:
@@ -139,8 +141,17 @@ class Lowered:
         """Its arguments are `out`, the inputs, and then the results if there is no `out`."""
         call, lowering = self.call, self.lowering
         inputs = [each.buffer for each in call.inputs.values()]
-        if call.out:
+        aliased: list[Buffer] = []
+        if writes := call.function.writes:
+            named = {position: each.buffer for position, each in call.inputs.items()}
+            targets = [Target(*call.inputs[at][1:], at in writes.read) for at in writes.targets]
+            overlapping = {named[at] for at in writes.overlapping}
+            buffers, loops = schedule.into_targets(lowering, self._values, targets, overlapping)
+            arguments = tuple((named | dict(zip(writes.targets, buffers, strict=True))).values())
+            aliased = [named[at] for at in writes.read if overlapping]
+        elif call.out:
             _, spec, buffer = call.out
+            aliased = [buffer] if call.overlapping else []
             loops = schedule.into_out(lowering, self.results[0], spec, buffer, call.overlapping)
             arguments = buffer, *inputs
         else:
@@ -148,7 +159,7 @@ class Lowered:
             arguments = *inputs, *buffers
         scalars = tuple(lowering.host.scalars.values())
         out = call.out.buffer if call.out else None
-        return Program(arguments, scalars, tuple(loops), out, bool(call.overlapping))
+        return Program(arguments, scalars, tuple(loops), out, frozenset(aliased))
 
 
 def lowered_as_it_is(function: Function, out: Any, args: tuple[Any, ...]) -> Lowered:

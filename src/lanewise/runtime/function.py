@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from lanewise.core.locks import SETUP_LOCK
 from lanewise.core.sizes import Size
@@ -15,12 +15,22 @@ from lanewise.runtime.cache import Cache, Handler
 _all: weakref.WeakSet[Function] = weakref.WeakSet()
 
 
+class Writes(NamedTuple):
+    """The arguments that a graph's outputs go to, by position. No two share memory."""
+
+    targets: tuple[int, ...]
+    read: frozenset[int]  # the targets whose memory is read
+    overlapping: frozenset[int]  # the other arguments that share some of it
+
+
 class Function:
     """It is called as `call(out, *args)`, once `dispatch.connect` has given it that."""
 
     call: Handler
     #: Its steps are ours alone, so registered kernels do not replace them.
     private = False
+    #: With these, it returns nothing.
+    writes: Writes | None = None
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 import operator
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,32 +18,16 @@ from lanewise.core.errors import DeviceError, InvalidArgumentError, InvalidTypeE
 from lanewise.core.shapes import Shape, Strides, within_limits
 from lanewise.core.slicing import Window, basic_index, reshaping, resolved_shape
 from lanewise.core.spec import ArraySpec
-from lanewise.graph.methods import Methods
-from lanewise.graph.op import OPS
+from lanewise.graph.methods import Methods, is_basic
+from lanewise.graph.numpy_calls import REFLECTED, translated, ufunc_method
+from lanewise.graph.op import FROM_NUMPY, FUNCTIONS, OPS
 from lanewise.graph.operators import Operators
 from lanewise.runtime.contexts import BUILT_IN, context_of
 from lanewise.system import dlpack, host_memory
 from lanewise.system.host_memory import Array, address_of, array_at
 
 PICKLE_VERSION = 1
-
-
-# The ufunc that NumPy calls for `array + tensor` and its kin, and the method that answers it.
-_REFLECTED: dict[np.ufunc, str] = {
-    np.add: "__radd__",
-    np.subtract: "__rsub__",
-    np.multiply: "__rmul__",
-    np.divide: "__rtruediv__",
-    np.bitwise_and: "__rand__",
-    np.bitwise_or: "__ror__",
-    np.bitwise_xor: "__rxor__",
-    np.equal: "__eq__",
-    np.not_equal: "__ne__",
-    np.less: "__gt__",
-    np.less_equal: "__ge__",
-    np.greater: "__lt__",
-    np.greater_equal: "__le__",
-}
+_API_VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
 
 
 def _in_place(name: str) -> Callable[[Any, Any], Any]:
@@ -157,13 +143,21 @@ class Tensor(Operators, Methods):
         return view(spec, self._memory, offset, self._writable)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        target = self._sliced(key)
-        OPS["where"].call(target, True, value, target)
+        if is_basic(key):
+            target = self._sliced(key)
+            OPS["where"].call(target, True, value, target)
+        else:
+            FUNCTIONS["assign"](self, key, value)
+
+    def __matmul__(self, other: Any) -> Any:
+        """With a NumPy array it is NumPy's product."""
+        return super().__matmul__(other) if type(other) is Tensor else NotImplemented
 
     __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
     __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
     __iand__, __ior__ = _written_back(operator.and_), _written_back(operator.or_)
     __ixor__, __ipow__ = _written_back(operator.xor), _written_back(operator.pow)
+    __imatmul__ = _written_back(operator.matmul)
     __ifloordiv__, __imod__ = _in_place("floor_divide"), _in_place("remainder")
     __ilshift__, __irshift__ = _in_place("bitwise_left_shift"), _in_place("bitwise_right_shift")
 
@@ -189,6 +183,9 @@ class Tensor(Operators, Methods):
     def __float__(self) -> float:
         return float(self.item())
 
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if self.device == CPU:
             return np.array(self.numpy(), dtype, copy=copy)
@@ -199,13 +196,29 @@ class Tensor(Operators, Methods):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         """Without it, `array += tensor` would bind the name to a Tensor and write nothing."""
         first = inputs[0]
-        if ufunc in _REFLECTED and method == "__call__" and not (options or type(first) is Tensor):
-            return getattr(self, _REFLECTED[ufunc])(first)
+        if ufunc in REFLECTED and method == "__call__" and not (options or type(first) is Tensor):
+            return getattr(self, REFLECTED[ufunc])(first)
         written = (first,) if method == "at" else options.get("out", ())
         if Tensor in map(type, written):
-            return NotImplemented
+            if (function := ufunc_method(ufunc, method)) not in FROM_NUMPY:
+                return NotImplemented
+            options |= {} if method == "at" else {"out": written[0]}
+            written[0][...] = translated(function, inputs, options)
+            return None if method == "at" else written[0]
         options = {name: _for_numpy(value) for name, value in options.items()}
         return getattr(ufunc, method)(*map(_for_numpy, inputs), **options)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
+        namespace = importlib.import_module("lanewise.array_api")
+        if api_version not in (None, *_API_VERSIONS):
+            raise InvalidArgumentError(f"api_version is {api_version!r}; use one of {_API_VERSIONS}")
+        return namespace
+
+    def to_device(self, device: str | Device, /, *, stream: None = None) -> Tensor:
+        """The array API's name for `to`."""
+        if stream is not None:
+            raise InvalidArgumentError(f"to_device: stream is {stream!r}; it must be None")
+        return self.to(device)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.device_code(self.device)
