@@ -1,5 +1,6 @@
 """Tensor kernels that give the right answer, the same bits every time, at the speed of memory."""
 
+from lanewise.acceleration import accelerate
 from lanewise.core.errors import (
     DeviceError,
     Error,
@@ -156,6 +157,7 @@ __all__ = [
     "RunningStats",
     "Tensor",
     "abs",
+    "accelerate",
     "acos",
     "acosh",
     "add",

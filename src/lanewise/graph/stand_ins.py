@@ -180,7 +180,7 @@ class Unknown(Operators):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         is_operator = ufunc in REFLECTED and method == "__call__" and not options
-        if is_operator and isinstance(inputs[0], np.ndarray | np.generic) and inputs[0] is not self:
+        if is_operator and isinstance(inputs[0], np.ndarray | np.generic):
             return getattr(self, REFLECTED[ufunc])(inputs[0])
         return fused(ufunc_method(ufunc, method), inputs, options)
 

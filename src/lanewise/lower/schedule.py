@@ -91,7 +91,9 @@ def into_targets(
             early.append(lowering.producers[buffers[-1]])
             continue
         buffers.append(buffer)
-        stage = _writing(lowering, value, Access(buffer, 0, moving_strides(spec.shape, spec.strides)))
+        stage = _writing(
+            lowering, value, Access(buffer, 0, moving_strides(spec.shape, spec.strides))
+        )
         if is_read:
             late[stage] = value
         else:
@@ -166,7 +168,9 @@ def _is_whole(lowering: Lowering, value: Value, spec: ArraySpec, taken: Collecti
         return False
     whole = Access(buffer, 0, moving_strides(spec.shape, spec.strides))
     written = lowering.producers[buffer].targets
-    return value.expr.attr == whole in written and buffer.nbytes == spec.nbytes and buffer not in taken
+    return (
+        value.expr.attr == whole in written and buffer.nbytes == spec.nbytes and buffer not in taken
+    )
 
 
 def _needed(wanted: Iterable[Stage]) -> set[Stage]:

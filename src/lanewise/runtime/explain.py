@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any
 
 from lanewise.core.errors import InvalidArgumentError
@@ -52,7 +53,14 @@ def intercepted(
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **options: Any) -> Explanation:
-    """The kernel, strategy, threads, scratch and source of an op or fused function's call."""
+    """The kernel, strategy, threads, scratch and source of an op or fused function's call.
+
+    Of an accelerated function: what is fused, what is not and why, line by line.
+    """
+    if entry := getattr(function, "_accelerated", None):
+        bound = (function.__self__,) if isinstance(function, MethodType) else ()
+        report: Explanation = entry.explained((*bound, *args), options)
+        return report
     if not hasattr(function, "__wrapped__") and not any(function is each for each in PURE):
         function = fuse(function)  # shows what fusing a plain function would give
 
@@ -65,10 +73,10 @@ def explain(function: Callable[..., Any], /, *args: Any, **options: Any) -> Expl
         call = reached.args
     else:
         raise InvalidArgumentError("explain: function must be an op or a fused function")
-    return _explanation(lowered_as_it_is(*call))
+    return explanation(lowered_as_it_is(*call))
 
 
-def _explanation(lowered: Lowered) -> Explanation:
+def explanation(lowered: Lowered) -> Explanation:
     call, name = lowered.call, lowered.call.function.name
     key, program, kernel = registry.choose(lowered)
     if program is None:

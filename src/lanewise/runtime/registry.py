@@ -67,6 +67,10 @@ _registered: dict[tuple[str, Key], list[RegisteredKernel]] = {}  # the last of e
 on_change: list[Callable[[], None]] = []
 
 
+def has_users_kernels() -> bool:
+    return any(key.backend == "cpu" for _, key in _registered)
+
+
 def _notify() -> None:
     for listener in on_change:
         listener()

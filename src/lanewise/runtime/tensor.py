@@ -211,7 +211,9 @@ class Tensor(Operators, Methods):
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
         namespace = importlib.import_module("lanewise.array_api")
         if api_version not in (None, *_API_VERSIONS):
-            raise InvalidArgumentError(f"api_version is {api_version!r}; use one of {_API_VERSIONS}")
+            raise InvalidArgumentError(
+                f"api_version is {api_version!r}; use one of {_API_VERSIONS}"
+            )
         return namespace
 
     def to_device(self, device: str | Device, /, *, stream: None = None) -> Tensor:

@@ -37,7 +37,9 @@ def where(condition: Array, x: Array, y: Array, /) -> Array:
 def select(condlist: Sequence[Array], choicelist: Sequence[Array], default: Array = 0) -> Array:
     dtype = result_type(*map(as_operand, (*choicelist, default)))
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
-        default = where(condition, choice if is_number(choice) else converted(choice, dtype), default)
+        default = where(
+            condition, choice if is_number(choice) else converted(choice, dtype), default
+        )
     return converted(default, dtype)
 
 
@@ -136,7 +138,9 @@ def full_like(a: Array, fill_value: Array, dtype: Any = None) -> Array:
     return where(broadcast_to(elementwise.logical_or(a, True), a.shape), value, value)
 
 
-translates(Kind.SUBSTITUTE, np.zeros_like, np.empty_like)(lambda a, dtype=None: full_like(a, 0, dtype))
+translates(Kind.SUBSTITUTE, np.zeros_like, np.empty_like)(
+    lambda a, dtype=None: full_like(a, 0, dtype)
+)
 translates(Kind.SUBSTITUTE, np.ones_like)(lambda a, dtype=None: full_like(a, 1, dtype))
 translates(Kind.SUBSTITUTE, np.result_type)(
     lambda *given: np.result_type(*(dtype_of(x) if hasattr(x, "element") else x for x in given))

@@ -65,7 +65,9 @@ def _without_masks(x: Array, items: Key) -> tuple[Array, Key]:
                 "a reduction's where=, or lw.accelerate"
             )
         extents = x.shape[axis : axis + width]
-        if len(extents) != width or any(a not in (b, 0) for a, b in zip(item.shape, extents, strict=True)):
+        if len(extents) != width or any(
+            a not in (b, 0) for a, b in zip(item.shape, extents, strict=True)
+        ):
             raise OutOfRangeError(f"a mask of shape {item.shape} cannot index axes of {extents}")
         if not width:
             x, item = x[(*[slice(None)] * axis, None)], item[None]
@@ -112,7 +114,7 @@ def getitem(x: Array, key: object) -> Array:
 
 @translates(Kind.ELEMENTWISE, operator.setitem)
 def setitem(x: Array, key: Array, value: Array) -> Array:
-    """For `...`, and for a mask over the first axes with a value that is the same for all it picks."""
+    """For `...`, and for a mask over the first axes with one value for all that it picks."""
     if key is ...:
         return written(value, x)
     value = strong(value)
@@ -184,5 +186,10 @@ def _declare_at(ufunc: np.ufunc, reduce: str) -> None:
         return where(counts > 0, apply(ufunc, a, segment_reduce(rows, labels, len(a), reduce)), a)
 
 
-for _ufunc, _reduce in {np.add: "sum", np.subtract: "sum", np.minimum: "min", np.maximum: "max"}.items():
+for _ufunc, _reduce in {
+    np.add: "sum",
+    np.subtract: "sum",
+    np.minimum: "min",
+    np.maximum: "max",
+}.items():
     _declare_at(_ufunc, _reduce)

@@ -12,7 +12,15 @@ from lanewise.core.shapes import as_axes, as_axis, as_int, as_ints, as_shape
 from lanewise.graph.numpy_calls import NoTranslation
 from lanewise.ops import joining
 from lanewise.translation import table
-from lanewise.translation.table import Array, Kind, converted, named, result_type, strong, translates
+from lanewise.translation.table import (
+    Array,
+    Kind,
+    converted,
+    named,
+    result_type,
+    strong,
+    translates,
+)
 
 Ints = Any  # an int, or a tuple of them
 
@@ -61,7 +69,9 @@ def expand_dims(a: Array, axis: Ints) -> Array:
 
 @translates(Kind.SUBSTITUTE, np.moveaxis)
 def moveaxis(a: Array, source: Ints, destination: Ints) -> Array:
-    old, new = ([as_axis(x, a.ndim) for x in as_ints(each, "axis")] for each in (source, destination))
+    old, new = (
+        [as_axis(x, a.ndim) for x in as_ints(each, "axis")] for each in (source, destination)
+    )
     if not len(old) == len(new) == len(set(old)) == len(set(new)):
         raise InvalidArgumentError(f"cannot move the axes {source} to {destination}")
     moved, others = dict(zip(new, old, strict=True)), (x for x in range(a.ndim) if x not in old)
@@ -129,7 +139,9 @@ def roll(a: Array, shift: Ints, axis: Ints = None) -> Array:
 
 
 @translates(Kind.MOVEMENT, np.diff)
-def diff(a: Array, n: int = 1, axis: int = -1, prepend: Array = None, append: Array = None) -> Array:
+def diff(
+    a: Array, n: int = 1, axis: int = -1, prepend: Array = None, append: Array = None
+) -> Array:
     if not n:
         raise NoTranslation("n is 0")
     if prepend is not None or append is not None:
@@ -155,7 +167,7 @@ def repeat(a: Array, repeats: int, axis: int | None = None) -> Array:
 
 
 @translates(Kind.MOVEMENT, np.tile)
-def tile(A: Array, reps: Ints) -> Array:  # noqa: N803 - NumPy's name
+def tile(A: Array, reps: Ints) -> Array:
     counts = as_shape(reps, "reps")
     a = _of_rank(A, len(counts))
     pairs = list(zip((1,) * (a.ndim - len(counts)) + counts, a.shape, strict=True))

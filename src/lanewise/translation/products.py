@@ -32,7 +32,7 @@ def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     x1, x2 = (x if axis == -1 else moveaxis(x, axis, -1) for x in map(strong, (x1, x2)))
     if not (x1.ndim and x2.ndim and x1.shape[-1] == x2.shape[-1]):
         raise InvalidArgumentError(
-            f"the summed axes must have one length, but they end the shapes {x1.shape} and {x2.shape}"
+            f"the summed axes, which end the shapes {x1.shape} and {x2.shape}, must be equal"
         )
     return _sum_of_products.call(None, x1, x2)
 
@@ -64,7 +64,9 @@ def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
 @translates(Kind.SUBSTITUTE, np.dot)
 def dot(a: Array, b: Array) -> Array:
     a, b = strong(a), strong(b)
-    return tensordot(a, b, (-1, max(b.ndim - 2, 0))) if a.ndim and b.ndim else apply(np.multiply, a, b)
+    return (
+        tensordot(a, b, (-1, max(b.ndim - 2, 0))) if a.ndim and b.ndim else apply(np.multiply, a, b)
+    )
 
 
 @translates(Kind.MOVEMENT, np.outer)

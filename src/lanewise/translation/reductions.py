@@ -101,7 +101,9 @@ def _extreme(name: str, *aliases: str) -> None:
 
 def _verdict(name: str) -> None:
     @translates(Kind.PASS, *named(name))
-    def verdict(a: Array, axis: Axes = None, *, keepdims: bool = False, where: Array = True) -> Array:
+    def verdict(
+        a: Array, axis: Axes = None, *, keepdims: bool = False, where: Array = True
+    ) -> Array:
         more = {} if where is True else {"where": where}
         return FUNCTIONS[name](a, axis, keepdim=keepdims, **more)
 
@@ -194,7 +196,9 @@ def sort(a: Array, axis: int | None = -1, kind: str | None = None, *, stable: An
 
 
 @translates(Kind.PASS, *named("argsort"))
-def argsort(a: Array, axis: int | None = -1, kind: str | None = None, *, stable: Any = None) -> Array:
+def argsort(
+    a: Array, axis: int | None = -1, kind: str | None = None, *, stable: Any = None
+) -> Array:
     if not (stable or kind in ("stable", "mergesort")):
         raise NoTranslation("NumPy orders ties in a way of its own unless stable=True")
     return ordering.argsort(a, axis)

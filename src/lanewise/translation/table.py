@@ -60,7 +60,9 @@ def translates(kind: Kind, *originals: object) -> Callable[[Translation], Transl
 
 def named(*names: str) -> list[object]:
     """NumPy's functions and methods of these names."""
-    return [getattr(home, name) for name in names for home in (np, np.ndarray) if hasattr(home, name)]
+    return [
+        getattr(home, name) for name in names for home in (np, np.ndarray) if hasattr(home, name)
+    ]
 
 
 def is_number(x: object) -> bool:

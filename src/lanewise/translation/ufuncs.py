@@ -11,7 +11,7 @@ import numpy as np
 
 from lanewise.graph.numpy_calls import NoTranslation
 from lanewise.graph.op import FUNCTIONS
-from lanewise.ops import exact, transcendental
+from lanewise.ops import comparison, exact, transcendental
 from lanewise.ops.elementwise import cast, isnan, sqrt, where
 from lanewise.translation.table import (
     Array,
@@ -28,12 +28,12 @@ from lanewise.translation.table import (
     written,
 )
 
-_SAME_NAME = """add subtract multiply divide negative abs sqrt square floor_divide remainder floor ceil
+_SAME_NAME = """add subtract multiply divide negative sqrt square floor_divide remainder floor ceil
 trunc sign signbit copysign nextafter equal not_equal less_equal greater_equal isnan isinf isfinite
 logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_invert
 bitwise_left_shift bitwise_right_shift exp exp2 expm1 log log2 log10 log1p logaddexp hypot sin cos
 tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh"""
-_OTHER_NAME = {"less": "less_than", "greater": "greater_than", "fabs": "abs", "rint": "round"}
+_OTHER_NAME = {"abs": "absolute", "fabs": "absolute", "rint": "round"}
 
 
 def _power(x: Array, y: Array) -> Array:
@@ -94,6 +94,8 @@ _LOOPS: dict[np.ufunc, Callable[..., Array]] = {
     **dict.fromkeys((np.power, np.float_power), _power),
     **{getattr(np, name): _extreme(name, operator.gt) for name in ("maximum", "fmax")},
     **{getattr(np, name): _extreme(name, operator.lt) for name in ("minimum", "fmin")},
+    np.less: comparison.less_than,
+    np.greater: comparison.greater_than,
     np.reciprocal: _of_floats(exact.reciprocal),
     np.fmod: _of_floats(lambda x, y: exact.copysign(abs(x) % abs(y), x)),
     np.heaviside: lambda x, y: where(x == 0, y, where(isnan(x), x, x > 0)),
@@ -116,7 +118,9 @@ def apply(
     *wanted, _ = ufunc.resolve_dtypes(given, signature=signature, casting=casting)
     if where is not True and out is None:
         raise NoTranslation("where= without out= leaves elements unset")
-    ready = (x if is_number(x) else converted(x, to) for x, to in zip(operands, wanted, strict=True))
+    ready = (
+        x if is_number(x) else converted(x, to) for x, to in zip(operands, wanted, strict=True)
+    )
     result = _LOOPS[ufunc](*ready)
     return result if out is None else written(result, out, where, casting)
 
@@ -148,11 +152,26 @@ for _ufunc in _LOOPS:
     _declare(_ufunc)
 
 for _name, _ufunc in {
-    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide},
-    **{"floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power, "neg": np.negative},
-    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "invert": np.invert},
-    **{"lshift": np.left_shift, "rshift": np.right_shift, "eq": np.equal, "ne": np.not_equal},
-    **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "neg": np.negative,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "invert": np.invert,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
 }.items():
     _declare_operator(_name, _ufunc)
 translates(Kind.ELEMENTWISE, abs)(lambda x: apply(np.abs, x))

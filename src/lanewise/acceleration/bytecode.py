@@ -1,0 +1,142 @@
+"""CPython's code objects as lists of instructions, and back. It knows versions 3.11 to 3.14."""
+
+from __future__ import annotations
+
+import dis
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby, pairwise
+from types import CodeType
+from typing import Any, NamedTuple
+
+VERSION = sys.version_info[:2]
+IS_KNOWN = sys.implementation.name == "cpython" and (3, 11) <= VERSION <= (3, 14)
+
+JUMPS = "JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"
+
+
+class Handler(NamedTuple):
+    target: Instruction
+    depth: int  # of the stack, doubled, plus 1 if it pushes the place that raised
+
+
+@dataclass(eq=False)
+class Instruction:
+    name: str
+    arg: int = 0
+    positions: dis.Positions | None = None
+    handler: Handler | None = None
+    target: Instruction | None = None
+    meaning: Any = None  # of `arg`: a name, or an operator's sign
+
+
+def decoded(code: CodeType) -> list[Instruction]:
+    listing: Any = dis.Bytecode(code)
+    steps, at = [each for each in listing if each.opname != "EXTENDED_ARG"], {}
+    instructions = [Instruction(x.opname, x.arg or 0, x.positions, meaning=x.argval) for x in steps]
+    places = iter(instructions)
+    own = next(places)
+    for step in listing:  # a jump may land on a prefix
+        at[step.offset] = own
+        own = own if step.opname == "EXTENDED_ARG" else next(places, own)
+    for step, instruction in zip(steps, instructions, strict=True):
+        if step.opcode in dis.hasjrel:
+            instruction.target = at[step.argval]
+        if step.opname == "BINARY_OP":
+            instruction.meaning = step.argrepr
+    for entry in listing.exception_entries:
+        handler = Handler(at[entry.target], entry.depth << 1 | entry.lasti)
+        for offset in at.keys() & range(entry.start, entry.end, 2):
+            at[offset].handler = handler
+    return instructions
+
+
+def stack_effect(instruction: Instruction, jump: bool) -> int:
+    opcode = dis.opmap[instruction.name]
+    return dis.stack_effect(
+        opcode, instruction.arg if opcode >= dis.HAVE_ARGUMENT else None, jump=jump
+    )
+
+
+def encoded(instructions: Sequence[Instruction], like: CodeType, **changes: Any) -> CodeType:
+    numbers = {each: number for number, each in enumerate(instructions)}
+    for each in instructions:
+        if each.target:
+            each.name, each.arg = _directed(each.name, numbers[each.target] <= numbers[each]), 0
+    sizes: list[int] = []
+    while sizes != (sizes := list(map(_size, instructions))):  # a longer jump may need a prefix
+        starts = list(accumulate(sizes, initial=0))
+        for each, end in zip(instructions, starts[1:], strict=True):
+            if each.target:
+                each.arg = abs(starts[numbers[each.target]] - end)
+
+    handlers, first = bytearray(), 0
+    for handler, covered in groupby(instructions, lambda each: each.handler):
+        last = first + len(list(covered))
+        if handler:
+            start, target = starts[first], starts[numbers[handler.target]]
+            entry = [*map(_high_first, (start, starts[last] - start, target, handler.depth))]
+            entry[0][0] |= 0x80
+            handlers += b"".join(entry)
+        first = last
+    return like.replace(
+        co_code=b"".join(map(_units, instructions)),
+        co_linetable=b"".join(_locations(instructions, starts, like.co_firstlineno)),
+        co_exceptiontable=bytes(handlers),
+        **changes,
+    )
+
+
+def _directed(name: str, is_backward: bool) -> str:
+    if name in JUMPS:
+        return JUMPS[is_backward]
+    turned = name.replace("BACKWARD", "FORWARD")
+    turned = turned.replace("FORWARD", "BACKWARD") if is_backward else turned
+    assert is_backward == ("BACKWARD" in turned), name
+    return turned
+
+
+def _caches(name: str) -> int:
+    table = vars(dis)["_inline_cache_entries"]
+    count: int = table.get(name, 0) if isinstance(table, dict) else table[dis.opmap[name]]
+    return count
+
+
+def _size(instruction: Instruction) -> int:
+    return max((instruction.arg.bit_length() + 7) // 8, 1) + _caches(instruction.name)
+
+
+def _units(instruction: Instruction) -> bytes:
+    caches = _caches(instruction.name)
+    *high, low = instruction.arg.to_bytes(_size(instruction) - caches, "big")
+    prefixes = (unit for byte in high for unit in (dis.EXTENDED_ARG, byte))
+    return bytes([*prefixes, dis.opmap[instruction.name], low]) + bytes(2 * caches)
+
+
+def _digits(number: int) -> list[int]:
+    return [number >> shift & 63 for shift in range(0, number.bit_length() or 1, 6)]
+
+
+def _continued(digits: list[int]) -> bytearray:
+    return bytearray([*(digit | 64 for digit in digits[:-1]), digits[-1]])
+
+
+def _high_first(number: int) -> bytearray:
+    return _continued(_digits(number)[::-1])
+
+
+def _locations(
+    instructions: Sequence[Instruction], starts: list[int], line: int
+) -> Iterator[bytes]:
+    """Every entry is in the long form, and covers at most eight units."""
+    for each, (start, end) in zip(instructions, pairwise(starts), strict=True):
+        first, last, *columns = each.positions or (None, None)
+        for length in (min(end - at, 8) for at in range(start, end, 8)):
+            if first is None:
+                yield bytes([0xF8 | length - 1])
+                continue
+            change, line = first - line, first
+            numbers = [abs(change) << 1 | (change < 0), max((last or first) - first, 0)]
+            numbers += (0 if column is None else column + 1 for column in columns)
+            yield bytes([0xF0 | length - 1]) + b"".join(_continued(_digits(n)) for n in numbers)

@@ -1,0 +1,273 @@
+"""What rewritten code calls before its instructions."""
+
+from __future__ import annotations
+
+import operator
+import sys
+import sysconfig
+from collections.abc import Callable
+from functools import lru_cache, partial
+from types import BuiltinMethodType, CodeType, FunctionType, MethodDescriptorType, MethodType
+from typing import Any
+
+import numpy as np
+
+from lanewise.acceleration.calls import RULES, assigned, ours
+from lanewise.acceleration.inertness import ATOMS, SHALLOW, has_plain_attribute, is_inert
+from lanewise.acceleration.rewriting import Hook, rewritten
+from lanewise.acceleration.run import CURRENT, DECLINED, Run
+from lanewise.graph.op import FUNCTIONS
+from lanewise.system.host_memory import Array, address_of
+
+#: The bytes of a step that gains alone, and of one that gains among many.
+LEAST_BYTES = {"alone": 1 << 20, "among many": 128 << 10}
+
+_IDLE_TURNS = 4  # of a loop that puts nothing off, after which its plain twin takes over
+_IDLE_CALLS = 64  # likewise, after which callees run as they are
+_STEPS_OF_A_TURN = 16  # fewer may fuse with the next turn's
+_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_DISPATCHER = type(np.sum)
+_HASHED_BY_IDENTITY = {
+    type,
+    type(np.dtype),
+    np.ufunc,
+    _DISPATCHER,
+    FunctionType,
+    MethodDescriptorType,
+}
+#: They are written in Python, in steps that we fuse.
+_FOLLOWED = {np.average, np.gradient, np.trapezoid, np.cross, np.sinc, np.fix, np.unwrap}
+
+_ARITHMETIC = {
+    "+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod",
+    "**": "pow", "&": "and", "|": "or", "^": "xor", "<<": "lshift", ">>": "rshift",
+    "@": "matmul",
+}
+_OPERATORS = {
+    **_ARITHMETIC,
+    **{f"{sign}=": f"i{name}" for sign, name in _ARITHMETIC.items()},
+    "==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge",
+    "-x": "neg", "~x": "invert", "[]": "getitem", "[]=": "setitem",
+}
+
+
+class Answer:
+    """It takes the place of an operator's first operand, and gives the result that it holds."""
+
+    __slots__ = ("result",)
+
+    def __init__(self, result: object) -> None:
+        self.result = result
+
+    def _give(self, *_operands: object) -> object:
+        return self.result
+
+
+for _name in _OPERATORS.values():
+    setattr(Answer, f"__{_name}__", Answer._give)
+
+
+class Hooks:
+    """For one function's code. The more operators that has, the less each must gain."""
+
+    def __init__(self, operators: int) -> None:
+        self._least = max(LEAST_BYTES["alone"] // max(operators, 1), LEAST_BYTES["among many"])
+
+    def operator(self, sign: str) -> Hook:
+        function, least = getattr(operator, f"__{_OPERATORS[sign]}__"), self._least
+        if sign in ("[]", "[]="):
+            return partial(_item if sign == "[]" else _item_assigned, least)
+        target = 0 if sign.endswith("=") and sign[:-1] in _ARITHMETIC else None
+
+        def hook(*operands: Any) -> Any:
+            first, last = operands[0], operands[-1]
+            if type(first) in ATOMS and type(last) in ATOMS:
+                return first
+            run = CURRENT.get()
+            if type(first) is not np.ndarray and type(last) is not np.ndarray:
+                self.look(first, last)
+                return first
+            is_update = target is not None and type(first) is np.ndarray
+            if target is not None and type(first) not in ATOMS and not is_update:
+                result = run.foreign(function, "it updates something that is no array")
+            elif target is None or is_update:
+                result = run.step(function, operands, least, target)
+            else:
+                result = run.step(
+                    getattr(operator, f"__{function.__name__[1:]}__"), operands, least
+                )
+            return first if result is DECLINED else Answer(result)
+
+        return hook
+
+    def sliced(self, sign: str) -> Hook:
+        hook = self.operator(sign)
+        return lambda x, start, stop, *value: hook(x, slice(start, stop), *value)
+
+    def attribute(self, name: str, is_stored: bool) -> Hook:
+        def hook(owner: object) -> None:
+            run = CURRENT.get()
+            if not (run.cells and has_plain_attribute(owner, name, is_stored)):
+                run.barrier()
+
+        return hook
+
+    def loop(self) -> Hook:
+        def is_idle(_: None) -> bool:
+            run = CURRENT.get()
+            seen = run.loops.setdefault(is_idle, [-1, 0])
+            run.is_in_a_loop |= seen[0] >= 0
+            seen[:] = run.gains, seen[1] + 1 if seen[0] == run.gains else 0
+            if seen[1] >= _IDLE_TURNS:
+                run.foreign(None, "the loop's steps are too small to gain")
+                return True
+            if run.steps >= _STEPS_OF_A_TURN:
+                run.flush()
+            return False
+
+        return is_idle
+
+    def callee(self, function: Any) -> object:
+        run, kind, known, bound = CURRENT.get(), type(function), function, list[object]()
+        if kind is BuiltinMethodType and type(owner := function.__self__) in (np.ndarray, list):
+            known, bound = getattr(type(owner), function.__name__, None), [owner]
+        if kind in _HASHED_BY_IDENTITY or kind is BuiltinMethodType:
+            if rule := RULES.get(known):
+                return partial(_by_rule, rule, run, self._least, known, *bound)
+            if kind is FunctionType and FUNCTIONS.get(known.__name__) is known:
+                return partial(_by_rule, ours, run, self._least, known)
+            if known in _FOLLOWED:
+                return partial(_in_python, known)
+        return followed(function, run)
+
+    def glance(self, value: object) -> None:
+        if type(value) not in SHALLOW:
+            CURRENT.get().barrier()
+
+    def look(self, *values: object) -> None:
+        if not all(map(is_inert, values)):
+            CURRENT.get().barrier()
+
+    def barrier(self, _: None) -> None:
+        CURRENT.get().barrier()
+
+
+def _by_rule(rule: Any, run: Run, least: int, function: Any, /, *args: Any, **options: Any) -> Any:
+    is_method = type(function) is MethodDescriptorType
+    if is_method and not (args and type(args[0]) is function.__objclass__):
+        run.barrier()
+    elif (result := rule(run, least, function, args, options)) is not DECLINED:
+        return result
+    return function(*args, **options)
+
+
+def _in_python(function: Any, /, *args: Any, **options: Any) -> Any:
+    run = CURRENT.get()
+    if all(type(x) is np.ndarray or is_inert(x) for x in (*args, *options.values())):
+        return followed(function.__wrapped__, run, is_wanted=True)(*args, **options)
+    run.barrier()
+    return function(*args, **options)
+
+
+def _is_basic(key: Any) -> bool:
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is slice:
+            if not is_inert(item):
+                return False
+        elif not (type(item) is int or item is None or item is ... or isinstance(item, np.integer)):
+            return False
+    return True
+
+
+def _is_mask_of(x: Array, key: Any) -> bool:
+    return type(key) is np.ndarray and key.dtype == bool and key.shape == x.shape and x.ndim > 0
+
+
+def _is_contained(container: Any, key: Any) -> bool:
+    kind = type(container)
+    return (kind is list or kind is tuple or kind is dict or kind is str) and is_inert(key)
+
+
+def _item(least: int, x: Any, key: Any) -> Any:
+    run = CURRENT.get()
+    if type(x) is not np.ndarray:
+        if not _is_contained(x, key):
+            run.barrier()
+        return x
+    if _is_basic(key):
+        items = key if type(key) is tuple else (key,)
+        if run.cells and len(items) == x.ndim and slice not in map(type, items):  # one element
+            run.before_reading(x)
+        return x
+    is_mask = _is_mask_of(x, key)
+    result = run.selected(x, key, least) if is_mask else run.step(operator.getitem, (x, key), least)
+    return x if result is DECLINED else Answer(result)
+
+
+def _item_assigned(least: int, x: Any, key: Any, value: Any) -> Any:
+    run, result = CURRENT.get(), DECLINED
+    if type(x) is not np.ndarray:
+        if not _is_contained(x, key) or type(key) is slice:
+            run.barrier()
+    elif not run.cells and x.nbytes < least:
+        if x.dtype.hasobject or not (type(value) is np.ndarray or type(value) in ATOMS):
+            run.barrier()
+    elif _is_basic(key):
+        items = key if type(key) is tuple else (key,)
+        try:
+            part = x[items if any(item is ... for item in items) else (*items, ...)]
+        except (IndexError, TypeError, ValueError):
+            return x
+        if not part.ndim:
+            result = run.step(operator.setitem, (part, None, value), sys.maxsize, 0)
+        elif type(value) is np.ndarray and _is_same(part, value):  # as after `x[key] += 1`
+            return Answer(None)
+        else:
+            result = assigned(run, least, part, ..., value)
+    elif type(key) is np.ndarray and key.dtype == bool:
+        if _is_mask_of(x, key) and type(value) is np.ndarray:
+            result = run.merged(x, key, value)
+        result = assigned(run, least, x, key, value) if result is DECLINED else result
+    else:
+        result = run.step(operator.setitem, (x, key, value), sys.maxsize, 0)
+    return x if result is DECLINED else Answer(None)
+
+
+def _is_same(target: Array, value: Array) -> bool:
+    a, b = ((address_of(x), x.shape, x.strides, x.dtype) for x in (target, value))
+    return a == b and target.flags.writeable
+
+
+@lru_cache(1024)
+def hooked(code: CodeType, _file: str) -> CodeType | None:
+    """Equal code may come from another file."""
+    return rewritten(code, Hooks)
+
+
+def followed(function: Any, run: Run, is_wanted: bool = False) -> Callable[..., Any]:
+    """The function with hooks, if it is the user's own. Any other may do anything."""
+    if type(function) is MethodType and type(function.__func__) is FunctionType:
+        return MethodType(followed(function.__func__, run, is_wanted), function.__self__)
+    if type(function) is FunctionType:
+        entry = function.__closure__ and getattr(function, "_accelerated", None)
+        if entry and function.__code__.co_name == "accelerated":
+            return followed(entry.function, run, is_wanted=True)
+        code = function.__code__
+        run.followed += 1
+        is_near = run.followed < _IDLE_CALLS and _is_near(function, run.package)
+        if (is_wanted or is_near) and (new := hooked(code, code.co_filename)):
+            given = function.__globals__, None, function.__defaults__, function.__closure__
+            copy = FunctionType(new, *given)
+            copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
+            return copy
+    run.foreign(function, "lanewise has no kernel for it")
+    return function  # type: ignore[no-any-return]
+
+
+def package_of(function: object) -> str:
+    return str(getattr(function, "__globals__", {}).get("__name__")).partition(".")[0]
+
+
+def _is_near(function: FunctionType, package: str) -> bool:
+    own, file = package_of(function), function.__code__.co_filename
+    return own != "lanewise" and (own == package or not file.startswith((*_LIBRARIES, "<frozen")))

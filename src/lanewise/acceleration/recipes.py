@@ -1,0 +1,286 @@
+"""One call of NumPy's, as ops: whether ours would do just the same, and what it gives.
+
+NumPy itself says which dtype, layout and errors a call has, when it makes it on tiny arrays.
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.acceleration.regions import Form, memory_order
+from lanewise.core.device import CPU
+from lanewise.core.dtypes import BFLOAT16, DTYPES, as_dtype
+from lanewise.core.shapes import Shape, dense_strides
+from lanewise.core.spec import ArraySpec
+from lanewise.graph.graph import ARGUMENT, ref
+from lanewise.graph.numpy_calls import NoTranslation, translated
+from lanewise.graph.op import FROM_NUMPY
+from lanewise.graph.stand_ins import FloatsNeeded, NumberStandIn, Recording, StandIn
+from lanewise.runtime.call import lowered_as_it_is
+from lanewise.runtime.explain import intercepted
+from lanewise.system import host_memory
+from lanewise.translation.table import KINDS, Kind
+
+DTYPES_TAKEN = frozenset(each.numpy for each in DTYPES if each is not BFLOAT16)
+_SCALARS = frozenset(np.dtype(code).type for code in "?bhilqBHILQefd")
+_CONSTANTS = frozenset([bool, int, str, type(None), type(...), type, *map(type, DTYPES_TAKEN)])
+_MOST_ITEMS = 32
+_MOST_AXES = 8
+_MOST_KEPT = 4096
+
+
+class Foreign(Exception):
+    """An argument is of a type whose methods may do anything."""
+
+
+@dataclass(eq=False)
+class Recipe:
+    """`build` takes a stand-in for each of the call's arrays and floats."""
+
+    function: object
+    build: Callable[..., StandIn]
+    operands: Sequence[Form | None]  # None for a float
+    reads: Sequence[int]  # the operands whose values matter
+    form: Form  # of the result
+    kind: Kind
+    scalar: type | None = None  # the result's type, unless it is an array
+    has_index: bool = False
+    work: int = 0  # bytes
+
+
+class Term:
+    """A value: a recipe's result, or what an array holds now."""
+
+    __slots__ = ("address", "array", "form", "operands", "recipe", "runs")
+
+    def __init__(
+        self, form: Form, recipe: Recipe | None = None, operands: Sequence[Any] = ()
+    ) -> None:
+        self.form, self.recipe, self.operands = form, recipe, operands
+        self.array: Any = None
+        self.address = self.runs = 0
+
+
+def described(value: Any, leaves: list[Any]) -> Hashable:
+    """All of a call that its recipe depends on. Its arrays and floats go to `leaves`."""
+    kind: Any = type(value)
+    if kind is np.ndarray:
+        leaves.append(value)
+        return Term, (value.dtype, value.shape, value.strides)
+    if kind is float:
+        leaves.append(value)
+        return float, _magnitude(value)
+    if kind in _CONSTANTS:
+        return None, kind, value
+    if kind is tuple or kind is list:
+        if len(value) > _MOST_ITEMS:
+            raise Foreign
+        return kind, *[described(item, leaves) for item in value]
+    if kind in _SCALARS:
+        leaves.append(value)
+        return np.generic, (value.dtype, (), ())
+    if kind is Term:
+        leaves.append(value)
+        return Term, value.form
+    if kind is slice:
+        bounds = (value.start, value.stop, value.step)
+        return slice, *[described(int(x) if isinstance(x, np.integer) else x, []) for x in bounds]
+    raise Foreign
+
+
+def _magnitude(number: float) -> int:
+    """The bytes of the narrowest float in which it stays finite, and is not rounded to 0."""
+    if 1e-7 < abs(number) < 6e4 or not number or number - number != 0:
+        return 2
+    return 4 if 1e-44 < abs(number) < 3e38 else 8
+
+
+def _rebuilt(key: Any, leaves: Iterator[Any]) -> Any:
+    kind, *parts = key
+    if kind is None:
+        return parts[1]
+    if kind in (Term, np.generic, float):
+        return next(leaves)
+    items = [_rebuilt(part, leaves) for part in parts]
+    return slice(*items) if kind is slice else kind(items)
+
+
+def _parts(key: Any) -> Iterator[Any]:
+    if key[0] in (tuple, list):
+        for part in key[1:]:
+            yield from _parts(part)
+    else:
+        yield key
+
+
+class Site(NamedTuple):
+    function: Any
+    names: tuple[str, ...]  # of the last arguments
+    key: Hashable  # of all the arguments
+    target: int | None  # which argument it writes to
+
+    def arguments(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        given = _rebuilt(self.key, iter(leaves))
+        count = len(given) - len(self.names)
+        return given[:count], dict(zip(self.names, given[count:], strict=True))
+
+
+_BY_VALUE = "a float's value matters"
+_recipes: dict[Hashable, Recipe | str] = {}
+_trials: dict[Hashable, Any] = {}
+
+
+def recipe_for(site: Site, leaves: Sequence[Any]) -> Recipe | str:
+    """Or why there is none."""
+    found = _recipes.get(site) or _remembered(_recipes, site, _made(site, leaves, False))
+    if found is _BY_VALUE:
+        key = site, *[leaf.hex() for leaf in leaves if type(leaf) is float]
+        found = _recipes.get(key) or _remembered(_recipes, key, _made(site, leaves, True))
+    return found
+
+
+def _remembered(memo: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
+    if len(memo) >= _MOST_KEPT:
+        memo.clear()
+    return memo.setdefault(key, value)
+
+
+def stand_in(recording: Recording, position: int, form: Form | None) -> Any:
+    if form is None:
+        return NumberStandIn(recording, ref(ARGUMENT, position), float)
+    return StandIn(recording, ref(ARGUMENT, position), form[1], as_dtype(form[0]))
+
+
+def _made(site: Site, leaves: Sequence[Any], by_value: bool) -> Recipe | str:
+    parts = [part for part in _parts(site.key) if part[0] in (Term, np.generic, float)]
+    forms = [None if kind is float else form for kind, form in parts]
+    arrays = [form for form in forms if form]
+    fixed = [leaf if by_value and type(leaf) is float else None for leaf in leaves]
+
+    def build(*operands: Any) -> Any:
+        given = [x if number is None else number for x, number in zip(operands, fixed, strict=True)]
+        args, options = site.arguments(given)
+        if site.function in FROM_NUMPY:
+            return translated(site.function, args, options)
+        return site.function(*args, **options)
+
+    is_ours = str(getattr(site.function, "__module__", "")).startswith("lanewise")
+    if not (is_ours or site.function in FROM_NUMPY):
+        return "lanewise has no kernel for it"
+    try:
+        for dtype, shape, _ in arrays:
+            if dtype not in DTYPES_TAKEN or 0 in shape or len(shape) > _MOST_AXES:
+                return f"an operand is {dtype} of shape {shape}"
+        recording = Recording(CPU)
+        result = recording.run(build, *(stand_in(recording, *each) for each in enumerate(forms)))
+        if type(result) is not StandIn or not result.size:
+            return "its result is not one array with elements"
+        form, scalar = _result_of(site, parts, leaves, by_value, result)
+        _check_numbers(site, [form, *arrays])
+    except FloatsNeeded:
+        return _BY_VALUE
+    except Exception as error:  # NumPy will raise its own, or knows better
+        return str(error)
+    graph, kind = recording.graph([result]), KINDS.get(site.function, Kind.PASS)
+    reads = sorted(at - graph.literals for at in graph.positions_read() if at >= graph.literals)
+    has_index = any(each.is_index for op, _ in graph.nodes for each in op.parameters)
+    sizes = [math.prod(shape) * dtype.itemsize for dtype, shape, _ in (form, *arrays)]
+    work = sizes[0] if kind is Kind.MOVEMENT else max(sizes)
+    return Recipe(site.function, build, forms, reads, form, kind, scalar, has_index, work)
+
+
+def _check_numbers(site: Site, forms: Sequence[Form]) -> None:
+    """NumPy would round a Python number to 0 or an infinity, where our ops keep it."""
+    narrowest = min((dtype.itemsize for dtype, *_ in forms if dtype.kind == "f"), default=8)
+    for kind, *rest in _parts(site.key):
+        is_int = kind is None and rest[0] is int
+        if (rest[0] if kind is float else _magnitude(rest[1]) if is_int else 0) > narrowest:
+            raise NoTranslation("a number is beyond the range of the arrays' dtype")
+
+
+def _result_of(
+    site: Site, parts: Sequence[Any], leaves: Sequence[Any], by_value: bool, ours: StandIn
+) -> tuple[Form, type | None]:
+    """Its form, and its type if NumPy gives a scalar."""
+    numbers = [leaf if by_value or type(leaf) is not float else 1.0 for leaf in leaves]
+    small = [
+        _shrunk(form) if kind is Term else form[0].type(1) if kind is np.generic else number
+        for (kind, form), number in zip(parts, numbers, strict=True)
+    ]
+    if hasattr(site.function, "is_a_step") or site.function.__name__ == "reshape":
+        dtype, shape, strides = ours.element.numpy, ours.shape, dense_strides(ours.shape, 1)
+        scalar = None
+    else:
+        key = site.function, site.names, repr(site.arguments(small)), site.target
+        dtype, shape, strides, scalar = _trials.get(key) or _remembered(
+            _trials, key, _tried(site, small)
+        )
+    if (dtype, len(shape)) != (ours.element.numpy, ours.ndim):
+        raise NoTranslation(f"NumPy gives {dtype} of rank {len(shape)}")
+    if site.target is not None:
+        args, options = site.arguments([form for _, form in parts])
+        form: Form = [*args, *options.values()][site.target]
+        if ArraySpec(form[1], form[2], ours.element, CPU).may_overlap_itself():
+            raise NoTranslation("it writes to an array that overlaps itself")
+        return form, None
+    order = memory_order(strides)
+    return (dtype, ours.shape, dense_strides(ours.shape, dtype.itemsize, order)), scalar
+
+
+class _Tiny(NamedTuple):
+    dtype: np.dtype[Any]
+    shape: Shape
+    order: tuple[int, ...]
+    stretched: Shape  # the shape before it is broadcast
+
+    def array(self) -> Any:
+        strides = dense_strides(self.stretched, self.dtype.itemsize, self.order)
+        ones = np.ndarray(
+            self.stretched, self.dtype, np.ones(math.prod(self.shape), self.dtype), 0, strides
+        )
+        return ones if self.stretched == self.shape else np.broadcast_to(ones, self.shape)
+
+
+def _shrunk(form: Form) -> _Tiny:
+    dtype, shape, strides = form
+    small = tuple(min(extent, 3) for extent in shape)
+    moving = tuple(extent if stride else 1 for extent, stride in zip(small, strides, strict=True))
+    return _Tiny(dtype, small, memory_order(strides), moving)
+
+
+def _tried(site: Site, small: Sequence[Any]) -> tuple[Any, ...]:
+    args, options = site.arguments([x.array() if type(x) is _Tiny else x for x in small])
+    if site.function not in FROM_NUMPY:  # one of our own
+        spec = intercepted(
+            lambda *call: lowered_as_it_is(*call).specs[0], lambda: site.function(*args, **options)
+        )
+        return (
+            spec.dtype.numpy,
+            spec.shape,
+            spec.strides,
+            None if spec.shape else spec.dtype.numpy.type,
+        )
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("error")
+        warnings.simplefilter("ignore", RuntimeWarning)
+        result = site.function(*args, **options)
+    if site.target is not None:
+        result = [*args, *options.values()][site.target]
+    elif type(result) not in (bool, int) and not isinstance(result, np.ndarray | np.generic):
+        raise NoTranslation(f"NumPy gives a {type(result).__name__}")
+    elif any(np.may_share_memory(result, x) for x in args if type(x) is np.ndarray):
+        raise NoTranslation("NumPy gives a view")
+    array = np.asarray(result)
+    return array.dtype, array.shape, array.strides, None if array is result else type(result)
+
+
+def allocated(form: Form) -> Any:
+    dtype, shape, strides = form
+    steps = [stride // dtype.itemsize for stride in strides]
+    return host_memory.allocate(dtype, shape, steps, math.prod(shape) * dtype.itemsize)

@@ -1,0 +1,80 @@
+"""What `explain` says of an accelerated function."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from lanewise.acceleration.recipes import Term
+from lanewise.acceleration.run import Run
+from lanewise.core.errors import InvalidArgumentError
+from lanewise.graph.numpy_calls import name_of
+from lanewise.runtime.call import lowered_as_it_is
+from lanewise.runtime.explain import Explanation, explanation
+from lanewise.runtime.function import Function
+from lanewise.runtime.registry import Key
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Explanation):
+    """Its strategy has a line for each fused part, and for each step that NumPy took."""
+
+    def __repr__(self) -> str:
+        return f"{self.op} (fused passes: {self.passes}, threads: {self.threads})\n{self.strategy}"
+
+    __str__ = __repr__
+
+
+def reported(
+    name: str, run: Run, call: Callable[..., object], args: tuple[Any, ...], options: dict[str, Any]
+) -> Report:
+    """The function runs, as its branches need values, but on copies of its arguments."""
+    try:
+        args, options = copy.deepcopy((args, options))
+    except TypeError as error:
+        raise InvalidArgumentError(
+            f"explain: it runs {name} on copies of the arguments, but {error}"
+        ) from error
+    events: Counter[str] = Counter()
+    origins: dict[Term, tuple[str, str]] = {}
+    parts: list[Explanation] = []
+
+    def note(function: object, outcome: Term | str) -> None:
+        step = "" if function is None else name_of(function).removeprefix("operator.")
+        step = "getitem" if step.startswith("lanewise.acceleration") else step
+        if isinstance(outcome, str):
+            events[f"{_place(name)}: not fused: {step}{', as ' * bool(step)}{outcome}"] += 1
+        else:
+            origins[outcome] = _place(name), step
+
+    def observe(terms: list[Term], function: Function, given: list[Any]) -> None:
+        parts.append(part := explanation(lowered_as_it_is(function, None, tuple(given))))
+        steps = [origins[term] for term in terms if term in origins]
+        places = ", ".join(sorted({place for place, _ in steps}, key=lambda x: (len(x), x)))
+        names = ", ".join(step for _, step in steps)
+        events[f"{places}: fused: {names} ({part.strategy})"] += 1
+
+    run.note, run.observer = note, observe
+    call(args, options)
+    lines = (event + f" ({count} times)" * (count > 1) for event, count in events.items())
+    return Report(
+        name,
+        parts[0].key if parts else Key("cpu", "any", "float64"),
+        strategy="\n".join(lines),
+        passes=sum(part.passes for part in parts),
+        threads=max((part.threads for part in parts), default=1),
+        scratch=max((part.scratch for part in parts), default=0),
+        source="\n".join(dict.fromkeys(part.source for part in parts)),
+    )
+
+
+def _place(name: str) -> str:
+    frame = sys._getframe(1)
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("lanewise."):
+        frame = frame.f_back
+    within = "" if frame.f_code.co_name == name else f" of {frame.f_code.co_name}"
+    return f"line {frame.f_lineno}{within}"

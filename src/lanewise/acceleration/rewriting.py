@@ -1,0 +1,210 @@
+"""A function's code, with a hook before each instruction that could reach an array's contents.
+
+A hook is given copies of the instruction's operands, and its result takes the place of the first.
+The instruction itself still runs, so calls, warnings and tracebacks keep their frames.
+
+Each loop also has a plain twin, which takes over once the loop has shown itself too small to gain.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import pairwise
+from types import CodeType
+from typing import Any, NamedTuple, Protocol
+
+from lanewise.acceleration.bytecode import (
+    IS_KNOWN,
+    JUMPS,
+    VERSION,
+    Instruction,
+    decoded,
+    encoded,
+    stack_effect,
+)
+
+Hook = Callable[..., Any]
+
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_MOST_INSTRUCTIONS = 5000
+_ROOM_FOR_A_HOOK = 6
+
+# These run no code of the user's, and read no array. Any that is not named here gets a barrier.
+_HARMLESS_FAMILIES = "LOAD_FAST", "STORE_FAST", "JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_"
+_HARMLESS = """NOP RESUME NOT_TAKEN LOAD_CONST LOAD_SMALL_INT LOAD_COMMON_CONSTANT LOAD_GLOBAL
+LOAD_DEREF LOAD_CLOSURE STORE_DEREF STORE_GLOBAL DELETE_FAST MAKE_CELL COPY_FREE_VARS POP_TOP
+PUSH_NULL COPY SWAP IS_OP BUILD_TUPLE BUILD_LIST BUILD_SLICE BUILD_STRING BUILD_CONST_KEY_MAP
+LIST_APPEND LIST_TO_TUPLE MAKE_FUNCTION SET_FUNCTION_ATTRIBUTE END_FOR POP_ITER"""
+#: They look at the top of the stack alone, and not at what a container there holds.
+_GLANCES = "TO_BOOL UNARY_NOT GET_ITER FOR_ITER UNPACK_SEQUENCE UNPACK_EX LIST_EXTEND DICT_MERGE"
+_CALLS = "CALL", "CALL_KW", "CALL_FUNCTION_EX"
+_SIGNS = {"BINARY_SUBSCR": "[]", "UNARY_NEGATIVE": "-x", "UNARY_INVERT": "~x"}
+_COMPARES_TO_BOOL = 16 if VERSION >= (3, 13) else 0
+
+
+class Hooks(Protocol):
+    def operator(self, sign: str) -> Hook: ...
+    def sliced(self, sign: str) -> Hook: ...
+    def attribute(self, name: str, is_stored: bool) -> Hook: ...
+    def loop(self) -> Hook: ...
+    def callee(self, function: object) -> object: ...
+    def glance(self, value: object) -> None: ...
+    def look(self, *values: object) -> None: ...
+    def barrier(self, _: None) -> None: ...
+
+
+class _Call(NamedTuple):
+    """Of a hook. Places on the stack count from 1 at the top."""
+
+    hook: Hook
+    operands: tuple[int, ...] = ()
+    replaces: bool = False
+
+
+def rewritten(code: CodeType, hooks_for: Callable[[int], Hooks]) -> CodeType | None:
+    """`hooks_for` is told how many operators the code has. None if it must run as it is."""
+    if not IS_KNOWN or code.co_flags & _SUSPENDS or len(old := decoded(code)) > _MOST_INSTRUCTIONS:
+        return None
+    hooks = hooks_for(sum(x.name in ("BINARY_OP", "COMPARE_OP") and x.meaning != "[]" for x in old))
+    constants, with_null = (
+        list(code.co_consts),
+        _calls_above_a_null(old) if VERSION < (3, 13) else None,
+    )
+
+    def calling(call: _Call) -> Iterator[tuple[str, int]]:
+        """Its first argument takes the place of a method's `self`."""
+        constants.extend([call.hook, None])
+        yield "LOAD_CONST", len(constants) - 2
+        yield from (("COPY", place + 1 + done) for done, place in enumerate(call.operands))
+        yield from [] if call.operands else [("LOAD_CONST", len(constants) - 1)]
+        others = max(len(call.operands) - 1, 0)
+        yield from [("PRECALL", others)] * (VERSION == (3, 11))
+        yield "CALL", others
+
+    numbers = {each: number for number, each in enumerate(old)}
+    loops = {
+        x.target: numbers[x] + 1
+        for x in old
+        if x.target and numbers[x.target] <= numbers[x] and x.name != "JUMP_BACKWARD_NO_INTERRUPT"
+    }
+    twins = {head: {x: replace(x) for x in old[numbers[head] : end]} for head, end in loops.items()}
+    hooked: dict[Instruction, list[Instruction]] = {}
+    for number, each in enumerate(old):
+        steps: list[tuple[str, int]] = []
+        for call in _hooks_before(old, number, hooks, with_null):
+            steps += calling(call)
+            steps += [("SWAP", call.operands[0] + 1)] if call.replaces else []
+            steps.append(("POP_TOP", 0))
+        own = [replace(each, name=name, arg=arg, target=None) for name, arg in steps]
+        own += _with_plain_methods(each)
+        if each in loops:
+            ask = [
+                replace(each, name=n, arg=a, target=None) for n, a in calling(_Call(hooks.loop()))
+            ]
+            branch = "POP_JUMP_FORWARD_IF_FALSE" if VERSION == (3, 11) else "POP_JUMP_IF_FALSE"
+            ask.append(replace(each, name=branch, target=own[0]))
+            own = [*ask, replace(each, name="JUMP_BACKWARD", target=twins[each][each]), *own]
+        hooked[each] = own
+
+    def relinked(instructions: list[Instruction], nearer: dict[Instruction, Instruction]) -> None:
+        for each in instructions:
+            if each.target in hooked:
+                each.target = nearer.get(each.target) or hooked[each.target][0]
+            if each.handler:
+                target = nearer.get(each.handler.target) or hooked[each.handler.target][0]
+                each.handler = each.handler._replace(target=target)
+
+    # The twins come first, as a loop's way out must be a jump forward.
+    start = next(number for number, each in enumerate(old) if each.name == "RESUME") + 1
+    relinked(body := [x for each in old for x in hooked[each]], {})
+    plain = [replace(old[start], name="JUMP_FORWARD", target=body[start], handler=None)]
+    for head, twin in twins.items():
+        own = list(twin.values())
+        if own[-1].name not in JUMPS:
+            own.append(replace(own[-1], name="JUMP_FORWARD", target=old[loops[head]]))
+        relinked(own, twin)
+        plain += own
+    return encoded(
+        [*body[:start], *plain, *body[start:]],
+        code,
+        co_consts=tuple(constants),
+        co_stacksize=code.co_stacksize + _ROOM_FOR_A_HOOK,
+    )
+
+
+def _hooks_before(
+    code: list[Instruction], number: int, hooks: Hooks, with_null: set[Instruction] | None
+) -> list[_Call]:
+    step = code[number]
+    name, sign = step.name, _SIGNS.get(step.name, step.meaning)
+    if name in ("KW_NAMES", "PRECALL", *_CALLS):  # nothing may come between those of one call
+        if code[number - 1].name in ("KW_NAMES", "PRECALL"):
+            return []
+        call = next(each for each in code[number : number + 3] if each.name in _CALLS)
+        if with_null is not None and call not in with_null:
+            return [_Call(hooks.barrier)]
+        given = call.arg + (call.name == "CALL_KW")
+        if call.name == "CALL_FUNCTION_EX":
+            given = 2 if VERSION >= (3, 14) else 1 + call.arg % 2
+        unpacking = [_Call(hooks.glance, (given,))] * (call.name == "CALL_FUNCTION_EX")
+        return [*unpacking, _Call(hooks.callee, (given + (2 if with_null is None else 1),), True)]
+    if name in _HARMLESS.split() or name.startswith(_HARMLESS_FAMILIES) or name.endswith("_NONE"):
+        return []
+    if name in _GLANCES.split() or "JUMP_" in name:
+        return [_Call(hooks.glance, (1,))]
+    if name == "CONTAINS_OP" or (name == "COMPARE_OP" and step.arg & _COMPARES_TO_BOOL):
+        return [_Call(hooks.look, (2, 1))]
+    if name in ("BINARY_OP", "COMPARE_OP", "BINARY_SUBSCR"):
+        return [_Call(hooks.operator(sign), (2, 1), True)]
+    if name in ("UNARY_NEGATIVE", "UNARY_INVERT"):
+        return [_Call(hooks.operator(sign), (1,), True)]
+    if name == "STORE_SUBSCR":
+        return [_Call(hooks.operator("[]="), (2, 1, 3), True)]
+    if name == "BINARY_SLICE":
+        return [_Call(hooks.sliced("[]"), (3, 2, 1), True)]
+    if name == "STORE_SLICE":
+        return [_Call(hooks.sliced("[]="), (3, 2, 1, 4), True)]
+    if name in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
+        return [_Call(hooks.attribute(step.meaning, name == "STORE_ATTR"), (1,))]
+    if (name, step.arg) in (("BUILD_MAP", 0), ("CALL_INTRINSIC_1", 6)):  # the latter makes a tuple
+        return []
+    return [_Call(hooks.barrier)]
+
+
+def _loads_a_method(step: Instruction) -> bool:
+    has_flag = VERSION == (3, 12) and step.name in ("LOAD_ATTR", "LOAD_SUPER_ATTR")
+    return step.name == "LOAD_METHOD" or (has_flag and step.arg % 2 == 1)
+
+
+def _with_plain_methods(step: Instruction) -> list[Instruction]:
+    """Before 3.13, where a callee lies would depend on whether it turned out to be a method."""
+    if not _loads_a_method(step):
+        return [replace(step)]
+    name, arg = ("LOAD_ATTR", step.arg) if VERSION == (3, 11) else (step.name, step.arg - 1)
+    return [replace(step, name=n, arg=a) for n, a in ((name, arg), ("PUSH_NULL", 0), ("SWAP", 2))]
+
+
+def _calls_above_a_null(code: list[Instruction]) -> set[Instruction]:
+    """Before 3.13, the ordinary calls. Those that only an exception leads to are left out."""
+    found, seen, following = set(), set(), dict(pairwise(code))
+    waiting = [(code[0], 0, frozenset[int]())]
+    while waiting:
+        step, depth, nulls = waiting.pop()
+        if step in seen:
+            continue
+        seen.add(step)
+        after = depth + stack_effect(step, jump=False)
+        if step.name == "PUSH_NULL" or (step.name == "LOAD_GLOBAL" and step.arg % 2):
+            nulls |= {depth}
+        elif _loads_a_method(step):
+            nulls |= {after - 2}
+        elif step.name in _CALLS and after - 1 in nulls:
+            found.add(step)
+            nulls -= {after - 1}
+        if step.target:
+            waiting.append((step.target, depth + stack_effect(step, jump=True), nulls))
+        if not step.name.startswith(("RETURN_", "RAISE_", "RERAISE", *JUMPS)):
+            waiting.append((following[step], after, nulls))
+    return found

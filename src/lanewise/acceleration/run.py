@@ -1,0 +1,265 @@
+"""One call of an accelerated function: which of its steps are put off, and which go to NumPy."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from lanewise.acceleration.pending import Pending
+from lanewise.acceleration.recipes import (
+    Foreign,
+    Recipe,
+    Site,
+    Term,
+    allocated,
+    described,
+    recipe_for,
+)
+from lanewise.acceleration.regions import Form
+from lanewise.core.errors import OutOfRangeError
+from lanewise.graph.op import FROM_NUMPY, OPS
+from lanewise.graph.stand_ins import StandIn
+from lanewise.ops.elementwise import where
+from lanewise.system.host_memory import Array
+from lanewise.translation.reductions import Selected
+from lanewise.translation.table import KINDS, Kind, written
+
+#: The step is NumPy's to take.
+DECLINED: Any = object()
+
+_MOST_STEPS = 96
+_TOO_SMALL = "it is too small to gain"
+
+
+def own_step(
+    function: Callable[..., StandIn], kind: Kind = Kind.ELEMENTWISE
+) -> Callable[..., StandIn]:
+    """A step that has no counterpart in NumPy to try."""
+    vars(function)["is_a_step"], KINDS[function] = True, kind
+    return function
+
+
+@own_step
+def _selection(x: StandIn, mask: StandIn, count: int) -> StandIn:
+    return OPS["masked_select"].call(None, x, mask, count)
+
+
+@own_step
+def _merged(x: StandIn, mask: StandIn, values: StandIn) -> StandIn:
+    merged: StandIn = where(mask, written(values, x), x)
+    return merged
+
+
+def _reduced(x: StandIn, mask: StandIn, name: str) -> StandIn:
+    reduced: StandIn = Selected(x, mask).reduced(name)
+    return reduced
+
+
+own_step(_reduced, Kind.PASS)
+
+
+class Run(Pending):
+    def __init__(self, package: str) -> None:
+        super().__init__()
+        self.package = package  # of the decorated function
+        self.gains = 0  # large steps that were put off
+        self.followed = 0  # calls, since the last of those
+        self.loops: dict[object, list[int]] = {}
+        self.is_in_a_loop = False
+        self.raises: bool | None = (
+            None  # whether NumPy's errstate does; None if it may have changed
+        )
+        self.note: Callable[[Any, Term | str], None] | None = None
+
+    def barrier(self) -> None:
+        """Before code that may do anything."""
+        self.raises = None
+        if self.cells:
+            self.flush()
+
+    def step(
+        self,
+        function: Any,
+        given: tuple[Any, ...],
+        least: int,
+        target: int | None = None,
+        names: tuple[str, ...] = (),
+        may_write: bool = False,
+    ) -> Any:
+        """The call's result, or DECLINED once it is safe for NumPy to make it.
+
+        The last of the arguments have `names`. It writes to number `target`, and if it is declined
+        it `may_write` to any.
+        """
+        leaves: list[Any] = []
+        try:
+            site = Site(function, names, described(given, leaves), target)
+        except Foreign:
+            return self.foreign(function, "an argument is no plain array or number")
+        arrays = [leaf for leaf in leaves if type(leaf) is np.ndarray]
+        outcome = self._put_off(site, given, leaves, arrays, least)
+        if type(outcome) is not str:
+            return outcome
+        if self.note and arrays:
+            self.note(function, outcome)
+        if any(each.dtype.hasobject for each in arrays):
+            self.barrier()
+        for array in arrays if self.cells else ():
+            is_written = may_write or (target is not None and array is given[target])
+            (self.before_writing if is_written else self.before_reading)(array)
+        return DECLINED
+
+    def foreign(self, function: Any, reason: str) -> Any:
+        if self.note:
+            self.note(function, reason)
+        self.barrier()
+        return DECLINED
+
+    def _put_off(
+        self, site: Site, given: tuple[Any, ...], leaves: list[Any], arrays: list[Array], least: int
+    ) -> Any:
+        """Or why not."""
+        follows = bool(self.cells) and any(map(self.meeting, arrays))
+        if not follows and _most_bytes(arrays) < least:
+            return _TOO_SMALL
+        if self.raises is None:
+            self.raises = not {"ignore", "warn"}.issuperset(np.geterr().values())
+        if self.raises:
+            return "np.errstate asks for more than warnings"
+        recipe = recipe_for(site, leaves)
+        if isinstance(recipe, str):
+            return recipe
+        is_large, target = recipe.work >= least, None if site.target is None else given[site.target]
+        if target is not None and not (type(target) is np.ndarray and target.flags.writeable):
+            return "it writes to something that is no writable array"
+        if not (is_large or follows):
+            return _TOO_SMALL
+        if self.steps >= _MOST_STEPS:
+            self.flush()
+        if target is not None:
+            self.make_way(target)
+        whole_only = not (is_large or recipe.has_index)
+        operands = [
+            self.read(leaves[at], whole_only) if type(leaves[at]) is np.ndarray else leaves[at]
+            for at in recipe.reads
+        ]
+        pending = [x for x in operands if type(x) is Term and x.recipe]
+        if not (is_large or pending):
+            return _TOO_SMALL
+        term = None
+        if any(map(_mask_of, pending)):
+            term = self._of_selections(site, recipe, leaves, operands)
+        return self._delivered(
+            site.function, term or Term(recipe.form, recipe, operands), recipe, target, is_large
+        )
+
+    def _delivered(
+        self, function: Any, term: Term, recipe: Recipe, target: Any, is_large: bool
+    ) -> Any:
+        if self.note:
+            self.note(function, term)
+        if recipe.has_index:
+            try:
+                self.compute((), [term])
+            except OutOfRangeError:
+                return "an index is out of range"
+        self.steps += 1
+        if is_large:
+            self.gains, self.followed = self.gains + 1, 0
+        if target is not None:
+            self.write(target, term)
+            return target
+        if recipe.scalar:
+            return recipe.scalar(self.value(term, self.is_in_a_loop)[()])
+        return self.promise(term)
+
+    def _term(self, function: Any, *args: Any, target: int | None = None) -> Term | None:
+        leaves: list[Any] = []
+        return self._applied(Site(function, (), described(args, leaves), target), leaves)
+
+    def _applied(self, site: Site, leaves: list[Any]) -> Term | None:
+        recipe = recipe_for(site, leaves)
+        if isinstance(recipe, str):
+            return None
+        operands = (leaves[at] for at in recipe.reads)
+        return Term(
+            recipe.form, recipe, [self.read(x) if type(x) is np.ndarray else x for x in operands]
+        )
+
+    def created(self, form: Form, filling: Any, element: object) -> Array:
+        term = filling and self._term(filling, Term(form), element)
+        if not term:
+            return allocated(form)  # type: ignore[no-any-return]
+        term.form, self.steps = form, self.steps + 1
+        if self.note:
+            self.note(np.full, term)
+        return self.promise(term)
+
+    def selected(self, x: Array, mask: Array, least: int) -> Any:
+        """`x[mask]`. Its elements are counted now, and gathered only if that is needed."""
+        count = self.step(np.count_nonzero, (mask,), least // x.itemsize)
+        if count is not DECLINED and count:
+            return self.step(_selection, (x, mask, int(count)), 0)
+        self.before_reading(x)
+        self.before_reading(mask)
+        return self.foreign(operator.getitem, "it is of objects") if x.dtype.hasobject else DECLINED
+
+    def merged(self, x: Array, mask: Array, values: Array) -> Any:
+        """`x[mask] = values`, if those were worked out from a selection by the same mask."""
+        if not (self.meeting(values) and x.flags.writeable):
+            return DECLINED
+        self.make_way(x)
+        chosen, _, selection = self.read(mask), self.read(x), self.read(values)
+        if (own := _mask_of(selection)) and _are_equal(own, chosen):
+            term = self._term(_merged, x, chosen, selection.operands[0], target=0)
+            if term and term.recipe:
+                return self._delivered(operator.setitem, term, term.recipe, x, True)
+        return DECLINED
+
+    def _of_selections(
+        self, site: Site, recipe: Recipe, leaves: list[Any], operands: Sequence[Any]
+    ) -> Term | None:
+        """An elementwise step is done on the whole arrays, and a reduction skips by the mask."""
+        terms = [x for x in operands if type(x) is Term]
+        mask, name = _mask_of(terms[0]), site.function.__name__
+        if not (mask and all((own := _mask_of(x)) and _are_equal(own, mask) for x in terms)):
+            return None
+        is_alone = site.key == described((terms[0],), []) and site.function in FROM_NUMPY
+        if is_alone and name in Selected.REDUCTIONS:
+            return self._term(_reduced, terms[0].operands[0], mask, name)
+        if recipe.kind is not Kind.ELEMENTWISE or len(operands) < len(leaves):
+            return None
+        if any(x.form[1] != recipe.form[1] for x in terms):
+            return None
+        args, options = site.arguments([x.operands[0] if type(x) is Term else x for x in operands])
+        wide = site._replace(key=described((*args, *options.values()), leaves := []))
+        whole = self._applied(wide, leaves)
+        return whole and self._term(_selection, whole, mask, recipe.form[1][0])
+
+
+def _mask_of(term: Term) -> Term | None:
+    is_selection = term.recipe is not None and term.recipe.function is _selection
+    return term.operands[1] if is_selection else None
+
+
+def _are_equal(a: Any, b: Any) -> bool:
+    if a is b or type(a) is not Term or type(b) is not Term:
+        return a is b or (type(a) is type(b) and repr(a) == repr(b))
+    if a.recipe is None:
+        return b.recipe is None and (a.address, a.form) == (b.address, b.form)
+    return a.recipe is b.recipe and all(map(_are_equal, a.operands, b.operands))
+
+
+def _most_bytes(arrays: Sequence[Array]) -> int:
+    """That the arrays, or all of them broadcast together, could take."""
+    if len(arrays) == 1:
+        return arrays[0].nbytes
+    return 8 * math.prod(map(math.prod, {each.shape for each in arrays})) if arrays else -1
+
+
+CURRENT: ContextVar[Run] = ContextVar("lanewise_run")

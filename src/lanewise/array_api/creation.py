@@ -1,0 +1,156 @@
+"""The standard's functions that make arrays."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lanewise.array_api.dtypes import Dtype, Place, Scalar
+from lanewise.core.device import CPU, as_device
+from lanewise.core.dtypes import as_dtype
+from lanewise.core.errors import InvalidArgumentError
+from lanewise.core.shapes import Shape, as_shape
+from lanewise.core.spec import ArraySpec
+from lanewise.graph.op import OPS
+from lanewise.ops import creation
+from lanewise.ops.elementwise import cast, where
+from lanewise.runtime import exchange, tensor
+from lanewise.runtime.tensor import Tensor
+from lanewise.translation.movement import broadcast_arrays
+
+
+def asarray(
+    obj: Any, /, *, dtype: Dtype | None = None, device: Place = None, copy: bool | None = None
+) -> Tensor:
+    if isinstance(obj, list | tuple) and obj and all(type(item) is Tensor for item in obj):
+        device = device or obj[0].device
+    source = exchange.shared(obj, "obj")
+    if source is None and isinstance(obj, memoryview | bytearray | bytes):
+        source = creation.asarray(np.asarray(memoryview(obj)))
+    result = creation.asarray(obj if source is None else source, dtype, device)
+    if copy is False and result is not source:
+        raise InvalidArgumentError("asarray: copy is False, but this needs a copy")
+    return result.copy() if copy and result is source else result
+
+
+def from_dlpack(x: object, /, *, device: Place = None, copy: bool | None = None) -> Tensor:
+    return asarray(x if type(x) is Tensor else exchange.from_dlpack(x), device=device, copy=copy)
+
+
+def empty(shape: int | Shape, *, dtype: Dtype | None = None, device: Place = None) -> Tensor:
+    element = as_dtype(np.float64 if dtype is None else dtype)
+    return tensor.empty(ArraySpec.dense(as_shape(shape), element, as_device(device or CPU)))
+
+
+def full(
+    shape: int | Shape, fill_value: Scalar, *, dtype: Dtype | None = None, device: Place = None
+) -> Tensor:
+    return creation.full(shape, fill_value, dtype, device)
+
+
+def zeros(shape: int | Shape, *, dtype: Dtype | None = None, device: Place = None) -> Tensor:
+    return full(shape, 0.0, dtype=dtype, device=device)
+
+
+def ones(shape: int | Shape, *, dtype: Dtype | None = None, device: Place = None) -> Tensor:
+    return full(shape, 1.0, dtype=dtype, device=device)
+
+
+def empty_like(x: Tensor, /, *, dtype: Dtype | None = None, device: Place = None) -> Tensor:
+    return empty(x.shape, dtype=x.dtype if dtype is None else dtype, device=device or x.device)
+
+
+def full_like(
+    x: Tensor, /, fill_value: Scalar, *, dtype: Dtype | None = None, device: Place = None
+) -> Tensor:
+    return creation.full(
+        x.shape, fill_value, x.dtype if dtype is None else dtype, device or x.device
+    )
+
+
+def zeros_like(x: Tensor, /, *, dtype: Dtype | None = None, device: Place = None) -> Tensor:
+    return full_like(x, 0, dtype=dtype, device=device)
+
+
+def ones_like(x: Tensor, /, *, dtype: Dtype | None = None, device: Place = None) -> Tensor:
+    return full_like(x, 1, dtype=dtype, device=device)
+
+
+def counting(count: int, device: Place) -> Tensor:
+    return OPS["counting"].call(empty(count, dtype=np.dtype(np.int64), device=device), (count,))
+
+
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    *,
+    dtype: Dtype | None = None,
+    device: Place = None,
+) -> Tensor:
+    given = (0, start, step) if stop is None else (start, stop, step)
+    first, last, step = (x.item() if isinstance(x, Tensor | np.generic) else x for x in given)
+    if not step:
+        raise InvalidArgumentError("arange: step must not be zero")
+    if isinstance(first, int) and isinstance(last, int) and isinstance(step, int):
+        places = cast(counting(len(range(first, last, step)), device), np.uint64)
+        is_unsigned = dtype is not None and np.dtype(dtype).kind == "u"
+        whole = cast(
+            places * (step % 2**64) + first % 2**64, np.uint64 if is_unsigned else np.int64
+        )
+        return asarray(whole, dtype=dtype)
+    places = counting(max(math.ceil((last - first) / step), 0), device)
+    return asarray(places * float(step) + first, dtype=dtype)
+
+
+def linspace(
+    start: float,
+    stop: float,
+    /,
+    num: int,
+    *,
+    dtype: Dtype | None = None,
+    device: Place = None,
+    endpoint: bool = True,
+) -> Tensor:
+    shares = counting(num, device) / max(num - endpoint, 1)
+    half = (float(stop) / 2 - float(start) / 2) * shares  # as the whole span may overflow
+    return asarray(where(shares == 1, float(stop), float(start) + half + half), dtype=dtype)
+
+
+def _diagonals(rows: int, columns: int, device: Place) -> Tensor:
+    diagonals: Tensor = counting(columns, device) - counting(rows, device)[:, None]
+    return diagonals
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    *,
+    k: int = 0,
+    dtype: Dtype | None = None,
+    device: Place = None,
+) -> Tensor:
+    diagonals = _diagonals(n_rows, n_rows if n_cols is None else n_cols, device)
+    return asarray(diagonals == k, dtype=np.dtype(np.float64 if dtype is None else dtype))
+
+
+def tril(x: Tensor, /, *, k: int = 0) -> Tensor:
+    return where(_diagonals(x.shape[-2], x.shape[-1], x.device) <= k, x, False)
+
+
+def triu(x: Tensor, /, *, k: int = 0) -> Tensor:
+    return where(_diagonals(x.shape[-2], x.shape[-1], x.device) >= k, x, False)
+
+
+def meshgrid(*arrays: Tensor, indexing: str = "xy") -> tuple[Tensor, ...]:
+    if indexing not in ("xy", "ij"):
+        raise InvalidArgumentError(f"meshgrid: indexing is {indexing!r}; use 'xy' or 'ij'")
+    axes = list(range(len(arrays)))
+    axes[:2] = axes[:2][:: -1 if indexing == "xy" else 1]
+    lines = (x.reshape(-1, *[1] * (len(axes) - 1 - at)) for x, at in zip(arrays, axes, strict=True))
+    return tuple(each.copy() for each in broadcast_arrays(*lines))

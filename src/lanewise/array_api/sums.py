@@ -1,0 +1,74 @@
+"""The standard's reductions and products, where its keywords or dtypes are not ours."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from lanewise.array_api.dtypes import Dtype
+from lanewise.core.errors import InvalidArgumentError
+from lanewise.core.shapes import as_axis
+from lanewise.ops import joining, scans, statistics
+from lanewise.runtime.tensor import Tensor
+
+Axes = int | tuple[int, ...] | None
+
+
+def _of_total(x: Tensor, dtype: Dtype | None) -> Dtype | None:
+    return np.dtype(np.uint64) if dtype is None and x.dtype.kind == "u" else dtype
+
+
+def sum(
+    x: Tensor, /, *, axis: Axes = None, dtype: Dtype | None = None, keepdims: bool = False
+) -> Tensor:
+    return statistics.sum(x, axis, _of_total(x, dtype), keepdims)
+
+
+def prod(
+    x: Tensor, /, *, axis: Axes = None, dtype: Dtype | None = None, keepdims: bool = False
+) -> Tensor:
+    return statistics.prod(x, axis, dtype=_of_total(x, dtype), keepdim=keepdims)
+
+
+def var(
+    x: Tensor, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
+) -> Tensor:
+    return statistics.var(x, axis, ddof=correction, keepdim=keepdims)
+
+
+def std(
+    x: Tensor, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
+) -> Tensor:
+    return statistics.std(x, axis, ddof=correction, keepdim=keepdims)
+
+
+def _after(initial: int | None, totals: Tensor, axis: int | None, rank: int) -> Tensor:
+    if axis is None and rank > 1:
+        raise InvalidArgumentError(f"x has rank {rank}, so axis must be given")
+    if initial is None:
+        return totals
+    widths = [(int(each == as_axis(axis or 0, totals.ndim)), 0) for each in range(totals.ndim)]
+    return joining.pad(totals, widths, constant_values=initial)
+
+
+def cumulative_sum(
+    x: Tensor,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: Dtype | None = None,
+    include_initial: bool = False,
+) -> Tensor:
+    totals = scans.cumsum(x, axis, _of_total(x, dtype))
+    return _after(0 if include_initial else None, totals, axis, x.ndim)
+
+
+def cumulative_prod(
+    x: Tensor,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: Dtype | None = None,
+    include_initial: bool = False,
+) -> Tensor:
+    totals = scans.cumprod(x, axis, _of_total(x, dtype))
+    return _after(1 if include_initial else None, totals, axis, x.ndim)

@@ -1,0 +1,222 @@
+"""Random NumPy programs, run plainly and accelerated. `python random_programs.py FIRST COUNT`.
+
+Every step is exact, so the two must agree in each bit, type, layout, write, alias and exception.
+"""
+
+import contextlib
+import random
+import sys
+import types
+import warnings
+
+import numpy as np
+
+import lanewise as lw
+from lanewise.acceleration import hooks
+
+NAMES = "abcd"
+VIEWS = [
+    *("{x}[::-1]", "{x}.T", "{x}[:, ::-1]", "{x}[...]", "np.asarray({x})", "np.flip({x})"),
+    *("{x}.reshape(-1).reshape(4, 4)", "{x}.reshape(2, 2, 4).swapaxes(0, 1).reshape(4, 4)"),
+    *("np.broadcast_to({x}[1], (4, 4))", "np.ascontiguousarray({x})"),
+]
+STEPS = [
+    *(
+        "({x} + {y})",
+        "({x} - {y})",
+        "({x} * {n})",
+        "({n} - {x})",
+        "({x} // 2)",
+        "(-{x})",
+        "abs({x})",
+    ),
+    *("np.maximum({x}, {y})", "np.where({m}, {x}, {y})", "{x}.copy()", "np.clip({x}, 0, 3)"),
+    *("({x} + {y}[{i}])", "({x} * {y}[:, {i}, None])", "({x} - {y}.max(0))", "({x} + {s})"),
+    *(
+        "{x}.astype(np.int16)",
+        "{x}.astype(float, copy=False)",
+        "{x}[INDEX]",
+        "{x}[:, [0, 3, {i}, 1]]",
+    ),
+    *(
+        "np.roll({x}, 1, 0)",
+        "np.concatenate([{x}[2:], {y}[:2]])",
+        "np.zeros_like({x})",
+        "({x} % 3)",
+    ),
+    *(
+        "np.ones((4, 4))",
+        "np.maximum.accumulate({x} + 0, 1)",
+        "np.sort({x} + 0)",
+        "helper({x}, {y})",
+    ),
+    *("({x} @ EYE)", "foreign({x})", "np.array({x}.tolist())", "box.doubled", "(box + {x})"),
+    *("np.add({x}, {y}, out={v})", "[q + 1 for q in ({x}, {y})][1]", "({x} if {t} else {y})"),
+    *("np.add.outer({x}[0], {y}[1])", "{x}.view(Sub).T.view(np.ndarray)"),
+]
+SCALARS = ["({x} > 0).sum()", "{x}[{i}, 1]", "({x} + 0).min()", "({m}).any()", "len({x}[{m}])"]
+SCALARS += ["({x}[{m}] + 1).max()", "float({x}[1, 2])"]
+PARTS = ["...", "1:", ":-1", "::2", "1::2", ":, 1:", ":, :-1", "0", "::-1", ":, 2"]
+STATEMENTS = [
+    *["{v} = {x}"] * 5,
+    *("{w} += {x}", "{w} *= {n}", "{w} -= {v}", "{v}[...] = {x}", "{v}[{p}] = {x}[{p}]"),
+    *("{v}[{p}] += {x}[{q}]", "{v}[1:] = {v}[:-1]", "{v}[{p}] = {n}", "{v}[{i}, 2] = {s}"),
+    *("{v}[{m}] = {n}", "{v}[{v} > 1] += 2", "m = {m}; {v}[m] = {x}[m] * 2", "{v}[INDEX] = {x}"),
+    *("np.negative({x}, out={v}, where={m})", "np.copyto({v}, {x})", "{v}.fill({n})", "{v}.sort()"),
+    *("np.maximum.at({v}, INDEX, {x})", "spoil({v})", "box.kept = {x}", "log.append({x})"),
+    *("log.append({s})", "log.append({x}[{m}])", "log.append(repr({x}))", "{v}, {u} = {u}, {v}"),
+    *("INDEX[0] = {i}", "log.append([*{x}][1])", "log.append({x}.ravel()[3:9])", "box.touch()"),
+    *(
+        "if {t}: raise KeyError({n})",
+        "{v}.flat[3] = 7",
+        "box.kept[1] += 1",
+        "log.append({x} + {y}[1:])",
+    ),
+]
+BLOCKS = [
+    "for _ in range(3):",
+    "for _ in range(7):",
+    "if {t}:",
+    "with np.errstate(all='ignore'):",
+    "try:",
+]
+PRELUDE = """
+class Sub(np.ndarray):
+    pass
+
+class Box:
+    kept = G
+    doubled = property(lambda self: self.kept * 2)
+
+    def __add__(self, other):
+        return self.kept + other
+
+    def touch(self):
+        self.kept[0] = G[1] + 1
+
+def helper(x, y):
+    x = x + 1
+    x[0] -= y[1]
+    return x
+
+foreign = np.vectorize(lambda element: element + G[0, 0], otypes=[float])
+spoil = np.random.default_rng(0).shuffle
+"""
+
+
+class Writer(dict):
+    """Each field of a template is drawn once."""
+
+    def __init__(self, rng, depth):
+        self.rng, self.depth = rng, depth
+
+    def fill(self, templates, deeper=1):
+        return self.rng.choice(templates).format_map(Writer(self.rng, self.depth + deeper))
+
+    def __missing__(self, field):
+        pick = self.rng.choice
+        if field in "xy":
+            choices = pick([[*NAMES, "G"]] * (1 + self.depth**2) + [VIEWS, STEPS, STEPS, STEPS])
+            value = self.fill(choices)
+        else:
+            value = self.fill(
+                {
+                    **dict.fromkeys("uv", NAMES),
+                    **dict.fromkeys("pq", PARTS),
+                    "w": [*NAMES, "{v}[::-1]", "G[...]", "box.kept"],
+                    "n": ["2", "-1", "0.5", "3", "300"],
+                    "i": ["0", "2", "-1", "3", "1", "1", "2", "-4", "0", "3", "4"],
+                    "m": ["({x} > 1)", "({x} < {y})"],
+                    "t": ["{s} > 2"],
+                    "s": SCALARS,
+                }[field]
+            )
+        self[field] = value
+        return value
+
+
+def source_of(seed):
+    writer, lines = Writer(random.Random(seed), 0), ["def program(a, b, c, box, log):", " d = a"]
+    for _ in range(writer.rng.randint(1, 4)):
+        if writer.rng.random() < 0.75:
+            lines.append(" " + writer.fill(STATEMENTS, 0))
+            continue
+        lines += [" " + (head := writer.fill(BLOCKS, 0)), "  " + writer.fill(STATEMENTS, 0)]
+        lines += [" except (KeyError, IndexError, TypeError): log.append(a + 1)"] * (head == "try:")
+    return "\n".join([*lines, writer.fill([" return {x}, {v}", " return {x}", " return {s}"], 0)])
+
+
+def outcome(code, seed, decorate):
+    rng = np.random.default_rng(seed)
+    dtype, memory = ["f8", "f8", "f4", "i4"][seed % 4], rng.integers(-4, 9, (3, 5, 4))
+    first, second, third = memory.astype(dtype)
+    a, captured = first[:4], [third[:4], first[1:]][seed % 7 == 0]
+    b = [second[:4], second[:4].T, a, first[1:], a.T][seed % 5]
+    c = [rng.integers(0, 5, (4, 4), "u1"), third[1:]][seed % 3 > 0]
+    c.flags.writeable = seed % 11 > 0
+    names = {"np": np, "G": captured, "INDEX": np.array([2, 0, 2, 1]), "EYE": np.eye(4, dtype=int)}
+    exec(COMPILED_PRELUDE, names)
+    box, log = names["Box"](), []
+    try:
+        result = decorate(types.FunctionType(code, names))(a, b, c, box, log)
+    except Exception as error:
+        result = type(error), str(error)
+    results = result if type(result) is tuple else [result]
+    return [*results, *log, box.kept, a, b, c, captured, names["INDEX"]]
+
+
+COMPILED_PRELUDE = compile(PRELUDE, "prelude", "exec")
+
+
+def summary(values):
+    arrays = [each for each in values if isinstance(each, np.ndarray)]
+
+    def facts(x):
+        if not isinstance(x, np.ndarray | np.generic):
+            return x
+        flags = x.flags.writeable, x.flags.c_contiguous, x.flags.f_contiguous
+        return (
+            type(x),
+            x.dtype,
+            x.shape,
+            repr(x.tolist()),
+            flags,
+            [np.shares_memory(x, y) for y in arrays],
+        )
+
+    return list(map(facts, values))
+
+
+@contextlib.contextmanager
+def whatever_the_size():
+    before = hooks.LEAST_BYTES.copy()
+    hooks.LEAST_BYTES.update(dict.fromkeys(before, 0))
+    hooks.hooked.cache_clear()
+    try:
+        yield
+    finally:
+        hooks.LEAST_BYTES.update(before)
+        hooks.hooked.cache_clear()
+
+
+def differences(seeds):
+    with whatever_the_size(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        for seed in seeds:
+            exec(source := source_of(seed), names := {})
+            code = names["program"].__code__
+            plain, ours = (summary(outcome(code, seed, f)) for f in (lambda f: f, lw.accelerate))
+            if plain != ours:
+                pair = next(pair for pair in zip(plain, ours, strict=False) if pair[0] != pair[1])
+                yield f"seed {seed}\n{source}\nplain: {pair[0]}\nours:  {pair[1]}"
+
+
+if __name__ == "__main__":
+    first, count = map(int, sys.argv[1:])
+    for start in range(first, first + count, 500):
+        print(
+            *differences(range(start, min(start + 500, first + count))),
+            f"from {start}: done",
+            sep="\n",
+            flush=True,
+        )
