@@ -6,6 +6,7 @@ import dis
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate, groupby, pairwise
 from types import CodeType
 from typing import Any, NamedTuple
@@ -30,14 +31,22 @@ class Instruction:
     target: Instruction | None = None
     meaning: Any = None  # of `arg`: a name, or an operator's sign
 
+    def copy(self) -> Instruction:
+        return self.beside(self.name, self.arg, self.target)
+
+    def beside(self, name: str, arg: int = 0, target: Instruction | None = None) -> Instruction:
+        """Another at the same place in the source."""
+        return Instruction(name, arg, self.positions, self.handler, target)
+
 
 def decoded(code: CodeType) -> list[Instruction]:
     listing: Any = dis.Bytecode(code)
-    steps, at = [each for each in listing if each.opname != "EXTENDED_ARG"], {}
+    whole = list(listing)
+    steps, at = [each for each in whole if each.opname != "EXTENDED_ARG"], {}
     instructions = [Instruction(x.opname, x.arg or 0, x.positions, meaning=x.argval) for x in steps]
     places = iter(instructions)
     own = next(places)
-    for step in listing:  # a jump may land on a prefix
+    for step in whole:  # a jump may land on a prefix
         at[step.offset] = own
         own = own if step.opname == "EXTENDED_ARG" else next(places, own)
     for step, instruction in zip(steps, instructions, strict=True):
@@ -97,6 +106,7 @@ def _directed(name: str, is_backward: bool) -> str:
     return turned
 
 
+@cache
 def _caches(name: str) -> int:
     table = vars(dis)["_inline_cache_entries"]
     count: int = table.get(name, 0) if isinstance(table, dict) else table[dis.opmap[name]]

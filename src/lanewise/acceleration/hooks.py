@@ -39,15 +39,33 @@ _HASHED_BY_IDENTITY = {
 _FOLLOWED = {np.average, np.gradient, np.trapezoid, np.cross, np.sinc, np.fix, np.unwrap}
 
 _ARITHMETIC = {
-    "+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod",
-    "**": "pow", "&": "and", "|": "or", "^": "xor", "<<": "lshift", ">>": "rshift",
+    "+": "add",
+    "-": "sub",
+    "*": "mul",
+    "/": "truediv",
+    "//": "floordiv",
+    "%": "mod",
+    "**": "pow",
+    "&": "and",
+    "|": "or",
+    "^": "xor",
+    "<<": "lshift",
+    ">>": "rshift",
     "@": "matmul",
 }
 _OPERATORS = {
     **_ARITHMETIC,
     **{f"{sign}=": f"i{name}" for sign, name in _ARITHMETIC.items()},
-    "==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge",
-    "-x": "neg", "~x": "invert", "[]": "getitem", "[]=": "setitem",
+    "==": "eq",
+    "!=": "ne",
+    "<": "lt",
+    "<=": "le",
+    ">": "gt",
+    ">=": "ge",
+    "-x": "neg",
+    "~x": "invert",
+    "[]": "getitem",
+    "[]=": "setitem",
 }
 
 

@@ -179,6 +179,9 @@ class Pending:
         live = [(cell, array) for cell in cells if (array := cell.held()) is not None]
         if not (live or checked):
             return
+        for cell, _ in live:
+            if not cell.term.recipe:  # it has been stored elsewhere since
+                cell.term = Term(cell.form, _copying(cell.term.form), (cell.term,))
         args: list[Any] = []
         steps: list[Step] = []
         terms: list[Term] = []
@@ -261,6 +264,11 @@ def _upstream(roots: Iterable[Term], left_out: Iterable[Term] = ()) -> list[Term
                 seen[each] = None
                 found.append(each)
     return found
+
+
+@lru_cache(1024)
+def _copying(form: Form) -> Recipe:
+    return Recipe(None, lambda x: x, [form], [0], form, Kind.MOVEMENT)
 
 
 @lru_cache(1024)

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from itertools import pairwise
 from types import CodeType
 from typing import Any, NamedTuple, Protocol
@@ -33,10 +32,11 @@ _ROOM_FOR_A_HOOK = 6
 
 # These run no code of the user's, and read no array. Any that is not named here gets a barrier.
 _HARMLESS_FAMILIES = "LOAD_FAST", "STORE_FAST", "JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_"
-_HARMLESS = """NOP RESUME NOT_TAKEN LOAD_CONST LOAD_SMALL_INT LOAD_COMMON_CONSTANT LOAD_GLOBAL
+_HARMLESS_NAMES = """NOP RESUME NOT_TAKEN LOAD_CONST LOAD_SMALL_INT LOAD_COMMON_CONSTANT LOAD_GLOBAL
 LOAD_DEREF LOAD_CLOSURE STORE_DEREF STORE_GLOBAL DELETE_FAST MAKE_CELL COPY_FREE_VARS POP_TOP
 PUSH_NULL COPY SWAP IS_OP BUILD_TUPLE BUILD_LIST BUILD_SLICE BUILD_STRING BUILD_CONST_KEY_MAP
 LIST_APPEND LIST_TO_TUPLE MAKE_FUNCTION SET_FUNCTION_ATTRIBUTE END_FOR POP_ITER"""
+_HARMLESS = frozenset(_HARMLESS_NAMES.split())
 #: They look at the top of the stack alone, and not at what a container there holds.
 _GLANCES = "TO_BOOL UNARY_NOT GET_ITER FOR_ITER UNPACK_SEQUENCE UNPACK_EX LIST_EXTEND DICT_MERGE"
 _CALLS = "CALL", "CALL_KW", "CALL_FUNCTION_EX"
@@ -89,7 +89,7 @@ def rewritten(code: CodeType, hooks_for: Callable[[int], Hooks]) -> CodeType | N
         for x in old
         if x.target and numbers[x.target] <= numbers[x] and x.name != "JUMP_BACKWARD_NO_INTERRUPT"
     }
-    twins = {head: {x: replace(x) for x in old[numbers[head] : end]} for head, end in loops.items()}
+    twins = {head: {x: x.copy() for x in old[numbers[head] : end]} for head, end in loops.items()}
     hooked: dict[Instruction, list[Instruction]] = {}
     for number, each in enumerate(old):
         steps: list[tuple[str, int]] = []
@@ -97,15 +97,13 @@ def rewritten(code: CodeType, hooks_for: Callable[[int], Hooks]) -> CodeType | N
             steps += calling(call)
             steps += [("SWAP", call.operands[0] + 1)] if call.replaces else []
             steps.append(("POP_TOP", 0))
-        own = [replace(each, name=name, arg=arg, target=None) for name, arg in steps]
+        own = [each.beside(name, arg) for name, arg in steps]
         own += _with_plain_methods(each)
         if each in loops:
-            ask = [
-                replace(each, name=n, arg=a, target=None) for n, a in calling(_Call(hooks.loop()))
-            ]
+            ask = [each.beside(n, a) for n, a in calling(_Call(hooks.loop()))]
             branch = "POP_JUMP_FORWARD_IF_FALSE" if VERSION == (3, 11) else "POP_JUMP_IF_FALSE"
-            ask.append(replace(each, name=branch, target=own[0]))
-            own = [*ask, replace(each, name="JUMP_BACKWARD", target=twins[each][each]), *own]
+            ask.append(each.beside(branch, target=own[0]))
+            own = [*ask, each.beside("JUMP_BACKWARD", target=twins[each][each]), *own]
         hooked[each] = own
 
     def relinked(instructions: list[Instruction], nearer: dict[Instruction, Instruction]) -> None:
@@ -119,11 +117,11 @@ def rewritten(code: CodeType, hooks_for: Callable[[int], Hooks]) -> CodeType | N
     # The twins come first, as a loop's way out must be a jump forward.
     start = next(number for number, each in enumerate(old) if each.name == "RESUME") + 1
     relinked(body := [x for each in old for x in hooked[each]], {})
-    plain = [replace(old[start], name="JUMP_FORWARD", target=body[start], handler=None)]
+    plain = [old[start].beside("JUMP_FORWARD", target=body[start])]
     for head, twin in twins.items():
         own = list(twin.values())
         if own[-1].name not in JUMPS:
-            own.append(replace(own[-1], name="JUMP_FORWARD", target=old[loops[head]]))
+            own.append(own[-1].beside("JUMP_FORWARD", target=old[loops[head]]))
         relinked(own, twin)
         plain += own
     return encoded(
@@ -150,7 +148,7 @@ def _hooks_before(
             given = 2 if VERSION >= (3, 14) else 1 + call.arg % 2
         unpacking = [_Call(hooks.glance, (given,))] * (call.name == "CALL_FUNCTION_EX")
         return [*unpacking, _Call(hooks.callee, (given + (2 if with_null is None else 1),), True)]
-    if name in _HARMLESS.split() or name.startswith(_HARMLESS_FAMILIES) or name.endswith("_NONE"):
+    if name in _HARMLESS or name.startswith(_HARMLESS_FAMILIES) or name.endswith("_NONE"):
         return []
     if name in _GLANCES.split() or "JUMP_" in name:
         return [_Call(hooks.glance, (1,))]
@@ -181,9 +179,9 @@ def _loads_a_method(step: Instruction) -> bool:
 def _with_plain_methods(step: Instruction) -> list[Instruction]:
     """Before 3.13, where a callee lies would depend on whether it turned out to be a method."""
     if not _loads_a_method(step):
-        return [replace(step)]
+        return [step.copy()]
     name, arg = ("LOAD_ATTR", step.arg) if VERSION == (3, 11) else (step.name, step.arg - 1)
-    return [replace(step, name=n, arg=a) for n, a in ((name, arg), ("PUSH_NULL", 0), ("SWAP", 2))]
+    return [step.beside(n, a) for n, a in ((name, arg), ("PUSH_NULL", 0), ("SWAP", 2))]
 
 
 def _calls_above_a_null(code: list[Instruction]) -> set[Instruction]:

@@ -91,7 +91,10 @@ class Methods:
     cumsum, cumprod = _reduction("cumsum", "dtype"), _reduction("cumprod", "dtype")
 
     @_unless_numpy_calls
-    def argsort(self, axis: SupportsIndex | None = -1, *, descending: bool = False) -> Self:
+    def argsort(
+        self, axis: SupportsIndex | None = -1, *, descending: bool = False, stable: bool = True
+    ) -> Self:
+        """It is stable, whether or not it is asked to be."""
         return cast(Self, FUNCTIONS["argsort"](self, axis, descending=descending))
 
     @_unless_numpy_calls

@@ -119,6 +119,9 @@ class Lowered:
         self.specs = [lowering.spec_for(result) for result in self.results]
         if call.out:
             _check_fits(call.out.spec, self.specs[0], call.out_name)
+        if writes := call.function.writes:
+            for position, value in zip(writes.targets, self._values, strict=True):
+                _check_fits(call.inputs[position].spec, lowering.spec_for(value), "a target")
 
     def _given(self, position: int, arg: object) -> object:
         if position in self.call.inputs:

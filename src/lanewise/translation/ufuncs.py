@@ -29,7 +29,7 @@ from lanewise.translation.table import (
 )
 
 _SAME_NAME = """add subtract multiply divide negative sqrt square floor_divide remainder floor ceil
-trunc sign signbit copysign nextafter equal not_equal less_equal greater_equal isnan isinf isfinite
+trunc sign signbit copysign equal not_equal less_equal greater_equal isnan isinf isfinite
 logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_invert
 bitwise_left_shift bitwise_right_shift exp exp2 expm1 log log2 log10 log1p logaddexp hypot sin cos
 tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh"""
@@ -76,6 +76,12 @@ def _scaled(numerator: float, denominator: float) -> Callable[[Array], Array]:
     return scale
 
 
+def _next_after(x: Array, y: Array) -> Array:
+    """Of two zeros in float16, NumPy gives the first."""
+    stepped: Array = exact.nextafter(x, y)
+    return where(x == y, x, stepped) if dtype_of(stepped) == np.float16 else stepped
+
+
 def _of_floats(function: Callable[..., Array]) -> Callable[..., Array]:
     def checked(*operands: Array) -> Array:
         if result_type(*operands).kind != "f":
@@ -96,6 +102,7 @@ _LOOPS: dict[np.ufunc, Callable[..., Array]] = {
     **{getattr(np, name): _extreme(name, operator.lt) for name in ("minimum", "fmin")},
     np.less: comparison.less_than,
     np.greater: comparison.greater_than,
+    np.nextafter: _next_after,
     np.reciprocal: _of_floats(exact.reciprocal),
     np.fmod: _of_floats(lambda x, y: exact.copysign(abs(x) % abs(y), x)),
     np.heaviside: lambda x, y: where(x == 0, y, where(isnan(x), x, x > 0)),
