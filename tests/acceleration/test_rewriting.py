@@ -1,90 +1,23 @@
-"""Rewritten code must do what it did, whatever Python it holds, and run none while writes wait."""
+"""Rewritten code must do what it did, whatever Python it holds."""
 
-import argparse
-import ast
-import contextlib
-import difflib
-import fractions
-import inspect
-import json
-import textwrap
 import traceback
 import warnings
 
 import numpy as np
 import pytest
+from plain_python import WORK, runs_with_hooks
 from random_programs import differences, whatever_the_size
 
 import lanewise as lw
-from lanewise.acceleration import hooks
 
 
 def test_random_programs_do_what_they_do_in_numpy(soak):
     assert list(differences(range(50_000 if soak else 250))) == []
 
 
-def parsed(words):
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--size", type=int, nargs="*")
-    return parser.parse_args(words), parser.format_help()
-
-
-@pytest.mark.parametrize(
-    "work",
-    [
-        lambda: ast.unparse(ast.parse(inspect.getsource(textwrap))),
-        lambda: difflib.SequenceMatcher(None, "abxcdkk" * 9, "abcdkxk" * 8).get_opcodes(),
-        lambda: textwrap.fill(ast.__doc__, 31),
-        lambda: json.dumps({"a": [1, 2.5, None]}, indent=1),
-        lambda: (fractions.Fraction("3.25") ** -2).limit_denominator(50),
-        lambda: parsed(["--size", "3", "4"]),
-    ],
-)
-def test_the_standard_library_runs_with_hooks(work, monkeypatch):
-    monkeypatch.setattr(hooks, "_is_near", lambda *_: True)
-    monkeypatch.setattr(hooks, "_IDLE_CALLS", 10**9)
-    hooks.hooked.cache_clear()
-    assert lw.accelerate(work)() == work() and hooks.hooked.cache_info().currsize > 1
-
-
-class Base:
-    def scaled(self, x):
-        return x * 2
-
-
-class Child(Base):
-    def scaled(self, x, *rest, shift=1, **options):
-        total, seen = super().scaled(x) + shift, []
-        for turn in range(9):
-            try:
-                while turn > len(seen):
-                    seen += [f"{turn:>{shift}}"]
-                    if turn == 5:
-                        raise KeyError(turn)
-                else:
-                    total += sum(rest)
-            except KeyError:
-                continue
-            finally:
-                total[::2] -= 1
-        match options:
-            case {"times": int(times)} if times:
-                total = total * times
-        with contextlib.suppress(ZeroDivisionError):
-            total = total + 1 / 0
-        return (
-            total.tolist(),
-            seen,
-            sorted(locals()),
-            [y + 1 for y in x[:2]],
-            (lambda: -x)().tolist(),
-        )
-
-
-def test_every_kind_of_statement():
-    args = Child(), np.arange(5.0), 1, 2
-    with whatever_the_size():
-        assert lw.accelerate(Child.scaled)(*args, times=3) == Child.scaled(*args, times=3)
+@pytest.mark.parametrize("name", WORK)
+def test_plain_python(name):
+    assert runs_with_hooks(WORK[name])
 
 
 def test_a_traceback_and_a_warning_name_the_users_line():

@@ -168,6 +168,16 @@ def interrupts(count=100):
     return landed
 
 
+def accelerated():
+    """Each version of Python has bytecode of its own."""
+    sys.path.append(os.path.join(os.path.dirname(__file__), os.pardir, "acceleration"))
+    from plain_python import WORK, runs_with_hooks
+    from random_programs import differences
+
+    assert all(map(runs_with_hooks, WORK.values()))
+    assert list(differences(range(25))) == []
+
+
 def description():
     gil = "" if getattr(sys, "_is_gil_enabled", lambda: True)() else " without the GIL"
     return (

@@ -29,7 +29,7 @@ def probed(command, settings):
 
 def passes(platform, reference):
     # An emulator takes a second for each compile.
-    checks = CHECKS if platform.system is ARM else ("interrupts", *CHECKS)
+    checks = CHECKS if platform.system is ARM else ("interrupts", "accelerated", *CHECKS)
     start = time.monotonic()
     try:
         found = probed(*platform.command(PROBE, *checks))

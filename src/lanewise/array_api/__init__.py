@@ -53,6 +53,7 @@ from lanewise.array_api.creation import (
 )
 from lanewise.array_api.dtypes import Info as __array_namespace_info__
 from lanewise.array_api.dtypes import astype, can_cast, finfo, iinfo, isdtype, result_type
+from lanewise.array_api.sums import beyond_the_standard as __getattr__  # noqa: F401
 from lanewise.array_api.sums import cumulative_prod, cumulative_sum, prod, std, sum, var
 from lanewise.ops.compaction import nonzero
 from lanewise.ops.comparison import equal, greater_equal, less_equal, not_equal

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from lanewise.array_api.dtypes import Dtype
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import as_axis
+from lanewise.graph.op import FROM_NUMPY, FUNCTIONS
 from lanewise.ops import joining, scans, statistics
 from lanewise.runtime.tensor import Tensor
 
@@ -30,15 +33,46 @@ def prod(
 
 
 def var(
-    x: Tensor, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
+    x: Tensor,
+    /,
+    *,
+    axis: Axes = None,
+    correction: float = 0.0,
+    keepdims: bool = False,
+    ddof: float = 0,
 ) -> Tensor:
-    return statistics.var(x, axis, ddof=correction, keepdim=keepdims)
+    return statistics.var(x, axis, ddof=correction or ddof, keepdim=keepdims)
 
 
 def std(
-    x: Tensor, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
+    x: Tensor,
+    /,
+    *,
+    axis: Axes = None,
+    correction: float = 0.0,
+    keepdims: bool = False,
+    ddof: float = 0,
 ) -> Tensor:
-    return statistics.std(x, axis, ddof=correction, keepdim=keepdims)
+    return statistics.std(x, axis, ddof=correction or ddof, keepdim=keepdims)
+
+
+def _place(name: str, x: Tensor, axis: int | None = None) -> Tensor:
+    places: Tensor = FUNCTIONS[name](x, axis)
+    if (places < 0).any():
+        raise InvalidArgumentError(f"{name}: a slice holds nothing but NaN")
+    return places
+
+
+def beyond_the_standard(name: str) -> object:
+    """xarray looks for NumPy's reductions here, and would otherwise compute in NumPy."""
+    if name in ("nanargmin", "nanargmax"):
+        return partial(_place, name)
+    function = (
+        getattr(np, name, None) if name.startswith(("nan", "cum", "median", "quantile")) else None
+    )
+    if function not in FROM_NUMPY:
+        raise AttributeError(f"module 'lanewise.array_api' has no attribute {name!r}")
+    return FROM_NUMPY[function]
 
 
 def _after(initial: int | None, totals: Tensor, axis: int | None, rank: int) -> Tensor:

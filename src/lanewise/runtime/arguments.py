@@ -19,6 +19,7 @@ from lanewise.runtime.adapters import ADAPTERS, NUMPY, adapter_of
 from lanewise.runtime.exchange import imported, is_producer
 from lanewise.runtime.function import Function
 from lanewise.runtime.labelled import with_marks_of
+from lanewise.runtime.tensor import Tensor
 from lanewise.system.host_memory import Array
 from lanewise.targets.cpu.native.records import (
     SCALAR_DTYPES,
@@ -54,7 +55,17 @@ def converted(function: Function, args: tuple[Any, ...]) -> tuple[list[Any], lis
                 _read_in_place_from_now_on(arg, ready[position])
         else:
             ready[position] = plain(arg, name)
-    return ready, made
+    return _with_scalars_moved(ready), made
+
+
+def _with_scalars_moved(args: list[Any]) -> list[Any]:
+    """A 0-d Tensor on the CPU goes with any device, as code in the array API often assumes."""
+    device = next((x.device for x in args if type(x) is Tensor and x.device != CPU), None)
+    if device is None:
+        return args
+    return [
+        x.to(device) if type(x) is Tensor and x.device == CPU and not x.ndim else x for x in args
+    ]
 
 
 def placed(out: Any, args: list[Any], made: list[int]) -> list[Any]:

@@ -52,12 +52,12 @@ def _items(key: object) -> Key:
 def _without_masks(x: Array, items: Key) -> tuple[Array, Key]:
     """A mask stands for the places where it is true. A 0-d one picks along a new axis."""
     items = tuple(strong(item) if _is_mask(item) else item for item in items)
-    widths = [x.ndim if _is_mask(x) else x is not None and x is not ... for x in items]
-    axis, found = 0, list[Any]()
+    widths = [at.ndim if _is_mask(at) else at is not None and at is not ... for at in items]
+    axis, spare, found = 0, x.ndim - sum(widths), list[Any]()
     for item, width in zip(items, widths, strict=True):
         if not _is_mask(item):
             found.append(item)
-            axis += x.ndim - sum(widths) if item is ... else width
+            axis += spare if item is ... else width
             continue
         if type(item) is StandIn:
             raise NoTranslation(
@@ -71,7 +71,6 @@ def _without_masks(x: Array, items: Key) -> tuple[Array, Key]:
             raise OutOfRangeError(f"a mask of shape {item.shape} cannot index axes of {extents}")
         if not width:
             x, item = x[(*[slice(None)] * axis, None)], item[None]
-            widths.append(1)
         found += nonzero(item)
         axis += item.ndim
     return x, tuple(found)

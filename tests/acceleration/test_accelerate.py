@@ -1,0 +1,222 @@
+"""`accelerate` as a user meets it, on arrays that are large enough to fuse."""
+
+import copy
+import functools
+import pickle
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise.acceleration import pending
+
+FORMAT_1 = Path(__file__).parents[1] / "data" / "accelerated_format_1.pickle"
+N = 600
+
+
+def field(seed=0, dtype="f8"):
+    return np.random.default_rng(seed).standard_normal((N, N)).astype(dtype)
+
+
+def report(function, *args):
+    return lw.explain(lw.accelerate(function), *args)
+
+
+@lw.accelerate
+def step(u, limit):
+    u[1:-1] += 0.1 * (u[2:] + u[:-2] - 2 * u[1:-1])
+    if np.abs(u).max() > limit:
+        raise ValueError("unstable")
+    return np.fft.rfft(u)[:10], u[u > 0].mean()
+
+
+def test_writes_branches_and_foreign_calls():
+    ours, theirs = field(), field()
+    (spectrum, mean), (wanted, wanted_mean) = step(ours, 9.0), step.__wrapped__(theirs, 9.0)
+    assert np.array_equal(ours, theirs) and np.array_equal(spectrum, wanted)
+    assert type(mean) is np.float64 and mean == pytest.approx(wanted_mean, 1e-14)
+    for function, u in (step, ours), (step.__wrapped__, theirs):
+        with pytest.raises(ValueError, match="unstable"):
+            function(u, 1.0)
+    assert np.array_equal(ours, theirs)
+
+
+def test_explain_names_lines_and_writes_nothing():
+    u, first = field(), step.__wrapped__.__code__.co_firstlineno
+    text = str(lw.explain(step, u, 9.0))
+    assert np.array_equal(u, field())
+    assert f"line {first + 2}: fused: add, mul, sub, mul, iadd" in text
+    assert f"line {first + 5}: not fused: numpy.fft.rfft, as lanewise has no kernel" in text
+
+
+def adam(weights, gradient, first, second):
+    first *= 0.9
+    first += 0.1 * gradient
+    second *= 0.999
+    second += 0.001 * gradient**2
+    weights -= 1e-3 * first / (np.sqrt(second) + 1e-8)
+
+
+def cleaned(x):
+    x = x.copy()
+    x[x > 3] = 3
+    x[x < 0] *= 0.5
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "count", "passes"),
+    [
+        (adam, 4, 1),
+        (cleaned, 1, 2),  # one counts the selection
+        (lambda x: (x - x.max(1, keepdims=True)) * (x > 0).sum(1)[:, None], 1, 1),
+        (lambda x, y: np.where(x > y, x, 0).astype(np.uint8).T, 2, 1),
+        (lambda x: x[x > 1].max(), 1, 2),
+    ],
+)
+def test_passes_and_bits(function, count, passes):
+    ours, theirs = ([abs(field(n)) * 2 - (count == 1) for n in range(count)] for _ in "ab")
+    assert report(function, *ours).passes == passes
+    got, wanted = lw.accelerate(function)(*ours), function(*theirs)
+    np.testing.assert_equal([got, *ours], [wanted, *theirs])
+
+
+def test_sums_are_ours():
+    x = np.full((1 << 20, 2), 0.1, np.float32)
+    total = lw.accelerate(lambda x: x.sum(0))
+    assert total(x).tobytes() == lw.sum(x, 0).tobytes() != x.sum(0).tobytes()
+
+
+def test_a_time_loop_reuses_its_plans_in_bounded_memory():
+    @lw.accelerate
+    def run(u, steps):
+        for turn in range(steps):
+            u = u * 0.5 + np.roll(u, 1, 0) * (0.5 - 1e-9 * turn)
+        return u
+
+    u = field()
+    run(u, 40)
+    plans = pending._function_of.cache_info().misses
+    tracemalloc.start()
+    run(u[:200], 1000)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert pending._function_of.cache_info().misses - plans <= 2 and peak < 20 * u[:200].nbytes
+    assert np.array_equal(run(u, 9), run.__wrapped__(u, 9))
+
+
+def test_work_that_is_too_small_is_left_to_numpy():
+    def mixed(x):
+        total = 0.0
+        for row in range(N):
+            total += x[row, :3].sum()
+        return (x + total) * 2
+
+    lines = report(mixed, field()).strategy.splitlines()
+    assert "too small" in lines[0] and "(4 times)" in lines[0] and "fused: add, mul" in lines[-1]
+    assert report(lambda x: np.exp(x) + 1, np.ones(99)).passes == 0
+
+
+def test_errstate_is_honoured_and_its_changes_last():
+    x = np.zeros((N, N))
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        lw.accelerate(lambda x: 1 / x)(x)
+    with np.errstate():
+        with pytest.raises(FloatingPointError):
+            lw.accelerate(lambda x: (x + 1, np.seterr(all="raise"), 1 / x))(x)
+        assert np.geterr()["under"] == "raise"
+
+
+def test_a_bad_index_raises_at_its_line():
+    def picked(x, index, log):
+        x += 1
+        try:
+            return (x * 2)[index]
+        except IndexError as error:
+            log.append(str(error))
+
+    logs, x, index = ([], []), np.zeros((N, N)), np.arange(N) + 1
+    for function, log in zip((picked, lw.accelerate(picked)), logs, strict=True):
+        function(x, index, log)
+    assert logs[0] == logs[1] != [] and (x == 2).all()
+
+
+class Model:
+    def __init__(self):
+        self.state = field()
+
+    @lw.accelerate
+    def advance(self, rate=0.5):
+        self.before = self.state
+        self.state = self.relaxed(self.state * rate)
+        return isinstance(self.state, np.ndarray)
+
+    def relaxed(self, x):
+        return x + self.before
+
+
+def test_methods_helpers_and_attributes():
+    model = Model()
+    assert lw.explain(model.advance).passes == 1 and not hasattr(model, "before")
+    assert model.advance(rate=2.0) and np.array_equal(model.state, field() * 3)
+    assert lw.accelerate(functools.partial(Model.relaxed, model))(1.0)[0, 0] == field()[0, 0] + 1
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [np.ma.masked_invalid, np.matrix, lambda x: x.astype(">f8"), lambda x: x + 1j, lw.asarray],
+)
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_other_kinds_of_array_run_as_they_would(wrap):
+    def mixed(x, y):
+        y += 1
+        return x * (y - 1) + x
+
+    got, wanted = (f(wrap(field()), field(1)) for f in (lw.accelerate(mixed), mixed))
+    assert type(got) is type(wanted) and np.array_equal(got, wanted)
+
+
+def test_our_own_ops_fuse_with_numpys():
+    def gate(x):
+        return lw.sum(lw.sigmoid(np.abs(x)) * x, 1)
+
+    assert report(gate, field()).passes == 1
+    assert np.array_equal(lw.accelerate(gate)(field()), gate(field()))
+    assert np.array_equal(lw.fuse(lw.accelerate(gate))(field()), gate(field()))
+
+
+def test_generators_and_threads_see_finished_arrays():
+    @lw.accelerate
+    def rows(x):
+        yield from x * 2
+
+    @lw.accelerate
+    def shared(x):
+        x += 1
+        seen = []
+        thread = threading.Thread(target=lambda: seen.append(x[0, 0]))
+        x *= 3
+        thread.start()
+        thread.join()
+        return seen[0] + next(rows(x + 1))[0]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(shared, np.zeros((12, N, N)))) == {11}
+
+
+def test_pickles():
+    assert pickle.loads(pickle.dumps(step)) is step and copy.deepcopy(step) is step
+    entry = pickle.loads(FORMAT_1.read_bytes())
+    assert entry.call((np.array([1, 2]),), {}).tolist() == [1, 4]
+    with pytest.raises(lw.InvalidArgumentError, match=r"format 2.*upgrade"):
+        type(entry)(np.square, 2)
+
+
+@pytest.mark.parametrize("value", [3, Model])
+def test_what_is_no_function_is_refused(value):
+    with pytest.raises(lw.InvalidTypeError, match="accelerate"):
+        lw.accelerate(value)
