@@ -220,3 +220,59 @@ def test_pickles():
 def test_what_is_no_function_is_refused(value):
     with pytest.raises(lw.InvalidTypeError, match="accelerate"):
         lw.accelerate(value)
+
+
+def one_line_try(x, n):
+    try: return x + 1  # fmt: skip # noqa: E701
+    except ValueError: return n  # fmt: skip # noqa: E701
+
+
+def long_chain(x, n):
+    total = n * 1.0
+    for _ in range(700):
+        total = total + 1.0
+        x += 1.0
+        x.max()
+    return total
+
+
+def bad_number(x, n):
+    x += 1
+    try:
+        return np.pad(n, 1, constant_values=np.nan)
+    except ValueError:
+        return np.pad(n.astype(np.uint8), 1, constant_values=-1.0)
+
+
+def positional_out(x, n):
+    mask = np.array(n.tolist()) > 0
+    chosen = np.where(mask, x, n)
+    np.isposinf(x, mask)
+    return chosen
+
+
+def array_as_a_bound(x, n):
+    x[: (n * 0 + 5)[0, 0, ...]] = 0
+
+
+def class_as_a_key(x, n):
+    class Key:
+        def __init__(self, _):
+            n[0, 0] = x[0, 0] * 100
+
+    x += 1
+    max([1], key=Key)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(one_line_try, long_chain, bad_number, positional_out, array_as_a_bound, class_as_a_key),
+        lambda x, n: np.pad(x.T[1:], 1).flags.c_contiguous,
+        lambda x, n: x ** np.int64(2),
+        lambda x, n: (n.astype(np.longlong) + 1).dtype.char,
+    ],
+)
+def test_awkward_programs(function):
+    ours, theirs = ([field(), field(1, "i8")] for _ in "ab")
+    np.testing.assert_equal([lw.accelerate(function)(*ours), *ours], [function(*theirs), *theirs])

@@ -1,5 +1,8 @@
 """Rewritten code must do what it did, whatever Python it holds."""
 
+import argparse
+import inspect
+import tarfile
 import traceback
 import warnings
 
@@ -9,6 +12,8 @@ from plain_python import WORK, runs_with_hooks
 from random_programs import differences, whatever_the_size
 
 import lanewise as lw
+from lanewise.acceleration.hooks import Hooks
+from lanewise.acceleration.rewriting import rewritten
 
 
 def test_random_programs_do_what_they_do_in_numpy(soak):
@@ -18,6 +23,17 @@ def test_random_programs_do_what_they_do_in_numpy(soak):
 @pytest.mark.parametrize("name", WORK)
 def test_plain_python(name):
     assert runs_with_hooks(WORK[name])
+
+
+@pytest.mark.parametrize("module", [argparse, inspect, tarfile, traceback])
+def test_any_code_can_be_rewritten(module):
+    waiting = [compile(inspect.getsource(module), "", "exec")]
+    for code in waiting:
+        waiting += filter(inspect.iscode, code.co_consts)
+        if new := rewritten(code, Hooks):
+            assert {x[2] for x in new.co_lines()} - {None} == {x[2] for x in code.co_lines()} - {
+                None
+            }
 
 
 def test_a_traceback_and_a_warning_name_the_users_line():

@@ -29,6 +29,10 @@ RULES: dict[object, Rule] = {}
 _READ_ONLY_OPTIONS = frozenset(["axis", "dtype", "keepdims", "ddof", "order", "where", "weights"])
 
 
+# They write, or check a number's value only when it is known.
+_AT_ONCE = "asarray", "full", "increment", "quantile", "nanquantile"
+
+
 def _rule_for(*functions: object) -> Callable[[Rule], Rule]:
     def declare(rule: Rule) -> Rule:
         RULES.update(dict.fromkeys(functions, rule))
@@ -63,8 +67,12 @@ def _translated(run: Run, least: int, function: Any, args: Args, options: Option
         options = {**options, "out": out[0]}
     names, writes_first = tuple(options), function.__name__ in ("at", "copyto")
     target = len(args) + names.index("out") if options.get("out") is not None else None
-    is_pure = len(args) <= (3 if function is np.where else 2) and function is not np.nan_to_num
-    may_write = not (is_pure and (is_ufunc or _READ_ONLY_OPTIONS.issuperset(names)))
+    is_pure = (
+        len(args) <= 2 and np.ndarray not in map(type, args[1:]) and function is not np.nan_to_num
+    )
+    may_write = not (
+        is_ufunc or function is np.where or (is_pure and _READ_ONLY_OPTIONS.issuperset(names))
+    )
     given = (*args, *options.values())
     result = run.step(
         function, given, least, 0 if writes_first and args else target, names, may_write
@@ -73,11 +81,7 @@ def _translated(run: Run, least: int, function: Any, args: Args, options: Option
 
 
 def ours(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
-    if (
-        "out" in options
-        or registry.has_users_kernels()
-        or function.__name__ in ("asarray", "full", "increment")
-    ):
+    if "out" in options or registry.has_users_kernels() or function.__name__ in _AT_ONCE:
         return run.foreign(function, "it runs at once")
     return run.step(function, (*args, *options.values()), least, None, tuple(options))
 
@@ -128,7 +132,11 @@ def _appending(run: Run, least: int, function: Any, args: Args, options: Options
 def _reading(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
     """These have no effect but their result."""
     arrays = _arrays_among([*args, *options.values()])
-    if arrays is None or "out" in options or (len(args) > 2 and type(args[-1]) is np.ndarray):
+    if (
+        arrays is None
+        or options.keys() & {"out", "key"}
+        or (len(args) > 2 and type(args[-1]) is np.ndarray)
+    ):
         return run.foreign(function, "lanewise has no kernel for it")
     if run.note and arrays:
         run.note(function, "lanewise has no kernel for it")

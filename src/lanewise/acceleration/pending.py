@@ -136,7 +136,7 @@ class Pending:
         except KeyboardInterrupt:
             self.cells.clear()  # some may have been written, and must not be again
             raise
-        self.steps = 0
+        self.steps *= bool(self.cells)
 
     def value(self, term: Term, is_in_a_loop: bool) -> Array:
         """What it depends on stays pending, to be worked out again, unless that would go on and on.

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.acceleration.regions import Form, memory_order
+from lanewise.acceleration.regions import Form, is_dense, memory_order
 from lanewise.core.device import CPU
 from lanewise.core.dtypes import BFLOAT16, DTYPES, as_dtype
 from lanewise.core.shapes import Shape, dense_strides
@@ -29,6 +29,8 @@ from lanewise.translation.table import KINDS, Kind
 
 DTYPES_TAKEN = frozenset(each.numpy for each in DTYPES if each is not BFLOAT16)
 _SCALARS = frozenset(np.dtype(code).type for code in "?bhilqBHILQefd")
+#: Their dtypes equal others, as that of `long long` equals that of `long`, and so make no keys.
+_TWINS = _SCALARS - {dtype.type for dtype in DTYPES_TAKEN}
 _CONSTANTS = frozenset([bool, int, str, type(None), type(...), type, *map(type, DTYPES_TAKEN)])
 _MOST_ITEMS = 32
 _MOST_AXES = 8
@@ -71,6 +73,8 @@ def described(value: Any, leaves: list[Any]) -> Hashable:
     """All of a call that its recipe depends on. Its arrays and floats go to `leaves`."""
     kind: Any = type(value)
     if kind is np.ndarray:
+        if value.dtype.type in _TWINS:
+            raise Foreign
         leaves.append(value)
         return Term, (value.dtype, value.shape, value.strides)
     if kind is float:
@@ -82,7 +86,7 @@ def described(value: Any, leaves: list[Any]) -> Hashable:
         if len(value) > _MOST_ITEMS:
             raise Foreign
         return kind, *[described(item, leaves) for item in value]
-    if kind in _SCALARS:
+    if kind in _SCALARS and kind not in _TWINS:
         leaves.append(value)
         return np.generic, (value.dtype, (), ())
     if kind is Term:
@@ -90,7 +94,8 @@ def described(value: Any, leaves: list[Any]) -> Hashable:
         return Term, value.form
     if kind is slice:
         bounds = (value.start, value.stop, value.step)
-        return slice, *[described(int(x) if isinstance(x, np.integer) else x, []) for x in bounds]
+        if all(x is None or type(x) is int or isinstance(x, np.integer) for x in bounds):
+            return slice, *[(None, type(x), x) for x in bounds]
     raise Foreign
 
 
@@ -196,9 +201,13 @@ def _made(site: Site, leaves: Sequence[Any], by_value: bool) -> Recipe | str:
 
 
 def _check_numbers(site: Site, forms: Sequence[Form]) -> None:
-    """NumPy would round a Python number to 0 or an infinity, where our ops keep it."""
+    """NumPy rounds a Python number to 0 or an infinity where our ops keep it. The result's form
+    comes first."""
     narrowest = min((dtype.itemsize for dtype, *_ in forms if dtype.kind == "f"), default=8)
     for kind, *rest in _parts(site.key):
+        own = np.float64 if kind is float else rest[0][0] if kind is np.generic else bool
+        if forms[0][0].kind in "iu" and not np.can_cast(own, forms[0][0]):
+            raise NoTranslation("a number would be cast to integers, which may fail")
         is_int = kind is None and rest[0] is int
         if (rest[0] if kind is float else _magnitude(rest[1]) if is_int else 0) > narrowest:
             raise NoTranslation("a number is beyond the range of the arrays' dtype")
@@ -238,11 +247,12 @@ class _Tiny(NamedTuple):
     shape: Shape
     order: tuple[int, ...]
     stretched: Shape  # the shape before it is broadcast
+    spacing: int  # 2 if it has gaps
 
     def array(self) -> Any:
-        strides = dense_strides(self.stretched, self.dtype.itemsize, self.order)
+        strides = dense_strides(self.stretched, self.dtype.itemsize * self.spacing, self.order)
         ones = np.ndarray(
-            self.stretched, self.dtype, np.ones(math.prod(self.shape), self.dtype), 0, strides
+            self.stretched, self.dtype, np.ones(2 * math.prod(self.shape), self.dtype), 0, strides
         )
         return ones if self.stretched == self.shape else np.broadcast_to(ones, self.shape)
 
@@ -251,7 +261,7 @@ def _shrunk(form: Form) -> _Tiny:
     dtype, shape, strides = form
     small = tuple(min(extent, 3) for extent in shape)
     moving = tuple(extent if stride else 1 for extent, stride in zip(small, strides, strict=True))
-    return _Tiny(dtype, small, memory_order(strides), moving)
+    return _Tiny(dtype, small, memory_order(strides), moving, 2 - is_dense(form))
 
 
 def _tried(site: Site, small: Sequence[Any]) -> tuple[Any, ...]:

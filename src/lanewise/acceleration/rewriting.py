@@ -117,7 +117,7 @@ def rewritten(code: CodeType, hooks_for: Callable[[int], Hooks]) -> CodeType | N
     # The twins come first, as a loop's way out must be a jump forward.
     start = next(number for number, each in enumerate(old) if each.name == "RESUME") + 1
     relinked(body := [x for each in old for x in hooked[each]], {})
-    plain = [old[start].beside("JUMP_FORWARD", target=body[start])]
+    plain = [Instruction("JUMP_FORWARD", target=body[start])]
     for head, twin in twins.items():
         own = list(twin.values())
         if own[-1].name not in JUMPS:

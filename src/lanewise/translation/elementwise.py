@@ -35,6 +35,8 @@ def where(condition: Array, x: Array, y: Array, /) -> Array:
 
 @translates(Kind.ELEMENTWISE, np.select)
 def select(condlist: Sequence[Array], choicelist: Sequence[Array], default: Array = 0) -> Array:
+    if result_type(*map(strong, condlist)).kind != "b":
+        raise NoTranslation("a condition is not bool")
     dtype = result_type(*map(as_operand, (*choicelist, default)))
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
         default = where(

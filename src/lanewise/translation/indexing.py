@@ -143,7 +143,8 @@ def assign(x: Tensor, key: object, value: Array) -> None:
     spelt = (_beside(x, item) if is_array(item) else spelt_out(item)[0] for item in items)
     places = _places(x, tuple(spelt))
     flat, none = x.ravel(), _beside(x, np.zeros((), x.dtype))
-    updates = broadcast_to(where(True, value, none), places.shape)
+    updates: Tensor = where(True, value, none)
+    updates = broadcast_to(updates.squeeze(tuple(range(updates.ndim - places.ndim))), places.shape)
     scatter(flat, places.ravel(), updates.ravel(), out=flat)
     if flat.memory is not x.memory:
         x[...] = flat.reshape(x.shape)

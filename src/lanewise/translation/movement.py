@@ -16,6 +16,7 @@ from lanewise.translation.table import (
     Array,
     Kind,
     converted,
+    dtype_of,
     named,
     result_type,
     strong,
@@ -94,6 +95,8 @@ def _alike(arrays: Sequence[Array], dtype: Any = None) -> list[Array]:
     if not isinstance(arrays, list | tuple):
         raise NoTranslation("its arrays are not in a list or a tuple")
     arrays = list(map(strong, arrays))
+    if dtype is not None and not all(np.can_cast(dtype_of(x), dtype, "same_kind") for x in arrays):
+        raise NoTranslation(f"NumPy does not cast its arrays to {np.dtype(dtype)}")
     return [converted(each, result_type(*arrays) if dtype is None else dtype) for each in arrays]
 
 

@@ -37,6 +37,8 @@ Axes = Any  # an int, a tuple of them or None
 
 
 def _mask(where: Array) -> Array:
+    if where is None:
+        raise NoTranslation("where is None")
     return None if where is True else strong(where)
 
 
@@ -64,7 +66,9 @@ def _total(name: str, ufunc: np.ufunc) -> Callable[..., Array]:
             a = elementwise.where(isnan(a), True, a)
         reduce = FUNCTIONS[name.replace("nanprod", "prod")]
         result = reduce(a, axis, dtype=dtype, keepdim=keepdims, where=_mask(where))
-        return result if initial is None else apply(ufunc, result, initial)
+        return (
+            result if initial is None else apply(ufunc, result, converted(strong(initial), dtype))
+        )
 
     return translates(Kind.PASS, *named(name))(total)
 
@@ -104,7 +108,7 @@ def _verdict(name: str) -> None:
     def verdict(
         a: Array, axis: Axes = None, *, keepdims: bool = False, where: Array = True
     ) -> Array:
-        more = {} if where is True else {"where": where}
+        more = {} if where is True else {"where": _mask(where)}
         return FUNCTIONS[name](a, axis, keepdim=keepdims, **more)
 
 
@@ -129,7 +133,8 @@ def _quantile(name: str, ours: Callable[..., Array], whole: int) -> None:
 def _of_ufunc(ufunc: np.ufunc, reduction: object, scan: Callable[..., Array] | None = None) -> None:
     @translates(Kind.PASS, ufunc.reduce)
     def reduce(array: Array, axis: Axes = 0, **options: object) -> Array:
-        options = {name: value for name, value in options.items() if value is not None}
+        if options.get("dtype", 0) is None:
+            del options["dtype"]
         return fused(reduction, (array, axis), options)
 
     if scan:

@@ -37,9 +37,13 @@ _OTHER_NAME = {"abs": "absolute", "fabs": "absolute", "rint": "round"}
 
 
 def _power(x: Array, y: Array) -> Array:
+    """With one exponent, NumPy squares, takes a root or divides if it can."""
     dtype = result_type(x, y)
     if dtype.kind == "i" and not is_number(y):
         raise NoTranslation("NumPy raises if an integer's exponent is negative")
+    if dtype.kind == "f" and not (is_number(x) or is_number(y)) and y.size == 1:
+        special = where(y == 2, x * x, where(y == 0.5, sqrt(x), 1 / x))
+        return where((y == 2) | (y == 0.5) | (y == -1), special, transcendental.pow(x, y))
     if is_number(x) or not is_number(y):
         return transcendental.pow(x, y)
     if known(y) == 2:
@@ -97,7 +101,8 @@ _LOOPS: dict[np.ufunc, Callable[..., Array]] = {
     **dict.fromkeys((np.positive, np.conjugate), strong),
     **dict.fromkeys((np.radians, np.deg2rad), _scaled(math.pi, 180)),
     **dict.fromkeys((np.degrees, np.rad2deg), _scaled(180, math.pi)),
-    **dict.fromkeys((np.power, np.float_power), _power),
+    np.power: _power,
+    np.float_power: transcendental.pow,
     **{getattr(np, name): _extreme(name, operator.gt) for name in ("maximum", "fmax")},
     **{getattr(np, name): _extreme(name, operator.lt) for name in ("minimum", "fmin")},
     np.less: comparison.less_than,
