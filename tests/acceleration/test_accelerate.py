@@ -15,7 +15,7 @@ import lanewise as lw
 from lanewise.acceleration import pending
 
 FORMAT_1 = Path(__file__).parents[1] / "data" / "accelerated_format_1.pickle"
-N = 600
+N = 750
 
 
 def field(seed=0, dtype="f8"):

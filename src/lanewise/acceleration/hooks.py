@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
+import re
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from types import BuiltinMethodType, CodeType, FunctionType, MethodDescriptorType, MethodType
 from typing import Any
@@ -20,7 +21,11 @@ from lanewise.graph.op import FUNCTIONS
 from lanewise.system.host_memory import Array, address_of
 
 #: The bytes of a step that gains alone, and of one that gains among many.
-LEAST_BYTES = {"alone": 1 << 20, "among many": 128 << 10}
+LEAST_BYTES = {"alone": 4 << 20, "among many": 384 << 10}
+
+#: The names of NumPy's functions that take several times as long as a sum of two arrays.
+_COSTLY = re.compile("(a|arc)?(sin|cos|tan)|exp(m1|2)?$|log|nan.|std|var|median|cum|where|sort")
+_WEIGHT_OF_A_COSTLY_STEP = 4
 
 _IDLE_TURNS = 4  # of a loop that puts nothing off, after which its plain twin takes over
 _IDLE_CALLS = 64  # likewise, after which callees run as they are
@@ -88,8 +93,9 @@ for _name in _OPERATORS.values():
 class Hooks:
     """For one function's code. The more operators that has, the less each must gain."""
 
-    def __init__(self, operators: int) -> None:
-        self._least = max(LEAST_BYTES["alone"] // max(operators, 1), LEAST_BYTES["among many"])
+    def __init__(self, operators: int, names: Sequence[str]) -> None:
+        weight = operators + _WEIGHT_OF_A_COSTLY_STEP * sum(map(bool, map(_COSTLY.match, names)))
+        self._least = max(LEAST_BYTES["alone"] // max(weight, 1), LEAST_BYTES["among many"])
 
     def operator(self, sign: str) -> Hook:
         function, least = getattr(operator, f"__{_OPERATORS[sign]}__"), self._least
@@ -190,7 +196,9 @@ def _in_python(function: Any, /, *args: Any, **options: Any) -> Any:
 def _is_basic(key: Any) -> bool:
     for item in key if type(key) is tuple else (key,):
         if type(item) is slice:
-            if not is_inert(item):
+            if not (
+                type(item.start) in ATOMS and type(item.stop) in ATOMS and type(item.step) in ATOMS
+            ):
                 return False
         elif not (type(item) is int or item is None or item is ... or isinstance(item, np.integer)):
             return False

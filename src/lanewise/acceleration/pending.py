@@ -60,10 +60,10 @@ class Pending:
         self.observer: Callable[[list[Term], Function, list[Any]], None] | None = None
 
     def meeting(self, array: Array) -> list[Cell]:
-        address, (below, above) = (
-            address_of(array),
-            reach((array.dtype, array.shape, array.strides)),
-        )
+        return self._meeting(address_of(array), (array.dtype, array.shape, array.strides))
+
+    def _meeting(self, address: int, form: Form) -> list[Cell]:
+        below, above = reach(form)
         low, high = address + below, address + above
         return [x for x in tuple(self.cells.values()) if x.low < high and low < x.high]
 
@@ -73,7 +73,7 @@ class Pending:
         if self.cells:
             if (cell := self.cells.get(address)) and cell.form == form:
                 return cell.term
-            if cells := self.meeting(array):
+            if cells := self._meeting(address, form):
                 cell = cells[0]
                 found = window_on(cell.form, form, address - cell.address)
                 if found and (array.size >= _size(cell.form) or not whole_only):
@@ -88,7 +88,7 @@ class Pending:
         address, form = address_of(target), (target.dtype, target.shape, target.strides)
         cell = self.cells.get(address)
         if self.cells and not (cell and cell.form == form):
-            self.settle(self.meeting(target))
+            self.settle(self._meeting(address, form))
 
     def write(self, target: Array, term: Term) -> None:
         address = address_of(target)

@@ -85,7 +85,10 @@ def described(value: Any, leaves: list[Any]) -> Hashable:
     if kind is tuple or kind is list:
         if len(value) > _MOST_ITEMS:
             raise Foreign
-        return kind, *[described(item, leaves) for item in value]
+        key: list[Hashable] = [kind]
+        for item in value:  # quicker than a comprehension, before Python 3.12
+            key.append(described(item, leaves))
+        return tuple(key)
     if kind in _SCALARS and kind not in _TWINS:
         leaves.append(value)
         return np.generic, (value.dtype, (), ())
@@ -292,5 +295,6 @@ def _tried(site: Site, small: Sequence[Any]) -> tuple[Any, ...]:
 
 def allocated(form: Form) -> Any:
     dtype, shape, strides = form
-    steps = [stride // dtype.itemsize for stride in strides]
-    return host_memory.allocate(dtype, shape, steps, math.prod(shape) * dtype.itemsize)
+    if (nbytes := math.prod(shape) * dtype.itemsize) < host_memory.POOLED_BYTES:
+        return np.ndarray(shape, dtype, None, 0, strides)
+    return host_memory.allocate(dtype, shape, [step // dtype.itemsize for step in strides], nbytes)

@@ -63,11 +63,14 @@ class _Call(NamedTuple):
     replaces: bool = False
 
 
-def rewritten(code: CodeType, hooks_for: Callable[[int], Hooks]) -> CodeType | None:
-    """`hooks_for` is told how many operators the code has. None if it must run as it is."""
+def rewritten(
+    code: CodeType, hooks_for: Callable[[int, tuple[str, ...]], Hooks]
+) -> CodeType | None:
+    """`hooks_for` is told the count of operators, and the names. None if it must run as it is."""
     if not IS_KNOWN or code.co_flags & _SUSPENDS or len(old := decoded(code)) > _MOST_INSTRUCTIONS:
         return None
-    hooks = hooks_for(sum(x.name in ("BINARY_OP", "COMPARE_OP") and x.meaning != "[]" for x in old))
+    operators = sum(x.name in ("BINARY_OP", "COMPARE_OP") and x.meaning != "[]" for x in old)
+    hooks = hooks_for(operators, code.co_names)
     constants, with_null = (
         list(code.co_consts),
         _calls_above_a_null(old) if VERSION < (3, 13) else None,

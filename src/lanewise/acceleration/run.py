@@ -101,10 +101,10 @@ class Run(Pending):
             site = Site(function, names, described(given, leaves), target)
         except Foreign:
             return self.foreign(function, "an argument is no plain array or number")
-        arrays = [leaf for leaf in leaves if type(leaf) is np.ndarray]
-        outcome = self._put_off(site, given, leaves, arrays, least)
+        outcome = self._put_off(site, given, leaves, least)
         if type(outcome) is not str:
             return outcome
+        arrays = [leaf for leaf in leaves if type(leaf) is np.ndarray]
         if self.note and arrays:
             self.note(function, outcome)
         if any(each.dtype.hasobject for each in arrays):
@@ -120,13 +120,14 @@ class Run(Pending):
         self.barrier()
         return DECLINED
 
-    def _put_off(
-        self, site: Site, given: tuple[Any, ...], leaves: list[Any], arrays: list[Array], least: int
-    ) -> Any:
-        """Or why not."""
-        follows = bool(self.cells) and any(map(self.meeting, arrays))
-        if not follows and _most_bytes(arrays) < least:
-            return _TOO_SMALL
+    def _put_off(self, site: Site, given: tuple[Any, ...], leaves: list[Any], least: int) -> Any:
+        """Or why not. It runs for every step, and is written for speed."""
+        for leaf in leaves:
+            if type(leaf) is np.ndarray and leaf.nbytes >= least:
+                break
+        else:
+            if not self._follows(leaves) and _most_bytes(leaves) < least:
+                return _TOO_SMALL
         if self.raises is None:
             self.raises = not {"ignore", "warn"}.issuperset(np.geterr().values())
         if self.raises:
@@ -137,26 +138,29 @@ class Run(Pending):
         is_large, target = recipe.work >= least, None if site.target is None else given[site.target]
         if target is not None and not (type(target) is np.ndarray and target.flags.writeable):
             return "it writes to something that is no writable array"
-        if not (is_large or follows):
+        if not (is_large or self._follows(leaves)):
             return _TOO_SMALL
         if self.steps >= _MOST_STEPS:
             self.flush()
         if target is not None:
             self.make_way(target)
-        whole_only = not (is_large or recipe.has_index)
-        operands = [
-            self.read(leaves[at], whole_only) if type(leaves[at]) is np.ndarray else leaves[at]
-            for at in recipe.reads
-        ]
-        pending = [x for x in operands if type(x) is Term and x.recipe]
-        if not (is_large or pending):
+        operands, has_selection = [], False
+        for at in recipe.reads:
+            operand = leaves[at]
+            if type(operand) is np.ndarray:
+                operand = self.read(operand, not (is_large or recipe.has_index))
+                has_selection |= (
+                    operand.recipe is not None and operand.recipe.function is _selection
+                )
+            operands.append(operand)
+        if not (is_large or any(type(x) is Term and x.recipe for x in operands)):
             return _TOO_SMALL
-        term = None
-        if any(map(_mask_of, pending)):
-            term = self._of_selections(site, recipe, leaves, operands)
-        return self._delivered(
-            site.function, term or Term(recipe.form, recipe, operands), recipe, target, is_large
-        )
+        term = self._of_selections(site, recipe, leaves, operands) if has_selection else None
+        term = term or Term(recipe.form, recipe, operands)
+        return self._delivered(site.function, term, recipe, target, is_large)
+
+    def _follows(self, leaves: Sequence[Any]) -> bool:
+        return bool(self.cells) and any(type(x) is np.ndarray and self.meeting(x) for x in leaves)
 
     def _delivered(
         self, function: Any, term: Term, recipe: Recipe, target: Any, is_large: bool
@@ -255,11 +259,10 @@ def _are_equal(a: Any, b: Any) -> bool:
     return a.recipe is b.recipe and all(map(_are_equal, a.operands, b.operands))
 
 
-def _most_bytes(arrays: Sequence[Array]) -> int:
-    """That the arrays, or all of them broadcast together, could take."""
-    if len(arrays) == 1:
-        return arrays[0].nbytes
-    return 8 * math.prod(map(math.prod, {each.shape for each in arrays})) if arrays else -1
+def _most_bytes(leaves: Sequence[Any]) -> int:
+    """That the arrays could take if they were broadcast together."""
+    shapes = {leaf.shape for leaf in leaves if type(leaf) is np.ndarray}
+    return 8 * math.prod(map(math.prod, shapes)) if len(shapes) > 1 else -1
 
 
 CURRENT: ContextVar[Run] = ContextVar("lanewise_run")

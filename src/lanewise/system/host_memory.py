@@ -75,9 +75,13 @@ def empty(spec: ArraySpec) -> Array:
     return allocate(spec.dtype.numpy, spec.shape, spec.steps, spec.nbytes)
 
 
+_ALL_MEMORY = (ctypes.c_char * (1 << 62)).from_address(object.__basicsize__)
+_FIRST_FIELDS = memoryview(_ALL_MEMORY).cast("B").cast("Q")
+
+
 def address_of(array: Array) -> int:
-    """Its first field, which NumPy's ABI fixes. `array.ctypes.data` takes five times as long."""
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+    """Its first field, which NumPy's ABI fixes. `array.ctypes.data` is far slower."""
+    return _FIRST_FIELDS[id(array) >> 3]
 
 
 class _Borrowed:
