@@ -21,7 +21,7 @@ from lanewise.graph.op import FUNCTIONS
 from lanewise.system.host_memory import Array, address_of
 
 #: The bytes of a step that gains alone, and of one that gains among many.
-LEAST_BYTES = {"alone": 4 << 20, "among many": 384 << 10}
+LEAST_BYTES = {"alone": 3584 << 10, "among many": 416 << 10}
 
 #: The names of NumPy's functions that take several times as long as a sum of two arrays.
 _COSTLY = re.compile("(a|arc)?(sin|cos|tan)|exp(m1|2)?$|log|nan.|std|var|median|cum|where|sort")
@@ -95,7 +95,7 @@ class Hooks:
 
     def __init__(self, operators: int, names: Sequence[str]) -> None:
         weight = operators + _WEIGHT_OF_A_COSTLY_STEP * sum(map(bool, map(_COSTLY.match, names)))
-        self._least = max(LEAST_BYTES["alone"] // max(weight, 1), LEAST_BYTES["among many"])
+        self._least = max(LEAST_BYTES["alone"] >> max(weight - 1, 0), LEAST_BYTES["among many"])
 
     def operator(self, sign: str) -> Hook:
         function, least = getattr(operator, f"__{_OPERATORS[sign]}__"), self._least
