@@ -26,7 +26,7 @@ def shrunk(case):
             operand,
             shape=tuple(map(extent, operand.shape)),
             high=extent(operand.high)
-            if operand.labels and ("scatter" in case.name or "message" in case.name)
+            if operand.labels and any(word in case.name for word in ("scatter", "message", "hinge"))
             else operand.high,
         )
         for operand in case.operands
@@ -37,10 +37,10 @@ def shrunk(case):
 def outcome(name, case):
     library, arrays = libraries.load(name, CPU), case.draw()
     expected = case.expected(arrays)
-    return library.to_numpy(library.bind(case, name, arrays)()), expected
+    return library.to_numpy(libraries.call_of(name, CPU, case, arrays)()), expected
 
 
-WITH_PEERS = [*MAIN_TIERS, "labels", "math", "scan", "order", "huge", "huge-labels"]
+WITH_PEERS = [*MAIN_TIERS, "program", "labels", "math", "scan", "order", "huge", "huge-labels"]
 
 
 @pytest.mark.parametrize("tier", [*WITH_PEERS, "patterns", "sweep"])

@@ -96,9 +96,13 @@ class Case:
     #: The float type that the result is rounded to, or None if the result is exact.
     rounded: str | None = None
     allowed_ulps: float = 1
+    #: A smaller result has the ulp of this, where terms of about this size cancel.
+    floor: float = 0
     #: Check only every 97th row (0) or column (1) of a two-dimensional case, from the last.
     spot_axis: int | None = None
     fused: bool = False
+    #: Its steps are NumPy functions of the operands alone, for each library's decorator.
+    is_program: bool = False
     #: After the first call, each one cuts the operands' first axes to new lengths.
     fresh: bool = False
     #: The library whose arrays lanewise is given.
@@ -126,7 +130,8 @@ class Case:
             array.astype(np.float64) if array.dtype.name == self.rounded else array.copy("K")
             for array in arrays
         ]
-        return np.asarray(self.steps["numpy"](np, *widened))
+        step = self.steps["numpy"]
+        return np.asarray(step(*widened) if self.is_program else step(np, *widened))
 
     def error_ulps(self, result: Array, expected: Array) -> float:
         """The largest error, in units of the last place. An exact result has none, or is wrong."""
@@ -135,7 +140,10 @@ class Case:
             return 0.0
         if self.rounded is None or result.shape != expected.shape:
             return NO_DIGIT_RIGHT
-        ulp = np.ldexp(1.0, np.frexp(expected)[1] - as_dtype(self.rounded).precision)
+        ulp = np.ldexp(
+            1.0,
+            np.frexp(np.maximum(abs(expected), self.floor))[1] - as_dtype(self.rounded).precision,
+        )
         errors = np.abs(result.astype(np.float64) - expected) / ulp
         worst = float(np.max(errors, initial=0, where=~(np.isnan(result) & np.isnan(expected))))
         return worst if worst < NO_DIGIT_RIGHT else NO_DIGIT_RIGHT

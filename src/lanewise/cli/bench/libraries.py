@@ -5,11 +5,12 @@ from __future__ import annotations
 import importlib
 from functools import cache, partial
 from importlib.util import find_spec
-from typing import Any
+from types import FunctionType
+from typing import Any, cast
 
 import numpy as np
 
-from lanewise.cli.bench.case import Case
+from lanewise.cli.bench.case import Case, Step
 from lanewise.cli.bench.timers import Call, host_clock
 from lanewise.core.device import CPU, Device
 from lanewise.core.dtypes import BFLOAT16
@@ -37,6 +38,12 @@ class NumPy:
     def bind(self, case: Case, step: str, arrays: list[Array]) -> Call:
         return case.bound(partial(case.steps[step], self.module), list(map(self.array, arrays)))
 
+    def bind_program(self, function: Step, arrays: list[Array]) -> Call:
+        return partial(self.decorated(function), *arrays)
+
+    def decorated(self, function: Step) -> Step:
+        return function
+
     def clock(self, call: Call) -> float:
         return host_clock(call)
 
@@ -56,6 +63,9 @@ class Lanewise(NumPy):
         ]
         function = partial(case.steps[step], lw)
         return case.bound(lw.fuse(function) if case.fused else function, operands)
+
+    def decorated(self, function: Step) -> Step:
+        return cast(Step, self.module.accelerate(function))
 
     def clock(self, call: Call) -> float:
         context = context_of(self.device)
@@ -85,6 +95,8 @@ class Torch(NumPy):
         return self.module.from_numpy(host).to(str(self.device))
 
     def to_numpy(self, result: Any) -> Array:
+        if not isinstance(result, self.module.Tensor):
+            return np.asarray(result)
         return np.asarray(
             (result.float() if result.dtype == self.module.bfloat16 else result).cpu()
         )
@@ -113,6 +125,16 @@ class CompiledTorch(Torch):
         compiled = self.module.compile(case.steps[step])
         return partial(compiled, self.module, *map(self.array, arrays))
 
+    def decorated(self, function: Step) -> Step:
+        return cast(Step, self.module.compile(function))
+
+
+class Numba(NumPy):
+    package = "numba"
+
+    def decorated(self, function: Step) -> Step:
+        return cast(Step, self.module.njit(function, parallel=True))
+
 
 class OpenCV(NumPy):
     package = "cv2"
@@ -138,7 +160,13 @@ class Jax(NumPy):
         return self.module.numpy.asarray(host).block_until_ready()
 
     def bind(self, case: Case, step: str, arrays: list[Array]) -> Call:
-        compiled = self.module.jit(partial(case.steps[step], self.module.numpy))
+        return self._bound(partial(case.steps[step], self.module.numpy), arrays)
+
+    def bind_program(self, function: Step, arrays: list[Array]) -> Call:
+        return self._bound(FunctionType(function.__code__, {"np": self.module.numpy}), arrays)
+
+    def _bound(self, function: Step, arrays: list[Array]) -> Call:
+        compiled = self.module.jit(function)
         operands = [self.array(array) for array in arrays]
         return lambda: compiled(*operands).block_until_ready()
 
@@ -194,6 +222,7 @@ PEERS = {
     "inductor": CompiledTorch,
     "jax": Jax,
     "paddle": Paddle,
+    "numba": Numba,
     "opencv": OpenCV,
     "bottleneck": Bottleneck,
     "numbagg": Numbagg,
@@ -204,6 +233,13 @@ PEERS = {
 @cache
 def load(library: str, device: Device) -> NumPy:
     return Lanewise(device) if library == "lanewise" else PEERS[library](device)
+
+
+def call_of(library: str, device: Device, case: Case, arrays: list[Array]) -> Call:
+    loaded = load(library, device)
+    if case.is_program:  # which may write to its operands
+        return loaded.bind_program(case.steps[library], [array.copy() for array in arrays])
+    return loaded.bind(case, step_of(library), arrays)
 
 
 def step_of(library: str) -> str:

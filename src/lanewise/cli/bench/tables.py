@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from lanewise.cli.bench.results import Row, Run, speedups
-from lanewise.cli.bench.tiers import MAIN_TIERS, TIERS
+from lanewise.cli.bench.tiers import TIERS
 from lanewise.cli.terminal import Cell, show, table
 
 _PER_SECOND = {"ms": 1e3, "us": 1e6}
@@ -27,7 +27,7 @@ def show_run(run: Run) -> None:
             _show_sweep(run, rows)
         else:
             show(_table(run, rows))
-        if (overall := speedups(rows)) and tier in (*MAIN_TIERS, "fresh"):
+        if overall := speedups(rows):
             show(
                 "speed-up over the best peer: geomean {geomean:.2f}, worst {worst:.2f}".format(
                     **overall

@@ -14,6 +14,7 @@ from lanewise.cli.bench.huge import HUGE_CASES, HUGE_LABEL_CASES
 from lanewise.cli.bench.labels import LABEL_CASES
 from lanewise.cli.bench.mathematics import MATH_CASES
 from lanewise.cli.bench.pipelines import PIPELINES
+from lanewise.cli.bench.programs import PROGRAMS
 from lanewise.cli.bench.statistics import ORDER_CASES, PATTERN_CASES, SCAN_CASES
 from lanewise.cli.bench.sweep import sweep
 from lanewise.cli.bench.training import AUTOGRAD_CASES
@@ -110,6 +111,7 @@ TIERS = {
     "cached": Tier("single calls on about 1 MiB", _CACHED, unit="us"),
     "tiny": Tier("the cost of a call", _TINY, unit="us"),
     "pipeline": Tier("whole steps of work, fused", PIPELINES),
+    "program": Tier("NumPy functions under each decorator", PROGRAMS, cpu_only=True),
     "fresh": Tier(
         "a new shape on every call", FRESH_CASES, unit="us", peers=("numpy", "torch"), cpu_only=True
     ),

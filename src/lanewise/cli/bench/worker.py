@@ -91,7 +91,7 @@ def measure(
     arrays = case.draw()
     expected = case.expected(arrays) if check else None
     with lw.fallback(False):
-        call = library.bind(case, libraries.step_of(name), arrays)
+        call = libraries.call_of(name, device, case, arrays)
         result = library.to_numpy(call())
         error = None if expected is None else case.error_ulps(result, expected)
         if name == OURS and error is not None:

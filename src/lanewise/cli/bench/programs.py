@@ -1,0 +1,88 @@
+"""Plain NumPy functions, which each library gets unchanged under its decorator."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lanewise.cli.bench.case import Case, M, Operand, Step, index
+
+
+def _program(
+    function: Step, *operands: Operand, rounded: str = "float32", jax: Step | None = None
+) -> Case:
+    """`jax` is the same work without writes or masks, which `jax.jit` refuses."""
+    steps = dict.fromkeys(("lanewise", "numpy", "inductor", "numba"), function)
+    return Case(
+        function.__name__.replace("_", " ").strip(),
+        operands,
+        steps | {"jax": jax or function},
+        rounded,
+        allowed_ulps=64,  # each step rounds as in NumPy, and the oracle's steps do not
+        floor=1,
+        is_program=True,
+        streams=False,
+    )
+
+
+def _standardise_columns(x: Any) -> Any:
+    return (x - x.mean(axis=0)) / x.std(axis=0)
+
+
+def _row_entropy(counts: Any) -> Any:
+    p = (counts + 1) / (counts + 1).sum(axis=1, keepdims=True)
+    return -(p * np.log(p)).sum(axis=1)
+
+
+def _wind_chill(celsius: Any, east: Any, north: Any) -> Any:
+    wind = (3.6 * np.hypot(east, north)) ** 0.16
+    return 13.12 + 0.6215 * celsius + (0.3965 * celsius - 11.37) * wind
+
+
+def _burn_ratio(near: Any, short: Any, flags: Any) -> Any:
+    near, short = near.astype(np.float32), short.astype(np.float32)
+    return np.where(flags & 4, np.nan, (near - short) / (near + short + 1))
+
+
+def _distance_to_nearest(points: Any, sites: Any) -> Any:
+    return np.abs(points[:, None] - sites).sum(axis=2).min(axis=1)
+
+
+def _hinge_loss(scores: Any, labels: Any) -> Any:
+    right = scores[np.arange(len(labels)), labels]
+    return np.maximum(scores - right[:, None] + 1, 0).mean()
+
+
+def _relax_in_place(u: Any) -> Any:
+    for _ in range(4):
+        u[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+    return u
+
+
+def _relax(u: Any) -> Any:
+    for _ in range(4):
+        u = u.at[1:-1, 1:-1].set(0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]))
+    return u
+
+
+def _trimmed_mean(x: Any) -> Any:
+    middle, spread = x.mean(), x.std()
+    return x[np.abs(x - middle) < spread].mean()
+
+
+def _trimmed_mean_by_where(x: Any) -> Any:
+    return x.mean(where=np.abs(x - x.mean()) < x.std())
+
+
+_BAND = Operand((4096, 4096), "uint16", 10_000)
+PROGRAMS = [
+    _program(_standardise_columns, Operand((16384, 1024))),
+    _program(_row_entropy, Operand((16384, 1024))),
+    _program(_wind_chill, *[Operand((4 * M,), "float64", 10)] * 3, rounded="float64"),
+    _program(_burn_ratio, _BAND, _BAND, _BAND),
+    _program(_distance_to_nearest, Operand((500_000, 3)), Operand((16, 3))),
+    _program(_hinge_loss, Operand((16384, 1000)), index(16384, 1000)),
+    _program(_relax_in_place, Operand((4096, 4096)), jax=_relax),
+    _program(_trimmed_mean, Operand((16 * M,)), jax=_trimmed_mean_by_where),
+]
