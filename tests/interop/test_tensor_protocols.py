@@ -55,14 +55,17 @@ def test_augmented_assignment_writes_in_place(name, device):
     np.testing.assert_array_equal(array, left, strict=True)
 
 
-def test_numpys_ufuncs_read_a_tensor_and_never_write_one(device):
+def test_numpys_ufuncs_read_a_tensor_and_write_one_through_our_ops(device):
     tensor = lw.asarray(DATA.copy(), device=device)
     np.testing.assert_array_equal(np.exp(tensor), np.exp(DATA), strict=True)
     assert np.sum(tensor, where=tensor > 22) == 47
+    assert np.add(tensor, 1, out=tensor) is tensor
+    np.add.at(tensor, lw.asarray([0], device=device), lw.asarray(1, "float32", device))
+    np.testing.assert_array_equal(tensor.numpy(), [DATA[0] + 2, DATA[1] + 1])
     with pytest.raises(TypeError):
-        np.add(DATA, 1, out=tensor)
+        np.spacing(DATA, out=tensor)
     with pytest.raises(TypeError):
-        np.add.at(tensor, 0, 1)
+        np.add.at(tensor, slice(1), 1)
 
 
 @pytest.mark.parametrize("key", [2, (0, 0, 0, 0), [2], 1.0, slice(None, None, 0)])

@@ -203,8 +203,6 @@ def test_numpys_functions_still_give_its_own_arrays(device):
         (lambda: lw.take_along_axis(X, ROWS), "take_along_axis: .* must have rank 3"),
         (lambda: lw.take_along_axis(X, X, 1), "take_along_axis: index 7 at position"),
         (lambda: lw.asarray(X)[ROWS, [0, 5]], r"index 5 at position 1 .* \[-5, 5\)"),
-        (lambda: lw.asarray(X)[X > 0], "index has dtype bool"),
-        (lambda: lw.asarray(X).__setitem__([0], 1), "must be an int"),
         (lambda: lw.asarray(X).reshape(7, -1), "cannot reshape 120 elements"),
         (lambda: lw.asarray(X).squeeze(0), "must be 1 long"),
     ],

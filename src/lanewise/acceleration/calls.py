@@ -17,6 +17,7 @@ from lanewise.acceleration.run import DECLINED, Run, own_step
 from lanewise.graph.stand_ins import StandIn
 from lanewise.runtime import registry
 from lanewise.system.host_memory import POOL_CAPACITY, Array
+from lanewise.translation.products import matmul
 from lanewise.translation.table import KINDS, Kind, broadcast_to, named
 
 Args = tuple[Any, ...]
@@ -25,6 +26,7 @@ Options = dict[str, Any]
 Rule = Callable[[Run, int, Any, Args, Options], Any]
 
 RULES: dict[object, Rule] = {}
+LEAST_MATRIX_BYTES = 48 << 20
 
 _READ_ONLY_OPTIONS = frozenset(["axis", "dtype", "keepdims", "ddof", "order", "where", "weights"])
 
@@ -125,9 +127,9 @@ def _appending(run: Run, least: int, function: Any, args: Args, options: Options
     *(each for each in vars(math).values() if callable(each) and not isinstance(each, type)),
     *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.can_cast, np.promote_types),
     *(dtype.type for dtype in DTYPES_TAKEN),
-    *named("arange", "linspace", "eye", "item", "tolist", "dot", "inner", "vdot", "array_equal"),
+    *named("arange", "linspace", "eye", "item", "tolist", "inner", "vdot", "array_equal"),
     *named("nonzero", "flatnonzero", "interp", "digitize", "meshgrid", "unique", "bincount"),
-    *(np.matmul, np.tensordot, np.fft.fft, np.fft.rfft, np.fft.irfft, np.fft.ifft),
+    *(np.tensordot, np.fft.fft, np.fft.rfft, np.fft.irfft, np.fft.ifft),
 )
 def _reading(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
     """These have no effect but their result."""
@@ -143,6 +145,29 @@ def _reading(run: Run, least: int, function: Any, args: Args, options: Options) 
     for array in arrays if run.cells else ():
         run.before_reading(array)
     return DECLINED
+
+
+def _matrix_by_vector(a: StandIn, b: StandIn) -> StandIn:
+    product: StandIn = matmul(a, b)
+    return product
+
+
+own_step(_matrix_by_vector, Kind.PASS, "matmul")
+
+
+@_rule_for(np.matmul, *named("dot"))
+def multiplied(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
+    """BLAS is quicker, unless a vector meets a matrix that lies beyond the caches."""
+    if len(args) == 2 and not options:
+        a, b = args
+        if (
+            type(a) is type(b) is np.ndarray
+            and a.nbytes + b.nbytes >= LEAST_MATRIX_BYTES
+            and {a.ndim, b.ndim} == {1, 2}
+            and a.dtype == b.dtype in (np.float32, np.float64)
+        ):
+            return run.step(_matrix_by_vector, args, least)
+    return _reading(run, least, function, args, options)
 
 
 @_rule_for(*named("reshape", "ravel"))

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.acceleration.calls import RULES, assigned, ours
+from lanewise.acceleration.calls import RULES, assigned, multiplied, ours
 from lanewise.acceleration.inertness import ATOMS, SHALLOW, has_plain_attribute, is_inert
 from lanewise.acceleration.rewriting import Hook, rewritten
 from lanewise.acceleration.run import CURRENT, DECLINED, Run
@@ -112,7 +112,9 @@ class Hooks:
                 self.look(first, last)
                 return first
             is_update = target is not None and type(first) is np.ndarray
-            if target is not None and type(first) not in ATOMS and not is_update:
+            if sign == "@":
+                result = multiplied(run, least, function, operands, {})
+            elif target is not None and type(first) not in ATOMS and not is_update:
                 result = run.foreign(function, "it updates something that is no array")
             elif target is None or is_update:
                 result = run.step(function, operands, least, target)

@@ -225,7 +225,7 @@ def _result_of(
         _shrunk(form) if kind is Term else form[0].type(1) if kind is np.generic else number
         for (kind, form), number in zip(parts, numbers, strict=True)
     ]
-    if hasattr(site.function, "is_a_step") or site.function.__name__ == "reshape":
+    if hasattr(site.function, "step_title") or site.function.__name__ == "reshape":
         dtype, shape, strides = ours.element.numpy, ours.shape, dense_strides(ours.shape, 1)
         scalar = None
     else:

@@ -45,7 +45,7 @@ def reported(
 
     def note(function: object, outcome: Term | str) -> None:
         step = "" if function is None else name_of(function).removeprefix("operator.")
-        step = "getitem" if step.startswith("lanewise.acceleration") else step
+        step = getattr(function, "step_title", step)
         if isinstance(outcome, str):
             events[f"{_place(name)}: not fused: {step}{', as ' * bool(step)}{outcome}"] += 1
         else:

@@ -37,10 +37,10 @@ _TOO_SMALL = "it is too small to gain"
 
 
 def own_step(
-    function: Callable[..., StandIn], kind: Kind = Kind.ELEMENTWISE
+    function: Callable[..., StandIn], kind: Kind = Kind.ELEMENTWISE, title: str = "getitem"
 ) -> Callable[..., StandIn]:
-    """A step that has no counterpart in NumPy to try."""
-    vars(function)["is_a_step"], KINDS[function] = True, kind
+    """A step that has no counterpart in NumPy to try. `explain` calls it `title`."""
+    vars(function)["step_title"], KINDS[function] = title, kind
     return function
 
 

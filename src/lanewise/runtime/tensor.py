@@ -19,7 +19,7 @@ from lanewise.core.shapes import Shape, Strides, within_limits
 from lanewise.core.slicing import Window, basic_index, reshaping, resolved_shape
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.methods import Methods, is_basic
-from lanewise.graph.numpy_calls import REFLECTED, translated, ufunc_method
+from lanewise.graph.numpy_calls import REFLECTED, NoTranslation, translated, ufunc_method
 from lanewise.graph.op import FROM_NUMPY, FUNCTIONS, OPS
 from lanewise.graph.operators import Operators
 from lanewise.runtime.contexts import BUILT_IN, context_of
@@ -203,7 +203,10 @@ class Tensor(Operators, Methods):
             if (function := ufunc_method(ufunc, method)) not in FROM_NUMPY:
                 return NotImplemented
             options |= {} if method == "at" else {"out": written[0]}
-            written[0][...] = translated(function, inputs, options)
+            try:
+                written[0][...] = translated(function, inputs, options)
+            except NoTranslation:
+                return NotImplemented
             return None if method == "at" else written[0]
         options = {name: _for_numpy(value) for name, value in options.items()}
         return getattr(ufunc, method)(*map(_for_numpy, inputs), **options)
