@@ -46,7 +46,9 @@ def compiling_for(host):
 def python(source, *, wait=True, **settings):
     """Run `source` after importing NumPy and lanewise. Returns what it prints."""
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c"]
-    command.append("import numpy as np, lanewise as lw\n" + textwrap.dedent(source))
+    # A shell's background job inherits an order to ignore Ctrl-C.
+    start = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    command.append(start + "import numpy as np, lanewise as lw\n" + textwrap.dedent(source))
     environment = os.environ | {name: str(value) for name, value in settings.items()}
     process = subprocess.Popen(command, env=environment, text=True, stdout=-1, stderr=-1)
     return output_of(process) if wait else process
