@@ -59,13 +59,16 @@ def converted(function: Function, args: tuple[Any, ...]) -> tuple[list[Any], lis
 
 
 def _with_scalars_moved(args: list[Any]) -> list[Any]:
-    """A 0-d Tensor on the CPU goes with any device, as code in the array API often assumes."""
+    """A scalar on the CPU goes with any device, as code in the array API often assumes."""
     device = next((x.device for x in args if type(x) is Tensor and x.device != CPU), None)
     if device is None:
         return args
-    return [
-        x.to(device) if type(x) is Tensor and x.device == CPU and not x.ndim else x for x in args
-    ]
+    return [x.to(device) if _is_a_scalar_on_the_cpu(x) else x for x in args]
+
+
+def _is_a_scalar_on_the_cpu(x: Any) -> bool:
+    """It may have been broadcast."""
+    return type(x) is Tensor and x.device == CPU and not any(x._spec.strides)
 
 
 def placed(out: Any, args: list[Any], made: list[int]) -> list[Any]:
