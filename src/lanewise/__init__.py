@@ -131,6 +131,7 @@ from lanewise.ops.transcendental import (
     tan,
     tanh,
 )
+from lanewise.runtime import compilers as _compilers
 from lanewise.runtime.contexts import devices, empty_cache, synchronize
 from lanewise.runtime.custom import fallback
 from lanewise.runtime.exchange import from_dlpack
@@ -306,3 +307,5 @@ __all__ = [
     "var",
     "where",
 ]
+
+_compilers.watch_for_dynamo()

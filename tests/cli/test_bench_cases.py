@@ -66,6 +66,13 @@ def test_fresh_and_autograd_cases_give_the_right_answers(library):
         assert case.error_ulps(*outcome(library, case)) <= allowed, case.name
 
 
+@pytest.mark.frameworks
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_our_graph_layers_have_pytorch_geometrics_gradients():
+    for case in tiers.choose("graphs", "600", only_quick=False):
+        assert case.error_ulps(*outcome("lanewise", case)) <= case.allowed_ulps, case.name
+
+
 def compare_with_oracle(peer):
     for tier in WITH_PEERS:
         for case in (shrunk(case) for case in TIERS[tier].cases if peer in case.steps):

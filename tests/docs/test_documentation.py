@@ -16,7 +16,10 @@ from lanewise.cli import build_parser
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # The Dask example starts a cluster; tests/dask_arrays runs it.
-EXAMPLES = sorted({*ROOT.glob("examples/*.py")} - {*ROOT.glob("examples/dask_*.py")})
+EXAMPLES = sorted(
+    {*ROOT.glob("examples/*.py")}
+    - {*ROOT.glob("examples/dask_*.py"), ROOT / "examples/graph_networks.py"}
+)
 
 BLOCK = re.compile(
     r"(?P<exempt><!-- not run: .+? -->\s*)?^```(?P<language>\w*)\n(?P<code>(?s:.*?))^```$", re.M

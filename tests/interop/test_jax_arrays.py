@@ -1,4 +1,4 @@
-"""JAX: immutable arrays, 32-bit results, and tracers."""
+"""JAX: immutable arrays and 32-bit results."""
 
 import numpy as np
 import pytest
@@ -33,14 +33,7 @@ def test_results_narrow_as_jaxs_do_but_never_wrap():
         assert lw.sum(large).item() == 2**31
 
 
-@pytest.mark.parametrize("transform", [jax.jit, jax.grad, jax.vmap])
-def test_a_tracer_gets_an_error_that_says_what_to_do(transform):
-    for function in lw.sum, lw.fuse(lambda x: lw.sum(x * 2)), lw.asarray:
-        with pytest.raises(lw.InvalidTypeError, match=r"tracer.*pure_callback"):
-            transform(function)(jnp.ones(3))
-
-
-def test_the_remedy_for_tracers_works():
+def test_a_pure_callback_may_call_us():
     total = jax.jit(lambda x: jax.pure_callback(lw.sum, jax.ShapeDtypeStruct((), x.dtype), x))
     assert total(jnp.arange(4.0)) == 6
 

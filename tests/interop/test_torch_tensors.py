@@ -49,12 +49,6 @@ def freed(offset=0):
     return x
 
 
-def as_dual(x):
-    with forward_ad.dual_level():
-        assert lw.sum(x) == 4
-        lw.sum(forward_ad.make_dual(x, x))
-
-
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("use", "words"),
@@ -68,13 +62,9 @@ def as_dual(x):
         (lambda x: lw.sum(freed()), "without storage"),
         (lambda x: lw.sum(freed(1)), "without storage"),
         (lambda x: lw.copy(x, out=freed(1 << 20)), "without storage"),
-        (as_dual, "forward-mode"),
-        (lambda x: torch.vmap(lw.sum)(torch.stack([x, x])), "vmap"),
         (lambda x: torch.autograd.functional.jacobian(lw.flip, x, vectorize=True), "vmap"),
-        (torch.func.grad(lw.sum), "torch.func"),
-        (torch.func.functionalize(lw.sum), "torch.func"),
+        (torch.func.grad(lw.asarray), "cannot be shared|would be lost"),
         (lambda x: torch.jit.trace(lambda x: lw.sum(x), x), "traced"),
-        (lambda x: make_fx(lambda x: lw.sum(x))(x), "traced"),
     ],
 )
 def test_what_our_kernels_cannot_serve_is_refused_even_when_cached(use, words):
@@ -82,6 +72,15 @@ def test_what_our_kernels_cannot_serve_is_refused_even_when_cached(use, words):
     assert lw.sum(x) == lw.copy(x, out=x.clone()).sum() == 4
     with pytest.raises(lw.Error, match=words):
         use(x)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_cached_call_does_not_hide_from_a_tangent_or_a_tracer():
+    x = torch.ones(2, 2)
+    assert lw.sum(x) == 4
+    with forward_ad.dual_level():
+        assert forward_ad.unpack_dual(lw.sum(forward_ad.make_dual(x, x * 2))).tangent == 8
+    assert make_fx(lambda x: lw.sum(x))(x)(x * 3) == 12
 
 
 def test_activation_checkpoints():

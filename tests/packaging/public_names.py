@@ -1,7 +1,9 @@
 """Lists what a program may rely on. Run it to print the lines for tests/data/released_names.txt."""
 
 import argparse
+import ast
 import inspect
+from pathlib import Path
 
 import numpy as np
 
@@ -49,12 +51,20 @@ def _flags(name, parser):
             yield from (f"{name} {flag} {choice}" for choice in action.choices or ())
 
 
+def _torch_names():
+    """Read as text, as PyTorch may be absent."""
+    tree = ast.parse(Path(lw.__file__).with_name("torch.py").read_text())
+    exports = next(x.value for x in tree.body if ast.unparse(x).startswith("__all__"))
+    yield from (f"lanewise.torch.{name}" for name in ast.literal_eval(exports))
+
+
 def public_names():
     for module in (lw, lanewise.backend, lanewise.testing):
         for export in module.__all__:
             name, value = f"{module.__name__}.{export}", getattr(module, export)
             yield name
             yield from (_members if isinstance(value, type) else _parameters)(name, value)
+    yield from _torch_names()
     plan = lw.plan_index([0], 1)
     yield from (f"lanewise.plan_index().{n}" for n in ("size", "ignore") if hasattr(plan, n))
     yield from _members("lanewise.explain()", type(lw.explain(lw.sum, np.ones(1))))

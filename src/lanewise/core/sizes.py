@@ -24,6 +24,9 @@ from lanewise.core.formula import LEAST, MOST, Opcode, Term, assemble
 
 _Range = tuple[int, int]
 
+#: The classes of a framework's own symbolic numbers, and the Python type that each stands for.
+SYMBOLS: dict[type, type] = {}
+
 _MOST_INPUTS, _MOST_GUARDS = 512, 4096
 
 
@@ -261,7 +264,7 @@ def _is_equal(left: Size, right: Size | int) -> bool:
     return is_equal
 
 
-_FUNCTIONS: dict[Opcode, Callable[[int, int], int]] = {
+ARITHMETIC: dict[Opcode, Callable[[int, int], int]] = {
     Opcode.ADD: operator.add,
     Opcode.SUB: operator.sub,
     Opcode.MUL: operator.mul,
@@ -279,7 +282,7 @@ _NEUTRAL = {Opcode.ADD: 0, Opcode.SUB: 0, Opcode.OR: 0, Opcode.MUL: 1, Opcode.FL
 
 
 def _apply(opcode: Opcode, left: Size | int, right: Size | int, least: int = LEAST) -> Size | int:
-    a, b, function = _settled(left), _settled(right), _FUNCTIONS[opcode]
+    a, b, function = _settled(left), _settled(right), ARITHMETIC[opcode]
     owner = a if isinstance(a, Size) else b
     if not isinstance(owner, Size):
         return function(value_of(a), value_of(b))
@@ -315,5 +318,5 @@ def _bounds(opcode: Opcode, a: _Range, b: _Range) -> _Range:
         limit = 1 << max(end.bit_length() for end in (*a, *b))
         return (0, min(masks)) if masks and opcode is Opcode.AND else (-limit, limit)
     # The others are monotonic in each operand, so their extremes are at the corners.
-    corners = [_FUNCTIONS[opcode](x, y) for x in a for y in b]
+    corners = [ARITHMETIC[opcode](x, y) for x in a for y in b]
     return min(corners), max(corners)

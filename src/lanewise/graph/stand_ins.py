@@ -19,7 +19,7 @@ from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, FLOAT64, DType
 from lanewise.core.errors import InvalidTypeError, TracingError, warn
 from lanewise.core.locks import run_with
 from lanewise.core.shapes import Shape
-from lanewise.core.sizes import Size
+from lanewise.core.sizes import SYMBOLS, Size
 from lanewise.core.slicing import Window, spelt_out
 from lanewise.graph.disguise import is_asking_for_class
 from lanewise.graph.graph import ARGUMENT, LITERAL, RESULT, Graph, Node, Ref, as_tuple, ref
@@ -29,6 +29,8 @@ from lanewise.graph.op import OPS, Op, Parameter, Role
 from lanewise.graph.operators import Operators
 
 Result = TypeVar("Result")
+#: From an op and its arguments, the shapes and dtypes of its results.
+Infer = Callable[[Op, Sequence[Any]], tuple[list[Shape], list[DType]]]
 
 #: For a step that has no stand-in among its arguments to say whose it is.
 current_recording: ContextVar[Recording | None] = ContextVar("lanewise_recording", default=None)
@@ -54,7 +56,8 @@ class Recording:
 
     A user's function sees real ints, and the numbers that it passes to ops become *literals*,
     which stay out of the graph. So calls that differ only in those give equal graphs. Our own
-    functions are `symbolic`: they see Sizes, and their graphs hold those.
+    functions are `symbolic`: they see Sizes, and their graphs hold those. With `infer`, shapes may
+    hold a framework's symbols, which only that function can work with.
     """
 
     def __init__(
@@ -62,8 +65,10 @@ class Recording:
         device: Device,
         symbolic: bool = False,
         appearance: Callable[[StandIn], Appearance] = _as_numpy,
+        infer: Infer | None = None,
     ) -> None:
         self.device, self.symbolic, self.appearance = device, symbolic, appearance
+        self.infer, self.has_real_sizes = infer, not (symbolic or infer)
         self.nodes: list[Node] = []
         self.literals: list[Any] = []
         #: By `id`, the arrays that the function used but was not given.
@@ -98,7 +103,7 @@ class Recording:
         if kind is tuple or kind is list:
             return tuple([self.operand(item) for item in value])
         if self.symbolic or not (kind is int or kind is float):
-            return value
+            return self.literal(value) if kind in SYMBOLS else value
         key = struct.pack("d", value) if kind is float else value
         if key not in self._numbers:
             self._numbers[key] = self.literal(value)
@@ -224,7 +229,7 @@ class StandIn(Unknown, Methods):
 
     def __init__(self, recording: Recording, ref: Ref, shape: Shape, element: DType) -> None:
         self.recording, self.ref, self._shape, self.element = recording, ref, shape, element
-        self.description = None if recording.symbolic else (element, shape, (), 0, 0, 0, None)
+        self.description = (element, shape, (), 0, 0, 0, None) if recording.has_real_sizes else None
 
     @property
     def shape(self) -> Shape:
@@ -302,6 +307,7 @@ def _on_host(name: str, swap: bool = False) -> Callable[..., Any]:
     on_arrays = getattr(Operators, f"__{'r' * swap}{name}__", None)
 
     def method(*given: Any) -> Any:
+        given = tuple([SYMBOLS[type(x)](x) if type(x) in SYMBOLS else x for x in given])
         if any(type(each) not in (bool, int, float, Size, NumberStandIn) for each in given):
             return on_arrays(*given) if on_arrays else NotImplemented
         return computed_on_host(OPS[title], given[::-1] if swap else given)
@@ -339,7 +345,7 @@ class NumberStandIn(Unknown):
 
     def __init__(self, recording: Recording, ref: object, kind: type) -> None:
         self.recording, self.ref, self.kind = recording, ref, kind
-        self.description = None if recording.symbolic else (kind, (), (), 0, 0, 0, None)
+        self.description = (kind, (), (), 0, 0, 0, None) if recording.has_real_sizes else None
 
     __add__, __radd__ = _on_host("add"), _on_host("add", True)
     __sub__, __rsub__ = _on_host("sub"), _on_host("sub", True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 from lanewise.core.device import CPU, Device
@@ -10,12 +11,26 @@ from lanewise.core.errors import OutOfMemoryError
 from lanewise.core.spec import ArraySpec
 from lanewise.runtime import tensor
 from lanewise.runtime.adapters import NUMPY, Adapter
-from lanewise.system.dlpack import LEGACY_STREAM
+from lanewise.system.dlpack import LEGACY_STREAM, tensor_reader
 from lanewise.system.host_memory import Array
+from lanewise.targets.cpu.native.records import EXCHANGES, Exchange, Question
 
 #: Results this large on the CPU come from our pool, as malloc would map fresh pages for each.
 #: Smaller ones keep the library's own storage, which unlike ours it can resize.
 POOLED_BYTES = 32 << 20
+
+
+def read_natively(
+    kind: type,
+    settings: tuple[Question, ...],
+    flags: tuple[Question, ...],
+    capacity: tuple[Callable[[Any], Any], ...],
+    offset: Callable[[Any], int],
+    offset_is_in_bytes: bool,
+) -> None:
+    """As `Exchange` has it, if this release of the library has DLPack's table of C functions."""
+    if reader := tensor_reader(kind):
+        EXCHANGES[kind] = Exchange(reader, settings, flags, capacity, offset, offset_is_in_bytes)
 
 
 class FrameworkAdapter(Adapter):

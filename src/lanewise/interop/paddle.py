@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any, cast
 
 import paddle
@@ -15,7 +16,7 @@ from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.shapes import Shape, within_limits
 from lanewise.core.spec import ArraySpec
 from lanewise.interop.autograd import AutogradAdapter, Record
-from lanewise.interop.framework import POOLED_BYTES
+from lanewise.interop.framework import POOLED_BYTES, read_natively
 from lanewise.runtime import tensor
 from lanewise.runtime.adapters import Adapter, Allocate, Description
 from lanewise.runtime.tensor import Tensor
@@ -32,6 +33,21 @@ def _obstacle(x: Any) -> str | None:
     if x.size and x._offset() + reach * x.element_size() > x._holder_size():
         return "a tensor without storage for all its elements"
     return None
+
+
+read_natively(
+    paddle.Tensor,
+    settings=(),
+    flags=(
+        (attrgetter("stop_gradient"), True),
+        (paddle.Tensor.is_dense, True),
+        (paddle.Tensor.is_dist, False),
+        (paddle.Tensor._is_initialized, True),
+    ),
+    capacity=(paddle.Tensor._holder_size,),
+    offset=paddle.Tensor._offset,
+    offset_is_in_bytes=True,
+)
 
 
 def _version(x: Any) -> int | None:

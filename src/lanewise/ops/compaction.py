@@ -28,7 +28,7 @@ from lanewise.ops.scans import cumsum
 from lanewise.ops.statistics import count_nonzero
 from lanewise.ops.types import A, Data
 from lanewise.ops.views import broadcast_to, places_along, zeros
-from lanewise.runtime.arguments import as_array, plain, require_values
+from lanewise.runtime.arguments import as_array, count_in, plain, require_values
 
 _ADVICE = "use lw.where or a reduction's where=, or call this on an array that is in memory"
 
@@ -77,7 +77,7 @@ def _selected_gradient(g: StandIn, result: StandIn, x: StandIn, mask: StandIn, _
 def masked_select(x: A | Data, mask: A | Data) -> A:
     """The elements where `mask` is true, in C order, as a 1-d array. The two broadcast."""
     x, mask = _in_memory("masked_select", x=x, mask=mask)
-    return OPS["masked_select"].call(None, x, mask, int(_count_selected.call(None, x, mask)))
+    return OPS["masked_select"].call(None, x, mask, count_in(_count_selected.call(None, x, mask)))
 
 
 def _nonzero(x: Array, size: Ints = 1) -> Any:
@@ -96,7 +96,7 @@ def _nonzero(x: Array, size: Ints = 1) -> Any:
 def nonzero(x: A | Data) -> tuple[A, ...]:
     """For each axis, the int64 places of the elements that are not zero, in C order."""
     (x,) = _in_memory("nonzero", x=x)
-    return as_tuple(OPS["nonzero"].call(None, x, int(count_nonzero(x))))
+    return as_tuple(OPS["nonzero"].call(None, x, count_in(count_nonzero(x))))
 
 
 @private("run starts", part_of="unique")
@@ -141,9 +141,9 @@ def unique(x: A | Data, *, return_inverse: bool = False, return_counts: bool = F
     (x,) = _in_memory("unique", x=x)
     ordered: Any = sort(x, None)
     starts: Any = _run_starts.call(None, ordered)
-    results: list[Any] = [OPS["unique"].call(None, ordered, int(count_nonzero(starts)))]
+    results: list[Any] = [OPS["unique"].call(None, ordered, count_in(count_nonzero(starts)))]
     if wanted[0]:
         results.append(searchsorted(results[0], x))
     if wanted[1]:
-        results.append(_run_lengths.call(None, *nonzero(starts), len(ordered)))
+        results.append(_run_lengths.call(None, *nonzero(starts), ordered.shape[0]))
     return as_result(results)

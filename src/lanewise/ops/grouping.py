@@ -63,6 +63,7 @@ from lanewise.ops.views import (
     zeros,
 )
 from lanewise.runtime.adapters import adapter_of
+from lanewise.runtime.arguments import count_in
 
 
 def _count_of(x: Value, count: int, skip_nan: bool) -> Fold:
@@ -361,13 +362,13 @@ def _bincount_gradient(
     return None, reshaped(flat, index.shape)
 
 
-@private("largest label")
-def _largest_label(index: Index, ignore: Ints) -> Value:
-    """-1 if there is none. Labels that no size could cover are left for the count to report."""
+@private("size to cover")
+def _size_to_cover(index: Index, ignore: Ints) -> Value:
+    """Labels that no size could cover are left for the count to report."""
     labels = read_labels(index, INT64.max, from_end=False, ignore=ignore)
     if not index.size:
-        return Value((), INT64, const(-1, INT64))
-    kept = select(labels.used, labels.wrapped, scalar(-1, INT64))
+        return Value((), INT64, const(0, INT64))
+    kept = select(labels.used, labels.wrapped + 1, scalar(0, INT64))
     heeded = lowering().result(index.shape, INT64, kept, index)
     return reduced(heeded, _REDUCTIONS["max"].fold, None, False)
 
@@ -393,7 +394,8 @@ def bincount(
         size, ignore = plan.size if size is None else size, plan.ignore
     least = _least_size(minlength, size) if type(minlength) is not int or minlength else 0
     if size is None:
-        size = max(size_to_cover("bincount", index, weights, ignore), least)
+        size = size_to_cover("bincount", index, weights, ignore)
+        size = max(size, least) if least else size
     return OPS["bincount"].call(None, index, weights, order, starts, size, ignore)
 
 
@@ -417,4 +419,4 @@ def size_to_cover(op: str, index: object, values: object, ignore: object) -> int
                 f"index is a {adapter.name} array, so give size=; "
                 "finding the largest label would compute it"
             )
-        return int(_largest_label.call(None, index, ignore)) + 1
+        return count_in(_size_to_cover.call(None, index, ignore))

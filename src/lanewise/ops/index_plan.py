@@ -66,8 +66,8 @@ def plan_index(
     index: A | Data, size: SupportsIndex, *, ignore: SupportsIndex | None = None
 ) -> IndexPlan:
     """Sort `index` once. The plan stands in for it in the indexing ops, and is a snapshot."""
-    arrays: tuple[A, A, A] = OPS["plan_index"].call(None, index, size, ignore)
-    return IndexPlan(*arrays, int(size), None if ignore is None else int(ignore))
+    arrays: tuple[Any, Any, Any] = OPS["plan_index"].call(None, index, size, ignore)
+    return IndexPlan(*arrays, arrays[2].shape[0] - 1, None if ignore is None else int(ignore))
 
 
 def unpack_plan(op: str, plan: IndexPlan, ignore: object, takes_ignore: bool) -> tuple[Any, ...]:

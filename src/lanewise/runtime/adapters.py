@@ -17,6 +17,7 @@ from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.shapes import Shape
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.op import OPS
+from lanewise.graph.stand_ins import Infer
 from lanewise.runtime import tensor
 from lanewise.runtime.cache import Handler
 from lanewise.runtime.contexts import context_of
@@ -49,10 +50,12 @@ class Adapter(ABC):
 
     name: str
     lazy = False  # results are recipes, which nothing here may compute
+    team: Callable[[], int] | None = None  # as `NativePlan.team`
 
     @abstractmethod
-    def describe(self, x: Any) -> Description:
-        """For Note [Signatures]. An array on a device must give its misalignment too."""
+    def describe(self, x: Any) -> Description | None:
+        """For Note [Signatures]. An array on a device must give its misalignment too. With None,
+        nothing of the call is cached."""
 
     @abstractmethod
     def spec(self, x: Any, argument: str) -> ArraySpec:
@@ -120,6 +123,18 @@ class Adapter(ABC):
     def records_gradients(self) -> bool:
         """Whether the library has an autograd, and it is switched on."""
         return False
+
+    def is_abstract(self, x: Any) -> bool:
+        """Whether the library is tracing `x`, which so has no memory for us to read."""
+        return False
+
+    def inference(self, args: Sequence[Any]) -> Infer | None:
+        """What finds shapes, if some of these arguments' sizes are symbols of the library's."""
+        return None
+
+    def count_in(self, x: Any) -> int:
+        """The value of a 0-d result that decides a shape."""
+        return int(x)
 
     def is_live(self, x: Any) -> bool:
         """Whether a fused function would go wrong by capturing a snapshot of `x`."""

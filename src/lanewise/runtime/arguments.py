@@ -13,6 +13,7 @@ import numpy as np
 
 from lanewise.core.device import CPU, Device
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, TracingError
+from lanewise.core.sizes import SYMBOLS
 from lanewise.graph.op import Parameter, Role
 from lanewise.graph.stand_ins import FloatsNeeded, NumberStandIn, StandIn, Unknown, recording_of
 from lanewise.runtime.adapters import ADAPTERS, NUMPY, adapter_of
@@ -43,9 +44,12 @@ def converted(function: Function, args: tuple[Any, ...]) -> tuple[list[Any], lis
             continue
         name = function.name_of(position)
         if parameter is not None and not parameter.takes_arrays:
-            ready[position] = plain(arg, name, is_number=parameter.role is Role.NUMBER)
+            role = parameter.role
+            ready[position] = plain(arg, name, role is Role.NUMBER, role is not Role.OPTION)
         elif adapter_of(arg, name):
             pass
+        elif type(arg) in SYMBOLS:
+            ready[position] = plain(arg, name, keeps_sizes=True)
         elif is_producer(arg):
             ready[position] = imported(arg, name)
         elif parameter is not None or isinstance(arg, np.generic | list) or _is_array(arg):
@@ -133,6 +137,11 @@ def require_values(
         )
 
 
+def count_in(result: Any) -> int:
+    """The value of an op's 0-d result, which decides a shape."""
+    return (adapter_of(result) or NUMPY).count_in(result)
+
+
 def host_array(data: Any, argument: str, parameter: Parameter | None = None) -> Array:
     """Lists, NumPy scalars and other array-likes as a NumPy array."""
     array = _read(np.asarray, _without_losses(data, argument), argument)
@@ -182,10 +191,11 @@ def _read(reader: Callable[[Any], Array], data: Any, argument: str) -> Array:
         raise InvalidArgumentError(f"{argument} cannot be read as an array: {error}") from error
 
 
-def plain(value: Any, argument: str, is_number: bool = False) -> Any:
-    """An argument that is no array, with any array in it read. A number may come as one element."""
+def plain(value: Any, argument: str, is_number: bool = False, keeps_sizes: bool = False) -> Any:
+    """An argument that is no array, with any array in it read. A number may come as one element.
+    A framework's symbol is fixed at its value, unless it is a size to keep."""
     if type(value) in (list, tuple):
-        items = [plain(item, argument) for item in value]
+        items = [plain(item, argument, False, keeps_sizes) for item in value]
         return value if all(map(is_, items, value)) else tuple(items)
     if isinstance(value, np.generic):
         return value.item()
@@ -198,6 +208,8 @@ def plain(value: Any, argument: str, is_number: bool = False) -> Any:
         while is_number and isinstance(values, list) and len(values) == 1:
             values = values[0]
         return values
+    if kind := SYMBOLS.get(type(value)):
+        return value if keeps_sizes and kind is int else kind(value)
     if _is_array(value) or not _is_hashable(value):
         raise InvalidTypeError(
             f"{argument} must be an array or a hashable value, got {type(value).__name__}"

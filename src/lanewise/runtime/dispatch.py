@@ -23,7 +23,7 @@ from lanewise.runtime.arguments import converted, placed, stand_in_for_out
 from lanewise.runtime.call import Call, Lowered
 from lanewise.runtime.function import Function, OpFunction, forget_plans
 from lanewise.runtime.plans import Plan, compiled_plan, handing_over, pack_words
-from lanewise.runtime.recorder import capture, record, recording_plan
+from lanewise.runtime.recorder import capture, check_known, record, recording_plan
 from lanewise.targets.cpu.native import builtins
 from lanewise.targets.cpu.native.records import (
     DESCRIBERS,
@@ -163,6 +163,9 @@ def _dispatch(function: Function, serve: Serve, out: Any, args: tuple[Any, ...])
     ready, made = converted(function, args)
     if recording:
         ready = _captured(function, recording, ready, made)
+        if recording.infer and isinstance(function, OpFunction):
+            check_known(function.op, ready)
+            return record(function.op, ready)
     elif out is not None and (stand_in := stand_in_for_out(function, out, args, ready)) is not out:
         function.call(stand_in, *ready)
         return out

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
@@ -12,7 +14,7 @@ from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.graph import trees
 from lanewise.graph.fingerprints import fingerprint, has_fingerprint
 from lanewise.runtime.captures import FUSED
-from lanewise.runtime.compilers import opaque
+from lanewise.runtime.compilers import hidden_from_paddle, opaque
 from lanewise.runtime.dispatch import connect
 from lanewise.runtime.tracing import UserFunction
 
@@ -25,6 +27,10 @@ _STATIC_SCALARS = (np.integer, np.bool_)
 _MOST_FLAT_TYPES = 1024
 #: The types of the arguments that go into a signature as they are. It grows as they are met.
 _flat_types: set[type] = {float}
+
+#: By the key under which a framework's graph knows each.
+ENTRIES: weakref.WeakValueDictionary[str, Entry] = weakref.WeakValueDictionary()
+_numbers = itertools.count()
 
 
 class _Nesting(NamedTuple):
@@ -47,16 +53,21 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
         raise InvalidTypeError(f"fuse: function must be callable, got {type(function).__name__}")
     entry = Entry(function)
 
-    # cloudpickle stores this code, so the names that it reads of `entry` are part of the format.
-    @opaque
-    @functools.wraps(function)
+    # cloudpickle stores this code, so the names that it reads are part of the format.
     def fused(*args: Any, **options: Any) -> Any:
-        if options or not entry.are_flat(map(type, args)):
-            return entry.call_nested(args, options)
-        return entry.flat.call(None, *args)
+        return call_fused(entry, args, options)
 
-    FUSED.add(fused)
+    # `torch.compile` counts its compilations by code object.
+    fused.__code__ = fused.__code__.replace(co_name=str(entry.flat.name))
+    FUSED.add(hidden_from_paddle(functools.update_wrapper(fused, function)))
     return cast(Callable[Parameters, Result], fused)
+
+
+@opaque
+def call_fused(entry: Entry, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if options or not entry.are_flat(map(type, args)):
+        return entry.call_nested(args, options)
+    return entry.flat.call(None, *args)
 
 
 class Entry:
@@ -70,6 +81,8 @@ class Entry:
             )
         self._function, self.are_flat = function, _flat_types.issuperset
         self.flat = connect(UserFunction(function, function), UserFunction.serve)
+        self.key = f"{self.flat.name} {next(_numbers)}"
+        ENTRIES[self.key] = self
         on_leaves = functools.partial(_on_leaves, function)
         self._nested = connect(UserFunction(function, on_leaves), UserFunction.serve)
 

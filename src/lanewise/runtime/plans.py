@@ -165,7 +165,14 @@ def compiled_plan(
     if device == CPU or queue:
         formula, count = scalars.formula if scalars else None, len(host.scalars)
         natively = NativePlan(
-            results.makers, scratch, count, formula, scalars, results.after, queue
+            results.makers,
+            scratch,
+            count,
+            formula,
+            scalars,
+            results.after,
+            queue,
+            call.library.team,
         )
     return Plan([*Results.words_for(specs), *words], run, natively)
 

@@ -36,16 +36,16 @@ def record(op: Op, args: Sequence[Any]) -> Any:
     assert recording is not None
     if op.on_host:
         return computed_on_host(op, args)
-    shapes, dtypes = infer(op, args)
+    shapes, dtypes = (recording.infer or infer)(op, args)
     return recording.results(recording.add(op, args), shapes, dtypes)
 
 
 def recording_plan(op: Op, args: Sequence[Any], sizes: Sizes | None) -> Plan:
     """As `record`, with the shapes from a template, so that recording again is cheap."""
+    check_known(op, args)
     general = []
     for position, arg in enumerate(args):
         parameter = op.parameter(position)
-        _check_known(arg, may_vary=parameter.takes_arrays or parameter.takes_floats)
         spec = ArraySpec(arg._shape, (), arg.element, CPU) if type(arg) is StandIn else arg
         own = symbolic(spec, sizes)
         general.append(pinned(own) if parameter.role is Role.OPTION else own)
@@ -63,6 +63,12 @@ def recording_plan(op: Op, args: Sequence[Any], sizes: Sizes | None) -> Plan:
     return Plan([extent for shape in shapes for extent in shape], run)
 
 
+def check_known(op: Op, args: Sequence[Any]) -> None:
+    for position, arg in enumerate(args):
+        parameter = op.parameter(position)
+        _check_known(arg, may_vary=parameter.takes_arrays or parameter.takes_floats)
+
+
 def _check_known(arg: object, may_vary: bool) -> None:
     if isinstance(arg, Unknown) and not may_vary:
         raise TracingError("a traced value cannot be an option or a size; pass an int or a bool")
@@ -73,18 +79,18 @@ def _check_known(arg: object, may_vary: bool) -> None:
 
 def capture(recording: Recording, array: Any, argument: str, movable: bool = False) -> StandIn:
     """An array that a fused function uses but was not given. It becomes a literal: a snapshot, or
-    the array itself if it needs a gradient."""
+    the array itself if it needs a gradient or is being traced."""
     adapter = ADAPTERS[type(array)]
-    tensor = adapter.as_tensor(array, argument)
-    if not (movable and tensor.device == CPU):
-        device_of({f"the captured {argument}": tensor.device, "the call": recording.device})
-    adapter.wait(tensor.device)
+    spec, literal = adapter.spec(array, argument), array
+    if not (movable and spec.device == CPU):
+        device_of({f"the captured {argument}": spec.device, "the call": recording.device})
     recording.captured[id(array)] = array
-    # The function may have changed the array since its last use.
-    literal = array if adapter.is_live(array) else snapshot(tensor, recording.device)
-    adapter.resume(tensor.device)
+    if not adapter.is_live(array):  # the function may have changed it since its last use
+        adapter.wait(spec.device)
+        literal = snapshot(adapter.as_tensor(array, argument), recording.device)
+        adapter.resume(spec.device)
     if has_marks(array) and recording.device == CPU:
         literal = with_marks(marks_of(array), literal)
     if id(literal) not in recording.arrays:
         recording.arrays[id(literal)] = recording.literal(literal)
-    return StandIn(recording, recording.arrays[id(literal)], tensor.shape, tensor._spec.dtype)
+    return StandIn(recording, recording.arrays[id(literal)], spec.shape, spec.dtype)

@@ -45,7 +45,9 @@ def _visible_sizes(measured: Set[int], args: Sequence[Any], words: bytes) -> byt
     sizes, leaves = Sizes(memoryview(words).cast("q").tolist()), list[Any]()
     for position, arg in enumerate(args):
         if type(arg) in ADAPTERS:
-            _, shape, strides, unit, *_ = ADAPTERS[type(arg)].describe(arg)
+            description = ADAPTERS[type(arg)].describe(arg)
+            assert description is not None, "the call has a key"
+            _, shape, strides, unit, *_ = description
             extents = symbolic(tuple(shape), sizes)
             symbolic(tuple(stride * unit for stride in strides), sizes)
             leaves += extents if position in measured else ()

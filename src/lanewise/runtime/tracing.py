@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import struct
-from collections.abc import Callable, Hashable
+import sys
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,11 +15,13 @@ import numpy as np
 from lanewise.core.device import CPU, Device
 from lanewise.core.dtypes import DType
 from lanewise.core.errors import InvalidArgumentError, warn
+from lanewise.core.sizes import SYMBOLS
 from lanewise.graph import trees
 from lanewise.graph.graph import ARGUMENT, Graph, ref
 from lanewise.graph.stand_ins import (
     Appearance,
     FloatsNeeded,
+    Infer,
     NumberStandIn,
     Recording,
     StandIn,
@@ -91,6 +95,8 @@ class UserFunction(Function):
             family = self._family_of(args)
         if not family.dtypes:
             return self._body(*args)
+        if infer := family.library.inference(args):
+            return self._symbolic_trace(args, family, infer).handler(None, *args)
         captures = self._captures(family, args)
         trace = self._trace(args, family)
         if key is not None:
@@ -136,22 +142,28 @@ class UserFunction(Function):
         dtypes = {at: spec.dtype for at, spec in specs.items()}
         return _Family(dtypes, device, library, self.cache.generation)
 
-    def _trace(self, args: tuple[Any, ...], family: _Family) -> _Trace:
+    def _symbolic_trace(self, args: tuple[Any, ...], family: _Family, infer: Infer) -> _Trace:
+        """On a framework's symbolic sizes. A function that needs real ints fixes them."""
+        with contextlib.suppress(Exception), _symbolic_len():
+            return self._trace(args, family, infer)
+        return self._trace(tuple([int(x) if type(x) in SYMBOLS else x for x in args]), family)
+
+    def _trace(self, args: tuple[Any, ...], family: _Family, infer: Infer | None = None) -> _Trace:
         try:
-            return self._trace_once(args, family)
+            return self._trace_once(args, family, infer)
         except FloatsNeeded:
             family.sees_floats = True
-        return self._trace_once(args, family)
+        return self._trace_once(args, family, infer)
 
-    def _trace_once(self, args: tuple[Any, ...], family: _Family) -> _Trace:
+    def _trace_once(self, args: tuple[Any, ...], family: _Family, infer: Infer | None) -> _Trace:
         """Run the function on stand-ins."""
         appearance = functools.partial(_appearance, args, family.library)
-        recording, given = Recording(family.device, appearance=appearance), list(args)
+        recording, given = Recording(family.device, False, appearance, infer), list(args)
         for at, arg in enumerate(args):
             # The graph's argument 0 is the `out` of this call, which is passed on with it.
             if at in family.dtypes:
-                shape, own = tuple(map(int, arg.shape)), ref(ARGUMENT, at + 1)
-                given[at] = StandIn(recording, own, shape, family.dtypes[at])
+                shape = tuple(arg.shape if infer else map(int, arg.shape))
+                given[at] = StandIn(recording, ref(ARGUMENT, at + 1), shape, family.dtypes[at])
             elif type(arg) is float and not family.sees_floats:
                 given[at] = NumberStandIn(recording, ref(ARGUMENT, at + 1), float)
 
@@ -221,6 +233,17 @@ class UserFunction(Function):
 
         note(first, args)
         return handler
+
+
+@contextlib.contextmanager
+def _symbolic_len() -> Iterator[None]:
+    """Python's `len` gives only real ints. For all else, the function in its place is the same."""
+    names, real = vars(sys.modules["builtins"]), len
+    names["len"] = lambda x: x.shape[0] if type(x) is StandIn and x.ndim else real(x)
+    try:
+        yield
+    finally:
+        names["len"] = real
 
 
 def _appearance(args: tuple[Any, ...], library: Adapter, x: StandIn) -> Appearance:

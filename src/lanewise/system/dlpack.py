@@ -143,3 +143,13 @@ def make(contents: Contents, owner: object, *, versioned: bool, copied: bool = F
     if header is not None and copied:
         header.flags |= _COPIED
     return capsule
+
+
+def tensor_reader(kind: type) -> bytes | None:
+    """The address of `dltensor_from_py_object_no_sync`, from an array class's exchange table."""
+    try:
+        table = capsule_pointer(kind.__dlpack_c_exchange_api__, b"dlpack_exchange_api")  # type: ignore[attr-defined]
+    except (AttributeError, ValueError):
+        return None
+    major, reader = ctypes.c_uint32.from_address(table).value, ctypes.string_at(table + 40, 8)
+    return reader if major == 1 and any(reader) else None

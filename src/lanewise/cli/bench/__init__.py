@@ -100,8 +100,8 @@ def _measure(args: argparse.Namespace, tiers: list[str]) -> results.Run:
             notes.append(f"The {tier} tier runs on the CPU only.")
         elif TIERS[tier].off_cpu_only and device == CPU:
             notes.append(f"The {tier} tier is for a GPU; name one with --device.")
-        elif TIERS[tier].peers == ("torch",) and not find_spec("torch"):
-            notes.append(f"The {tier} tier needs PyTorch, which is not installed.")
+        elif not find_spec(TIERS[tier].needs):
+            notes.append(f"The {tier} tier needs {TIERS[tier].needs}, which is not installed.")
         elif chosen := choose(tier, args.match, only_quick):
             cases[tier] = chosen
     if not cases:

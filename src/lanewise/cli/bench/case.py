@@ -103,6 +103,8 @@ class Case:
     fused: bool = False
     #: Its steps are NumPy functions of the operands alone, for each library's decorator.
     is_program: bool = False
+    #: Its steps take nothing, and give the call to time.
+    prepares: bool = False
     #: After the first call, each one cuts the operands' first axes to new lengths.
     fresh: bool = False
     #: The library whose arrays lanewise is given.
@@ -131,6 +133,8 @@ class Case:
             for array in arrays
         ]
         step = self.steps["numpy"]
+        if self.prepares:
+            return np.asarray(step()())
         return np.asarray(step(*widened) if self.is_program else step(np, *widened))
 
     def error_ulps(self, result: Array, expected: Array) -> float:

@@ -237,6 +237,8 @@ def load(library: str, device: Device) -> NumPy:
 
 def call_of(library: str, device: Device, case: Case, arrays: list[Array]) -> Call:
     loaded = load(library, device)
+    if case.prepares:
+        return cast(Call, case.steps[library]())
     if case.is_program:  # which may write to its operands
         return loaded.bind_program(case.steps[library], [array.copy() for array in arrays])
     return loaded.bind(case, step_of(library), arrays)

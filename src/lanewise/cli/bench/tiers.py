@@ -10,6 +10,7 @@ from lanewise.cli.bench import timers
 from lanewise.cli.bench.calls import accumulate, compare, flip, increment, overwrite, total
 from lanewise.cli.bench.case import Case, M, Operand
 from lanewise.cli.bench.fresh import FRESH_CASES
+from lanewise.cli.bench.graph_networks import GRAPH_CASES
 from lanewise.cli.bench.huge import HUGE_CASES, HUGE_LABEL_CASES
 from lanewise.cli.bench.labels import LABEL_CASES
 from lanewise.cli.bench.mathematics import MATH_CASES
@@ -31,6 +32,7 @@ class Tier(NamedTuple):
     rounds: int = 2
     cpu_only: bool = False
     off_cpu_only: bool = False
+    needs: str = "numpy"  # a package
 
 
 _FRAMES = Operand((8, 1080, 1920, 3), "uint8")
@@ -123,7 +125,19 @@ TIERS = {
         "patterned data, long windows and ten times the size", PATTERN_CASES, peers=()
     ),
     "autograd": Tier(
-        "forward and backward on PyTorch tensors", AUTOGRAD_CASES, peers=("torch",), cpu_only=True
+        "forward and backward on PyTorch tensors",
+        AUTOGRAD_CASES,
+        peers=("torch",),
+        cpu_only=True,
+        needs="torch",
+    ),
+    "graphs": Tier(
+        "training steps of graph networks, beside PyTorch Geometric",
+        GRAPH_CASES,
+        peers=("torch", "inductor"),
+        budget=0.5,
+        cpu_only=True,
+        needs="torch_geometric",
     ),
     "frameworks": Tier(
         "tiny calls on PyTorch tensors",
@@ -131,6 +145,7 @@ TIERS = {
         unit="us",
         peers=("torch",),
         cpu_only=True,
+        needs="torch",
     ),
     "startup": Tier(
         "the import, and first calls once the compiler is loaded",

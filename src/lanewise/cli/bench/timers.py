@@ -16,7 +16,6 @@ Clock = Callable[[Call], float]  # the seconds that one call takes, its device w
 Timer = Callable[[Call, Clock, float], float]  # the last argument is the seconds it may spend
 
 _BATCH_SECONDS = 1e-3  # short calls are timed in batches, beside which reading a clock is free
-_WARM_UP_CALLS = 200
 _SETTLE_SECONDS = 0.1
 _IDLE_SECONDS = 1.0
 _SPIN = "import os\nparent = os.getppid()\nprint(flush=True)\nwhile os.getppid() == parent: pass"
@@ -46,9 +45,9 @@ def median_seconds(call: Call, clock: Clock, budget: float) -> float:
     return statistics.median(samples)
 
 
-def warmed_up(call: Call, clock: Clock, budget: float) -> float:
+def warmed_up(call: Call, clock: Clock, budget: float, calls: int = 200) -> float:
     """For calls that vary, and so need more than one kernel."""
-    for _ in range(_WARM_UP_CALLS):
+    for _ in range(calls):
         call()
     return median_seconds(call, clock, budget)
 

@@ -41,6 +41,7 @@ _TYPES = np.ndarray, bool, bytes, int, float, tuple, list
 DATA = {
     **{f"type_{kind.__name__}": id(kind) for kind in _TYPES},
     "none": id(None),
+    "true": id(True),
     "PyArray_NewFromDescr": _numpy_function(_NEW_FROM_DESCR),
     "exception": id(Exception),
 }

@@ -216,9 +216,10 @@ def _emit_launch(module: Module) -> None:
     with f.when(script.eq(0)) as otherwise:
         cpython.recovers(f)
         otherwise()
-        queue, is_done = fields(native, NativePlan).queue, f.variable(0, BOOL)
+        plan, is_done = fields(native, NativePlan), f.variable(0, BOOL)
+        queue, team = plan.queue, plan.team
         with f.when(queue.eq(f.symbol("none"))) as on_a_device:
-            is_done.value = f.call("execute", INT64, script, slots).eq(0)
+            is_done.value = f.call("execute", INT64, script, slots, team).eq(0)
             on_a_device()
             end = (cpython.bytes_of(words) + length_of(words)).convert(INT64)
             spans = (script, end - script.convert(INT64)), (slots, slot_bytes)

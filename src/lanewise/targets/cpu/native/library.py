@@ -12,10 +12,12 @@ from lanewise.targets.cpu.codegen.jit import Library
 from lanewise.targets.cpu.host import Host, this_host
 from lanewise.targets.cpu.native import cpython
 from lanewise.targets.cpu.native.entry import emit_entry
+from lanewise.targets.cpu.native.exchange import emit_exchange
 from lanewise.targets.cpu.native.interpreter import emit_interpreter
 from lanewise.targets.cpu.native.pool import emit_pool, new_pool
 from lanewise.targets.cpu.native.records import (
     DESCRIBERS,
+    EXCHANGES,
     INTERCEPTOR,
     SCALAR_DTYPES,
 )
@@ -40,6 +42,7 @@ def support_module(host: Host) -> Module:
         emit_pool,
         emit_runner,
         emit_interpreter,
+        emit_exchange,
         emit_signature,
         emit_entry,
     )
@@ -54,6 +57,7 @@ def load() -> Builtins:
     threads_for_this_call()  # a bad setting is an error at the first call, however short
     objects = {
         "describers": DESCRIBERS,
+        "exchanges": EXCHANGES,
         "scalar_dtypes": SCALAR_DTYPES,
         "interceptor": INTERCEPTOR,
         "recording": current_recording,

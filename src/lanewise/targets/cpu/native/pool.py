@@ -80,6 +80,7 @@ def emit_pool(module: Module) -> None:
     _emit_work(module)
     _emit_worker(module)
     _emit_recruit(module)
+    _emit_member(module)
     _emit_share(module)
 
 
@@ -143,10 +144,37 @@ def _emit_recruit(module: Module) -> None:
     f.give(wanted.min(f.peek(pool + _STARTED) + 1))
 
 
+def _emit_member(module: Module) -> None:
+    """What each thread of another library's OpenMP team runs."""
+    f = Function(module, "member", INT64, POINTER)
+    me = f.call((f.arguments[0] + 8).load(POINTER), INT32).convert(INT64)
+    with f.when(me < (f.symbol("pool") + _THREADS).load()), standard_floats(f):
+        f.call("work", INT64, me)
+    f.give(0)
+
+
+def _with_our_workers(f: Function, threads: Value) -> None:
+    gate = f.symbol("pool") + _GATE
+    f.atomic("or", gate, 1)
+    with f.steps(1, threads) as number:
+        seat = _seat(f, number)
+        with f.when(f.atomic("xchg", seat + _MAIL, _CALLED).eq(_ASLEEP)):
+            f.call_void("PyThread_release_lock", (seat + _LOCK).load(POINTER))
+    f.call("work", INT64, 0)
+    f.atomic("and", gate, -2)
+    spins = f.variable(0)
+    with f.loop() as go_on_if:
+        go_on_if(f.peek(gate).ne(0))
+        spins.value += 1
+        _pause(f)
+        with f.when(spins.value > _SPINS):  # the worker may be waiting for this very core
+            f.call(YIELD_THREAD, INT32)
+
+
 def _emit_share(module: Module) -> None:
     """Run chunks `begin` to `end` on up to `threads` threads, and return their status."""
-    f = Function(module, "share", INT64, POINTER, POINTER, POINTER, INT64, INT64, INT64)
-    (kernel, parameters, slots, begin, end, threads), pool = f.arguments, f.symbol("pool")
+    f = Function(module, "share", INT64, POINTER, POINTER, POINTER, INT64, INT64, INT64, POINTER)
+    (kernel, parameters, slots, begin, end, threads, team), pool = f.arguments, f.symbol("pool")
     threads = threads.min(end - begin)
     with f.when(threads > 1), f.when(f.atomic("xchg", pool + _BUSY, 1).eq(0)):
         launch = {_KERNEL: kernel, _PARAMETERS: parameters, _SLOTS: slots, _THREADS: threads}
@@ -156,20 +184,11 @@ def _emit_share(module: Module) -> None:
         with f.steps(0, threads) as number:
             (_seat(f, number) + _NEXT).store(begin + (end - begin) * number // threads)
             (_seat(f, number) + _END).store(begin + (end - begin) * (number + 1) // threads)
-        f.atomic("or", pool + _GATE, 1)
-        with f.steps(1, threads) as number:
-            seat = _seat(f, number)
-            with f.when(f.atomic("xchg", seat + _MAIL, _CALLED).eq(_ASLEEP)):
-                f.call_void("PyThread_release_lock", (seat + _LOCK).load(POINTER))
-        f.call("work", INT64, 0)
-        f.atomic("and", pool + _GATE, -2)
-        spins = f.variable(0)
-        with f.loop() as go_on_if:
-            go_on_if(f.peek(pool + _GATE).ne(0))
-            spins.value += 1
-            _pause(f)
-            with f.when(spins.value > _SPINS):  # the worker may be waiting for this very core
-                f.call(YIELD_THREAD, INT32)
+        with f.when(team.eq(0)) as otherwise:
+            _with_our_workers(f, threads)
+            otherwise()
+            # The whole team, as OpenMP would end the threads that a smaller one leaves out.
+            f.call(team.load(POINTER), INT32, f.symbol("member"), team, f.int32(0), f.int32(0))
         status = f.peek(pool + _STATUS)
         f.atomic("xchg", pool + _BUSY, 0)
         f.give(status)

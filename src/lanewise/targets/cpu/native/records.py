@@ -20,6 +20,23 @@ INTERCEPTOR: ContextVar[Callable[..., Any] | None] = ContextVar(
 )
 
 
+Question = tuple[Callable[..., object], object]  # a function, and the very object that it must give
+
+
+class Exchange(NamedTuple):
+    """How a library's plain CPU tensor is read with no Python. Any other goes to its describer."""
+
+    reader: bytes  # the address of the C function that fills a DLTensor
+    settings: tuple[Question, ...]  # asked once in a call, with no argument
+    flags: tuple[Question, ...]  # asked of the tensor
+    capacity: tuple[Callable[[Any], Any], ...]  # in turn, they give the bytes of its storage
+    offset: Callable[[Any], int]  # where it starts in that
+    offset_is_in_bytes: bool
+
+
+EXCHANGES: dict[type, Exchange] = {}
+
+
 class NativeMaker(NamedTuple):
     """How one array is made."""
 
@@ -39,6 +56,9 @@ class NativePlan(NamedTuple):
     scalars_of: Callable[..., bytes] | None  # from the call, where the formula has no answer
     after: Callable[..., Any] | None  # from the answer and the call, the final answer
     queue: Callable[[bytes, bytes], bool] | None  # off the CPU: from the script and slots, a fault
+    #: Gives the address of pointers to `GOMP_parallel` and `omp_get_thread_num`, whose threads
+    #: then take the place of our pool's; or 0.
+    team: Callable[[], int] | None
 
 
 class Template(NamedTuple):

@@ -27,9 +27,9 @@ def emit_runner(module: Module) -> None:
 
 
 def _emit_execute(module: Module) -> None:
-    """With the GIL: `execute(script, slots)` gives 0, FAULT or RAISED."""
-    f = Function(module, "execute", INT64, POINTER, POINTER)
-    script, slots = f.arguments
+    """With the GIL: `execute(script, slots, team)` gives 0, FAULT or RAISED."""
+    f = Function(module, "execute", INT64, POINTER, POINTER, POINTER)
+    script, slots, team_of = f.arguments
     _, launches, wanted, is_long = script.words(len(SCRIPT_FIELDS))
     allowed, threads, released = f.variable(1), f.variable(1), f.variable(0, POINTER)
     (slots + 8 * ZERO_SLOT).store(0)
@@ -44,9 +44,19 @@ def _emit_execute(module: Module) -> None:
         allowed.value = wanted.min(f.call("PyLong_AsLongLong", INT64, limit))
         drop(limit)
 
+    team, outcome = f.variable(0, POINTER), f.variable(0)
+
     def release() -> None:
-        with f.when(allowed.value > 1):  # again for each round, as a signal's handler may fork
-            threads.value = f.call("recruit", INT64, allowed.value)
+        # Again for each round, as a signal's handler may fork.
+        with f.when((allowed.value > 1) & outcome.value.eq(0)):
+            with f.when(team_of.ne(f.symbol("none"))):
+                address = f.call("PyObject_CallNoArgs", POINTER, team_of)
+                f.give_if(address.eq(0), RAISED)
+                team.value = f.call("PyLong_AsVoidPtr", POINTER, address)
+                drop(address)
+            threads.value = allowed.value
+            with f.when(team.value.eq(0)):
+                threads.value = f.call("recruit", INT64, allowed.value)
         with f.when(is_long.ne(0)):
             released.value = f.call("PyEval_SaveThread", POINTER)
 
@@ -55,7 +65,7 @@ def _emit_execute(module: Module) -> None:
             f.call_void("PyEval_RestoreThread", released.value)
 
     release()
-    outcome, number = f.variable(0), f.variable(0)
+    number = f.variable(0)
     with f.loop() as more_launches_if:
         more_launches_if(number.value < launches)
         step = script + 8 * len(SCRIPT_FIELDS) + number.value * (8 * len(STEP_FIELDS))
@@ -65,7 +75,8 @@ def _emit_execute(module: Module) -> None:
             end = chunks.min(begin.value + round_)
             with standard_floats(f):
                 launch = kernel.convert(POINTER), script + parameters * 8, slots
-                status = f.call("share", INT64, *launch, begin.value, end, threads.value.min(most))
+                span = begin.value, end, threads.value.min(most)
+                status = f.call("share", INT64, *launch, *span, team.value)
             outcome.value = status & FAULT
             more_rounds_if(status.eq(0) & (end - begin.value).eq(round_))
             # Signal handlers run between rounds, when no worker is using this call's memory.
@@ -86,7 +97,7 @@ def _emit_run(module: Module) -> None:
     script, given = f.arguments[1].words(2, POINTER)
     slots = f.stack(length_of(given))
     f.copy_words(slots, bytes_of(given), length_of(given) >> 3)
-    outcome = f.call("execute", INT64, bytes_of(script), slots)
+    outcome = f.call("execute", INT64, bytes_of(script), slots, f.symbol("none"))
     f.give_if(outcome.eq(RAISED), 0)
     f.give(f.call("PyBool_FromLong", POINTER, outcome))
 

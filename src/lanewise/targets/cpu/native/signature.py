@@ -25,6 +25,8 @@ from lanewise.targets.cpu.codegen.builder import Function, Module
 from lanewise.targets.cpu.codegen.values import POINTER, Number, Value
 from lanewise.targets.cpu.native import cpython
 from lanewise.targets.cpu.native.cpython import drop, hold, is_exactly
+from lanewise.targets.cpu.native.exchange import DLTENSOR_BYTES, DLTensor
+from lanewise.targets.cpu.native.records import Exchange
 
 READ, KEYLESS, FULL = range(3)  # how reading ends; a Python error is KEYLESS
 
@@ -132,6 +134,7 @@ class _Reader:
         self.next, self.left = f.variable(f.arguments[1]), f.variable(f.arguments[2])
         self.depth, self.outer = f.variable(0), f.stack(16 * _DEEPEST)
         self.has_out = f.variable(0)
+        self.tensor, self.settled = f.stack(DLTENSOR_BYTES), f.variable(0, POINTER)
         self.out = {name: f.variable(0) for name in ("block", "start", "low", "high")}
 
     def emit(self) -> None:
@@ -187,8 +190,10 @@ class _Reader:
             dtype = cpython.look_up(f.symbol("scalar_dtypes"), cpython.type_of(value))
             with case(dtype.ne(0)):
                 self.scalar(value, dtype)
-            describe = cpython.look_up(f.symbol("describers"), cpython.type_of(value))
             self.put("structure", cpython.type_of(value))
+            with case(self.is_exchanged(value)):
+                self.exchanged()
+            describe = cpython.look_up(f.symbol("describers"), cpython.type_of(value))
             with case(describe.ne(0)):
                 self.described(value, describe)
             self.keep(hold(value))
@@ -238,6 +243,33 @@ class _Reader:
         self.put("addresses", cpython.scalar_data_of(value))
         with self.f.when(self.has_out.value.ne(0)):
             self.put("structure", Overlap.NONE)
+
+    def is_exchanged(self, value: Value) -> Value:
+        f, is_plain = self.f, self.f.variable(0)
+        record = cpython.look_up(f.symbol("exchanges"), cpython.type_of(value))
+        with f.when(record.ne(0) & self.depth.value.eq(0)):
+            settings = cpython.fields(record, Exchange).settings
+            with f.when(self.settled.value.ne(settings)):
+                are_usual = f.call("answers", INT64, settings, f.value(0, POINTER), 0).ne(0)
+                with f.when(are_usual):
+                    self.settled.value = settings
+            with f.when(self.settled.value.eq(settings)):
+                is_plain.value = f.call("is_plain", INT64, record, value, self.tensor)
+            with f.when(is_plain.value.eq(0)):
+                f.give_if(~cpython.recovers(f), KEYLESS)
+        return is_plain.value.ne(0)
+
+    def exchanged(self) -> None:
+        tensor = DLTensor(self.tensor)
+        self.reserve(2 * tensor.rank + 2)
+        self.put("structure", -tensor.rank - 1, tensor.dtype)
+        sizes = self.ends["sizes"].value
+        with self.f.steps(0, tensor.rank) as axis:
+            (sizes + axis * 8).store((tensor.shape + axis * 8).load())
+            stride = (tensor.steps + axis * 8).load() * tensor.itemsize
+            (sizes + (tensor.rank + axis) * 8).store(stride)
+        self.ends["sizes"].value += tensor.rank * 16
+        self.memory(tensor.start, self.f.symbol("none"), tensor.itemsize, sizes, tensor.rank)
 
     def described(self, value: Value, describe: Value) -> None:
         """`describe` gives a `runtime.adapters.Description`, or None for a call with no key."""

@@ -7,12 +7,13 @@ from typing import Any
 import jax
 
 from lanewise.core.device import CPU, Device, Location
-from lanewise.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType, as_dtype
+from lanewise.core.dtypes import DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import as_result, as_tuple
-from lanewise.ops import statistics
-from lanewise.ops.elementwise import cast
+from lanewise.interop.jax import primitive
+from lanewise.interop.jax.narrowing import dtype_in_jax, narrowed
+from lanewise.interop.portable import staged
 from lanewise.runtime import tensor
 from lanewise.runtime.adapters import TENSOR, Adapter, Allocate, Description
 from lanewise.runtime.cache import Handler
@@ -21,18 +22,23 @@ from lanewise.runtime.function import Function
 from lanewise.runtime.tensor import Tensor
 from lanewise.system.dlpack import unserved_device
 
-_WITHOUT_X64 = {FLOAT64: FLOAT32, INT64: INT32, UINT64: UINT32}
-
 
 class _JaxAdapter(Adapter):
     name = "JAX"
 
-    def describe(self, x: Any) -> Description:
+    def describe(self, x: Any) -> Description | None:
         """Enough for a fused function's signature. The call on Tensors has the strides."""
+        if self.is_abstract(x):
+            return None
         return (x.dtype, x.sharding), x.shape, (), 0, 0, 0, None
 
     def as_tensor(self, x: Any, argument: str = "the array") -> Tensor:
         as_dtype(x.dtype, f"the dtype of {argument}")
+        if self.is_abstract(x):
+            raise InvalidTypeError(
+                f"{argument} is a JAX tracer, which has no values; only an op's array operand may "
+                "be one"
+            )
         if x.is_deleted():
             raise InvalidArgumentError(f"{argument} has been deleted or donated; it must hold data")
         device, *others = x.devices()
@@ -46,7 +52,23 @@ class _JaxAdapter(Adapter):
         return tensor.view(shared._spec, shared.memory, writable=False)
 
     def spec(self, x: Any, argument: str) -> ArraySpec:
+        if self.is_abstract(x):  # XLA places it
+            return ArraySpec(x.shape, (), as_dtype(x.dtype, f"the dtype of {argument}"), CPU)
         return self.as_tensor(x, argument)._spec
+
+    def is_abstract(self, x: Any) -> bool:
+        return isinstance(x, jax.core.Tracer)
+
+    is_live = is_abstract
+
+    def count_in(self, x: Any) -> int:
+        try:
+            return int(x)
+        except jax.errors.JAXTypeError as error:
+            raise InvalidTypeError(
+                "under JAX's tracing a shape cannot depend on values; give size=, or use lw.where "
+                "or a reduction's where="
+            ) from error
 
     def locate(self, x: Any) -> Location:
         return self.as_tensor(x)._location
@@ -62,7 +84,7 @@ class _JaxAdapter(Adapter):
         return kind
 
     def beside(self, x: Any, data: Any) -> Any:
-        device = self.as_tensor(x).device
+        device = self.spec(x, "an operand").device
         if device == CPU:
             return data
         return _to_jax(tensor.from_numpy(data).to(device), x)
@@ -77,6 +99,10 @@ class _JaxAdapter(Adapter):
                 f"{name} is {self.why_read_only(out)}; use an op that returns a new array"
             )
         places = [place for place, arg in enumerate(args) if isinstance(arg, jax.Array)]
+        if any(map(self.is_abstract, args)):
+            if out is not None:
+                raise InvalidArgumentError("out cannot be written under JAX's tracing")
+            return lambda _out, *given: primitive.called(staged(function, given, self))
 
         def handler(target: Any, *given: Any) -> Any:
             ready = list(given)
@@ -95,28 +121,12 @@ def _to_jax(result: Tensor, like: Any) -> Any:
     return jax.dlpack.from_dlpack(_narrowed(result), device=device)
 
 
-def _narrowed(result: Tensor) -> Any:
-    """JAX would narrow the result itself, but would wrap an integer that does not fit."""
-    narrow = None if jax.config.jax_enable_x64 else _WITHOUT_X64.get(result._spec.dtype)
-    if narrow is None:
-        return result
-    if narrow.is_integer and result.size:
-        for value in statistics.min(result).item(), statistics.max(result).item():
-            if not narrow.min <= value <= narrow.max:
-                raise InvalidArgumentError(
-                    f"the result holds {value}, which does not fit JAX's {narrow}; "
-                    "call jax.config.update('jax_enable_x64', True), or ask for a float dtype"
-                )
-    return cast(result, narrow)
+def _narrowed(result: Tensor) -> Tensor:
+    return narrowed(result, dtype_in_jax(result._spec.dtype))
 
 
 JAX = _JaxAdapter()
 
 
 def adapter_for(value: Any) -> Adapter | None:
-    if isinstance(value, jax.core.Tracer):
-        raise InvalidTypeError(
-            "an argument is a JAX tracer, which has no values: call lanewise outside jax.jit, "
-            "grad and vmap, or from inside them through jax.pure_callback"
-        )
     return JAX if isinstance(value, jax.Array) else None

@@ -1,0 +1,220 @@
+"""A call as text, which a framework's compiler can hold, store, and hand back with the arrays.
+
+The text is JSON, and `torch.export` saves it, so its format is a promise. It has the call's graph,
+whose arguments are the call's ints, its floats, its constant arrays, and then the framework's.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.core.device import CPU
+from lanewise.core.dtypes import DType, as_dtype
+from lanewise.core.errors import InvalidArgumentError
+from lanewise.core.formula import LEAST, MOST
+from lanewise.core.shapes import Shape
+from lanewise.core.sizes import SYMBOLS
+from lanewise.graph.graph import ARGUMENT, LITERAL, RESULT, Graph, Node, Ref, as_result, ref
+from lanewise.graph.op import OPS
+from lanewise.graph.stand_ins import Recording, StandIn
+from lanewise.interop.derivatives import DERIVATIVES, Body, Composed
+from lanewise.runtime.adapters import ADAPTERS, NUMPY, Adapter, adapter_of
+from lanewise.runtime.dispatch import go_native
+from lanewise.runtime.function import Function, GraphFunction, Writes
+from lanewise.runtime.recorder import record
+from lanewise.system.host_memory import Array
+
+FORMAT = 1
+_MOST_KEPT = 512
+
+Results = Sequence[tuple[DType, int]]  # the dtype and the rank of each
+
+
+class Staged(NamedTuple):
+    """A call that has been checked, and not run."""
+
+    text: str
+    ints: list[int]
+    floats: list[float]
+    arrays: list[Any]
+    results: list[StandIn]
+    is_absent: list[bool]  # for each output; a backward pass gives None for zeros
+
+    def answer(self, arrays: Sequence[Any]) -> Any:
+        each = iter(arrays)
+        return as_result([None if absent else next(each) for absent in self.is_absent])
+
+
+def staged(function: Function, args: Sequence[Any], library: Adapter) -> Staged:
+    specs = {
+        at: ADAPTERS[type(x)].spec(x, function.name_of(at))
+        for at, x in enumerate(args)
+        if type(x) in ADAPTERS
+    }
+    graph = function.graph([specs.get(at, arg) for at, arg in enumerate(args)])
+    recording = Recording(CPU, symbolic=True, infer=library.inference(args))
+    given = [
+        StandIn(recording, ref(ARGUMENT, at), specs[at].shape, specs[at].dtype)
+        if at in specs
+        else arg
+        for at, arg in enumerate(args)
+    ]
+    outputs = recording.run(graph.evaluate, given, record)
+    results = [each for each in outputs if each is not None]
+
+    groups: list[list[Any]] = [[], [], [], []]
+    ints, floats, constants, arrays = groups
+
+    def lifted(value: Any) -> object:
+        kind = type(value)
+        if kind is tuple or kind is list:
+            return [lifted(item) for item in value]
+        if kind in ADAPTERS:
+            group = 3 if ADAPTERS[kind] is library else 2
+        elif kind in SYMBOLS or kind is float or (kind is int and LEAST <= value <= MOST):
+            group = int(kind is float)
+        else:
+            return _encoded(value)
+        groups[group].append(value)
+        return {"given": (group, len(groups[group]) - 1)}
+
+    read = graph.positions_read()
+    own = [lifted(arg) if at in read or at in specs else None for at, arg in enumerate(args)]
+    first = {LITERAL: 0, ARGUMENT: graph.literals}
+
+    def rewired(arg: Any) -> object:
+        if type(arg) is Ref:
+            is_result = arg.scope == RESULT
+            return {"result": arg[1:]} if is_result else own[first[arg.scope] + arg.number]
+        return list(map(rewired, arg)) if type(arg) is tuple else _encoded(arg)
+
+    fields = {
+        "format": FORMAT,
+        "name": function.name,
+        "counts": [len(ints), len(floats)],
+        "constants": [_packed(np.asarray(each)) for each in constants],
+        "nodes": [[op.name, *map(rewired, given)] for op, given in graph.nodes],
+        "outputs": [rewired(each) for each in graph.outputs if each is not None],
+        "derivatives": [],
+        "results": [[each.element.name, each.ndim] for each in results],
+    }
+    return Staged(_text(fields), ints, floats, arrays, results, [x is None for x in outputs])
+
+
+def _text(fields: dict[str, Any]) -> str:
+    return json.dumps(fields, separators=(",", ":"))
+
+
+def _encoded(value: Any) -> object:
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, tuple | list | range):
+        return list(map(_encoded, value))
+    if value is ... or type(value) is slice:
+        return {"slice": None if value is ... else _encoded((value.start, value.stop, value.step))}
+    return as_dtype(value, "an option that a compiled program must store").name
+
+
+def _packed(array: Array) -> list[object]:
+    dtype = as_dtype(array.dtype)
+    return [dtype.name, array.shape, base64.b64encode(array.astype(dtype.numpy).tobytes()).decode()]
+
+
+@lru_cache(_MOST_KEPT)
+def derived(
+    text: str, kind: str, wanted: tuple[int, ...], outputs: tuple[int, ...], results: Results
+) -> str:
+    """The text of one of DERIVATIVES. `wanted` counts back from the last of the call's arrays."""
+    fields = json.loads(text)
+    fields["derivatives"].append([kind, wanted, outputs])
+    return _text(fields | {"results": [[dtype.name, rank] for dtype, rank in results]})
+
+
+class Loaded:
+    """What a text stands for."""
+
+    def __init__(self, text: str) -> None:
+        fields = json.loads(text)
+        if fields["format"] != FORMAT:
+            raise InvalidArgumentError(
+                f"this program was exported in format {fields['format']}, and this release reads "
+                f"format {FORMAT}; upgrade lanewise"
+            )
+        self.results = [(as_dtype(name), rank) for name, rank in fields["results"]]
+        self.derivatives: list[tuple[str, list[int], list[int]]] = fields["derivatives"]
+        self.own_name: str = fields["name"]
+        self.name = " ".join([self.own_name, *(kind for kind, *_ in self.derivatives)])
+        self._constants = [
+            np.frombuffer(base64.b64decode(data), as_dtype(name).numpy).reshape(shape)
+            for name, shape, data in fields["constants"]
+        ]
+        decoded = partial(_decoded, [*fields["counts"], len(self._constants)])
+        nodes = tuple(Node(OPS[name], decoded(args)) for name, *args in fields["nodes"])
+        self._graph = Graph(nodes, decoded(fields["outputs"]))
+        self._function = go_native(self._made())
+        self._writer: Function | None = None
+
+    def _made(self) -> Function:
+        if not self.derivatives:
+            return GraphFunction(self.name, self._graph)
+
+        def forward(*args: object) -> tuple[StandIn, ...]:
+            return tuple(self._graph.evaluate(args, record))
+
+        body: Body = forward
+        for kind, wanted, outputs in self.derivatives:
+            body = partial(DERIVATIVES[kind], body, wanted, outputs)
+        return Composed(self.name, body)
+
+    def __call__(self, numbers: Sequence[float], arrays: Sequence[Any]) -> Any:
+        return self._function.call(None, *self._arguments(numbers, arrays))
+
+    def into(self, targets: Sequence[Any], numbers: Sequence[float], arrays: Sequence[Any]) -> None:
+        """The targets are new arrays that the framework has made."""
+        args = self._arguments(numbers, arrays)
+        if self._writer is None:
+            self._writer = go_native(_Writer(self._function, len(args), len(targets)))
+        self._writer.call(None, *args, *targets)
+
+    def _arguments(self, numbers: Sequence[float], arrays: Sequence[Any]) -> list[Any]:
+        beside = partial((adapter_of(arrays[0]) or NUMPY).beside, arrays[0])
+        return [*numbers, *map(beside, self._constants), *arrays]
+
+
+loaded: Callable[[str], Loaded] = lru_cache(_MOST_KEPT)(Loaded)
+
+
+class _Writer(Function):
+    private = True
+
+    def __init__(self, function: Function, arguments: int, targets: int) -> None:
+        super().__init__(function.name)
+        self._function, self._arguments = function, arguments
+        self.writes = Writes(tuple(range(arguments, arguments + targets)), frozenset(), frozenset())
+
+    def graph(self, args: Sequence[object]) -> Graph:
+        return self._function.graph(args[: self._arguments])
+
+
+def _decoded(counts: Sequence[int], value: Any) -> Any:
+    match value:
+        case list():
+            return tuple([_decoded(counts, item) for item in value])
+        case {"result": [number, item]}:
+            return Ref(RESULT, number, item)
+        case {"given": [group, number]}:
+            return ref(ARGUMENT, sum(counts[:group]) + number)
+        case {"slice": bounds}:
+            return ... if bounds is None else slice(*bounds)
+    return value
+
+
+def shapes_in(extents: Sequence[int], results: Results) -> list[Shape]:
+    each = iter(extents)
+    return [tuple(next(each) for _ in range(rank)) for _, rank in results]

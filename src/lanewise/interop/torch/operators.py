@@ -1,0 +1,179 @@
+"""Our calls as PyTorch operators, `torch.ops.lanewise.*`, for its compilers and transforms.
+
+Each op has its own, and fused functions share `fused`. All take a call as `interop.portable` has
+it, with the results' extents, and give contiguous tensors.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+
+from lanewise.core.dtypes import as_dtype
+from lanewise.core.errors import InvalidArgumentError
+from lanewise.core.locks import SETUP_LOCK, run_with
+from lanewise.graph.graph import as_tuple
+from lanewise.graph.op import OPS
+from lanewise.interop.portable import Staged, derived, loaded, shapes_in
+from lanewise.interop.torch.state import IS_IN_OPERATOR, IS_NAMED
+
+_SCHEMA = "(Tensor[] arrays, SymInt[] ints, float[] floats, SymInt[] extents, str call) -> Tensor[]"
+_FUSED = "fused"
+_LIBRARY = torch.library.Library("lanewise", "FRAGMENT")
+
+Tensors = Sequence[Any]
+
+
+def _name_for(own_name: str) -> str:
+    return own_name if own_name in OPS and not OPS[own_name].private else _FUSED
+
+
+def operator_for(text: str) -> Any:
+    return SETUP_LOCK.run(_registered, _name_for(loaded(text).own_name))
+
+
+def register_all() -> None:
+    """A saved program names its operators before it has called any."""
+    for name in map(_name_for, list(OPS)):
+        SETUP_LOCK.run(_registered, name)
+
+
+@cache
+def _registered(name: str) -> Any:
+    _LIBRARY.define(name + _SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
+    _LIBRARY.impl(name, _run, "CompositeExplicitAutograd")
+    own = getattr(torch.ops.lanewise, name).default
+    torch.library.register_fake(own, _promised, lib=_LIBRARY)
+    torch.library.register_autograd(own, _gradients, setup_context=_keep, lib=_LIBRARY)
+    torch.library.register_vmap(own, _one_by_one, lib=_LIBRARY)
+    return own
+
+
+def _run(arrays: Tensors, ints: list[int], floats: list[float], extents: Any, text: str) -> Tensors:
+    call = loaded(text)
+    is_named = call.name == _name_for(call.own_name)  # the profiler has the operator's name
+    answer = run_with(
+        IS_IN_OPERATOR, True, run_with, IS_NAMED, is_named, call, [*ints, *floats], arrays
+    )
+    results = [each.contiguous() for each in as_tuple(answer)]
+    given = [(tuple(each.shape), as_dtype(each.dtype)) for each in results]
+    shapes = zip(shapes_in(extents, call.results), call.results, strict=True)
+    if given != (promised := [(shape, dtype) for shape, (dtype, _) in shapes]):
+        raise InvalidArgumentError(
+            f"{call.name}: the compiled program expects {promised}, but these arguments give "
+            f"{given}; compile it for them"
+        )
+    return results
+
+
+def _promised(arrays: Tensors, _ints: Any, _floats: Any, extents: Any, text: str) -> Tensors:
+    results = loaded(text).results
+    return [
+        arrays[0].new_empty(shape, dtype=getattr(torch, dtype.name))
+        for shape, (dtype, _) in zip(shapes_in(extents, results), results, strict=True)
+    ]
+
+
+def _one_by_one(info: Any, dims: Any, arrays: Tensors, *rest: Any) -> tuple[Tensors, list[int]]:
+    """Each example gets the bits that it would get alone."""
+    count = info.batch_size
+    columns = [
+        [x] * count if dim is None else x.unbind(dim)
+        for x, dim in zip(arrays, dims[0], strict=True)
+    ]
+    examples = [operator_for(rest[-1])(list(given), *rest) for given in zip(*columns, strict=True)]
+    results = [torch.stack(each) for each in zip(*examples, strict=True)]
+    if not count:
+        results = [x.new_empty((0, *x.shape)) for x in _promised(arrays, *rest)]
+    return results, [0] * len(results)
+
+
+@dataclass  # and no tuple, which `torch.func` would take apart
+class _Call:
+    ints: Sequence[int]
+    floats: Sequence[float]
+    extents: Sequence[int]
+    text: str
+
+    def apply(self, arrays: Tensors) -> Tensors:
+        results: Tensors = _Differentiable.apply(self, *arrays)
+        return results
+
+    def derivative(
+        self, kind: str, arrays: Tensors, wanted: list[int], outputs: list[int], seeds: Tensors
+    ) -> Tensors:
+        own = loaded(self.text).results
+        if kind == "backward":
+            results = [(as_dtype(arrays[at].dtype), arrays[at].ndim) for at in wanted]
+            shapes = [arrays[at].shape for at in wanted]
+        else:
+            results = [own[at] for at in outputs]
+            shapes = [shapes_in(self.extents, own)[at] for at in outputs]
+        places = tuple(at - len(arrays) for at in wanted)
+        text = derived(self.text, kind, places, tuple(outputs), tuple(results))
+        extents = [extent for shape in shapes for extent in shape]
+        return _Call(self.ints, self.floats, extents, text).apply([*arrays, *seeds])
+
+    def gradients(self, arrays: Tensors, is_wanted: Sequence[bool], seeds: Tensors) -> list[Any]:
+        wanted = [at for at, each in enumerate(is_wanted) if each]
+        outputs = [at for at in self.float_outputs() if seeds[at] is not None]
+        given = [seeds[at] for at in outputs]
+        found = self.derivative("backward", arrays, wanted, outputs, given) if given else ()
+        return _placed(found, wanted, len(arrays))
+
+    def float_outputs(self) -> list[int]:
+        return [at for at, (dtype, _) in enumerate(loaded(self.text).results) if dtype.is_float]
+
+
+def _placed(values: Tensors, places: Sequence[int], count: int) -> list[Any]:
+    return list(map(dict(zip(places, values, strict=False)).get, range(count)))
+
+
+def _keep(ctx: Any, inputs: Sequence[Any], output: Tensors) -> None:
+    ctx.call = _Call(*inputs[1:])
+    ctx.save_for_backward(*inputs[0])
+
+
+def _gradients(ctx: Any, seeds: Tensors) -> tuple[Any, ...]:
+    arrays, *others = ctx.needs_input_grad
+    # An empty list counts as one of tensors.
+    none: list[Any] = [[] if each == [] else None for each in others]
+    return ctx.call.gradients(ctx.saved_tensors, arrays, seeds), *none
+
+
+class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
+    """An operator's own registration serves neither `torch.func.grad` nor the forward mode."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(call: _Call, *arrays: Any) -> tuple[Any, ...]:
+        own = operator_for(call.text)
+        return tuple(own(list(arrays), call.ints, call.floats, call.extents, call.text))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Tensors) -> None:
+        ctx.call, *arrays = inputs
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*arrays)
+        ctx.save_for_forward(*arrays)
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
+        return None, *ctx.call.gradients(ctx.saved_tensors, ctx.needs_input_grad[1:], seeds)
+
+    @staticmethod
+    def jvp(ctx: Any, _call: None, *tangents: Any) -> tuple[Any, ...]:
+        call, wanted = ctx.call, [at for at, each in enumerate(tangents) if each is not None]
+        outputs, seeds = call.float_outputs(), [tangents[at] for at in wanted]
+        found = outputs and call.derivative("tangent", ctx.saved_tensors, wanted, outputs, seeds)
+        return tuple(_placed(found, outputs, len(loaded(call.text).results)))
+
+
+def called(call: Staged) -> Any:
+    extents = [extent for each in call.results for extent in each.shape]
+    return call.answer(_Call(call.ints, call.floats, extents, call.text).apply(call.arrays))
