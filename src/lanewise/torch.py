@@ -104,7 +104,9 @@ def _checked(src: Tensor, index: Tensor, dim: int) -> tuple[int, Tensor]:
         return dim, index
     shape = (1,) * (dim if index.ndim == 1 else 0) + tuple(index.shape)
     shape += (1,) * (src.ndim - len(shape))
-    if len(shape) > src.ndim or any(n not in (1, m) for n, m in zip(shape, src.shape, strict=True)):
+    if len(shape) > src.ndim or any(
+        n != m and n != 1 for n, m in zip(shape, src.shape, strict=True)
+    ):
         raise lw.InvalidArgumentError(
             f"index has shape {tuple(index.shape)}; it must broadcast to src's {tuple(src.shape)}"
         )

@@ -108,7 +108,12 @@ def test_vmap_gives_each_example_its_own_bits_and_gradient(function):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
 def test_both_modes_of_torch_func_agree_with_autograd(case):
-    _, function, *shapes = case
+    _, own, *shapes = case
+
+    def function(*args):
+        results = found if isinstance(found := own(*args), tuple) else [found]
+        return torch.cat([each.flatten() for each in results if each.is_floating_point()])
+
     inputs = tuple(sample(shape, seed) for seed, shape in enumerate(shapes))
     result, pull = torch.func.vjp(function, *inputs)
     seed = sample(result.shape, 9).detach()
@@ -228,7 +233,8 @@ def test_without_private_hooks_the_results_are_the_same():
 import torch, lanewise as lw
 from unittest import mock
 with mock.patch.dict(vars(torch._C)), mock.patch.dict(vars(torch._C._dynamo.guards)):
-    del torch._C._is_tracing, torch._C._len_torch_dispatch_stack, torch.Tensor.__dlpack_c_exchange_api__
+    del torch._C._is_tracing, torch._C._len_torch_dispatch_stack
+    del torch.Tensor.__dlpack_c_exchange_api__
     del torch._C._dynamo.guards._empty_strided_cpu
     import lanewise.interop.torch
 x = torch.ones(3, requires_grad=True)

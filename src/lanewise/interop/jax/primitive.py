@@ -40,7 +40,7 @@ class _Call(NamedTuple):
         self, kind: str, arrays: Arrays, wanted: tuple[int, ...], outputs: tuple[int, ...]
     ) -> _Call:
         if kind == "backward":
-            forms = tuple((arrays[at].shape, arrays[at].dtype) for at in wanted)
+            forms = tuple((x.shape, x.dtype) for x in (jax.typeof(arrays[at]) for at in wanted))
             results = tuple((as_dtype(dtype), len(shape)) for shape, dtype in forms)
         else:
             forms = tuple(self.results[at] for at in outputs)

@@ -108,7 +108,9 @@ def _resolved(x: Any) -> Any:
 
 
 def _by_operator(function: Function, out: Any, *args: Any) -> Any:
-    answer = operators.called(staged(function, args, TORCH))
+    # The backward pass may need the values that are about to be overwritten.
+    given = [x.clone() if x is out and isinstance(x, torch.Tensor) else x for x in args]
+    answer = operators.called(staged(function, given, TORCH))
     if out is None:
         return answer
     if not isinstance(out, torch.Tensor):

@@ -7,8 +7,10 @@ it is an equality, or if the rule gives other shapes beyond it. The operator che
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import torch
@@ -54,12 +56,12 @@ def _evaluated(term: Term | int, inputs: Sequence[Any], steps: Steps) -> Any:
     return steps[term.opcode](*(_evaluated(x, inputs, steps) for x in (term.left, term.right)))
 
 
-def _probes(examples: Sequence[int]) -> Iterator[list[int]]:
-    """Equal sizes move together, as they may have to be equal."""
-    for extreme in _EXTREMES:
-        yield [extreme] * len(examples)
-        for moved in set(examples) if len(set(examples)) > 1 else ():
-            yield [extreme if each == moved else each for each in examples]
+def _probes(examples: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    """Each size moves alone, with those equal to it, and with all."""
+    places = range(len(examples))
+    groups = [[at for at in places if examples[at] == each] for each in examples]
+    for extreme, moved in product(_EXTREMES, (*([at] for at in places), *groups, places)):
+        yield tuple(extreme if at in moved else examples[at] for at in places)
 
 
 def infer_symbolic(op: Op, args: Sequence[Any]) -> tuple[list[Shape], list[DType]]:
@@ -73,36 +75,37 @@ def infer_symbolic(op: Op, args: Sequence[Any]) -> tuple[list[Shape], list[DType
         by_name = dict(zip(found, values, strict=True))
         return infer(op, _mapped(args, lambda size: by_name[str(size)]))
 
-    def shapes_at(inputs: Sequence[Any], steps: Steps) -> list[Shape]:
-        return [tuple(_evaluated(n, inputs, steps) for n in shape) for shape in shapes]
-
-    examples = [_UNKNOWN if size.node.hint is None else int(size.node.hint) for size in symbols]
-    sizes = Sizes(examples)
+    examples = tuple(_UNKNOWN if x.node.hint is None else int(x.node.hint) for x in symbols)
+    sizes, seen = Sizes(examples), {}
     shapes, dtypes = inferred([sizes.take(each, min(each, 0)) for each in examples])
-    needed = [
-        guard
-        for guard in sizes.guards
-        if guard.opcode is Opcode.EQUAL and isinstance(guard.right, Term)
+    for probe in dict.fromkeys([examples, *_probes(examples)]):
+        with contextlib.suppress(Error):  # the operator will raise it too
+            seen[probe] = inferred(probe)[0]
+    needed = [x for x in sizes.guards if x.opcode is Opcode.EQUAL and isinstance(x.right, Term)]
+
+    def extent(formula: Term | int, result: int, axis: int) -> Any:
+        def misses(term: Term | int) -> list[tuple[int, ...]]:
+            return [at for at, each in seen.items() if not _gives(term, at, each[result][axis])]
+
+        # A roll's length, say, is that of its parts, which PyTorch cannot tell is its operand's.
+        is_simple = not isinstance(formula, Term) or formula.opcode is Opcode.INPUT
+        others = [] if is_simple else sizes.inputs
+        simplest = next((each for each in others if not misses(each)), formula)
+        for probe in misses(simplest):
+            needed.extend(guard for guard in sizes.guards if not _gives(guard, probe, True))
+        return simplest
+
+    formulas = [
+        [extent(each, result, axis) for axis, each in enumerate(shape)]
+        for result, shape in enumerate(shapes)
     ]
-    for probe in _probes(examples):
-        try:
-            wanted = inferred(probe)
-        except Error:  # the operator will raise it too
-            continue
-        broken = [guard for guard in sizes.guards if not _holds(guard, probe)]
-        if broken and not _agree(lambda at=probe: shapes_at(at, _ON_INTS), wanted[0]):  # type: ignore[misc]
-            needed += broken
     for guard in needed:
         torch._check(_evaluated(guard, symbols, _ON_SYMBOLS))
-    return shapes_at(symbols, _ON_SYMBOLS), dtypes
+    return [tuple(_evaluated(x, symbols, _ON_SYMBOLS) for x in each) for each in formulas], dtypes
 
 
-def _holds(guard: Term, inputs: Sequence[int]) -> bool:
-    return _agree(lambda: _evaluated(guard, inputs, _ON_INTS), True)
-
-
-def _agree(evaluate: Callable[[], object], wanted: object) -> bool:
+def _gives(term: Term | int, inputs: Sequence[int], wanted: int) -> bool:
     try:
-        return evaluate() == wanted
+        return bool(_evaluated(term, inputs, _ON_INTS) == wanted)
     except ZeroDivisionError:
         return False
