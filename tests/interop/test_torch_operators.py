@@ -1,5 +1,6 @@
 """Our calls as PyTorch operators: compiled, exported, transformed and profiled."""
 
+import collections
 import subprocess
 import sys
 from pathlib import Path
@@ -159,6 +160,14 @@ def test_shapes_that_depend_on_values_stay_in_the_graph():
     compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
     for args in tensors(), tensors(seed=1):
         torch.testing.assert_close(compiled(*args), function(*args))
+
+
+def test_results_keep_their_containers():
+    Pair = collections.namedtuple("Pair", "low high")
+    ends = lw.fuse(lambda x, n: {"ends": Pair(lw.min(x), [lw.max(x), None]), "n": (n, len(x))})
+    compiled = torch.compile(lambda x: [ends(x, 1), ends(-x, 2.5)], fullgraph=True, backend="eager")
+    for x in torch.rand(3), torch.rand(4), torch.rand(5):
+        assert compiled(x) == [ends(x, 1), ends(-x, 2.5)] and type(compiled(x)[0]["ends"]) is Pair
 
 
 def test_writes_and_captured_tensors_stay_in_the_graph():

@@ -6,7 +6,9 @@ graph, and runs as usual.
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,11 @@ from lanewise.runtime import fuse
 
 Args = tuple[Any, ...]
 Options = dict[str, Any]
+#: The number of a result, the name of a constant, or the name of a container's class and its items.
+Outline = int | str | tuple["Outline", ...]
 
+_last = threading.local()
+_KEPT = ModuleType("kept")  # where the compiler can guard on an outline's constants and classes
 _PLAN = "an IndexPlan"
 _GIVE_TENSORS = "asarray", "assign", "full"  # of lanewise's
 
@@ -48,6 +54,38 @@ def _unpacked(value: Any) -> Any:
     return tuple([_unpacked(item) for item in value]) if type(value) is tuple else value
 
 
+def _outlined(value: Any, results: list[Any]) -> Outline:
+    """A graph's call gives only tensors and sizes. They go to `results`, and all else is here."""
+    if isinstance(value, torch.Tensor | torch.SymInt):
+        results.append(value)
+        return len(results) - 1
+    if type(value) in (bool, int, float, str, type(None)):
+        return _kept(value, repr(value).encode().hex())
+    if not isinstance(value, tuple | list | dict | IndexPlan):
+        raise TypeError(f"the result holds a {type(value).__name__}")
+    items = value.children() if isinstance(value, IndexPlan) else value
+    parts = items.items() if isinstance(items, dict) else items
+    return _kept(type(value), id(type(value))), *(_outlined(item, results) for item in parts)
+
+
+def _kept(value: object, key: object) -> str:
+    setattr(_KEPT, name := f"{type(value).__name__}_{key}", value)
+    return name
+
+
+def _filled(outline: Outline, results: list[Any]) -> Any:
+    if not isinstance(outline, tuple):
+        return results[outline] if isinstance(outline, int) else getattr(_KEPT, outline)
+    kind, *items = [_filled(item, results) for item in outline]
+    return kind(items) if kind in (tuple, list, dict) else kind(*items)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _last_outline() -> Any:
+    """This runs as the graph is built, straight after the call has run on fake tensors."""
+    return _last.outline
+
+
 def _called(key: str, args: Args, options: Options) -> Any:
     if key in FUNCTIONS:
         return FUNCTIONS[key](*args, **options)
@@ -58,7 +96,9 @@ def _called(key: str, args: Args, options: Options) -> Any:
 def lanewise_call(key: str, args: Args, options: Options) -> Any:
     args, options = _unpacked((args, options))
     try:
-        return _packed(_called(key, args, options), [])
+        results: list[Any] = []
+        _last.outline = _outlined(_called(key, args, options), results)
+        return results
     except Exception as error:
         leaves: list[Any] = []
         trees.flatten((args, options), leaves)
@@ -76,7 +116,8 @@ def _traced(key: str, args: Args, options: Options) -> Any:
     given = _packed((args, options), kinds)
     if not (kinds and all(kinds)):
         return _outside(key, args, options)
-    return _unpacked(lanewise_call(key, *given))
+    results = lanewise_call(key, *given)
+    return _filled(_last_outline(), results)
 
 
 def _twin(key: str) -> Callable[..., Any]:
