@@ -253,7 +253,7 @@ def scatter(
     if own == "last" and out is not None:
         is_empty = groups.reduced("count") == 0
         return out.copy_(lw.where(is_empty, out.clone(), groups.reduced(own)))
-    if out is not None or (reduce in ("min", "max") and src.requires_grad):
+    if out is not None or (reduce in ("min", "max") and torch.is_grad_enabled()):
         return _extreme(own, groups, out)[0]
     return groups.reduced(own)
 

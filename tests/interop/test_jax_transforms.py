@@ -63,3 +63,14 @@ def test_narrow_dtypes_scans_and_captured_tracers():
     assert total == 6
     scaled = jax.grad(lambda w: lw.fuse(lambda x: lw.sum(x * w))(jnp.arange(3.0)))
     assert scaled(2.0) == jax.jit(scaled)(5.0) == 3
+
+
+def test_a_mesh_is_refused_unless_jax_sums_the_gradients_itself():
+    mesh, spec = jax.make_mesh((1,), ("d",), (jax.sharding.AxisType.Auto,)), jax.P("d")
+
+    def mapped(**options):
+        return jax.shard_map(lw.exp, mesh=mesh, in_specs=spec, out_specs=spec, **options)
+
+    assert jax.jit(mapped(check_vma=False))(jnp.zeros(2)).tolist() == [1, 1]
+    with pytest.raises(lw.InvalidTypeError, match="check_vma"):
+        jax.jit(mapped())(jnp.zeros(2))

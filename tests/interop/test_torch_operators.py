@@ -155,7 +155,14 @@ def test_a_size_that_changes_a_shape_or_a_branch_is_guarded():
 
 def test_shapes_that_depend_on_values_stay_in_the_graph():
     def function(x, y, index):
-        return lw.segment_reduce(x, index) * 2, lw.masked_select(x, x > y), *lw.nonzero(index)
+        return (
+            lw.segment_reduce(x, index) * 2,
+            lw.masked_select(x, x > y),
+            *lw.nonzero(index),
+            lw.segment_softmax(x, index),
+            lw.bincount(index, minlength=9),
+            lw.allclose(x, y),
+        )
 
     compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
     for args in tensors(), tensors(seed=1):
@@ -168,6 +175,53 @@ def test_results_keep_their_containers():
     compiled = torch.compile(lambda x: [ends(x, 1), ends(-x, 2.5)], fullgraph=True, backend="eager")
     for x in torch.rand(3), torch.rand(4), torch.rand(5):
         assert compiled(x) == [ends(x, 1), ends(-x, 2.5)] and type(compiled(x)[0]["ends"]) is Pair
+
+
+def compiled(function, **options):
+    return torch.compile(function, backend="aot_eager", **options)
+
+
+def test_a_function_that_can_tell_a_symbol_from_an_int_gets_ints():
+    scaled = lw.fuse(lambda x, k: (x * k if isinstance(k, int) else x * 0, f"n={len(x)}"))
+    function = compiled(lambda x, k: scaled(x, k))
+    for k in 2, 3, 4:
+        result, text = function(torch.ones(k), k)
+        assert (result.tolist(), text) == ([k] * k, f"n={k}")
+
+
+def test_a_captured_tensor_that_comes_to_need_a_gradient_gets_it():
+    w, x = torch.nn.Parameter(torch.ones(3), requires_grad=False), torch.ones(3, requires_grad=True)
+    weighted = lw.fuse(lambda x: x * w)
+    function = compiled(lambda x: weighted(x).sum())
+    function(x).backward()
+    w.requires_grad_()
+    function(x).backward()
+    assert w.grad.tolist() == [1, 1, 1]
+
+
+def test_layouts_and_what_is_kept_for_gradients_are_an_eager_calls():
+    held = lw.fuse(lambda x, w: x * lw.stop_gradient(w))
+
+    def function(x, w, index):
+        h = x * 2
+        h += lw.gather(h, index)
+        return held(h, w), lw.stop_gradient(x), lw.exp(x.t())
+
+    x, w, index = tensors()
+    ours, eager = compiled(function, fullgraph=True)(x, w, index), function(x, w, index)
+    assert [(y.stride(), y.requires_grad) for y in ours] == [
+        (y.stride(), y.requires_grad) for y in eager
+    ]
+    ours[0].sum().backward()
+    assert w.grad is None and torch.allclose(x.grad, *torch.autograd.grad(eager[0].sum(), x))
+
+
+def test_an_exported_program_refuses_the_forward_mode():
+    x, y, index = tensors()
+    program = exported(FAMILIES["function"]).module()
+    with pytest.raises(NotImplementedError, match="tangent"):
+        torch.func.jvp(lambda x: program(x, y, index), (x,), (x,))
+    assert torch.equal(torch.func.functionalize(lw.sin)(x.detach()), lw.sin(x))
 
 
 def test_writes_and_captured_tensors_stay_in_the_graph():

@@ -7,6 +7,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import Graph
 from lanewise.graph.reverse import Forward
@@ -50,12 +51,19 @@ class Composed(Function):
 
     private = True
 
-    def __init__(self, name: str, body: Body) -> None:
+    def __init__(self, name: str, body: Body, absent: Places) -> None:
+        """The `absent` arguments, counted from the end, have shapes but no values."""
         super().__init__(name)
-        self._body = body
+        self._body, self._absent = body, absent
 
     def graph(self, args: Sequence[object]) -> Graph:
-        return graph_of(self._body, list(map(_described, args))).pruned()
+        graph = graph_of(self._body, list(map(_described, args))).pruned()
+        if not graph.positions_read().isdisjoint(len(args) + at for at in self._absent):
+            raise InvalidArgumentError(
+                "at these sizes it needs an input that the compiled program has not kept; "
+                "compile it for them"
+            )
+        return graph
 
 
 def _described(arg: object) -> object:

@@ -10,6 +10,7 @@ import base64
 import json
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,13 +19,17 @@ from lanewise.core.device import CPU
 from lanewise.core.dtypes import DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.formula import LEAST, MOST
-from lanewise.core.shapes import Shape
+from lanewise.core.shapes import Shape, common_order, dense_strides
 from lanewise.core.sizes import SYMBOLS
+from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import ARGUMENT, LITERAL, RESULT, Graph, Node, Ref, as_result, ref
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import Recording, StandIn
 from lanewise.interop.derivatives import DERIVATIVES, Body, Composed
+from lanewise.ir.expr import Buffer
+from lanewise.lower.lowering import Lowering
 from lanewise.runtime.adapters import ADAPTERS, NUMPY, Adapter, adapter_of
+from lanewise.runtime.backward import Backward
 from lanewise.runtime.dispatch import go_native
 from lanewise.runtime.function import Function, GraphFunction, Writes
 from lanewise.runtime.recorder import record
@@ -33,7 +38,8 @@ from lanewise.system.host_memory import Array
 FORMAT = 1
 _MOST_KEPT = 512
 
-Results = Sequence[tuple[DType, int]]  # the dtype and the rank of each
+#: The dtype of each, and its axes from the slowest in memory.
+Results = Sequence[tuple[DType, Shape]]
 
 
 class Staged(NamedTuple):
@@ -102,9 +108,38 @@ def staged(function: Function, args: Sequence[Any], library: Adapter) -> Staged:
         "nodes": [[op.name, *map(rewired, given)] for op, given in graph.nodes],
         "outputs": [rewired(each) for each in graph.outputs if each is not None],
         "derivatives": [],
-        "results": [[each.element.name, each.ndim] for each in results],
+        "results": [
+            [each.element.name, order]
+            for each, order in zip(results, _orders(graph, specs, args, library), strict=True)
+        ],
     }
     return Staged(_text(fields), ints, floats, arrays, results, [x is None for x in outputs])
+
+
+def _orders(
+    graph: Graph, specs: dict[int, ArraySpec], args: Sequence[Any], library: Adapter
+) -> list[Shape]:
+    """The results' memory orders, as in an eager call."""
+    lowering = Lowering(CPU)
+
+    def example(arg: Any) -> Any:
+        return (
+            tuple(map(example, arg)) if isinstance(arg, tuple | list) else library.example_of(arg)
+        )
+
+    def given(at: int, arg: Any) -> Any:
+        if spec := specs.get(at):
+            shape = example(spec.shape)
+            strides = example(spec.strides) or dense_strides(shape, spec.dtype.size)
+            return lowering.input(ArraySpec(shape, strides, spec.dtype, CPU), Buffer())
+        return lowering.host.argument(at, float) if type(arg) is float else example(arg)
+
+    values = graph.evaluate(list(starmap(given, enumerate(args))), lowering.apply)
+    return [common_order(each.shape, [each.layout]) for each in values if each is not None]
+
+
+def in_c_order(shape: Shape) -> Shape:
+    return tuple(range(len(shape)))
 
 
 def _text(fields: dict[str, Any]) -> str:
@@ -128,12 +163,23 @@ def _packed(array: Array) -> list[object]:
 
 @lru_cache(_MOST_KEPT)
 def derived(
-    text: str, kind: str, wanted: tuple[int, ...], outputs: tuple[int, ...], results: Results
+    text: str, kind: str, wanted: Shape, outputs: Shape, results: Results, absent: Shape = ()
 ) -> str:
-    """The text of one of DERIVATIVES. `wanted` counts back from the last of the call's arrays."""
+    """The text of one of DERIVATIVES. `wanted` and `absent` count back from the last of the call's
+    arrays. The absent ones have only their shapes, as `Loaded.dependence` found them unread."""
     fields = json.loads(text)
+    added = len(outputs if kind == "backward" else wanted)
+    fields["absent"] = [at - added for at in absent]
     fields["derivatives"].append([kind, wanted, outputs])
-    return _text(fields | {"results": [[dtype.name, rank] for dtype, rank in results]})
+    return _text(fields | {"results": [[dtype.name, order] for dtype, order in results]})
+
+
+class Dependence(NamedTuple):
+    """The arrays and the outputs that have a gradient, and the arrays that it reads."""
+
+    inputs: list[int]
+    outputs: list[int]
+    read: set[int]
 
 
 class Loaded:
@@ -146,8 +192,9 @@ class Loaded:
                 f"this program was exported in format {fields['format']}, and this release reads "
                 f"format {FORMAT}; upgrade lanewise"
             )
-        self.results = [(as_dtype(name), rank) for name, rank in fields["results"]]
+        self.results = [(as_dtype(name), tuple(order)) for name, order in fields["results"]]
         self.derivatives: list[tuple[str, list[int], list[int]]] = fields["derivatives"]
+        self._absent: list[int] = fields.get("absent", [])
         self.own_name: str = fields["name"]
         self.name = " ".join([self.own_name, *(kind for kind, *_ in self.derivatives)])
         self._constants = [
@@ -170,7 +217,7 @@ class Loaded:
         body: Body = forward
         for kind, wanted, outputs in self.derivatives:
             body = partial(DERIVATIVES[kind], body, wanted, outputs)
-        return Composed(self.name, body)
+        return Composed(self.name, body, self._absent)
 
     def __call__(self, numbers: Sequence[float], arrays: Sequence[Any]) -> Any:
         return self._function.call(None, *self._arguments(numbers, arrays))
@@ -181,6 +228,19 @@ class Loaded:
         if self._writer is None:
             self._writer = go_native(_Writer(self._function, len(args), len(targets)))
         self._writer.call(None, *args, *targets)
+
+    def dependence(
+        self, numbers: Sequence[float], specs: Sequence[ArraySpec], wanted: Shape
+    ) -> Dependence:
+        constants = [NUMPY.spec(each, "a constant") for each in self._constants]
+        args, first = [*numbers, *constants, *specs], len(numbers) + len(constants)
+        dtypes = tuple(x.dtype if isinstance(x, ArraySpec) else None for x in args)
+        backward = Backward(self._function, dtypes, tuple(first + at for at in wanted), CPU)
+        graph, outputs = backward.recorded(
+            args, lambda active: [ArraySpec(x.shape, (), x.element, CPU) for x in active]
+        )
+        inputs = [at for at, each in zip(wanted, graph.outputs, strict=True) if each is not None]
+        return Dependence(inputs, outputs, {at - first for at in graph.positions_read()})
 
     def _arguments(self, numbers: Sequence[float], arrays: Sequence[Any]) -> list[Any]:
         beside = partial((adapter_of(arrays[0]) or NUMPY).beside, arrays[0])
@@ -217,4 +277,4 @@ def _decoded(counts: Sequence[int], value: Any) -> Any:
 
 def shapes_in(extents: Sequence[int], results: Results) -> list[Shape]:
     each = iter(extents)
-    return [tuple(next(each) for _ in range(rank)) for _, rank in results]
+    return [tuple(next(each) for _ in order) for _, order in results]

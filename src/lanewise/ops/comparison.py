@@ -220,4 +220,6 @@ def _everywhere(truth: Value) -> Value:
 def _verdict(result: Any) -> Any:
     """A Python bool, unless the result is still to be computed."""
     adapter = adapter_of(result)
-    return result if isinstance(result, StandIn) or (adapter and adapter.lazy) else bool(result)
+    if isinstance(result, StandIn) or (adapter and adapter.lazy):
+        return result
+    return adapter.verdict_in(result) if adapter else bool(result)

@@ -36,7 +36,7 @@ from lanewise.ops.declaration import (
     declare,
     private,
 )
-from lanewise.ops.elementwise import isnan, where
+from lanewise.ops.elementwise import isnan, maximum, where
 from lanewise.ops.folds import Fold
 from lanewise.ops.gathering import gather
 from lanewise.ops.index_plan import IndexPlan, check_plan_size, unpack_plan
@@ -394,8 +394,7 @@ def bincount(
         size, ignore = plan.size if size is None else size, plan.ignore
     least = _least_size(minlength, size) if type(minlength) is not int or minlength else 0
     if size is None:
-        size = size_to_cover("bincount", index, weights, ignore)
-        size = max(size, least) if least else size
+        size = size_to_cover("bincount", index, weights, ignore, least)
     return OPS["bincount"].call(None, index, weights, order, starts, size, ignore)
 
 
@@ -407,8 +406,8 @@ def _least_size(minlength: object, size: object) -> int:
     return least
 
 
-def size_to_cover(op: str, index: object, values: object, ignore: object) -> int:
-    """One more than the largest label."""
+def size_to_cover(op: str, index: object, values: object, ignore: object, least: int = 0) -> int:
+    """One more than the largest label, or `least`."""
     with blamed_on(op):
         if isinstance(index, Unknown) or isinstance(values, Unknown):
             raise TracingError(
@@ -419,4 +418,5 @@ def size_to_cover(op: str, index: object, values: object, ignore: object) -> int
                 f"index is a {adapter.name} array, so give size=; "
                 "finding the largest label would compute it"
             )
-        return count_in(_size_to_cover.call(None, index, ignore))
+        size: Any = _size_to_cover.call(None, index, ignore)
+        return count_in(maximum(size, least) if least else size)

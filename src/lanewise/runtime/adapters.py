@@ -124,13 +124,17 @@ class Adapter(ABC):
         """Whether the library has an autograd, and it is switched on."""
         return False
 
-    def is_abstract(self, x: Any) -> bool:
-        """Whether the library is tracing `x`, which so has no memory for us to read."""
-        return False
-
     def inference(self, args: Sequence[Any]) -> Infer | None:
         """What finds shapes, if some of these arguments' sizes are symbols of the library's."""
         return None
+
+    def example_of(self, value: Any) -> Any:
+        """A real int for a symbolic size, with no guard on it. Any other value stays."""
+        return value
+
+    def verdict_in(self, x: Any) -> Any:
+        """The value of a 0-d bool result, if it has one yet."""
+        return bool(x)
 
     def count_in(self, x: Any) -> int:
         """The value of a 0-d result that decides a shape."""

@@ -17,7 +17,7 @@ from lanewise.core.dtypes import DType
 from lanewise.core.errors import InvalidArgumentError, warn
 from lanewise.core.sizes import SYMBOLS
 from lanewise.graph import trees
-from lanewise.graph.graph import ARGUMENT, Graph, ref
+from lanewise.graph.graph import ARGUMENT, LITERAL, Graph, Ref, ref
 from lanewise.graph.stand_ins import (
     Appearance,
     FloatsNeeded,
@@ -43,6 +43,9 @@ from lanewise.targets.cpu.native.records import Template
 
 MAX_GRAPHS = 256  # that stay planned, beside those that remembered signatures still use
 _MOST_VARIANTS = 64  # traces of one signature
+
+_Size = Callable[[Any], Any]  # what a function sees of an array's extent
+_LEN = len
 
 _HARMLESS = frozenset([type(None), bool, int, float])  # in the key of a graph's call
 
@@ -75,6 +78,7 @@ class _Trace(NamedTuple):
     handler: Handler
     captured: list[Any]
     measured: set[int]  # the positions of the arrays whose shapes the function may have seen
+    answer: tuple[trees.Structure | None, list[Any]]
 
 
 class UserFunction(Function):
@@ -143,26 +147,35 @@ class UserFunction(Function):
         return _Family(dtypes, device, library, self.cache.generation)
 
     def _symbolic_trace(self, args: tuple[Any, ...], family: _Family, infer: Infer) -> _Trace:
-        """On a framework's symbolic sizes. A function that needs real ints fixes them."""
+        """On a framework's symbolic sizes. Those are fixed if the function needs real ints, or if
+        it does anything else with them, as after `isinstance(n, int)`."""
+        example = family.library.example_of
         with contextlib.suppress(Exception), _symbolic_len():
-            return self._trace(args, family, infer)
+            trace = self._trace(args, family, infer, lambda size: size)
+            plain = self._trace(tuple(map(example, args)), family, None, example)
+            if _contents(trace, example) == _contents(plain, example):
+                return trace
         return self._trace(tuple([int(x) if type(x) in SYMBOLS else x for x in args]), family)
 
-    def _trace(self, args: tuple[Any, ...], family: _Family, infer: Infer | None = None) -> _Trace:
+    def _trace(
+        self, args: tuple[Any, ...], family: _Family, infer: Infer | None = None, size: _Size = int
+    ) -> _Trace:
         try:
-            return self._trace_once(args, family, infer)
+            return self._trace_once(args, family, infer, size)
         except FloatsNeeded:
             family.sees_floats = True
-        return self._trace_once(args, family, infer)
+        return self._trace_once(args, family, infer, size)
 
-    def _trace_once(self, args: tuple[Any, ...], family: _Family, infer: Infer | None) -> _Trace:
+    def _trace_once(
+        self, args: tuple[Any, ...], family: _Family, infer: Infer | None, size: _Size
+    ) -> _Trace:
         """Run the function on stand-ins."""
         appearance = functools.partial(_appearance, args, family.library)
         recording, given = Recording(family.device, False, appearance, infer), list(args)
         for at, arg in enumerate(args):
             # The graph's argument 0 is the `out` of this call, which is passed on with it.
             if at in family.dtypes:
-                shape = tuple(arg.shape if infer else map(int, arg.shape))
+                shape = tuple(map(size, arg.shape))
                 given[at] = StandIn(recording, ref(ARGUMENT, at + 1), shape, family.dtypes[at])
             elif type(arg) is float and not family.sees_floats:
                 given[at] = NumberStandIn(recording, ref(ARGUMENT, at + 1), float)
@@ -201,7 +214,7 @@ class UserFunction(Function):
         measured: set[int] = set()
         for each in recording.measured:
             measured |= {each.number - 1} if each.scope == ARGUMENT else family.dtypes.keys()
-        return _Trace(function, literals, handler, captured, measured)
+        return _Trace(function, literals, handler, captured, measured, (structure, leaves))
 
     def _heeding_changes(self, first: _Trace, family: _Family, args: tuple[Any, ...]) -> Handler:
         """For what a trace depends on beyond its signature: the floats, if it saw them, and whether
@@ -235,15 +248,29 @@ class UserFunction(Function):
         return handler
 
 
+def _contents(trace: _Trace, example: _Size) -> object:
+    """All that a trace would do, with its symbols at their examples."""
+    graph, (structure, leaves) = trace.function.graph(()), trace.answer
+
+    def spelt(x: Any) -> object:
+        if type(x) is Ref and x.scope == LITERAL:
+            x = trace.literals[x.number]
+            return x.shape if type(x) in ADAPTERS else repr(example(x))
+        return tuple(map(spelt, x)) if type(x) is tuple else x
+
+    others = [type(x) is StandIn or repr(example(x)) for x in leaves]
+    return [(op, spelt(args)) for op, args in graph.nodes], spelt(graph.outputs), structure, others
+
+
 @contextlib.contextmanager
 def _symbolic_len() -> Iterator[None]:
     """Python's `len` gives only real ints. For all else, the function in its place is the same."""
-    names, real = vars(sys.modules["builtins"]), len
-    names["len"] = lambda x: x.shape[0] if type(x) is StandIn and x.ndim else real(x)
+    names = vars(sys.modules["builtins"])
+    names["len"] = lambda x: x.shape[0] if type(x) is StandIn and x.ndim else _LEN(x)
     try:
         yield
     finally:
-        names["len"] = real
+        names["len"] = _LEN
 
 
 def _appearance(args: tuple[Any, ...], library: Adapter, x: StandIn) -> Appearance:

@@ -61,6 +61,9 @@ class _JaxAdapter(Adapter):
 
     is_live = is_abstract
 
+    def verdict_in(self, x: Any) -> Any:
+        return x if self.is_abstract(x) else bool(x)
+
     def count_in(self, x: Any) -> int:
         try:
             return int(x)

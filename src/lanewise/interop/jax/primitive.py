@@ -14,10 +14,11 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from lanewise.core.dtypes import as_dtype
+from lanewise.core.errors import InvalidTypeError
 from lanewise.core.shapes import Shape
 from lanewise.graph.graph import as_tuple
 from lanewise.interop.jax.narrowing import dtype_in_jax, narrowed
-from lanewise.interop.portable import Staged, derived, loaded
+from lanewise.interop.portable import Staged, derived, in_c_order, loaded
 from lanewise.ops.creation import asarray
 from lanewise.runtime import registry, tensor
 from lanewise.runtime.contexts import context_of
@@ -41,7 +42,7 @@ class _Call(NamedTuple):
     ) -> _Call:
         if kind == "backward":
             forms = tuple((x.shape, x.dtype) for x in (jax.typeof(arrays[at]) for at in wanted))
-            results = tuple((as_dtype(dtype), len(shape)) for shape, dtype in forms)
+            results = tuple((as_dtype(dtype), in_c_order(shape)) for shape, dtype in forms)
         else:
             forms = tuple(self.results[at] for at in outputs)
             results = tuple(loaded(self.text).results[at] for at in outputs)
@@ -56,6 +57,11 @@ _PRIMITIVE.multiple_results = True
 
 
 def called(call: Staged) -> Any:
+    if any(jax.typeof(x).manual_axis_type.varying for x in call.arrays):
+        raise InvalidTypeError(
+            "an argument varies over a mesh, which our gradients would ignore; give shard_map "
+            "check_vma=False"
+        )
     forms = tuple((each.shape, dtype_in_jax(each.element).numpy) for each in call.results)
     own = _Call(call.text, json.dumps([*call.ints, *call.floats]), forms)
     return call.answer(_PRIMITIVE.bind(*call.arrays, call=own))

@@ -149,6 +149,7 @@ class _TorchAdapter(AutogradAdapter):
     name = "PyTorch"
     describe = staticmethod(_describe)
     locate = staticmethod(_address)
+    example_of = staticmethod(state.example_of)
     team = staticmethod(team)
 
     def spec(self, x: Any, argument: str) -> ArraySpec:
@@ -158,10 +159,9 @@ class _TorchAdapter(AutogradAdapter):
             raise dlpack.unserved_device("ROCm" if x.is_cuda else f"PyTorch's {x.device}", argument)
         dtype = as_dtype(x.dtype, f"the dtype of {argument}")
         device = CPU if x.is_cpu else Device("cuda", x.device.index)
-        if state.is_abstract(x):
-            return ArraySpec(tuple(x.shape), (), dtype, device)
         strides = tuple(step * dtype.size for step in x.stride())
-        return ArraySpec(within_limits(tuple(x.shape)), strides, dtype, device)
+        shape = tuple(x.shape) if state.is_abstract(x) else within_limits(tuple(x.shape))
+        return ArraySpec(shape, strides, dtype, device)
 
     def allocator(self, dtype: DType, device: Device) -> Allocate:
         own = getattr(torch, dtype.name)
@@ -218,11 +218,11 @@ class _TorchAdapter(AutogradAdapter):
 
         return infer_symbolic if is_symbolic(args) else None
 
-    def is_abstract(self, x: Any) -> bool:
-        return state.is_abstract(x)
+    def verdict_in(self, x: Any) -> Any:
+        return state.note(x.item())
 
     def count_in(self, x: Any) -> int:
-        count: int = x.item()
+        count: int = state.note(x.item())
         if type(count) is not int:
             torch._check(count >= 0)
         return count
@@ -247,7 +247,7 @@ class _TorchAdapter(AutogradAdapter):
                 "shared; give it to an op as it is"
             )
         # The alias holds the storage even if `x` is later given another. A mode would replace it.
-        alias = _resolved(x) if mode_count() else _resolved(x).detach()
+        alias = state.note(_resolved(x)) if mode_count() else _resolved(x).detach()
         return super().as_tensor(alias, argument)
 
     def attach(self, record: Record, wanted: Sequence[Any]) -> Sequence[Any]:

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from lanewise.core.locks import run_with
 from lanewise.graph import trees
 from lanewise.graph.op import FUNCTIONS
 from lanewise.interop.torch import operators
-from lanewise.interop.torch.state import is_abstract
+from lanewise.interop.torch.state import NOTED, is_abstract
 from lanewise.ops.index_plan import IndexPlan
 from lanewise.runtime import fuse
 
@@ -28,12 +29,13 @@ Outline = int | str | tuple["Outline", ...]
 
 _last = threading.local()
 _KEPT = ModuleType("kept")  # where the compiler can guard on an outline's constants and classes
+_PLAIN = torch.Tensor, torch.nn.Parameter
 _PLAN = "an IndexPlan"
 _GIVE_TENSORS = "asarray", "assign", "full"  # of lanewise's
 
 
 def _packed(value: Any, kinds: list[bool]) -> Any:
-    """As a graph can hold it. For each array, `kinds` gains whether it is PyTorch's."""
+    """As a graph can hold it. For each array, `kinds` gains whether it is a plain tensor."""
     if isinstance(value, IndexPlan):
         return {_PLAN: _packed(value.children(), kinds)}
     if type(value) is dict:
@@ -41,7 +43,7 @@ def _packed(value: Any, kinds: list[bool]) -> Any:
     if type(value) is tuple or type(value) is list:
         return type(value)([_packed(item, kinds) for item in value])
     if isinstance(value, torch.Tensor | np.ndarray):
-        kinds.append(isinstance(value, torch.Tensor))
+        kinds.append(type(value) in _PLAIN or type(value).__name__ in ("Index", "EdgeIndex"))
     return value
 
 
@@ -56,9 +58,10 @@ def _unpacked(value: Any) -> Any:
 
 def _outlined(value: Any, results: list[Any]) -> Outline:
     """A graph's call gives only tensors and sizes. They go to `results`, and all else is here."""
-    if isinstance(value, torch.Tensor | torch.SymInt):
-        results.append(value)
-        return len(results) - 1
+    if isinstance(value, torch.Tensor) or type(value) in (torch.SymInt, torch.SymBool, int, bool):
+        results.append(value)  # a real number too, as the graph may run this again on real tensors
+        if type(value) not in (int, bool):
+            return len(results) - 1
     if type(value) in (bool, int, float, str, type(None)):
         return _kept(value, repr(value).encode().hex())
     if not isinstance(value, tuple | list | dict | IndexPlan):
@@ -95,14 +98,18 @@ def _called(key: str, args: Args, options: Options) -> Any:
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def lanewise_call(key: str, args: Args, options: Options) -> Any:
     args, options = _unpacked((args, options))
+    leaves: list[Any] = []
+    trees.flatten((args, options), leaves)
+    is_fake = any(isinstance(x, torch.Tensor) and is_abstract(x) for x in leaves)
     try:
-        results: list[Any] = []
-        _last.outline = _outlined(_called(key, args, options), results)
-        return results
+        noted: list[Any] = []
+        answer = run_with(NOTED, noted, _called, key, args, options)
+        results = [each for each in noted if not isinstance(each, torch.Tensor)]
+        captured = tuple(_kept(x, id(x)) for x in noted if isinstance(x, torch.Tensor))
+        _last.outline = _outlined(answer, results), captured
+        return [None if is_fake and type(x) in (int, bool) else x for x in results]
     except Exception as error:
-        leaves: list[Any] = []
-        trees.flatten((args, options), leaves)
-        if not any(isinstance(x, torch.Tensor) and is_abstract(x) for x in leaves):
+        if not is_fake:
             raise
         # These are the words that make it a graph break. The real call raises, if it has to.
         raise TypeError(f"lanewise cannot compile for these arguments: {error}") from error
@@ -117,7 +124,10 @@ def _traced(key: str, args: Args, options: Options) -> Any:
     if not (kinds and all(kinds)):
         return _outside(key, args, options)
     results = lanewise_call(key, *given)
-    return _filled(_last_outline(), results)
+    outline, captured = _last_outline()
+    for name in captured:  # looking is what makes a guard, for when one comes to need a gradient
+        assert not getattr(_KEPT, name).requires_grad
+    return _filled(outline, results)
 
 
 def _twin(key: str) -> Callable[..., Any]:

@@ -1,29 +1,40 @@
 """Our calls as PyTorch operators, `torch.ops.lanewise.*`, for its compilers and transforms.
 
 Each op has its own, and fused functions share `fused`. All take a call as `interop.portable` has
-it, with the results' extents, and give contiguous tensors.
+it, with the results' extents, and lay the results out as an eager call would.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import torch
 
-from lanewise.core.dtypes import as_dtype
-from lanewise.core.errors import InvalidArgumentError
+from lanewise.core.device import CPU
+from lanewise.core.dtypes import DType, as_dtype
+from lanewise.core.errors import InvalidArgumentError, KernelNotFoundError
 from lanewise.core.locks import SETUP_LOCK, run_with
+from lanewise.core.shapes import Shape
+from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import as_tuple
 from lanewise.graph.op import OPS
-from lanewise.interop.portable import Staged, derived, loaded, shapes_in
-from lanewise.interop.torch.state import IS_IN_OPERATOR, IS_NAMED
+from lanewise.interop.portable import Staged, derived, in_c_order, loaded, shapes_in
+from lanewise.interop.torch.state import (
+    IS_IN_OPERATOR,
+    IS_NAMED,
+    example_of,
+    is_transformed,
+    known_dual_level,
+)
 
 _SCHEMA = "(Tensor[] arrays, SymInt[] ints, float[] floats, SymInt[] extents, str call) -> Tensor[]"
 _FUSED = "fused"
 _LIBRARY = torch.library.Library("lanewise", "FRAGMENT")
+_HAS_TANGENT_RULE = ContextVar("lanewise_has_tangent_rule", default=False)
 
 Tensors = Sequence[Any]
 
@@ -55,11 +66,15 @@ def _registered(name: str) -> Any:
 
 def _run(arrays: Tensors, ints: list[int], floats: list[float], extents: Any, text: str) -> Tensors:
     call = loaded(text)
+    if known_dual_level() >= 0 and not _HAS_TANGENT_RULE.get():
+        raise KernelNotFoundError(
+            f"{call.name}: a compiled or exported program would lose the forward mode's tangent"
+        )
     is_named = call.name == _name_for(call.own_name)  # the profiler has the operator's name
     answer = run_with(
         IS_IN_OPERATOR, True, run_with, IS_NAMED, is_named, call, [*ints, *floats], arrays
     )
-    results = [each.contiguous() for each in as_tuple(answer)]
+    results = as_tuple(answer)
     given = [(tuple(each.shape), as_dtype(each.dtype)) for each in results]
     shapes = zip(shapes_in(extents, call.results), call.results, strict=True)
     if given != (promised := [(shape, dtype) for shape, (dtype, _) in shapes]):
@@ -67,15 +82,21 @@ def _run(arrays: Tensors, ints: list[int], floats: list[float], extents: Any, te
             f"{call.name}: the compiled program expects {promised}, but these arguments give "
             f"{given}; compile it for them"
         )
-    return results
+    return [
+        x if x.permute(order).is_contiguous() else _empty(x, x.shape, dtype, order).copy_(x)
+        for x, (dtype, order) in zip(results, call.results, strict=True)
+    ]
+
+
+def _empty(beside: Any, shape: Shape, dtype: DType, order: Shape) -> Any:
+    own = getattr(torch, dtype.name)
+    return torch.empty_permuted(shape, order, dtype=own, device=beside.device)
 
 
 def _promised(arrays: Tensors, _ints: Any, _floats: Any, extents: Any, text: str) -> Tensors:
     results = loaded(text).results
-    return [
-        arrays[0].new_empty(shape, dtype=getattr(torch, dtype.name))
-        for shape, (dtype, _) in zip(shapes_in(extents, results), results, strict=True)
-    ]
+    pairs = zip(shapes_in(extents, results), results, strict=True)
+    return [_empty(arrays[0], shape, *each) for shape, each in pairs]
 
 
 def _one_by_one(info: Any, dims: Any, arrays: Tensors, *rest: Any) -> tuple[Tensors, list[int]]:
@@ -98,29 +119,37 @@ class _Call:
     floats: Sequence[float]
     extents: Sequence[int]
     text: str
+    absent: Sequence[int] = ()  # the arrays whose values its backward pass is not given
 
     def apply(self, arrays: Tensors) -> Tensors:
-        results: Tensors = _Differentiable.apply(self, *arrays)
+        if known_dual_level() < 0 and not any(map(is_transformed, arrays)):
+            return self.operate(arrays)
+        results: Tensors = run_with(_HAS_TANGENT_RULE, True, _Transformed.apply, self, *arrays)
         return results
+
+    def operate(self, arrays: Tensors) -> Tensors:
+        given = list(arrays), self.ints, self.floats, self.extents, self.text
+        return tuple(operator_for(self.text)(*given))
 
     def derivative(
         self, kind: str, arrays: Tensors, wanted: list[int], outputs: list[int], seeds: Tensors
     ) -> Tensors:
         own = loaded(self.text).results
         if kind == "backward":
-            results = [(as_dtype(arrays[at].dtype), arrays[at].ndim) for at in wanted]
+            results = [(as_dtype(arrays[at].dtype), in_c_order(arrays[at].shape)) for at in wanted]
             shapes = [arrays[at].shape for at in wanted]
         else:
             results = [own[at] for at in outputs]
             shapes = [shapes_in(self.extents, own)[at] for at in outputs]
-        places = tuple(at - len(arrays) for at in wanted)
-        text = derived(self.text, kind, places, tuple(outputs), tuple(results))
+        places, absent = (tuple(at - len(arrays) for at in each) for each in (wanted, self.absent))
+        text = derived(self.text, kind, places, tuple(outputs), tuple(results), absent)
         extents = [extent for shape in shapes for extent in shape]
         return _Call(self.ints, self.floats, extents, text).apply([*arrays, *seeds])
 
-    def gradients(self, arrays: Tensors, is_wanted: Sequence[bool], seeds: Tensors) -> list[Any]:
-        wanted = [at for at, each in enumerate(is_wanted) if each]
-        outputs = [at for at in self.float_outputs() if seeds[at] is not None]
+    def gradients(
+        self, arrays: Tensors, wanted: list[int], outputs: list[int], seeds: Tensors
+    ) -> list[Any]:
+        outputs = [at for at in outputs if seeds[at] is not None]
         given = [seeds[at] for at in outputs]
         found = self.derivative("backward", arrays, wanted, outputs, given) if given else ()
         return _placed(found, wanted, len(arrays))
@@ -134,26 +163,33 @@ def _placed(values: Tensors, places: Sequence[int], count: int) -> list[Any]:
 
 
 def _keep(ctx: Any, inputs: Sequence[Any], output: Tensors) -> None:
-    ctx.call = _Call(*inputs[1:])
-    ctx.save_for_backward(*inputs[0])
+    """As an eager call does, it keeps only the inputs that the backward pass reads."""
+    arrays, ints, floats, extents, text = inputs
+    specs = [ArraySpec(tuple(map(example_of, x.shape)), (), as_dtype(x.dtype), CPU) for x in arrays]
+    wanted = tuple(at for at, x in enumerate(arrays) if x.requires_grad)
+    ctx.found = found = loaded(text).dependence([*map(example_of, ints), *floats], specs, wanted)
+    absent = [at for at in range(len(arrays)) if at not in found.read]
+    ctx.call, ctx.shapes = _Call(ints, floats, extents, text, absent), [x.shape for x in arrays]
+    ctx.mark_non_differentiable(*(x for at, x in enumerate(output) if at not in found.outputs))
+    ctx.save_for_backward(*(x.new_empty(()) if at in absent else x for at, x in enumerate(arrays)))
 
 
 def _gradients(ctx: Any, seeds: Tensors) -> tuple[Any, ...]:
-    arrays, *others = ctx.needs_input_grad
+    pairs = enumerate(zip(ctx.saved_tensors, ctx.shapes, strict=True))
+    arrays = [x.expand(shape) if at in ctx.call.absent else x for at, (x, shape) in pairs]
     # An empty list counts as one of tensors.
-    none: list[Any] = [[] if each == [] else None for each in others]
-    return ctx.call.gradients(ctx.saved_tensors, arrays, seeds), *none
+    none: list[Any] = [[] if each == [] else None for each in ctx.needs_input_grad[1:]]
+    return ctx.call.gradients(arrays, ctx.found.inputs, ctx.found.outputs, seeds), *none
 
 
-class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
+class _Transformed(torch.autograd.Function):  # type: ignore[misc]
     """An operator's own registration serves neither `torch.func.grad` nor the forward mode."""
 
     generate_vmap_rule = True
 
     @staticmethod
     def forward(call: _Call, *arrays: Any) -> tuple[Any, ...]:
-        own = operator_for(call.text)
-        return tuple(own(list(arrays), call.ints, call.floats, call.extents, call.text))
+        return tuple(call.operate(arrays))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Tensors) -> None:
@@ -164,7 +200,8 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
-        return None, *ctx.call.gradients(ctx.saved_tensors, ctx.needs_input_grad[1:], seeds)
+        call, wanted = ctx.call, [at for at, each in enumerate(ctx.needs_input_grad[1:]) if each]
+        return None, *call.gradients(ctx.saved_tensors, wanted, call.float_outputs(), seeds)
 
     @staticmethod
     def jvp(ctx: Any, _call: None, *tangents: Any) -> tuple[Any, ...]:

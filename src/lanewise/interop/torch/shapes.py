@@ -24,6 +24,7 @@ from lanewise.core.sizes import ARITHMETIC, Sizes
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.op import Op
 from lanewise.graph.stand_ins import StandIn
+from lanewise.interop.torch.state import example_of
 from lanewise.lower.inference import infer
 
 Steps = dict[Opcode, Callable[[Any, Any], Any]]
@@ -36,7 +37,6 @@ _GUARDS: Steps = {
 }
 _ON_INTS: Steps = ARITHMETIC | _GUARDS
 _ON_SYMBOLS: Steps = _ON_INTS | {Opcode.MIN: torch.sym_min, Opcode.MAX: torch.sym_max}
-_UNKNOWN = 100_003  # stands for a size that depends on values
 _EXTREMES = 0, 2, 1 << 24
 
 
@@ -75,7 +75,7 @@ def infer_symbolic(op: Op, args: Sequence[Any]) -> tuple[list[Shape], list[DType
         by_name = dict(zip(found, values, strict=True))
         return infer(op, _mapped(args, lambda size: by_name[str(size)]))
 
-    examples = tuple(_UNKNOWN if x.node.hint is None else int(x.node.hint) for x in symbols)
+    examples = tuple(map(example_of, symbols))
     sizes, seen = Sizes(examples), {}
     shapes, dtypes = inferred([sizes.take(each, min(each, 0)) for each in examples])
     for probe in dict.fromkeys([examples, *_probes(examples)]):

@@ -26,6 +26,7 @@ def _variable(module: Any, name: str, otherwise: object) -> Any:
 is_jit_tracing = _hook("_C._is_tracing", torch.jit.is_tracing)
 mode_count = _hook("_C._len_torch_dispatch_stack", lambda: 1)
 dual_level = _variable(forward_ad, "_current_level", 0)
+known_dual_level = _variable(forward_ad, "_current_level", -1)
 is_profiling = _variable(torch.autograd.profiler, "_is_profiler_enabled", False)
 is_zeros = _hook("Tensor._is_zerotensor", lambda _x: False)
 _is_functional = _hook("_is_functional_tensor", lambda _x: False)
@@ -41,6 +42,22 @@ cuda_stream = _hook(
 #: Set while PyTorch runs one of our operators, or while the profiler has been told of this call.
 IS_IN_OPERATOR = ContextVar("lanewise_in_operator", default=False)
 IS_NAMED = ContextVar("lanewise_named", default=False)
+#: Gains what `torch.compile` must see of a call beside its results: the numbers that it read from
+#: tensors, and the tensors that it captured.
+NOTED: ContextVar[list[Any] | None] = ContextVar("lanewise_noted", default=None)
+
+
+def note(value: Any) -> Any:
+    if (noted := NOTED.get()) is not None:
+        noted.append(value)
+    return value
+
+
+def example_of(value: Any) -> Any:
+    """For a size that depends on values, any unusual one will do."""
+    if type(value) is not torch.SymInt:
+        return value
+    return 100_003 if value.node.hint is None else int(value.node.hint)
 
 
 def _has_own_dispatch(x: Any) -> bool:
@@ -56,13 +73,16 @@ def is_abstract(x: Any) -> bool:
     """Whether its values are hidden, or not all that it holds, so that only operators serve it."""
     if _has_own_dispatch(x):
         return bool(mode_count()) or type(x).__module__.startswith("torch._subclasses.")
+    return bool(_is_functional(x)) or is_transformed(x)
+
+
+def is_transformed(x: Any) -> bool:
+    """By `torch.func`, whose wrappers have no storage, or by the forward mode."""
     try:
-        x.untyped_storage().data_ptr()
-    except (RuntimeError, NotImplementedError):  # as in `torch.func`
+        x.untyped_storage()
+    except (RuntimeError, NotImplementedError):
         return True
-    return bool(
-        _is_functional(x) or (dual_level() >= 0 and forward_ad.unpack_dual(x).tangent is not None)
-    )
+    return dual_level() >= 0 and forward_ad.unpack_dual(x).tangent is not None
 
 
 def is_traced(x: Any) -> bool:

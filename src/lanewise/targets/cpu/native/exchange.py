@@ -33,7 +33,7 @@ def _emit_answers(module: Module) -> None:
     """`answers(questions, arguments, count)` is 1 if each gives its object. It may raise."""
     f = Function(module, "answers", INT64, POINTER, POINTER, INT64)
     questions, arguments, count = f.arguments
-    with f.steps(0, length_of(questions)) as number:
+    with f.range(0, length_of(questions)) as number:
         question = item(questions, number)
         answer = cpython.call_with(f, item(question, 0), arguments, count)
         drop(answer)
@@ -63,7 +63,7 @@ def _emit_is_plain(module: Module) -> None:
     offset = _taken(f, cpython.call(f, exchange.offset, value))
     unit = exchange.offset_is_in_bytes.eq(f.symbol("true")).select(f.value(1), tensor.itemsize)
     reach = f.variable(1)
-    with f.steps(0, tensor.rank) as axis:
+    with f.range(0, tensor.rank) as axis:
         extent, step = (tensor.shape + axis * 8).load(), (tensor.steps + axis * 8).load()
         reach.value += ((extent - 1) * step).max(0)
     f.give((offset * unit + reach.value * tensor.itemsize <= capacity).convert(INT64))

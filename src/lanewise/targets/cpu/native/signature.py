@@ -264,7 +264,7 @@ class _Reader:
         self.reserve(2 * tensor.rank + 2)
         self.put("structure", -tensor.rank - 1, tensor.dtype)
         sizes = self.ends["sizes"].value
-        with self.f.steps(0, tensor.rank) as axis:
+        with self.f.range(0, tensor.rank) as axis:
             (sizes + axis * 8).store((tensor.shape + axis * 8).load())
             stride = (tensor.steps + axis * 8).load() * tensor.itemsize
             (sizes + (tensor.rank + axis) * 8).store(stride)
