@@ -106,8 +106,8 @@ def test_format_1_opens_and_goes_on():
         whole = lw.RunningStats(0, skipna).update(x)
         for got, wanted in zip(results(stats.update(x[5:])), results(whole), strict=True):
             np.testing.assert_allclose(got.astype(float), wanted.astype(float), 1e-15)
-    with pytest.raises(lw.InvalidArgumentError, match=r"format 2.*upgrade"):
-        stats.__setstate__({"version": 2})
+    with pytest.raises(lw.InvalidArgumentError, match=r"format 3.*upgrade"):
+        stats.__setstate__({"version": 3})
 
 
 def test_batches_must_agree_in_the_labels_that_are_kept():

@@ -20,11 +20,20 @@ from lanewise.core.dtypes import (
     DType,
 )
 from lanewise.ir.expr import Expr, const, select
-from lanewise.ir.numerics import is_finite, is_nan, maximum, minimum, split_exponent, working
-from lanewise.ir.pairs import Pair
+from lanewise.ir.numerics import (
+    exponent_layout,
+    is_finite,
+    is_nan,
+    maximum,
+    minimum,
+    split_exponent,
+    working,
+)
+from lanewise.ir.pairs import Pair, exact_sum
 from lanewise.ir.reducer import Reducer, Values, define
 
 HALVES_IN_A_BLOCK = 256  # their sum errs by 2^-16, a sixty-fourth of float16's ulp
+_DOUBLES_IN_A_BLOCK = 32  # 31 roundings of 1.1e-16 leave most of 1e-14 unused
 
 
 def summation(dtype: DType, count: int, has_float64: bool) -> Reducer:
@@ -34,7 +43,7 @@ def summation(dtype: DType, count: int, has_float64: bool) -> Reducer:
     if dtype is FLOAT32:
         return _plain_sum(element, FLOAT64) if has_float64 else _compensated_sum(element, 1)
     if dtype is FLOAT64:
-        block, limit = FLOAT64, 32  # 31 roundings of 1.1e-16 leave most of 1e-14 unused
+        block, limit = FLOAT64, _DOUBLES_IN_A_BLOCK
     elif dtype.is_half:
         block, limit = FLOAT32, HALVES_IN_A_BLOCK
     elif dtype is BOOL:
@@ -144,8 +153,61 @@ def _split(x: Expr) -> Values:
     return high, x - high
 
 
-def _shrinkage(wide: DType) -> float:
-    return 2.0 ** -(wide.max_exponent // 4)
+_SHRINKAGE = 2.0**-44
+
+
+def shrunk(x: Expr) -> Values:
+    """A float64 so shrunk that no sum of such overflows, and the bits that a tiny one loses."""
+    small = x * _SHRINKAGE
+    return small, x - small * (1 / _SHRINKAGE)
+
+
+@cache
+def _shrunk_sum(limit: int | None) -> Reducer:
+    """For means. Only the first word is shrunk, so ordinary data gives a plain sum's bits."""
+
+    def plain(a: Values, b: Values) -> Values:
+        return tuple(map(add, a, b))
+
+    def merge(a: Values, b: Values) -> Values:
+        both = exact_sum(a[0], b[0])
+        return both.high, both.low * (1 / _SHRINKAGE) + (a[1] + b[1])
+
+    zero = const(0, FLOAT64)
+    identity = const(-0.0, FLOAT64), zero
+    return define(
+        [FLOAT64] * 2,
+        identity,
+        merge if limit else plain,
+        start=(zero, zero),
+        step=plain,
+        limit=limit,
+    ).marking()
+
+
+def shrunk_summation(count: int) -> Reducer:
+    return _shrunk_sum(_DOUBLES_IN_A_BLOCK if count > _DOUBLES_IN_A_BLOCK else None)
+
+
+def shrunk_quotient(state: Values, count: Expr) -> Expr:
+    small, low = state[0], select(is_finite(state[1]), state[1], 0)
+    whole = small * (1 / _SHRINKAGE) + low
+    fits = is_finite(whole)
+    mean = select(fits, whole, small + low * _SHRINKAGE) / count.convert(FLOAT64)
+    return select(fits, mean, mean * (1 / _SHRINKAGE))
+
+
+def band_scale(x: Expr) -> Expr:
+    """The bits of a power of two that brings `x` near 1. There are eight, by its exponent's top."""
+    place, bias = exponent_layout(x.dtype)
+    top = 0b111 << (x.dtype.bits - 4)
+    return ~x.bitcast(SIGNED[x.dtype.size]) & top | (bias >> 3) << place
+
+
+def _ratio(scale: Expr, other: Expr, wide: DType) -> Expr:
+    """Of two such powers, or 0 if that is too small."""
+    place, bias = exponent_layout(wide)
+    return maximum(scale - other + (bias << place), scale.like(0)).bitcast(wide)
 
 
 @cache
@@ -155,53 +217,60 @@ def moments(element: DType, wide: DType, skip_nan: bool) -> Reducer:
     Values are taken relative to a pivot from the data, so a large mean cancels exactly and a
     constant gives 0. A pivot that is an outlier costs at most a factor of `limit` in accuracy.
 
-    Floats as wide as `wide` could overflow where their variance does not. They are shrunk first,
-    and a fifth word sums the squares at full scale, for when the shrunk ones are too small.
+    The squares of floats as wide as `wide` could overflow or vanish. So a fifth word is the
+    `band_scale` of the largest value so far, and the offsets have been multiplied by it.
     """
     zero = const(0, wide)
     held = wide if element.is_float else element  # a float would round a large integer
-    shrinks = element.is_float and element.size >= wide.size
-    zeros = (zero,) * (2 if shrinks else 1)
+    place, bias = exponent_layout(wide)
+    scales: Values = (const((2 * bias - (bias >> 3)) << place, SIGNED[wide.size]),)  # of a zero
+    scales = scales if element.is_float and element.size >= wide.size else ()
 
-    def products(a: Expr, b: Expr) -> Values:
-        return (a * b, a * (b * _shrinkage(wide) ** -2)) if shrinks else (a * b,)
+    def rescaled(words: Values, scale: Values) -> Values:
+        """The pivot, the sum or mean, and the squares."""
+        if not scale:
+            return words[1:]
+        ratio = _ratio(scale[0], words[4], wide)
+        bits = ratio.bitcast(scale[0].dtype)
+        square = maximum(bits + bits - (bias << place), bits.like(0)).bitcast(
+            wide
+        )  # never subnormal
+        return words[1] * scale[0].bitcast(wide), words[2] * ratio, words[3] * square
 
     def step(block: Values, inputs: Values) -> Values:
-        count, pivot, sum_, *squares = block
-        x = inputs[0] * _shrinkage(wide) if shrinks else inputs[0].convert(held)
-        pivot = select(count.eq(0), x, pivot)
-        offset = _difference(x, pivot, wide)
+        count, x = block[0], inputs[0].convert(held)
+        pivot, present = select(count.eq(0), x, block[1]), ~is_nan(inputs[0])
+        x = select(present, x, 0) if skip_nan else x
+        scale = tuple(minimum(each, band_scale(x)) for each in block[4:])
+        origin, sum_, squares = rescaled((count, pivot, *block[2:]), scale)
+        offset = _difference(x * scale[0].bitcast(wide) if scale else x, origin, wide)
         if skip_nan:
-            present = ~is_nan(inputs[0])
             count, offset = count + present.convert(INT32), select(present, offset, 0)
         else:
             count = count + 1
-        return count, pivot, sum_ + offset, *map(add, squares, products(offset, offset))
+        return count, pivot, sum_ + offset, squares + offset * offset, *scale
 
     def widen(block: Values) -> Values:
-        count, pivot, sum_, *squares = block
+        count, pivot, sum_, squares, *scale = block
         mean = sum_ / maximum(count, count.like(1)).convert(wide)
-
-        def spread(square: Expr, excess: Expr) -> Expr:
-            less = select(square.eq(math.inf) & is_finite(sum_), square, square - excess)
-            return select(less < 0, zero, less)
-
-        spreads = map(spread, squares, products(sum_, mean))
-        return count.convert(wide), select(count > 0, pivot, 0), mean, *spreads
+        spread = select(squares.eq(math.inf) & is_finite(sum_), squares, squares - sum_ * mean)
+        spread = select(spread < 0, zero, spread)
+        return count.convert(wide), select(count > 0, pivot, 0), mean, spread, *scale
 
     def merge(a: Values, b: Values) -> Values:
-        count = a[0] + b[0]
+        count, scale = a[0] + b[0], tuple(map(minimum, a[4:], b[4:]))
         pivot = select(a[0] > 0, a[1], b[1])
-        gap = _difference(select(b[0] > 0, b[1], pivot), pivot, wide) + (b[2] - a[2])
+        first, a_mean, a_squares = rescaled((a[0], pivot, *a[2:]), scale)
+        second, b_mean, b_squares = rescaled((b[0], select(b[0] > 0, b[1], pivot), *b[2:]), scale)
+        gap = _difference(second, first, wide) + (b_mean - a_mean)
         shift = gap * (b[0] / select(count > 0, count, 1))
-        spreads = map(add, map(add, a[3:], b[3:]), products(shift, gap * a[0]))
-        return count, pivot, a[2] + shift, *spreads
+        return count, pivot, a_mean + shift, a_squares + b_squares + shift * (gap * a[0]), *scale
 
     return define(
         [element],
-        (zero, const(0, held), zero, *zeros),
+        (zero, const(0, held), zero, zero, *scales),
         merge,
-        start=(const(0, INT32), const(0, held), zero, *zeros),
+        start=(const(0, INT32), const(0, held), zero, zero, *scales),
         step=step,
         widen=widen,
         limit=32 if element.size >= wide.size else 1024,
@@ -210,13 +279,10 @@ def moments(element: DType, wide: DType, skip_nan: bool) -> Reducer:
 
 def dispersion(state: Values, divisor: Expr, root: bool) -> Expr:
     """The variance of a state of `moments`, or its root."""
-    squares, growth = state[-1], None
-    if len(state) == 5:
-        fits = squares < math.inf
-        squares = select(fits, squares, state[3])
-        growth = select(fits, squares.like(1), _shrinkage(squares.dtype) ** (-1 if root else -2))
-    result = (squares / divisor).sqrt() if root else squares / divisor
-    return result if growth is None else result * growth
+    result = (state[3] / divisor).sqrt() if root else state[3] / divisor
+    for scale in state[4:] * (1 if root else 2):
+        result *= _ratio(result.like(1).bitcast(scale.dtype), scale, result.dtype)
+    return result
 
 
 @cache

@@ -59,6 +59,8 @@ class Reducer:
     @cached_property
     def absorb(self) -> Values:
         """The next state, of `state` and `inputs`, for loops that keep no block."""
+        if self.limit is None and (self.start, self.widen) == (self.identity, self.block):
+            return self.stepped(self.state, self.inputs)
         return self.merged(self.state, self.alone(self.inputs))
 
     @cached_property

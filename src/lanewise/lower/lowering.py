@@ -72,10 +72,18 @@ class Applied(NamedTuple):
 
 
 class Lowering:
-    def __init__(self, device: Device, has_float64: bool = True, is_lazy: bool = False) -> None:
+    def __init__(
+        self,
+        device: Device,
+        has_float64: bool = True,
+        is_lazy: bool = False,
+        is_careful: bool = False,
+    ) -> None:
         self.device = device
         self.has_float64 = has_float64
         self.is_lazy = is_lazy  # the loops will run chunk by chunk, so each is left whole
+        self.is_careful = is_careful or is_lazy  # no result may be in doubt
+        self.doubts: list[Stage] = []
         self.joins: dict[Buffer | None, Join] = {}
         self.labels: dict[object, Any] = {}  # each index that has been read, by how
         self.op = ""  # whose rule is running
@@ -198,6 +206,15 @@ class Lowering:
         check = self.add_stage(lambda: [CheckLoop(shape, rule.fault)] if math.prod(shape) else [])
         enforcer = None if enforced_by is None else self.producers[enforced_by.expr.attr.buffer]
         self.index_rules.append((rule, enforcer, check))
+
+    def doubt(self, shape: Shape, is_in_doubt: Expr) -> None:
+        """Where that is true, the call stops as for a bad index, and is made again carefully."""
+        if math.prod(shape):
+            self.doubts.append(self.add_stage(lambda: [CheckLoop(shape, is_in_doubt)]))
+
+    @property
+    def checks(self) -> list[Stage]:
+        return [*(check for _, _, check in self.index_rules), *self.doubts]
 
 
 def _ends_in_a_call(expr: Expr, sources: Sequence[Value]) -> bool:

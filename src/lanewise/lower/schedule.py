@@ -45,7 +45,9 @@ def into_new_arrays(
         for _, enforcer, check in lowering.index_rules
         if not (enforcer in needed and _reports_faults(enforcer))
     ]
-    return buffers, without_repeated_checks(loops_for(lowering, [*needed, *checks]))
+    return buffers, without_repeated_checks(
+        loops_for(lowering, [*needed, *checks, *lowering.doubts])
+    )
 
 
 def into_out(
@@ -56,7 +58,7 @@ def into_out(
     held = _in_memory(lowering, value)
     stage = lowering.producers[held.expr.attr.buffer]
     direct = stage.emit(target)
-    if not spec.swapped and all(
+    if not (spec.swapped or stage in _needed(lowering.doubts)) and all(
         buffers_read(loop).isdisjoint(overlapping) and can_write_in_place(loop, out)
         for loop in direct
     ):
@@ -65,8 +67,7 @@ def into_out(
         stored = swap_bytes(held.expr) if spec.swapped else held.expr
         before = [stage]
         writes = [MapLoop(spec.shape, (Store(target, stored),))] if spec.size else []
-    checks = [check for _, _, check in lowering.index_rules]
-    return without_repeated_checks(loops_for(lowering, [*before, *checks]) + writes)
+    return without_repeated_checks(loops_for(lowering, [*before, *lowering.checks]) + writes)
 
 
 class Target(NamedTuple):
@@ -84,7 +85,7 @@ def into_targets(
     """Loops that write each value to its target as if all inputs had been read first, and the
     buffers by which they know the targets. `overlapping` are the inputs that meet one unevenly."""
     buffers: list[Buffer] = []
-    early, late = [check for _, _, check in lowering.index_rules], dict[Stage, Value]()
+    early, late = lowering.checks, dict[Stage, Value]()
     for value, (spec, buffer, is_read) in zip(values, targets, strict=True):
         if not is_read and _is_whole(lowering, value, spec, buffers):
             buffers.append(value.expr.attr.buffer)

@@ -42,7 +42,7 @@ class Fold(NamedTuple):
     needs_elements: bool = False  # it has no answer for none
 
 
-def _values(x: Value, dtype: DType, skip_nan: bool = False, neutral: int = 0) -> Expr:
+def values_of(x: Value, dtype: DType, skip_nan: bool = False, neutral: int = 0) -> Expr:
     """The elements cast to `dtype`, in its working type, with `neutral` for a skipped NaN."""
     stored = numerics.cast(x.expr, x.element, dtype)
     if skip_nan and x.element.is_float:
@@ -58,7 +58,7 @@ def _wide() -> DType:
     return FLOAT64 if lowering().has_float64 else FLOAT32
 
 
-def _total_dtype(x: Value, dtype: object) -> DType:
+def total_dtype(x: Value, dtype: object) -> DType:
     if dtype is not None:
         return as_dtype(dtype)
     return x.element if x.element.is_float or x.element is UINT64 else INT64
@@ -68,7 +68,7 @@ def mean_dtype(element: DType) -> DType:
     return element if element.is_float else FLOAT64
 
 
-def _float_dtype(x: Value, dtype: object) -> DType:
+def float_dtype(x: Value, dtype: object) -> DType:
     if dtype is None:
         return mean_dtype(x.element)
     result = as_dtype(dtype)
@@ -90,7 +90,7 @@ def _summing(
     """A summation, its input, and what brings its answer back to the elements' scale."""
     element = _summed_as(x, count, result)
     reducer = summation(element, count, lowering().has_float64)
-    values = _values(x, element, skip_nan)
+    values = values_of(x, element, skip_nan)
     if element is not BFLOAT16:
         return reducer, values, lambda answer: answer
     # It has the range of the float32 that it is added in, but spare bits to be scaled down exactly.
@@ -98,9 +98,9 @@ def _summing(
 
 
 def sum_of(x: Value, count: int, dtype: object = None, skip_nan: bool = False) -> Fold:
-    result = _total_dtype(x, dtype)
+    result = total_dtype(x, dtype)
     if result is BOOL:
-        return _any_true(_values(x, BOOL, skip_nan))
+        return _any_true(values_of(x, BOOL, skip_nan))
     reducer, values, unscaled = _summing(x, count, result, skip_nan)
     return Fold(reducer, (values,), lambda state, _: pack(unscaled(total(state)), result), result)
 
@@ -109,16 +109,28 @@ def mean_of(
     x: Value, count: int, dtype: object = None, skip_nan: bool = False, counted: bool = False
 ) -> Fold:
     """With `counted`, the number that it is finished with leaves out what it skips."""
-    result = _float_dtype(x, dtype)
-    reducer, values, unscaled = _summing(x, count, result, skip_nan)
+    result = float_dtype(x, dtype)
+    if result is FLOAT64 and x.element is FLOAT64:  # whose sum may overflow where its mean does not
+        inputs = accumulators.shrunk(values_of(x, result, skip_nan))
+        fold = Fold(
+            accumulators.shrunk_summation(count), inputs, accumulators.shrunk_quotient, result
+        )
+    else:
+        reducer, values, unscaled = _summing(x, count, result, skip_nan)
 
-    def finish(state: Values, elements: Expr) -> Expr:
-        return pack(unscaled(quotient(state, elements, lowering().has_float64)), result)
+        def finish(state: Values, elements: Expr) -> Expr:
+            return pack(unscaled(quotient(state, elements, lowering().has_float64)), result)
 
-    if counted or not (skip_nan and x.element.is_float):
-        return Fold(reducer, (values,), finish, result)
-    counting = product(reducer, tally())
-    return Fold(counting, (values, ~_missing(x)), lambda s, _: finish(s[:-1], s[-1]), result)
+        fold = Fold(reducer, (values,), finish, result)
+    return fold if counted else over_numbers(fold, x, skip_nan)
+
+
+def over_numbers(fold: Fold, x: Value, skip_nan: bool) -> Fold:
+    """The fold, finished with the number of elements that it has not skipped."""
+    if not (skip_nan and x.element.is_float):
+        return fold
+    reducer, inputs = product(fold.reducer, tally()), (*fold.inputs, ~_missing(x))
+    return Fold(reducer, inputs, lambda state, _: fold.finish(state[:-1], state[-1]), fold.dtype)
 
 
 def variance_of(
@@ -130,9 +142,9 @@ def variance_of(
     root: bool = False,
     of_window: bool = False,
 ) -> Fold:
-    result, wide = _float_dtype(x, dtype), _wide()
+    result, wide = float_dtype(x, dtype), _wide()
     exact = dtype is None and not holds(result, x.element)  # a 64-bit integer is not cast first
-    values = x.expr if exact else _values(x, result)
+    values = x.expr if exact else values_of(x, result)
     skipping = skip_nan and x.element.is_float
     removed = passed(as_number(ddof, "ddof"), wide)
 
@@ -157,8 +169,8 @@ def variance_of(
 
 
 def product_of(x: Value, count: int, dtype: object = None, skip_nan: bool = False) -> Fold:
-    result = _total_dtype(x, dtype)
-    values = _values(x, result, skip_nan, 1)
+    result = total_dtype(x, dtype)
+    values = values_of(x, result, skip_nan, 1)
     if not result.is_float:
         reducer = accumulators.integer_product(values.dtype)
         return Fold(reducer, (values,), lambda state, _: pack(state[0], result), result)
@@ -171,7 +183,7 @@ def product_part_of(
 ) -> Fold:
     """A float product's significand or its power of two, neither of which can overflow."""
     reducer = accumulators.float_product(x.element, x.element)
-    values = _values(x, x.element, skip_nan, 1)
+    values = values_of(x, x.element, skip_nan, 1)
     return Fold(reducer, (values,), lambda state, _: state[part], reducer.state[part].dtype)
 
 
@@ -240,11 +252,11 @@ def _any_true(truth: Expr) -> Fold:
 
 
 def any_of(x: Value, count: int) -> Fold:
-    return _any_true(_values(x, BOOL))
+    return _any_true(values_of(x, BOOL))
 
 
 def all_of(x: Value, count: int) -> Fold:
-    return _any_true(~_values(x, BOOL))._replace(finish=lambda state, _: ~state[0])
+    return _any_true(~values_of(x, BOOL))._replace(finish=lambda state, _: ~state[0])
 
 
 def _count_true(truth: Expr, count: int) -> Fold:
@@ -253,7 +265,7 @@ def _count_true(truth: Expr, count: int) -> Fold:
 
 
 def nonzeros_of(x: Value, count: int) -> Fold:
-    return _count_true(_values(x, BOOL), count)
+    return _count_true(values_of(x, BOOL), count)
 
 
 def numbers_of(x: Value, count: int) -> Fold:

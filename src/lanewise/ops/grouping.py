@@ -22,7 +22,7 @@ from lanewise.ir.reducer import product
 from lanewise.lower.lowering import computed, lowering, passed
 from lanewise.lower.scalars import NATIVE_FORMS
 from lanewise.lower.values import Value, as_number
-from lanewise.ops import folds
+from lanewise.ops import exact_folds, folds
 from lanewise.ops.declaration import (
     Array,
     Axis,
@@ -37,6 +37,7 @@ from lanewise.ops.declaration import (
     private,
 )
 from lanewise.ops.elementwise import isnan, maximum, where
+from lanewise.ops.exact_folds import is_exact, vouched
 from lanewise.ops.folds import Fold
 from lanewise.ops.gathering import gather
 from lanewise.ops.index_plan import IndexPlan, check_plan_size, unpack_plan
@@ -115,6 +116,8 @@ _REDUCTIONS = {
     "last": _GroupReduction(partial(folds.end_of, last=True), _at_end(True), takes="places"),
     "argmin": _GroupReduction(partial(folds.place_of, largest=False), None, -1, "places"),
     "argmax": _GroupReduction(partial(folds.place_of, largest=True), None, -1, "places"),
+    "exact sum": _GroupReduction(partial(exact_folds.sum_of, in_blocks=False), of_sum, 0),
+    "exact mean": _GroupReduction(partial(exact_folds.mean_of, in_blocks=False), of_mean),
     "ties of min": _GroupReduction(partial(folds.ties_of, largest=False), None, 0),
     "ties of max": _GroupReduction(partial(folds.ties_of, largest=True), None, 0),
     "significand of prod": _GroupReduction(partial(folds.product_part_of, part=0), _of_part, 1),
@@ -207,7 +210,7 @@ def _by_fold(
     )
     if fill is not None or not is_own:
         result = select(occupied, result, empty)
-    return by_group(
+    grouped = by_group(
         labels,
         (*values.shape[:along], groups, *values.shape[along + 1 :]),
         fold.dtype,
@@ -218,6 +221,7 @@ def _by_fold(
         empty=empty,
         groups=sorted_keys(order, starts),
     )
+    return vouched(grouped) if reduce.startswith("exact") else grouped
 
 
 def _in_slices(values: Value | StandIn, index: Value | StandIn, axis: int) -> Shape:
@@ -299,6 +303,7 @@ def segment_reduce(
     skipna: bool = False,
     ignore: SupportsIndex | None = None,
     ddof: NumberLike = 0,
+    exact: bool = False,
     out: A | Data | None = None,
 ) -> A:
     """A statistic of the slices along `axis` that share each label.
@@ -306,7 +311,8 @@ def segment_reduce(
     `reduce` is sum, mean, var, std, min, max, count, prod, first, last, argmin, argmax or median.
     Labels lie in [0, size), in any order, and those equal to `ignore` are skipped. They may span
     several axes from `axis` on. An empty group gets `fill`, by default 0 for a sum, 1 for a
-    product, -1 for a place, and otherwise NaN or 0.
+    product, -1 for a place, and otherwise NaN or 0. With `exact`, a sum or mean is the exact value
+    rounded once.
     """
     order = starts = None
     if type(index) is IndexPlan:
@@ -317,6 +323,12 @@ def segment_reduce(
         raise InvalidTypeError(f"segment_reduce: size is {size!r}; did you mean reduce={size!r}?")
     size = size_to_cover("segment_reduce", index, values, ignore) if size is None else size
     args = values, index, order, starts, size, reduce, axis, fill, skipna, ignore
+    if exact is not False and is_exact("segment_reduce", exact):
+        if not isinstance(reduce, str) or reduce not in ("sum", "mean"):
+            raise InvalidArgumentError(
+                f"segment_reduce: reduce is {reduce!r}; only sum and mean take exact"
+            )
+        return _any_fold.call(out, *args[:5], f"exact {reduce}", *args[6:], ddof)
     rank = np.ndim(index[:1]) if type(index) is list else getattr(index, "ndim", 1)
     if type(reduce) is str and reduce in _RELEASED and rank == 1 and type(ddof) is int and not ddof:
         return OPS["segment_reduce"].call(out, *args)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, SupportsIndex
 
 from lanewise.core.dtypes import INT32, INT64
@@ -14,7 +15,7 @@ from lanewise.ir.expr import Access, is_load_of, select, substitute
 from lanewise.ir.loops import GROUP_SIZE, GROUP_TOUCHED, Groups, Loop, MapLoop, ScatterLoop, Store
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
-from lanewise.ops import folds
+from lanewise.ops import exact_folds, folds
 from lanewise.ops.declaration import (
     Array,
     Axis,
@@ -23,8 +24,10 @@ from lanewise.ops.declaration import (
     Index,
     Option,
     declare,
+    private,
 )
 from lanewise.ops.elementwise import where
+from lanewise.ops.exact_folds import is_exact, vouched
 from lanewise.ops.gathering import gather
 from lanewise.ops.index_plan import IndexPlan, check_plan_size, unpack_plan
 from lanewise.ops.labels import Labels, by_group, flattened, read_labels, sorted_keys
@@ -42,6 +45,18 @@ def _check_dtypes_match(x: Value, updates: Value) -> None:
 def _scatter(
     x: Array, index: Index, updates: Array, order: Hint, starts: Hint, overwrite: Option = True
 ) -> Value:
+    return _scattered(x, index, updates, order, starts, overwrite, False)
+
+
+def _scattered(
+    x: Array,
+    index: Index,
+    updates: Array,
+    order: Hint,
+    starts: Hint,
+    overwrite: Option,
+    exact: Option,
+) -> Value:
     replacing = as_flag(overwrite, "overwrite")
     if not x.ndim:
         raise InvalidArgumentError("x is 0-d; it must have rows")
@@ -58,9 +73,11 @@ def _scatter(
     rows = rows[: index.size]
     line_up(rows.shape, (*(index.shape[:1] or (1,)), *row))
     labels = read_labels(flattened(index), x.shape[0], from_end=True)
+    if replacing and exact:
+        raise InvalidArgumentError("exact is for sums; give overwrite=False too")
     if replacing:
         return _overwritten(x, labels, rows)
-    return _accumulated(x, labels, rows, 0, sorted_keys(order, starts), keep_old=False)
+    return _accumulated(x, labels, rows, 0, sorted_keys(order, starts), False, bool(exact))
 
 
 def _overwritten(x: Value, labels: Labels, rows: Value) -> Value:
@@ -80,19 +97,26 @@ def _overwritten(x: Value, labels: Labels, rows: Value) -> Value:
 
 
 def _accumulated(
-    x: Value, labels: Labels, updates: Value, axis: int, groups: Groups | None, keep_old: bool
+    x: Value,
+    labels: Labels,
+    updates: Value,
+    axis: int,
+    groups: Groups | None,
+    keep_old: bool,
+    exact: bool,
 ) -> Value:
     order = axis_first(x.ndim, axis)
     old, most = x.permuted(order), updates.shape[axis] + 1
-    fold = folds.sum_of(updates.permuted(order), most, x.element)
+    sum_of = partial(exact_folds.sum_of, in_blocks=False) if exact else folds.sum_of
+    fold = sum_of(updates.permuted(order), most, x.element)
     reducer, state = fold.reducer, fold.reducer.state
     if keep_old:
-        old_terms = folds.sum_of(old, most, x.element).inputs
+        old_terms = sum_of(old, most, x.element).inputs
         state = substitute(reducer.absorb, dict(zip(reducer.inputs, old_terms, strict=True)))
     result = fold.finish(state, GROUP_SIZE)
     if x.element.is_float or not keep_old:  # adding nothing to an integer leaves it as it is
         result = select(GROUP_TOUCHED, result, old.expr)
-    return by_group(
+    summed = by_group(
         labels,
         x.shape,
         x.element,
@@ -103,6 +127,7 @@ def _accumulated(
         empty=old.expr,
         groups=groups,
     )
+    return vouched(summed) if exact else summed
 
 
 def _scatter_gradient(
@@ -114,6 +139,7 @@ def _scatter_gradient(
     order: Any,
     starts: Any,
     overwrite: bool,
+    _exact: bool = False,
 ) -> Gradients:
     flat, places = reshaped(index, (index.size,)), counting(index.size)
     untouched = filled(x.shape[:1], -1, INT64)
@@ -128,6 +154,9 @@ def _scatter_gradient(
     return where(along_axis(last < 0, 0, x.ndim), g, 0), None, rows
 
 
+_exact_scatter = private("exact scatter", _scatter_gradient, "scatter")(_scattered)
+
+
 @declare(_scatter, gradient=_scatter_gradient)
 def scatter(
     x: A | Data,
@@ -135,21 +164,30 @@ def scatter(
     updates: A | Data,
     overwrite: bool = True,
     *,
+    exact: bool = False,
     out: A | Data | None = None,
 ) -> A:
     """A copy of `x` with row `index[i]` taken from row `i` of `updates`. `out=x` works in place.
 
     With `overwrite`, the last duplicate wins. Without, the indexed rows are zeroed and the updates
-    are added; `index_add` keeps the old rows.
+    are added; `index_add` keeps the old rows. With `exact`, each sum is the exact one rounded once.
     """
+    order = starts = None
     if type(index) is IndexPlan:
-        labels, order, starts = unpack_plan("scatter", index, None, False)
-        return OPS["scatter"].call(out, x, labels, updates, order, starts, overwrite)
-    return OPS["scatter"].call(out, x, index, updates, None, None, overwrite)
+        index, order, starts = unpack_plan("scatter", index, None, False)
+    if exact is not False and is_exact("scatter", exact):
+        return _exact_scatter.call(out, x, index, updates, order, starts, overwrite, True)
+    return OPS["scatter"].call(out, x, index, updates, order, starts, overwrite)
 
 
 def _index_add(
     x: Array, index: Index, updates: Array, order: Hint, starts: Hint, axis: Axis = 0
+) -> Value:
+    return _added(x, index, updates, order, starts, axis, False)
+
+
+def _added(
+    x: Array, index: Index, updates: Array, order: Hint, starts: Hint, axis: Axis, exact: Option
 ) -> Value:
     along = as_axis(axis, x.ndim)
     if index.ndim > 1:
@@ -162,28 +200,39 @@ def _index_add(
     line_up(updates.shape, wanted)
     rows = updates if index.ndim else updates[(*(slice(None),) * along, None)]
     labels = read_labels(flattened(index), x.shape[along], from_end=True)
-    return _accumulated(x, labels, rows, along, sorted_keys(order, starts), keep_old=True)
+    return _accumulated(x, labels, rows, along, sorted_keys(order, starts), True, bool(exact))
 
 
-@declare(_index_add, gradient=lambda g, _, x, index, *rest: (g, None, gather(g, index, rest[-1])))
+def _added_gradient(g: StandIn, _: StandIn, x: StandIn, index: StandIn, *rest: Any) -> Gradients:
+    return g, None, gather(g, index, rest[3])
+
+
+_exact_index_add = private("exact index_add", _added_gradient, "index_add")(_added)
+
+
+@declare(_index_add, gradient=_added_gradient)
 def index_add(
     x: A | Data,
     index: A | Data | IndexPlan,
     updates: A | Data,
     axis: SupportsIndex = 0,
     *,
+    exact: bool = False,
     out: A | Data | None = None,
 ) -> A:
     """A copy of `x` with slice `i` of `updates` added to slice `index[i]`, rounded once.
 
-    `out=x` works in place, and touches only the indexed slices.
+    `out=x` works in place, and touches only the indexed slices. With `exact`, each sum is the
+    exact one rounded once.
     """
     if type(index) is int and (type(axis) is list or getattr(axis, "ndim", 0)):
         raise InvalidTypeError(
             "index_add: axis is an array, as if the arguments were in PyTorch's order; "
             "call index_add(x, index, updates, axis)"
         )
+    order = starts = None
     if type(index) is IndexPlan:
-        labels, order, starts = unpack_plan("index_add", index, None, False)
-        return OPS["index_add"].call(out, x, labels, updates, order, starts, axis)
-    return OPS["index_add"].call(out, x, index, updates, None, None, axis)
+        index, order, starts = unpack_plan("index_add", index, None, False)
+    if exact is not False and is_exact("index_add", exact):
+        return _exact_index_add.call(out, x, index, updates, order, starts, axis, True)
+    return OPS["index_add"].call(out, x, index, updates, order, starts, axis)

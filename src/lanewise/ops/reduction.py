@@ -25,6 +25,7 @@ from lanewise.ops.declaration import (
     Option,
     option,
 )
+from lanewise.ops.exact_folds import vouched
 from lanewise.ops.folds import Fold
 
 _SMALL_BLOCK = 16
@@ -143,6 +144,13 @@ def along_axes(make: MakeFold, **fixed: object) -> Rule:
 def with_dtype(make: MakeFold, **fixed: object) -> Rule:
     def rule(x: Array, axis: Axes = None, keepdim: Option = False, dtype: Dtype = None) -> Value:
         return reduced(x, make, axis, keepdim, dtype=dtype, **fixed)
+
+    return rule
+
+
+def exactly(make: MakeFold, **fixed: object) -> Rule:
+    def rule(x: Array, axis: Axes = None, keepdim: Option = False, dtype: Dtype = None) -> Value:
+        return vouched(reduced(x, make, axis, keepdim, dtype=dtype, **fixed))
 
     return rule
 

@@ -1,6 +1,7 @@
 """The reductions. They stand apart from their shared rule, as their names hide built-ins.
 
-All take `keepdim`, also spelt `keepdims`, and `where`, a mask of the elements that count.
+All take `keepdim`, also spelt `keepdims`, and `where`, a mask of the elements that count. With
+`exact`, a sum or mean is the exact value rounded once, so no order of the elements changes it.
 """
 
 from __future__ import annotations
@@ -9,11 +10,20 @@ import numpy as np
 
 from lanewise.core.errors import InvalidTypeError
 from lanewise.graph.op import OPS
-from lanewise.ops import folds
+from lanewise.ops import exact_folds, folds
 from lanewise.ops.declaration import (
     declare,
+    private,
 )
-from lanewise.ops.reduction import along_axes, place_of_extreme, raw_sum, variance, with_dtype
+from lanewise.ops.exact_folds import is_exact
+from lanewise.ops.reduction import (
+    along_axes,
+    exactly,
+    place_of_extreme,
+    raw_sum,
+    variance,
+    with_dtype,
+)
 from lanewise.ops.reduction_gradients import (
     of_deviation,
     of_extreme,
@@ -37,6 +47,7 @@ def sum(
     *,
     keepdims: bool = False,
     where: A | Data | None = None,
+    exact: bool = False,
     out: A | Data | None = None,
 ) -> A:
     """The sum along `axis`, accumulated wide and rounded once.
@@ -46,6 +57,8 @@ def sum(
     """
     if keepdim is not False and hasattr(keepdim, "shape") and not isinstance(keepdim, np.generic):
         raise InvalidTypeError("sum: keepdim is an array, as if in NumPy's order; pass it as out=")
+    if exact is not False and is_exact("sum", exact):
+        return OPS["exact sum where"].call(out, x, where, None, axis, keepdim or keepdims, dtype)
     if where is not None:
         return OPS["sum where"].call(out, x, where, None, axis, keepdim or keepdims, dtype)
     return OPS["sum"].call(out, x, axis, keepdim or keepdims, dtype)
@@ -76,9 +89,12 @@ def mean(
     keepdim: bool = False,
     keepdims: bool = False,
     where: A | Data | None = None,
+    exact: bool = False,
     out: A | Data | None = None,
 ) -> A:
     """The mean, accumulated wide and rounded once. Integers give float64, and nothing gives NaN."""
+    if exact is not False and is_exact("mean", exact):
+        return OPS["exact mean where"].call(out, x, where, None, axis, keepdim or keepdims, dtype)
     if where is not None:
         return OPS["mean where"].call(out, x, where, None, axis, keepdim or keepdims, dtype)
     return OPS["mean"].call(out, x, axis, keepdim or keepdims, dtype)
@@ -260,9 +276,12 @@ def nansum(
     keepdim: bool = False,
     keepdims: bool = False,
     where: A | Data | None = None,
+    exact: bool = False,
     out: A | Data | None = None,
 ) -> A:
     """`sum`, skipping NaN."""
+    if exact is not False and is_exact("nansum", exact):
+        return OPS["exact nansum where"].call(out, x, where, None, axis, keepdim or keepdims, dtype)
     if where is not None:
         return OPS["nansum where"].call(out, x, where, None, axis, keepdim or keepdims, dtype)
     return OPS["nansum"].call(out, x, axis, keepdim or keepdims, dtype)
@@ -277,9 +296,14 @@ def nanmean(
     keepdim: bool = False,
     keepdims: bool = False,
     where: A | Data | None = None,
+    exact: bool = False,
     out: A | Data | None = None,
 ) -> A:
     """`mean`, skipping NaN. It is NaN where all are."""
+    if exact is not False and is_exact("nanmean", exact):
+        return OPS["exact nanmean where"].call(
+            out, x, where, None, axis, keepdim or keepdims, dtype
+        )
     if where is not None:
         return OPS["nanmean where"].call(out, x, where, None, axis, keepdim or keepdims, dtype)
     return OPS["nanmean"].call(out, x, axis, keepdim or keepdims, dtype)
@@ -395,3 +419,8 @@ def nanargmax(
 
 for _op in [op for op in OPS.values() if op.name in globals() and op.name != "sum_raw"]:
     with_selection(_op, needs_initial=_op.name in ("min", "max", "nanmin", "nanmax"))
+
+for _name in "sum", "mean", "nansum", "nanmean":
+    _fold = exact_folds.mean_of if _name.endswith("mean") else exact_folds.sum_of
+    _rule = exactly(_fold, skip_nan=_name.startswith("nan"))
+    with_selection(private(f"exact {_name}", OPS[_name].gradient, _name)(_rule))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple, Self
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from lanewise.core.device import CPU, Device
-from lanewise.core.dtypes import INT64, DType, as_dtype
+from lanewise.core.dtypes import FLOAT64, INT64, DType, as_dtype
 from lanewise.core.errors import (
     InvalidArgumentError,
     InvalidTypeError,
@@ -17,8 +18,9 @@ from lanewise.core.errors import (
     blamed_on,
 )
 from lanewise.core.shapes import MAX_ELEMENTS, Shape, as_flag, as_ints, as_reduced_axes
-from lanewise.ir.accumulators import tally
-from lanewise.ir.expr import const
+from lanewise.ir import accumulators
+from lanewise.ir.expr import const, select
+from lanewise.ir.numerics import minimum
 from lanewise.ir.reducer import Reducer, Values, product
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
@@ -34,7 +36,7 @@ from lanewise.runtime.arguments import as_array, plain, require_values
 from lanewise.runtime.labelled import has_marks, marks_of
 from lanewise.runtime.tensor import Tensor
 
-PICKLE_VERSION = 1  # the words of a state are part of the format
+PICKLE_VERSION = 2  # the words of a state are part of the format
 
 
 def _folds(x: Value, skipna: object, ddof: object = 0) -> dict[str, Fold]:
@@ -42,7 +44,9 @@ def _folds(x: Value, skipna: object, ddof: object = 0) -> dict[str, Fold]:
         raise KernelNotFoundError("its state needs float64, which this device lacks")
     skip = skipna is True
     return {
-        "count": Fold(tally(), (folds.heeded(x, skip),), lambda state, _: state[0], INT64),
+        "count": Fold(
+            accumulators.tally(), (folds.heeded(x, skip),), lambda state, _: state[0], INT64
+        ),
         "sum": folds.sum_of(x, MAX_ELEMENTS, None, skip),
         "mean": folds.mean_of(x, MAX_ELEMENTS, None, skip, counted=True),
         "var": folds.variance_of(x, MAX_ELEMENTS, None, ddof, skip),
@@ -53,7 +57,7 @@ def _folds(x: Value, skipna: object, ddof: object = 0) -> dict[str, Fold]:
 
 
 def _distinct(named: dict[str, Fold]) -> list[tuple[Reducer, Values]]:
-    """A mean of floats shares the state of their sum, and a deviation that of the variance."""
+    """A narrow float's mean shares the state of its sum, and a deviation that of the variance."""
     return list(dict.fromkeys((fold.reducer, fold.inputs) for fold in named.values()))
 
 
@@ -82,6 +86,23 @@ def _statistic(name: Option, dtype: Option, skipna: Option, ddof: Number, *words
     fold = named[str(name)]
     result = fold.finish(states[fold.reducer, fold.inputs], words[0].expr)
     return Value(words[0].shape, fold.dtype, result)
+
+
+@private("summary of format 1", part_of="RunningStats")
+def _from_format_1(*words: Array) -> tuple[Value, ...]:
+    """Of float64. A mean had no state of its own. The moments were shrunk by a fixed factor, with
+    the squares both so and at full scale."""
+    count, high, low, number, pivot, mean, shrunk, squares, *extremes = (x.expr for x in words)
+    small, lost = accumulators.shrunk(high)
+    growth, fits = 2.0**256, squares < math.inf
+    root = select(fits, squares.sqrt(), shrunk.sqrt() * growth)
+    scale = reduce(minimum, map(accumulators.band_scale, (pivot * growth, mean * growth, root)))
+    factor = scale.bitcast(FLOAT64)
+    squares = select(fits, squares * factor * factor, shrunk * factor * growth * growth * factor)
+    moments = number, pivot * growth, mean * factor * growth, squares, scale
+    return tuple(
+        like(words[0], x) for x in (count, high, low, small, low + lost, *moments, *extremes)
+    )
 
 
 class _Part(NamedTuple):
@@ -224,14 +245,16 @@ class RunningStats:
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("version") != PICKLE_VERSION:
+        if state.get("version") not in (1, PICKLE_VERSION):
             raise InvalidArgumentError(
                 f"this RunningStats was pickled in format {state.get('version')}, and this "
-                f"release reads format {PICKLE_VERSION}; upgrade lanewise"
+                f"release reads up to format {PICKLE_VERSION}; upgrade lanewise"
             )
         self._axis, self._skipna, self._is_empty = state["axis"], state["skipna"], state["is_empty"]
         self._dtype, self._marks = state["dtype"] and as_dtype(state["dtype"]), state.get("marks")
         self._library, self._parts = NUMPY, [_Part(*part) for part in state["parts"]]
+        if state["version"] == 1 and self._dtype is FLOAT64:
+            self._parts = [_Part(n, _from_format_1.call(None, *words)) for n, words in self._parts]
 
 
 RunningStats.__module__ = "lanewise"  # so that pickles do not name this file

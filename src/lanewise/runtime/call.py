@@ -111,7 +111,9 @@ class Lowered:
     def __init__(self, call: Call, graph: Graph) -> None:
         self.call, self.graph = call, graph
         has_float64 = not isinstance(call.context, LoopContext) or call.context.has_float64
-        self.lowering = lowering = Lowering(call.device, has_float64, call.library.lazy)
+        self.lowering = lowering = Lowering(
+            call.device, has_float64, call.library.lazy, call.function.is_careful
+        )
         self.given: Sequence[object] = [self._given(*each) for each in enumerate(call.args)]
         self._values = graph.evaluate(self.given, lowering.apply)
         self.outputs: list[Value | None] = [] if call.function.writes else self._values

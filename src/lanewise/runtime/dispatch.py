@@ -20,8 +20,9 @@ from lanewise.lower.scalars import NeedsOwnPlan
 from lanewise.runtime import alignment, compilers, custom, registry
 from lanewise.runtime.adapters import ADAPTERS, library_of
 from lanewise.runtime.arguments import converted, placed, stand_in_for_out
+from lanewise.runtime.cache import Handler
 from lanewise.runtime.call import Call, Lowered
-from lanewise.runtime.function import Function, OpFunction, forget_plans
+from lanewise.runtime.function import Careful, Function, OpFunction, forget_plans
 from lanewise.runtime.plans import Plan, compiled_plan, handing_over, pack_words
 from lanewise.runtime.recorder import capture, check_known, record, recording_plan
 from lanewise.targets.cpu.native import builtins
@@ -62,7 +63,12 @@ def plan_call(function: Function, out: Any, args: tuple[Any, ...], sizes: Sizes 
 
     assert isinstance(call.context, LoopContext)
     executable, words = call.context.compile(choice.program)  # choose strategies, and emit kernels
-    return compiled_plan(lowered, executable, words, track)
+    again = _careful(function) if lowered.lowering.doubts else None
+    return compiled_plan(lowered, executable, words, track, again)
+
+
+def _careful(function: Function) -> Handler:
+    return function.derivatives.setdefault(Careful, go_native(Careful(function))).call
 
 
 def run_new_template(function: Function, out: Any, args: tuple[Any, ...]) -> Any:
@@ -85,7 +91,8 @@ def run_new_template(function: Function, out: Any, args: tuple[Any, ...]) -> Any
             _raise_blamed(error, function.name)
 
     run_plan = plan.run  # the plan's Sizes need not live on
-    function.cache.add(family, Template(sizes.formula(plan.words), run, plan.natively), generation)
+    template = Template(sizes.formula(plan.words), plan.after_a_fault or run, plan.natively)
+    function.cache.add(family, template, generation)
     return run(pack_words(list(map(value_of, plan.words))), out, *args)
 
 

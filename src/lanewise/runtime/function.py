@@ -29,6 +29,8 @@ class Function:
     call: Handler
     #: Its steps are ours alone, so registered kernels do not replace them.
     private = False
+    #: Its exact sums take the slow way, which is never in doubt.
+    is_careful = False
     #: With these, it returns nothing.
     writes: Writes | None = None
 
@@ -95,6 +97,25 @@ class GraphFunction(Function):
     def name_of(self, position: int) -> str:
         own = position - self._graph.literals - 1
         return super().name_of(own) if own >= 0 else "a captured array"
+
+
+class Careful(Function):
+    """Another function, for the calls in which one of its exact sums was in doubt."""
+
+    is_careful = True
+
+    def __init__(self, quick: Function) -> None:
+        super().__init__(quick.name)
+        self._quick, self.private, self.writes = quick, quick.private, quick.writes
+
+    def graph(self, args: Sequence[object]) -> Graph:
+        return self._quick.graph(args)
+
+    def parameter(self, position: int) -> Parameter | None:
+        return self._quick.parameter(position)
+
+    def name_of(self, position: int) -> str:
+        return self._quick.name_of(position)
 
 
 def pinned(option: Any) -> Any:

@@ -38,6 +38,8 @@ class Plan(NamedTuple):
     run: Callable[..., Any]
     #: For the native path to do the same without Python.
     natively: NativePlan | None = None
+    #: Takes the place of `run` once the native path has failed, if a second try would be wasted.
+    after_a_fault: Callable[..., Any] | None = None
 
 
 def handing_over(handler: Handler) -> Plan:
@@ -139,8 +141,13 @@ class Scalars:
 
 
 def compiled_plan(
-    lowered: Lowered, executable: Executable, words: Sequence[int], track: After | None
+    lowered: Lowered,
+    executable: Executable,
+    words: Sequence[int],
+    track: After | None,
+    again: Handler | None,
 ) -> Plan:
+    """`again` serves a call whose results may be in doubt, and reports a bad index too."""
     call, host = lowered.call, lowered.lowering.host
     function, device, stream_of = call.function, call.device, call.library.stream
     specs = [] if call.out else lowered.specs
@@ -158,7 +165,7 @@ def compiled_plan(
         arrays = results.allocate(words)
         locations += map(results.storage.locate, arrays)
         if _run(executable, words[results.size :], scratch, locations, bits, stream_of(device)):
-            _raise_fault(function, args)
+            return again(out, *args) if again else _raise_fault(function, args)
         return results.answer(arrays, out, args)
 
     natively, queue = None, _on_current_stream(executable, call.library, device)
@@ -174,7 +181,8 @@ def compiled_plan(
             queue,
             call.library.team,
         )
-    return Plan([*Results.words_for(specs), *words], run, natively)
+    redone = (lambda _words, *given: again(*given)) if again and natively else None
+    return Plan([*Results.words_for(specs), *words], run, natively, redone)
 
 
 def _on_current_stream(

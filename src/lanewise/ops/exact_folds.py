@@ -1,0 +1,70 @@
+"""`exact=True`: sums and means as folds that round the exact value once."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from lanewise.core.dtypes import FLOAT32, FLOAT64, DType, holds
+from lanewise.core.errors import InvalidTypeError
+from lanewise.ir import exact_sums
+from lanewise.ir.expr import Expr
+from lanewise.ir.reducer import Values
+from lanewise.lower.lowering import lowering
+from lanewise.lower.values import Value
+from lanewise.ops import folds
+from lanewise.ops.folds import Fold
+
+
+def is_exact(op: str, exact: object) -> bool:
+    if not isinstance(exact, bool | np.bool_):
+        raise InvalidTypeError(f"{op}: exact must be a bool, got {type(exact).__name__}")
+    return bool(exact)
+
+
+def _terms(x: Value, dtype: object, result: DType, skip_nan: bool) -> Values:
+    """Floats whose sum is each element."""
+    if dtype is None and not holds(result, x.element):  # a 64-bit integer
+        low = x.expr & 0xFFFF_FFFF
+        return (x.expr - low).convert(FLOAT64), low.convert(FLOAT64)
+    return (folds.values_of(x, result, skip_nan),)
+
+
+def _fold(
+    x: Value,
+    count: int,
+    dtype: object = None,
+    skip_nan: bool = False,
+    *,
+    is_mean: bool,
+    in_blocks: bool = True,
+) -> Fold:
+    """Without `in_blocks`, for loops that mostly take one element at a time."""
+    result = (folds.float_dtype if is_mean else folds.total_dtype)(x, dtype)
+    if not result.is_float:
+        return folds.sum_of(x, count, dtype, skip_nan)
+    inputs = _terms(x, dtype, result, skip_nan)
+    element = inputs[0].dtype
+    if lowering().is_careful:
+        reducer = exact_sums.careful_sum(element, len(inputs))
+        rounded = partial(exact_sums.careful_result, dtype=result, element=element)
+    else:
+        reducer = exact_sums.quick_sum(element, len(inputs))
+        reducer = exact_sums.quick_sum_in_blocks() if in_blocks and element is FLOAT32 else reducer
+        rounded = partial(exact_sums.quick_result, dtype=result, may_overflow=element is FLOAT64)
+
+    def finish(state: Values, elements: Expr) -> Expr:
+        return rounded(state, elements if is_mean else None)
+
+    return folds.over_numbers(Fold(reducer, inputs, finish, result), x, is_mean and skip_nan)
+
+
+sum_of, mean_of = partial(_fold, is_mean=False), partial(_fold, is_mean=True)
+
+
+def vouched(result: Value) -> Value:
+    """Has the call made again, carefully, if any of these results is in doubt."""
+    if result.element.is_float and not lowering().is_careful:
+        lowering().doubt(result.shape, exact_sums.is_in_doubt(result.expr))
+    return result
