@@ -43,7 +43,7 @@ def outcome(name, case):
 WITH_PEERS = [*MAIN_TIERS, "program", "labels", "math", "scan", "order", "huge", "huge-labels"]
 
 
-@pytest.mark.parametrize("tier", [*WITH_PEERS, "patterns", "sweep"])
+@pytest.mark.parametrize("tier", [*WITH_PEERS, "exact", "patterns", "sweep"])
 def test_lanewise_passes_the_checks(tier, soak):
     cases = TIERS[tier].cases
     for case in map(
@@ -91,6 +91,13 @@ def compare_with_oracle(peer):
 def test_each_peer_does_the_same_work(peer):
     # In a process of its own, since loading a peer changes its settings.
     subprocess.run([sys.executable, __file__, peer], check=True)
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("peer", ["fsum", "xsum"])
+def test_the_exact_peers_agree_with_us(peer):
+    for case in (shrunk(case) for case in TIERS["exact"].cases if peer in case.steps):
+        assert outcome(peer, case)[0].astype(case.rounded) == outcome("lanewise", case)[0]
 
 
 @pytest.mark.parametrize("tier", TIERS)

@@ -92,6 +92,19 @@ def _group_sum(strategy, x, index, size, axis=0, planned=False):
     return Scenario(strategy, lw.fuse(function), oracle, (x, index))
 
 
+def _exactly(function, x, *rest):
+    """Its first rows cancel, so that only the careful pass finds the sum of the others."""
+    hidden = np.zeros_like(x[:6])
+    hidden.T[...] = 2.0 ** np.array([120, 60, 0] * 2) * np.repeat([1, -1], 3)
+    given = [np.concatenate([hidden, x]), *(np.concatenate([[0] * 6, each]) for each in rest)]
+    return Scenario(
+        "",
+        partial(function, exact=True),
+        lambda x, *rest: function(x[6:], *(each[6:] for each in rest)),
+        tuple(given),
+    )
+
+
 def _assigned(x, index, updates):
     for row, update in zip(index, updates, strict=True):
         x[row] = update
@@ -217,6 +230,9 @@ SCENARIOS = {
     ),
     "short sorts": Scenario("order: runs", lw.sort, np.sort, (BYTES(70, 11),)),
     "merged sorts": Scenario("order: merge", lw.median, np.median, (values(4500),)),
+    "exact line": _exactly(lw.sum, values(35001, dtype="f8")),
+    "exact columns": _exactly(partial(lw.sum, axis=0), values(70, 72)),
+    "exact groups": _exactly(partial(lw.segment_reduce, size=50), values(900), labels(900, 50)),
     "selection": Scenario(
         "scan",
         lambda x, mask: OPS["masked_select"].call(None, x, mask, 234),

@@ -11,6 +11,7 @@ from lanewise.cli.bench.tiers import TIERS
 from lanewise.core.dtypes import as_dtype
 from lanewise.runtime.call import lowered_as_it_is
 from lanewise.runtime.explain import intercepted
+from lanewise.runtime.function import Careful
 from lanewise.targets.cuda import nvrtc
 from lanewise.targets.cuda.compile_only import compile_program
 from lanewise.testing import check_compiles
@@ -37,6 +38,15 @@ def test_strategy_compiles_without_spills(name, arch):
     assert compiled.kernels and compiled.registers
     # A window's suffixes are an array, which is in local memory by design.
     assert compiled.spills == 0 or scenario.strategy == "scan of windows"
+
+
+@pytest.mark.parametrize("name", [name for name in SCENARIOS if name.startswith("exact")])
+def test_the_careful_pass_compiles_without_spills(name):
+    program = intercepted(
+        lambda quick, *call: lowered_as_it_is(Careful(quick), *call).scheduled(),
+        lambda: SCENARIOS[name].function(*SCENARIOS[name].arrays),
+    )
+    assert compile_program(program, "sm_90").spills == 0
 
 
 #: The cases that need more than 64 registers, and why.

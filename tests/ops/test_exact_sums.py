@@ -243,3 +243,10 @@ def test_streams_in_format_1_keep_their_large_values():
             wanted = deviation(np.append(values, values[0]))
             np.testing.assert_allclose([each.mean(), each.var(), each.std()], wanted, 1e-13)
             assert (each.min(), each.count()) == (values.min(), len(values) + 1)
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("chunks", [9, 3, 1])
+def test_eight_ones_beside_two_to_the_53(chunks):
+    lazy = pytest.importorskip("dask.array").from_array(np.array([2.0**53] + [1] * 8), chunks)
+    assert lw.sum(lazy, exact=True).compute() == 2**53 + 8

@@ -11,7 +11,7 @@ import pytest
 import lanewise as lw
 
 RNG = np.random.default_rng(0)
-FORMAT_1 = Path(__file__).parents[1] / "data" / "running_stats_format_1.pickle"
+DATA = Path(__file__).parents[1] / "data"
 
 
 def gappy(*shape):
@@ -98,8 +98,9 @@ def test_before_any_batch():
         lw.RunningStats().max()
 
 
-def test_format_1_opens_and_goes_on():
-    stored = pickle.loads(FORMAT_1.read_bytes())
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_format_opens_and_goes_on(version):
+    stored = pickle.loads((DATA / f"running_stats_format_{version}.pickle").read_bytes())
     assert len(stored) == 26
     for (dtype, skipna), stats in stored.items():
         x = np.arange(12).reshape(6, 2).astype(dtype)

@@ -39,3 +39,8 @@ def test_long_float32_sums_and_means_stay_within_one_ulp(shape):
 def test_float64_has_no_kernel():
     with pytest.raises(lw.KernelNotFoundError):
         lw.sum(np.ones(3))
+
+
+def test_an_exact_sum_is_refused_or_falls_back_and_is_never_rough():
+    with pytest.raises(lw.KernelNotFoundError):
+        lw.sum(np.ones(3, np.float32), exact=True)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+import importlib.metadata
+import platform
 from functools import cache, partial
 from importlib.util import find_spec
 from types import FunctionType
@@ -27,7 +29,9 @@ class NumPy:
     def __init__(self, device: Device) -> None:
         self.device = device
         self.module: Any = importlib.import_module(self.package)
-        self.version = str(self.module.__version__)
+
+    def version(self) -> str:
+        return str(self.module.__version__)
 
     def array(self, host: Array) -> Any:
         return host
@@ -148,6 +152,20 @@ class Numbagg(NumPy):
     package = "numbagg"
 
 
+class Fsum(NumPy):
+    package = "math"
+
+    def version(self) -> str:
+        return platform.python_version()
+
+
+class Xsum(NumPy):
+    package = "xsum"
+
+    def version(self) -> str:
+        return importlib.metadata.version(self.package)
+
+
 class Jax(NumPy):
     package = "jax"
 
@@ -226,6 +244,8 @@ PEERS = {
     "opencv": OpenCV,
     "bottleneck": Bottleneck,
     "numbagg": Numbagg,
+    "fsum": Fsum,
+    "xsum": Xsum,
     "cupy": CuPy,
 }
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from lanewise.cli.bench import timers
 from lanewise.cli.bench.calls import accumulate, compare, flip, increment, overwrite, total
 from lanewise.cli.bench.case import Case, M, Operand
+from lanewise.cli.bench.exact import EXACT_CASES
 from lanewise.cli.bench.fresh import FRESH_CASES
 from lanewise.cli.bench.graph_networks import GRAPH_CASES
 from lanewise.cli.bench.huge import HUGE_CASES, HUGE_LABEL_CASES
@@ -121,6 +122,7 @@ TIERS = {
     "math": Tier("transcendental functions, fused rows, stencils and blocks", MATH_CASES),
     "scan": Tier("running sums and moving windows", SCAN_CASES),
     "order": Tier("sorts, selections and bins", ORDER_CASES),
+    "exact": Tier("exact sums against the default", EXACT_CASES, peers=("fsum", "xsum")),
     "patterns": Tier(
         "patterned data, long windows and ten times the size", PATTERN_CASES, peers=()
     ),

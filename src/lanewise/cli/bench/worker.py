@@ -76,7 +76,7 @@ class Measurement(NamedTuple):
 
 
 def version(library: str, device: Device) -> str:
-    return libraries.load(library, device).version
+    return libraries.load(library, device).version()
 
 
 def hardware(device: Device) -> dict[str, str]:

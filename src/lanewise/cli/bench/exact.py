@@ -1,0 +1,65 @@
+"""`exact=True` against the default, on ordinary data and on data that needs the careful pass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lanewise.cli.bench import calls
+from lanewise.cli.bench.case import Case, M, Operand, Step
+from lanewise.cli.bench.labels import group_sums
+from lanewise.system.host_memory import Array
+
+
+def _ordinary(x: Array) -> Array:
+    """Of both signs, with every bit in use."""
+    return (x - 0.4) / 3
+
+
+def _cancelling(x: Array) -> Array:
+    """Huge values of many sizes, and then their negatives, hide the few that are left."""
+    half = x[: len(x) // 2 - 1]
+    huge = np.exp2(half * (np.finfo(x.dtype).maxexp - 32))
+    return np.concatenate([huge, -huge, x[2 * len(half) :]])
+
+
+def _by_xsum(xsum: Any, x: Array) -> float:
+    accumulator = xsum.xsum_large_accumulator()
+    xsum.xsum_add(accumulator, x.astype(np.float64, copy=False))
+    return float(xsum.xsum_round(accumulator))
+
+
+def _pair(default: Case, exact: Step, **peers: Step) -> Iterator[Case]:
+    yield replace(default, steps={name: default.steps[name] for name in ("lanewise", "numpy")})
+    steps = {"lanewise": exact, "numpy": default.steps["numpy"], **peers}
+    yield replace(default, name=f"{default.name}, exact", steps=steps, baseline=default.name)
+
+
+def _cases(dtype: str) -> Iterator[Case]:
+    rows = 8192 * 4 // np.dtype(dtype).itemsize
+    line = Operand((rows * 4096,), dtype, edit=_ordinary)
+    peers = {"fsum": lambda math, x: math.fsum(memoryview(x)), "xsum": _by_xsum}
+    default, exact = _pair(calls.total(line), lambda lw, x: lw.sum(x, exact=True), **peers)
+    yield from (default, exact)
+    yield replace(
+        exact,
+        name=f"{exact.name}, cancelling",
+        operands=(replace(line, edit=_cancelling),),
+        steps={**exact.steps, "numpy": lambda _, x: x[len(x) // 2 * 2 - 2 :].sum()},
+    )
+    for shape in (rows, 4096), (rows * 1024, 4):
+        for axis in 0, 1:
+            total = calls.total(replace(line, shape=shape), axis, floor=shape[axis] ** 0.5)
+            yield from _pair(total, lambda lw, x, axis=axis: lw.sum(x, axis, exact=True))
+    for values, groups in ((8 * M,), 100), ((8 * M,), 100_000), ((250_000, 64), 25_000):
+        sums = group_sums(replace(line, shape=values), groups, floor=(values[0] / groups) ** 0.5)
+        yield from _pair(
+            replace(sums, name=f"{dtype} {sums.name}", rounded=dtype, allowed_ulps=45),
+            lambda lw, x, labels, size=groups: lw.segment_reduce(x, labels, size, exact=True),
+        )
+
+
+EXACT_CASES = [*_cases("float32"), *_cases("float64")]
