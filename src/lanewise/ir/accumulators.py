@@ -232,9 +232,8 @@ def moments(element: DType, wide: DType, skip_nan: bool) -> Reducer:
             return words[1:]
         ratio = _ratio(scale[0], words[4], wide)
         bits = ratio.bitcast(scale[0].dtype)
-        square = maximum(bits + bits - (bias << place), bits.like(0)).bitcast(
-            wide
-        )  # never subnormal
+        # On the bits, so that it is never subnormal.
+        square = maximum(bits + bits - (bias << place), bits.like(0)).bitcast(wide)
         return words[1] * scale[0].bitcast(wide), words[2] * ratio, words[3] * square
 
     def step(block: Values, inputs: Values) -> Values:

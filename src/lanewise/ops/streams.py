@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -37,6 +37,7 @@ from lanewise.runtime.labelled import has_marks, marks_of
 from lanewise.runtime.tensor import Tensor
 
 PICKLE_VERSION = 2  # the words of a state are part of the format
+_CHANGED_IN_FORMAT_2 = "float64", "int16", "int32", "uint16", "uint32"
 
 
 def _folds(x: Value, skipna: object, ddof: object = 0) -> dict[str, Fold]:
@@ -89,20 +90,19 @@ def _statistic(name: Option, dtype: Option, skipna: Option, ddof: Number, *words
 
 
 @private("summary of format 1", part_of="RunningStats")
-def _from_format_1(*words: Array) -> tuple[Value, ...]:
-    """Of float64. A mean had no state of its own. The moments were shrunk by a fixed factor, with
-    the squares both so and at full scale."""
-    count, high, low, number, pivot, mean, shrunk, squares, *extremes = (x.expr for x in words)
-    small, lost = accumulators.shrunk(high)
+def _from_format_1(dtype: Option, *words: Array) -> tuple[Value, ...]:
+    """The moments were shrunk by a fixed factor, with the squares both so and at full scale."""
+    *sums, number, pivot, mean, shrunk, squares, least, most = (x.expr for x in words)
+    if dtype is FLOAT64:  # its mean had no state of its own
+        small, lost = accumulators.shrunk(sums[1])
+        sums += [small, sums[2] + lost]
     growth, fits = 2.0**256, squares < math.inf
     root = select(fits, squares.sqrt(), shrunk.sqrt() * growth)
     scale = reduce(minimum, map(accumulators.band_scale, (pivot * growth, mean * growth, root)))
     factor = scale.bitcast(FLOAT64)
     squares = select(fits, squares * factor * factor, shrunk * factor * growth * growth * factor)
     moments = number, pivot * growth, mean * factor * growth, squares, scale
-    return tuple(
-        like(words[0], x) for x in (count, high, low, small, low + lost, *moments, *extremes)
-    )
+    return tuple(like(words[0], x) for x in (*sums, *moments, least, most))
 
 
 class _Part(NamedTuple):
@@ -253,8 +253,9 @@ class RunningStats:
         self._axis, self._skipna, self._is_empty = state["axis"], state["skipna"], state["is_empty"]
         self._dtype, self._marks = state["dtype"] and as_dtype(state["dtype"]), state.get("marks")
         self._library, self._parts = NUMPY, [_Part(*part) for part in state["parts"]]
-        if state["version"] == 1 and self._dtype is FLOAT64:
-            self._parts = [_Part(n, _from_format_1.call(None, *words)) for n, words in self._parts]
+        if state["version"] == 1 and state["dtype"] in _CHANGED_IN_FORMAT_2:
+            migrated = partial(_from_format_1.call, None, self._dtype)
+            self._parts = [_Part(batches, migrated(*words)) for batches, words in self._parts]
 
 
 RunningStats.__module__ = "lanewise"  # so that pickles do not name this file
