@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from operator import add
@@ -163,38 +164,58 @@ def shrunk(x: Expr) -> Values:
 
 
 @cache
-def _shrunk_sum(limit: int | None) -> Reducer:
-    """For means. Only the first word is shrunk, so ordinary data gives a plain sum's bits."""
+def _twin_sums() -> Reducer:
+    """A plain sum, and a shrunk one to take its place if it overflows."""
+    zero = const(0, FLOAT64)
+    return define(
+        [FLOAT64],
+        (const(-0.0, FLOAT64), zero),
+        lambda a, b: tuple(map(add, a, b)),
+        start=(zero, zero),
+        step=lambda block, xs: (block[0] + xs[0], block[1] + xs[0] * _SHRINKAGE),
+    ).marking()
 
-    def plain(a: Values, b: Values) -> Values:
-        return tuple(map(add, a, b))
+
+@cache
+def _shrunk_sum() -> Reducer:
+    """A compensated sum with its first word shrunk, so ordinary data gives a plain one's bits."""
+
+    def widen(block: Values) -> Values:
+        fits, (small, lost) = is_finite(block[0]), shrunk(block[0])
+        return select(fits, small, block[1]), select(fits, lost, 0)
 
     def merge(a: Values, b: Values) -> Values:
         both = exact_sum(a[0], b[0])
         return both.high, both.low * (1 / _SHRINKAGE) + (a[1] + b[1])
 
-    zero = const(0, FLOAT64)
-    identity = const(-0.0, FLOAT64), zero
+    twins = _twin_sums()
     return define(
-        [FLOAT64] * 2,
-        identity,
-        merge if limit else plain,
-        start=(zero, zero),
-        step=plain,
-        limit=limit,
+        [FLOAT64],
+        twins.identity,
+        merge,
+        start=twins.start,
+        step=twins.stepped,
+        widen=widen,
+        limit=_DOUBLES_IN_A_BLOCK,
     ).marking()
 
 
-def shrunk_summation(count: int) -> Reducer:
-    return _shrunk_sum(_DOUBLES_IN_A_BLOCK if count > _DOUBLES_IN_A_BLOCK else None)
+def averaging(count: int) -> tuple[Reducer, Callable[[Values, Expr], Expr]]:
+    """For up to `count` float64s, whose sum may overflow: a reducer, and its mean of so many."""
+    if count > _DOUBLES_IN_A_BLOCK:
+        return _shrunk_sum(), _shrunk_quotient
+    return _twin_sums(), _twin_quotient
 
 
-def shrunk_quotient(state: Values, count: Expr) -> Expr:
-    small, low = state[0], select(is_finite(state[1]), state[1], 0)
-    whole = small * (1 / _SHRINKAGE) + low
-    fits = is_finite(whole)
-    mean = select(fits, whole, small + low * _SHRINKAGE) / count.convert(FLOAT64)
+def _twin_quotient(state: Values, count: Expr) -> Expr:
+    fits = is_finite(state[0])
+    mean = select(fits, state[0], state[1]) / count.convert(FLOAT64)
     return select(fits, mean, mean * (1 / _SHRINKAGE))
+
+
+def _shrunk_quotient(state: Values, count: Expr) -> Expr:
+    small, low = state[0], select(is_finite(state[1]), state[1], 0)
+    return _twin_quotient((small * (1 / _SHRINKAGE) + low, small + low * _SHRINKAGE), count)
 
 
 def band_scale(x: Expr) -> Expr:

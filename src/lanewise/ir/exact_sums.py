@@ -1,8 +1,8 @@
 """Sums and means that are rounded once, from the exact value.
 
-The *quick* way adds in two float64s, with a bound on what those lose. Nearly always that is
-nothing, or too little to matter. Where it cannot vouch for a result, it gives a mark of doubt. The
-*careful* way adds in a fixed-point number that spans the dtype's whole range.
+The *quick* way adds in twice the elements' precision, with a bound on what that loses. Nearly
+always that is nothing, or too little to matter. Where it cannot vouch for a result, it gives a mark
+of doubt. The *careful* way adds in a fixed-point number that spans the dtype's whole range.
 Both give the same bits.
 """
 
@@ -12,7 +12,7 @@ import math
 from functools import cache, reduce
 
 from lanewise.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, SIGNED, UINT32, DType
-from lanewise.ir.expr import Expr, const, fma, select, storage
+from lanewise.ir.expr import Expr, const, fma, select
 from lanewise.ir.numerics import (
     exponent_layout,
     is_finite,
@@ -25,22 +25,29 @@ from lanewise.ir.numerics import (
 from lanewise.ir.pairs import exact_sum
 from lanewise.ir.reducer import Reducer, Values, define
 
+SHORT = 128  # a longer run of float32s would too often be in doubt
 _BLOCK = 32
 _ZERO = const(0, FLOAT64)
-# The sum, what it has shed, and the magnitudes that this has shed. No sum of blocks is -0.0.
-_UNTOUCHED = const(-0.0, FLOAT64), _ZERO, _ZERO
+
+
+def _untouched(element: DType) -> Values:
+    """The parts of the sum, each what the one before has shed, and the magnitudes that the last
+    has shed. No sum of blocks is -0.0."""
+    return const(-0.0, FLOAT64), *[_ZERO] * (element.size // 4)
 
 
 def _plus(state: Values, x: Expr) -> Values:
-    high = exact_sum(state[0], x)
-    low = exact_sum(state[1], high.low)
-    return high.high, low.high, state[2] + abs(low.low)
+    if len(state) == 1:
+        return (state[0] + abs(x),)
+    both = exact_sum(state[0], x)
+    return both.high, *_plus(state[1:], both.low)
 
 
 def _merged(a: Values, b: Values) -> Values:
-    high, low, lost = _plus(a, b[0])
-    both = exact_sum(low, b[1])
-    return high, both.high, lost + b[2] + abs(both.low)
+    if len(a) == 1:
+        return (a[0] + b[0],)
+    first, *rest = _plus(a, b[0])
+    return first, *_merged(tuple(rest), b[1:])
 
 
 @cache
@@ -48,69 +55,95 @@ def quick_sum(element: DType, terms: int = 1) -> Reducer:
     def step(state: Values, inputs: Values) -> Values:
         return reduce(_plus, (x.convert(FLOAT64) + 0.0 for x in inputs), state)
 
-    return define([element] * terms, _UNTOUCHED, _merged, step=step).marking()
+    return define([element] * terms, _untouched(element), _merged, step=step).marking()
+
+
+@cache
+def spanned_sum() -> Reducer:
+    """Of up to SHORT float32s: their sum in float64, and the bits of the largest and the least."""
+
+    def merge(a: Values, b: Values) -> Values:
+        return a[0] + b[0], maximum(a[1], b[1]), minimum(a[2], b[2])
+
+    def step(state: Values, inputs: Values) -> Values:
+        size = inputs[0].bitcast(UINT32) & INT32.max
+        # Less one, a zero counts as the largest of all.
+        return merge(state, (inputs[0].convert(FLOAT64), size, size - 1))
+
+    identity = _ZERO, const(0, UINT32), const(UINT32.max, UINT32)
+    return define([FLOAT32], identity, merge, step=step)
+
+
+def as_quick_sum(spanned: Values, count: int) -> Values:
+    """The sum of up to `count` is exact if their exponents lie close together."""
+    total, most, least = spanned
+    spare = FLOAT64.precision - FLOAT32.precision - count.bit_length() - 1
+    is_exact = most <= minimum(least, most) + (spare << 23)
+    error = most.bitcast(FLOAT32).convert(FLOAT64) * (count**2 * 2.0**-FLOAT64.precision)
+    return total, select(is_exact, _ZERO, error)
 
 
 @cache
 def quick_sum_in_blocks() -> Reducer:
-    """Of float32s. A block's sum in float64 is exact if its exponents lie close together."""
-
-    def step(block: Values, inputs: Values) -> Values:
-        size = inputs[0].bitcast(UINT32) & INT32.max
-        # Less one, a zero counts as the largest of all.
-        return (
-            block[0] + inputs[0].convert(FLOAT64),
-            maximum(block[1], size),
-            minimum(block[2], size - 1),
-        )
-
-    def widen(block: Values) -> Values:
-        total, most, least = block
-        spare = FLOAT64.precision - FLOAT32.precision - _BLOCK.bit_length() - 1
-        is_exact = most <= minimum(least, most) + (spare << 23)
-        error = most.bitcast(FLOAT32).convert(FLOAT64) * (_BLOCK**2 * 2.0**-FLOAT64.precision)
-        return total, _ZERO, select(is_exact, _ZERO, error)
-
-    start = _ZERO, const(0, UINT32), const(UINT32.max, UINT32)
-    return define([FLOAT32], _UNTOUCHED, _merged, start=start, step=step, widen=widen, limit=_BLOCK)
+    """Of float32s."""
+    block = spanned_sum()
+    return define(
+        [FLOAT32],
+        _untouched(FLOAT32),
+        _merged,
+        start=block.start,
+        step=block.stepped,
+        widen=lambda words: as_quick_sum(words, _BLOCK),
+        limit=_BLOCK,
+    )
 
 
 def is_in_doubt(result: Expr) -> Expr:
     return result.bitcast(SIGNED[result.dtype.size]).eq(-1)  # a NaN that no sum gives
 
 
-def quick_result(state: Values, count: Expr | None, dtype: DType, may_overflow: bool) -> Expr:
+def quick_result(state: Values, count: Expr | None, dtype: DType) -> Expr:
     """The stored sum, or with a `count` the mean."""
-    special, low, lost = state
-    high = special
+    result = _double(state, count) if dtype is FLOAT64 else _narrow(state, count, dtype)
+    return result if count is None else select(count.eq(0), const(math.nan, dtype), result)
+
+
+def _margin(is_exact: Expr, lost: Expr, last: Expr) -> Expr:
+    """It covers the rounding of `lost` itself, and two roundings of the sum's `last` part."""
+    return select(is_exact, _ZERO, lost * 2 + abs(last) * 2.0**-51 + 2.0**-1020)
+
+
+def _vouched(least: Expr, most: Expr) -> Expr:
+    bits = SIGNED[least.dtype.size]
+    is_sure = least.bitcast(bits).eq(most.bitcast(bits))
+    return select(is_sure, least, const(-1, bits).bitcast(least.dtype))
+
+
+def _narrow(state: Values, count: Expr | None, dtype: DType) -> Expr:
+    """Its sum cannot overflow a float64."""
+    total, is_exact = state[0] + 0.0, state[1].eq(0)
     if count is not None:
-        divisor, whole = count.convert(FLOAT64), exact_sum(special, low)
+        # While a tie times the count fits a float64, no other quotient rounds onto one.
+        is_exact &= count < 1 << (FLOAT64.precision - FLOAT32.precision - 1)
+    margin = _margin(is_exact, state[1], total)
+    least, most = (
+        pack(each if count is None else each / count.convert(FLOAT64), dtype)
+        for each in (total - margin, total + margin)
+    )
+    return select(is_finite(total), _vouched(least, most), _special(total, dtype))
+
+
+def _double(state: Values, count: Expr | None) -> Expr:
+    high, low, lost = state
+    if count is not None:
+        divisor, whole = count.convert(FLOAT64), exact_sum(high, low)
         high = whole.high / divisor
         left = exact_sum(fma(-high, divisor, whole.high), whole.low)
         low = left.high / divisor
         lost += abs(left.low) + abs(fma(-low, divisor, left.high))
-    is_exact = lost.eq(0)
-    lost = lost if count is None else lost / count.convert(FLOAT64)
-    # It covers the rounding of `lost` itself, and of the two sums below.
-    margin = select(is_exact, _ZERO, lost * 4 + abs(low) * 2.0**-51 + 2.0**-1020)
-    least, most = (_rounded(high, each, dtype) for each in (low - margin, low + margin))
-    bits = SIGNED[dtype.size]
-    is_sure = least.bitcast(bits).eq(most.bitcast(bits)) & is_finite(margin + high + low)
-    result = select(is_sure, least, const(-1, bits).bitcast(storage(dtype)))
-    if not may_overflow:
-        result = select(is_finite(special), result, _special(special, dtype))
-    return result if count is None else select(count.eq(0), const(math.nan, dtype), result)
-
-
-def _rounded(high: Expr, low: Expr, dtype: DType) -> Expr:
-    if dtype is FLOAT64:
-        return high + (low + 0.0)
-    # Rounded to odd, it keeps all that a narrower dtype's rounding needs.
-    whole = exact_sum(high, low + 0.0)
-    bits, is_inexact = whole.high.bitcast(INT64), whole.low.ne(0)
-    is_beyond = is_inexact & ((bits ^ whole.low.bitcast(INT64)) < 0)
-    odd = (bits - is_beyond.convert(INT64)) | is_inexact.convert(INT64)
-    return pack(odd.bitcast(FLOAT64), dtype)
+    margin = _margin(lost.eq(0), lost if count is None else lost / count.convert(FLOAT64), low)
+    result = _vouched(high + (low - margin + 0.0), high + (low + margin + 0.0))
+    return select(is_finite(margin + high + low), result, const(-1, INT64).bitcast(FLOAT64))
 
 
 def _special(x: Expr, dtype: DType) -> Expr:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from lanewise.core.dtypes import FLOAT32, FLOAT64, DType, holds
+from lanewise.core.dtypes import FLOAT64, DType, holds
 from lanewise.core.errors import InvalidTypeError
 from lanewise.ir import exact_sums
 from lanewise.ir.expr import Expr
-from lanewise.ir.reducer import Values
+from lanewise.ir.reducer import Reducer, Values
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
 from lanewise.ops import folds
@@ -31,6 +32,22 @@ def _terms(x: Value, dtype: object, result: DType, skip_nan: bool) -> Values:
     return (folds.values_of(x, result, skip_nan),)
 
 
+def _summation(
+    terms: Values, count: int, result: DType, in_blocks: bool
+) -> tuple[Reducer, Callable[[Values, Expr | None], Expr]]:
+    element = terms[0].dtype
+    if lowering().is_careful:
+        careful = partial(exact_sums.careful_result, dtype=result, element=element)
+        return exact_sums.careful_sum(element, len(terms)), careful
+    quick = partial(exact_sums.quick_result, dtype=result)
+    if element is FLOAT64 or not in_blocks:
+        return exact_sums.quick_sum(element, len(terms)), quick
+    if count > exact_sums.SHORT:
+        return exact_sums.quick_sum_in_blocks(), quick
+    most = 16 if count <= 16 else exact_sums.SHORT
+    return exact_sums.spanned_sum(), lambda s, n: quick(exact_sums.as_quick_sum(s, most), n)
+
+
 def _fold(
     x: Value,
     count: int,
@@ -45,14 +62,7 @@ def _fold(
     if not result.is_float:
         return folds.sum_of(x, count, dtype, skip_nan)
     inputs = _terms(x, dtype, result, skip_nan)
-    element = inputs[0].dtype
-    if lowering().is_careful:
-        reducer = exact_sums.careful_sum(element, len(inputs))
-        rounded = partial(exact_sums.careful_result, dtype=result, element=element)
-    else:
-        reducer = exact_sums.quick_sum(element, len(inputs))
-        reducer = exact_sums.quick_sum_in_blocks() if in_blocks and element is FLOAT32 else reducer
-        rounded = partial(exact_sums.quick_result, dtype=result, may_overflow=element is FLOAT64)
+    reducer, rounded = _summation(inputs, count, result, in_blocks)
 
     def finish(state: Values, elements: Expr) -> Expr:
         return rounded(state, elements if is_mean else None)

@@ -111,10 +111,8 @@ def mean_of(
     """With `counted`, the number that it is finished with leaves out what it skips."""
     result = float_dtype(x, dtype)
     if result is FLOAT64 and x.element is FLOAT64:  # whose sum may overflow where its mean does not
-        inputs = accumulators.shrunk(values_of(x, result, skip_nan))
-        fold = Fold(
-            accumulators.shrunk_summation(count), inputs, accumulators.shrunk_quotient, result
-        )
+        averaging, mean = accumulators.averaging(count)
+        fold = Fold(averaging, (values_of(x, result, skip_nan),), mean, result)
     else:
         reducer, values, unscaled = _summing(x, count, result, skip_nan)
 

@@ -31,7 +31,7 @@ MAX_KERNELS = 2048  # kept loaded, beside those that remembered calls still use
 
 _THREAD_BYTES = 96 << 10  # less work than this does not pay for waking a thread
 _LONG_BYTES = 32 << 10  # less work than this does not pay for releasing the GIL
-_ROUND_BYTES = 1 << 27  # work between looks at Ctrl-C
+_ROUND_BYTES = 1 << 27  # each thread's work between looks at Ctrl-C
 
 _Places = dict[object, tuple[int, int]]  # a buffer's or a scalar's slot, and what to add to it
 

@@ -35,7 +35,7 @@ from lanewise.targets.cpu.thread_count import get_num_threads
 
 ROW, GROUP = 0, 1  # the first two axes of a keyed space
 
-_PREFETCHED_BYTES = 2 << 20
+_PREFETCHED_BYTES = 5 << 18
 _OWNED_BYTES = 8 << 20  # for a smaller target, sorting narrow rows out costs what sharing saves
 _MOST_OWNERS = 16  # each reads every key
 

@@ -69,7 +69,8 @@ def _emit_execute(module: Module) -> None:
     with f.loop() as more_launches_if:
         more_launches_if(number.value < launches)
         step = script + 8 * len(SCRIPT_FIELDS) + number.value * (8 * len(STEP_FIELDS))
-        kernel, parameters, chunks, most, round_ = step.words(len(STEP_FIELDS))
+        kernel, parameters, chunks, most, share = step.words(len(STEP_FIELDS))
+        round_ = share * threads.value.min(most)
         begin = f.variable(0)
         with f.loop() as more_rounds_if:
             end = chunks.min(begin.value + round_)
