@@ -19,11 +19,16 @@ def _ordinary(x: Array) -> Array:
     return (x - 0.4) / 3
 
 
-def _cancelling(x: Array) -> Array:
-    """Huge values of many sizes, and then their negatives, hide the few that are left."""
+def _twice(x: Array) -> Array:
     half = x[: len(x) // 2 - 1]
-    huge = np.exp2(half * (np.finfo(x.dtype).maxexp - 32))
-    return np.concatenate([huge, -huge, x[2 * len(half) :]])
+    return np.concatenate([half, half, x[2 * len(half) :]])
+
+
+def _cancelling(x: Array) -> Array:
+    """Huge values of many sizes, and then their negatives, hide the two that are left."""
+    half = len(x) // 2 - 1
+    huge = np.exp2(x[:half] * (np.finfo(x.dtype).maxexp - 32))
+    return np.concatenate([huge, -huge, x[2 * half :]])
 
 
 def _by_xsum(xsum: Any, x: Array) -> float:
@@ -32,10 +37,33 @@ def _by_xsum(xsum: Any, x: Array) -> float:
     return float(xsum.xsum_round(accumulator))
 
 
+def _in_two_parts(add_up: Step) -> Step:
+    """NumPy's own float64 sums err by too much. The leading bits of ours add up exactly."""
+
+    def step(np: Any, x: Array, *labels: Array) -> Any:
+        leading = np.round(x * M) / M
+        return add_up(np, leading, *labels) + add_up(np, x - leading, *labels)
+
+    return step
+
+
 def _pair(default: Case, exact: Step, **peers: Step) -> Iterator[Case]:
-    yield replace(default, steps={name: default.steps[name] for name in ("lanewise", "numpy")})
-    steps = {"lanewise": exact, "numpy": default.steps["numpy"], **peers}
+    oracle = _in_two_parts(default.steps["numpy"])
+    yield replace(default, steps={"lanewise": default.steps["lanewise"], "numpy": oracle})
+    steps = {"lanewise": exact, "numpy": oracle, **peers}
     yield replace(default, name=f"{default.name}, exact", steps=steps, baseline=default.name)
+
+
+def _cancelled(exact: Case) -> Case:
+    """Each value and its negative have the same label."""
+    values, *labels = exact.operands
+    oracle = exact.steps["numpy"]
+    return replace(
+        exact,
+        name=f"{exact.name}, cancelling",
+        operands=(replace(values, edit=_cancelling), *(replace(x, edit=_twice) for x in labels)),
+        steps={**exact.steps, "numpy": lambda np, *xs: oracle(np, *(x[-2:] for x in xs))},
+    )
 
 
 def _cases(dtype: str) -> Iterator[Case]:
@@ -43,23 +71,18 @@ def _cases(dtype: str) -> Iterator[Case]:
     line = Operand((rows * 4096,), dtype, edit=_ordinary)
     peers = {"fsum": lambda math, x: math.fsum(memoryview(x)), "xsum": _by_xsum}
     default, exact = _pair(calls.total(line), lambda lw, x: lw.sum(x, exact=True), **peers)
-    yield from (default, exact)
-    yield replace(
-        exact,
-        name=f"{exact.name}, cancelling",
-        operands=(replace(line, edit=_cancelling),),
-        steps={**exact.steps, "numpy": lambda _, x: x[len(x) // 2 * 2 - 2 :].sum()},
-    )
-    for shape in (rows, 4096), (rows * 1024, 4):
+    yield from (default, exact, _cancelled(exact))
+    for shape in (rows, 4096), (rows * 64, 64), (rows * 1024, 4):
         for axis in 0, 1:
             total = calls.total(replace(line, shape=shape), axis, floor=shape[axis] ** 0.5)
             yield from _pair(total, lambda lw, x, axis=axis: lw.sum(x, axis, exact=True))
     for values, groups in ((8 * M,), 100), ((8 * M,), 100_000), ((250_000, 64), 25_000):
         sums = group_sums(replace(line, shape=values), groups, floor=(values[0] / groups) ** 0.5)
-        yield from _pair(
+        default, exact = _pair(
             replace(sums, name=f"{dtype} {sums.name}", rounded=dtype, allowed_ulps=45),
             lambda lw, x, labels, size=groups: lw.segment_reduce(x, labels, size, exact=True),
         )
+        yield from (default, exact, _cancelled(exact))
 
 
 EXACT_CASES = [*_cases("float32"), *_cases("float64")]

@@ -67,7 +67,8 @@ class _Problem(NamedTuple):
     @property
     def short_row(self) -> int:
         """Rows up to this long are summed in order, several at once, with no lanes to merge."""
-        return max(SHORT, min(24, 44 // self.point_bytes))
+        is_costly_to_merge = len(self.reducer.state) > 2
+        return 32 if is_costly_to_merge else max(SHORT, min(24, 44 // self.point_bytes))
 
     @property
     def afforded_parts(self) -> int:
