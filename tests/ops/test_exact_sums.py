@@ -84,7 +84,7 @@ KINDS = ["ordinary", "wide", "cancelling", "tied", "subnormal", "overflowing", "
 def test_every_result_is_correctly_rounded_along_either_axis(dtype, mean):
     op = lw.mean if mean else lw.sum
     for kind in KINDS:
-        for length in 3, 4, 64, 101:
+        for length in 3, 4, 17, 128, 129:
             x = rows_of(kind, dtype, 24, length, seed=length)
             wanted = [exactly(row, dtype, mean) for row in x]
             assert_same(op(x, 1, exact=True), wanted)
@@ -104,6 +104,18 @@ def test_devices_groups_and_long_lines_give_the_same_bits(device, dtype):
         )
         assert_same(lw.sum(lw.asarray(x, device=device), 1, exact=True), sums)
         assert_same(lw.segment_reduce(flat, labels, 4, "mean", exact=True), [*means, np.nan])
+
+
+def test_careful_groups_of_every_length_around_a_vector_a_block_and_a_piece():
+    lengths = [*range(4, 19), 255, 256, 257, 2047, 2048, 2049]
+    rows = [rows_of("cancelling", np.float64, 1, length)[0] for length in lengths]
+    order = np.random.default_rng(0).permutation(sum(lengths))
+    x, labels = np.concatenate(rows)[order], np.repeat(range(len(rows)), lengths)[order]
+    sums = [exactly(row, np.float64) for row in rows]
+    assert_same(lw.segment_reduce(x, labels, len(rows) + 1, exact=True), [*sums, 0])
+    for size in len(rows), 100_000:
+        table = np.zeros(size)
+        assert_same(lw.index_add(table, labels, x, exact=True, out=table)[: len(rows)], sums)
 
 
 @pytest.mark.parametrize("kind", ["ordinary", "cancelling"])

@@ -25,7 +25,7 @@ def _twice(x: Array) -> Array:
 
 
 def _cancelling(x: Array) -> Array:
-    """Huge values of many sizes, and then their negatives, hide the two that are left."""
+    """Huge values of many sizes, and then their negatives, hide the few that are left."""
     half = len(x) // 2 - 1
     huge = np.exp2(x[:half] * (np.finfo(x.dtype).maxexp - 32))
     return np.concatenate([huge, -huge, x[2 * half :]])
@@ -62,7 +62,10 @@ def _cancelled(exact: Case) -> Case:
         exact,
         name=f"{exact.name}, cancelling",
         operands=(replace(values, edit=_cancelling), *(replace(x, edit=_twice) for x in labels)),
-        steps={**exact.steps, "numpy": lambda np, *xs: oracle(np, *(x[-2:] for x in xs))},
+        steps={
+            **exact.steps,
+            "numpy": lambda np, *xs: oracle(np, *(x[len(x) // 2 * 2 - 2 :] for x in xs)),
+        },
     )
 
 

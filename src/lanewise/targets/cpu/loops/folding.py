@@ -79,7 +79,10 @@ class Folder:
         self, block: Accumulator, frame: Frame, number: int = 0, only: Value | None = None
     ) -> None:
         """Take in a piece of the frame, or just its lanes where `only` is true."""
-        reducer, old, inputs = self.reducer, block.words, frame.values(self._inputs, number)
+        self.take(block, frame.values(self._inputs, number), only)
+
+    def take(self, block: Accumulator, inputs: Words, only: Value | None) -> None:
+        reducer, old = self.reducer, block.words
         new = apply(self._k, reducer.step, (reducer.block, old), (reducer.inputs, inputs))
         block.words = new if only is None else list(map(only.select, new, old))
 

@@ -1,4 +1,4 @@
-"""Plans group reductions: tables of states for narrow rows or few groups, and a sort otherwise.
+"""Plans group reductions: tables of short states for narrow rows or few groups, or else a sort.
 
 The choice never depends on whether the index came sorted in a plan, nor on `out=`, so neither
 changes a result's bits.
@@ -31,7 +31,7 @@ from lanewise.targets.cpu.loops.scatter import (
     normalised,
     over_rows,
 )
-from lanewise.targets.cpu.loops.sorted_groups import GroupKernel, GroupParameters
+from lanewise.targets.cpu.loops.sorted_groups import LONG_STATE, GroupKernel, GroupParameters
 from lanewise.targets.cpu.loops.space import (
     CHUNK_BYTES,
     SMALL,
@@ -58,7 +58,7 @@ def plan_segments(host: Host, loop: SegmentLoop) -> list[Launch]:
     wide = extent * space.bytes_of(space.sources) >= LINE and extent >= 8
     excess = keys.size - _SPARSE * keys.count
     sparse = loop.in_place and (excess > 1024 or excess * math.prod(loop.row) > SMALL)
-    if wide and not few:
+    if (wide and not few) or bytes_of(loop.reducer.state) > LONG_STATE:
         return _by_sorting(host, loop, keyed, sparse, _PIECE)
     unblocked = replace(loop, reducer=loop.reducer.unblocked)  # whose sums are those of a table
     if sparse:

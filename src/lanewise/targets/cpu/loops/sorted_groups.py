@@ -27,11 +27,13 @@ from lanewise.targets.cpu.codegen.kernel import (
     advanced,
 )
 from lanewise.targets.cpu.codegen.tiles import Tile
-from lanewise.targets.cpu.codegen.values import Value
+from lanewise.targets.cpu.codegen.values import Value, joined
 from lanewise.targets.cpu.loops.folding import Columns, Folder, Words, bytes_of, from_lane
 from lanewise.targets.cpu.loops.sorting import Integers
 
 BATCH = 32  # rows; no block's limit is lower
+LONG_STATE = 128  # bytes; such a state is too slow to step with one element at a time
+_ROWS_ABREAST = 8
 
 Finish = Callable[[Value, Value, Words], None]
 
@@ -171,6 +173,9 @@ class _Emitter:
 
     def _fold_rows(self, top: Cursor, start: Value, stop: Value, finish: Finish) -> None:
         kernel, k, p = self.kernel, self.k, self.p
+        if kernel.lanes == 1 and bytes_of(kernel.reducer.state) > LONG_STATE:
+            self._fold_abreast(top, start, stop, finish)
+            return
         by_row, last_row = k.strides(p.row, kernel.row_strides), k.number(p.rows) - 1
         with k.steps(start, stop, BATCH) as first:
             last = stop.min(first + BATCH)
@@ -188,3 +193,27 @@ class _Emitter:
                 self.folder.step(
                     block, self._frame(advanced(top, by_row, self.order[place]), column)
                 )
+
+    def _fold_abreast(self, top: Cursor, start: Value, stop: Value, finish: Finish) -> None:
+        """Each lane takes other rows of the group."""
+        kernel, k, p, lanes = self.kernel, self.k, self.p, _ROWS_ABREAST
+        by_row, last_row = k.strides(p.row, kernel.row_strides), k.number(p.rows) - 1
+        folder = Folder(k, kernel.reducer, kernel.inputs, lanes)
+
+        def row(place: Value, column: Value) -> Frame:
+            return self._frame(advanced(top, by_row, self.order[place]), column)
+
+        with k.steps(self.begin, self.end) as column:
+            state = folder.state()
+            with k.range(start, stop, BATCH * lanes) as first:
+                block, last = folder.block(), stop.min(first + BATCH * lanes)
+                with k.steps(first, last, lanes) as place:
+                    for lane in range(lanes):
+                        later = last_row.min(place + k.number(p.ahead) + lane)
+                        row(later, column).prefetch(kernel.inputs)
+                    places = ((last - 1).min(place + lane) for lane in range(lanes))
+                    rows = [row(each, column).values(kernel.inputs) for each in places]
+                    inputs = [joined(each) for each in zip(*rows, strict=True)]
+                    folder.take(block, inputs, ~from_lane(k, last - place, range(lanes)))
+                state.words = folder.merged(state.words, folder.widened(block))
+            finish(column, column, folder.across_lanes(state.words))
