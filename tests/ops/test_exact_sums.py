@@ -178,6 +178,17 @@ def test_a_fused_function_is_exact_and_ordinary_data_is_summed_once():
         ]
 
 
+def test_an_accelerated_write_happens_once_when_a_sum_is_in_doubt():
+    @lw.accelerate
+    def centre(u):
+        u -= lw.sum(u, 1, keepdim=True, exact=True)
+
+    u = np.tile([1.0, 2, 3, 4, 5], (400_000, 1))
+    u[-1, 0] = np.nan
+    centre(u)
+    assert (u[:-1] == [-14, -13, -12, -11, -10]).all() and np.isnan(u[-1]).all()
+
+
 def test_bad_arguments():
     for call, words in [
         (lambda: lw.sum([1.0], exact="yes"), "exact must be a bool"),

@@ -36,6 +36,10 @@ def test_long_float32_sums_and_means_stay_within_one_ulp(shape):
         assert abs(error) <= float(np.spacing(value))
 
 
+def test_a_rolling_mean_divides_by_its_narrow_count():
+    assert lw.rolling(np.float32([1, 2, 4]), 2, min_count=1).tolist() == [1, 1.5, 3]
+
+
 def test_float64_has_no_kernel():
     with pytest.raises(lw.KernelNotFoundError):
         lw.sum(np.ones(3))

@@ -134,7 +134,7 @@ def quotient(state: Values, count: Expr, has_float64: bool) -> Expr:
         value = value if value.dtype.is_float else value.convert(FLOAT64)
         return value / count.convert(value.dtype)
     if not state[0].dtype.is_float:
-        state = _as_pair(state[0].convert(INT64))
+        state = _as_pair(state[0])
     high, low = state if len(state) == 2 else (state[0], state[0].like(0))
     divisor, divisor_low = _as_pair(count)
     rough = high / divisor
@@ -145,7 +145,7 @@ def quotient(state: Values, count: Expr, has_float64: bool) -> Expr:
 
 def _as_pair(integer: Expr) -> Values:
     high = integer.convert(FLOAT32)
-    return high, (integer - high.convert(INT64)).convert(FLOAT32)
+    return high, (integer.convert(INT64) - high.convert(INT64)).convert(FLOAT32)
 
 
 def _split(x: Expr) -> Values:

@@ -202,7 +202,8 @@ class Program:
     arguments: tuple[Buffer, ...]  # a buffer that is passed twice appears twice
     scalars: tuple[Scalar, ...]  # those without bits, which each call supplies
     loops: tuple[Loop, ...]
-    out: Buffer | None = None  # the caller's memory, which a fault must leave as it was
+    # The caller's memory, which a fault must leave as it was.
+    outs: frozenset[Buffer] = frozenset()
     # Buffers that are written, and share some of their memory with another argument.
     aliased: frozenset[Buffer] = frozenset()
 

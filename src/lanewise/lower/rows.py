@@ -125,10 +125,10 @@ def _gathered(
     writers = Counter(store.target.buffer for loop in program.loops for store in stores_of(loop))
     for loop in loops:
         is_aliased = not program.aliased.isdisjoint(_written(loop))
-        member, writes_out = _as_member(loop, rows), program.out in _written(loop)
+        member, writes_out = _as_member(loop, rows), not program.outs.isdisjoint(_written(loop))
         if member and rows.is_across(member) and not any(loop is each for each in across):
             member = None
-        # `out` is written last, when every index has passed and all that it overlaps has been read.
+        # `out` is written last, when every check has passed and all that it overlaps has been read.
         is_held = is_aliased or _must_follow(loop, after) or (writes_out and after)
         if member and not is_held and all(writers[each] == 1 for each in _written(loop)):
             joined = replace(rows, loops=(*rows.loops, member))

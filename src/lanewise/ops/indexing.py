@@ -223,7 +223,7 @@ def index_add(
     """A copy of `x` with slice `i` of `updates` added to slice `index[i]`, rounded once.
 
     `out=x` works in place, and touches only the indexed slices. With `exact`, each sum is the
-    exact one rounded once.
+    exact one rounded once, and all of `x` is copied.
     """
     if type(index) is int and (type(axis) is list or getattr(axis, "ndim", 0)):
         raise InvalidTypeError(

@@ -146,25 +146,26 @@ class Lowered:
         """Its arguments are `out`, the inputs, and then the results if there is no `out`."""
         call, lowering = self.call, self.lowering
         inputs = [each.buffer for each in call.inputs.values()]
-        aliased: list[Buffer] = []
+        aliased, outs = list[Buffer](), list[Buffer]()
         if writes := call.function.writes:
             named = {position: each.buffer for position, each in call.inputs.items()}
             targets = [Target(*call.inputs[at][1:], at in writes.read) for at in writes.targets]
             overlapping = {named[at] for at in writes.overlapping}
             buffers, loops = schedule.into_targets(lowering, self._values, targets, overlapping)
             arguments = tuple((named | dict(zip(writes.targets, buffers, strict=True))).values())
-            aliased = [named[at] for at in writes.read if overlapping]
+            outs = [named[at] for at in writes.read]
+            aliased = outs if overlapping else []
         elif call.out:
             _, spec, buffer = call.out
-            aliased = [buffer] if call.overlapping else []
+            outs = [buffer]
+            aliased = outs if call.overlapping else []
             loops = schedule.into_out(lowering, self.results[0], spec, buffer, call.overlapping)
             arguments = buffer, *inputs
         else:
             buffers, loops = schedule.into_new_arrays(lowering, self.results)
             arguments = *inputs, *buffers
         scalars = tuple(lowering.host.scalars.values())
-        out = call.out.buffer if call.out else None
-        return Program(arguments, scalars, tuple(loops), out, frozenset(aliased))
+        return Program(arguments, scalars, tuple(loops), frozenset(outs), frozenset(aliased))
 
 
 def lowered_as_it_is(function: Function, out: Any, args: tuple[Any, ...]) -> Lowered:

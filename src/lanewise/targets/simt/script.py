@@ -54,8 +54,8 @@ def script_of(program: Program, schedule: Schedule) -> tuple[Script, list[int]]:
         words += launch.blocks, *image
 
     checked = max((n for n, step in enumerate(steps, 1) if OWN_SLOT in step.pointers), default=0)
-    out = slots[program.out] if program.out else None
-    writers = (n for n in range(checked, len(steps)) if out in steps[n].pointers)
+    outs = {slots[each] for each in program.outs}
+    writers = (n for n in range(checked, len(steps)) if outs.intersection(steps[n].pointers))
     wait_after = next(writers, len(steps)) if checked else 0
     misalignments = [each.misalignment for each in program.arguments]
     return Script(steps, checked, wait_after, misalignments), words
