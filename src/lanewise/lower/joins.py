@@ -2,6 +2,9 @@
 
 So a stencil on a padded array is one loop over the interior and a few thin ones. A loop that cannot
 be cut reads the concatenation from memory.
+
+Cuts must not compound. A stencil of a stencil would cut each piece again for every load, so a join
+whose parts read other joins in several places is stored, and its readers start afresh.
 """
 
 from __future__ import annotations
@@ -39,9 +42,24 @@ class Join(NamedTuple):
     spec: ArraySpec
     axis: int
     parts: Sequence[Value]
+    #: The parts, counting each join within them by its own. None if it must be stored.
+    pieces: int | None
 
 
 Joins = Mapping[Buffer | None, Join]
+
+
+def join_of(spec: ArraySpec, axis: int, parts: Sequence[Value], joins: Joins) -> Join:
+    inner = [[join.pieces or 1 for _, join in _foldable([x.expr], joins)] for x in parts]
+    pieces = sum(max(counts, default=1) for counts in inner)
+    compounds = any(counts[1:] for counts in inner) or pieces > max(len(parts), _MOST_PIECES)
+    return Join(spec, axis, parts, None if compounds else pieces)
+
+
+def _foldable(roots: Sequence[Expr], joins: Joins) -> list[tuple[Expr, Join]]:
+    """Each load of a join that need not be stored."""
+    found = ((node, joins.get(node.attr.buffer)) for node in loads(roots))
+    return [(node, join) for node, join in found if join and join.pieces]
 
 
 def folded(loops: Sequence[Loop], joins: Joins) -> list[Loop]:
@@ -51,7 +69,7 @@ def folded(loops: Sequence[Loop], joins: Joins) -> list[Loop]:
 def _folded(loop: Loop, joins: Joins) -> list[Loop]:
     if not isinstance(loop, MapLoop | ReduceLoop):
         return [loop]
-    read = [joins[x.attr.buffer] for x in loads(expressions_of(loop)) if x.attr.buffer in joins]
+    read = [join for _, join in _foldable(expressions_of(loop), joins)]
     is_repeated = len(set(map(id, read))) < len(read)
     if sum(max(len(part.steps) for part in join.parts) for join in read) > _MOST_STEPS or (
         is_repeated and is_costly(part.expr for join in read for part in join.parts)
@@ -66,9 +84,8 @@ def _folded(loop: Loop, joins: Joins) -> list[Loop]:
 
 
 def _pieces(loop: MapLoop | ReduceLoop, joins: Joins) -> Iterator[MapLoop | ReduceLoop]:
-    for node in loads(expressions_of(loop)):
-        join = joins.get(node.attr.buffer)
-        if join and (window := _window(node.attr, loop, join)):
+    for node, join in _foldable(expressions_of(loop), joins):
+        if window := _window(node.attr, loop, join):
             for piece in _cut(loop, node, join, window):
                 yield from _pieces(piece, joins)
             return

@@ -25,7 +25,7 @@ from lanewise.ir.expr import Access, Buffer, Expr, Scalar, load, storage, walk
 from lanewise.ir.loops import CheckLoop, Loop, MapLoop, Store, buffers_read
 from lanewise.ir.numerics import swap_bytes
 from lanewise.ir.routines import is_call
-from lanewise.lower.joins import Join, folded
+from lanewise.lower.joins import Join, folded, join_of
 from lanewise.lower.scalars import HostProgram, HostValue
 from lanewise.lower.values import STEP_TOKENS, Value, Weak, kind_of
 
@@ -185,7 +185,7 @@ class Lowering:
 
         spec = ArraySpec.dense(within_limits(shape), parts[0].element, self.device)
         (value,) = self.produce([spec], emit)
-        self.joins[value.expr.attr.buffer] = Join(spec, axis, parts)
+        self.joins[value.expr.attr.buffer] = join_of(spec, axis, parts, self.joins)
         return value
 
     def add_stage(self, plain: Emit, targets: tuple[Access, ...] = ()) -> Stage:
