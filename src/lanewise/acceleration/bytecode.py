@@ -1,4 +1,4 @@
-"""CPython's code objects as lists of instructions, and back. It knows versions 3.11 to 3.14."""
+"""CPython's code objects as lists of instructions, and back. It knows versions 3.11 to 3.15."""
 
 from __future__ import annotations
 
@@ -12,9 +12,19 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 VERSION = sys.version_info[:2]
-IS_KNOWN = sys.implementation.name == "cpython" and (3, 11) <= VERSION <= (3, 14)
+_NEWEST = 3, 15
 
 JUMPS = "JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"
+
+
+def why_unknown() -> str | None:
+    """Each version changes its bytecode, and a wrong guess would crash the interpreter."""
+    if sys.implementation.name == "cpython" and VERSION <= _NEWEST:
+        return None
+    return (
+        f"this release of lanewise reads the bytecode of CPython up to {_NEWEST[0]}.{_NEWEST[1]}, "
+        f"and this is {sys.implementation.name} {VERSION[0]}.{VERSION[1]}; upgrade lanewise"
+    )
 
 
 class Handler(NamedTuple):
@@ -68,6 +78,39 @@ def stack_effect(instruction: Instruction, jump: bool) -> int:
     )
 
 
+def stack_depths(code: Sequence[Instruction]) -> dict[Instruction, int]:
+    """Before each instruction that can be reached."""
+    depths: dict[Instruction, int] = {}
+    following, waiting = dict(pairwise(code)), [(code[0], 0)]
+    while waiting:
+        step, depth = waiting.pop()
+        if step in depths:
+            continue
+        depths[step] = depth
+        if step.handler:
+            kept, pushes_place = divmod(step.handler.depth, 2)
+            waiting.append((step.handler.target, kept + pushes_place + 1))
+        if step.target:
+            waiting.append((step.target, depth + stack_effect(step, jump=True)))
+        if falls_through(step):
+            waiting.append((following[step], depth + stack_effect(step, jump=False)))
+    return depths
+
+
+def falls_through(instruction: Instruction) -> bool:
+    return not instruction.name.startswith(("RETURN_", "RAISE_", "RERAISE", *JUMPS))
+
+
+def locals_dropped(instruction: Instruction) -> tuple[int, ...]:
+    """The variables, by number, whose values it replaces or deletes."""
+    first, second = divmod(instruction.arg, 16)
+    if instruction.name == "STORE_FAST_STORE_FAST":
+        return first, second
+    if instruction.name == "STORE_FAST_LOAD_FAST":
+        return (first,)
+    return (instruction.arg,) if instruction.name in ("STORE_FAST", "DELETE_FAST") else ()
+
+
 def encoded(instructions: Sequence[Instruction], like: CodeType, **changes: Any) -> CodeType:
     numbers = {each: number for number, each in enumerate(instructions)}
     for each in instructions:
@@ -109,7 +152,7 @@ def _directed(name: str, is_backward: bool) -> str:
 @cache
 def _caches(name: str) -> int:
     table = vars(dis)["_inline_cache_entries"]
-    count: int = table.get(name, 0) if isinstance(table, dict) else table[dis.opmap[name]]
+    count: int = table.get(name, 0) if VERSION >= (3, 13) else table[dis.opmap[name]]
     return count
 
 

@@ -6,17 +6,17 @@ import contextlib
 import math
 import operator
 from collections.abc import Callable
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from lanewise.acceleration.inertness import is_inert
-from lanewise.acceleration.recipes import DTYPES_TAKEN
+from lanewise.acceleration.recipes import SCALARS_TAKEN, allocated, is_taken
+from lanewise.acceleration.regions import form_of
 from lanewise.acceleration.run import DECLINED, Run, own_step
 from lanewise.graph.stand_ins import StandIn
 from lanewise.runtime import registry
-from lanewise.system.host_memory import POOL_CAPACITY, Array
+from lanewise.system.host_memory import Array
 from lanewise.translation.products import matmul
 from lanewise.translation.table import KINDS, Kind, broadcast_to, named
 
@@ -31,6 +31,7 @@ LEAST_MATRIX_BYTES = 48 << 20
 _READ_ONLY_OPTIONS = frozenset(["axis", "dtype", "keepdims", "ddof", "order", "where", "weights"])
 
 
+_CREATORS = named("arange", "linspace", "eye")
 # They write, or check a number's value only when it is known.
 _AT_ONCE = "asarray", "full", "increment", "quantile", "nanquantile"
 
@@ -119,6 +120,7 @@ def _asking_for_class(run: Run, least: int, function: Any, args: Args, options: 
 
 @_rule_for(list.append)
 def _appending(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
+    run.barrier()  # another thread may be watching the list
     return DECLINED
 
 
@@ -126,8 +128,9 @@ def _appending(run: Run, least: int, function: Any, args: Args, options: Options
     *(int, float, bool, range, slice, tuple, list, min, max, round, divmod, pow),
     *(each for each in vars(math).values() if callable(each) and not isinstance(each, type)),
     *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.can_cast, np.promote_types),
-    *(dtype.type for dtype in DTYPES_TAKEN),
-    *named("arange", "linspace", "eye", "item", "tolist", "inner", "vdot", "array_equal"),
+    *SCALARS_TAKEN,
+    *_CREATORS,
+    *named("item", "tolist", "inner", "vdot", "array_equal"),
     *named("nonzero", "flatnonzero", "interp", "digitize", "meshgrid", "unique", "bincount"),
     *(np.tensordot, np.fft.fft, np.fft.rfft, np.fft.irfft, np.fft.ifft),
 )
@@ -142,8 +145,11 @@ def _reading(run: Run, least: int, function: Any, args: Args, options: Options) 
         return run.foreign(function, "lanewise has no kernel for it")
     if run.note and arrays:
         run.note(function, "lanewise has no kernel for it")
-    for array in arrays if run.cells else ():
-        run.before_reading(array)
+    if run.cells:
+        for array in arrays:
+            run.before_reading(array)
+        if arrays or function in _CREATORS:
+            run.before_allocating(least)
     return DECLINED
 
 
@@ -198,9 +204,10 @@ def _converting(run: Run, least: int, function: Any, args: Args, options: Option
     if len(args) > 2 or options.keys() - {"dtype", "copy"} or not is_inert([dtype, copy]):
         return _reading(run, least, function, args, options)
     try:
-        is_same = (dtype is None and name != "astype") or np.dtype(dtype) == x.dtype
-    except TypeError:
+        wanted = x.dtype if dtype is None and name != "astype" else np.dtype(dtype)
+    except (TypeError, ValueError):
         return DECLINED
+    is_same = wanted == x.dtype and is_taken(wanted) and is_taken(x.dtype)
     if is_same and not copy and (name != "ascontiguousarray" or x.flags.c_contiguous):
         return DECLINED
     return _translated(run, least, function, args, options)
@@ -212,42 +219,70 @@ def _filled(like: StandIn, value: StandIn) -> StandIn:
     return filled
 
 
-_FILLS = {"zeros": 0, "ones": 1, "empty": None}
-
-
-@_rule_for(*named(*(f"{name}{like}" for name in (*_FILLS, "full") for like in ("", "_like"))))
-def _creating(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
-    """NumPy's empty array says what a new one is like."""
-    name, is_like = function.__name__.removesuffix("_like"), function.__name__.endswith("_like")
-    rest = [*args[is_like and type(args[0]) is np.ndarray :], *options.values()] if args else None
-    if rest is None or not all(map(is_inert, rest)) or (name == "full" and len(args) < 2):
-        return (
-            _reading(run, least, function, args, options)
-            if rest is None
-            else run.foreign(function, "it has such arguments")
-        )
-    value: Any
-    value, args = (args[1], (args[0], *args[2:])) if name == "full" else (_FILLS[name], args)
+@_rule_for(np.zeros)
+def _zeroed(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
+    """NumPy's own are pages that the system has yet to supply, and may never have to."""
+    if not all(map(is_inert, (*args, *options.values()))):
+        return run.foreign(function, "it has such arguments")
     try:
-        if function is np.full and len(args) == 1 and options.get("dtype") is None:
-            options = {**options, "dtype": np.asarray(value).dtype}
-        like = (np.empty_like if is_like else np.empty)(*args, **options)
-        # A huge array of zeros may be meant to stay unwritten.
-        if like.dtype not in DTYPES_TAKEN or not max(least, 1) <= like.nbytes <= POOL_CAPACITY // 2:
-            return DECLINED
-        if (
-            np.ndim(value)
-            or not like.ndim
-            or (name == "full" and not isinstance(value, Real | np.bool_))
-        ):
-            return DECLINED
-        with np.errstate(all="raise"):
-            element = np.full((), 0 if value is None else value, like.dtype)[()]
+        zeros = np.zeros(*args, **options)
     except Exception:  # NumPy's own call will raise it
         return DECLINED
-    return run.created(
-        (like.dtype, like.shape, like.strides), None if value is None else _filled, element
-    )
+    return _new(run, zeros, zeros.dtype.type(0), zeros) if _gains(zeros, least) else zeros
+
+
+@_rule_for(np.ones, np.full, np.empty)
+def _creating(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
+    """NumPy's own small array says which dtype, order and element the large one has."""
+    if not all(map(is_inert, (*args, *options.values()))):
+        return run.foreign(function, "it has such arguments")
+    if not args or not _is_real(function, args[1:]):
+        return DECLINED
+    try:
+        with np.errstate(all="raise"):
+            sample = function((2, 2), *args[1:], **options)
+        like = np.empty(args[0], sample.dtype, "C" if sample.flags.c_contiguous else "F")
+    except Exception:  # NumPy's own call will raise it
+        return DECLINED
+    if sample.ndim != 2 or not _gains(like, least):  # a dtype may bring axes of its own
+        return DECLINED
+    return _new(run, like, None if function is np.empty else sample[0, 0])
+
+
+@_rule_for(*named("zeros_like", "ones_like", "full_like", "empty_like"))
+def _creating_alike(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
+    given = (*args[1:], *options.values())
+    if not (args and type(args[0]) is np.ndarray and all(map(is_inert, given))):
+        return run.foreign(function, "it has such arguments")
+    if not _is_real(function, args[1:]):
+        return DECLINED
+    values, rest = (args[1:2], args[2:]) if function is np.full_like else ((), args[1:])
+    try:
+        like = np.empty_like(args[0], *rest, **options)
+        if not _gains(like, least):
+            return DECLINED
+        with np.errstate(all="raise"):
+            element = function(np.empty((), like.dtype), *values)[()]
+    except Exception:  # NumPy's own call will raise it
+        return DECLINED
+    return _new(run, like, None if function is np.empty_like else element)
+
+
+def _is_real(function: object, rest: Args) -> bool:
+    """Whether the value that fills the array is one real number, given by position."""
+    if function is not np.full and function is not np.full_like:
+        return True
+    return bool(rest) and isinstance(rest[0], int | float | np.integer | np.floating | np.bool_)
+
+
+def _gains(like: Array, least: int) -> bool:
+    return is_taken(like.dtype) and like.ndim > 0 and like.nbytes >= max(least, 1)
+
+
+def _new(run: Run, like: Array, element: object, filled: Array | None = None) -> Any:
+    if element is None:
+        return allocated(form_of(like))
+    return run.created(form_of(like), _filled, element, filled)
 
 
 @_rule_for(np.ndarray.fill)
@@ -259,7 +294,7 @@ def _filling(run: Run, least: int, function: Any, args: Args, options: Options) 
 
 def assigned(run: Run, least: int, x: Array, key: Any, value: Any) -> Any:
     """`x[key] = value`, for `...` or a mask. NumPy converts a number, by its rules for that."""
-    if type(value) is not np.ndarray and x.dtype in DTYPES_TAKEN and is_inert(value):
+    if type(value) is not np.ndarray and is_taken(x.dtype) and is_inert(value):
         with contextlib.suppress(Exception), np.errstate(all="raise"):
             element = np.empty((), x.dtype)
             element[key if key is ... else np.True_] = value

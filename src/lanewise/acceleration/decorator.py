@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Hashable
 from itertools import islice
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 
+from lanewise.acceleration.bytecode import why_unknown
 from lanewise.acceleration.hooks import LEAST_BYTES, followed, package_of
+from lanewise.acceleration.inertness import own_attributes
 from lanewise.acceleration.report import Report, reported
 from lanewise.acceleration.run import CURRENT, Run
-from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
+from lanewise.core.errors import FallbackWarning, InvalidArgumentError, InvalidTypeError
 from lanewise.graph.stand_ins import open_recording
 
 Parameters = ParamSpec("Parameters")
@@ -24,6 +27,8 @@ PICKLE_VERSION = 1
 _PLAIN_CALLS = 255  # that follow one in which nothing was large enough
 _MOST_SIGNATURES = 256
 _MOST_ITEMS = 16
+
+_has_warned: list[str] = []  # once for the process, whatever its filters
 
 
 def accelerate(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -38,6 +43,10 @@ def accelerate(function: Callable[Parameters, Result]) -> Callable[Parameters, R
         )
     if inspect.isclass(function):
         raise InvalidTypeError(f"accelerate: {function.__name__} is a class; decorate its methods")
+    if (reason := why_unknown()) and not _has_warned:
+        _has_warned.append(reason)
+        message = f"accelerate: functions will run as they are, with no gain, as {reason}"
+        warnings.warn(message, FallbackWarning, stacklevel=2)
     entry = Entry(function)
 
     # cloudpickle stores this code, so the names that it reads of `entry` are part of the format.
@@ -94,7 +103,10 @@ class Entry:
             return followed(function, run, is_wanted=True)(*args, **options)
         finally:
             CURRENT.reset(outer)
-            run.flush()
+            try:
+                run.barrier()
+            finally:
+                run.barrier()  # an interrupt must not leave the caller's arrays half updated
 
     def explained(self, args: tuple[Any, ...], options: dict[str, Any]) -> Report:
         run = Run(package_of(inspect.unwrap(self.function)))
@@ -118,9 +130,9 @@ def _scale_of(value: Any, looks_inside: bool = True) -> object:
         return value if kind is str else kind
     items = value if kind is tuple or kind is list else None
     if items is None:
-        is_plain = kind.__getattribute__ is object.__getattribute__ and kind.__dictoffset__
-        items = (value if kind is dict else vars(value) if is_plain else {}).values()
-    scales = [_scale_of(item, False) for item in islice(items, _MOST_ITEMS) if type(item) in _SIZED]
+        items = (value if kind is dict else own_attributes(value)).values()
+    first = tuple(islice(items, _MOST_ITEMS))  # in one step, as another thread may be adding more
+    scales = [_scale_of(item, False) for item in first if type(item) in _SIZED]
     return _LARGE if _LARGE in scales else (kind, *scales)
 
 

@@ -2,23 +2,38 @@
 
 from __future__ import annotations
 
+import gc
 import operator
 import re
 import sys
 import sysconfig
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from types import BuiltinMethodType, CodeType, FunctionType, MethodDescriptorType, MethodType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
 
 from lanewise.acceleration.calls import RULES, assigned, multiplied, ours
-from lanewise.acceleration.inertness import ATOMS, SHALLOW, has_plain_attribute, is_inert
+from lanewise.acceleration.inertness import (
+    ATOMS,
+    SHALLOW,
+    has_plain_attribute,
+    is_bound_to,
+    is_inert,
+)
+from lanewise.acceleration.regions import is_same_view
 from lanewise.acceleration.rewriting import Hook, rewritten
-from lanewise.acceleration.run import CURRENT, DECLINED, Run
+from lanewise.acceleration.run import CURRENT, DECLINED, Run, current
 from lanewise.graph.op import FUNCTIONS
-from lanewise.system.host_memory import Array, address_of
+from lanewise.system.host_memory import Array
 
 #: The bytes of a step that gains alone, and of one that gains among many.
 LEAST_BYTES = {"alone": 3584 << 10, "among many": 416 << 10}
@@ -107,7 +122,7 @@ class Hooks:
             first, last = operands[0], operands[-1]
             if type(first) in ATOMS and type(last) in ATOMS:
                 return first
-            run = CURRENT.get()
+            run = current()
             if type(first) is not np.ndarray and type(last) is not np.ndarray:
                 self.look(first, last)
                 return first
@@ -130,17 +145,29 @@ class Hooks:
         hook = self.operator(sign)
         return lambda x, start, stop, *value: hook(x, slice(start, stop), *value)
 
-    def attribute(self, name: str, is_stored: bool) -> Hook:
+    def attribute(self, name: str) -> Hook:
         def hook(owner: object) -> None:
-            run = CURRENT.get()
-            if not (run.cells and has_plain_attribute(owner, name, is_stored)):
+            run = current()
+            if not (run.cells and has_plain_attribute(owner, name, is_stored=False)):
+                run.barrier()
+            elif type(owner) is not ModuleType:
+                run.hold(owner)
+
+        return hook
+
+    def stored_attribute(self, name: str) -> Hook:
+        def hook(owner: object, value: object) -> None:
+            """Another thread may be watching for it, unless it changes nothing, as after `+=`."""
+            run = current()
+            is_plain = run.cells and has_plain_attribute(owner, name, is_stored=True)
+            if not (is_plain and is_bound_to(owner, name, value)):
                 run.barrier()
 
         return hook
 
     def loop(self) -> Hook:
         def is_idle(_: None) -> bool:
-            run = CURRENT.get()
+            run = current()
             seen = run.loops.setdefault(is_idle, [-1, 0])
             run.is_in_a_loop |= seen[0] >= 0
             seen[:] = run.gains, seen[1] + 1 if seen[0] == run.gains else 0
@@ -154,7 +181,7 @@ class Hooks:
         return is_idle
 
     def callee(self, function: Any) -> object:
-        run, kind, known, bound = CURRENT.get(), type(function), function, list[object]()
+        run, kind, known, bound = current(), type(function), function, list[object]()
         if kind is BuiltinMethodType and type(owner := function.__self__) in (np.ndarray, list):
             known, bound = getattr(type(owner), function.__name__, None), [owner]
         if kind in _HASHED_BY_IDENTITY or kind is BuiltinMethodType:
@@ -167,15 +194,33 @@ class Hooks:
         return followed(function, run)
 
     def glance(self, value: object) -> None:
+        run = current()
         if type(value) not in SHALLOW:
-            CURRENT.get().barrier()
+            run.barrier()
+        elif run.cells and type(value) not in ATOMS:
+            # An iterator drops its sequence when it ends.
+            run.hold(value if isinstance(value, tuple | list | dict) else gc.get_referents(value))
 
     def look(self, *values: object) -> None:
+        run = current()
         if not all(map(is_inert, values)):
-            CURRENT.get().barrier()
+            run.barrier()
+
+    def observing(self, _: None) -> None:
+        current()
+
+    def dropping(self, value: object) -> None:
+        if type(value) is not UnboundLocalError:
+            CURRENT.get().hold(value)
+
+    def returning(self, value: object) -> None:
+        run = CURRENT.get()
+        if run.cells or run.dropped.kept:
+            run.hold(value)
+            run.hold(sys._getframe(1))
 
     def barrier(self, _: None) -> None:
-        CURRENT.get().barrier()
+        current().barrier()
 
 
 def _by_rule(rule: Any, run: Run, least: int, function: Any, /, *args: Any, **options: Any) -> Any:
@@ -188,7 +233,7 @@ def _by_rule(rule: Any, run: Run, least: int, function: Any, /, *args: Any, **op
 
 
 def _in_python(function: Any, /, *args: Any, **options: Any) -> Any:
-    run = CURRENT.get()
+    run = current()
     if all(type(x) is np.ndarray or is_inert(x) for x in (*args, *options.values())):
         return followed(function.__wrapped__, run, is_wanted=True)(*args, **options)
     run.barrier()
@@ -217,10 +262,11 @@ def _is_contained(container: Any, key: Any) -> bool:
 
 
 def _item(least: int, x: Any, key: Any) -> Any:
-    run = CURRENT.get()
+    run = current()
     if type(x) is not np.ndarray:
         if not _is_contained(x, key):
             run.barrier()
+        run.hold(x)
         return x
     if _is_basic(key):
         items = key if type(key) is tuple else (key,)
@@ -233,10 +279,10 @@ def _item(least: int, x: Any, key: Any) -> Any:
 
 
 def _item_assigned(least: int, x: Any, key: Any, value: Any) -> Any:
-    run, result = CURRENT.get(), DECLINED
+    run, result = current(), DECLINED
     if type(x) is not np.ndarray:
-        if not _is_contained(x, key) or type(key) is slice:
-            run.barrier()
+        if not (run.cells and _holds_already(x, key, value)):
+            run.barrier()  # another thread may be watching the container
     elif not run.cells and x.nbytes < least:
         if x.dtype.hasobject or not (type(value) is np.ndarray or type(value) in ATOMS):
             run.barrier()
@@ -248,7 +294,8 @@ def _item_assigned(least: int, x: Any, key: Any, value: Any) -> Any:
             return x
         if not part.ndim:
             result = run.step(operator.setitem, (part, None, value), sys.maxsize, 0)
-        elif type(value) is np.ndarray and _is_same(part, value):  # as after `x[key] += 1`
+        elif type(value) is np.ndarray and is_same_view(part, value) and x.flags.writeable:
+            # As after `x[key] += 1`.
             return Answer(None)
         else:
             result = assigned(run, least, part, ..., value)
@@ -261,13 +308,16 @@ def _item_assigned(least: int, x: Any, key: Any, value: Any) -> Any:
     return x if result is DECLINED else Answer(None)
 
 
-def _is_same(target: Array, value: Array) -> bool:
-    a, b = ((address_of(x), x.shape, x.strides, x.dtype) for x in (target, value))
-    return a == b and target.flags.writeable
+def _holds_already(container: Any, key: object, value: object) -> bool:
+    """As after `container[key] += 1`, for an array."""
+    if type(container) is dict and type(key) in (str, int):
+        return key in container and container[key] is value
+    is_place = type(container) is list and type(key) is int and abs(key) < len(container)
+    return is_place and container[key] is value
 
 
 @lru_cache(1024)
-def hooked(code: CodeType, _file: str) -> CodeType | None:
+def hooked(code: CodeType, _file: str) -> CodeType | str:
     """Equal code may come from another file."""
     return rewritten(code, Hooks)
 
@@ -276,6 +326,7 @@ def followed(function: Any, run: Run, is_wanted: bool = False) -> Callable[..., 
     """The function with hooks, if it is the user's own. Any other may do anything."""
     if type(function) is MethodType and type(function.__func__) is FunctionType:
         return MethodType(followed(function.__func__, run, is_wanted), function.__self__)
+    reason = "lanewise has no kernel for it"
     if type(function) is FunctionType:
         entry = function.__closure__ and getattr(function, "_accelerated", None)
         if entry and function.__code__.co_name == "accelerated":
@@ -283,12 +334,14 @@ def followed(function: Any, run: Run, is_wanted: bool = False) -> Callable[..., 
         code = function.__code__
         run.followed += 1
         is_near = run.followed < _IDLE_CALLS and _is_near(function, run.package)
-        if (is_wanted or is_near) and (new := hooked(code, code.co_filename)):
+        new = hooked(code, code.co_filename) if is_wanted or is_near else reason
+        if isinstance(new, CodeType):
             given = function.__globals__, None, function.__defaults__, function.__closure__
             copy = FunctionType(new, *given)
             copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
             return copy
-    run.foreign(function, "lanewise has no kernel for it")
+        reason = new
+    run.foreign(function, reason)
     return function  # type: ignore[no-any-return]
 
 

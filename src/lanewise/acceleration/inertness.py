@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import types
-from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -54,15 +54,38 @@ def has_plain_attribute(owner: object, name: str, is_stored: bool) -> bool:
     return _is_plain(kind, name, is_stored)
 
 
-@lru_cache(1024)
 def _is_plain(kind: type, name: str, is_stored: bool) -> bool:
-    def found(name: str) -> Any:
-        return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
-
-    access = found("__setattr__" if is_stored else "__getattribute__")
+    """A class may change at any time, so the answer is not kept."""
+    access = class_attribute(kind, "__setattr__" if is_stored else "__getattribute__")
     usual = object, tuple, types.SimpleNamespace
-    if getattr(access, "__objclass__", None) not in usual or found("__getattr__"):
+    if getattr(access, "__objclass__", None) not in usual or class_attribute(kind, "__getattr__"):
         return False
-    own = type(found(name))
+    own = type(class_attribute(kind, name))
     is_descriptor = hasattr(own, "__get__") or hasattr(own, "__set__")
     return own in _PLAIN_DESCRIPTORS or own.__name__ == "_tuplegetter" or not is_descriptor
+
+
+def is_bound_to(owner: object, name: str, value: object) -> bool:
+    """Whether storing the plain attribute would change nothing."""
+    descriptor = class_attribute(type(owner), name)
+    if type(descriptor) is types.MemberDescriptorType:
+        with contextlib.suppress(AttributeError):
+            return descriptor.__get__(owner) is value
+    attributes = own_attributes(owner)
+    return name in attributes and attributes[name] is value
+
+
+def class_attribute(kind: type, name: str) -> object:
+    for base in kind.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return None
+
+
+def own_attributes(owner: object) -> dict[str, object]:
+    """Its `__dict__`, if it has one that can be read without running any code."""
+    access = class_attribute(type(owner), "__dict__")
+    if type(access) not in (types.GetSetDescriptorType, types.MemberDescriptorType):
+        return {}
+    found = cast(types.GetSetDescriptorType, access).__get__(owner)
+    return found if type(found) is dict else {}

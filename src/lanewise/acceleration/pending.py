@@ -7,15 +7,25 @@ reads, every pending write is made.
 from __future__ import annotations
 
 import math
-import weakref
+import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanewise.acceleration.finalisers import OwnReference
 from lanewise.acceleration.recipes import Recipe, Term, allocated, stand_in
-from lanewise.acceleration.regions import Form, memory_order, owner_of, reach, window_on
+from lanewise.acceleration.regions import (
+    Form,
+    Span,
+    form_of,
+    memory_order,
+    owner_of,
+    span_of,
+    window_on,
+)
 from lanewise.core.device import CPU
 from lanewise.core.shapes import Shape, dense_strides
 from lanewise.core.slicing import Window
@@ -36,21 +46,25 @@ _MOST_RUNS = 2  # of one term, before its result is stored
 class Cell:
     """Memory, and the value that it is owed. A new array's is dropped with the array."""
 
-    __slots__ = ("address", "array", "form", "high", "low", "owner", "term")
+    __slots__ = ("address", "array", "form", "owner", "span", "stored", "term")
 
-    def __init__(self, address: int, form: Form, term: Term) -> None:
-        below, above = reach(form)
-        self.address, self.form, self.term = address, form, term
-        self.low, self.high = address + below, address + above
-        self.array: Array | None = None
-        self.owner: weakref.ref[Array] | None = None
+    def __init__(self, array: Array, term: Term, owner: OwnReference | None = None) -> None:
+        self.address, self.form, self.span = address_of(array), form_of(array), span_of(array)
+        self.term, self.owner = term, owner
+        self.array = None if owner else array
+        self.stored: Term | None = None  # a term that the memory is known to hold already
 
     def held(self) -> Array | None:
-        if self.array is not None or self.owner is None:
+        if self.owner is None:
             return self.array
         if (owner := self.owner()) is None or owner.base is None:
             return owner
         return np.ndarray(self.form[1], self.form[0], owner, 0, self.form[2])
+
+
+class _Launch(NamedTuple):
+    cells: list[tuple[Cell, Array]]
+    receipt: Array  # true once they have been written
 
 
 class Pending:
@@ -58,14 +72,16 @@ class Pending:
         self.cells: dict[int, Cell] = {}  # by address; no two overlap
         self.steps = 0  # since nothing was pending
         self.observer: Callable[[list[Term], Function, list[Any]], None] | None = None
+        #: The ids of the new arrays that no other thread can have seen yet.
+        self.unshared: set[int] = set()
+        self._launch: _Launch | None = None
 
     def meeting(self, array: Array) -> list[Cell]:
-        return self._meeting(address_of(array), (array.dtype, array.shape, array.strides))
+        span = span_of(array)
+        return [cell for cell in tuple(self.cells.values()) if cell.span.meets(span)]
 
-    def _meeting(self, address: int, form: Form) -> list[Cell]:
-        below, above = reach(form)
-        low, high = address + below, address + above
-        return [x for x in tuple(self.cells.values()) if x.low < high and low < x.high]
+    def is_stored(self, array: Array) -> bool:
+        return not (self.cells and self.meeting(array))
 
     def read(self, array: Array, whole_only: bool = False) -> Term:
         """What the array is to hold. With `whole_only`, a view of a part is not put off."""
@@ -73,7 +89,7 @@ class Pending:
         if self.cells:
             if (cell := self.cells.get(address)) and cell.form == form:
                 return cell.term
-            if cells := self._meeting(address, form):
+            if cells := self.meeting(array):
                 cell = cells[0]
                 found = window_on(cell.form, form, address - cell.address)
                 if found and (array.size >= _size(cell.form) or not whole_only):
@@ -85,43 +101,42 @@ class Pending:
 
     def make_way(self, target: Array) -> None:
         """Before the operands of a write are read, as this may change what earlier terms mean."""
-        address, form = address_of(target), (target.dtype, target.shape, target.strides)
-        cell = self.cells.get(address)
-        if self.cells and not (cell and cell.form == form):
-            self.settle(self._meeting(address, form))
+        cell = self.cells.get(address_of(target))
+        if self.cells and not (cell and cell.form == form_of(target)):
+            self.settle(self.meeting(target))
 
     def write(self, target: Array, term: Term) -> None:
-        address = address_of(target)
-        if cell := self.cells.get(address):
+        if cell := self.cells.get(address_of(target)):
             cell.term = term
         else:
-            cell = self.cells[address] = Cell(
-                address, (target.dtype, target.shape, target.strides), term
-            )
-            cell.array = target
+            self.cells[address_of(target)] = Cell(target, term)
 
-    def promise(self, term: Term) -> Array:
+    def promise(self, term: Term, holding_it: Array | None = None) -> Array:
         """A new array, which will hold the term if it lives until that is needed."""
-        array: Array = allocated(term.form)
-        address, cells = address_of(array), self.cells
-        cell = cells[address] = Cell(address, term.form, term)
-        cell.owner = weakref.ref(owner_of(array), lambda _: cells.pop(address, None))
+        array = allocated(term.form) if holding_it is None else holding_it
+        address, cells, owner = address_of(array), self.cells, owner_of(array)
+        cell = Cell(array, term, OwnReference(owner, lambda _: cells.pop(address, None)))
+        cell.stored = None if holding_it is None else term
+        cells[address] = cell
+        self.unshared.add(id(owner))
         return array
 
     def before_reading(self, array: Array) -> None:
         self.settle(self.meeting(array))
 
-    def before_writing(self, array: Array) -> None:
+    def before_writing(self, array: Array, is_certain: bool = True) -> None:
+        """A write that another thread could see may be its signal that earlier work is done."""
+        if is_certain and id(owner_of(array)) not in self.unshared:
+            self.flush()
+            return
         self.before_reading(array)
-        address, (below, above) = (
-            address_of(array),
-            reach((array.dtype, array.shape, array.strides)),
-        )
-        if self._is_read(address + below, address + above):
+        if _reads([x.term for x in tuple(self.cells.values())], [span_of(array)]):
             self.flush()
 
-    def _is_read(self, low: int, high: int) -> bool:
-        return _reads([x.term for x in tuple(self.cells.values())], [(low, high)])
+    def before_allocating(self, least: int) -> None:
+        """NumPy's results would pile up if terms kept them alive after the program let them go."""
+        if _orphaned_bytes([x.term for x in tuple(self.cells.values())]) >= max(least, 1):
+            self.flush()
 
     def settle(self, cells: Sequence[Cell]) -> None:
         if any(x.owner is None for x in cells):
@@ -130,13 +145,12 @@ class Pending:
             self.compute(cells)
 
     def flush(self, also: Sequence[Cell] = (), spared: Sequence[Cell] = ()) -> None:
+        self._finish_launch()
         cells = [cell for cell in tuple(self.cells.values()) if cell not in spared]
-        try:
-            self._run([*cells, *also], ())
-        except KeyboardInterrupt:
-            self.cells.clear()  # some may have been written, and must not be again
-            raise
-        self.steps *= bool(self.cells)
+        self._run([*cells, *also], ())
+        if not self.cells:
+            self.steps = 0
+            self.unshared.clear()
 
     def value(self, term: Term, is_in_a_loop: bool) -> Array:
         """What it depends on stays pending, to be worked out again, unless that would go on and on.
@@ -158,7 +172,7 @@ class Pending:
                 [own, *(x for x in needed if x not in spared and (is_stale or is_in_a_loop))]
             )
         else:
-            spans = [(x.low, x.high) for x in cells if not x.owner]
+            spans = [x.span for x in cells if not x.owner]
             done = [x.term for x in cells if x not in spared]
             self.flush([own], () if _reads([x.term for x in spared], spans, done) else spared)
         assert own.array is not None
@@ -177,57 +191,79 @@ class Pending:
 
     def _run(self, cells: Sequence[Cell], checked: Sequence[Term]) -> None:
         live = [(cell, array) for cell in cells if (array := cell.held()) is not None]
+        self._mark_stored([(cell, array) for cell, array in live if cell.term is cell.stored])
+        live = [(cell, array) for cell, array in live if cell.term is not cell.stored]
         if not (live or checked):
             return
         for cell, _ in live:
             if not cell.term.recipe:  # it has been stored elsewhere since
                 cell.term = Term(cell.form, _copying(cell.term.form), (cell.term,))
-        args: list[Any] = []
-        steps: list[Step] = []
-        terms: list[Term] = []
-        places: dict[tuple[int, Form], int] = {}
-        numbers: dict[Term, int] = {}
-
-        def place(array: Array, address: int, form: Form) -> int:
-            position = places.setdefault((address, form), len(args))
-            args.extend([array] * (position == len(args)))
-            return position
-
-        def number(term: Any) -> int:
-            if type(term) is not Term:
-                args.append(term if type(term) is float else np.asarray(term))
-                return -len(args)
-            if term.recipe is None:
-                return ~place(term.array, term.address, term.form)
-            if term not in numbers:
-                steps.append((term.recipe, tuple([number(each) for each in term.operands])))
-                terms.append(term)
-                numbers[term] = len(steps) - 1
-                term.runs += 1
-            return numbers[term]
-
-        outputs = tuple([number(cell.term) for cell, _ in live])
+        batch = _Batch()
+        outputs = tuple([batch.number(cell.term) for cell, _ in live])
         for term in checked:
-            number(term)
-        number = None  # type: ignore[assignment]  # it refers to itself, and so to the arrays
-        read, overlapping = set[int](), set[int]()
-        spans = [(at + reach(form)[0], at + reach(form)[1], n) for (at, form), n in places.items()]
-        targets = tuple([place(array, cell.address, cell.form) for cell, array in live])
-        for (cell, _), target in zip(live, targets, strict=True):
-            for low, high, position in spans:
-                if low < cell.high and cell.low < high:
-                    read.add(target)
-                    overlapping.update([position] * (position != target))
-        writes = Writes(targets, frozenset(read), frozenset(overlapping))
-        function, literals = _plan(tuple(steps), outputs, writes)
+            batch.number(term)
+        launch = _Launch(live, np.zeros((), np.int64))
+        writes = batch.writes_to(launch)
+        function, literals = _plan(tuple(batch.steps), outputs, writes)
         if self.observer:
-            self.observer(terms, function, [*literals, *args])
-        function.call(None, *literals, *args)
-        for cell, array in live:
+            self.observer(list(batch.numbers), function, [*literals, *batch.args])
+        self._launch = launch
+        function.call(None, *literals, *batch.args)
+        self._finish_launch()
+
+    def _finish_launch(self) -> None:
+        """After an exception such as KeyboardInterrupt, the next flush comes here first. The
+        receipt tells it whether the writes were made, so none is lost or made twice."""
+        if self._launch and self._launch.receipt:
+            self._mark_stored(self._launch.cells)
+        self._launch = None
+
+    def _mark_stored(self, cells: Iterable[tuple[Cell, Array]]) -> None:
+        for cell, array in cells:
             term = cell.term
-            term.recipe, term.operands, term.form = None, (), cell.form
             term.array, term.address = array, cell.address
+            term.recipe, term.operands, term.form = None, (), cell.form
             self.cells.pop(cell.address, None)
+
+
+class _Batch:
+    """Terms as the steps and the arguments of one function."""
+
+    def __init__(self) -> None:
+        self.args: list[Any] = []
+        self.steps: list[Step] = []
+        self.numbers: dict[Term, int] = {}
+        self._positions: dict[tuple[int, Form], int] = {}
+
+    def number(self, term: Any) -> int:
+        """That of the term's step, or `~position` of its argument."""
+        if type(term) is not Term:
+            self.args.append(term if type(term) is float else np.asarray(term))
+            return -len(self.args)
+        if term.recipe is None:
+            return ~self._position(term.array, term.address, term.form)
+        if term not in self.numbers:
+            self.steps.append((term.recipe, tuple([self.number(x) for x in term.operands])))
+            self.numbers[term] = len(self.steps) - 1
+            term.runs += 1
+        return self.numbers[term]
+
+    def _position(self, array: Array, address: int, form: Form) -> int:
+        position = self._positions.setdefault((address, form), len(self.args))
+        if position == len(self.args):
+            self.args.append(array)
+        return position
+
+    def writes_to(self, launch: _Launch) -> Writes:
+        inputs = [(at, span_of(self.args[at])) for at in self._positions.values()]
+        targets, read, overlapping = list[int](), set[int](), set[int]()
+        for cell, array in launch.cells:
+            targets.append(target := self._position(array, cell.address, cell.form))
+            if met := {at for at, span in inputs if span.meets(cell.span)}:
+                read.add(target)
+                overlapping |= met - {target}
+        self.args.append(launch.receipt)
+        return Writes(tuple(targets), frozenset(read), frozenset(overlapping), len(self.args) - 1)
 
 
 def _size(form: Form) -> int:
@@ -236,10 +272,7 @@ def _size(form: Form) -> int:
 
 def _own_cell(term: Term) -> Cell:
     assert term.recipe
-    array = allocated(form := dense_like(term.form))
-    cell = Cell(address_of(array), form, term)
-    cell.array = array
-    return cell
+    return Cell(allocated(dense_like(term.form)), term)
 
 
 def dense_like(form: Form) -> Form:
@@ -247,12 +280,26 @@ def dense_like(form: Form) -> Form:
     return dtype, shape, dense_strides(shape, dtype.itemsize, memory_order(strides))
 
 
-def _reads(
-    terms: Sequence[Term], spans: Sequence[tuple[int, int]], done: Sequence[Term] = ()
-) -> bool:
+def _reads(terms: Sequence[Term], spans: Sequence[Span], done: Sequence[Term] = ()) -> bool:
     """Whether the terms read those spans of memory, other than through terms that are `done`."""
-    inputs = ((x.address, reach(x.form)) for x in _upstream(terms, done) if not x.recipe)
-    return any(at + a < high and low < at + b for at, (a, b) in inputs for low, high in spans)
+    inputs = [span_of(x.array) for x in _upstream(terms, done) if not x.recipe]
+    return any(each.meets(span) for each in inputs for span in spans)
+
+
+def _orphaned_bytes(terms: Iterable[Term]) -> int:
+    """Of the memory that nothing but the inputs of these terms refers to."""
+    inputs = [x for x in _upstream(terms) if not x.recipe]
+    ours = Counter(id(x.array) for x in inputs)
+    arrays = {id(x.array): x.array for x in inputs}
+    total = 0
+    for _ in "views", "owners":
+        # The dict and the argument are two more references.
+        orphans = [key for key in arrays if sys.getrefcount(arrays[key]) == ours[key] + 2]
+        views = [key for key in orphans if type(arrays[key].base) is np.ndarray]
+        total += sum(arrays[key].nbytes for key in orphans if key not in views)
+        ours.update(id(arrays[key].base) for key in views)
+        arrays = {id(arrays[key].base): arrays[key].base for key in views}
+    return total
 
 
 def _upstream(roots: Iterable[Term], left_out: Iterable[Term] = ()) -> list[Term]:
@@ -298,8 +345,14 @@ def _plan(
 
     recording.run(run)
     graph = recording.graph(results[number] for number in outputs)
-    shifted = ((graph.literals + at for at in part) for part in writes)
-    key = Writes(tuple(next(shifted)), *map(frozenset, shifted))
+    first = graph.literals
+    assert writes.receipt is not None
+    key = Writes(
+        tuple(first + at for at in writes.targets),
+        frozenset(first + at for at in writes.read),
+        frozenset(first + at for at in writes.overlapping),
+        first + writes.receipt,
+    )
     return _function_of(graph, key), recording.literals
 
 

@@ -1,19 +1,16 @@
-"""One call of NumPy's, as ops: whether ours would do just the same, and what it gives.
-
-NumPy itself says which dtype, layout and errors a call has, when it makes it on tiny arrays.
-"""
+"""One call of NumPy's, as ops: whether ours would do just the same, and what it gives."""
 
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from lanewise.acceleration.regions import Form, is_dense, memory_order
+from lanewise.acceleration.regions import Form, memory_order
+from lanewise.acceleration.trials import Outcome, Tiny, tried
 from lanewise.core.device import CPU
 from lanewise.core.dtypes import BFLOAT16, DTYPES, as_dtype
 from lanewise.core.shapes import Shape, dense_strides
@@ -27,18 +24,26 @@ from lanewise.runtime.explain import intercepted
 from lanewise.system import host_memory
 from lanewise.translation.table import KINDS, Kind
 
-DTYPES_TAKEN = frozenset(each.numpy for each in DTYPES if each is not BFLOAT16)
-_SCALARS = frozenset(np.dtype(code).type for code in "?bhilqBHILQefd")
+SCALARS_TAKEN = frozenset(each.numpy.type for each in DTYPES if each is not BFLOAT16)
 #: Their dtypes equal others, as that of `long long` equals that of `long`, and so make no keys.
-_TWINS = _SCALARS - {dtype.type for dtype in DTYPES_TAKEN}
-_CONSTANTS = frozenset([bool, int, str, type(None), type(...), type, *map(type, DTYPES_TAKEN)])
+_TWINS = frozenset(np.dtype(code).type for code in "ilqILQ") - SCALARS_TAKEN
+_DTYPE_CLASSES = frozenset(type(np.dtype(each)) for each in SCALARS_TAKEN)
+_CONSTANTS = frozenset([bool, int, str, type(None), type(...), type])
+_TRIAL_EXTENTS = 3, 8
 _MOST_ITEMS = 32
 _MOST_AXES = 8
 _MOST_KEPT = 4096
 
+Kept = TypeVar("Kept")
+
 
 class Foreign(Exception):
-    """An argument is of a type whose methods may do anything."""
+    """An argument is of a type whose methods may do anything, or that no key can describe."""
+
+
+def is_taken(dtype: np.dtype[Any]) -> bool:
+    """Equality cannot tell, as it ignores metadata, and takes `long long` for `long`."""
+    return dtype.type in SCALARS_TAKEN and dtype.isnative and dtype.metadata is None
 
 
 @dataclass(eq=False)
@@ -73,14 +78,14 @@ def described(value: Any, leaves: list[Any]) -> Hashable:
     """All of a call that its recipe depends on. Its arrays and floats go to `leaves`."""
     kind: Any = type(value)
     if kind is np.ndarray:
-        if value.dtype.type in _TWINS:
+        if value.dtype.type in _TWINS or value.dtype.metadata is not None:
             raise Foreign
         leaves.append(value)
         return Term, (value.dtype, value.shape, value.strides)
     if kind is float:
         leaves.append(value)
         return float, _magnitude(value)
-    if kind in _CONSTANTS:
+    if kind in _CONSTANTS or (kind in _DTYPE_CLASSES and value.metadata is None):
         return None, kind, value
     if kind is tuple or kind is list:
         if len(value) > _MOST_ITEMS:
@@ -89,7 +94,7 @@ def described(value: Any, leaves: list[Any]) -> Hashable:
         for item in value:  # quicker than a comprehension, before Python 3.12
             key.append(described(item, leaves))
         return tuple(key)
-    if kind in _SCALARS and kind not in _TWINS:
+    if kind in SCALARS_TAKEN:
         leaves.append(value)
         return np.generic, (value.dtype, (), ())
     if kind is Term:
@@ -134,14 +139,16 @@ class Site(NamedTuple):
     target: int | None  # which argument it writes to
 
     def arguments(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        given = _rebuilt(self.key, iter(leaves))
+        return self.split(_rebuilt(self.key, iter(leaves)))
+
+    def split(self, given: tuple[Any, ...]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         count = len(given) - len(self.names)
         return given[:count], dict(zip(self.names, given[count:], strict=True))
 
 
 _BY_VALUE = "a float's value matters"
 _recipes: dict[Hashable, Recipe | str] = {}
-_trials: dict[Hashable, Any] = {}
+_trials: dict[Hashable, Outcome] = {}
 
 
 def recipe_for(site: Site, leaves: Sequence[Any]) -> Recipe | str:
@@ -153,7 +160,7 @@ def recipe_for(site: Site, leaves: Sequence[Any]) -> Recipe | str:
     return found
 
 
-def _remembered(memo: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
+def _remembered(memo: dict[Hashable, Kept], key: Hashable, value: Kept) -> Kept:
     if len(memo) >= _MOST_KEPT:
         memo.clear()
     return memo.setdefault(key, value)
@@ -183,7 +190,7 @@ def _made(site: Site, leaves: Sequence[Any], by_value: bool) -> Recipe | str:
         return "lanewise has no kernel for it"
     try:
         for dtype, shape, _ in arrays:
-            if dtype not in DTYPES_TAKEN or 0 in shape or len(shape) > _MOST_AXES:
+            if not is_taken(dtype) or 0 in shape or len(shape) > _MOST_AXES:
                 return f"an operand is {dtype} of shape {shape}"
         recording = Recording(CPU)
         result = recording.run(build, *(stand_in(recording, *each) for each in enumerate(forms)))
@@ -220,20 +227,13 @@ def _result_of(
     site: Site, parts: Sequence[Any], leaves: Sequence[Any], by_value: bool, ours: StandIn
 ) -> tuple[Form, type | None]:
     """Its form, and its type if NumPy gives a scalar."""
-    numbers = [leaf if by_value or type(leaf) is not float else 1.0 for leaf in leaves]
-    small = [
-        _shrunk(form) if kind is Term else form[0].type(1) if kind is np.generic else number
-        for (kind, form), number in zip(parts, numbers, strict=True)
-    ]
     if hasattr(site.function, "step_title") or site.function.__name__ == "reshape":
         dtype, shape, strides = ours.element.numpy, ours.shape, dense_strides(ours.shape, 1)
         scalar = None
     else:
-        key = site.function, site.names, repr(site.arguments(small)), site.target
-        dtype, shape, strides, scalar = _trials.get(key) or _remembered(
-            _trials, key, _tried(site, small)
-        )
-    if (dtype, len(shape)) != (ours.element.numpy, ours.ndim):
+        numbers = [leaf if by_value or type(leaf) is not float else 1.0 for leaf in leaves]
+        dtype, shape, strides, scalar = _telling_trial(site, parts, numbers, ours.shape)
+    if not is_taken(dtype) or (dtype, len(shape)) != (ours.element.numpy, ours.ndim):
         raise NoTranslation(f"NumPy gives {dtype} of rank {len(shape)}")
     if site.target is not None:
         args, options = site.arguments([form for _, form in parts])
@@ -245,55 +245,42 @@ def _result_of(
     return (dtype, ours.shape, dense_strides(ours.shape, dtype.itemsize, order)), scalar
 
 
-class _Tiny(NamedTuple):
-    dtype: np.dtype[Any]
-    shape: Shape
-    order: tuple[int, ...]
-    stretched: Shape  # the shape before it is broadcast
-    spacing: int  # 2 if it has gaps
-
-    def array(self) -> Any:
-        strides = dense_strides(self.stretched, self.dtype.itemsize * self.spacing, self.order)
-        ones = np.ndarray(
-            self.stretched, self.dtype, np.ones(2 * math.prod(self.shape), self.dtype), 0, strides
-        )
-        return ones if self.stretched == self.shape else np.broadcast_to(ones, self.shape)
-
-
-def _shrunk(form: Form) -> _Tiny:
-    dtype, shape, strides = form
-    small = tuple(min(extent, 3) for extent in shape)
-    moving = tuple(extent if stride else 1 for extent, stride in zip(small, strides, strict=True))
-    return _Tiny(dtype, small, memory_order(strides), moving, 2 - is_dense(form))
+def _telling_trial(
+    site: Site, parts: Sequence[Any], numbers: Sequence[object], shape: Shape
+) -> Outcome:
+    """One whose result shows the order of `shape`'s axes. An axis of 1 could lie anywhere."""
+    long_axes = [axis for axis, extent in enumerate(shape) if extent > 1]
+    for longest in _TRIAL_EXTENTS:
+        small = [
+            _small(kind, form, x, longest) for (kind, form), x in zip(parts, numbers, strict=True)
+        ]
+        key = site.function, site.names, repr(site.arguments(small)), site.target
+        outcome = _trials.get(key) or _remembered(_trials, key, _tried(site, small))
+        if len(long_axes) < 2 or len(outcome.shape) != len(shape):
+            return outcome
+        if all(outcome.shape[axis] > 1 for axis in long_axes):
+            return outcome
+    raise NoTranslation("tiny arrays do not show the layout that NumPy gives")
 
 
-def _tried(site: Site, small: Sequence[Any]) -> tuple[Any, ...]:
-    args, options = site.arguments([x.array() if type(x) is _Tiny else x for x in small])
-    if site.function not in FROM_NUMPY:  # one of our own
-        spec = intercepted(
-            lambda *call: lowered_as_it_is(*call).specs[0], lambda: site.function(*args, **options)
-        )
-        return (
-            spec.dtype.numpy,
-            spec.shape,
-            spec.strides,
-            None if spec.shape else spec.dtype.numpy.type,
-        )
-    with np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.simplefilter("error")
-        warnings.simplefilter("ignore", RuntimeWarning)
-        result = site.function(*args, **options)
-    if site.target is not None:
-        result = [*args, *options.values()][site.target]
-    elif type(result) not in (bool, int) and not isinstance(result, np.ndarray | np.generic):
-        raise NoTranslation(f"NumPy gives a {type(result).__name__}")
-    elif any(np.may_share_memory(result, x) for x in args if type(x) is np.ndarray):
-        raise NoTranslation("NumPy gives a view")
-    array = np.asarray(result)
-    return array.dtype, array.shape, array.strides, None if array is result else type(result)
+def _small(kind: type, form: Form, number: object, longest: int) -> object:
+    if kind is Term:
+        return Tiny.like(form, longest)
+    return form[0].type(1) if kind is np.generic else number
 
 
-def allocated(form: Form) -> Any:
+def _tried(site: Site, small: Sequence[object]) -> Outcome:
+    args, options = site.arguments([x.array() if type(x) is Tiny else x for x in small])
+    if site.function in FROM_NUMPY:
+        return tried(site.function, args, options, site.target)
+    spec = intercepted(
+        lambda *call: lowered_as_it_is(*call).specs[0], lambda: site.function(*args, **options)
+    )
+    scalar = None if spec.shape else spec.dtype.numpy.type
+    return Outcome(spec.dtype.numpy, spec.shape, spec.strides, scalar)
+
+
+def allocated(form: Form) -> host_memory.Array:
     dtype, shape, strides = form
     if (nbytes := math.prod(shape) * dtype.itemsize) < host_memory.POOLED_BYTES:
         return np.ndarray(shape, dtype, None, 0, strides)

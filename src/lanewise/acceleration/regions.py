@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from lanewise.core.shapes import Shape, Strides, dense_strides
 from lanewise.core.slicing import Window
-from lanewise.system.host_memory import Array
+from lanewise.system.host_memory import Array, Lease, address_of
 
 Form = tuple[np.dtype[Any], Shape, Strides]
 
@@ -22,6 +22,38 @@ def reach(form: Form) -> tuple[int, int]:
     if 0 in shape:
         return 0, 0
     return sum(end for end in ends if end < 0), sum(end for end in ends if end > 0) + dtype.itemsize
+
+
+def form_of(array: Array) -> Form:
+    return array.dtype, array.shape, array.strides
+
+
+class Span(NamedTuple):
+    """The addresses that hold an array's elements."""
+
+    low: int
+    high: int
+    #: Its memory is not NumPy's, so it may be a file or shared memory that is mapped twice.
+    is_foreign: bool
+
+    def meets(self, other: Span) -> bool:
+        """Whether the two may share memory."""
+        if self.is_foreign and other.is_foreign:
+            return True
+        return self.low < other.high and other.low < self.high
+
+
+def span_of(array: Array) -> Span:
+    address, (below, above) = address_of(array), reach((array.dtype, array.shape, array.strides))
+    owner = array
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    is_foreign = not (owner.flags.owndata or isinstance(cast(object, owner.base), Lease))
+    return Span(address + below, address + above, is_foreign)
+
+
+def is_same_view(a: Array, b: Array) -> bool:
+    return address_of(a) == address_of(b) and form_of(a) == form_of(b)
 
 
 def owner_of(array: Array) -> Array:

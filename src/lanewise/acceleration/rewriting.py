@@ -9,19 +9,24 @@ Each loop also has a plain twin, which takes over once the loop has shown itself
 from __future__ import annotations
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from types import CodeType
 from typing import Any, NamedTuple, Protocol
 
 from lanewise.acceleration.bytecode import (
-    IS_KNOWN,
     JUMPS,
     VERSION,
+    Handler,
     Instruction,
     decoded,
     encoded,
+    falls_through,
+    locals_dropped,
+    stack_depths,
     stack_effect,
+    why_unknown,
 )
 
 Hook = Callable[..., Any]
@@ -31,9 +36,9 @@ _MOST_INSTRUCTIONS = 5000
 _ROOM_FOR_A_HOOK = 6
 
 # These run no code of the user's, and read no array. Any that is not named here gets a barrier.
-_HARMLESS_FAMILIES = "LOAD_FAST", "STORE_FAST", "JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_"
-_HARMLESS_NAMES = """NOP RESUME NOT_TAKEN LOAD_CONST LOAD_SMALL_INT LOAD_COMMON_CONSTANT LOAD_GLOBAL
-LOAD_DEREF LOAD_CLOSURE STORE_DEREF STORE_GLOBAL DELETE_FAST MAKE_CELL COPY_FREE_VARS POP_TOP
+_HARMLESS_FAMILIES = "LOAD_FAST", "STORE_FAST", "JUMP_FORWARD", "JUMP_BACKWARD"
+_HARMLESS_NAMES = """NOP RESUME NOT_TAKEN LOAD_CONST LOAD_SMALL_INT LOAD_COMMON_CONSTANT
+LOAD_CLOSURE DELETE_FAST MAKE_CELL COPY_FREE_VARS POP_TOP
 PUSH_NULL COPY SWAP IS_OP BUILD_TUPLE BUILD_LIST BUILD_SLICE BUILD_STRING BUILD_CONST_KEY_MAP
 LIST_APPEND LIST_TO_TUPLE MAKE_FUNCTION SET_FUNCTION_ATTRIBUTE END_FOR POP_ITER"""
 _HARMLESS = frozenset(_HARMLESS_NAMES.split())
@@ -41,17 +46,24 @@ _HARMLESS = frozenset(_HARMLESS_NAMES.split())
 _GLANCES = "TO_BOOL UNARY_NOT GET_ITER FOR_ITER UNPACK_SEQUENCE UNPACK_EX LIST_EXTEND DICT_MERGE"
 _CALLS = "CALL", "CALL_KW", "CALL_FUNCTION_EX"
 _SIGNS = {"BINARY_SUBSCR": "[]", "UNARY_NEGATIVE": "-x", "UNARY_INVERT": "~x"}
+#: From Python 3.15 on, a loop keeps a counter, which is no object, above what it iterates over.
+_ITERATOR = 2 if VERSION >= (3, 15) else 1
+_CHECKED_LOAD = "LOAD_FAST" if VERSION == (3, 11) else "LOAD_FAST_CHECK"
 _COMPARES_TO_BOOL = 16 if VERSION >= (3, 13) else 0
 
 
 class Hooks(Protocol):
     def operator(self, sign: str) -> Hook: ...
     def sliced(self, sign: str) -> Hook: ...
-    def attribute(self, name: str, is_stored: bool) -> Hook: ...
+    def attribute(self, name: str) -> Hook: ...
+    def stored_attribute(self, name: str) -> Hook: ...
     def loop(self) -> Hook: ...
     def callee(self, function: object) -> object: ...
     def glance(self, value: object) -> None: ...
     def look(self, *values: object) -> None: ...
+    def observing(self, _: None) -> None: ...
+    def dropping(self, value: object) -> None: ...
+    def returning(self, value: object) -> None: ...
     def barrier(self, _: None) -> None: ...
 
 
@@ -63,12 +75,14 @@ class _Call(NamedTuple):
     replaces: bool = False
 
 
-def rewritten(
-    code: CodeType, hooks_for: Callable[[int, tuple[str, ...]], Hooks]
-) -> CodeType | None:
-    """`hooks_for` is told the count of operators, and the names. None if it must run as it is."""
-    if not IS_KNOWN or code.co_flags & _SUSPENDS or len(old := decoded(code)) > _MOST_INSTRUCTIONS:
-        return None
+def rewritten(code: CodeType, hooks_for: Callable[[int, tuple[str, ...]], Hooks]) -> CodeType | str:
+    """Or why it must run as it is. `hooks_for` is told the count of operators, and the names."""
+    if reason := why_unknown():
+        return reason
+    if code.co_flags & _SUSPENDS:
+        return "it is a generator or a coroutine"
+    if len(old := decoded(code)) > _MOST_INSTRUCTIONS:
+        return f"it has over {_MOST_INSTRUCTIONS:,} instructions"
     operators = sum(x.name in ("BINARY_OP", "COMPARE_OP") and x.meaning != "[]" for x in old)
     hooks = hooks_for(operators, code.co_names)
     constants, with_null = (
@@ -86,6 +100,15 @@ def rewritten(
         yield from [("PRECALL", others)] * (VERSION == (3, 11))
         yield "CALL", others
 
+    def dropping(step: Instruction, variable: int) -> list[Instruction]:
+        """The hook gets the variable's value, or the exception if it has none."""
+        first, load, *rest = (step.beside(*x) for x in calling(_Call(hooks.dropping)))
+        load.name, load.arg = _CHECKED_LOAD, variable
+        rescues[load] = Handler(rest[0], 2 * (depths[step] + 1))
+        return [first, load, *rest, step.beside("POP_TOP")]
+
+    depths, rescues = stack_depths(old), dict[Instruction, Handler]()
+    may_drop = depths.keys() - _first_stores(old, code)
     numbers = {each: number for number, each in enumerate(old)}
     loops = {
         x.target: numbers[x] + 1
@@ -101,6 +124,8 @@ def rewritten(
             steps += [("SWAP", call.operands[0] + 1)] if call.replaces else []
             steps.append(("POP_TOP", 0))
         own = [each.beside(name, arg) for name, arg in steps]
+        if each in may_drop:
+            own += [x for variable in locals_dropped(each) for x in dropping(each, variable)]
         own += _with_plain_methods(each)
         if each in loops:
             ask = [each.beside(n, a) for n, a in calling(_Call(hooks.loop()))]
@@ -120,6 +145,8 @@ def rewritten(
     # The twins come first, as a loop's way out must be a jump forward.
     start = next(number for number, each in enumerate(old) if each.name == "RESUME") + 1
     relinked(body := [x for each in old for x in hooked[each]], {})
+    for load, handler in rescues.items():
+        load.handler = handler
     plain = [Instruction("JUMP_FORWARD", target=body[start])]
     for head, twin in twins.items():
         own = list(twin.values())
@@ -133,6 +160,17 @@ def rewritten(
         co_consts=tuple(constants),
         co_stacksize=code.co_stacksize + _ROOM_FOR_A_HOOK,
     )
+
+
+def _first_stores(instructions: list[Instruction], code: CodeType) -> set[Instruction]:
+    """Those that run at most once, and are all that ever binds their variables."""
+    stores = Counter(variable for each in instructions for variable in locals_dropped(each))
+    starred = (code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
+    stores.update(range(code.co_argcount + code.co_kwonlyargcount + starred))
+    numbers = {each: number for number, each in enumerate(instructions)}
+    heads = [numbers[x.target] for x in instructions if x.target and "BACKWARD" in x.name]
+    once = instructions[: min(heads, default=len(instructions))]
+    return {x for x in once if all(stores[variable] == 1 for variable in locals_dropped(x))}
 
 
 def _hooks_before(
@@ -153,8 +191,12 @@ def _hooks_before(
         return [*unpacking, _Call(hooks.callee, (given + (2 if with_null is None else 1),), True)]
     if name in _HARMLESS or name.startswith(_HARMLESS_FAMILIES) or name.endswith("_NONE"):
         return []
+    if name in ("LOAD_GLOBAL", "LOAD_DEREF"):
+        return [_Call(hooks.observing)]
+    if name in ("RETURN_VALUE", "RETURN_CONST"):
+        return [_Call(hooks.returning, (1,) if name == "RETURN_VALUE" else ())]
     if name in _GLANCES.split() or "JUMP_" in name:
-        return [_Call(hooks.glance, (1,))]
+        return [_Call(hooks.glance, (_ITERATOR if name == "FOR_ITER" else 1,))]
     if name == "CONTAINS_OP" or (name == "COMPARE_OP" and step.arg & _COMPARES_TO_BOOL):
         return [_Call(hooks.look, (2, 1))]
     if name in ("BINARY_OP", "COMPARE_OP", "BINARY_SUBSCR"):
@@ -167,8 +209,10 @@ def _hooks_before(
         return [_Call(hooks.sliced("[]"), (3, 2, 1), True)]
     if name == "STORE_SLICE":
         return [_Call(hooks.sliced("[]="), (3, 2, 1, 4), True)]
-    if name in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
-        return [_Call(hooks.attribute(step.meaning, name == "STORE_ATTR"), (1,))]
+    if name in ("LOAD_ATTR", "LOAD_METHOD"):
+        return [_Call(hooks.attribute(step.meaning), (1,))]
+    if name == "STORE_ATTR":
+        return [_Call(hooks.stored_attribute(step.meaning), (1, 2))]
     if (name, step.arg) in (("BUILD_MAP", 0), ("CALL_INTRINSIC_1", 6)):  # the latter makes a tuple
         return []
     return [_Call(hooks.barrier)]
@@ -206,6 +250,6 @@ def _calls_above_a_null(code: list[Instruction]) -> set[Instruction]:
             nulls -= {after - 1}
         if step.target:
             waiting.append((step.target, depth + stack_effect(step, jump=True), nulls))
-        if not step.name.startswith(("RETURN_", "RAISE_", "RERAISE", *JUMPS)):
+        if falls_through(step):
             waiting.append((following[step], after, nulls))
     return found

@@ -10,17 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.acceleration.finalisers import Dropped
+from lanewise.acceleration.inertness import ATOMS
 from lanewise.acceleration.pending import Pending
 from lanewise.acceleration.recipes import (
     Foreign,
     Recipe,
     Site,
     Term,
-    allocated,
     described,
     recipe_for,
 )
-from lanewise.acceleration.regions import Form
+from lanewise.acceleration.regions import Form, is_same_view, span_of
+from lanewise.acceleration.shortcuts import SPARSE, may_have_shortcut, shortcut_for
+from lanewise.acceleration.warning_filters import Heeded, active_filters, heeded
 from lanewise.core.errors import OutOfRangeError
 from lanewise.graph.op import FROM_NUMPY, OPS
 from lanewise.graph.stand_ins import StandIn
@@ -28,6 +31,7 @@ from lanewise.ops.elementwise import where
 from lanewise.system.host_memory import Array
 from lanewise.translation.reductions import Selected
 from lanewise.translation.table import KINDS, Kind, written
+from lanewise.translation.ufuncs import IN_PLACE
 
 #: The step is NumPy's to take.
 DECLINED: Any = object()
@@ -71,16 +75,24 @@ class Run(Pending):
         self.followed = 0  # calls, since the last of those
         self.loops: dict[object, list[int]] = {}
         self.is_in_a_loop = False
-        self.raises: bool | None = (
-            None  # whether NumPy's errstate does; None if it may have changed
-        )
+        self.dropped = Dropped()
+        self._filters = active_filters()
+        self._heeded: Heeded | None = None  # None if it may have changed
         self.note: Callable[[Any, Term | str], None] | None = None
 
     def barrier(self) -> None:
         """Before code that may do anything."""
-        self.raises = None
+        self._heeded = None
+        self.dropped.release(self.flush)
         if self.cells:
             self.flush()
+        self.unshared.clear()
+        self.dropped.kept.clear()
+
+    def hold(self, value: object) -> None:
+        """Before an instruction that drops a reference. See Note [Finalisers]."""
+        if (self.cells or self.dropped.kept) and type(value) not in ATOMS:
+            self.dropped.held.append(value)
 
     def step(
         self,
@@ -109,9 +121,16 @@ class Run(Pending):
             self.note(function, outcome)
         if any(each.dtype.hasobject for each in arrays):
             self.barrier()
-        for array in arrays if self.cells else ():
-            is_written = may_write or (target is not None and array is given[target])
-            (self.before_writing if is_written else self.before_reading)(array)
+        if not self.cells:
+            return DECLINED
+        for array in arrays:
+            is_target = target is not None and array is given[target]
+            if is_target or may_write:
+                self.before_writing(array, is_certain=is_target)
+            else:
+                self.before_reading(array)
+        if outcome is not _TOO_SMALL:
+            self.before_allocating(least)
         return DECLINED
 
     def foreign(self, function: Any, reason: str) -> Any:
@@ -128,10 +147,8 @@ class Run(Pending):
         else:
             if not self._follows(leaves) and _most_bytes(leaves) < least:
                 return _TOO_SMALL
-        if self.raises is None:
-            self.raises = not {"ignore", "warn"}.issuperset(np.geterr().values())
-        if self.raises:
-            return "np.errstate asks for more than warnings"
+        if reason := self._why_warnings_matter(KINDS.get(site.function)):
+            return reason
         recipe = recipe_for(site, leaves)
         if isinstance(recipe, str):
             return recipe
@@ -140,6 +157,12 @@ class Run(Pending):
             return "it writes to something that is no writable array"
         if not (is_large or self._follows(leaves)):
             return _TOO_SMALL
+        if target is not None and (reason := _why_order_matters(site, recipe, given, leaves)):
+            return reason
+        if may_have_shortcut(site.function, site.names) and (
+            reason := shortcut_for(self, site.function, *site.split(given))
+        ):
+            return reason
         if self.steps >= _MOST_STEPS:
             self.flush()
         if target is not None:
@@ -158,6 +181,12 @@ class Run(Pending):
         term = self._of_selections(site, recipe, leaves, operands) if has_selection else None
         term = term or Term(recipe.form, recipe, operands)
         return self._delivered(site.function, term, recipe, target, is_large)
+
+    def _why_warnings_matter(self, kind: Kind | None) -> str | None:
+        if kind is None:  # our own ops give none
+            return None
+        self._heeded = self._heeded or heeded(self._filters)
+        return self._heeded.statistics if kind is Kind.PASS else self._heeded.arithmetic
 
     def _follows(self, leaves: Sequence[Any]) -> bool:
         return bool(self.cells) and any(type(x) is np.ndarray and self.meeting(x) for x in leaves)
@@ -184,7 +213,11 @@ class Run(Pending):
 
     def _term(self, function: Any, *args: Any, target: int | None = None) -> Term | None:
         leaves: list[Any] = []
-        return self._applied(Site(function, (), described(args, leaves), target), leaves)
+        try:
+            site = Site(function, (), described(args, leaves), target)
+        except Foreign:
+            return None
+        return self._applied(site, leaves)
 
     def _applied(self, site: Site, leaves: list[Any]) -> Term | None:
         recipe = recipe_for(site, leaves)
@@ -195,23 +228,31 @@ class Run(Pending):
             recipe.form, recipe, [self.read(x) if type(x) is np.ndarray else x for x in operands]
         )
 
-    def created(self, form: Form, filling: Any, element: object) -> Array:
-        term = filling and self._term(filling, Term(form), element)
+    def created(self, form: Form, filling: Any, element: object, filled: Array | None) -> Any:
+        """A new array of `element`. NumPy may have `filled` one already, at no cost."""
+        term = self._term(filling, Term(form), element)
         if not term:
-            return allocated(form)  # type: ignore[no-any-return]
+            return DECLINED
         term.form, self.steps = form, self.steps + 1
         if self.note:
             self.note(np.full, term)
-        return self.promise(term)
+        return self.promise(term, filled)
 
     def selected(self, x: Array, mask: Array, least: int) -> Any:
         """`x[mask]`. Its elements are counted now, and gathered only if that is needed."""
-        count = self.step(np.count_nonzero, (mask,), least // x.itemsize)
-        if count is not DECLINED and count:
-            return self.step(_selection, (x, mask, int(count)), 0)
+        if x.dtype.hasobject:
+            return self.foreign(operator.getitem, "it is of objects")
+        reason = shortcut_for(self, operator.getitem, (x, mask), {})
+        count = DECLINED if reason else self.step(np.count_nonzero, (mask,), least // x.itemsize)
+        if count is not DECLINED:
+            if count >= SPARSE * mask.size:
+                return self.step(_selection, (x, mask, int(count)), 0)
+            reason = "its mask is sparse"
+        if self.note and reason:
+            self.note(operator.getitem, reason)
         self.before_reading(x)
         self.before_reading(mask)
-        return self.foreign(operator.getitem, "it is of objects") if x.dtype.hasobject else DECLINED
+        return DECLINED
 
     def merged(self, x: Array, mask: Array, values: Array) -> Any:
         """`x[mask] = values`, if those were worked out from a selection by the same mask."""
@@ -246,6 +287,28 @@ class Run(Pending):
         return whole and self._term(_selection, whole, mask, recipe.form[1][0])
 
 
+def _why_order_matters(
+    site: Site, recipe: Recipe, given: tuple[Any, ...], leaves: Sequence[Any]
+) -> str | None:
+    """Our writes act as if all operands had been read first. NumPy's ufuncs do too, if they can
+    see the overlap, but its other functions read and write in an order of their own."""
+    assert site.target is not None
+    target = given[site.target]
+    span = span_of(target)
+    is_copy = site.function in (operator.setitem, np.copyto)
+    is_ufunc = type(site.function) is np.ufunc or site.function in IN_PLACE
+    met = [x for x in leaves if type(x) is np.ndarray and span_of(x).meets(span)]
+    if len(met) == 1:  # the target itself
+        return None
+    for array in met:
+        if recipe.kind is Kind.ELEMENTWISE and is_same_view(array, target):
+            continue
+        is_shifted = array.strides == target.strides and array.dtype != bool
+        if span.is_foreign or not (is_ufunc or (is_copy and is_shifted)):
+            return "its operands may share memory with the array that it writes to"
+    return None
+
+
 def _mask_of(term: Term) -> Term | None:
     is_selection = term.recipe is not None and term.recipe.function is _selection
     return term.operands[1] if is_selection else None
@@ -266,3 +329,11 @@ def _most_bytes(leaves: Sequence[Any]) -> int:
 
 
 CURRENT: ContextVar[Run] = ContextVar("lanewise_run")
+
+
+def current() -> Run:
+    """For a hook whose instruction could observe what a finaliser does."""
+    run = CURRENT.get()
+    if run.dropped.held:
+        run.dropped.release(run.flush)
+    return run

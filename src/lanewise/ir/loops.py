@@ -206,6 +206,8 @@ class Program:
     outs: frozenset[Buffer] = frozenset()
     # Buffers that are written, and share some of their memory with another argument.
     aliased: frozenset[Buffer] = frozenset()
+    # On the CPU, a word that is set once all loops have run. No signal then stops them half way.
+    receipt: Buffer | None = None
 
 
 def starts_a_pass(loop: object) -> bool:

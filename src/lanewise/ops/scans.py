@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, NamedTuple, SupportsIndex
 
@@ -96,6 +97,21 @@ def _running_total(make: MakeFold) -> Rule:
     return rule
 
 
+def _prefix_sum_of(x: Value, count: int, dtype: object = None, skip_nan: bool = False) -> Fold:
+    """A prefix starts from its first element and not from 0.0, so one of -0.0 alone is -0.0."""
+    fold = folds.sum_of(x, count, dtype, skip_nan)
+    if not fold.reducer.leaves_mark:  # only sums of floats do
+        return fold
+    start = tuple(const(-0.0, word.dtype) for word in fold.reducer.start)
+
+    def finish(state: Values, count: Expr) -> Expr:
+        high, *lows = state
+        return fold.finish((high, *(select(low.ne(0), low, -0.0) for low in lows)), count)
+
+    reducer = replace(fold.reducer, start=start, leaves_mark=False)
+    return fold._replace(reducer=reducer, finish=finish)
+
+
 def _running_extreme(largest: bool) -> Rule:
     def rule(x: Array, axis: AxisOrAll = None, skipna: Option = False) -> Value:
         return _running(x, folds.extreme_of, axis, skipna, largest=largest)
@@ -149,7 +165,7 @@ def _of_extreme(largest: bool, g: Any, x: StandIn, axis: int, skipna: bool, *rea
     return taken_gradient(where(places < 0, 0, g), g, x, places, axis)[0]
 
 
-@declare(_running_total(folds.sum_of), gradient=along_lines(_of_cumsum))
+@declare(_running_total(_prefix_sum_of), gradient=along_lines(_of_cumsum))
 def cumsum(
     x: A | Data,
     axis: SupportsIndex | None = None,

@@ -146,7 +146,7 @@ class Lowered:
         """Its arguments are `out`, the inputs, and then the results if there is no `out`."""
         call, lowering = self.call, self.lowering
         inputs = [each.buffer for each in call.inputs.values()]
-        aliased, outs = list[Buffer](), list[Buffer]()
+        aliased, outs, receipt = list[Buffer](), list[Buffer](), None
         if writes := call.function.writes:
             named = {position: each.buffer for position, each in call.inputs.items()}
             targets = [Target(*call.inputs[at][1:], at in writes.read) for at in writes.targets]
@@ -154,6 +154,7 @@ class Lowered:
             buffers, loops = schedule.into_targets(lowering, self._values, targets, overlapping)
             arguments = tuple((named | dict(zip(writes.targets, buffers, strict=True))).values())
             outs = [named[at] for at in writes.read]
+            receipt = None if writes.receipt is None else named[writes.receipt]
             aliased = outs if overlapping else []
         elif call.out:
             _, spec, buffer = call.out
@@ -165,7 +166,9 @@ class Lowered:
             buffers, loops = schedule.into_new_arrays(lowering, self.results)
             arguments = *inputs, *buffers
         scalars = tuple(lowering.host.scalars.values())
-        return Program(arguments, scalars, tuple(loops), frozenset(outs), frozenset(aliased))
+        return Program(
+            arguments, scalars, tuple(loops), frozenset(outs), frozenset(aliased), receipt
+        )
 
 
 def lowered_as_it_is(function: Function, out: Any, args: tuple[Any, ...]) -> Lowered:

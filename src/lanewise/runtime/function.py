@@ -21,6 +21,8 @@ class Writes(NamedTuple):
     targets: tuple[int, ...]
     read: frozenset[int]  # the targets whose memory is read
     overlapping: frozenset[int]  # the other arguments that share some of it
+    #: An int64 that is set once all are written, so that an interrupted caller can tell.
+    receipt: int | None = None
 
 
 class Function:

@@ -46,7 +46,7 @@ def _map(size: int) -> _Block:
 POOL = BlockPool(_map, POOL_CAPACITY)
 
 
-class _Lease:
+class Lease:
     """The base of a pooled array. Views and exports keep it alive, and its end frees the block."""
 
     __slots__ = ("__array_interface__", "_give_back")
@@ -66,7 +66,7 @@ def allocate(dtype: np.dtype[Any], shape: Shape, steps: Sequence[int], nbytes: i
     block = None
     if nbytes >= POOLED_BYTES:
         size = size_class(nbytes)
-        block = np.asarray(_Lease(size, POOL.take(size)))
+        block = np.asarray(Lease(size, POOL.take(size)))
     return np.ndarray(shape, dtype, block, 0, [step * dtype.itemsize for step in steps])
 
 

@@ -182,7 +182,9 @@ def norm(x: Array, ord: object = None, axis: Axes = None, keepdims: bool = False
     x = converted(x, result_type(x, 1.0))
     rank, ord = len(as_reduced_axes(axis, x.ndim)), known(ord)
     if ord is None or (rank, ord) in ((1, 2), (2, "fro")):
-        return sqrt(sum(x * x, axis, keepdims=keepdims))
+        # Over all axes NumPy takes a dot product, whose terms are not rounded to float16.
+        terms = elementwise.widened(x) if axis is None else x
+        return sqrt(converted(sum(terms * terms, axis, keepdims=keepdims), dtype_of(x)))
     if rank != 1 or ord not in (1, math.inf):
         raise NoTranslation(f"ord is {ord}")
     return (statistics.sum if ord == 1 else statistics.max)(abs(x), axis, keepdim=keepdims)

@@ -35,6 +35,9 @@ bitwise_left_shift bitwise_right_shift exp exp2 expm1 log log2 log10 log1p logad
 tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh"""
 _OTHER_NAME = {"abs": "absolute", "fabs": "absolute", "rint": "round"}
 
+#: The functions of `+=` and its kin.
+IN_PLACE: set[object] = set()
+
 
 def _power(x: Array, y: Array) -> Array:
     """With one exponent, NumPy squares, takes a root or divides if it can."""
@@ -81,9 +84,10 @@ def _scaled(numerator: float, denominator: float) -> Callable[[Array], Array]:
 
 
 def _next_after(x: Array, y: Array) -> Array:
-    """Of two zeros in float16, NumPy gives the first."""
+    """Of two zeros, NumPy gives the second, but before 2.5 the first in float16."""
     stepped: Array = exact.nextafter(x, y)
-    return where(x == y, x, stepped) if dtype_of(stepped) == np.float16 else stepped
+    zero = dtype_of(stepped).type(0)
+    return stepped if np.signbit(np.nextafter(zero, -zero)) else where(x == y, x, stepped)
 
 
 def _of_floats(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -157,6 +161,7 @@ def _declare(ufunc: np.ufunc) -> None:
 def _declare_operator(name: str, ufunc: np.ufunc) -> None:
     translates(Kind.ELEMENTWISE, getattr(operator, f"__{name}__"))(lambda *x: apply(ufunc, *x))
     if in_place := getattr(operator, f"__i{name}__", None):
+        IN_PLACE.add(in_place)
         translates(Kind.ELEMENTWISE, in_place)(lambda x, y: apply(ufunc, x, y, out=x))
 
 

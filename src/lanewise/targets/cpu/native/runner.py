@@ -11,10 +11,11 @@ from lanewise.targets.cpu.native.pool import standard_floats
 from lanewise.targets.interface import OWN_SLOT, SCRATCH_SLOT
 
 # A script is these words, then a step for each launch, then the launches' parameters.
-SCRIPT_FIELDS = ("scratch", "launches", "threads", "is_long")
+SCRIPT_FIELDS = ("scratch", "launches", "threads", "is_long", "receipt")
 STEP_FIELDS = ("kernel", "parameters", "chunks", "threads", "round")
 
 ZERO_SLOT = OWN_SLOT
+NO_RECEIPT = -1  # in place of the slot of a program's receipt
 STACK_SCRATCH = 8192  # a script that needs no more asks for none
 SCRATCH_ALIGNMENT = 128
 RAISED = -1
@@ -30,7 +31,7 @@ def _emit_execute(module: Module) -> None:
     """With the GIL: `execute(script, slots, team)` gives 0, FAULT or RAISED."""
     f = Function(module, "execute", INT64, POINTER, POINTER, POINTER)
     script, slots, team_of = f.arguments
-    _, launches, wanted, is_long = script.words(len(SCRIPT_FIELDS))
+    _, launches, wanted, is_long, receipt = script.words(len(SCRIPT_FIELDS))
     allowed, threads, released = f.variable(1), f.variable(1), f.variable(0, POINTER)
     (slots + 8 * ZERO_SLOT).store(0)
     given = (slots + 8 * SCRATCH_SLOT).load()
@@ -70,7 +71,7 @@ def _emit_execute(module: Module) -> None:
         more_launches_if(number.value < launches)
         step = script + 8 * len(SCRIPT_FIELDS) + number.value * (8 * len(STEP_FIELDS))
         kernel, parameters, chunks, most, share = step.words(len(STEP_FIELDS))
-        round_ = share * threads.value.min(most)
+        round_ = receipt.eq(NO_RECEIPT).select(share * threads.value.min(most), chunks + 1)
         begin = f.variable(0)
         with f.loop() as more_rounds_if:
             end = chunks.min(begin.value + round_)
@@ -88,6 +89,8 @@ def _emit_execute(module: Module) -> None:
             more_rounds_if(outcome.value.eq(0) & (end < chunks))
         more_launches_if(outcome.value.eq(0))
         number.value += 1
+    with f.when(receipt.ne(NO_RECEIPT) & outcome.value.eq(0)):
+        (slots + 8 * receipt).load(POINTER).store(1)
     reacquire()
     f.give(outcome.value)
 

@@ -1,0 +1,95 @@
+"""NumPy itself says which dtype, layout and errors a call has, when it makes it on tiny arrays."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.acceleration.regions import Form, is_dense, memory_order
+from lanewise.core.shapes import Shape, Strides, dense_strides
+from lanewise.graph.numpy_calls import NoTranslation
+from lanewise.system.host_memory import Array
+
+
+class Outcome(NamedTuple):
+    dtype: np.dtype[Any]
+    shape: Shape
+    strides: Strides
+    scalar: type | None  # the result's type, unless it is an array
+
+
+class Tiny(NamedTuple):
+    """An array of ones that has another's dtype and layout, and short axes."""
+
+    dtype: np.dtype[Any]
+    shape: Shape
+    order: tuple[int, ...]
+    unbroadcast: Shape
+    spacing: int  # 2 if it has gaps
+
+    @staticmethod
+    def like(form: Form, longest: int) -> Tiny:
+        dtype, shape, strides = form
+        small = tuple(min(extent, longest) for extent in shape)
+        moving = tuple(n if stride else 1 for n, stride in zip(small, strides, strict=True))
+        return Tiny(dtype, small, memory_order(strides), moving, 1 if is_dense(form) else 2)
+
+    def array(self) -> Array:
+        strides = dense_strides(self.unbroadcast, self.dtype.itemsize * self.spacing, self.order)
+        memory = np.ones(2 * math.prod(self.shape), self.dtype)
+        ones: Array = np.ndarray(self.unbroadcast, self.dtype, memory, 0, strides)
+        return ones if self.unbroadcast == self.shape else np.broadcast_to(ones, self.shape)
+
+
+def tried(
+    function: Callable[..., object],
+    args: Sequence[object],
+    options: Mapping[str, object],
+    target: int | None,
+) -> Outcome:
+    """`target` is the argument that the function writes to, if there is one."""
+    # So few elements would leave no degree of freedom, and NumPy would warn of that.
+    options = {name: _zeroed(name, value) for name, value in options.items()}
+    result = _without_a_warning(function, args, options)
+    if target is not None:
+        result = [*args, *options.values()][target]
+    elif type(result) not in (bool, int) and not isinstance(result, np.ndarray | np.generic):
+        raise NoTranslation(f"NumPy gives a {type(result).__name__}")
+    array = np.asarray(result)
+    arrays = [x for x in args if type(x) is np.ndarray]
+    if target is None and any(np.may_share_memory(array, x) for x in arrays):
+        raise NoTranslation("NumPy gives a view")
+    scalar = None if array is result else type(result)
+    return Outcome(array.dtype, array.shape, array.strides, scalar)
+
+
+def _zeroed(name: str, value: object) -> object:
+    is_ddof = name in ("ddof", "correction") and isinstance(value, int | float | np.number)
+    return 0 if is_ddof else value
+
+
+def _call(
+    function: Callable[..., object], args: Sequence[object], options: Mapping[str, object]
+) -> object:
+    return function(*args, **options)
+
+
+def _without_a_warning(
+    function: Callable[..., object], args: Sequence[object], options: Mapping[str, object]
+) -> object:
+    """A call that warns must be NumPy's own, so that the user gets the warning each time.
+
+    The filters belong to all threads, so they are left alone. Python drops a warning to a caller
+    whose module is named None, but first makes that module's registry of warnings.
+    """
+    module: dict[str, object] = {"__name__": None, "__builtins__": builtins}
+    with np.errstate(all="ignore"):
+        result = FunctionType(_call.__code__, module)(function, args, options)
+    if "__warningregistry__" in module:
+        raise NoTranslation("NumPy gives a warning for such arguments")
+    return result
