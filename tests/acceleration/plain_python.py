@@ -11,7 +11,7 @@ import textwrap
 from unittest import mock
 
 import numpy as np
-from random_programs import whatever_the_size
+from fusing import whatever_the_size
 
 import lanewise as lw
 from lanewise.acceleration import hooks

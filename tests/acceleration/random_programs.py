@@ -1,18 +1,23 @@
 """Random NumPy programs, run plainly and accelerated. `python random_programs.py FIRST COUNT`.
 
 Every step is exact, so the two must agree in each bit, type, layout, write, alias and exception.
+Several programs run at once, each on a thread of its own.
 """
 
-import contextlib
+import mmap
 import random
 import sys
+import tempfile
 import types
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import zip_longest
 
 import numpy as np
+from fusing import FusedSteps, whatever_the_size
 
 import lanewise as lw
-from lanewise.acceleration import hooks
 
 NAMES = "abcd"
 VIEWS = [
@@ -53,6 +58,18 @@ STEPS = [
     *("({x} @ EYE)", "foreign({x})", "np.array({x}.tolist())", "box.doubled", "(box + {x})"),
     *("np.add({x}, {y}, out={v})", "[q + 1 for q in ({x}, {y})][1]", "({x} if {t} else {y})"),
     *("np.add.outer({x}[0], {y}[1])", "{x}.view(Sub).T.view(np.ndarray)"),
+    *("owned({x})", "watched({x})", "(Owner({v}).data + {y})", "(lent({x})[1] + 1)"),
+    *("{x}.astype({d})", "np.asarray({x}, {d})", "np.zeros((4, 4), {d})", "np.ones_like({x}, {d})"),
+    *("np.full((4, 4), {k}, {d})", "np.full_like({x}, {k}, {d})", "np.add({x}, {y}, dtype={d})"),
+    *("({m}).cumsum(0, {d})", "({x} + ({m}).sum(0, {d}))", "{x}.astype({d}, copy=False)"),
+    *("np.add({x}, {y}, None)", "np.clip({x}, None, 3)", "np.roll({x}, 1, None)"),
+    *("({x} - {y}.max(None, None))", "np.sort({x} + 0, None).reshape(4, 4)"),
+    *("np.stack([{x}[1], {y}[0], {x}[2], {x}[3]], out={v})", "np.diff({x}.repeat(2, 0), 4, 0)"),
+]
+DTYPES = [
+    *("None", "float", "int", "bool", "'f4'", "'float16'", "'<i2'", "'>f8'", "'q'", "'l'", "'B'"),
+    *("np.longlong", "np.intc", "np.single", "np.dtype('q')", "np.dtype('i1')", "TAGGED"),
+    *("np.dtypes.Float32DType()", "'longdouble'", "{v}.dtype"),
 ]
 SCALARS = ["({x} > 0).sum()", "{x}[{i}, 1]", "({x} + 0).min()", "({m}).any()", "len({x}[{m}])"]
 SCALARS += ["({x}[{m}] + 1).max()", "float({x}[1, 2])"]
@@ -72,6 +89,9 @@ STATEMENTS = [
         "box.kept[1] += 1",
         "log.append({x} + {y}[1:])",
     ),
+    *("o = Owner({v}); {u} = {v} + {x}; o = None", "o = [Owner({v})]; {w} += {x}; del o"),
+    *("o = Owner({v})", "box.owner = Owner({v})", "{u} = {v} * 2; box.owner = None"),
+    "o = Owner({v}); {u} = {v} - 1; o = ENDED; log.append(o + ENDED)",
 ]
 BLOCKS = [
     "for _ in range(3):",
@@ -81,6 +101,8 @@ BLOCKS = [
     "try:",
 ]
 PRELUDE = """
+import weakref
+
 class Sub(np.ndarray):
     pass
 
@@ -99,6 +121,31 @@ def helper(x, y):
     x[0] -= y[1]
     return x
 
+class Owner:
+    def __init__(self, data):
+        self.data = data
+
+    def __del__(self):
+        global ENDED
+        ENDED += 1
+        if self.data.flags.writeable:
+            self.data[0] = self.data[1]
+
+def owned(x):
+    owner = Owner(x.copy())
+    return owner.data * 2
+
+def watched(x):
+    box, x = Box(), x + 0
+    weakref.finalize(box, x.fill, 1)
+    return x - 1
+
+def lent(x):
+    x = x + 1
+    return Owner(x), x * 2
+
+ENDED = 0
+TAGGED = np.dtype("f8", metadata={"unit": "m"})
 foreign = np.vectorize(lambda element: element + G[0, 0], otypes=[float])
 spoil = np.random.default_rng(0).shuffle
 """
@@ -124,6 +171,8 @@ class Writer(dict):
                     **dict.fromkeys("uv", NAMES),
                     **dict.fromkeys("pq", PARTS),
                     "w": [*NAMES, "{v}[::-1]", "G[...]", "box.kept"],
+                    "d": DTYPES,
+                    "k": ["1", "2.5", "True", "2**53 + 1", "2**64 - 1", "np.float32(3)"],
                     "n": ["2", "-1", "0.5", "3", "300"],
                     "i": ["0", "2", "-1", "3", "1", "1", "2", "-4", "0", "3", "4"],
                     "m": ["({x} > 1)", "({x} < {y})"],
@@ -152,6 +201,9 @@ def outcome(code, seed, decorate):
     first, second, third = memory.astype(dtype)
     a, captured = first[:4], [third[:4], first[1:]][seed % 7 == 0]
     b = [second[:4], second[:4].T, a, first[1:], a.T][seed % 5]
+    if seed % 13 < 3:
+        first, twin = mapped_twice(first)
+        a, b = first[:4], [twin[:4], twin[1:], twin[:4].T][seed % 13]
     c = [rng.integers(0, 5, (4, 4), "u1"), third[1:]][seed % 3 > 0]
     c.flags.writeable = seed % 11 > 0
     names = {"np": np, "G": captured, "INDEX": np.array([2, 0, 2, 1]), "EYE": np.eye(4, dtype=int)}
@@ -162,7 +214,15 @@ def outcome(code, seed, decorate):
     except Exception as error:
         result = type(error), str(error)
     results = result if type(result) is tuple else [result]
-    return [*results, *log, box.kept, a, b, c, captured, names["INDEX"]]
+    box.owner = None
+    return [*results, *log, box.kept, a, b, c, captured, names["INDEX"], names["ENDED"]]
+
+
+def mapped_twice(x):
+    with tempfile.TemporaryFile() as file:
+        file.write(x.tobytes())
+        file.flush()
+        return [np.ndarray(x.shape, x.dtype, mmap.mmap(file.fileno(), 0)) for _ in range(2)]
 
 
 COMPILED_PRELUDE = compile(PRELUDE, "prelude", "exec")
@@ -177,7 +237,7 @@ def summary(values):
         flags = x.flags.writeable, x.flags.c_contiguous, x.flags.f_contiguous
         return (
             type(x),
-            x.dtype,
+            (x.dtype.str, x.dtype.char, x.dtype.metadata),
             x.shape,
             repr(x.tolist()),
             flags,
@@ -187,36 +247,30 @@ def summary(values):
     return list(map(facts, values))
 
 
-@contextlib.contextmanager
-def whatever_the_size():
-    before = hooks.LEAST_BYTES.copy()
-    hooks.LEAST_BYTES.update(dict.fromkeys(before, 0))
-    hooks.hooked.cache_clear()
-    try:
-        yield
-    finally:
-        hooks.LEAST_BYTES.update(before)
-        hooks.hooked.cache_clear()
+def compared(fused, seed):
+    """How the two runs differ, if they do, and whether any step was fused."""
+    exec(source := source_of(seed), names := {})
+    code, before = names["program"].__code__, fused.here
+    plain, ours = (summary(outcome(code, seed, f)) for f in (lambda f: f, lw.accelerate))
+    for wanted, got in zip_longest(plain, ours):
+        if wanted != got:
+            return f"seed {seed}\n{source}\nplain: {wanted}\nours:  {got}", True
+    return None, fused.here > before
 
 
 def differences(seeds):
-    with whatever_the_size(), warnings.catch_warnings():
+    with whatever_the_size(), FusedSteps() as fused, warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
-        for seed in seeds:
-            exec(source := source_of(seed), names := {})
-            code = names["program"].__code__
-            plain, ours = (summary(outcome(code, seed, f)) for f in (lambda f: f, lw.accelerate))
-            if plain != ours:
-                pair = next(pair for pair in zip(plain, ours, strict=False) if pair[0] != pair[1])
-                yield f"seed {seed}\n{source}\nplain: {pair[0]}\nours:  {pair[1]}"
+        with ThreadPoolExecutor(3) as pool:
+            found = list(pool.map(partial(compared, fused), seeds))
+    # The others raise at once, or compute nothing that is used.
+    count = sum(was_fused for _, was_fused in found)
+    assert count > len(found) / 2, f"only {count} of {len(found)} programs were fused"
+    return [difference for difference, _ in found if difference]
 
 
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
     for start in range(first, first + count, 500):
-        print(
-            *differences(range(start, min(start + 500, first + count))),
-            f"from {start}: done",
-            sep="\n",
-            flush=True,
-        )
+        found = differences(range(start, min(start + 500, first + count)))
+        print(*found, f"from {start}: done", sep="\n", flush=True)

@@ -9,7 +9,8 @@ import warnings
 import numpy as np
 import pytest
 from plain_python import WORK, runs_with_hooks
-from random_programs import differences, whatever_the_size
+from fusing import whatever_the_size
+from random_programs import differences
 
 import lanewise as lw
 from lanewise.acceleration.hooks import Hooks

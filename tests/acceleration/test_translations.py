@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from random_programs import whatever_the_size
+from fusing import whatever_the_size
 
 import lanewise as lw
 from lanewise.graph.op import FROM_NUMPY

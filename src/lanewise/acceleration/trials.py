@@ -53,8 +53,7 @@ def tried(
     target: int | None,
 ) -> Outcome:
     """`target` is the argument that the function writes to, if there is one."""
-    # So few elements would leave no degree of freedom, and NumPy would warn of that.
-    options = {name: _zeroed(name, value) for name, value in options.items()}
+    options = {name: _for_few_elements(name, value) for name, value in options.items()}
     result = _without_a_warning(function, args, options)
     if target is not None:
         result = [*args, *options.values()][target]
@@ -68,9 +67,11 @@ def tried(
     return Outcome(array.dtype, array.shape, array.strides, scalar)
 
 
-def _zeroed(name: str, value: object) -> object:
-    is_ddof = name in ("ddof", "correction") and isinstance(value, int | float | np.number)
-    return 0 if is_ddof else value
+def _for_few_elements(name: str, value: object) -> object:
+    """A large `ddof` would leave them no degree of freedom, and NumPy would warn of that."""
+    if name in ("ddof", "correction") and isinstance(value, int | float | np.integer | np.floating):
+        return min(value, 1)
+    return value
 
 
 def _call(

@@ -148,11 +148,15 @@ def _guarded(function: Function, work: Callable[..., Any], *args: Any) -> Any:
 
 
 def _raise_blamed(error: Error | MemoryError, name: str) -> NoReturn:
-    if isinstance(error, Error):
-        blame(error, name)
-        raise error
-    blame(exhausted := OutOfMemoryError(str(error)), name)
-    raise exhausted from error
+    try:
+        if isinstance(error, Error):
+            blame(error, name)
+            raise error
+        blame(exhausted := OutOfMemoryError(str(error)), name)
+        raise exhausted from error
+    finally:
+        # The traceback holds this frame, and a cycle would keep all the callers' variables alive.
+        error = exhausted = None  # type: ignore[assignment]
 
 
 def _dispatch(function: Function, serve: Serve, out: Any, args: tuple[Any, ...]) -> Any:
