@@ -46,7 +46,9 @@ def pytest_runtest_call(item):
 def pytest_terminal_summary(terminalreporter):
     reports = [x for kind in ("passed", "xfailed") for x in terminalreporter.stats.get(kind, [])]
     counts = [dict(report.user_properties).get("fused", 0) for report in reports]
-    terminalreporter.write_line(f"{sum(counts)} steps were fused, in {np.count_nonzero(counts)} tests")
+    terminalreporter.write_line(
+        f"{sum(counts)} steps were fused, in {np.count_nonzero(counts)} tests"
+    )
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import textwrap
 from unittest import mock
 
 import numpy as np
-from fusing import whatever_the_size
+from fusing import must_fuse, whatever_the_size
 
 import lanewise as lw
 from lanewise.acceleration import hooks
@@ -70,8 +70,15 @@ WORK = {
 
 def runs_with_hooks(work):
     """Every function that it calls is rewritten, the standard library's too."""
+
+    def beside_pending_work(x):
+        x += 1
+        return work(), x.sum()
+
     with (
         whatever_the_size(),
+        must_fuse(2),
         mock.patch.multiple(hooks, _is_near=lambda *_: True, _IDLE_CALLS=10**9),
     ):
-        return lw.accelerate(work)() == work() and hooks.hooked.cache_info().currsize > 1
+        is_same = lw.accelerate(beside_pending_work)(np.ones(3)) == (work(), 6)
+        return is_same and hooks.hooked.cache_info().currsize > 2

@@ -34,7 +34,7 @@ def step(u, limit):
     return np.fft.rfft(u)[:10], u[u > 0].mean()
 
 
-def test_writes_branches_and_foreign_calls():
+def test_writes_branches_and_foreign_calls(fuses):
     ours, theirs = field(), field()
     (spectrum, mean), (wanted, wanted_mean) = step(ours, 9.0), step.__wrapped__(theirs, 9.0)
     assert np.array_equal(ours, theirs) and np.array_equal(spectrum, wanted)
@@ -91,7 +91,7 @@ def test_sums_are_ours():
     assert total(x).tobytes() == lw.sum(x, 0).tobytes() != x.sum(0).tobytes()
 
 
-def test_a_time_loop_reuses_its_plans_in_bounded_memory():
+def test_a_time_loop_reuses_its_plans_in_bounded_memory(fuses):
     @lw.accelerate
     def run(u, steps):
         for turn in range(steps):
@@ -121,7 +121,7 @@ def test_work_that_is_too_small_is_left_to_numpy():
     assert report(lambda x: np.exp(x) + 1, np.ones(99)).passes == 0
 
 
-def test_errstate_is_honoured_and_its_changes_last():
+def test_errstate_is_honoured_and_its_changes_last(fuses):
     x = np.zeros((N, N))
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
         lw.accelerate(lambda x: 1 / x)(x)
@@ -131,7 +131,7 @@ def test_errstate_is_honoured_and_its_changes_last():
         assert np.geterr()["under"] == "raise"
 
 
-def test_a_bad_index_raises_at_its_line():
+def test_a_bad_index_raises_at_its_line(fuses):
     def picked(x, index, log):
         x += 1
         try:
@@ -171,7 +171,7 @@ def test_methods_helpers_and_attributes():
     [np.ma.masked_invalid, np.matrix, lambda x: x.astype(">f8"), lambda x: x + 1j, lw.asarray],
 )
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
-def test_other_kinds_of_array_run_as_they_would(wrap):
+def test_other_kinds_of_array_run_as_they_would(wrap, fuses):
     def mixed(x, y):
         y += 1
         return x * (y - 1) + x
@@ -189,7 +189,7 @@ def test_our_own_ops_fuse_with_numpys():
     assert np.array_equal(lw.fuse(lw.accelerate(gate))(field()), gate(field()))
 
 
-def test_generators_and_threads_see_finished_arrays():
+def test_generators_and_threads_see_finished_arrays(fuses):
     @lw.accelerate
     def rows(x):
         yield from x * 2
@@ -273,9 +273,14 @@ def class_as_a_key(x, n):
         lambda x, n: (n.astype(np.longlong) + 1).dtype.char,
     ],
 )
-def test_awkward_programs(function):
+def test_awkward_programs(function, fuses):
+    def after_a_write(x, n):
+        x *= 2
+        return function(x, n)
+
     ours, theirs = ([field(), field(1, "i8")] for _ in "ab")
-    np.testing.assert_equal([lw.accelerate(function)(*ours), *ours], [function(*theirs), *theirs])
+    got, wanted = lw.accelerate(after_a_write)(*ours), after_a_write(*theirs)
+    np.testing.assert_equal([got, *ours], [wanted, *theirs])
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

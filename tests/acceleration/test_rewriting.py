@@ -37,10 +37,10 @@ def test_any_code_can_be_rewritten(module):
         waiting += filter(inspect.iscode, code.co_consts)
         if not code.co_flags & inspect.CO_GENERATOR:  # which runs as it is
             new = rewritten(code, Hooks)
-            assert new and lines_of(new) == lines_of(code), code.co_qualname
+            assert inspect.iscode(new) and lines_of(new) == lines_of(code), code.co_qualname
 
 
-def test_a_traceback_and_a_warning_name_the_users_line():
+def test_a_traceback_and_a_warning_name_the_users_line(fuses):
     def bad(x):
         warnings.warn("here", stacklevel=1)
         return x * 2 + x[1:]

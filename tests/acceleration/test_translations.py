@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from fusing import whatever_the_size
+from fusing import FusedSteps, whatever_the_size
 
 import lanewise as lw
 from lanewise.graph.op import FROM_NUMPY
@@ -140,6 +140,12 @@ CLOSE = [
         "np.sum(z, dtype='f8')",
     ),
 ]
+#: Under `accelerate` these are views, or NumPy's to compute.
+NUMPYS = [
+    *("np.expand_dims(x, (0, 2))", "np.moveaxis(x[None], 0, -1)", "np.flip(x, 0)"),
+    *("np.broadcast_to(x[0], (2, 12))", "np.atleast_2d(x[0])", "x * 1e60", "x.astype('u4')"),
+    *("np.dot(n, n.T)", "n @ n[0]", "np.tensordot(n, n, (0, 1))"),
+]
 
 
 def operands(dtype):
@@ -202,8 +208,9 @@ def is_fused(ufunc, dtype):
 def test_calls(source):
     function, arrays = eval(f"lambda x, y, n, z: {source}"), operands("f4")
     wanted = outcome(function, *arrays)
-    with whatever_the_size():
+    with whatever_the_size(), FusedSteps() as fused:
         assert_same(got := outcome(lw.accelerate(function), *arrays), wanted, source in EXACT)
+    assert bool(fused.total) == (source not in NUMPYS)
     assert np.asarray(got).flags.c_contiguous == np.asarray(wanted).flags.c_contiguous
     # These are NumPy's to compute, or are operators and methods with rules of their own in `fuse`.
     if not any(part in source for part in ["astype", "1e60", "x.clip", "allclose", "2 ** "]):
