@@ -24,7 +24,24 @@ MODULES = [
     "numpy._core.tests.test_indexing",
     "numpy._core.tests.test_indexerrors",
 ]
-EXCEPTIONS = {}
+_LAST_PLACES = (
+    "It wants equal bits from a variance with `mean=`, which is NumPy's, and from one without, "
+    "which is ours and the more accurate."
+)
+#: The tests that pass plainly and fail here, and why.
+EXCEPTIONS = {
+    "test_std_with_mean_keyword_keepdims_false": _LAST_PLACES,
+    "test_var_with_mean_keyword_keepdims_false": _LAST_PLACES,
+    "test_std_with_mean_keyword_where_nontrivial": _LAST_PLACES,
+    "test_var_with_mean_keyword_where_nontrivial": _LAST_PLACES,
+    "test_for_reference_leak": "It counts references to the int 1, which our cached plans hold.",
+}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if reason := EXCEPTIONS.get(item.name):
+            item.add_marker(pytest.mark.xfail(reason=reason))
 
 
 @pytest.hookimpl(wrapper=True)

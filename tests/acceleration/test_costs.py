@@ -31,7 +31,9 @@ def passes(source, x, other):
     ],
 )
 def test_a_sparse_mask_is_numpys(source):
-    assert passes(source, X, X < 0.001) == 0 < passes(source, X, X < 0.5)
+    block = np.arange(N) < N // 16
+    assert passes(source, X, X < 0.001) == passes(source, X, block) == 0
+    assert passes(source, X, X < 0.5) > 0
 
 
 def test_steps_on_a_sparse_selection_do_not_run_on_the_whole_array():
@@ -46,14 +48,14 @@ def test_a_scatter_is_sized_by_its_updates(ufunc):
     assert passes(source, X, few) == 0 < passes(source, X[:1000], many)
 
 
-@pytest.mark.parametrize("name", ["argmax", "argmin", "any", "all"])
+@pytest.mark.parametrize("name", ["argmax", "argmin", "any", "all", "max"])
 def test_a_search_of_stored_bools_is_numpys(name):
     assert passes(f"return m.{name}()", X, X < 2) == 0 < passes(f"return (x < 2).{name}()", X, X)
 
 
 def test_a_search_that_a_nan_ends_is_numpys():
     source = "return x.argmax()"
-    assert passes(source, np.append(np.nan, X), 0) == 0 < passes(source, X, 0)
+    assert passes(source, np.append(np.nan, X), 0) == 0 < passes("return (-x).argmax()", X, 0)
 
 
 @pytest.mark.parametrize(

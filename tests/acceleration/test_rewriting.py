@@ -8,8 +8,8 @@ import warnings
 
 import numpy as np
 import pytest
-from plain_python import WORK, runs_with_hooks
 from fusing import whatever_the_size
+from plain_python import WORK, runs_with_hooks
 from random_programs import differences
 
 import lanewise as lw

@@ -266,22 +266,18 @@ def test_updating_attributes_and_items_in_place_is_still_one_pass():
 
 
 def test_threads_leave_the_warning_filters_alone(fuses):
-    x, before = np.arange(N, dtype=float), list(warnings.filters)
-    percentile, changes = lw.accelerate(lambda x, q: np.percentile(x, q)), []
+    """Even a brief change would reach the other threads, and could outlast the call."""
+    x, filters, changes = np.arange(N, dtype=float), warnings.filters, set()
+    before, percentile = list(filters), lw.accelerate(lambda x, q: np.percentile(x, q))
 
-    def work(q):
-        changes.append(warnings.filters != before)
-        return percentile(x, q)
+    def look(*_):
+        changes.add(warnings.filters is not filters or filters != before)
 
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        with ThreadPoolExecutor(4) as pool:
-            shares = np.linspace(1, 99, 40).tolist()
-            np.testing.assert_allclose(list(pool.map(work, shares)), np.percentile(x, shares))
-    finally:
-        sys.setswitchinterval(interval)
-    assert warnings.filters == before and not any(changes)
+    shares = np.linspace(1, 99, 40).tolist()
+    with ThreadPoolExecutor(4, initializer=sys.setprofile, initargs=(look,)) as pool:
+        found = list(pool.map(percentile, [x] * len(shares), shares))
+    np.testing.assert_allclose(found, np.percentile(x, shares))
+    assert changes == {False}
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")

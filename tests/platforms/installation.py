@@ -49,7 +49,8 @@ class Platform(NamedTuple):
     @property
     def requirements(self):
         listed = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["dependencies"]
-        return [each.replace(">=", "==") for each in listed] if self.lowest else listed
+        pinned = [each.replace(">=", "==") for each in listed] if self.lowest else listed
+        return [*pinned, "pytest"] if self.system is LINUX else pinned
 
     def install(self):
         stamp, wanted = self.folder / "installed", repr((self, self.requirements))
@@ -102,6 +103,7 @@ class Platform(NamedTuple):
 PLATFORMS = (
     Platform("aarch64", ARM, "3.13"),
     Platform("windows", WINDOWS, "3.13"),
+    Platform("3.15", LINUX, "3.15"),  # which gets the newest NumPy
     Platform("3.14t", LINUX, "3.14t"),
     Platform("3.14", LINUX, "3.14"),
     Platform("lowest", LINUX, "3.11", lowest=True),

@@ -169,7 +169,7 @@ def interrupts(count=100):
 
 
 def accelerated():
-    """Each version of Python has bytecode of its own."""
+    """A sample of the acceleration tests, for a platform on which all of them would be slow."""
     sys.path.append(os.path.join(os.path.dirname(__file__), os.pardir, "acceleration"))
     from plain_python import WORK, runs_with_hooks
     from random_programs import differences

@@ -9,10 +9,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from installation import ARM, PLATFORMS
+from installation import ARM, LINUX, PLATFORMS, PROJECT, WINDOWS
 
 PROBE = Path(__file__).with_name("probe.py")
-CHECKS = "bits", "concurrency", "kit"
+CHECKS = {
+    LINUX: ("interrupts", "bits", "concurrency", "kit"),
+    WINDOWS: ("interrupts", "accelerated", "bits", "concurrency", "kit"),
+    ARM: ("bits", "concurrency", "kit"),  # an emulator takes a second for each compile
+}
+ACCELERATION = PROJECT / "tests" / "acceleration"
 
 
 def probed(command, settings):
@@ -27,12 +32,25 @@ def probed(command, settings):
     return json.loads(done.stdout)
 
 
-def passes(platform, reference):
-    # An emulator takes a second for each compile.
-    checks = CHECKS if platform.system is ARM else ("interrupts", "accelerated", *CHECKS)
-    start = time.monotonic()
+def acceleration_tests(platform, cache):
+    """Each Python has bytecode of its own, and each NumPy some rules. They share their kernels."""
+    command, settings = platform.command(
+        *("-m", "pytest", "--quiet", "-p", "no:cacheprovider", ACCELERATION),
+        f"--ignore={ACCELERATION / 'test_array_api.py'}",  # which needs SciPy, and no bytecode
+    )
+    settings |= {"LANEWISE_CACHE_DIR": cache}
+    done = subprocess.run(command, env=settings, text=True, capture_output=True, timeout=3600)
+    if done.returncode:
+        raise ChildProcessError(f"exit status {done.returncode}\n{done.stdout}{done.stderr}")
+
+
+def passes(platform, reference, cache):
+    checks, start = list(CHECKS[platform.system]), time.monotonic()
     try:
         found = probed(*platform.command(PROBE, *checks))
+        if platform.system is LINUX:
+            acceleration_tests(platform, cache)
+            checks.append("the acceleration tests")
     except ChildProcessError as error:
         print(f"{platform.name}: FAILED with {error}", flush=True)
         return False
@@ -54,8 +72,8 @@ def main(names):
     for platform in chosen:
         platform.install()
     reference = probed([sys.executable, PROBE, "bits"], os.environ)["bits"]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        verdicts = list(pool.map(lambda each: passes(each, reference), chosen))
+    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(os.cpu_count()) as pool:
+        verdicts = list(pool.map(lambda each: passes(each, reference, cache), chosen))
     return 0 if all(verdicts) else 1
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import inspect
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import pairwise
 from types import CodeType
 from typing import Any, NamedTuple, Protocol
@@ -84,82 +84,110 @@ def rewritten(code: CodeType, hooks_for: Callable[[int, tuple[str, ...]], Hooks]
     if len(old := decoded(code)) > _MOST_INSTRUCTIONS:
         return f"it has over {_MOST_INSTRUCTIONS:,} instructions"
     operators = sum(x.name in ("BINARY_OP", "COMPARE_OP") and x.meaning != "[]" for x in old)
-    hooks = hooks_for(operators, code.co_names)
-    constants, with_null = (
-        list(code.co_consts),
-        _calls_above_a_null(old) if VERSION < (3, 13) else None,
-    )
+    return _Rewriter(code, old, hooks_for(operators, code.co_names)).code()
 
-    def calling(call: _Call) -> Iterator[tuple[str, int]]:
-        """Its first argument takes the place of a method's `self`."""
-        constants.extend([call.hook, None])
-        yield "LOAD_CONST", len(constants) - 2
-        yield from (("COPY", place + 1 + done) for done, place in enumerate(call.operands))
-        yield from [] if call.operands else [("LOAD_CONST", len(constants) - 1)]
-        others = max(len(call.operands) - 1, 0)
-        yield from [("PRECALL", others)] * (VERSION == (3, 11))
-        yield "CALL", others
 
-    def dropping(step: Instruction, variable: int) -> list[Instruction]:
-        """The hook gets the variable's value, or the exception if it has none."""
-        first, load, *rest = (step.beside(*x) for x in calling(_Call(hooks.dropping)))
-        load.name, load.arg = _CHECKED_LOAD, variable
-        rescues[load] = Handler(rest[0], 2 * (depths[step] + 1))
-        return [first, load, *rest, step.beside("POP_TOP")]
+class _Rewriter:
+    def __init__(self, code: CodeType, old: list[Instruction], hooks: Hooks) -> None:
+        self._code, self._old, self._hooks = code, old, hooks
+        self._constants = [*code.co_consts, None]
+        self._with_null = _calls_above_a_null(old) if VERSION < (3, 13) else None
+        self._depths = stack_depths(old)
+        self._may_drop = self._depths.keys() - _first_stores(old, code)
+        self._rescues: dict[Instruction, Handler] = {}
 
-    depths, rescues = stack_depths(old), dict[Instruction, Handler]()
-    may_drop = depths.keys() - _first_stores(old, code)
-    numbers = {each: number for number, each in enumerate(old)}
-    loops = {
-        x.target: numbers[x] + 1
-        for x in old
-        if x.target and numbers[x.target] <= numbers[x] and x.name != "JUMP_BACKWARD_NO_INTERRUPT"
-    }
-    twins = {head: {x: x.copy() for x in old[numbers[head] : end]} for head, end in loops.items()}
-    hooked: dict[Instruction, list[Instruction]] = {}
-    for number, each in enumerate(old):
-        steps: list[tuple[str, int]] = []
-        for call in _hooks_before(old, number, hooks, with_null):
-            steps += calling(call)
-            steps += [("SWAP", call.operands[0] + 1)] if call.replaces else []
-            steps.append(("POP_TOP", 0))
-        own = [each.beside(name, arg) for name, arg in steps]
-        if each in may_drop:
-            own += [x for variable in locals_dropped(each) for x in dropping(each, variable)]
-        own += _with_plain_methods(each)
-        if each in loops:
-            ask = [each.beside(n, a) for n, a in calling(_Call(hooks.loop()))]
-            branch = "POP_JUMP_FORWARD_IF_FALSE" if VERSION == (3, 11) else "POP_JUMP_IF_FALSE"
-            ask.append(each.beside(branch, target=own[0]))
-            own = [*ask, each.beside("JUMP_BACKWARD", target=twins[each][each]), *own]
-        hooked[each] = own
+    def code(self) -> CodeType:
+        old = self._old
+        numbers = {each: number for number, each in enumerate(old)}
+        loops = {
+            x.target: numbers[x] + 1
+            for x in old
+            if x.target
+            and numbers[x.target] <= numbers[x]
+            and x.name != "JUMP_BACKWARD_NO_INTERRUPT"
+        }
+        twins = {
+            head: {x: x.copy() for x in old[numbers[head] : end]} for head, end in loops.items()
+        }
+        hooked = {each: self._with_hooks(number) for number, each in enumerate(old)}
+        for head, twin in twins.items():
+            hooked[head][:0] = self._choosing(head, hooked[head][0], twin[head])
 
-    def relinked(instructions: list[Instruction], nearer: dict[Instruction, Instruction]) -> None:
-        for each in instructions:
-            if each.target in hooked:
-                each.target = nearer.get(each.target) or hooked[each.target][0]
-            if each.handler:
-                target = nearer.get(each.handler.target) or hooked[each.handler.target][0]
-                each.handler = each.handler._replace(target=target)
+        body = [x for each in old for x in hooked[each]]
+        _relink(body, hooked, {})
+        for load, handler in self._rescues.items():
+            load.handler = handler
+        # The twins come first, as a loop's way out must be a jump forward.
+        start = next(number for number, each in enumerate(old) if each.name == "RESUME") + 1
+        plain = [Instruction("JUMP_FORWARD", target=body[start])]
+        for head, twin in twins.items():
+            own = list(twin.values())
+            if own[-1].name not in JUMPS:
+                own.append(own[-1].beside("JUMP_FORWARD", target=old[loops[head]]))
+            _relink(own, hooked, twin)
+            plain += own
+        return encoded(
+            [*body[:start], *plain, *body[start:]],
+            self._code,
+            co_consts=tuple(self._constants),
+            co_stacksize=self._code.co_stacksize + _ROOM_FOR_A_HOOK,
+        )
 
-    # The twins come first, as a loop's way out must be a jump forward.
-    start = next(number for number, each in enumerate(old) if each.name == "RESUME") + 1
-    relinked(body := [x for each in old for x in hooked[each]], {})
-    for load, handler in rescues.items():
-        load.handler = handler
-    plain = [Instruction("JUMP_FORWARD", target=body[start])]
-    for head, twin in twins.items():
-        own = list(twin.values())
-        if own[-1].name not in JUMPS:
-            own.append(own[-1].beside("JUMP_FORWARD", target=old[loops[head]]))
-        relinked(own, twin)
-        plain += own
-    return encoded(
-        [*body[:start], *plain, *body[start:]],
-        code,
-        co_consts=tuple(constants),
-        co_stacksize=code.co_stacksize + _ROOM_FOR_A_HOOK,
-    )
+    def _with_hooks(self, number: int) -> list[Instruction]:
+        step, added = self._old[number], list[Instruction]()
+        for call in _hooks_before(self._old, number, self._hooks, self._with_null):
+            added += self._calling(step, call)
+            if call.replaces:
+                added.append(step.beside("SWAP", call.operands[0] + 1))
+            added.append(step.beside("POP_TOP"))
+        if step in self._may_drop:
+            for variable in locals_dropped(step):
+                added += self._dropping(step, variable)
+        return [*added, *_with_plain_methods(step)]
+
+    def _calling(self, step: Instruction, call: _Call) -> list[Instruction]:
+        """The hook's first argument takes the place of a method's `self`."""
+        loads = [("COPY", place + 1 + done) for done, place in enumerate(call.operands)]
+        loads = loads or [("LOAD_CONST", len(self._code.co_consts))]  # which is None
+        calls = ["PRECALL", "CALL"] if VERSION == (3, 11) else ["CALL"]
+        self._constants.append(call.hook)
+        return [
+            step.beside("LOAD_CONST", len(self._constants) - 1),
+            *(step.beside(name, arg) for name, arg in loads),
+            *(step.beside(name, len(loads) - 1) for name in calls),
+        ]
+
+    def _dropping(self, step: Instruction, variable: int) -> list[Instruction]:
+        """The hook gets the variable's value or, if it has none, the exception that says so."""
+        hook, _, *call = self._calling(step, _Call(self._hooks.dropping))
+        load = step.beside(_CHECKED_LOAD, variable)
+        self._rescues[load] = Handler(call[0], 2 * (self._depths[step] + 1))
+        return [hook, load, *call, step.beside("POP_TOP")]
+
+    def _choosing(
+        self, head: Instruction, hooked: Instruction, twin: Instruction
+    ) -> list[Instruction]:
+        """At the start of each turn, between the loop with hooks and its plain twin."""
+        branch = "POP_JUMP_FORWARD_IF_FALSE" if VERSION == (3, 11) else "POP_JUMP_IF_FALSE"
+        return [
+            *self._calling(head, _Call(self._hooks.loop())),
+            head.beside(branch, target=hooked),
+            head.beside("JUMP_BACKWARD", target=twin),
+        ]
+
+
+def _relink(
+    instructions: list[Instruction],
+    hooked: dict[Instruction, list[Instruction]],
+    nearer: dict[Instruction, Instruction],
+) -> None:
+    """Aim jumps and handlers at the new code: at the `nearer` copy if there is one."""
+    for each in instructions:
+        if each.target in hooked:
+            each.target = nearer.get(each.target) or hooked[each.target][0]
+        if each.handler:
+            target = nearer.get(each.handler.target) or hooked[each.handler.target][0]
+            each.handler = each.handler._replace(target=target)
 
 
 def _first_stores(instructions: list[Instruction], code: CodeType) -> set[Instruction]:

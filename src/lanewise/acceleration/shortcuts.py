@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,14 +16,17 @@ from numpy.typing import ArrayLike
 from lanewise.system.host_memory import Array
 from lanewise.translation.table import named
 
-#: A mask is sparse if it picks less than this share. NumPy skips the rest at little cost.
+#: A selection is sparse if it picks less than this share, and is then gathered at once.
 SPARSE = 1 / 12
 
+_COST_OF_A_RUN = 8  # of a mask, to NumPy, in elements
+_UPDATES_OF_AN_ELEMENT = 16  # with fewer, the tables of a scatter cost more than NumPy's loop
 _LONG_RUN = 1024  # elements, within which an early exit saves little
-_SAMPLE = 256
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples fall in step with no pattern in the data
-_SHARES = np.arange(_SAMPLE) * _GOLDEN % 1
-_FIRST = np.arange(16)
+_SHARES = np.arange(256) * _GOLDEN % 1
+
+_STOPS_EARLY = "NumPy stops at the element that decides it"
+_IN_ORDER = "NumPy gains from the order that is already there"
 
 
 class Memory(Protocol):
@@ -59,14 +62,27 @@ def _shortcut_of(*functions: object) -> Callable[[Shortcut], Shortcut]:
     return declare
 
 
-def _places(size: int) -> Array:
-    return (_SHARES * size).astype(np.intp)
+def _neighbours(array: Array) -> tuple[Array, Array]:
+    """A sample of the elements, and the one after each in C order."""
+    places = (_SHARES * (array.size - 1)).astype(np.intp)
+    return array.flat[places], array.flat[np.minimum(places + 1, array.size - 1)]
 
 
 def _is_sparse(memory: Memory, mask: object) -> bool:
-    if type(mask) is not np.ndarray or mask.dtype != bool or not memory.is_stored(mask):
+    """NumPy pays only for the elements that a mask picks, and for each run of them."""
+    if type(mask) is not np.ndarray or mask.dtype != bool or not mask.size:
         return False
-    return bool(np.count_nonzero(mask.flat[_places(mask.size)]) < SPARSE * _SAMPLE)
+    if not memory.is_stored(mask):
+        return False
+    picked, following = _neighbours(mask)
+    cost = np.count_nonzero(picked) + _COST_OF_A_RUN * np.count_nonzero(picked != following)
+    return bool(cost < 0.7 * picked.size)
+
+
+def _is_ordered(array: Array) -> bool:
+    """Whether it mostly rises, or mostly falls."""
+    earlier, later = _neighbours(array)
+    return not 0.1 < np.count_nonzero(earlier > later) / earlier.size < 0.9
 
 
 @_shortcut_of(operator.getitem, operator.setitem)
@@ -76,49 +92,51 @@ def _masking(memory: Memory, x: Array, key: object, value: object = None) -> str
 
 @_shortcut_of(np.add.at, np.subtract.at, np.minimum.at, np.maximum.at)
 def _scattering(memory: Memory, a: Array, indices: ArrayLike, b: object) -> str | None:
-    return "it updates few of the elements" if np.size(indices) < len(a) else None
+    """NumPy's loop is quick for single elements, and slow for rows."""
+    least = len(a) * _UPDATES_OF_AN_ELEMENT if a.ndim == 1 else len(a)
+    return "it makes few updates for the array's size" if np.size(indices) < least else None
 
 
-def _has_long_runs(a: Array, axis: object) -> bool:
-    """Whether each result comes from a long run of neighbours in memory."""
-    if not isinstance(axis, int | np.integer):
-        return a.flags.forc and (not isinstance(axis, tuple) or len(axis) == a.ndim)
-    return a.ndim > 0 and a.shape[axis] >= _LONG_RUN and a.strides[axis] == a.itemsize
+def _is_scanned(a: object, axis: object, memory: Memory) -> TypeGuard[Array]:
+    """Whether each result comes from a long run of neighbours that are in memory already."""
+    if type(a) is not np.ndarray or not a.ndim or not memory.is_stored(a):
+        return False
+    if isinstance(axis, int | np.integer):
+        return a.shape[axis] >= _LONG_RUN and a.strides[axis] == a.itemsize
+    return a.flags.forc and (not isinstance(axis, tuple) or len(axis) == a.ndim)
 
 
-@_shortcut_of(*named("any", "all", "argmin", "argmax"))
+@_shortcut_of(*named("argmin", "argmax"))
+def _locating(memory: Memory, a: object, axis: object = None, **options: object) -> str | None:
+    """NumPy's search runs at the speed of memory, and stops at a NaN or a deciding bool."""
+    if _is_scanned(a, axis, memory) and a.dtype != np.float16 and a.flags.c_contiguous:
+        return _STOPS_EARLY
+    return None
+
+
+@_shortcut_of(*named("any", "all", "min", "max", "amin", "amax", "nanmin", "nanmax"))
 def _searching(memory: Memory, a: object, axis: object = None, **options: object) -> str | None:
-    if type(a) is not np.ndarray or not (memory.is_stored(a) and _has_long_runs(a, axis)):
-        return None
-    if a.dtype.kind == "f":
-        places = np.concatenate([_FIRST[: a.size], _places(a.size)])
-        stops = np.isnan(a.flat[places]).any()
-    else:
-        stops = a.dtype == bool
-    return "NumPy stops at the element that decides it" if stops else None
+    return _STOPS_EARLY if _is_scanned(a, axis, memory) and a.dtype == bool else None
 
 
-@_shortcut_of(np.logical_and.reduce, np.logical_or.reduce)
-def _searching_first_axis(
-    memory: Memory, array: object, axis: object = 0, **options: object
-) -> str | None:
+@_shortcut_of(*(x.reduce for x in (np.logical_and, np.logical_or, np.minimum, np.maximum)))
+def _reducing(memory: Memory, array: object, axis: object = 0, **options: object) -> str | None:
     return _searching(memory, array, axis)
 
 
 @_shortcut_of(np.sort, *named("argsort"))
 def _sorting(
-    memory: Memory,
-    a: object,
-    axis: int | None = -1,
-    kind: str | None = None,
-    *,
-    stable: object = None,
-    out: None = None,
+    memory: Memory, a: object, axis: int | None = -1, *kind: object, **options: object
 ) -> str | None:
-    if type(a) is not np.ndarray or a.size < 2:
+    if type(a) is not np.ndarray or not a.ndim:
         return None
     memory.before_reading(a)  # which costs little beside a sort
-    lines = (a if axis is None else np.moveaxis(a, axis, -1)).flat
-    places = _places(a.size - 1)
-    descents = np.count_nonzero(lines[places] > lines[places + 1]) / _SAMPLE
-    return None if 0.1 < descents < 0.9 else "NumPy gains from the order that is already there"
+    return _IN_ORDER if _is_ordered(a if axis is None else np.moveaxis(a, axis, -1)) else None
+
+
+@_shortcut_of(*named("searchsorted"))
+def _bisecting(
+    memory: Memory, a: object, v: object, *side: object, **options: object
+) -> str | None:
+    is_stored = type(v) is np.ndarray and v.ndim > 0 and memory.is_stored(v)
+    return _IN_ORDER if is_stored and _is_ordered(np.asarray(v)) else None

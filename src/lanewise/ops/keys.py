@@ -91,7 +91,9 @@ def with_zeros_in_place(x: Value, axis: int, descending: bool, held: DType) -> K
     return Keyed(like(x, key), read, dtype)
 
 
-def places_of_least(keys: Value, axis: int, count: int, bits: int = 0) -> Value:
+def places_of_least(
+    keys: Value, axis: int, count: int, bits: int = 0, dtype: DType = INT64
+) -> Value:
     """In order, with ties by place. The keys fit in `bits`, by default all of theirs.
 
     A key and its place are sorted as one word. Keys of 64 bits leave no room, and take two turns.
@@ -104,8 +106,14 @@ def places_of_least(keys: Value, axis: int, count: int, bits: int = 0) -> Value:
     held = INT32 if larger(length, 1) <= 1 << (32 - bits) else INT64
     shift = held.bits - bits
     word = keys.expr.convert(held) << shift | places_along(keys.shape, axis).convert(held)
-    places = Keyed(like(keys, word), lambda key: (key & ((1 << shift) - 1)).convert(INT64), INT64)
+    places = Keyed(like(keys, word), lambda key: (key & ((1 << shift) - 1)).convert(dtype), dtype)
     return places.take((axis,), count)
+
+
+def _narrow_places(keys: Value, axis: int, count: int) -> Value:
+    """They are stored in half the room, and widened as they are read."""
+    places = places_of_least(keys, axis, count, dtype=UINT32)
+    return Value(places.shape, INT64, places.expr.convert(INT64), places.layout, places.steps)
 
 
 def _places_of_wide(keys: Value, axis: int, count: int) -> Value:
@@ -118,7 +126,7 @@ def _places_of_wide(keys: Value, axis: int, count: int) -> Value:
         second = _places_of_wide(taken(keys, first, axis), axis, count)
     else:
         low = (keys.expr.convert(UINT32) ^ 1 << 31).bitcast(INT32)
-        first = places_of_least(like(keys, low), axis, length)
+        first = _narrow_places(like(keys, low), axis, length)
         high = taken(like(keys, (keys.expr >> 32).convert(INT32)), first, axis)
-        second = places_of_least(high, axis, count)
+        second = _narrow_places(high, axis, count)
     return taken(first, second, axis)
