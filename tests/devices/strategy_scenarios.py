@@ -228,6 +228,12 @@ SCENARIOS = {
         lambda x: np.convolve(x, np.ones(90))[: len(x)],
         (values(400),),
     ),
+    "moving variances": Scenario(
+        "scan of windows",
+        lambda x: lw.rolling(x, 25, "var", min_count=1, ddof=0),
+        lambda x: [x[max(end - 24, 0) : end + 1].var() for end in range(len(x))],
+        (values(450, dtype=np.float64),),
+    ),
     "short sorts": Scenario("order: runs", lw.sort, np.sort, (BYTES(70, 11),)),
     "merged sorts": Scenario("order: merge", lw.median, np.median, (values(4500),)),
     "exact line": _exactly(lw.sum, values(35001, dtype="f8")),

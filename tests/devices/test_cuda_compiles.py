@@ -7,6 +7,7 @@ import pytest
 from strategy_scenarios import SCENARIOS
 
 import lanewise as lw
+from lanewise.cli import main
 from lanewise.cli.bench.tiers import TIERS
 from lanewise.core.dtypes import as_dtype
 from lanewise.runtime.call import lowered_as_it_is
@@ -14,7 +15,6 @@ from lanewise.runtime.explain import intercepted
 from lanewise.runtime.function import Careful
 from lanewise.targets.cuda import nvrtc
 from lanewise.targets.cuda.compile_only import compile_program
-from lanewise.testing import check_compiles
 
 pytestmark = [pytest.mark.nvrtc, pytest.mark.emulated]
 
@@ -36,8 +36,7 @@ def test_strategy_compiles_without_spills(name, arch):
             buffer.misalignment = array.ctypes.data % 16
     compiled = compile_program(program, arch)
     assert compiled.kernels and compiled.registers
-    # A window's suffixes are an array, which is in local memory by design.
-    assert compiled.spills == 0 or scenario.strategy == "scan of windows"
+    assert compiled.spills == 0
 
 
 @pytest.mark.parametrize("name", [name for name in SCENARIOS if name.startswith("exact")])
@@ -71,10 +70,8 @@ def test_benchmark_kernels_leave_room_for_half_of_the_threads(tier):
             assert compiled.registers <= (96 if case.name in HUNGRY else 64), case.name
 
 
-def test_the_kits_cases_compile(soak):
-    ops = None if soak else ["cast", "divide", "sqrt", "isclose", "nanvar", "prod"]
-    report = check_compiles("sm_90", ops=ops, quick=True)
-    assert report.ok, "\n".join(map(str, report.failures))
+def test_the_command_that_compiles_the_kits_cases_passes(capsys):
+    assert main(["check", "cuda", "--compile-only", "--quick"]) == 0, capsys.readouterr().out
 
 
 def test_an_array_in_local_memory_counts_as_a_spill():

@@ -28,7 +28,7 @@ from lanewise.ir.loops import (
 )
 from lanewise.lower.rewrites import NO_FAULT, filled_first, with_group_sizes
 from lanewise.lower.rows import Rows, in_rows
-from lanewise.lower.scans import Limits, Lines, in_lines
+from lanewise.lower.scans import Lines, in_lines
 from lanewise.lower.scratch import lay_out
 from lanewise.targets.simt import tuning
 from lanewise.targets.simt.histogram import fits_histogram, plan_histogram
@@ -37,7 +37,7 @@ from lanewise.targets.simt.maps import plan_map
 from lanewise.targets.simt.ordering import plan_order
 from lanewise.targets.simt.reductions import plan_reduce
 from lanewise.targets.simt.rows import fits_a_team, plan_rows
-from lanewise.targets.simt.scans import plan_lines
+from lanewise.targets.simt.scans import plan_lines, scan_limits
 from lanewise.targets.simt.scatter import plan_scatter
 from lanewise.targets.simt.segments import Sorted, plan_segments
 from lanewise.targets.simt.sorting import plan_sort, plan_starts
@@ -80,7 +80,7 @@ class _Planner:
             case ScatterLoop():
                 self.launches += plan_scatter(loop)
             case ScanLoop():
-                for step in in_lines(loop, Limits(tuning.SCAN_PIECE, tuning.WINDOW_BLOCK)):
+                for step in in_lines(loop, scan_limits(loop.reducer)):
                     self.add(step)
             case Lines():
                 self.launches.append(plan_lines(loop))

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from lanewise.core.sizes import larger
-from lanewise.ir.reducer import Values
-from lanewise.lower.nest import Axis, ceil_div, points
-from lanewise.lower.scans import Lines
+from lanewise.ir.reducer import Reducer, Values
+from lanewise.lower.nest import Axis, ceil_div, floor_power_of_two, points
+from lanewise.lower.scans import Limits, Lines
 from lanewise.targets.simt import tuning
-from lanewise.targets.simt.expressions import reducer_functions, words_of
-from lanewise.targets.simt.kernel import THREADS, GridLaunch, KernelSource, fill
+from lanewise.targets.simt.expressions import ctype, reducer_functions, words_of
+from lanewise.targets.simt.kernel import SHARED_BYTES, THREADS, WARP, GridLaunch, KernelSource, fill
 from lanewise.targets.simt.patch import Patch
 from lanewise.targets.simt.space import GridSpace, Nest, numbers_in, writes_of
 
 _LINES = """\
+$shared
 const uidx line = block * THREADS + thread;
 if (line < args.lines) {
     $locate
@@ -28,21 +29,40 @@ if (line < args.lines) {
             $read
             state = merge(state, own);
         }
-        const State whole = $whole;
+        $whole
         $write
     }
 }"""
 
 _SUFFIXES = """\
-State suffixes[$block + 1];
 ROLLED for (uidx step0 = args.reach; step0--;) {
     $read
-    suffixes[min(step0, args.length)] = state = merge(own, state);
+    state = merge(own, state);
+    if (step0 < args.length) {
+        $keep
+    }
 }"""
 
 
+def scan_limits(reducer: Reducer) -> Limits:
+    """The suffixes of one warp's windows must fit in shared memory."""
+    most = SHARED_BYTES // (WARP * _state_bytes(reducer))
+    return Limits(tuning.SCAN_PIECE, min(tuning.WINDOW_BLOCK, most))
+
+
+def _state_bytes(reducer: Reducer) -> int:
+    return sum(word.dtype.size for word in reducer.state)
+
+
+def _threads_for(loop: Lines) -> int:
+    if not loop.earlier:
+        return THREADS
+    each = scan_limits(loop.reducer).block * _state_bytes(loop.reducer)
+    return min(THREADS, floor_power_of_two(max(WARP, tuning.WINDOW_BYTES // each)))
+
+
 def plan_lines(loop: Lines) -> GridLaunch:
-    space, kernel = GridSpace(), KernelSource("lanewise_scan")
+    space, kernel = GridSpace(), KernelSource("lanewise_scan", _threads_for(loop))
     writes = space.abstract_writes(writes_of(loop.stores))
     inputs, carry, earlier = map(space.abstract, (loop.inputs, loop.carry, loop.earlier))
     leaders = numbers_in(inputs) or [place.attr for place, _ in writes]
@@ -57,14 +77,29 @@ def plan_lines(loop: Lines) -> GridLaunch:
         lines, _, names = patch.compute(words)
         return [*lines, f"const State own = {{{', '.join(names[word] for word in words)}}};"]
 
+    shared, suffixes, whole = [], "", ["const State whole = state;"]
+    if earlier:
+        # A loop cannot index registers, so each thread keeps its suffixes in shared memory.
+        # Each word has its own array, where neighbouring threads use different banks.
+        block, keep, kept_words = scan_limits(loop.reducer).block, [], []
+        for number, word in enumerate(loop.reducer.state):
+            shared.append(f"SHARED {ctype(word.dtype)} suffixes{number}[{block}][THREADS];")
+            kept_words.append(f"suffixes{number}[step0][thread]")
+            keep.append(f"{kept_words[-1]} = state.w{number};")
+        suffixes = fill(_SUFFIXES, read=own(earlier), keep=keep)
+        whole = [
+            f"const State suffix = {{{', '.join(kept_words)}}};",
+            "const State whole = merge(suffix, state);",
+        ]
     body = fill(
         _LINES,
+        shared=shared,
         locate=kept.locate("line"),
-        suffixes=fill(_SUFFIXES, block=tuning.WINDOW_BLOCK, read=own(earlier)) if earlier else "",
+        suffixes=suffixes,
         carry=own(carry),
         read=own(inputs),
-        whole="merge(suffixes[step0], state)" if earlier else "state",
+        whole=whole,
         write=patch.write(writes, words_of("whole", loop.reducer.state)),
     )
-    strategy = "scan" + " of windows" * bool(earlier)
-    return kernel.launch(strategy, ceil_div(points(axes), THREADS), body)
+    strategy = "scan of windows" if earlier else "scan"
+    return kernel.launch(strategy, ceil_div(points(axes), kernel.threads), body)

@@ -44,6 +44,7 @@ HISTOGRAM_MOST_BLOCKS = 1024
 # Scans
 SCAN_PIECE = 32  # steps that a thread takes of a long line
 WINDOW_BLOCK = 16  # states that a thread keeps
+WINDOW_BYTES = 16 << 10  # of those in a block of threads, unless one warp needs more
 
 # The sorts
 KEYS_PER_THREAD = 8
