@@ -134,6 +134,21 @@ def signbit(x: Expr) -> Expr:
     return x.bitcast(SIGNED[x.dtype.size]) < 0
 
 
+def with_sign_bit(x: Expr, sign: Expr) -> Expr:
+    """The stored float `x`, with the top bit of the stored `sign`, whose width may differ.
+
+    It works on bits, since a GPU's float instructions may drop the sign of a NaN.
+    """
+    own, other = UNSIGNED[x.dtype.size], UNSIGNED[sign.dtype.size]
+    top = sign.bitcast(other)
+    if other.bits > own.bits:
+        top = (top >> (other.bits - own.bits)).convert(own)
+    elif other.bits < own.bits:
+        top = top.convert(own) << (own.bits - other.bits)
+    magnitude = own.max >> 1
+    return (x.bitcast(own) & magnitude | top & (magnitude + 1)).bitcast(x.dtype)
+
+
 def times_sign(x: Expr, sign: Expr) -> Expr:
     """`x`, negated where the sign bit of `sign` is set."""
     bits = UNSIGNED[x.dtype.size]

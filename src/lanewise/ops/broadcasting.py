@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 
+from lanewise.core.device import CPU
 from lanewise.core.dtypes import (
     DEFAULT_FOR_SCALAR,
     FLOAT16,
@@ -48,9 +49,14 @@ def floating_dtype(operands: Sequence[Operand]) -> DType:
 
 
 def stored_as(operand: Operand, dtype: DType, argument: str = "the scalar") -> Expr:
-    if isinstance(operand, Value):
-        return numerics.cast(operand.expr, operand.element, dtype)
-    return passed(operand, dtype, argument)
+    if not isinstance(operand, Value):
+        return passed(operand, dtype, argument)
+    source = operand.element
+    stored = numerics.cast(operand.expr, source, dtype)
+    converts_half = source.is_float and dtype.is_float and (source is FLOAT16) != (dtype is FLOAT16)
+    if converts_half and lowering().device != CPU:  # NVIDIA's conversion drops a NaN's sign
+        return numerics.with_sign_bit(stored, operand.expr)
+    return stored
 
 
 def as_floats(operands: Iterable[tuple[Operand, DType]], scaling: bool = False) -> list[Expr]:

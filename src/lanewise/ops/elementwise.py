@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, overload
 
 from lanewise.core.device import CPU
-from lanewise.core.dtypes import BOOL, FLOAT32, FLOAT64, DType, as_dtype
+from lanewise.core.dtypes import BOOL, FLOAT32, FLOAT64, UNSIGNED, DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.sizes import larger, smaller
 from lanewise.graph.op import OPS
@@ -47,7 +47,8 @@ class elementwise:
     promote: Callable[[DType], DType] = lambda dtype: dtype
     gradient: Gradient | None = None
     predicate: bool = False  # the result is a bool
-    on_half_bits: Callable[[Expr], Expr] | None = None  # a shorter way for half floats
+    #: For floats, from their bits and the sign's mask. A GPU's instructions drop a NaN's sign.
+    on_bits: Callable[[Expr, int], Expr] | None = None
     scaling: bool = False  # a scalar operand must not round to zero
     floating: bool = False  # integers go to the smallest float that holds each
     name: str | None = None
@@ -66,8 +67,10 @@ class elementwise:
         named = dict(zip("xy", given, strict=False))
 
         def element(*spread: Operand) -> Expr:
-            if self.on_half_bits and dtype.is_half:
-                return self.on_half_bits(*(stored_as(x, dtype) for x in spread))
+            if self.on_bits and dtype.is_float:
+                stored = stored_as(spread[0], dtype)
+                bits = stored.bitcast(UNSIGNED[dtype.size])
+                return self.on_bits(bits, 1 << (dtype.bits - 1)).bitcast(stored.dtype)
             if dtype.is_float:
                 operands = as_floats([(x, dtype) for x in spread], self.scaling)
             else:
@@ -138,7 +141,7 @@ def divide(x: Expr, y: Expr) -> Expr:
     return x / y
 
 
-@elementwise(not_bool, gradient=lambda g, *_: (-g,), on_half_bits=lambda bits: bits ^ 0x8000)
+@elementwise(not_bool, gradient=lambda g, *_: (-g,), on_bits=lambda bits, sign: bits ^ sign)
 def negative(x: Expr) -> Expr:
     """`-x`. Integers wrap."""
     return -x
@@ -148,11 +151,9 @@ def _magnitude_gradient(g: StandIn, result: StandIn, x: StandIn) -> Gradients:
     return (where(x > 0, g, where(x < 0, -g, 0)),)
 
 
-@elementwise(gradient=_magnitude_gradient, on_half_bits=lambda bits: bits & 0x7FFF, name="abs")
+@elementwise(gradient=_magnitude_gradient, on_bits=lambda bits, sign: bits & (sign - 1), name="abs")
 def absolute(x: Expr) -> Expr:
     """The magnitude of `x`. The least signed integer stays as it is."""
-    if x.dtype.is_float:
-        return abs(x)
     return select(x < 0, -x, x) if x.dtype.kind == "i" else x
 
 
@@ -286,7 +287,7 @@ def clip(
 
 def _cast(x: Array, dtype: Dtype = FLOAT32) -> Value:
     target = as_dtype(dtype)
-    return lowering().result(x.shape, target, numerics.cast(x.expr, x.element, target), x)
+    return lowering().result(x.shape, target, stored_as(x, target), x)
 
 
 @declare(_cast, gradient=lambda g, *_: (g,))

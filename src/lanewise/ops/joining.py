@@ -16,11 +16,10 @@ from lanewise.core.sizes import smaller
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.expr import const, position
-from lanewise.ir.numerics import cast
 from lanewise.ir.routines import is_costly
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
-from lanewise.ops.broadcasting import common_dtype
+from lanewise.ops.broadcasting import common_dtype, stored_as
 from lanewise.ops.declaration import (
     Array,
     Axis,
@@ -68,11 +67,7 @@ def _concat(axis: Option = 0, *arrays: Array) -> Value:
             )
         line_up(others, (*before, *after))
     shape = (*before, sum(x.shape[along] for x in arrays), *after)
-    parts = [
-        Value(x.shape, dtype, cast(x.expr, x.element, dtype), None, x.steps)
-        for x in arrays
-        if x.size
-    ]
+    parts = [Value(x.shape, dtype, stored_as(x, dtype), None, x.steps) for x in arrays if x.size]
     if len(parts) < 2:
         return parts[0] if parts else Value(shape, dtype, const(0, dtype))
     if before and not after and shape[along] <= CHANNELS and not is_costly(x.expr for x in parts):
