@@ -15,6 +15,7 @@ from lanewise.runtime.explain import intercepted
 from lanewise.runtime.function import Careful
 from lanewise.targets.cuda import nvrtc
 from lanewise.targets.cuda.compile_only import compile_program
+from lanewise.targets.simt.planner import plan
 
 pytestmark = [pytest.mark.nvrtc, pytest.mark.emulated]
 
@@ -72,6 +73,14 @@ def test_benchmark_kernels_leave_room_for_half_of_the_threads(tier):
 
 def test_the_command_that_compiles_the_kits_cases_passes(capsys):
     assert main(["check", "cuda", "--compile-only", "--quick"]) == 0, capsys.readouterr().out
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_sign_is_changed_by_no_instruction_that_leaves_a_nans_unspecified(dtype):
+    function = lw.fuse(lambda x, y: (-x, abs(x), lw.copysign(x, y)))
+    for launch in plan(program_of(function, [np.ones(9, dtype), np.ones(9, dtype)])).launches:
+        ptx = nvrtc.compile_kernel(launch.source, "compute_90").code
+        assert b"neg.f" not in ptx and b"abs.f" not in ptx
 
 
 def test_an_array_in_local_memory_counts_as_a_spill():

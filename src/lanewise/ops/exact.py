@@ -100,10 +100,20 @@ def _copysign_gradient(g: StandIn, result: StandIn, x: Any, _y: object) -> Gradi
     return where(x == 0, 0, where((x < 0) == (result < 0), g, -g)), _flat(g)[0]
 
 
-@elementwise(gradient=_copysign_gradient, floating=True)
-def copysign(x: Expr, y: Expr) -> Expr:
+def _copysign(x: Operand, y: Operand) -> Value:
+    dtype = floating_dtype([x, y])
+
+    def element(size: Operand, sign: Operand) -> Expr:
+        own = sign.element if isinstance(sign, Value) and sign.element.is_float else dtype
+        return numerics.with_sign_bit(stored_as(size, dtype), stored_as(sign, own))
+
+    return combine({"x": x, "y": y}, dtype, element)
+
+
+@declare(_copysign, gradient=_copysign_gradient)
+def copysign(x: A | Data, y: A | Data, *, out: A | Data | None = None) -> A:
     """The magnitude of `x` with the sign of `y`."""
-    return numerics.copysign(x, y)
+    return OPS["copysign"].call(out, x, y)
 
 
 def _nextafter(x: Operand, y: Operand) -> Value:

@@ -5,6 +5,7 @@ import gc
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -74,6 +75,30 @@ def test_a_driver_older_than_the_compiler_is_refused(monkeypatch):
 def test_strategies(soak):
     for name in SCENARIOS if soak else QUICK_SCENARIOS:
         SCENARIOS[name].run("cuda")
+
+
+def signed_edges(dtype):
+    return np.array([np.nan, -np.nan, 0.0, -0.0, 1.5, -1.5, np.inf, -np.inf], dtype)
+
+
+@pytest.mark.parametrize(
+    ("step", "first", "second"),
+    [
+        (lambda xp, x, y: xp.copysign(x, y), "float16", "float16"),
+        (lambda xp, x, y: xp.copysign(x, y), "float64", "float16"),
+        (lambda xp, x, y: xp.copysign(x, y), "float16", "float32"),
+        (lambda xp, x, y: xp.copysign(x, -np.nan), "float16", "float16"),
+        (lambda xp, x, y: xp.copysign(-xp.abs(x), -y), "float16", "float16"),
+        (lambda xp, x, y: xp.where(y > 0, x, y), "float16", "float32"),
+        (lambda xp, x, y: xp.concat([x.T, y]), "float16", "float32"),
+        (lambda xp, x, y: x.astype("float16"), "float32", "float32"),
+    ],
+)
+def test_a_nan_keeps_its_sign_through_float16(step, first, second):
+    x, y = signed_edges(first)[:, None], signed_edges(second)[None]
+    got, want = lw.fuse(partial(step, lw))(cuda(x), cuda(y)).numpy(), step(np, x, y)
+    np.testing.assert_array_equal(got, want, strict=True)
+    np.testing.assert_array_equal(np.signbit(got), np.signbit(want))
 
 
 def test_increment_is_one_launch_and_no_wait(driver):

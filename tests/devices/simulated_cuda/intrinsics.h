@@ -112,8 +112,13 @@ template <typename T, typename U> auto min(T x, U y) { return x < y ? x : y; }
 #define __dsqrt_rn sqrt
 
 // The prelude's only assembly is its two half conversions, which use these two names.
+// Like NVIDIA's, they turn every NaN into the one that has all bits set but the sign.
 static void convert(float &value, unsigned short &bits, const char *instruction) {
-    if (strstr(instruction, "cvt.f32.f16")) value = __builtin_bit_cast(_Float16, bits);
-    else bits = __builtin_bit_cast(unsigned short, (_Float16)value);
+    if (strstr(instruction, "cvt.f32.f16")) {
+        value = __builtin_bit_cast(_Float16, bits);
+        if (isnan(value)) value = __uint_as_float(0x7fffffffu);
+    } else {
+        bits = isnan(value) ? 0x7fff : __builtin_bit_cast(unsigned short, (_Float16)value);
+    }
 }
 #define asm(...) convert(value, bits, #__VA_ARGS__)
