@@ -46,7 +46,7 @@ class MockContext(LoopContext):
     def order_streams(self, earlier, later):
         self.log.append(("order", earlier, later))
 
-    def end_borrowing(self):
+    def end_borrowing(self, owner):
         self.log.append("drain")
 
     def end_loan(self, memory):

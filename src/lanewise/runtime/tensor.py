@@ -326,7 +326,7 @@ def give_back_when_idle(borrowed: Memory, device: Device) -> None:
     """Its owner must not recycle the memory under work that our stream still holds."""
     if device != CPU:
         context: Any = context_of(device)
-        weakref.finalize(borrowed, context.end_borrowing).atexit = False
+        weakref.finalize(borrowed, context.end_borrowing, borrowed.handle).atexit = False
 
 
 def numpy_spec(array: Array, argument: str = "the array") -> ArraySpec:
