@@ -159,3 +159,15 @@ def test_a_call_with_no_index_can_be_captured_in_a_cuda_graph():
     x.fill_(1)
     graph.replay()
     assert total.item() == X.size
+
+
+@needs_a_gpu
+def test_memory_that_is_dropped_during_a_capture_does_not_spoil_it():
+    library = Torch()
+    torch, x = library.module, library.array(X)
+    garbage = [lw.asarray(x), torch.from_dlpack(lw.asarray(X, device=DEVICE))]
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        garbage.clear()
+        doubled = x * 2
+    graph.replay()
+    assert torch.equal(doubled, x + x)

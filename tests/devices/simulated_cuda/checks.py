@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -232,9 +233,7 @@ def test_lent_memory_is_reused_only_after_every_streams_work(driver, library):
     view = np.ctypeslib.as_array((ctypes.c_double * 3).from_address(address))
     result = lw.add(Theirs(view), 1.0)
     del x
-    assert [call[0] for call in calls_during(driver, held.clear)] == [
-        *("cuCtxRecordEvent", "cuStreamWaitEvent")
-    ]
+    assert not calls_during(driver, held.clear)
     reused = lw.add(ones, 8.0)
     assert reused.memory.address == address and reused.numpy().tolist() == [9, 9, 9]
     lw.synchronize()
@@ -251,6 +250,60 @@ def test_lent_memory_that_cannot_be_ordered_is_held_until_the_device_is_idle(dri
     assert other.memory.address != address
     lw.synchronize()
     assert cuda([4.0]).memory.address == address
+
+
+def lend(tensor):
+    """Another library's array on the tensor's memory, and the capsule that it would hold."""
+    view = np.ctypeslib.as_array(
+        (ctypes.c_double * tensor.size).from_address(tensor.memory.address)
+    )
+    return Theirs(view), tensor.__dlpack__(stream=SIDE_STREAM)
+
+
+@pytest.mark.parametrize("use", [lambda x: x, lambda x: lw.abs(x, out=x)])
+def test_a_tensor_sees_the_writes_of_a_library_that_has_let_go(library, use):
+    x = cuda([1.0, 2.0, 3.0])
+    theirs, capsule = lend(x)
+    lw.negative(theirs, out=theirs)
+    del capsule
+    assert use(x).tolist() == use(np.array([-1.0, -2.0, -3.0])).tolist()
+
+
+def test_no_finaliser_spoils_a_capture(driver, library, context):
+    source = Theirs(np.zeros(3))
+    borrowed, too_large_to_pool = lw.asarray(source), context.allocate(MEMORY_BYTES // 2)
+    address = too_large_to_pool.address
+    garbage = [lend(cuda([1.0])), lw.add(borrowed, 1.0, out=borrowed), too_large_to_pool]
+    garbage.append(garbage)
+    with driver.capture(SIDE_STREAM) as spoilers:
+        del garbage, borrowed, too_large_to_pool
+        gc.collect()
+        assert source.host.tolist() == [1, 1, 1]
+        lw.add(source, 1.0)
+    assert not spoilers and driver.current.capture_mode == 0
+    assert address in driver.blocks
+    lw.synchronize()
+    assert address not in driver.blocks
+
+
+def test_memory_is_held_while_our_own_stream_is_in_a_capture(driver, library, context):
+    source, counter = Theirs(np.zeros(3)), cuda([1.0])
+    alive, garbage = weakref.ref(source), [lw.asarray(source), lend(cuda([1.0]))]
+    with driver.capture(SIDE_STREAM, context.stream_handle) as spoilers:
+        del source, garbage
+        lw.increment(counter)
+    assert not spoilers and alive()
+    lw.synchronize()
+    assert not alive()
+
+
+def test_a_loan_that_only_a_cycle_holds_is_freed_when_memory_runs_out(context):
+    gc.collect()
+    lw.empty_cache()
+    cycle = [lend(cuda(np.zeros(MEMORY_BYTES // 32)))]
+    cycle.append(cycle)
+    del cycle
+    context.allocate(MEMORY_BYTES * 7 // 8)
 
 
 def test_a_registered_kernel_that_raises_still_orders_the_callers_stream(driver, library):
@@ -348,6 +401,6 @@ def test_a_forked_child_never_calls_the_driver(driver, context, monkeypatch):
     driver.calls.clear()
     with pytest.raises(lw.DeviceError, match="forked"):
         lw.increment(counter)
-    context.end_loan(counter.memory), context.end_borrowing()
+    context.end_loan(counter.memory), context.end_borrowing(None)
     lw.empty_cache()
     assert not driver.calls

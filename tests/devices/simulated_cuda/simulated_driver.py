@@ -13,6 +13,7 @@ import subprocess
 import threading
 import traceback
 from collections import defaultdict, deque
+from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ HERE = Path(__file__).parent
 MEMORY_BYTES = 64 << 20
 PRIMARY, LEGACY_STREAM = 0xC0, 1
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, LAUNCH_FAILED, UNKNOWN = 1, 2, 201, 719, 999
+CAPTURE_UNSUPPORTED, RELAXED = 900, 2
 WIDEST_GRID, MAJOR, MINOR = 5, 75, 76
 HANDLE, NEW_HANDLE = c_uint64, POINTER(c_uint64)
 
@@ -46,9 +48,9 @@ def entry(*signature, needs_context=True):
     return mark
 
 
-class _ContextStack(threading.local):
+class _ThreadState(threading.local):
     def __init__(self):
-        self.contexts = []
+        self.contexts, self.capture_mode = [], 0
 
 
 class Streams:
@@ -80,10 +82,28 @@ class Driver:
         """`folder` keeps what it builds. The functions named in `idle` do nothing, in C."""
         self.calls, self.blocks, self.failures = deque(maxlen=1000), {}, {}
         self.attributes = {WIDEST_GRID: 2**31 - 1, MAJOR: 9, MINOR: 0}
-        self.current, self.streams, self.loaded_for = _ContextStack(), Streams(), set()
+        self.current, self.streams, self.loaded_for = _ThreadState(), Streams(), set()
         self._folder, self._idle, self._handles = folder, idle, itertools.count(0x1000)
         self._modules, self._functions, self._callbacks, self._events = {}, {}, {}, {}
         self._pinned, self._running = [], threading.RLock()
+        self._captured, self._spoilers = set(), []
+
+    @contextmanager
+    def capture(self, *streams):
+        """As while these streams are in a graph capture. It lists the calls that would spoil it."""
+        self._captured, self._spoilers = set(streams), []
+        try:
+            yield self._spoilers
+        finally:
+            self._captured = set()
+
+    def _spoils_the_capture(self, name, args):
+        if name in ("cuCtxRecordEvent", "cuCtxSynchronize"):
+            return True
+        if name == "cuStreamSynchronize" and args[0] in self._captured:
+            return True
+        is_unsafe = name.endswith(("Synchronize", "Alloc", "Free"))
+        return is_unsafe and self.current.capture_mode != RELAXED
 
     def install(self):
         """Call before the bindings first look for a driver."""
@@ -121,6 +141,9 @@ class Driver:
             self.calls.append((name, *args))
             if method.needs_context and self.current.contexts[-1:] != [PRIMARY]:
                 return INVALID_CONTEXT
+            if self._captured and self._spoils_the_capture(name, args):
+                self._spoilers.append(name)
+                return CAPTURE_UNSUPPORTED
             try:
                 with self._running:
                     return self.failures.pop(name, None) or method(*args) or 0
@@ -184,6 +207,14 @@ class Driver:
         handle[0] = next(self._handles)
         if not is_non_blocking:
             self.streams.blocking.add(handle[0])
+
+    @entry(HANDLE, POINTER(c_int))
+    def cuStreamIsCapturing(self, stream, status):
+        status[0] = stream in self._captured
+
+    @entry(POINTER(c_int), needs_context=False)
+    def cuThreadExchangeStreamCaptureMode(self, mode):
+        mode[0], self.current.capture_mode = self.current.capture_mode, mode[0]
 
     @entry(NEW_HANDLE, c_uint)
     def cuEventCreate(self, handle, _flags):

@@ -5,16 +5,17 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from cuda.bindings.driver import CUstream_flags
 
 from lanewise.core.device import Device, Location, Memory, locate
-from lanewise.core.errors import DeviceError
 from lanewise.system.host_memory import Array, address_of
 from lanewise.targets.cuda import nvrtc
 from lanewise.targets.cuda.driver import Current, attribute, call, capability, new_event
 from lanewise.targets.cuda.executable import CudaExecutable, Flags
+from lanewise.targets.cuda.leftovers import Leftovers
 from lanewise.targets.interface import Executable
 from lanewise.targets.simt.context import ForkGuard, SimtContext
 from lanewise.targets.simt.script import Script
@@ -24,6 +25,7 @@ class CudaContext(SimtContext):
     """A Tensor's `memory.address` is a device pointer, and `stream_handle` is the stream.
 
     Pooled memory changes hands in the order of that stream, so only work on it may use the pool.
+    Whatever allocates, or uses that stream, first settles what finalisers have left.
     """
 
     def __init__(self, device: Device, guard: ForkGuard) -> None:
@@ -39,11 +41,15 @@ class CudaContext(SimtContext):
             self.stream_handle = int(call("cuStreamCreate", CUstream_flags.CU_STREAM_DEFAULT))
         self._flags = Flags(self._current)
         self._spare_events: list[Any] = []
-        self._unordered: list[Memory] = []  # kept out of the pool until the device has been idle
+        self._leftovers = Leftovers(
+            self._current, self.stream_handle, partial(self.order_streams, None, self.stream_handle)
+        )
 
     def order_streams(self, earlier: int | None, later: int) -> None:
         """Make what is queued on `later` from now on wait for what `earlier` holds now, or with
         None, for what every stream holds. The host does not wait."""
+        if earlier == self.stream_handle:
+            self._leftovers.settle()
         with self._current:
             try:
                 event = self._spare_events.pop()
@@ -56,31 +62,32 @@ class CudaContext(SimtContext):
             call("cuStreamWaitEvent", later, event, 0)
             self._spare_events.append(event)  # the wait is for that record, whatever comes later
 
-    # Finalisers call the next three, and have nobody to tell of a failure.
+    # Finalisers call the next two.
 
     def end_loan(self, memory: Memory) -> None:
         """Another library lets go of our memory, which any of its streams may still be using."""
-        try:
-            self.order_streams(None, self.stream_handle)
-        except DeviceError:  # as it does while any stream is being captured
-            self._unordered.append(memory)
+        self._leftovers.returned.append(memory)
 
-    def end_borrowing(self) -> None:
-        """Another library's memory is about to go back. That cannot be put off until our work is
-        done, since JAX refuses to donate a buffer while it is lent."""
-        with contextlib.suppress(DeviceError), self._current:
-            call("cuStreamSynchronize", self.stream_handle)
+    def end_borrowing(self, owner: object) -> None:
+        """Another library's memory, which `owner` keeps alive, is about to go back."""
+        self._leftovers.give_back(owner)
 
-    def _free(self, address: int) -> None:
-        with contextlib.suppress(DeviceError), self._current:
-            call("cuStreamSynchronize", self.stream_handle)
-            call("cuMemFree", address)
+    def allocate(self, nbytes: int) -> Memory:
+        self._leftovers.settle()
+        return super().allocate(nbytes)
+
+    def empty_cache(self) -> None:
+        self._leftovers.settle()  # which fills the pool
+        super().empty_cache()
+        self._leftovers.settle()  # which frees what the pool dropped
 
     def create_block(self, nbytes: int) -> Memory:
+        if self._leftovers.returned or self._leftovers.unwanted:
+            self.empty_cache()  # memory has run out, and the pool has just dropped what it could
         with self._current:
             address = int(call("cuMemAlloc", nbytes))
         block = Memory(address, address)
-        weakref.finalize(block, self._free, address).atexit = False
+        weakref.finalize(block, self._leftovers.unwanted.append, address).atexit = False
         return block
 
     def load_kernel(self, name: str, source: str) -> int:
@@ -90,17 +97,25 @@ class CudaContext(SimtContext):
 
     def executable(self, script: Script, kernels: list[int]) -> Executable:
         return CudaExecutable(
-            script, kernels, self._current, self._flags, self.stream_handle, self.max_blocks
+            script,
+            kernels,
+            self._current,
+            self._flags,
+            self._leftovers,
+            self.stream_handle,
+            self.max_blocks,
         )
 
     def copy_to_host(self, target: Array, memory: Memory, offset: int) -> None:
         source, stream = locate(memory, offset), self.stream_handle
+        self._leftovers.settle()
         with self._current:
             call("cuMemcpyDtoHAsync", address_of(target), source, target.nbytes, stream)
             call("cuStreamSynchronize", stream)
 
     def copy_to_device(self, memory: Memory, offset: int, source: Array) -> None:
         target, stream = locate(memory, offset), self.stream_handle
+        self._leftovers.settle()
         with self._current:
             call("cuMemcpyHtoDAsync", target, address_of(source), source.nbytes, stream)
             call("cuStreamSynchronize", stream)  # pinned memory is read after the call returns
@@ -111,10 +126,9 @@ class CudaContext(SimtContext):
 
     def synchronize(self) -> None:
         """Wait for every stream, since calls on other libraries' arrays run on theirs."""
-        unordered, self._unordered = self._unordered, []
+        self._leftovers.settle()
         with self._current:
             call("cuCtxSynchronize")
-        unordered.clear()
 
     def elapsed(self, function: Callable[[], object]) -> float:
         with self._current, contextlib.ExitStack() as cleanup:

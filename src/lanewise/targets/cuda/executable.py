@@ -10,6 +10,7 @@ from cuda.bindings.driver import CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORT
 from lanewise.core.device import Location
 from lanewise.targets.cuda.driver import Current, call, failure, new_event
 from lanewise.targets.cuda.launcher import FAULTED, FUNCTIONS, launcher, recipe_of
+from lanewise.targets.cuda.leftovers import Leftovers
 from lanewise.targets.interface import Executable, slots_of
 from lanewise.targets.simt.script import Script
 
@@ -44,6 +45,7 @@ class CudaExecutable(Executable):
         kernels: Sequence[int],
         current: Current,
         flags: Flags,
+        leftovers: Leftovers,
         own_stream: int,
         max_blocks: int,
     ) -> None:
@@ -53,6 +55,8 @@ class CudaExecutable(Executable):
         def queue(stream: int | None, words: bytes, slots: bytes) -> bool:
             if guard.forked:
                 guard.check()
+            if leftovers.returned and not stream:  # the borrower may have written to an operand
+                leftovers.settle()
             flag, event = held = flags.take() if checks else (0, 0)
             outcome = launch(recipe, words, slots, stream or own_stream, flag, event)
             if outcome > 0:
