@@ -6,12 +6,14 @@ import sys
 import textwrap
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import lanewise as lw
 from lanewise.core.device import Device, locate
+from lanewise.runtime import contexts
 from lanewise.runtime.contexts import context_of
 
 pytestmark = pytest.mark.xpu
@@ -78,7 +80,7 @@ def test_scratch_draws_on_the_arena_first_and_is_released_after_an_error(context
 def test_a_failed_call_is_named(context):
     with pytest.raises(lw.DeviceError, match="clEnqueueReadBuffer failed: INVALID_VALUE"):
         context.copy_to_host(np.empty(1 << 20, np.uint8), context.allocate(8), 0)
-    with pytest.raises(lw.DeviceError, match="clBuildProgram failed"):
+    with pytest.raises(lw.DeviceError, match=r"(?s)clBuildProgram failed.*nonsense"):
         context.load_kernel("broken", "nonsense")
 
 
@@ -172,6 +174,73 @@ def test_pocl_without_a_linker_is_an_error_and_not_an_abort(context, tmp_path):
     if len(lw.devices()) > 2 or "Portable" not in context.describe()["driver"]:
         pytest.skip("PoCL is not the only driver")
     assert "binutils" in run_alone(OPEN_THE_DEVICE, PATH=str(tmp_path))
+
+
+#: Stands in for pyopencl in the probe's process, where the first platform fails to build.
+FAILING_PYOPENCL = """
+import sys
+from unittest.mock import MagicMock
+
+sys.modules["pyopencl"] = cl = MagicMock()
+if sys.argv[1] == "0":
+    cl.Program().build.side_effect = RuntimeError({log!r})
+"""
+ZEN_5_LOG = "clBuildProgram failed: BUILD_PROGRAM_FAILURE\n\nerror: unknown target CPU 'generic'\n"
+
+
+@pytest.fixture
+def break_pocl(context, monkeypatch, tmp_path):
+    """Lists a PoCL that fails with a log, before any other platforms, to a fresh back end."""
+    import pyopencl as cl
+
+    class OldDevice:
+        name, driver_version = "pthread-AMD EPYC 9R45", "3.0-rc2"
+
+        def __getattr__(self, name):
+            return getattr(context.queue.device, name)
+
+    def install(log, *others):
+        (tmp_path / "pyopencl.py").write_text(FAILING_PYOPENCL.format(log=log))
+        old = SimpleNamespace(name="Portable Computing Language", get_devices=lambda: [OldDevice()])
+        monkeypatch.syspath_prepend(tmp_path)
+        monkeypatch.setenv("LANEWISE_CACHE_DIR", str(tmp_path / "cache"))
+        monkeypatch.setattr(cl, "get_platforms", lambda: [old, *others])
+        monkeypatch.setattr(contexts, "_backends", {})
+        monkeypatch.setattr(contexts, "_contexts", {})
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        (ZEN_5_LOG, r"PoCL 3\.0-rc2.*older than this processor \(unknown target CPU 'generic'"),
+        ("the cache folder is full", "the cache folder is full"),
+    ],
+)
+def test_a_pocl_that_cannot_build_gives_the_cause_and_another_driver(break_pocl, log, cause):
+    break_pocl(log)
+    with pytest.raises(lw.DeviceError, match=cause) as caught:
+        xpu([1])
+    assert "pocl-opencl-icd" in str(caught.value) and "gcc" not in str(caught.value)
+
+
+def test_a_working_driver_is_used_beside_a_broken_one(context, break_pocl):
+    break_pocl(ZEN_5_LOG, context.queue.device.platform)
+    assert xpu([1, 2]).tolist() == [1, 2]
+    assert context_of(Device("xpu")).describe() == context.describe()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("driver_has_a_cache", [True, False])
+def test_a_build_with_a_log_gives_no_warning(context, monkeypatch, driver_has_a_cache):
+    import pyopencl as cl
+
+    intels = [(context.queue.device, "Compilation started\nCompilation done\n")]
+    monkeypatch.setattr(cl._cl._Program, "_get_build_logs", lambda _: intels)
+    has_cache = "lanewise.targets.xpu.context.has_src_build_cache"
+    monkeypatch.setattr(has_cache, lambda _: driver_has_a_cache)
+    context.load_kernel("nothing", "KERNEL(1) nothing() {}")
 
 
 def test_a_device_that_rounds_wrongly_divides_and_takes_roots_in_integers():

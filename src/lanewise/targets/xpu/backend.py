@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import subprocess
 import sys
@@ -16,9 +17,10 @@ from lanewise.targets.simt.context import ForkGuard
 from lanewise.targets.simt.kernel import SHARED_BYTES, THREADS
 
 _POCL = "Portable Computing Language"
+_NEWER_POCL = "the system's (apt install pocl-opencl-icd) or conda-forge's (pocl and pyopencl)"
 _GET_A_DRIVER = (
-    "install your accelerator's OpenCL driver, or PoCL to run on the CPU "
-    "(pip install pocl-binary-distribution, or the system package pocl-opencl-icd)"
+    f"install your accelerator's OpenCL driver, or PoCL to run on the CPU: {_NEWER_POCL}, or for "
+    "processors before Zen 5, pip install pocl-binary-distribution"
 )
 _PROBE_SECONDS = 120
 _PROBE = """\
@@ -99,15 +101,29 @@ def _why_pocl_fails(platform_number: int, device: Any) -> str | None:
         subprocess.run(command, capture_output=True, check=True, timeout=_PROBE_SECONDS)
         return b"works"
 
+    # The device's version names the processor that PoCL compiles for.
+    setup = device.platform.version, device.name, device.version, shutil.which("ld")
     try:
-        disk_cache.fetch(
-            repr((_PROBE, device.platform.version, device.name, shutil.which("ld"))), probe
-        )
-    except (OSError, subprocess.SubprocessError) as error:
-        said = (getattr(error, "stderr", None) or b"").decode(errors="replace").strip()
-        return (
-            "cannot run a kernel. PoCL needs the system's linker and C libraries: install "
-            f"binutils, libc6-dev and libgcc, which the gcc package brings. "
-            f"It said: {said[-400:] or error}"
-        )
+        disk_cache.fetch(repr((_PROBE, *setup)), probe)
+    except subprocess.CalledProcessError as error:
+        said = error.stderr.decode(errors="replace").strip()
+        return f"cannot run a kernel under PoCL {device.driver_version}. {_diagnosis(said)}"
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"could not be tried in another process ({type(error).__name__}: {error})"
     return None
+
+
+def _diagnosis(said: str) -> str:
+    """The cause and the cure, from what a failed probe wrote."""
+    if unknown := re.search("unknown target CPU.*", said):
+        return (
+            f"That PoCL's compiler is older than this processor ({unknown[0]}). "
+            f"Install a newer PoCL, which lanewise will then use: {_NEWER_POCL}"
+        )
+    cure = f"Install another PoCL: {_NEWER_POCL}"
+    if re.search(r"\bld\b|\blink", said, re.IGNORECASE):
+        cure = (
+            "PoCL needs the system's linker and C libraries: install binutils, libc6-dev and "
+            "libgcc, which the gcc package brings"
+        )
+    return f"{cure}. It said: {said[-400:] or 'nothing'}"

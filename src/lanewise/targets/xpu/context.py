@@ -7,6 +7,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
@@ -98,16 +99,29 @@ class XpuContext(SimtContext):
             *([] if optimised else ["-cl-opt-disable"]),
         ]
 
-        def from_source() -> Any:
-            return cl.Program(self._opencl, text).build(options, cache_dir=False)
-
+        from_source = partial(self._built, options, text)
         with self.calling():
             if has_src_build_cache(hardware):  # and asking PoCL for a binary would triple its work
                 return from_source().all_kernels()[0]
             target = hardware.platform.version, hardware.name, hardware.driver_version
             ingredients = repr((target, options, text))
             binary = disk_cache.fetch(ingredients, lambda: bytes(from_source().binaries[0]))
-            return cl.Program(self._opencl, [hardware], [binary]).build(options).all_kernels()[0]
+            return self._built(options, [hardware], [binary]).all_kernels()[0]
+
+    def _built(self, options: list[str], *contents: object) -> Any:
+        """A program from source or from binaries.
+
+        pyopencl's public `build` warns of any text in the log, and Intel's always has some.
+        """
+        program = cl._cl._Program(self._opencl, *contents)
+        try:
+            program._build(options=" ".join(options).encode(), devices=[self._hardware])
+        except cl.Error as error:
+            if error.code in _NO_MEMORY:
+                raise
+            log = program.get_build_info(self._hardware, cl.program_build_info.LOG)
+            raise DeviceError(f"{error} on {self.device}:\n{log}") from error
+        return cl.Program(program)
 
     def executable(self, script: Script, kernels: list[Any]) -> Executable:
         return XpuExecutable(self, script, kernels)
