@@ -126,6 +126,13 @@ def test_the_kit_tells_its_kernels_from_fall_backs(toy):
     assert not lanewise.testing.check("toy", ops="flip", quick=True, fallback=False).ok
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_kit_neither_gives_nor_uses_up_the_warning_of_a_fall_back(toy):
+    assert lanewise.testing.check("toy", ops="flip", dtypes="float32", quick=True).ok
+    with pytest.warns(lw.FallbackWarning):
+        lw.flip(toy)
+
+
 def test_a_user_may_replace_its_kernel_before_it_has_loaded(installed, site, monkeypatch):
     monkeypatch.syspath_prepend(installed)
     calls = []

@@ -34,6 +34,8 @@ from lanewise.runtime.tensor import Tensor
 from lanewise.targets.cpu.native import builtins
 
 _fallback_allowed = ContextVar("lanewise_fallback", default=True)
+#: For the conformance kit, which reports a fall-back in its own way.
+IS_FALLBACK_QUIET = ContextVar("lanewise_quiet_fallback", default=False)
 _warned: set[tuple[str, Key]] = set()
 
 # Fills the results' Tensors, given the call's arguments with Tensors for arrays, and the ends of
@@ -147,7 +149,7 @@ def _on_cpu(lowered: Lowered, key: Key) -> _Fill:
             raise KernelNotFoundError(
                 f"there is no kernel for {key}, and fall-back is off; {_existing_keys(op)}"
             )
-        if (op.name, key) not in _warned:
+        if (op.name, key) not in _warned and not IS_FALLBACK_QUIET.get():
             message = f"{op.name} has no kernel for {key}, so it runs on the CPU, with copies"
             warn(message, FallbackWarning)
             _warned.add((op.name, key))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import warnings
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -13,7 +12,8 @@ import numpy as np
 
 from lanewise.core.device import CPU, Device, as_device
 from lanewise.core.dtypes import DTYPES, as_dtype
-from lanewise.core.errors import FallbackWarning, InvalidArgumentError, KernelNotFoundError
+from lanewise.core.errors import InvalidArgumentError, KernelNotFoundError
+from lanewise.core.locks import run_with
 from lanewise.ir.loops import Program
 from lanewise.runtime import custom
 from lanewise.runtime.call import lowered_as_it_is
@@ -111,9 +111,8 @@ def outcome(case: Case, trial: Trial, may_fall_back: bool) -> Status | Failure:
         except KernelNotFoundError:
             if not may_fall_back:
                 raise
-            with custom.fallback(True), warnings.catch_warnings():
-                warnings.simplefilter("ignore", FallbackWarning)
-                trial.run()
+            with custom.fallback(True):
+                run_with(custom.IS_FALLBACK_QUIET, True, trial.run)
             return "fall-back"
     except Exception as error:
         return _failure(case, trial, str(error) if type(error) is Mismatch else repr(error))
