@@ -242,6 +242,19 @@ class Loaded:
         inputs = [at for at, each in zip(wanted, graph.outputs, strict=True) if each is not None]
         return Dependence(inputs, outputs, {at - first for at in graph.positions_read()})
 
+    def waits(self, numbers: Sequence[float], specs: Sequence[ArraySpec]) -> bool:
+        """Whether the host waits for a device: to upload a constant, or for a check's verdict."""
+        if self._constants:
+            return True
+        lowering = Lowering(CPU)
+        given: list[object] = [
+            lowering.host.argument(at, float) if type(number) is float else number
+            for at, number in enumerate(numbers)
+        ]
+        given += [lowering.input(spec, Buffer()) for spec in specs]
+        self._function.graph([*numbers, *specs]).evaluate(given, lowering.apply)
+        return bool(lowering.checks)
+
     def _arguments(self, numbers: Sequence[float], arrays: Sequence[Any]) -> list[Any]:
         beside = partial((adapter_of(arrays[0]) or NUMPY).beside, arrays[0])
         return [*numbers, *map(beside, self._constants), *arrays]
