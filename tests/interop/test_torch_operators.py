@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from framework_libraries import torch
+from functorch.compile import make_boxed_func
 from op_families import FAMILIES, arguments, families, message_pass
 from test_gradient_rules import CASES, sample
+from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -262,6 +264,39 @@ def test_the_profiler_has_our_names():
             program(x, y, index)
         names = [each.name[10:] for each in profile.events() if each.name.startswith("lanewise::")]
         assert names == ["flip", "message_pass", "message_pass backward", "segment_reduce"]
+
+
+def waiting_in(function, *args):
+    """For each of our operators in the compiled graphs, whether it is kept out of CUDA graphs."""
+    found = []
+
+    def look(graph, _inputs):
+        ours = [node.target for node in graph.graph.nodes if "lanewise" in str(node.target)]
+        found.extend(torch.Tag.cudagraph_unsafe in each.tags for each in ours)
+        return make_boxed_func(graph)
+
+    compiled = torch.compile(function, fullgraph=True, backend=aot_autograd(fw_compiler=look))
+    compiled(*args).sum().backward()
+    return found
+
+
+@pytest.mark.parametrize(
+    ("function", "forward", "backward"),
+    [
+        (lambda x, index: lw.sum(x, 0), False, False),
+        (lw.fuse(lambda x, index: lw.sum(x * x * 0.5, 0)), False, False),
+        (lambda x, index: lw.gather(x, index), True, True),
+        (lambda x, index: lw.segment_reduce(x, index, 9), True, True),
+        (lw.fuse(lambda x, index: lw.gather(x, index) * 2), True, True),
+        (lambda x, index: lw.sum(x, 0, exact=True), True, False),
+        (lambda x, index: lw.multiply(x, [2.0]), True, True),
+        (lambda x, index: lw.sort(x, axis=0), False, True),
+    ],
+    ids=["sum", "fused", "gather", "groups", "fused gather", "exact", "list", "sort"],
+)
+def test_just_the_calls_that_wait_are_kept_out_of_cuda_graphs(function, forward, backward):
+    x, _, index = tensors()
+    assert waiting_in(function, x, index) == [forward, backward]
 
 
 def everything(x, y, index):

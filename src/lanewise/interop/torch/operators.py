@@ -2,6 +2,10 @@
 
 Each op has its own, and fused functions share `fused`. All take a call as `interop.portable` has
 it, with the results' extents, and lay the results out as an eager call would.
+
+A call that waits for its device cannot be captured in a CUDA graph, and only its operator's tag can
+say so. The ops that take an index have that tag, and so has `fused`, which also serves any other
+op's call that waits. A fused function that never waits goes to `fused_capturable`.
 """
 
 from __future__ import annotations
@@ -9,14 +13,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 
 from lanewise.core.device import CPU
 from lanewise.core.dtypes import DType, as_dtype
-from lanewise.core.errors import InvalidArgumentError, KernelNotFoundError
+from lanewise.core.errors import Error, InvalidArgumentError, KernelNotFoundError
 from lanewise.core.locks import SETUP_LOCK, run_with
 from lanewise.core.shapes import Shape
 from lanewise.core.spec import ArraySpec
@@ -27,12 +31,13 @@ from lanewise.interop.torch.state import (
     IS_IN_OPERATOR,
     IS_NAMED,
     example_of,
+    is_traced,
     is_transformed,
     known_dual_level,
 )
 
 _SCHEMA = "(Tensor[] arrays, SymInt[] ints, float[] floats, SymInt[] extents, str call) -> Tensor[]"
-_FUSED = "fused"
+_FUSED, _CAPTURABLE = "fused", "fused_capturable"
 _LIBRARY = torch.library.Library("lanewise", "FRAGMENT")
 _HAS_TANGENT_RULE = ContextVar("lanewise_has_tangent_rule", default=False)
 
@@ -43,34 +48,45 @@ def _name_for(own_name: str) -> str:
     return own_name if own_name in OPS and not OPS[own_name].private else _FUSED
 
 
-def operator_for(text: str) -> Any:
-    return SETUP_LOCK.run(_registered, _name_for(loaded(text).own_name))
+def _may_wait(name: str) -> bool:
+    return name == _FUSED or (name in OPS and any(each.is_index for each in OPS[name].parameters))
+
+
+def _examples(arrays: Tensors) -> list[ArraySpec]:
+    return [
+        ArraySpec.dense(tuple(map(example_of, x.shape)), as_dtype(x.dtype), CPU) for x in arrays
+    ]
 
 
 def register_all() -> None:
     """A saved program names its operators before it has called any."""
-    for name in map(_name_for, list(OPS)):
+    for name in [*map(_name_for, list(OPS)), _CAPTURABLE]:
         SETUP_LOCK.run(_registered, name)
 
 
 @cache
 def _registered(name: str) -> Any:
-    _LIBRARY.define(name + _SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
-    _LIBRARY.impl(name, _run, "CompositeExplicitAutograd")
+    tags = [torch.Tag.pt2_compliant_tag]
+    if _may_wait(name) and hasattr(torch.Tag, "cudagraph_unsafe"):  # older releases lack it
+        tags.append(torch.Tag.cudagraph_unsafe)
+    _LIBRARY.define(name + _SCHEMA, tags=tags)
+    _LIBRARY.impl(name, partial(_run, name), "CompositeExplicitAutograd")
     own = getattr(torch.ops.lanewise, name).default
     torch.library.register_fake(own, _promised, lib=_LIBRARY)
     torch.library.register_autograd(own, _gradients, setup_context=_keep, lib=_LIBRARY)
-    torch.library.register_vmap(own, _one_by_one, lib=_LIBRARY)
+    torch.library.register_vmap(own, partial(_one_by_one, own), lib=_LIBRARY)
     return own
 
 
-def _run(arrays: Tensors, ints: list[int], floats: list[float], extents: Any, text: str) -> Tensors:
+def _run(
+    name: str, arrays: Tensors, ints: list[int], floats: list[float], extents: Any, text: str
+) -> Tensors:
     call = loaded(text)
     if known_dual_level() >= 0 and not _HAS_TANGENT_RULE.get():
         raise KernelNotFoundError(
             f"{call.name}: a compiled or exported program would lose the forward mode's tangent"
         )
-    is_named = call.name == _name_for(call.own_name)  # the profiler has the operator's name
+    is_named = call.name == name  # the profiler has the operator's name
     answer = run_with(
         IS_IN_OPERATOR, True, run_with, IS_NAMED, is_named, call, [*ints, *floats], arrays
     )
@@ -99,14 +115,16 @@ def _promised(arrays: Tensors, _ints: Any, _floats: Any, extents: Any, text: str
     return [_empty(arrays[0], shape, *each) for shape, each in pairs]
 
 
-def _one_by_one(info: Any, dims: Any, arrays: Tensors, *rest: Any) -> tuple[Tensors, list[int]]:
+def _one_by_one(
+    operator: Any, info: Any, dims: Any, arrays: Tensors, *rest: Any
+) -> tuple[Tensors, list[int]]:
     """Each example gets the bits that it would get alone."""
     count = info.batch_size
     columns = [
         [x] * count if dim is None else x.unbind(dim)
         for x, dim in zip(arrays, dims[0], strict=True)
     ]
-    examples = [operator_for(rest[-1])(list(given), *rest) for given in zip(*columns, strict=True)]
+    examples = [operator(list(given), *rest) for given in zip(*columns, strict=True)]
     results = [torch.stack(each) for each in zip(*examples, strict=True)]
     if not count:
         results = [x.new_empty((0, *x.shape)) for x in _promised(arrays, *rest)]
@@ -129,7 +147,22 @@ class _Call:
 
     def operate(self, arrays: Tensors) -> Tensors:
         given = list(arrays), self.ints, self.floats, self.extents, self.text
-        return tuple(operator_for(self.text)(*given))
+        return tuple(SETUP_LOCK.run(_registered, self._operator_name(arrays))(*given))
+
+    def _operator_name(self, arrays: Tensors) -> str:
+        own = _name_for(loaded(self.text).own_name)
+        if not any(map(is_traced, arrays)):  # so no compiler will read the tag
+            return own
+        if own == _FUSED:
+            return own if self._waits(arrays) else _CAPTURABLE
+        return own if _may_wait(own) or not self._waits(arrays) else _FUSED
+
+    def _waits(self, arrays: Tensors) -> bool:
+        numbers = [*map(example_of, self.ints), *self.floats]
+        try:
+            return loaded(self.text).waits(numbers, _examples(arrays))
+        except Error:  # the examples of sizes that depend on values need not agree
+            return True
 
     def derivative(
         self, kind: str, arrays: Tensors, wanted: list[int], outputs: list[int], seeds: Tensors
@@ -165,7 +198,7 @@ def _placed(values: Tensors, places: Sequence[int], count: int) -> list[Any]:
 def _keep(ctx: Any, inputs: Sequence[Any], output: Tensors) -> None:
     """As an eager call does, it keeps only the inputs that the backward pass reads."""
     arrays, ints, floats, extents, text = inputs
-    specs = [ArraySpec(tuple(map(example_of, x.shape)), (), as_dtype(x.dtype), CPU) for x in arrays]
+    specs = _examples(arrays)
     wanted = tuple(at for at, x in enumerate(arrays) if x.requires_grad)
     ctx.found = found = loaded(text).dependence([*map(example_of, ints), *floats], specs, wanted)
     absent = [at for at in range(len(arrays)) if at not in found.read]
