@@ -13,7 +13,7 @@ import lanewise as lw
 
 @pytest.mark.emulated
 @pytest.mark.nvrtc
-@pytest.mark.skipif(not shutil.which("g++"), reason="the simulated driver needs g++")
+@pytest.mark.skipif(not shutil.which("g++"), reason="no g++: apt install g++")
 def test_on_a_simulated_driver():
     checks = Path(__file__).with_name("simulated_cuda") / "checks.py"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", checks]

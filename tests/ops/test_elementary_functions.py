@@ -67,7 +67,7 @@ def test_a_processor_without_fma_gives_the_same_bits():
 
 def test_the_coefficients_are_the_scripts(soak):
     if not soak:
-        pytest.skip("deriving them takes a quarter of a minute")
+        pytest.skip("deriving the coefficients is slow: make soak")
     printed = subprocess.check_output([sys.executable, ROOT / "scripts/coefficients.py"], text=True)
     assert printed == (ROOT / "src/lanewise/ir/elementary/coefficients.py").read_text()
 
