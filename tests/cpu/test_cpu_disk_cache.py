@@ -3,7 +3,6 @@
 import errno
 import os
 import stat
-import sys
 
 import pytest
 from cpu_support import output_of, python
@@ -94,12 +93,3 @@ def test_the_cache_is_capped_and_spares_other_files(folder, monkeypatch):
     for number in range(1000):
         disk_cache.fetch(str(number), lambda: bytes(1000))
     assert len(disk_cache.entries()) < 150 and (folder / "notes.kernel").read_text() == "mine"
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the folders are Linux's")
-@pytest.mark.parametrize(("xdg", "folder"), [("", ".cache"), ("{home}/other", "other")])
-def test_the_default_folder_is_found_with_no_other_package(tmp_path, xdg, folder):
-    settings = {"HOME": tmp_path, "XDG_CACHE_HOME": xdg.format(home=tmp_path)}
-    source = "import sys; sys.modules['platformdirs'] = None; " + SUM
-    assert python(source, LANEWISE_CACHE_DIR="", **settings) == ANSWER
-    assert list((tmp_path / folder / "lanewise").glob("*.kernel"))

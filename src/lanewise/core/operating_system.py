@@ -58,16 +58,6 @@ else:
         return mapping
 
 
-def user_cache_folder(program: str) -> Path:
-    home = Path(os.path.expanduser("~"))  # unlike Path.home, it serves a user who has none
-    if sys.platform == "win32":
-        local = os.environ.get("LOCALAPPDATA") or home / "AppData" / "Local"
-        return Path(local, program, program, "Cache")
-    usual = home / ("Library/Caches" if sys.platform == "darwin" else ".cache")
-    chosen = os.environ.get("XDG_CACHE_HOME", "")
-    return Path(chosen if os.path.isabs(chosen) else usual, program)
-
-
 def cache_sizes() -> Iterator[int]:
     """The bytes in each of the processor's caches. Only Linux tells."""
     for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):

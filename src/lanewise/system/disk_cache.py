@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from lanewise.core.operating_system import is_private, user_cache_folder
+from lanewise.core.operating_system import is_private
 
 CAPACITY_BYTES = 256 << 20
 _SUFFIX = ".kernel"
@@ -24,7 +24,11 @@ _TRIM_ONE_IN = 32  # writes; listing the folder costs more than a compile once i
 
 def directory() -> Path:
     chosen = os.environ.get("LANEWISE_CACHE_DIR")
-    return Path(chosen).expanduser() if chosen else user_cache_folder("lanewise")
+    if chosen:
+        return Path(chosen).expanduser()
+    import platformdirs
+
+    return platformdirs.user_cache_path("lanewise")
 
 
 def fetch(ingredients: str, build: Callable[[], bytes]) -> bytes:
