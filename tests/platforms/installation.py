@@ -71,12 +71,15 @@ class Platform(NamedTuple):
             *("micromamba", "create", "--yes", "--root-prefix", HOME / "mamba"),
             *("--prefix", self.folder / "python", "--platform", self.system.conda),
             *("--override-channels", "--channel", "conda-forge"),
-            *(f"python={self.version.rstrip('t')}", f"python_abi=*=*_{abi}"),
+            *(f"python={self.version.rstrip('t')}", f"python_abi=*=*_{abi}", "pip"),
         )
 
     def _install_wheels(self):
+        # pip holds a release's Requires-Python against the Python that runs it, and would pass
+        # over the newest NumPy.
+        python = self.folder / "python" / LINUX.python if self.system is LINUX else sys.executable
         _run(
-            *(sys.executable, "-m", "pip", "install", "--target", self.folder / "site"),
+            *(python, "-m", "pip", "install", "--target", self.folder / "site"),
             *("--only-binary=:all:", "--no-compile", "--python-version", self.version.rstrip("t")),
             *("--abi", "cp" + self.version.replace(".", "")),
             *(f"--platform={tag}" for tag in self.system.wheels),
