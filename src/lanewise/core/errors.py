@@ -5,11 +5,25 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_LONGEST_MESSAGE, _KEPT_AT_EACH_END = 450, 180  # characters
+
 
 class Error(Exception):
     """Base class of every lanewise error."""
 
     _op: str | None = None
+
+    def __init__(self, *args: object) -> None:
+        # These quote what the caller passed, which may be as large as the data.
+        quotes = isinstance(self, ValueError | TypeError | IndexError)
+        super().__init__(*(map(_shortened, args) if quotes else args))
+
+
+def _shortened(message: object) -> object:
+    """The start says what came, and the end what was wanted."""
+    if not isinstance(message, str) or len(message) <= _LONGEST_MESSAGE:
+        return message
+    return f"{message[:_KEPT_AT_EACH_END]} ... {message[-_KEPT_AT_EACH_END:]}"
 
 
 class InvalidArgumentError(Error, ValueError):

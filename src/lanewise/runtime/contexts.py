@@ -18,6 +18,7 @@ from lanewise.targets.interface import LoopBackend
 
 BUILT_IN = {"cpu": "CpuBackend", "xpu": "XpuBackend", "cuda": "CudaBackend"}
 ENTRY_POINT_GROUP = "lanewise.backends"
+_NAMES_FOR_A_GPU = "gpu", "nvidia", "opencl", "ocl", "cl"
 
 _backends: dict[str, Backend] = {}
 _half_loaded: dict[str, str] = {}  # a second try would only trip over the kernels of the first
@@ -47,10 +48,7 @@ def backend_named(name: str) -> Backend:
         raise DeviceError(_half_loaded[name])
     load = partial(_built_in, name) if name in BUILT_IN else _plug_ins().get(name)
     if load is None:
-        raise DeviceError(
-            f"there is no back end called {name!r}; the installed ones are "
-            f"{', '.join(backend_names())}. Install the package that provides it"
-        )
+        raise DeviceError(f"there is no back end called {name!r}; {_instead_of(name)}")
     try:
         factory = load()
         if name in _backends:  # its module registered a kernel, which loaded it
@@ -68,6 +66,15 @@ def backend_named(name: str) -> Backend:
             raise
         raise DeviceError(message) from error
     return backend
+
+
+def _instead_of(unknown: str) -> str:
+    names, lower = backend_names(), unknown.lower()
+    if lower in names:
+        return f"write {lower!r}"
+    if lower in _NAMES_FOR_A_GPU:
+        return "use 'cuda' for an NVIDIA GPU, or 'xpu' for any OpenCL device"
+    return f"the installed ones are {', '.join(names)}. Install the package that provides it"
 
 
 def context_of(device: Device) -> Context:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable
+from difflib import get_close_matches
 from functools import cache, update_wrapper
 from itertools import starmap
 from typing import Any, NamedTuple
@@ -190,7 +191,10 @@ def _op_named(name: str) -> Op:
         raise InvalidTypeError(f"op must be a name such as 'sum', got {type(name).__name__}")
     canonical, ops = ALIASES.get(name, name), public_ops()
     if canonical not in ops:
-        raise InvalidArgumentError(f"there is no op {name!r}; the ops are {', '.join(ops)}")
+        nearest = ", ".join(get_close_matches(name, ops, cutoff=0))
+        raise InvalidArgumentError(
+            f"there is no op {name!r}; the nearest are {nearest}, and `lanewise ops` lists them all"
+        )
     return ops[canonical]
 
 
