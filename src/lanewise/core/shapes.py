@@ -5,22 +5,22 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from itertools import combinations
-from typing import NamedTuple, SupportsIndex, cast
+from typing import SupportsIndex, cast
 
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
+from lanewise.core.extents import Extent, lined_up
 from lanewise.core.sizes import Size, larger
 
 Shape = tuple[int, ...]
 Strides = tuple[int, ...]
 
 MAX_RANK = 32
-_MOST_INTS = 1024
+MOST_INTS = 1024
 MAX_ELEMENTS = 1 << 56  # leaves room to count bytes and lanes in 64 bits
 
 
 def as_int(value: object, argument: str) -> int:
-    if isinstance(value, Size):
+    if isinstance(value, Size) or type(value) is Extent:
         return cast(int, value)
     if not isinstance(value, bool):
         try:
@@ -38,9 +38,9 @@ def as_flag(value: object, argument: str) -> bool:
 
 def as_ints(value: object, argument: str) -> tuple[int, ...]:
     values = value if isinstance(value, list | tuple | range) else (value,)
-    if values[_MOST_INTS:]:  # a range may be endless
+    if values[MOST_INTS:]:  # a range may be endless
         raise InvalidArgumentError(
-            f"{argument} has over {_MOST_INTS} entries; the rank is at most {MAX_RANK}"
+            f"{argument} has over {MOST_INTS} entries; the rank is at most {MAX_RANK}"
         )
     return tuple(as_int(each, argument) for each in values)
 
@@ -83,41 +83,6 @@ def within_limits(shape: Shape) -> Shape:
     if math.prod([n or 1 if type(n) is int else larger(n, 1) for n in shape]) > MAX_ELEMENTS:
         raise InvalidArgumentError(f"shape {shape} is over the limit of 2^56 elements")
     return shape
-
-
-class AxisOfArgument(NamedTuple):
-    position: int
-    axis: int
-    #: The first place, the step and the length of the part that a slice has left.
-    part: tuple[int, int, int]
-
-    def sliced(self, first: int, step: int, length: int) -> AxisOfArgument:
-        start, stride, _ = self.part
-        return self._replace(part=(start + first * stride, step * stride, length))
-
-
-class Extent(int):
-    """It measures these `axes`, and notes in `met` the others that a rule lines up with them."""
-
-    axes: set[AxisOfArgument]
-    met: set[tuple[AxisOfArgument, AxisOfArgument]]
-
-    def __new__(
-        cls, value: int, axes: set[AxisOfArgument], met: set[tuple[AxisOfArgument, AxisOfArgument]]
-    ) -> Extent:
-        extent = super().__new__(cls, value)
-        extent.axes, extent.met = axes, met
-        return extent
-
-
-def lined_up(common: int, *extents: int) -> int:
-    """A rule calls this where it pairs the elements along several axes. It gives `common`."""
-    noting = [extent for extent in (common, *extents) if type(extent) is Extent]
-    if not noting:
-        return common
-    axes = {axis for extent in noting for axis in extent.axes}
-    noting[0].met.update(combinations(sorted(axes), 2))
-    return Extent(common, axes, noting[0].met)
 
 
 def line_up(a: Shape, b: Shape) -> None:

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, OutOfRangeError
-from lanewise.core.shapes import Extent, Shape, Strides, as_int, as_ints, within_limits
+from lanewise.core.extents import Extent
+from lanewise.core.shapes import Shape, Strides, as_int, as_ints, within_limits
 from lanewise.core.sizes import Size, larger, smaller
 
 _PLAIN = type(None), int, Size
@@ -109,10 +110,8 @@ def _picked(item: slice, extent: int) -> tuple[int, int, int]:
         return 0, 1, extent
     if step != 0 and Size not in map(type, (extent, *bounds)):
         picked = range(extent)[start:stop:step]
-        part = picked.start, picked.step, len(picked)
-        if type(extent) is Extent:
-            return *part[:2], Extent(part[2], {x.sliced(*part) for x in extent.axes}, extent.met)
-        return part
+        length = extent.sliced(picked) if type(extent) is Extent else len(picked)
+        return picked.start, picked.step, length
     step = 1 if step is None else step
     if step == 0:
         raise InvalidArgumentError(f"the step of {item} must not be zero")

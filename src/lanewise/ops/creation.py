@@ -26,9 +26,12 @@ from lanewise.ops.declaration import (
 from lanewise.ops.elementwise import cast
 from lanewise.ops.types import AxesLike, DTypeLike, NumberLike, NumPyArray
 from lanewise.runtime import tensor
-from lanewise.runtime.arguments import host_array, plain
+from lanewise.runtime.arguments import plain
+from lanewise.runtime.columns import not_of_floats
 from lanewise.runtime.exchange import shared
+from lanewise.runtime.host_data import host_array
 from lanewise.runtime.tensor import Tensor
+from lanewise.runtime.units import without_units
 
 
 @public
@@ -50,8 +53,17 @@ def asarray(data: object, dtype: DTypeLike = None, device: str | Device | None =
 
 
 def _from_python(data: object, dtype: DTypeLike) -> NumPyArray:
-    array = host_array(data, "data")
-    if dtype is None or not isinstance(data, list | tuple | int) or as_dtype(dtype).is_float:
+    if dtype is None:
+        return host_array(data, "data")
+    is_float, is_python = as_dtype(dtype).is_float, isinstance(data, list | tuple | range | int)
+    array = host_array(data, "data", may_round=is_float or is_python)
+    if is_float:
+        return array
+    if not is_python:
+        if array.dtype.kind == "f" and not_of_floats(data) and np.isnan(array).any():
+            raise InvalidArgumentError(
+                f"data has gaps (missing values), which {as_dtype(dtype)} cannot hold; fill them"
+            )
         return array
     try:  # Python ints must neither wrap nor pass through float64
         return np.array(data, as_dtype(dtype).numpy)
@@ -67,13 +79,18 @@ def _full(value: Number = 0, shape: Ints = (1,), dtype: Dtype = FLOAT64) -> Valu
 
 @declare(_full)
 def full(
-    shape: AxesLike, value: NumberLike, dtype: DTypeLike = None, device: str | Device | None = None
+    shape: AxesLike,
+    value: NumberLike,
+    dtype: DTypeLike = None,
+    device: str | Device | None = None,
+    *,
+    name: str | None = None,
 ) -> Tensor:
     """A Tensor filled with `value`, whose type gives the dtype unless `dtype` does."""
     try:
         if dtype is None:
             dtype = getattr(value, "dtype", None)
-        number, out = plain(value, "value", is_number=True), None
+        number, out = plain(without_units(value), "value", is_number=True), None
         kind = number.kind if type(number) is NumberStandIn else kind_of(as_number(number, "value"))
         element = DEFAULT_FOR_SCALAR[kind] if dtype is None else as_dtype(dtype)
         extents = as_shape(plain(shape, "shape"))

@@ -19,10 +19,11 @@ from lanewise.core.spec import ArraySpec
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import Infer
 from lanewise.runtime import tensor
+from lanewise.runtime.borrowed import Revocable, refuse_if_freed
 from lanewise.runtime.cache import Handler
 from lanewise.runtime.contexts import context_of
 from lanewise.runtime.function import Function
-from lanewise.runtime.labelled import Labelled, has_marks
+from lanewise.runtime.labelled import Labelled, kind_of_marks
 from lanewise.runtime.tensor import Tensor
 from lanewise.system import host_memory
 from lanewise.system.host_memory import address_of
@@ -162,6 +163,10 @@ class Adapter(ABC):
         writable = self.why_read_only(x) is None
         return tensor.view(self.spec(x, argument), Memory(x, address), 0, writable)
 
+    def lend(self, x: Any, argument: str) -> Tensor:
+        """As `as_tensor`, for a Tensor that outlives the call."""
+        return self.as_tensor(x, argument)
+
     def beside(self, x: Any, data: Any) -> Any:
         """The NumPy array `data`, made from a list or scalar, in a form that can meet `x`."""
         return data
@@ -180,7 +185,7 @@ class Adapter(ABC):
         """The values as nested lists, for an array that stands where numbers are wanted."""
         borrowed = self.as_tensor(x)
         self.wait(borrowed.device)
-        return borrowed.numpy().tolist()
+        return borrowed.tolist()
 
 
 def _hides_values(x: Any) -> bool:
@@ -193,7 +198,7 @@ class _NumpyAdapter(Adapter):
 
     def describe(self, x: Any) -> Description:
         """For subclasses. The native path reads a plain array itself."""
-        kind = x.dtype, x.flags.writeable, _hides_values(x), has_marks(x)
+        kind = x.dtype, x.flags.writeable, _hides_values(x), kind_of_marks(x)
         return kind, x.shape, x.strides, 1, x.itemsize, address_of(x), None
 
     def spec(self, x: Any, argument: str) -> ArraySpec:
@@ -228,13 +233,16 @@ class _NumpyAdapter(Adapter):
 class _TensorAdapter(Adapter):
     name = "lanewise"
 
-    def describe(self, x: Tensor) -> Description:
+    def describe(self, x: Tensor) -> Description | None:
+        if isinstance(x._memory, Revocable) and x._memory.is_freed():
+            return None
         (shape, strides, dtype, device, _), at = x._spec, x._location
         name, (block, start) = device._name, (None, at) if isinstance(at, int) else at
         kind = dtype, name, x._writable, name != "cpu" and start % DEVICE_ALIGNMENT
         return kind, shape, strides, 1, dtype.size, start, block
 
     def spec(self, x: Tensor, argument: str) -> ArraySpec:
+        refuse_if_freed(x._memory, argument)
         return x._spec
 
     def locate(self, x: Tensor) -> Location:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections import deque
-from collections.abc import Callable
+import math
 from dataclasses import dataclass
 from operator import is_
 from typing import Any
@@ -13,21 +12,22 @@ import numpy as np
 
 from lanewise.core.device import CPU, Device
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, TracingError
+from lanewise.core.shapes import MOST_INTS
 from lanewise.core.sizes import SYMBOLS
-from lanewise.graph.op import Parameter, Role
-from lanewise.graph.stand_ins import FloatsNeeded, NumberStandIn, StandIn, Unknown, recording_of
+from lanewise.graph.op import Op, Role
+from lanewise.graph.stand_ins import FloatsNeeded, NumberStandIn, StandIn, Unknown
+from lanewise.runtime import units
 from lanewise.runtime.adapters import ADAPTERS, NUMPY, adapter_of
-from lanewise.runtime.exchange import imported, is_producer
-from lanewise.runtime.function import Function
-from lanewise.runtime.labelled import with_marks_of
+from lanewise.runtime.exchange import as_operand, as_target, is_producer
+from lanewise.runtime.function import Function, OpFunction
+from lanewise.runtime.host_data import NUMBERS, host_array, is_array_like
 from lanewise.runtime.tensor import Tensor
 from lanewise.system.host_memory import Array
 from lanewise.targets.cpu.native.records import (
     SCALAR_DTYPES,
 )
 
-_NUMBERS = frozenset([bool, int, float])
-_READY = _NUMBERS | {type(None), StandIn, NumberStandIn}
+_READY = NUMBERS | {type(None), StandIn, NumberStandIn}
 
 
 def converted(function: Function, args: tuple[Any, ...]) -> tuple[list[Any], list[int]]:
@@ -45,21 +45,42 @@ def converted(function: Function, args: tuple[Any, ...]) -> tuple[list[Any], lis
         name = function.name_of(position)
         if parameter is not None and not parameter.takes_arrays:
             role = parameter.role
+            _refuse_large_array(arg, name)
+            if isinstance(function, OpFunction) and units.shares_the_unit(function.op, parameter):
+                _meet_operands(function.op, ready, arg, name)
+                arg = units.without_units(arg)
             ready[position] = plain(arg, name, role is Role.NUMBER, role is not Role.OPTION)
         elif adapter_of(arg, name):
             pass
         elif type(arg) in SYMBOLS:
             ready[position] = plain(arg, name, keeps_sizes=True)
         elif is_producer(arg):
-            ready[position] = imported(arg, name)
-        elif parameter is not None or isinstance(arg, np.generic | list) or _is_array(arg):
-            ready[position] = with_marks_of(arg, host_array(arg, name, parameter))
+            ready[position] = as_operand(arg, name)
+        elif parameter is not None or isinstance(arg, np.generic | list) or is_array_like(arg):
+            ready[position] = host_array(arg, name, parameter)
             made.append(position)
             if isinstance(arg, np.generic):
                 _read_in_place_from_now_on(arg, ready[position])
         else:
             ready[position] = plain(arg, name)
     return _with_scalars_moved(ready), made
+
+
+def _meet_operands(op: Op, args: list[Any], number: object, argument: str) -> None:
+    """A number such as `initial` must be in their unit. Those that are traced are replaced."""
+    for position, operand in enumerate(args):
+        parameter = op.parameter(position)
+        if parameter.is_operand and units.shares_the_unit(op, parameter):
+            args[position] = units.in_unit_of(operand, number, argument, parameter.name)
+
+
+def _refuse_large_array(arg: Any, argument: str) -> None:
+    """In the place of an option, before it is read."""
+    if adapter_of(arg, argument) and math.prod(arg.shape) > MOST_INTS:
+        raise InvalidTypeError(
+            f"{argument} is an array of shape {tuple(arg.shape)}, but is no operand; "
+            "check the order of the arguments"
+        )
 
 
 def _with_scalars_moved(args: list[Any]) -> list[Any]:
@@ -86,20 +107,15 @@ def placed(out: Any, args: list[Any], made: list[int]) -> list[Any]:
 
 
 def stand_in_for_out(function: Function, out: Any, args: tuple[Any, ...], ready: list[Any]) -> Any:
-    """`out`, or a Tensor on its memory if it is known only through DLPack."""
+    """`out`, or an array on its memory if it is known only through DLPack."""
     if adapter_of(out, "out"):
         return out
     in_place = bool(args) and out is args[0]
     name = function.name_of(0) if in_place else "out"
     if not is_producer(out):
         raise InvalidTypeError(f"{name} must be a writable array, got {type(out).__name__}")
-    return ready[0] if in_place else imported(out, name)
-
-
-def _is_array(value: object) -> bool:
-    return not isinstance(value, type) and (
-        hasattr(value, "__array__") or hasattr(value, "__dlpack__")
-    )
+    target = as_target(out, name)  # which refuses what `as_operand` has had to copy
+    return ready[0] if in_place else target
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,8 +133,8 @@ def as_array(value: Any, argument: str) -> Any:
     if type(value) is StandIn or adapter_of(value, argument):
         return value
     if is_producer(value):
-        return imported(value, argument)
-    return with_marks_of(value, host_array(value, argument))
+        return as_operand(value, argument)
+    return host_array(value, argument)
 
 
 def require_values(
@@ -142,17 +158,6 @@ def count_in(result: Any) -> int:
     return (adapter_of(result) or NUMPY).count_in(result)
 
 
-def host_array(data: Any, argument: str, parameter: Parameter | None = None) -> Array:
-    """Lists, NumPy scalars and other array-likes as a NumPy array."""
-    array = _read(np.asarray, _without_losses(data, argument), argument)
-    if array.dtype == object and not array.shape:
-        raise InvalidTypeError(f"{argument} must be an array or number, got {type(data).__name__}")
-    if parameter and parameter.is_index and not array.size and isinstance(data, list | tuple):
-        return array.astype(np.int64)  # NumPy reads [] as floats
-    NUMPY.spec(array, argument)
-    return array
-
-
 def _read_in_place_from_now_on(scalar: np.generic, array: Array) -> None:
     """The native path takes such a scalar for this array, and so finds the array's template."""
     array.flags.writeable = False
@@ -160,35 +165,6 @@ def _read_in_place_from_now_on(scalar: np.generic, array: Array) -> None:
         held = ctypes.string_at(id(scalar) + object.__basicsize__, array.itemsize)
         if held == array.tobytes():
             SCALAR_DTYPES.setdefault(type(scalar), array.dtype)
-
-
-def _without_losses(data: Any, argument: str) -> Any:
-    """NumPy's reading would silently drop a mask or a gradient, and compute a lazy array."""
-    if isinstance(data, list | tuple | deque):
-        if _NUMBERS.issuperset(map(type, data)):
-            return data
-        return [_without_losses(item, f"an item of {argument}") for item in data]
-    if type(data) is NumberStandIn and recording_of([data]):
-        raise FloatsNeeded
-    if not isinstance(data, type) and getattr(data, "__dask_graph__", lambda: None)() is not None:
-        raise InvalidTypeError(
-            f"{argument} is a {type(data).__name__} that holds Dask data, which reading would "
-            "compute; pass one Dask array"
-        )
-    if adapter := adapter_of(data, argument):
-        adapter.refuse_gradient(data, argument)
-    elif _is_array(data) and not isinstance(data, np.generic):
-        data = _read(np.asanyarray, data, argument)
-    if hasattr(data, "_mask") and isinstance(data, np.ndarray):
-        NUMPY.spec(data, argument)
-    return data
-
-
-def _read(reader: Callable[[Any], Array], data: Any, argument: str) -> Array:
-    try:
-        return reader(data)
-    except ValueError as error:
-        raise InvalidArgumentError(f"{argument} cannot be read as an array: {error}") from error
 
 
 def plain(value: Any, argument: str, is_number: bool = False, keeps_sizes: bool = False) -> Any:
@@ -203,6 +179,7 @@ def plain(value: Any, argument: str, is_number: bool = False, keeps_sizes: bool 
         return value
     adapter = adapter_of(value, argument)
     if adapter is not None:
+        units.refuse_units(value, argument)
         adapter.refuse_gradient(value, argument)
         values = adapter.to_python(value)
         while is_number and isinstance(values, list) and len(values) == 1:
@@ -210,7 +187,7 @@ def plain(value: Any, argument: str, is_number: bool = False, keeps_sizes: bool 
         return values
     if kind := SYMBOLS.get(type(value)):
         return value if keeps_sizes and kind is int else kind(value)
-    if _is_array(value) or not _is_hashable(value):
+    if is_array_like(value) or not _is_hashable(value):
         raise InvalidTypeError(
             f"{argument} must be an array or a hashable value, got {type(value).__name__}"
         )

@@ -45,7 +45,7 @@ registry.on_change.append(forget_plans)
 def plan_call(function: Function, out: Any, args: tuple[Any, ...], sizes: Sizes | None) -> Plan:
     """Each stage from a call to its kernels. All of them see Sizes, and record guards on them."""
     library = library_of(ADAPTERS[type(x)] for x in (out, *args) if type(x) in ADAPTERS)
-    if handler := alignment.checker(function, args) or library.divert(function, out, args):
+    if handler := alignment.checker(function, out, args) or library.divert(function, out, args):
         return handing_over(handler)
 
     call = Call(function, out, args, sizes)  # check the arguments

@@ -22,7 +22,7 @@ _by_address: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDiction
 def snapshot(source: Tensor, device: Device) -> Any:
     """A NumPy array on the CPU, and a Tensor elsewhere. Nothing may write to it."""
     if device == CPU:
-        copy: Any = np.asarray(OPS["copy"].call(None, source.numpy()))
+        copy: Any = np.asarray(OPS["copy"].call(None, source._on_host()))
     else:
         copy = source.to(device) if source.device == CPU else OPS["copy"].call(None, source)
     earlier = {id(x): x for each in reversed(_recent.copy()) if (x := each()) is not None}

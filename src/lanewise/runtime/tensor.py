@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import operator
+import sys
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
@@ -22,6 +23,8 @@ from lanewise.graph.methods import Methods, is_basic
 from lanewise.graph.numpy_calls import REFLECTED, NoTranslation, translated, ufunc_method
 from lanewise.graph.op import FROM_NUMPY, FUNCTIONS, OPS
 from lanewise.graph.operators import Operators
+from lanewise.runtime import exports
+from lanewise.runtime.borrowed import Pinned, Revocable, refuse_if_freed
 from lanewise.runtime.contexts import BUILT_IN, context_of
 from lanewise.system import dlpack, host_memory
 from lanewise.system.host_memory import Array, address_of, array_at
@@ -96,7 +99,7 @@ class Tensor(Operators, Methods):
         target = as_device(device)
         if target == self.device:
             return self
-        host = self.numpy()
+        host = self._on_host()
         if target == CPU:
             return from_numpy(host)
         moved = empty(ArraySpec.dense(self.shape, self._spec.dtype, target))
@@ -105,6 +108,14 @@ class Tensor(Operators, Methods):
 
     def numpy(self) -> Array:
         """A NumPy array: a view of a CPU tensor, and a copy of any other."""
+        host = self._on_host()
+        if isinstance(self._memory, Revocable) and self.device == CPU:
+            self._memory.pin()
+        return host
+
+    def _on_host(self) -> Array:
+        """As `numpy`, for a use that ends before the memory's owner could free it."""
+        refuse_if_freed(self._memory, "this")
         if self.device == CPU:
             assert isinstance(self._location, int)
             return array_at(self._location, self._spec, self._memory, self._writable)
@@ -122,10 +133,10 @@ class Tensor(Operators, Methods):
         """The only element, as a Python number."""
         if self.size != 1:
             raise InvalidArgumentError(f"item: the shape is {self.shape}; it must hold one element")
-        return self.numpy().item()
+        return self._on_host().item()
 
     def tolist(self) -> Any:
-        return self.numpy().tolist()
+        return self._on_host().tolist()
 
     def _sliced(self, key: object) -> Tensor:
         return self._through(basic_index(self.shape, key))
@@ -188,7 +199,7 @@ class Tensor(Operators, Methods):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if self.device == CPU:
-            return np.array(self.numpy(), dtype, copy=copy)
+            return np.array(self._on_host() if copy else self.numpy(), dtype, copy=copy)
         if copy is False:
             raise InvalidArgumentError(f"a Tensor on {self.device} must be copied to reach NumPy")
         return np.asarray(self.numpy(), dtype)
@@ -243,7 +254,13 @@ class Tensor(Operators, Methods):
             raise BufferError(f"a Tensor on {self.device} cannot be exported to {dl_device}")
         if not moving and self.device.backend not in ("cpu", "cuda"):
             raise BufferError(f"memory on {self.device} cannot be shared; call .to('cpu') first")
-        obstacle = "is on another device" if moving else _why_not_shared(self, versioned)
+        refuse_if_freed(self._memory, "this")
+        obstacle = "is on another device" if moving else None
+        if not (moving or copy):
+            consumer = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+            obstacle = exports.why_not_shared(
+                self._spec, self._memory, self._writable, versioned, consumer
+            )
         if obstacle and copy is False:
             raise BufferError(f"this Tensor {obstacle}, so it cannot be exported without a copy")
         source = self
@@ -251,11 +268,11 @@ class Tensor(Operators, Methods):
             source = self.to(CPU) if moving else OPS["copy"].call(None, self)
         assert isinstance(source._location, int)
         contents = dlpack.Contents(source._spec, source._location, source._writable)
-        loan = _lend(source, stream)
+        loan = exports.lend(source._memory, source.device, stream)
         return dlpack.make(contents, loan, versioned=versioned, copied=source is not self)
 
     def __repr__(self) -> str:
-        values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
+        values = np.array2string(self._on_host(), separator=", ", prefix="Tensor(")
         return f"Tensor({values}, shape={self.shape}, dtype={self.dtype}, device='{self.device}')"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -264,7 +281,7 @@ class Tensor(Operators, Methods):
             "dtype": self._spec.dtype.name,
             "shape": self.shape,
             "device": str(self.device),
-            "data": _bytes_of(_in_c_order(self.numpy())).tobytes(),  # little-endian
+            "data": _bytes_of(_in_c_order(self._on_host())).tobytes(),  # little-endian
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -296,32 +313,6 @@ def _for_numpy(value: Any) -> Any:
     return value.numpy() if type(value) is Tensor else value
 
 
-def _why_not_shared(tensor: Tensor, versioned: bool) -> str | None:
-    if any(stride < 0 for stride in tensor.strides):
-        return "has negative strides"  # on which PyTorch aborts the process
-    if any(stride % tensor._spec.dtype.size for stride in tensor.strides):
-        return "has strides that are not whole elements"
-    if not (tensor._writable or versioned):
-        return "is read-only, which a capsule from before DLPack 1.0 cannot say"
-    return None
-
-
-def _lend(tensor: Tensor, stream: int | None) -> Memory:
-    """Make a consumer's stream wait for the tensor. The result keeps its memory alive."""
-    loan = Memory(tensor._memory)
-    if tensor.device == CPU:
-        if stream not in (None, -1):
-            raise BufferError(f"stream is {stream!r}; it must be None for a Tensor on the CPU")
-        return loan
-    context: Any = context_of(tensor.device)
-    if stream != -1:
-        if stream is not None and not (isinstance(stream, int) and stream > 0):
-            raise BufferError(f"stream is {stream!r}; it must be None, -1, 1, 2 or a CUDA stream")
-        context.order_streams(context.stream_handle, stream or dlpack.LEGACY_STREAM)
-    weakref.finalize(loan, context.end_loan, tensor._memory).atexit = False
-    return loan
-
-
 def give_back_when_idle(borrowed: Memory, device: Device) -> None:
     """Its owner must not recycle the memory under work that our stream still holds."""
     if device != CPU:
@@ -340,7 +331,7 @@ def from_numpy(array: Array) -> Tensor:
     spec = numpy_spec(array)
     if spec.swapped:
         return from_numpy(_in_c_order(array))
-    return view(spec, Memory(array, address_of(array)), 0, array.flags.writeable)
+    return view(spec, Pinned(array), 0, array.flags.writeable)
 
 
 def write(target: Tensor, values: Array) -> None:

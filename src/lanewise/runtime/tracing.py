@@ -33,7 +33,7 @@ from lanewise.runtime.cache import MAX_FAMILIES, Handler
 from lanewise.runtime.captures import Captures
 from lanewise.runtime.dispatch import go_native
 from lanewise.runtime.function import Function, GraphFunction
-from lanewise.runtime.labelled import Labelled
+from lanewise.runtime.labelled import Labelled, holds_a_table
 from lanewise.runtime.outputs import as_output, rebuilding
 from lanewise.runtime.pitfalls import explain_size_call, pitfalls_of
 from lanewise.runtime.reuse import Reuse
@@ -172,6 +172,7 @@ class UserFunction(Function):
         """Run the function on stand-ins."""
         appearance = functools.partial(_appearance, args, family.library)
         recording, given = Recording(family.device, False, appearance, infer), list(args)
+        recording.has_tables = any(map(holds_a_table, args))
         for at, arg in enumerate(args):
             # The graph's argument 0 is the `out` of this call, which is passed on with it.
             if at in family.dtypes:

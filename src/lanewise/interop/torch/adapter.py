@@ -30,7 +30,9 @@ from lanewise.interop.torch.state import (
     mode_count,
 )
 from lanewise.interop.torch.team import team
+from lanewise.runtime import tensor
 from lanewise.runtime.adapters import Adapter, Allocate, Description
+from lanewise.runtime.borrowed import Revocable
 from lanewise.runtime.cache import Handler
 from lanewise.runtime.function import Function
 from lanewise.runtime.tensor import Tensor
@@ -145,6 +147,26 @@ class _Node(torch.autograd.Function):  # type: ignore[misc]
         return None, *ctx.derivative([other if x is None else x for x, other in pairs], gradients)
 
 
+class _Storage(Revocable):
+    """`resize_` and `share_memory_` free a storage's memory, whoever holds the storage."""
+
+    __slots__ = ("_place", "_storage")
+
+    def __init__(self, alias: Any) -> None:
+        super().__init__(alias, _address(alias))
+        self._storage = storage = alias.untyped_storage()
+        self._place = storage.data_ptr(), storage.nbytes()
+
+    def is_freed(self) -> bool:
+        storage = self._storage
+        return (storage.data_ptr(), storage.nbytes()) != self._place
+
+    def pin(self) -> bool:
+        if self.handle.is_cpu:  # PyTorch's one way to fix a storage's size is to show it to NumPy
+            self.handle.as_strided((1,), (1,)).view(torch.uint8).numpy()
+        return not self._storage.resizable()
+
+
 class _TorchAdapter(AutogradAdapter):
     name = "PyTorch"
     describe = staticmethod(_describe)
@@ -249,6 +271,12 @@ class _TorchAdapter(AutogradAdapter):
         # The alias holds the storage even if `x` is later given another. A mode would replace it.
         alias = state.note(_resolved(x)) if mode_count() else _resolved(x).detach()
         return super().as_tensor(alias, argument)
+
+    def lend(self, x: Any, argument: str) -> Tensor:
+        borrowed = self.as_tensor(x, argument)
+        if not borrowed.size:
+            return borrowed
+        return tensor.view(borrowed._spec, _Storage(borrowed.memory.handle), 0, borrowed._writable)
 
     def attach(self, record: Record, wanted: Sequence[Any]) -> Sequence[Any]:
         attached: Sequence[Any] = _Node.apply(record, *wanted)

@@ -1,0 +1,51 @@
+"""Lending a Tensor's memory to another library, through DLPack."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from lanewise.core.device import CPU, Device, Memory
+from lanewise.core.spec import ArraySpec
+from lanewise.runtime.borrowed import Revocable
+from lanewise.runtime.contexts import context_of
+from lanewise.system import dlpack
+
+# These have no read-only arrays, so they would write through a capsule that forbids it.
+_ALWAYS_WRITE = "torch", "paddle"
+
+
+def why_not_shared(
+    spec: ArraySpec, memory: Memory, writable: bool, versioned: bool, consumer: str
+) -> str | None:
+    """Completes "this Tensor ...". With None, the memory will stay for as long as it is held.
+
+    `consumer` is the package whose Python code asks.
+    """
+    if any(stride < 0 for stride in spec.strides):
+        return "has negative strides"  # on which PyTorch aborts the process
+    if any(stride % spec.dtype.size for stride in spec.strides):
+        return "has strides that are not whole elements"
+    if not (writable or versioned):
+        return "is read-only, which a capsule from before DLPack 1.0 cannot say"
+    if not writable and (consumer in _ALWAYS_WRITE or spec.device != CPU):  # as does CuPy
+        return "is read-only, which the consumer would ignore"
+    if isinstance(memory, Revocable) and not memory.pin():
+        return "lies in memory that its owner can still resize"
+    return None
+
+
+def lend(memory: Memory, device: Device, stream: int | None) -> Memory:
+    """Make a consumer's stream wait for the memory. The result keeps that alive."""
+    loan = Memory(memory)
+    if device == CPU:
+        if stream not in (None, -1):
+            raise BufferError(f"stream is {stream!r}; it must be None for a Tensor on the CPU")
+        return loan
+    context: Any = context_of(device)
+    if stream != -1:
+        if stream is not None and not (isinstance(stream, int) and stream > 0):
+            raise BufferError(f"stream is {stream!r}; it must be None, -1, 1, 2 or a CUDA stream")
+        context.order_streams(context.stream_handle, stream or dlpack.LEGACY_STREAM)
+    weakref.finalize(loan, context.end_loan, memory).atexit = False
+    return loan
