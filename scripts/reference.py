@@ -64,6 +64,7 @@ Every public name of `lanewise`. `help(lw.sum)` gives a whole docstring, with th
   other data in the same dtype. A dtype that is not listed is refused.
 - **Gradient** says whether one [flows through it](frameworks.md#gradients).
 - Wherever there is `keepdim` or `keep_dim`, NumPy's spelling `keepdims=` works too.
+- An op that has the name of one of Paddle's takes Paddle's `name=`, and ignores it.
 """
 
 
@@ -83,7 +84,7 @@ def call(name: str) -> str:
     parameters = [
         each.replace(annotation=each.empty)
         for each in inspect.signature(thing).parameters.values()
-        if each.name != "keepdims"
+        if each.name not in ("keepdims", "name")
     ]
     aliases = "".join(f", or `{alias}`" for alias, op in ALIASES.items() if op == name)
     return f"`{name}{inspect.Signature(parameters)}`{aliases}"

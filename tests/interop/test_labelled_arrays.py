@@ -85,3 +85,113 @@ def test_labels_agree_by_value_in_the_parts_that_meet():
 def test_notes_on_units_are_no_units():
     a, b = BY_LAT.assign_attrs(units="K"), BY_LAT.assign_attrs(units="kelvin")
     assert np.array_equal(lw.add(a, b), a + b)
+
+
+REARRANGEMENTS = {
+    "roll": lambda x: lw.roll(x, 1),
+    "roll along": lambda x: lw.roll(x, 2, 0),
+    "pad": lambda x: lw.pad(x, 1),
+    "reflect": lambda x: lw.pad(x, 1, "reflect"),
+    "concat": lambda x: lw.concat([x, x]),
+    "stack": lambda x: lw.stack([x, x]),
+    "cumsum": lw.cumsum,
+    "cummax": lw.cummax,
+    "reshape": lambda x: x.reshape(-1, 1),
+    "ravel": lambda x: x[None].ravel(),
+    "repeat": lambda x: x.repeat(2),
+    "gather": lambda x: lw.gather(x, [2, 0]),
+    "index": lambda x: x[np.array([2, 0])],
+    "softmax": lw.softmax,
+    "rolling": lambda x: lw.rolling(x, 2),
+    "scatter": lambda x: lw.scatter(x, [0], [5]),
+    "index_add": lambda x: lw.index_add(x, [0], [5]),
+    "segment_softmax": lambda x: lw.segment_softmax(x, [0, 0, 1], 2),
+    "searchsorted": lambda x: lw.searchsorted([1], x),
+}
+
+
+@pytest.mark.parametrize("step", REARRANGEMENTS.values(), ids=list(REARRANGEMENTS))
+def test_no_op_drops_labels(step):
+    fused, plain = lw.fuse(lambda a, b: step(a) - step(b * 2)), SERIES.to_numpy()
+    np.testing.assert_allclose(fused(SERIES, SERIES.copy()), fused(plain, plain))
+    with pytest.raises(lw.InvalidArgumentError, match="disagree"):
+        fused(SERIES, SERIES[::-1])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda a, b: lw.average(a, weights=b),
+        lambda a, b: lw.average(a, 0, b),
+        lambda a, b: lw.histogram(a, 2, (0, 2), weights=b)[0],
+        lambda a, b: lw.segment_softmax(a, b, 3),
+        lambda a, b: lw.segment_reduce(a, b, 3, "median"),
+        lambda a, b: lw.logsumexp(a, where=b > 0),
+        lambda a, b: lw.masked_select(a, b > 0),
+        lambda a, b: lw.sum([a, b], 0),
+        lambda a, b: lw.subtract([a, a], b),
+        lw.fuse(lambda a, b: a @ b),
+    ],
+)
+def test_every_pair_of_operands_is_checked(call):
+    np.testing.assert_array_equal(call(SERIES, SERIES), call(*[SERIES.to_numpy()] * 2))
+    with pytest.raises(lw.InvalidArgumentError, match="disagree"):
+        call(SERIES, SERIES[::-1])
+
+
+def test_labels_are_followed_through_a_join():
+    other = pd.Series([7, 8], index=list("xy"))
+    whole, fused = pd.concat([SERIES, other]), lw.fuse(lambda a, b, c: lw.concat([a, b])[::-2] - c)
+    assert not fused(SERIES, other, whole[::-2]).any()
+    with pytest.raises(lw.InvalidArgumentError, match="disagree"):
+        fused(SERIES, other[::-1], whole[::-2])
+
+
+@pytest.mark.parametrize("columns", ["xy", "xyz"])
+@pytest.mark.parametrize(
+    "summary",
+    [
+        lambda x: lw.median(x, 0),
+        lambda x: lw.quantile(x, [0.1, 0.5, 0.9], 0),
+        lambda x: lw.average(x, 0, np.ones(3)),
+        lambda x: lw.logsumexp(x, 0, keepdim=True),
+        lambda x: lw.segment_reduce(x, [0, 0, 1], 3),
+        lambda x: np.ones(3) @ x,
+        lambda x: lw.topk(x, 1, 0)[0],
+    ],
+)
+def test_a_summary_keeps_the_labels_of_the_other_axis(summary, columns):
+    frame = pd.DataFrame(np.ones((3, len(columns))), list("abc"), list(columns))
+    fused, means = lw.fuse(lambda x, m: summary(x) - m), frame.mean()
+    np.testing.assert_allclose(fused(frame, means), summary(frame.to_numpy()) - 1)
+    with pytest.raises(lw.InvalidArgumentError, match="disagree"):
+        fused(frame, means[::-1])
+
+
+def test_groups_of_differently_labelled_rows_may_meet():
+    fused = lw.fuse(lambda a, b: lw.bincount(a, size=3) - lw.bincount(b, size=3))
+    assert not fused(SERIES, SERIES[::-1]).any()
+
+
+@pytest.mark.filterwarnings("ignore:The unit of the quantity is stripped")
+@pytest.mark.parametrize("library", ["astropy.units", "pint"])
+def test_real_units_are_multiplied_by_their_library(library):
+    module = pytest.importorskip(library)
+    unit = module.UnitRegistry().Unit if library == "pint" else module.Unit
+    speed, time, km, m = (np.array([2.0, 3.0]) * unit(x) for x in ("km/s", "s", "km", "m"))
+    travelled = lw.fuse(lambda speed, time, start: speed * time + start)
+    assert travelled(speed, time, km).tolist() == [6, 12]
+    assert lw.histogram(km, km)[0].tolist() == [2]
+    assert lw.add(km, km, out=(total := km * 0)) is total and all(total == km * 2)
+    for call in (
+        lambda: travelled(speed, time, m),
+        lambda: lw.histogram(km, m),
+        lambda: lw.add(km, m),
+        lambda: lw.copy(km, out=m),
+        lambda: lw.sum([km, m]),
+        lambda: lw.pad(km, 1, constant_values=m[0]),
+    ):
+        with pytest.raises(lw.InvalidArgumentError, match="units are not converted"):
+            call()
+    with pytest.raises(lw.Error, match="initial"):
+        lw.max(km, initial=m[0])

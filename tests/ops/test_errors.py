@@ -130,3 +130,34 @@ def test_an_error_survives_the_trip_from_a_worker_process():
 def test_a_likely_mistake_is_told_what_to_do(call, remedy):
     with pytest.raises(lw.Error, match=remedy):
         call(np.ones((2, 2)))
+
+
+SQUARE, MANY = np.zeros((500, 500)), [0.5] * 100_000
+
+
+@pytest.mark.parametrize(
+    ("call", "remedy"),
+    [
+        (lambda: lw.scatter(SQUARE, 0, SQUARE.astype(int), SQUARE), "PyTorch's order"),
+        (lambda: lw.gather(SQUARE, 0, SQUARE.astype(int)), r"axis is an array of shape \(500, 500"),
+        (lambda: lw.max(SQUARE, keepdim=MANY), "keepdim must be a bool"),
+        (lambda: lw.sum(SQUARE, dtype=MANY), "use one of bool"),
+        (lambda: lw.pad(SQUARE, MANY), "it must be a number, a pair"),
+        (lambda: lw.quantile(SQUARE, [*MANY, 2]), r"it must lie in \[0, 1\]"),
+        (lambda: lw.histogram(SQUARE, 2, MANY), r"it must be \(low, high\)"),
+        (lambda: lw.rolling(SQUARE, 2, "x" * 100_000), "use one of sum"),
+        (lambda: lw.asarray(SQUARE).swapaxes(MANY, 0), "must be an int"),
+    ],
+)
+def test_no_message_grows_with_the_data(call, remedy):
+    with pytest.raises(lw.Error, match=remedy) as caught:
+        call()
+    assert len(str(caught.value)) < 500
+
+
+@pytest.mark.parametrize(
+    ("device", "remedy"), [("gpu", "use 'cuda'"), ("GPU:1", "use 'cuda'"), ("CPU", "write 'cpu'")]
+)
+def test_another_name_for_a_device_is_told_ours(device, remedy):
+    with pytest.raises(lw.DeviceError, match=remedy):
+        lw.asarray([1], device=device)

@@ -33,6 +33,7 @@ from lanewise.ops.grouping import bincount
 from lanewise.ops.types import A, Data, NumPyArray
 from lanewise.ops.views import stored
 from lanewise.runtime.arguments import Deviceless, as_array, plain, require_values
+from lanewise.runtime.units import in_unit_of, without_units
 
 
 def _place_in(table: Value, x: Value, after_equals: bool) -> Expr:
@@ -67,7 +68,12 @@ def _searchsorted(sorted_values: Array, x: Array, side: Option = "left") -> Valu
 
 @declare(_searchsorted)
 def searchsorted(
-    sorted_values: A | Data, x: A | Data, side: str = "left", *, out: A | Data | None = None
+    sorted_values: A | Data,
+    x: A | Data,
+    side: str = "left",
+    *,
+    out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """For each of `x`, how many of `sorted_values` are less, or on the right side not greater.
 
@@ -163,6 +169,7 @@ def histogram(
     range: tuple[float, float] | None = None,
     *,
     weights: A | Data | None = None,
+    name: str | None = None,
 ) -> tuple[A, A]:
     """The int64 count in each bin, or the sum of its `weights`, and the edges, as NumPy's.
 
@@ -170,7 +177,7 @@ def histogram(
     edge, and NaN is in none.
     """
     with blamed_on("histogram"):
-        x = as_array(x, "x")
+        x = in_unit_of(in_unit_of(as_array(x, "x"), bins, "bins"), range, "range")
         element = x.element if type(x) is StandIn else as_dtype(x.dtype)
         if isinstance(bins, str):
             raise InvalidTypeError(f"bins is {bins!r}; it must be a number of bins, or their edges")
@@ -178,7 +185,7 @@ def histogram(
         if not is_even:
             scale = _scale_of(edges := _given_edges(bins), element)
         else:
-            ends = _range_of(x, element) if range is None else _given_range(range)
+            ends = _range_of(x, element) if range is None else _given_range(without_units(range))
             edges, scale = _even_edges(element, as_int(plain(bins, "bins"), "bins"), *ends)
     given = edges if type(x) is np.ndarray else Deviceless(edges)
     return OPS["histogram"].call(None, x, given, weights, scale, is_even)

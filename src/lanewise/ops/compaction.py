@@ -74,7 +74,7 @@ def _selected_gradient(g: StandIn, result: StandIn, x: StandIn, mask: StandIn, _
 
 
 @declare(_masked_select, gradient=_selected_gradient)
-def masked_select(x: A | Data, mask: A | Data) -> A:
+def masked_select(x: A | Data, mask: A | Data, *, name: str | None = None) -> A:
     """The elements where `mask` is true, in C order, as a 1-d array. The two broadcast."""
     x, mask = _in_memory("masked_select", x=x, mask=mask)
     return OPS["masked_select"].call(None, x, mask, count_in(_count_selected.call(None, x, mask)))
@@ -93,7 +93,7 @@ def _nonzero(x: Array, size: Ints = 1) -> Any:
 
 
 @declare(_nonzero)
-def nonzero(x: A | Data) -> tuple[A, ...]:
+def nonzero(x: A | Data, *, name: str | None = None) -> tuple[A, ...]:
     """For each axis, the int64 places of the elements that are not zero, in C order."""
     (x,) = _in_memory("nonzero", x=x)
     return as_tuple(OPS["nonzero"].call(None, x, count_in(count_nonzero(x))))
@@ -128,7 +128,13 @@ def _unique_gradient(g: StandIn, result: StandIn, x: StandIn, size: int) -> Grad
 
 
 @declare(_unique, gradient=_unique_gradient)
-def unique(x: A | Data, *, return_inverse: bool = False, return_counts: bool = False) -> Any:
+def unique(
+    x: A | Data,
+    *,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    name: str | None = None,
+) -> Any:
     """The distinct elements in order, with one NaN at most.
 
     On request, also where each element of `x` lies among them, and how often each occurs.

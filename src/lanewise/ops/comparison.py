@@ -176,6 +176,7 @@ def isclose(
     equal_nan: bool = False,
     *,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """Whether `abs(x - y) <= atol + rtol * abs(y)`. An infinity is close only to itself."""
     return OPS["isclose"].call(out, x, y, rtol, atol, equal_nan)
@@ -194,6 +195,8 @@ def allclose(
     rtol: NumberLike = 1e-5,
     atol: NumberLike = 1e-8,
     equal_nan: bool = False,
+    *,
+    name: str | None = None,
 ) -> bool | A:
     """Whether `isclose` holds everywhere, as a bool. It builds no mask."""
     verdict: bool | A = _verdict(OPS["allclose"].call(None, x, y, rtol, atol, equal_nan))

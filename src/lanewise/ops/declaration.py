@@ -8,6 +8,8 @@ the registry. The decorated function is what users call.
     @declare(_flip, gradient=_flip_gradient)
     def flip(x: A | Data, axis: AxesLike = None, *, out: A | Data | None = None) -> A:
         return OPS["flip"].call(out, x, axis)
+
+An op that has the name of one of Paddle's also takes Paddle's `name=`, and ignores it.
 """
 
 from __future__ import annotations
@@ -120,7 +122,7 @@ def unary(
     """An op of one operand, and its function, which takes the place of the function `like`."""
     op = define(Op(name, rule, (Parameter(Role.OPERAND, "x"),), gradient))
 
-    def function(x: Any, *, out: Any = None) -> Any:
+    def function(x: Any, *, out: Any = None, name: str | None = None) -> Any:
         return op.call(out, x)
 
     return _in_place_of(like, function)
@@ -132,7 +134,7 @@ def binary(
     operands = Parameter(Role.OPERAND, "x"), Parameter(Role.OPERAND, "y")
     op = define(Op(name, rule, operands, gradient))
 
-    def function(x: Any, y: Any, *, out: Any = None) -> Any:
+    def function(x: Any, y: Any, *, out: Any = None, name: str | None = None) -> Any:
         return op.call(out, x, y)
 
     return _in_place_of(like, function)

@@ -235,7 +235,14 @@ def _where_gradient(g: StandIn, result: StandIn, condition: Any, *_: object) -> 
 
 
 @declare(_where, gradient=_where_gradient)
-def where(condition: A | Data, x: A | Data, y: A | Data, *, out: A | Data | None = None) -> A:
+def where(
+    condition: A | Data,
+    x: A | Data,
+    y: A | Data,
+    *,
+    out: A | Data | None = None,
+    name: str | None = None,
+) -> A:
     """`x` where `condition` is non-zero, and `y` elsewhere."""
     return OPS["where"].call(out, condition, x, y)
 
@@ -279,6 +286,7 @@ def clip(
     max: A | Data | None = None,
     *,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """`minimum(maximum(x, min), max)`, where a bound of None is left out."""
     return OPS["clip"].call(out, x, min, max)
@@ -290,7 +298,9 @@ def _cast(x: Array, dtype: Dtype = FLOAT32) -> Value:
 
 
 @declare(_cast, gradient=lambda g, *_: (g,))
-def cast(x: A | Data, dtype: DTypeLike, *, out: A | Data | None = None) -> A:
+def cast(
+    x: A | Data, dtype: DTypeLike, *, out: A | Data | None = None, name: str | None = None
+) -> A:
     """A copy in `dtype`, rounded once to nearest even.
 
     From float to integer it cuts toward zero, saturates, and turns NaN into 0. Integers wrap.
@@ -311,7 +321,9 @@ def _increment(x: Array, value: Number = 1.0) -> Value:
 
 
 @declare(_increment, gradient=lambda g, *_: (g,))
-def increment(x: A | Data, value: NumberLike = 1.0, *, out: A | Data | None = None) -> A:
+def increment(
+    x: A | Data, value: NumberLike = 1.0, *, out: A | Data | None = None, name: str | None = None
+) -> A:
     """Add `value` to the one element of `x`, in place unless `out` is given.
 
     `value` is converted straight to the dtype of `x`, integers cutting toward zero.

@@ -91,7 +91,7 @@ def _signbit(x: Array) -> Value:
 
 
 @declare(_signbit)
-def signbit(x: A | Data, *, out: A | Data | None = None) -> A:
+def signbit(x: A | Data, *, out: A | Data | None = None, name: str | None = None) -> A:
     """Whether the sign is negative, as that of -0.0 is."""
     return OPS["signbit"].call(out, x)
 
@@ -122,7 +122,9 @@ def _nextafter(x: Operand, y: Operand) -> Value:
 
 
 @declare(_nextafter, gradient=lambda g, *_: (g, _flat(g)[0]))
-def nextafter(x: A | Data, y: A | Data, *, out: A | Data | None = None) -> A:
+def nextafter(
+    x: A | Data, y: A | Data, *, out: A | Data | None = None, name: str | None = None
+) -> A:
     """The neighbour of `x` on the side of `y`."""
     return OPS["nextafter"].call(out, x, y)
 
@@ -150,6 +152,7 @@ def nan_to_num(
     posinf: NumberLike | None = None,
     neginf: NumberLike | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """`x` with numbers for NaN and the infinities, which by default become the dtype's limits."""
     return OPS["nan_to_num"].call(out, x, nan, posinf, neginf)

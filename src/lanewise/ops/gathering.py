@@ -100,6 +100,7 @@ def gather(
     axis: SupportsIndex = 0,
     *,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The slices of `x` at `index` along `axis`, as `numpy.take`. Negatives count from the end."""
     if type(index) is IndexPlan:
@@ -131,7 +132,12 @@ def taken_gradient(
 
 @declare(_take_along_axis, gradient=taken_gradient)
 def take_along_axis(
-    x: A | Data, index: A | Data, axis: SupportsIndex = -1, *, out: A | Data | None = None
+    x: A | Data,
+    index: A | Data,
+    axis: SupportsIndex = -1,
+    *,
+    out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """From each line of `x` along `axis`, the elements at that line of `index`.
 

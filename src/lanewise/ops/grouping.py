@@ -393,6 +393,7 @@ def bincount(
     size: SupportsIndex | None = None,
     ignore: SupportsIndex | None = None,
     minlength: SupportsIndex = 0,
+    name: str | None = None,
 ) -> A:
     """How often each label in [0, size) occurs, as int64, or the sum of its `weights`.
 

@@ -166,12 +166,18 @@ def scatter(
     *,
     exact: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """A copy of `x` with row `index[i]` taken from row `i` of `updates`. `out=x` works in place.
 
     With `overwrite`, the last duplicate wins. Without, the indexed rows are zeroed and the updates
     are added; `index_add` keeps the old rows. With `exact`, each sum is the exact one rounded once.
     """
+    if type(index) is int and (type(overwrite) is list or getattr(overwrite, "ndim", 0)):
+        raise InvalidTypeError(
+            "scatter: overwrite is an array, as if the arguments were in PyTorch's order; "
+            "call scatter(x, index, updates), which writes whole rows"
+        )
     order = starts = None
     if type(index) is IndexPlan:
         index, order, starts = unpack_plan("scatter", index, None, False)
@@ -219,6 +225,7 @@ def index_add(
     *,
     exact: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """A copy of `x` with slice `i` of `updates` added to slice `index[i]`, rounded once.
 

@@ -10,7 +10,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from lanewise.core.dtypes import BOOL
-from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
+from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, blamed_on
 from lanewise.core.shapes import as_axis, as_int, as_ints, line_up
 from lanewise.core.sizes import smaller
 from lanewise.graph.op import OPS
@@ -34,8 +34,11 @@ from lanewise.ops.declaration import (
 )
 from lanewise.ops.gathering import CHANNELS, chosen
 from lanewise.ops.labels import flattened
+from lanewise.ops.marks import LAST, last_axis, refuse_table
 from lanewise.ops.types import A, AxesLike, Data
 from lanewise.ops.views import broadcast_to, filled, reshaped
+from lanewise.runtime.adapters import ADAPTERS
+from lanewise.runtime.units import in_unit_of
 
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
@@ -94,7 +97,11 @@ def _concat_gradient(g: StandIn, result: StandIn, axis: object, *arrays: StandIn
 
 @declare(_concat, gradient=_concat_gradient)
 def concat(
-    arrays: Sequence[A | Data], axis: SupportsIndex | None = 0, *, out: A | Data | None = None
+    arrays: Sequence[A | Data],
+    axis: SupportsIndex | None = 0,
+    *,
+    out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The arrays end to end along `axis`, in their common dtype. With None, they are flattened."""
     return OPS["concat"].call(out, axis, *_listed("concat", arrays))
@@ -111,7 +118,13 @@ def _stack(axis: Option = 0, *arrays: Traced) -> StandIn:
 
 
 @compose(_stack)
-def stack(arrays: Sequence[A | Data], axis: SupportsIndex = 0, *, out: A | Data | None = None) -> A:
+def stack(
+    arrays: Sequence[A | Data],
+    axis: SupportsIndex = 0,
+    *,
+    out: A | Data | None = None,
+    name: str | None = None,
+) -> A:
     """Arrays of one shape, side by side along a new axis."""
     return OPS["stack"].call(out, axis, *_listed("stack", arrays))
 
@@ -131,8 +144,17 @@ def _roll(x: Traced, shift: Ints = 1, axis: Option = None) -> StandIn:
 
 
 @compose(_roll)
-def roll(x: A | Data, shift: AxesLike, axis: AxesLike = None, *, out: A | Data | None = None) -> A:
+def roll(
+    x: A | Data,
+    shift: AxesLike,
+    axis: AxesLike = None,
+    *,
+    out: A | Data | None = None,
+    name: str | None = None,
+) -> A:
     """A copy moved `shift` places along `axis`, round the ends. With None, it moves in C order."""
+    if axis is None and type(x) not in ADAPTERS:
+        refuse_table("roll", x)
     return OPS["roll"].call(out, x, shift, axis)
 
 
@@ -148,9 +170,16 @@ def _diff(x: Traced, n: Ints = 1, axis: Axis = -1) -> StandIn:
 
 @compose(_diff)
 def diff(
-    x: A | Data, n: SupportsIndex = 1, axis: SupportsIndex = -1, *, out: A | Data | None = None
+    x: A | Data,
+    n: SupportsIndex = 1,
+    axis: SupportsIndex = LAST,
+    *,
+    out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """Each element less the one before it along `axis`, `n` times over. Bools give `!=`."""
+    if axis is LAST:
+        axis = -1 if type(x) in ADAPTERS else last_axis("diff", x)
     return OPS["diff"].call(out, x, n, axis)
 
 
@@ -235,13 +264,16 @@ def pad(
     *,
     constant_values: A | Data = 0,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """A copy with `pad_width` more elements before and after each axis, as `numpy.pad`.
 
     `mode` is constant, edge, reflect, symmetric or wrap.
     """
     if isinstance(constant_values, np.ndarray):
-        constant_values = constant_values.tolist()
+        with blamed_on("pad"):
+            x = in_unit_of(x, constant_values, "constant_values")
+        constant_values = np.asarray(constant_values).tolist()
     values = [constant_values]
     if isinstance(constant_values, list | tuple):
         values = [

@@ -32,7 +32,9 @@ def _flip_gradient(g: StandIn, result: StandIn, x: StandIn, axis: AxesLike) -> G
 
 
 @declare(_flip, gradient=_flip_gradient)
-def flip(x: A | Data, axis: AxesLike = None, *, out: A | Data | None = None) -> A:
+def flip(
+    x: A | Data, axis: AxesLike = None, *, out: A | Data | None = None, name: str | None = None
+) -> A:
     """A copy with the order of elements reversed along `axis`: every axis if None."""
     return OPS["flip"].call(out, x, axis)
 
@@ -57,7 +59,9 @@ def _transpose_gradient(g: StandIn, result: StandIn, x: StandIn, axes: object) -
 
 
 @declare(_transpose, gradient=_transpose_gradient)
-def transpose(x: A | Data, axes: AxesLike = None, *, out: A | Data | None = None) -> A:
+def transpose(
+    x: A | Data, axes: AxesLike = None, *, out: A | Data | None = None, name: str | None = None
+) -> A:
     """A copy in C order whose axis `i` is axis `axes[i]` of `x`. None reverses the axes."""
     return OPS["transpose"].call(out, x, axes)
 

@@ -89,7 +89,9 @@ def _softmax_gradient(g: StandIn, result: StandIn, x: StandIn, axis: object) -> 
 
 
 @compose(_softmax, gradient=_softmax_gradient)
-def softmax(x: A | Data, axis: AxesLike = -1, *, out: A | Data | None = None) -> A:
+def softmax(
+    x: A | Data, axis: AxesLike = -1, *, out: A | Data | None = None, name: str | None = None
+) -> A:
     """`exp(x)` over its sum along `axis`. It never overflows, and -inf gives 0."""
     return OPS["softmax"].call(out, x, axis)
 
@@ -103,7 +105,9 @@ def _log_softmax(x: Traced, axis: Axes = -1) -> StandIn:
 @compose(
     _log_softmax, gradient=lambda g, _, x, axis: (g - _shares(x, axis) * _total(_wide(g), axis),)
 )
-def log_softmax(x: A | Data, axis: AxesLike = -1, *, out: A | Data | None = None) -> A:
+def log_softmax(
+    x: A | Data, axis: AxesLike = -1, *, out: A | Data | None = None, name: str | None = None
+) -> A:
     """`x` less its `logsumexp` along `axis`."""
     return OPS["log_softmax"].call(out, x, axis)
 
@@ -143,6 +147,7 @@ def logsumexp(
     keepdims: bool = False,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """`log(sum(exp(x)))`. It never overflows, and keeps small terms beside a dominant one."""
     return OPS["logsumexp"].call(out, x, where, axis, keepdim or keepdims)

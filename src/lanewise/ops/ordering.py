@@ -28,9 +28,11 @@ from lanewise.ops.declaration import (
 from lanewise.ops.gathering import taken, taken_gradient
 from lanewise.ops.keys import keyed, like, places_of_least, room_for_zeros, with_zeros_in_place
 from lanewise.ops.labels import flattened, in_shape
+from lanewise.ops.marks import LAST, last_axis
 from lanewise.ops.reduction import reduced
 from lanewise.ops.scans import AxisOrAll, along_lines, as_lines
 from lanewise.ops.types import A, Data
+from lanewise.runtime.adapters import ADAPTERS
 
 
 def _sort(x: Array, axis: AxisOrAll = -1, descending: Option = False) -> Value:
@@ -66,12 +68,15 @@ def _of_sort(g: StandIn, x: StandIn, axis: int, descending: bool) -> Any:
 @declare(_sort, gradient=along_lines(_of_sort))
 def sort(
     x: A | Data,
-    axis: SupportsIndex | None = -1,
+    axis: SupportsIndex | None = LAST,
     *,
     descending: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """A copy with each line along `axis` in order. NaN is above everything. None flattens `x`."""
+    if axis is LAST:
+        axis = -1 if type(x) in ADAPTERS else last_axis("sort", x)
     return OPS["sort"].call(out, x, axis, descending)
 
 
@@ -84,12 +89,15 @@ def _argsort(x: Array, axis: AxisOrAll = -1, descending: Option = False) -> Valu
 @declare(_argsort)
 def argsort(
     x: A | Data,
-    axis: SupportsIndex | None = -1,
+    axis: SupportsIndex | None = LAST,
     *,
     descending: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The int64 places from which `sort` takes. In either direction, ties keep their order."""
+    if axis is LAST:
+        axis = -1 if type(x) in ADAPTERS else last_axis("argsort", x)
     return OPS["argsort"].call(out, x, axis, descending)
 
 
@@ -113,10 +121,17 @@ def _topk(x: Traced, k: Ints = 1, axis: Axis = -1, largest: Option = True) -> tu
 
 @compose(_topk)
 def topk(
-    x: A | Data, k: SupportsIndex, axis: SupportsIndex = -1, *, largest: bool = True
+    x: A | Data,
+    k: SupportsIndex,
+    axis: SupportsIndex = LAST,
+    *,
+    largest: bool = True,
+    name: str | None = None,
 ) -> tuple[A, A]:
     """The `k` largest or least of each line along `axis`, in order, and their int64 places.
 
     Ties go to the first place.
     """
+    if axis is LAST:
+        axis = -1 if type(x) in ADAPTERS else last_axis("topk", x)
     return OPS["topk"].call(None, x, k, axis, largest)

@@ -28,7 +28,9 @@ from lanewise.ops.keys import keyed
 from lanewise.ops.reduction import Axes, keeps
 from lanewise.ops.types import A, AxesLike, Data
 from lanewise.ops.views import along_axis, broadcast_to, counting, filled, reshaped
-from lanewise.runtime.arguments import host_array, plain
+from lanewise.runtime.arguments import plain
+from lanewise.runtime.host_data import host_array
+from lanewise.runtime.units import refuse_units
 
 
 def _ranked_gradient(g: StandIn, result: StandIn, x: StandIn, _: StandIn, axes: Any) -> Gradients:
@@ -119,6 +121,7 @@ def _checked(op: str, q: object) -> object:
     if isinstance(q, Unknown):
         return q
     with blamed_on(op):
+        refuse_units(q, "q")
         shares = host_array(q if isinstance(q, np.ndarray | list | tuple) else plain(q, "q"), "q")
         if not ((shares >= 0) & (shares <= 1)).all():
             raise InvalidArgumentError(f"q is {q}; it must lie in [0, 1]")
@@ -133,6 +136,7 @@ def median(
     keepdim: bool = False,
     keepdims: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The middle element along `axis`, or the mean of the two, in the dtype of `mean`."""
     return OPS["median"].call(out, x, axis, keepdim or keepdims)
@@ -146,6 +150,7 @@ def nanmedian(
     keepdim: bool = False,
     keepdims: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The `median` of the elements that are not NaN."""
     return OPS["nanmedian"].call(out, x, axis, keepdim or keepdims)
@@ -160,6 +165,7 @@ def quantile(
     keepdim: bool = False,
     keepdims: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The values with a share `q` of the elements below, by linear interpolation.
 
@@ -177,6 +183,7 @@ def nanquantile(
     keepdim: bool = False,
     keepdims: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The `quantile` of the elements that are not NaN."""
     return OPS["nanquantile"].call(out, x, _checked("nanquantile", q), axis, keepdim or keepdims)

@@ -40,10 +40,12 @@ from lanewise.ops.elementwise import cast, isnan, maximum, where, widened
 from lanewise.ops.folds import Fold, mean_dtype
 from lanewise.ops.gathering import taken_gradient
 from lanewise.ops.labels import flattened
+from lanewise.ops.marks import LAST, last_axis, refuse_table
 from lanewise.ops.movement import flip, stop_gradient
 from lanewise.ops.reduction import MakeFold, Rule
 from lanewise.ops.types import A, Data, DTypeLike, NumberLike
 from lanewise.ops.views import places_along, reshaped
+from lanewise.runtime.adapters import ADAPTERS
 
 AxisOrAll = Annotated[object, option(lambda axis, rank: axis and as_axis(axis, rank or 1))]
 
@@ -157,8 +159,11 @@ def cumsum(
     *,
     skipna: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The `sum` of each prefix along `axis`, each as accurate as that. None flattens `x`."""
+    if axis is None and type(x) not in ADAPTERS:
+        refuse_table("cumsum", x)
     return OPS["cumsum"].call(out, x, axis, dtype, skipna)
 
 
@@ -170,8 +175,11 @@ def cumprod(
     *,
     skipna: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The `prod` of each prefix along `axis`. One that overflows does not spoil the later ones."""
+    if axis is None and type(x) not in ADAPTERS:
+        refuse_table("cumprod", x)
     return OPS["cumprod"].call(out, x, axis, dtype, skipna)
 
 
@@ -182,8 +190,11 @@ def cummin(
     *,
     skipna: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The `min` of each prefix along `axis`, or with `skipna` its `nanmin`."""
+    if axis is None and type(x) not in ADAPTERS:
+        refuse_table("cummin", x)
     return OPS["cummin"].call(out, x, axis, skipna)
 
 
@@ -194,8 +205,11 @@ def cummax(
     *,
     skipna: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The `max` of each prefix along `axis`, or with `skipna` its `nanmax`."""
+    if axis is None and type(x) not in ADAPTERS:
+        refuse_table("cummax", x)
     return OPS["cummax"].call(out, x, axis, skipna)
 
 
@@ -318,7 +332,7 @@ def rolling(
     window: SupportsIndex,
     reduce: str = "mean",
     *,
-    axis: SupportsIndex = -1,
+    axis: SupportsIndex = LAST,
     min_count: SupportsIndex | None = None,
     skipna: bool = False,
     center: bool = False,
@@ -330,4 +344,6 @@ def rolling(
     With fewer than `min_count` values, by default `window`, it gives NaN, though a count is always
     given. Only the values in a window affect its result. `center` places windows as pandas does.
     """
+    if axis is LAST:
+        axis = -1 if type(x) in ADAPTERS else last_axis("rolling", x)
     return OPS["rolling"].call(out, x, window, reduce, axis, min_count, skipna, center, ddof)

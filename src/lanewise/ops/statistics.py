@@ -49,6 +49,7 @@ def sum(
     where: A | Data | None = None,
     exact: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The sum along `axis`, accumulated wide and rounded once.
 
@@ -91,6 +92,7 @@ def mean(
     where: A | Data | None = None,
     exact: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The mean, accumulated wide and rounded once. Integers give float64, and nothing gives NaN."""
     if exact is not False and is_exact("mean", exact):
@@ -111,6 +113,7 @@ def var(
     keepdims: bool = False,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The squared deviations over `count - ddof`: one pass, accurate under a large mean."""
     if where is not None:
@@ -129,6 +132,7 @@ def std(
     keepdims: bool = False,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The square root of `var`, taken before rounding."""
     if where is not None:
@@ -146,6 +150,7 @@ def prod(
     keepdims: bool = False,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The product, in the dtype that `sum` would give. Only the result can overflow."""
     if where is not None:
@@ -163,6 +168,7 @@ def min(
     initial: NumberLike | None = None,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The least element. NaN wins, and an empty axis is an error."""
     if where is not None or initial is not None:
@@ -180,6 +186,7 @@ def max(
     initial: NumberLike | None = None,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The greatest element. NaN wins, and an empty axis is an error."""
     if where is not None or initial is not None:
@@ -196,6 +203,7 @@ def argmin(
     keepdims: bool = False,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The first position of the least element or of a NaN, counted in C order over `axis`."""
     if where is not None:
@@ -212,6 +220,7 @@ def argmax(
     keepdims: bool = False,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The first position of the greatest element or of a NaN, counted in C order over `axis`."""
     if where is not None:
@@ -228,6 +237,7 @@ def any(
     keepdims: bool = False,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """Whether some element is non-zero."""
     if where is not None:
@@ -244,6 +254,7 @@ def all(
     keepdims: bool = False,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """Whether every element is non-zero."""
     if where is not None:
@@ -260,6 +271,7 @@ def count_nonzero(
     keepdims: bool = False,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The number of non-zero elements, as int64."""
     if where is not None:
@@ -278,6 +290,7 @@ def nansum(
     where: A | Data | None = None,
     exact: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """`sum`, skipping NaN."""
     if exact is not False and is_exact("nansum", exact):
@@ -298,6 +311,7 @@ def nanmean(
     where: A | Data | None = None,
     exact: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """`mean`, skipping NaN. It is NaN where all are."""
     if exact is not False and is_exact("nanmean", exact):

@@ -225,6 +225,6 @@ def _pow_slopes(x: StandIn, y: StandIn) -> Gradients:
 
 
 @declare(_pow, gradient=by_slopes(_pow_slopes))
-def pow(x: A | Data, y: A | Data, *, out: A | Data | None = None) -> A:
+def pow(x: A | Data, y: A | Data, *, out: A | Data | None = None, name: str | None = None) -> A:
     """`x` to the power `y`, which is exact wherever the dtype holds the result. Integers wrap."""
     return OPS["pow"].call(out, x, y)

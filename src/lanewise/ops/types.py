@@ -48,10 +48,14 @@ NumberLike: TypeAlias = float | np.generic | _SharesMemory
 class Unary(Protocol):
     __name__: str
 
-    def __call__(self, x: A | Data, *, out: A | Data | None = None) -> A: ...
+    def __call__(
+        self, x: A | Data, *, out: A | Data | None = None, name: str | None = None
+    ) -> A: ...
 
 
 class Binary(Protocol):
     __name__: str
 
-    def __call__(self, x: A | Data, y: A | Data, *, out: A | Data | None = None) -> A: ...
+    def __call__(
+        self, x: A | Data, y: A | Data, *, out: A | Data | None = None, name: str | None = None
+    ) -> A: ...
