@@ -8,7 +8,7 @@ BARE ?= .venv-bare
 SIMULATOR = $(CURDIR)/tests/devices/simulated_cuda
 PYTEST = -m pytest -n 2 $(ARGS)
 
-.PHONY: help demo test test-emulated test-frameworks lint platforms soak bench gpu gpu-simulated clean
+.PHONY: help demo test test-emulated test-numpy test-frameworks lint platforms soak bench gpu gpu-simulated clean
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-16s %s\n", $$1, $$2}'
@@ -17,11 +17,14 @@ demo: $(VENV)/.core  ## Tour the operators, then run the quick benchmark
 	@$(VENV)/bin/python examples/tour.py
 	@$(VENV)/bin/python -m lanewise bench --quick
 
-test: $(VENV)/.test  ## Run the tests, but for the two sets below
+test: $(VENV)/.test  ## Run the tests, except the three sets below
 	$(VENV)/bin/python $(PYTEST) -m "not frameworks and not emulated"
 
 test-emulated: $(VENV)/.test  ## Run the long tests for GPUs and older processors, on this one
 	$(VENV)/bin/python $(PYTEST) -m emulated
+
+test-numpy: $(VENV)/.test  ## Run NumPy's own tests, each under accelerate
+	$(VENV)/bin/python tests/acceleration/numpy_suite.py -n 2 --quiet $(ARGS)
 
 test-frameworks: $(PEERS)/.frameworks  ## Test with PyTorch, Paddle, JAX and Dask
 	LANEWISE_REQUIRE=frameworks $(PEERS)/bin/python $(PYTEST) -m frameworks

@@ -31,14 +31,14 @@ def passes(source, x, other):
     ],
 )
 def test_a_sparse_mask_is_numpys(source):
-    block = np.arange(N) < N // 16
+    block = np.arange(N) < N // 100
     assert passes(source, X, X < 0.001) == passes(source, X, block) == 0
     assert passes(source, X, X < 0.5) > 0
 
 
 def test_steps_on_a_sparse_selection_do_not_run_on_the_whole_array():
     text = str(lw.explain(lw.accelerate(lambda x: np.sin(x[x < 0.001])), X))
-    assert "fused: lt" in text and "not fused: numpy.sin" in text
+    assert "fused: lt" in text and "sin, as it is too small" in text
 
 
 @pytest.mark.parametrize("ufunc", ["add", "subtract", "minimum", "maximum"])

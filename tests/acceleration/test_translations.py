@@ -86,7 +86,7 @@ EXACT = [
     *(
         "np.column_stack([x[0], y[0]])",
         "np.dstack([x, y])",
-        "np.append(x, 1)",
+        "np.append(x, n[0])",
         "np.roll(x, -2)",
         "np.diff(n, 1, 0, 0)",
     ),

@@ -180,8 +180,10 @@ class Hooks:
 
         return is_idle
 
-    def callee(self, function: Any) -> object:
+    def callee(self, function: Any) -> Callable[..., Any]:
         run, kind, known, bound = current(), type(function), function, list[object]()
+        if kind is MethodDescriptorType and function.__objclass__ is np.ufunc:
+            return partial(self._ufunc_method, function)
         if kind is BuiltinMethodType and type(owner := function.__self__) in (np.ndarray, list):
             known, bound = getattr(type(owner), function.__name__, None), [owner]
         if kind in _HASHED_BY_IDENTITY or kind is BuiltinMethodType:
@@ -192,6 +194,13 @@ class Hooks:
             if known in _FOLLOWED:
                 return partial(_in_python, known)
         return followed(function, run)
+
+    def _ufunc_method(self, method: Any, /, *args: Any, **options: Any) -> Any:
+        """Python may pass the ufunc beside its method, and our rules are for bound methods."""
+        if args and type(args[0]) is np.ufunc:
+            return self.callee(method.__get__(args[0]))(*args[1:], **options)
+        current().barrier()
+        return method(*args, **options)
 
     def glance(self, value: object) -> None:
         run = current()

@@ -51,7 +51,7 @@ class DeviceError(Error, RuntimeError):
 
 
 class FallbackWarning(RuntimeWarning):
-    """An op ran on the CPU because the operands' back end has no kernel for it."""
+    """An op ran on the CPU, for want of a kernel, or `accelerate` cannot read this Python."""
 
 
 def blame(error: Error, op: str) -> None:
