@@ -13,7 +13,7 @@ from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 from lanewise.core.device import Device
-from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, DType
+from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, INT64, UINT64, DType
 from lanewise.core.errors import Error, InvalidTypeError, blame
 from lanewise.core.locks import run_with
 from lanewise.core.scalars import encode
@@ -21,9 +21,9 @@ from lanewise.core.shapes import Shape, Strides, common_order, dense_strides, wi
 from lanewise.core.sizes import Size
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.op import Op, Role
-from lanewise.ir.expr import Access, Buffer, Expr, Scalar, load, storage, walk
+from lanewise.ir.expr import Access, Buffer, Expr, Scalar, const, load, storage, walk
 from lanewise.ir.loops import CheckLoop, Loop, MapLoop, Store, buffers_read
-from lanewise.ir.numerics import swap_bytes
+from lanewise.ir.numerics import less_equal, swap_bytes, unpack
 from lanewise.ir.routines import is_call
 from lanewise.lower.joins import Join, folded
 from lanewise.lower.scalars import HostProgram, HostValue
@@ -65,6 +65,27 @@ class IndexRule(NamedTuple):
     ignore: int | None
 
 
+class Range(NamedTuple):
+    """What an argument that is no index may hold: [low, high]."""
+
+    argument: str
+    low: int
+    high: int
+    advice: str
+
+
+class ValueRule(NamedTuple):
+    """The values must lie in a range."""
+
+    op: str
+    values: Value
+    fault: Expr
+    allowed: Range
+
+
+Rule = IndexRule | ValueRule
+
+
 class Applied(NamedTuple):
     op: Op
     operands: list[Value]  # those that are arrays
@@ -91,7 +112,7 @@ class Lowering:
         self.stages: list[Stage] = []
         self.producers: dict[Buffer | None, Stage] = {}
         # Each rule, with the stage whose loops enforce it and a stage that does only that.
-        self.index_rules: list[tuple[IndexRule, Stage | None, Stage]] = []
+        self.rules: list[tuple[Rule, Stage | None, Stage]] = []
         self.host = HostProgram()
 
     def apply(self, op: Op, args: Sequence[Any]) -> Any:
@@ -200,12 +221,19 @@ class Lowering:
         self.stages.append(Stage(emit, targets, loops, needs, level))
         return self.stages[-1]
 
-    def require(self, rule: IndexRule, enforced_by: Value | None = None) -> None:
-        """Make the call fail if the rule is broken, even if nothing uses the indexed values."""
+    def require(self, rule: Rule, enforced_by: Value | None = None) -> None:
+        """Make the call fail if the rule is broken, even if nothing uses the result."""
         shape = rule.values.shape
         check = self.add_stage(lambda: [CheckLoop(shape, rule.fault)] if math.prod(shape) else [])
         enforcer = None if enforced_by is None else self.producers[enforced_by.expr.attr.buffer]
-        self.index_rules.append((rule, enforcer, check))
+        self.rules.append((rule, enforcer, check))
+
+    def require_within(self, x: Value, allowed: Range) -> None:
+        """Make the call fail, as for a bad index, if an element is NaN or outside the range."""
+        value = unpack(x.expr, x.element)
+        low, high = const(allowed.low, INT64), const(allowed.high, UINT64)
+        fault = ~(less_equal(low, value) & less_equal(value, high))
+        self.require(ValueRule(self.op, x, fault, allowed))
 
     def doubt(self, shape: Shape, is_in_doubt: Expr) -> None:
         """Where that is true, the call stops as for a bad index, and is made again carefully."""
@@ -214,7 +242,7 @@ class Lowering:
 
     @property
     def checks(self) -> list[Stage]:
-        return [*(check for _, _, check in self.index_rules), *self.doubts]
+        return [*(check for _, _, check in self.rules), *self.doubts]
 
 
 def _ends_in_a_call(expr: Expr, sources: Sequence[Value]) -> bool:

@@ -42,7 +42,7 @@ def into_new_arrays(
     needed = _needed(lowering.producers[buffer] for buffer in buffers)
     checks = [
         check
-        for _, enforcer, check in lowering.index_rules
+        for _, enforcer, check in lowering.rules
         if not (enforcer in needed and _reports_faults(enforcer))
     ]
     return buffers, without_repeated_checks(

@@ -22,8 +22,8 @@ from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import as_tuple
 from lanewise.graph.op import OPS, Op, Role
 from lanewise.graph.stand_ins import current_recording
-from lanewise.lower.faults import IndexBounds
-from lanewise.lower.lowering import IndexRule
+from lanewise.lower.faults import IndexBounds, ValueBounds
+from lanewise.lower.lowering import IndexRule, Range, ValueRule
 from lanewise.runtime import registry, tensor
 from lanewise.runtime.adapters import NUMPY, After
 from lanewise.runtime.call import Lowered
@@ -64,7 +64,7 @@ def kernel_plan(lowered: Lowered, choice: Choice, track: After | None) -> Plan:
     specs = [] if direct else lowered.specs
     results = Results(lowered, specs, track)
     converters = {position: each.adapter.as_tensor for position, each in call.inputs.items()}
-    ends = [end for rule, _, _ in _own_rule(lowered) for end in (rule.low, rule.high)]
+    ends = [end for rule in _own_rule(lowered) for end in (rule.low, rule.high)]
     unpack_ends = struct.Struct(f"{len(ends)}q").unpack_from
 
     def run(words: bytes, out: Any, *args: Any) -> Any:
@@ -88,15 +88,17 @@ def kernel_plan(lowered: Lowered, choice: Choice, track: After | None) -> Plan:
     return Plan([*Results.words_for(specs), *ends], partial(builtins().rounding_to_nearest, run))
 
 
-def _own_rule(lowered: Lowered) -> list[tuple[IndexRule, object, object]]:
+def _own_rule(lowered: Lowered) -> list[IndexRule]:
     """That of the op's one index, if it has one. The later steps of a composition add more."""
-    return list(lowered.lowering.index_rules[:1])
+    return [rule for rule, _, _ in lowered.lowering.rules if isinstance(rule, IndexRule)][:1]
 
 
 def _by_kernel(lowered: Lowered, kernel: Callable[..., Any]) -> _Fill:
     ((op, arrays, _),), context = lowered.lowering.applied, lowered.call.context
     dtype, rank = (arrays[0].element, arrays[0].ndim) if arrays else (None, 0)
-    ignored = [pinned(rule.ignore) for rule, _, _ in _own_rule(lowered)]
+    ignored = [pinned(rule.ignore) for rule in _own_rule(lowered)]
+    rules = (rule for rule, _, _ in lowered.lowering.rules if isinstance(rule, ValueRule))
+    ranges = {rule.allowed.argument: rule.allowed for rule in rules}
 
     def fill(args: list[Any], results: list[Tensor], ends: tuple[int, ...]) -> None:
         operands, attributes = [], {}
@@ -108,6 +110,8 @@ def _by_kernel(lowered: Lowered, kernel: Callable[..., Any]) -> _Fill:
                     arg = _scalar_tensor(arg, weak, context.device)
                 if parameter.is_index:
                     _check_index(op, arg, *ends, *ignored)
+                if parameter.name in ranges:
+                    _check_values(op, arg, ranges[parameter.name])
                 operands.append(arg)
             elif parameter.role is not Role.HINT:
                 read = parameter.for_kernel
@@ -124,6 +128,14 @@ def _check_index(op: Op, index: Tensor, low: int, high: int, ignore: int | None)
     if bad.any():
         bounds = IndexBounds(op.name, index.shape, False, low, high, ignore)
         raise bounds.error(int(bad.argmax()), int(values[bad.argmax()]))
+
+
+def _check_values(op: Op, operand: Tensor, allowed: Range) -> None:
+    values = operand.numpy().reshape(-1)
+    bad = ~((values >= allowed.low) & (values <= allowed.high))
+    if bad.any():
+        bounds = ValueBounds(op.name, operand.shape, operand._spec.dtype, allowed)
+        raise bounds.error(int(bad.argmax()), values[bad.argmax()].item())
 
 
 def _scalar_tensor(value: Number, beside: DType | None, device: Device) -> Tensor:

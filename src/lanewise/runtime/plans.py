@@ -14,7 +14,7 @@ from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import as_tuple
 from lanewise.ir.expr import Buffer
 from lanewise.ir.loops import Program
-from lanewise.lower.faults import IndexBounds, fault_finder
+from lanewise.lower.faults import fault_finder, judge_of
 from lanewise.lower.scalars import HostProgram
 from lanewise.runtime import tensor
 from lanewise.runtime.adapters import NUMPY, TENSOR, Adapter, After
@@ -225,11 +225,11 @@ def _raise_fault(function: Function, args: tuple[Any, ...]) -> NoReturn:
     scalars, bits = tuple(lowering.host.scalars.values()), pack_words(lowering.host.words(args))
     scratch = _scratch_maker(TENSOR, call.device)
     call.library.wait(call.device)
-    for rule, _, _ in lowering.index_rules:
+    for rule, _, _ in lowering.rules:
         if rule.values.size:
             answer, found = Buffer(), tensor.empty(ArraySpec.dense((2,), INT64, call.device))
             loops = tuple(fault_finder(lowering, rule, answer))
             executable, words = call.context.compile(Program((*inputs, answer), scalars, loops))
             _run(executable, pack_words(words), scratch, [*locations, found._location], bits, None)
-            IndexBounds.of(rule).raise_if_found(*found.numpy().tolist())
+            judge_of(rule)(*found.numpy().tolist())
     raise OutOfRangeError("an index was out of range, and changed while it was being read")

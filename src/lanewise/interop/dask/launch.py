@@ -13,8 +13,8 @@ from lanewise.interop.dask.graphs import meta
 from lanewise.interop.dask.loops import Builder
 from lanewise.interop.dask.views import is_lazy
 from lanewise.ir.expr import Access, Buffer
-from lanewise.lower.faults import IndexBounds, first_fault
-from lanewise.lower.lowering import IndexRule
+from lanewise.lower.faults import first_fault, judge_of
+from lanewise.lower.lowering import Rule
 from lanewise.runtime.adapters import ADAPTERS, NUMPY
 from lanewise.runtime.call import lowered_as_it_is
 from lanewise.runtime.function import Function
@@ -32,7 +32,7 @@ def run_lazily(function: Function, _out: None, *args: Any) -> Any:
     builder = Builder(lowered, args, results)
     for loop in program.loops:
         builder.add(loop)
-    rules = [rule for rule, _, _ in lowered.lowering.index_rules if rule.values.size]
+    rules = [rule for rule, _, _ in lowered.lowering.rules if rule.values.size]
     checks = [check for rule in rules if (check := _check(builder, rule)) is not None]
     return as_result([_result(builder, *each, checks) for each in results.items()])
 
@@ -51,14 +51,14 @@ def _once_checked(block: Any, *_checks: Any) -> Any:
     return block
 
 
-def _check(builder: Builder, rule: IndexRule) -> Any:
+def _check(builder: Builder, rule: Rule) -> Any:
     """Raise for the first bad index of all: now if it is in memory, else in the returned array."""
     index = rule.values
     first, inputs = first_fault(rule)
     shape, inputs = builder.unflattened(index.shape, inputs)
     states = builder.reduce(shape, tuple(range(len(shape))), first, inputs)
     found = [word.reshape(()) for word in states.values()]
-    judge = IndexBounds.of(rule).raise_if_found
+    judge = judge_of(rule)
     return (
         da.map_blocks(judge, *found, meta=meta(0, object)) if is_lazy(found[0]) else judge(*found)
     )
