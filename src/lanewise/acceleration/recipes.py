@@ -189,6 +189,8 @@ def _made(site: Site, leaves: Sequence[Any], by_value: bool) -> Recipe | str:
         result = recording.run(build, *(stand_in(recording, *each) for each in enumerate(forms)))
         if type(result) is not StandIn or not result.size:
             return "its result is not one array with elements"
+        if recording.checks_values:
+            return "its operands' values may be an error, which cannot wait"
         form, scalar = _result_of(site, parts, leaves, by_value, result)
         _check_numbers(site, [form, *arrays])
     except FloatsNeeded:

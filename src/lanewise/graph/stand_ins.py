@@ -81,6 +81,8 @@ class Recording:
         self.updates: list[tuple[Ref, Ref]] = []
         #: Whether the function has been told that a number's stand-in is a real number.
         self.has_disguised_a_number = False
+        #: Whether an op may refuse the values of an array that is no index.
+        self.checks_values = False
         self.is_open = False
         self._numbers: dict[object, Ref] = {}
 

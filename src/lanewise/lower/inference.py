@@ -13,13 +13,21 @@ from lanewise.graph.graph import as_tuple
 from lanewise.graph.op import Op
 from lanewise.graph.stand_ins import NumberStandIn, StandIn
 from lanewise.ir.expr import Buffer
-from lanewise.lower.lowering import Lowering
+from lanewise.lower.lowering import Lowering, ValueRule
 
 
 def infer(op: Op, args: Sequence[object]) -> tuple[list[Shape], list[DType]]:
     """Each array is an ArraySpec or a stand-in. Raises as the op would."""
-    scratch = Lowering(CPU)
+    return _run(Lowering(CPU), op, args)
 
+
+def infer_with_checks(op: Op, args: Sequence[object]) -> tuple[list[Shape], list[DType], bool]:
+    """Also whether the op may refuse the values of an array that is no index."""
+    shapes, dtypes = _run(scratch := Lowering(CPU), op, args)
+    return shapes, dtypes, any(isinstance(rule, ValueRule) for rule, _, _ in scratch.rules)
+
+
+def _run(scratch: Lowering, op: Op, args: Sequence[object]) -> tuple[list[Shape], list[DType]]:
     def lowered(position: int, arg: object) -> object:
         if isinstance(arg, StandIn):
             arg = ArraySpec(arg._shape, (), arg.element, CPU)

@@ -20,7 +20,7 @@ from lanewise.graph.stand_ins import (
     current_recording,
     recording_of,
 )
-from lanewise.lower.inference import infer
+from lanewise.lower.inference import infer, infer_with_checks
 from lanewise.runtime.adapters import ADAPTERS
 from lanewise.runtime.arguments import device_of
 from lanewise.runtime.call import symbolic
@@ -49,13 +49,14 @@ def recording_plan(op: Op, args: Sequence[Any], sizes: Sizes | None) -> Plan:
         spec = ArraySpec(arg._shape, (), arg.element, CPU) if type(arg) is StandIn else arg
         own = symbolic(spec, sizes)
         general.append(pinned(own) if parameter.role is Role.OPTION else own)
-    shapes, dtypes = infer(op, general)
+    shapes, dtypes, checks_values = infer_with_checks(op, general)
     ends = list(accumulate(map(len, shapes), initial=0))
     unpack, spans = struct.Struct(f"{ends[-1]}q").unpack, list(pairwise(ends))
 
     def run(words: bytes, _out: None, *args: Any) -> Any:
         recording, extents = recording_of(args), unpack(words)
         assert recording is not None
+        recording.checks_values |= checks_values
         if len(spans) == 1:
             return StandIn(recording, recording.add(op, args), extents, dtypes[0])
         return recording.results(recording.add(op, args), [extents[a:b] for a, b in spans], dtypes)

@@ -86,6 +86,10 @@ def _moment(name: str) -> None:
         correction: float | None = None,
     ) -> Array:
         removed = correction if ddof is None else ddof
+        if name in ("var", "std") and removed is not None and known(removed) > 1:
+            count = math.prod(a.shape[each] for each in as_reduced_axes(axis, a.ndim))
+            if where is not True or count <= removed:
+                raise NoTranslation("with no degree of freedom left, NumPy may give an infinity")
         more = {} if removed is None else {"ddof": removed}
         return FUNCTIONS[name](a, axis, dtype=dtype, keepdim=keepdims, where=_mask(where), **more)
 
