@@ -47,6 +47,9 @@ from lanewise.runtime.call import Lowered
 Operands = dict[Expr, Any]  # the array, of the loop's rank, that each leaf stands for
 SMALL_CHUNK = 1 << 16  # elements; a result is not cut finer along its groups
 _LARGEST_TILE = 1 << 24  # elements, where we choose
+_LARGEST_STATE = 1 << 34  # elements of one task's groups
+_USUAL_CHUNKS, _MOST_CHUNKS = 1 << 10, 1 << 15  # of a result that is far larger than its inputs
+_MOST_REPEATS = 256  # of the inputs' chunks, in a join of more chunks than that
 (_RANK,) = variables("rank", [INT64])
 _KEY = variables("key", [INT64])  # stands for keys that are in memory
 
@@ -72,6 +75,8 @@ class Builder:
             else:
                 array = np.asarray(args[place])
             self.sources[buffer] = Source(array, spec.strides)
+        given = sum(_count_chunks(source.array) for source in self.sources.values())
+        self._most_chunks = max(_MOST_CHUNKS, _MOST_REPEATS * given)
 
     def add(self, loop: Loop) -> None:
         if isinstance(loop, MapLoop):
@@ -169,6 +174,11 @@ class Builder:
                 (parts := self._parts[target.buffer]).append(array)
                 if len(parts) < len(join.parts):
                     continue
+                if sum(_count_chunks(part) for part in parts) > self._most_chunks:
+                    raise InvalidArgumentError(
+                        f"the result repeats its input in over {self._most_chunks} chunks; "
+                        "ask for a smaller one, or rechunk the input into fewer"
+                    )
                 array = np.concatenate(parts, join.axis)  # which Dask takes over
             self.sources[target.buffer] = Source(array, target.strides)
 
@@ -286,7 +296,13 @@ class Builder:
             keys = self._keys_in_memory(loop.keys) if keys is None else keys
             most = max(*tiles[0], SMALL_CHUNK // math.prod(map(max, tiles[1:])))
             spanning = [each for each in old.values() if is_lazy(each) and len(each) == kept[0]]
-            groups = common_chunks(groups, spanning, {kept[0]: pieces(kept[0], most)})[0]
+            spare = {} if spanning else {kept[0]: _chunks_of_groups(kept[0], most, tiles)}
+            groups = common_chunks(groups, spanning, spare)[0]
+        elif kept[0] * math.prod(map(max, tiles[1:])) > _LARGEST_STATE:
+            raise InvalidArgumentError(
+                f"size is {kept[0]}; with labels in a Dask array every task holds all the groups, "
+                "and so many do not fit in memory"
+            )
         tiling = Tiling.of(tiles, {0: kept[0]})
         if keys is not None:
             rows = {leaf: operands[leaf] for leaf in map(table_of, loads(inputs))}
@@ -311,6 +327,21 @@ class Builder:
         new = union.state[0].bitcast(value.dtype)
         store = Store(target, select(GROUP_TOUCHED, new, self._mapped[target.buffer]))
         self._segment(SegmentLoop(loop.keys, loop.row, union, (bits,), (store,)), winners)
+
+
+def _count_chunks(array: Any) -> int:
+    return math.prod(array.numblocks) if is_lazy(array) else 1
+
+
+def _chunks_of_groups(size: int, wanted: int, tiles: Chunks) -> Sizes:
+    """Chunks of `wanted` groups, or larger ones if the graph would otherwise be too long."""
+    largest = max(wanted, _LARGEST_TILE // math.prod(map(max, tiles[1:])))
+    most = min(max(wanted, -(-size // _USUAL_CHUNKS)), largest)
+    if size > most * _MOST_CHUNKS:
+        raise InvalidArgumentError(
+            f"size is {size}; the result would have over {_MOST_CHUNKS} chunks along its groups"
+        )
+    return pieces(size, most)
 
 
 def _joinable(table: Any, rank: int) -> Any:
