@@ -33,8 +33,8 @@ from lanewise.array_api.arrangement import (
     unique_values,
     unstack,
 )
+from lanewise.array_api.clipping import clip
 from lanewise.array_api.creation import (
-    arange,
     asarray,
     empty,
     empty_like,
@@ -42,7 +42,6 @@ from lanewise.array_api.creation import (
     from_dlpack,
     full,
     full_like,
-    linspace,
     meshgrid,
     ones,
     ones_like,
@@ -53,6 +52,7 @@ from lanewise.array_api.creation import (
 )
 from lanewise.array_api.dtypes import Info as __array_namespace_info__
 from lanewise.array_api.dtypes import astype, can_cast, finfo, iinfo, isdtype, result_type
+from lanewise.array_api.ranges import arange, linspace
 from lanewise.array_api.sums import beyond_the_standard as __getattr__  # noqa: F401
 from lanewise.array_api.sums import cumulative_prod, cumulative_sum, prod, std, sum, var
 from lanewise.ops.compaction import nonzero
@@ -62,7 +62,6 @@ from lanewise.ops.comparison import less_than as less
 from lanewise.ops.elementwise import absolute as abs
 from lanewise.ops.elementwise import (
     add,
-    clip,
     divide,
     isfinite,
     isinf,

@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.array_api.creation import asarray, counting, full
 from lanewise.array_api.dtypes import Scalar
 from lanewise.core.errors import InvalidArgumentError
-from lanewise.core.shapes import Shape, as_axis
+from lanewise.core.shapes import MAX_ELEMENTS, Shape, as_axis
 from lanewise.ops import binning, compaction, gathering, joining, movement, ordering
 from lanewise.ops.elementwise import minimum
 from lanewise.ops.indexing import scatter
@@ -75,9 +75,14 @@ def repeat(x: Tensor, repeats: int | Tensor, /, *, axis: int | None = None) -> T
     if not isinstance(repeats, Tensor):
         return numpy_like.repeat(x, repeats, axis)
     x, along = (x.ravel(), 0) if axis is None else (x, as_axis(axis, x.ndim))
+    if repeats.dtype.kind not in "biu":
+        raise InvalidArgumentError(f"repeat: repeats is {repeats.dtype}; it must be integers")
     if (repeats < 0).any():
         raise InvalidArgumentError("repeat: repeats must not be negative")
-    ends = cumsum(broadcast_to(repeats, (x.shape[along],)), dtype=np.int64)
+    repeats = broadcast_to(repeats, (x.shape[along],))
+    if repeats.sum(dtype=np.float32) > MAX_ELEMENTS:  # a sum of integers could wrap
+        raise InvalidArgumentError("repeat: repeats add up to over the limit of 2^56 elements")
+    ends = cumsum(repeats, dtype=np.int64)
     places = counting(int(ends[-1]) if ends.size else 0, x.device)
     return take(x, searchsorted(ends, places, side="right"), axis=along)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from lanewise.core.shapes import Shape, as_shape
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.op import OPS
 from lanewise.ops import creation
-from lanewise.ops.elementwise import cast, where
+from lanewise.ops.elementwise import where
 from lanewise.runtime import exchange, tensor
 from lanewise.runtime.tensor import Tensor
 from lanewise.translation.movement import broadcast_arrays
@@ -80,45 +79,6 @@ def ones_like(x: Tensor, /, *, dtype: Dtype | None = None, device: Place = None)
 
 def counting(count: int, device: Place) -> Tensor:
     return OPS["counting"].call(empty(count, dtype=np.dtype(np.int64), device=device), (count,))
-
-
-def arange(
-    start: float,
-    /,
-    stop: float | None = None,
-    step: float = 1,
-    *,
-    dtype: Dtype | None = None,
-    device: Place = None,
-) -> Tensor:
-    given = (0, start, step) if stop is None else (start, stop, step)
-    first, last, step = (x.item() if isinstance(x, Tensor | np.generic) else x for x in given)
-    if not step:
-        raise InvalidArgumentError("arange: step must not be zero")
-    if isinstance(first, int) and isinstance(last, int) and isinstance(step, int):
-        places = cast(counting(len(range(first, last, step)), device), np.uint64)
-        is_unsigned = dtype is not None and np.dtype(dtype).kind == "u"
-        whole = cast(
-            places * (step % 2**64) + first % 2**64, np.uint64 if is_unsigned else np.int64
-        )
-        return asarray(whole, dtype=dtype)
-    places = counting(max(math.ceil((last - first) / step), 0), device)
-    return asarray(places * float(step) + first, dtype=dtype)
-
-
-def linspace(
-    start: float,
-    stop: float,
-    /,
-    num: int,
-    *,
-    dtype: Dtype | None = None,
-    device: Place = None,
-    endpoint: bool = True,
-) -> Tensor:
-    shares = counting(num, device) / max(num - endpoint, 1)
-    half = (float(stop) / 2 - float(start) / 2) * shares  # as the whole span may overflow
-    return asarray(where(shares == 1, float(stop), float(start) + half + half), dtype=dtype)
 
 
 def _diagonals(rows: int, columns: int, device: Place) -> Tensor:
