@@ -12,6 +12,7 @@ from lanewise.core.errors import (
     OutOfRangeError,
 )
 from lanewise.ops import group_medians as _group_medians  # noqa: F401 - it defines an op
+from lanewise.ops.averages import average
 from lanewise.ops.binning import histogram, searchsorted
 from lanewise.ops.compaction import masked_select, nonzero, unique
 from lanewise.ops.comparison import (
@@ -75,10 +76,10 @@ from lanewise.ops.index_plan import plan_index
 from lanewise.ops.indexing import index_add, scatter
 from lanewise.ops.joining import concat, diff, pad, roll, stack
 from lanewise.ops.movement import copy, flip, stop_gradient, transpose
-from lanewise.ops.normalisation import average, log_softmax, logsumexp, segment_softmax, softmax
+from lanewise.ops.normalisation import log_softmax, logsumexp, segment_softmax, softmax
 from lanewise.ops.ordering import argsort, sort, topk
 from lanewise.ops.quantiles import median, nanmedian, nanquantile, quantile
-from lanewise.ops.scans import cummax, cummin, cumprod, cumsum, rolling
+from lanewise.ops.scans import cummax, cummin, cumprod, cumsum
 from lanewise.ops.statistics import (
     all,
     any,
@@ -131,6 +132,7 @@ from lanewise.ops.transcendental import (
     tan,
     tanh,
 )
+from lanewise.ops.windows import rolling
 from lanewise.runtime import compilers as _compilers
 from lanewise.runtime.contexts import devices, empty_cache, synchronize
 from lanewise.runtime.custom import fallback

@@ -127,7 +127,6 @@ def test_what_has_no_meaning_is_refused():
         lw.pow(np.arange(3), -1)
     with pytest.raises(lw.InvalidTypeError, match="bitwise_and: the dtype is float64"):
         lw.asarray([1.0]) & 1
-    assert lw.pow([2, -1, 1], [-1, -3, -2]).tolist() == [0, -1, 1]
     assert lw.floor_divide(np.int8([-128, 5]), np.int8([-1, 0])).tolist() == [-128, 0]
 
 

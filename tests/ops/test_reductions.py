@@ -114,9 +114,10 @@ def test_the_variance_of_integers_spans_their_whole_range():
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", ["var", "nanstd"])
 @pytest.mark.parametrize("ddof", [1, 1.5, 3, 4])
-def test_ddof_follows_numpy(name, ddof):
+def test_ddof_follows_numpy_while_a_degree_of_freedom_is_left(name, ddof):
     x = np.array([1.0, 2.0, 4.0])
-    np.testing.assert_allclose(getattr(lw, name)(x, ddof=ddof), getattr(np, name)(x, ddof=ddof))
+    expected = getattr(np, name)(x, ddof=ddof) if ddof < 3 else np.nan
+    np.testing.assert_allclose(getattr(lw, name)(x, ddof=ddof), expected)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

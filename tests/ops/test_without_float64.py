@@ -4,6 +4,8 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
+from test_weighted_averages import assert_averages
 
 import lanewise as lw
 from lanewise.core.device import CPU
@@ -48,3 +50,17 @@ def test_float64_has_no_kernel():
 def test_an_exact_sum_is_refused_or_falls_back_and_is_never_rough():
     with pytest.raises(lw.KernelNotFoundError):
         lw.sum(np.ones(3, np.float32), exact=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, bfloat16])
+def test_a_mean_does_not_overflow_with_its_sum(dtype):
+    top = dtype(3e38)
+    x = np.full((1000, 3), top)
+    means = lw.mean(x, 0), lw.nanmean(x, 1), lw.rolling(x, 500, axis=0)[499:]
+    for mean in *means, lw.segment_reduce(x, np.arange(1000) % 2, 2, "mean"):
+        assert (mean == top).all()
+
+
+@pytest.mark.parametrize("repeats", [1, 700])
+def test_no_product_of_an_average_overflows_or_vanishes(repeats):
+    assert_averages(np.float32, "cpu", repeats)

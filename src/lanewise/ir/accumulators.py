@@ -32,6 +32,7 @@ from lanewise.ir.reducer import Reducer, Values, define
 
 HALVES_IN_A_BLOCK = 256  # their sum errs by 2^-16, a sixty-fourth of float16's ulp
 _DOUBLES_IN_A_BLOCK = 32  # 31 roundings of 1.1e-16 leave most of 1e-14 unused
+_HALVES_HELD = 1 << 20  # of 64-bit integers, whose sum a float64 holds exactly
 
 
 def summation(dtype: DType, count: int, has_float64: bool) -> Reducer:
@@ -116,11 +117,52 @@ def _compensated_sum(dtype: DType, limit: int) -> Reducer:
     ).marking()
 
 
+def long_integer_sum(element: DType, count: int) -> Reducer:
+    """Of 64-bit integers, with no wrapping: their upper and lower halves are added apart."""
+    return _sums_of_halves(element) if count <= _HALVES_HELD else _blocked_sums_of_halves(element)
+
+
+@cache
+def _sums_of_halves(element: DType) -> Reducer:
+    def add_words(a: Values, b: Values) -> Values:
+        return a[0] + b[0], a[1] + b[1]
+
+    def step(block: Values, inputs: Values) -> Values:
+        halves = inputs[0] >> 32, inputs[0] & 0xFFFF_FFFF
+        return add_words(block, tuple(half.convert(INT64) for half in halves))
+
+    return define([element], (const(0, INT64),) * 2, add_words, step=step)
+
+
+def _in_float64s(halves: Values) -> Values:
+    return halves[0].convert(FLOAT64) * 2.0**32, halves[1].convert(FLOAT64)
+
+
+@cache
+def _blocked_sums_of_halves(element: DType) -> Reducer:
+    """Its state is that of a float64 sum, whose two words hold about 106 bits."""
+    halves, floats = _sums_of_halves(element), _compensated_sum(FLOAT64, _DOUBLES_IN_A_BLOCK)
+
+    def widen(block: Values) -> Values:
+        both = exact_sum(*_in_float64s(block))
+        return both.high, both.low
+
+    return define(
+        [element],
+        floats.identity,
+        floats.merged,
+        start=halves.start,
+        step=halves.stepped,
+        widen=widen,
+        limit=_HALVES_HELD,
+    ).marking()
+
+
 def total(state: Values) -> Expr:
     """The value of a summation's state."""
     if len(state) == 1:
         return state[0]
-    high, low = state
+    high, low = state if state[0].dtype.is_float else _in_float64s(state)
     return select(is_finite(high), high + low, high)
 
 

@@ -95,14 +95,11 @@ def _by_squaring(x: Expr, exponent: Expr, bits: int) -> Expr:
 
 @Routine
 def integer_power(x: Expr, exponent: Expr) -> Expr:
-    """It wraps. A negative exponent gives the exact result cut toward zero, and 0 for 0."""
+    """It wraps. The exponent is not negative."""
     is_large = exponent.bitcast(UNSIGNED[x.dtype.size]) > 15
     return _large_power.only_if(is_large, x, exponent, otherwise=_by_squaring(x, exponent, 4))
 
 
 @Routine
 def _large_power(x: Expr, exponent: Expr) -> Expr:
-    result = _by_squaring(x, exponent, x.dtype.bits)
-    if x.dtype.kind == "u":
-        return result
-    return select((exponent < 0) & x.ne(1) & x.ne(-1), x.like(0), result)
+    return _by_squaring(x, exponent, x.dtype.bits)

@@ -98,6 +98,10 @@ def quick_sum_in_blocks() -> Reducer:
     )
 
 
+def unless_in_doubt(result: Expr, is_doubtful: Expr) -> Expr:
+    return select(is_doubtful, const(-1, SIGNED[result.dtype.size]).bitcast(result.dtype), result)
+
+
 def is_in_doubt(result: Expr) -> Expr:
     return result.bitcast(SIGNED[result.dtype.size]).eq(-1)  # a NaN that no sum gives
 

@@ -22,6 +22,7 @@ from lanewise.ir.numerics import (
     maximum,
     minimum,
 )
+from lanewise.ir.pairs import Pair, exact_sum
 from lanewise.ir.reducer import Reducer, Values, define
 
 
@@ -70,7 +71,7 @@ def moments(element: DType, wide: DType, skip_nan: bool) -> Reducer:
         x = select(present, x, 0) if skip_nan else x
         scale = tuple(minimum(each, band_scale(x)) for each in block[4:])
         origin, sum_, squares = rescaled((count, pivot, *block[2:]), scale)
-        offset = _difference(x * scale[0].bitcast(wide) if scale else x, origin, wide)
+        offset = difference(x * scale[0].bitcast(wide) if scale else x, origin, wide)
         if skip_nan:
             count, offset = count + select(present, zero.like(1), 0), select(present, offset, 0)
         else:
@@ -89,7 +90,7 @@ def moments(element: DType, wide: DType, skip_nan: bool) -> Reducer:
         pivot = select(a[0] > 0, a[1], b[1])
         first, a_mean, a_squares = rescaled((a[0], pivot, *a[2:]), scale)
         second, b_mean, b_squares = rescaled((b[0], select(b[0] > 0, b[1], pivot), *b[2:]), scale)
-        gap = _difference(second, first, wide) + (b_mean - a_mean)
+        gap = difference(second, first, wide) + (b_mean - a_mean)
         shift = gap * (b[0] / select(count > 0, count, 1))
         return count, pivot, a_mean + shift, a_squares + b_squares + shift * (gap * a[0]), *scale
 
@@ -110,6 +111,12 @@ def dispersion(state: Values, divisor: Expr, root: bool) -> Expr:
     for scale in state[4:] * (1 if root else 2):
         result *= _ratio(result.like(1).bitcast(scale.dtype), scale, result.dtype)
     return result
+
+
+def mean_of_moments(state: Values) -> Pair:
+    """The mean of a state of float64 `moments`, and what rounding has taken from it."""
+    unscale = _ratio(const(1, FLOAT64).bitcast(state[4].dtype), state[4], FLOAT64)
+    return exact_sum(state[1], state[2] * unscale)
 
 
 @cache
@@ -190,7 +197,8 @@ def byte_moments(element: DType) -> Reducer:
     )
 
 
-def _difference(x: Expr, y: Expr, wide: DType) -> Expr:
+def difference(x: Expr, y: Expr, wide: DType) -> Expr:
+    """`x - y`. That of integers is taken exactly, and then rounded to `wide`."""
     if x.dtype.is_float:
         return x - y
     distance = select(x < y, y - x, x - y).bitcast(UNSIGNED[x.dtype.size]).convert(wide)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from lanewise.core.dtypes import FLOAT64
 from lanewise.ir.expr import Expr, fma, select
 
 
@@ -78,6 +79,17 @@ def ordered_sum(larger: Expr, smaller: Expr) -> Pair:
     """Exact, in half the steps, if the first is 0 or has no lower an exponent."""
     high = larger + smaller
     return Pair(high, smaller - (high - larger))
+
+
+def halves_of(integer: Expr) -> tuple[Expr, Expr]:
+    """A 64-bit integer as two float64s, of its upper and its lower 32 bits."""
+    low = integer & 0xFFFF_FFFF
+    return (integer - low).convert(FLOAT64), low.convert(FLOAT64)
+
+
+def exact_integer(integer: Expr) -> Pair:
+    """A 64-bit integer as the nearest float64, and what that leaves out."""
+    return ordered_sum(*halves_of(integer))
 
 
 def exact_product(x: Expr, y: Expr) -> Pair:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 from typing import Any, SupportsIndex, cast
 
@@ -22,17 +23,22 @@ from lanewise.ops.declaration import (
     Array,
     Number,
     Option,
+    OptionalArray,
     OptionalTraced,
     Traced,
     compose,
+    composed,
     declare,
     private,
 )
+from lanewise.ops.folds import is_long_integer
 from lanewise.ops.gathering import looked_up
 from lanewise.ops.grouping import bincount
 from lanewise.ops.types import A, Data, NumPyArray
 from lanewise.ops.views import stored
 from lanewise.runtime.arguments import Deviceless, as_array, plain, require_values
+
+_MOST_BINS = 1 << 28  # whose edges and counts take 4 GiB
 
 
 def _place_in(table: Value, x: Value, after_equals: bool) -> Expr:
@@ -77,12 +83,16 @@ def searchsorted(
 
 
 @private("bin", part_of="histogram")
-def _bin(x: Array, edges: Array, scale: Number) -> Value:
-    """-1 for none. With a `scale`, arithmetic finds the nearest edge, and one look the side."""
+def _bin(x: Array, edges: Array, scale: Number, counted: OptionalArray) -> Value:
+    """-1 for none. With a `scale`, arithmetic finds the nearest edge, and one look the side.
+
+    A mask of what is `counted` overrules the outer edges.
+    """
     edges, dtype = stored.rule(edges), working(promote(x.element, edges.element))
     low, high = (edges[at].broadcast_to(x.shape).expr for at in (0, -1))
     value, low, high = unpack(x.expr, x.element), *(unpack(e, edges.element) for e in (low, high))
     inside, bins = less_equal(low, value) & less_equal(value, high), scalar(edges.size - 1, INT32)
+    inside = inside if counted is None else counted.expr
     if scale is None:
         after = _place_in(edges, x, after_equals=True).convert(INT32)
     else:
@@ -92,39 +102,55 @@ def _bin(x: Array, edges: Array, scale: Number) -> Value:
         nearest = numerics.minimum((select(inside, steps, 0) + 0.5).convert(INT32), bins)
         edge = unpack(looked_up(edges, nearest, x.shape), edges.element)
         after = nearest + less_equal(edge, value).convert(INT32)
-    label = select(inside, numerics.maximum(numerics.minimum(after, bins), bins.like(0)) - 1, -1)
+    label = select(inside, numerics.maximum(numerics.minimum(after, bins), bins.like(1)) - 1, -1)
     return lowering().result(x.shape, INT32, label, x)
 
 
 def _histogram(
     x: Traced, bins: Traced, weights: OptionalTraced, scale: Number = None, is_even: Option = False
 ) -> tuple[StandIn, StandIn]:
-    if is_even and x.element.is_integer and x.element.size == 8:
-        x = x.astype(bins.element)  # as the ends were, so that the extremes stay inside
+    if is_even and is_long_integer(x.element):
+        x = x.astype(bins.element)  # which rounds only what is far outside these edges
+    return _counts(x, bins, weights, scale, None)
+
+
+def _histogram_within(
+    x: Traced, bins: Traced, weights: OptionalTraced, scale: Number, ends: Traced
+) -> tuple[StandIn, StandIn]:
+    """For a range of integers so large that its outer edges may have rounded its `ends`."""
+    return _counts(x, bins, weights, scale, (x >= ends[0]) & (x <= ends[1]))
+
+
+_within = composed("histogram within", _histogram_within, None, "histogram")
+
+
+def _counts(
+    x: StandIn, bins: StandIn, weights: StandIn | None, scale: object, counted: StandIn | None
+) -> tuple[StandIn, StandIn]:
     if weights is not None and weights.shape != x.shape:
         raise InvalidArgumentError(
             f"weights has shape {weights.shape}; it must have the shape of x, {x.shape}"
         )
-    labels: StandIn = _bin.call(None, x, bins, scale)
+    labels: StandIn = _bin.call(None, x, bins, scale, counted)
     return bincount(labels, weights, size=bins.size - 1, ignore=-1), bins.copy()
 
 
 def _scale_of(edges: NumPyArray, element: DType) -> float | None:
     """Bins per unit, if the edges are so even that arithmetic can tell which is nearest."""
     dtype = working(promote(element, as_dtype(edges.dtype)))
-    if not dtype.is_float:
+    if not dtype.is_float or len(edges) >= 1 << 22:
         return None
     with np.errstate(all="ignore"):
         offsets = edges.astype(dtype.numpy) - edges[0].astype(dtype.numpy)
         scale = dtype.numpy.type(len(edges) - 1) / offsets[-1]
         is_even = (abs(offsets * scale - np.arange(len(edges))) <= 0.25).all()
-    return float(scale) if is_even and len(edges) < 1 << 22 else None
+    return float(scale) if is_even else None
 
 
 @lru_cache(64, typed=True)
 def _even_edges(element: DType, bins: int, low: Any, high: Any) -> tuple[NumPyArray, float | None]:
-    if not 0 < bins < INT32.max:
-        raise InvalidArgumentError(f"bins is {bins}; it must be at least 1, and under 2^31")
+    if not 0 < bins <= _MOST_BINS:
+        raise InvalidArgumentError(f"bins is {bins}; it must be at least 1, and at most 2^28")
     like = {BOOL: np.uint8, BFLOAT16: np.float32}.get(element, element.numpy)
     try:
         with np.errstate(all="ignore"):
@@ -181,7 +207,23 @@ def histogram(
             ends = _range_of(x, element) if range is None else _given_range(range)
             edges, scale = _even_edges(element, as_int(plain(bins, "bins"), "bins"), *ends)
     given = edges if type(x) is np.ndarray else Deviceless(edges)
+    if is_even and is_long_integer(element) and not _holds_its_integers(edges):
+        limits = Deviceless(np.array(_integers_within(ends, element), element.numpy))
+        return _within.call(None, x, given, weights, scale, limits)
     return OPS["histogram"].call(None, x, given, weights, scale, is_even)
+
+
+def _holds_its_integers(edges: NumPyArray) -> bool:
+    """Whether their dtype holds every integer from just below the first to just above the last."""
+    reach = max(-edges[0].item(), edges[-1].item())
+    return bool(reach < 1 << as_dtype(edges.dtype).precision)
+
+
+def _integers_within(ends: tuple[Any, ...], element: DType) -> tuple[int, int]:
+    """The least and the greatest."""
+    low, high = (end.item() if isinstance(end, np.generic) else end for end in ends)
+    least, most = max(math.ceil(low), element.min), min(math.floor(high), element.max)
+    return (least, most) if least <= most else (1, 0)
 
 
 def _given_range(ends: Any) -> tuple[Any, ...]:

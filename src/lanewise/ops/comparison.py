@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from lanewise.core.dtypes import BOOL, FLOAT64, UINT8, DType, promote
+from lanewise.core.dtypes import BOOL, FLOAT64, UINT8, DType
 from lanewise.core.formula import Opcode, Term, signed
 from lanewise.core.scalars import encode, largest, overflows
 from lanewise.core.shapes import as_flag
@@ -15,12 +15,14 @@ from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir import numerics
 from lanewise.ir.expr import Expr, const
+from lanewise.ir.moments import difference
 from lanewise.ir.numerics import less_and_equal, unpack, working
+from lanewise.ir.pairs import exact_integer
 from lanewise.lower.lowering import computed, passed, passed_bits
-from lanewise.lower.scalars import NATIVE_FORMS, encoding, real, rounding
-from lanewise.lower.values import Value, as_number
+from lanewise.lower.scalars import NATIVE_FORMS, HostValue, encoding, real, rounding
+from lanewise.lower.values import Value, as_number, kind_of
 from lanewise.ops import folds
-from lanewise.ops.broadcasting import as_floats, combine, common_dtype
+from lanewise.ops.broadcasting import as_floats, combine, common_dtype, stored_as
 from lanewise.ops.declaration import (
     Array,
     Number,
@@ -149,19 +151,49 @@ def greater_equal(x: Operand, y: Operand) -> Expr:
     return _related(">=", x, y)
 
 
+def _fits(x: Operand, dtype: DType) -> bool:
+    """Whether this integer dtype, which the operands promote to, is known to hold it."""
+    return isinstance(x, Value) or (not isinstance(x, HostValue) and dtype.min <= x <= dtype.max)
+
+
+def _may_be_rounded(x: Operand, weak: DType) -> bool:
+    """Whether it is an integer that float64 may not hold."""
+    if isinstance(x, Value):
+        return folds.is_long_integer(x.element)
+    if weak.is_float or kind_of(x) is not int:
+        return False
+    return isinstance(x, HostValue) or abs(x) > 1 << FLOAT64.precision
+
+
+def _lost_digits(x: Operand, weak: DType) -> Expr:
+    """What rounding to float64 takes from it."""
+    if not _may_be_rounded(x, weak):
+        return const(0, FLOAT64)
+    if isinstance(x, Value):
+        return exact_integer(x.expr).low
+    return passed(computed(lambda number: int(number) - int(float(number)), x), FLOAT64)
+
+
 def _isclose(
     x: Operand, y: Operand, rtol: Number = 1e-5, atol: Number = 1e-8, equal_nan: Option = False
 ) -> Value:
-    dtype = common_dtype([x, y])
-    dtype = dtype if dtype.is_float else promote(dtype, FLOAT64)
+    weak = common_dtype([x, y])  # what a Python scalar takes
+    dtype = weak if weak.is_float else FLOAT64
     # Halves are judged in float32, where the tolerances do not vanish.
     tolerances = [(as_number(*each), working(dtype)) for each in ((rtol, "rtol"), (atol, "atol"))]
     nans_match = as_flag(equal_nan, "equal_nan")
 
     def element(left: Operand, right: Operand) -> Expr:
         a, b, relative, absolute = as_floats([(left, dtype), (right, dtype), *tolerances])
-        near = (abs(a - b) <= absolute + relative * abs(b)) & numerics.is_finite(b)
-        close = near | a.eq(b)
+        gap, is_equal = a - b, a.eq(b)
+        if folds.is_long_integer(weak) and _fits(left, weak) and _fits(right, weak):
+            whole = stored_as(left, weak), stored_as(right, weak)
+            gap, is_equal = difference(*whole, FLOAT64), whole[0].eq(whole[1])
+        elif any(_may_be_rounded(each, weak) for each in (left, right)):
+            lost = _lost_digits(left, weak) - _lost_digits(right, weak)
+            gap, is_equal = gap + lost, is_equal & lost.eq(0)
+        near = (abs(gap) <= absolute + relative * abs(b)) & numerics.is_finite(b)
+        close = near | is_equal
         return close | (numerics.is_nan(a) & numerics.is_nan(b)) if nans_match else close
 
     return combine({"x": x, "y": y}, BOOL, element)

@@ -11,6 +11,7 @@ from lanewise.core.dtypes import FLOAT64, DType, holds
 from lanewise.core.errors import InvalidTypeError
 from lanewise.ir import exact_sums
 from lanewise.ir.expr import Expr
+from lanewise.ir.pairs import halves_of
 from lanewise.ir.reducer import Reducer, Values
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
@@ -27,8 +28,7 @@ def is_exact(op: str, exact: object) -> bool:
 def _terms(x: Value, dtype: object, result: DType, skip_nan: bool) -> Values:
     """Floats whose sum is each element."""
     if dtype is None and not holds(result, x.element):  # a 64-bit integer
-        low = x.expr & 0xFFFF_FFFF
-        return (x.expr - low).convert(FLOAT64), low.convert(FLOAT64)
+        return halves_of(x.expr)
     return (folds.values_of(x, result, skip_nan),)
 
 

@@ -25,7 +25,7 @@ from lanewise.core.dtypes import (
     holds,
 )
 from lanewise.core.errors import InvalidArgumentError
-from lanewise.ir import accumulators, numerics
+from lanewise.ir import accumulators, numerics, scaled_sums
 from lanewise.ir.accumulators import HALVES_IN_A_BLOCK, quotient, summation, tally, total
 from lanewise.ir.expr import Expr, const, select, storage
 from lanewise.ir.moments import byte_moments, dispersion, moments, pivoted_sums, scaled_squares
@@ -69,6 +69,11 @@ def mean_dtype(element: DType) -> DType:
     return element if element.is_float else FLOAT64
 
 
+def is_long_integer(dtype: DType) -> bool:
+    """Whether float64 may round it."""
+    return not holds(FLOAT64, dtype)
+
+
 def float_dtype(x: Value, dtype: object) -> DType:
     if dtype is None:
         return mean_dtype(x.element)
@@ -86,9 +91,11 @@ def _summed_as(x: Value, count: int, result: DType) -> DType:
 
 
 def _summing(
-    x: Value, count: int, result: DType, skip_nan: bool
+    x: Value, count: int, result: DType, skip_nan: bool, casts_first: bool
 ) -> tuple[Reducer, Expr, Callable[[Expr], Expr]]:
     """A summation, its input, and what brings its answer back to the elements' scale."""
+    if result.is_float and is_long_integer(x.element) and not casts_first:
+        return accumulators.long_integer_sum(x.element, count), x.expr, lambda answer: answer
     element = _summed_as(x, count, result)
     reducer = summation(element, count, lowering().has_float64)
     values = values_of(x, element, skip_nan)
@@ -102,7 +109,16 @@ def sum_of(x: Value, count: int, dtype: object = None, skip_nan: bool = False) -
     result = total_dtype(x, dtype)
     if result is BOOL:
         return _any_true(values_of(x, BOOL, skip_nan))
-    reducer, values, unscaled = _summing(x, count, result, skip_nan)
+    return _total_of(x, count, result, skip_nan, casts_first=True)
+
+
+def float_sum_of(x: Value, count: int, skip_nan: bool) -> Fold:
+    """The sum in the dtype of the mean. Integers are added first, and rounded once."""
+    return _total_of(x, count, mean_dtype(x.element), skip_nan, casts_first=False)
+
+
+def _total_of(x: Value, count: int, result: DType, skip_nan: bool, casts_first: bool) -> Fold:
+    reducer, values, unscaled = _summing(x, count, result, skip_nan, casts_first)
     return Fold(reducer, (values,), lambda state, _: pack(unscaled(total(state)), result), result)
 
 
@@ -114,8 +130,15 @@ def mean_of(
     if result is FLOAT64 and x.element is FLOAT64:  # whose sum may overflow where its mean does not
         averaging, mean = accumulators.averaging(count)
         fold = Fold(averaging, (values_of(x, result, skip_nan),), mean, result)
+    elif result in (FLOAT32, BFLOAT16) and not lowering().has_float64:  # and so may this one's
+        fold = Fold(
+            scaled_sums.scaled_sum(summation(FLOAT32, count, has_float64=False)),
+            scaled_sums.term(values_of(x, result, skip_nan)),
+            lambda state, elements: pack(scaled_sums.mean(state, elements), result),
+            result,
+        )
     else:
-        reducer, values, unscaled = _summing(x, count, result, skip_nan)
+        reducer, values, unscaled = _summing(x, count, result, skip_nan, dtype is not None)
 
         def finish(state: Values, elements: Expr) -> Expr:
             return pack(unscaled(quotient(state, elements, lowering().has_float64)), result)
@@ -149,7 +172,7 @@ def variance_of(
 
     def finish(state: Values, _: Expr) -> Expr:
         freedom = state[0] - removed
-        divisor = select(freedom > 0, freedom, math.nan if skipping or of_window else 0)
+        divisor = select(freedom > 0, freedom, math.nan)
         return pack(dispersion(state, divisor, root), result)
 
     if of_window and values.dtype is FLOAT32 and wide is FLOAT64:

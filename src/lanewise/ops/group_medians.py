@@ -13,7 +13,6 @@ from lanewise.core.slicing import Window
 from lanewise.graph.reverse import stopped
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.expr import scalar, select
-from lanewise.ir.numerics import working
 from lanewise.lower.values import Value
 from lanewise.ops.declaration import (
     Array,
@@ -35,7 +34,7 @@ from lanewise.ops.grouping import Groups, or_filled
 from lanewise.ops.joining import concat
 from lanewise.ops.keys import Keyed, keyed, like, places_of_least
 from lanewise.ops.labels import as_size, read_labels
-from lanewise.ops.quantiles import midpoint
+from lanewise.ops.quantiles import halves, middle_of
 from lanewise.ops.reduction_gradients import of_extreme
 from lanewise.ops.scans import cumsum
 from lanewise.ops.views import along_axis, broadcast_to, places_along, reshaped, zeros
@@ -65,26 +64,22 @@ def _ranked_by_label(
     return taken(x, taken(order, places, along), along)
 
 
-def _middles(groups: Groups, x: StandIn) -> tuple[Any, Any, Any]:
-    """Each group's two middle values, and whether it has any. A NaN that counts gives NaN."""
+def _middles(groups: Groups, x: StandIn) -> tuple[StandIn, Any, Any]:
+    """The groups' lower middle values and then their upper ones, along the axis of groups; whether
+    each is free of NaN that count; and whether it has any values."""
     counts = replace(groups, axis=0).reduce("count", groups.index)
     sizes = along_axis(counts, groups.axis, x.ndim)
     shape = (*x.shape[: groups.axis], groups.size, *x.shape[groups.axis + 1 :])
-    dtype = working(mean_dtype(x.element))
     if not (x.size and groups.size):
-        return zeros(shape, dtype), zeros(shape, dtype), sizes > 0
+        return concat([zeros(shape, x.element)] * 2, groups.axis), True, sizes > 0
     numbers = broadcast_to(groups.reduce("sum", ~isnan(x)) if x.element.is_float else sizes, shape)
     first = along_axis(cumsum(counts), groups.axis, x.ndim) - sizes
     ranks = concat([first + (numbers - 1 >> 1), first + (numbers >> 1)], groups.axis)
     given = x, groups.index, clip(ranks, 0, groups.index.size - 1)
-    found = cast(
-        _ranked_by_label.call(None, *given, groups.axis, groups.size, groups.ignore), dtype
-    )
-    before = (slice(None),) * groups.axis
-    low, high = found[(*before, slice(groups.size))], found[(*before, slice(groups.size, None))]
+    ends: StandIn = _ranked_by_label.call(None, *given, groups.axis, groups.size, groups.ignore)
     if groups.skips_nan:
-        return low, high, numbers > 0
-    return where(numbers == sizes, low, math.nan), high, sizes > 0
+        return ends, True, numbers > 0
+    return ends, numbers == sizes, sizes > 0
 
 
 def _median(
@@ -100,14 +95,18 @@ def _median(
     ignore: Ints,
 ) -> StandIn:
     options = order, starts, size, reduce, axis, fill, skipna, ignore
-    low, high, occupied = _middles(*Groups.of(values, index, *options))
-    middle = cast(midpoint.call(None, low, high), mean_dtype(values.element))
-    return or_filled.call(None, middle, occupied, fill)
+    groups, x = Groups.of(values, index, *options)
+    ends, is_number, occupied = _middles(groups, x)
+    middle = where(is_number, middle_of(ends, groups.axis), math.nan)
+    return or_filled.call(None, cast(middle, mean_dtype(x.element)), occupied, fill)
 
 
 def _median_gradient(g: StandIn, result: StandIn, values: StandIn, *rest: Any) -> Gradients:
     groups, x = Groups.of(values, *rest)
-    low, high = (groups.gradient(of_extreme, g / 2, end, x) for end in _middles(groups, x)[:2])
+    ends, is_number, _ = _middles(groups, x)
+    lower, upper = halves(ends, groups.axis)
+    low = groups.gradient(of_extreme, g / 2, where(is_number, lower, math.nan), x)
+    high = groups.gradient(of_extreme, g / 2, upper, x)
     return (reshaped(low + high, values.shape),)
 
 

@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from lanewise.core.dtypes import BOOL
+from lanewise.core.dtypes import BOOL, as_dtype, holds
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.shapes import as_axis, as_int, as_ints, line_up
 from lanewise.core.sizes import smaller
@@ -18,12 +18,13 @@ from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.expr import const, position
 from lanewise.ir.numerics import cast
 from lanewise.ir.routines import is_costly
-from lanewise.lower.lowering import lowering
+from lanewise.lower.lowering import Range, lowering, passed
 from lanewise.lower.values import Value
 from lanewise.ops.broadcasting import common_dtype
 from lanewise.ops.declaration import (
     Array,
     Axis,
+    Dtype,
     Gradients,
     Ints,
     Operand,
@@ -31,13 +32,16 @@ from lanewise.ops.declaration import (
     Traced,
     compose,
     declare,
+    private,
 )
 from lanewise.ops.gathering import CHANNELS, chosen
 from lanewise.ops.labels import flattened
 from lanewise.ops.types import A, AxesLike, Data
-from lanewise.ops.views import broadcast_to, filled, reshaped
+from lanewise.ops.views import broadcast_to, reshaped
+from lanewise.runtime.recorder import record
 
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+_MOST_DIFFERENCES = 4096  # each is a step to compile
 
 
 def _along(axis: int, *bounds: int | None) -> tuple[slice, ...]:
@@ -140,7 +144,15 @@ def _diff(x: Traced, n: Ints = 1, axis: Axis = -1) -> StandIn:
     along, times = as_axis(axis, x.ndim), as_int(n, "n")
     if times < 0:
         raise InvalidArgumentError(f"n is {n}; it must not be negative")
-    for _ in range(smaller(times, x.shape[along])):
+    if times >= x.shape[along]:
+        return x[_along(along, 0)].copy()
+    if not x.size:
+        return x[_along(along, times, None)].copy()
+    if times > _MOST_DIFFERENCES:
+        raise InvalidArgumentError(
+            f"n is {n}; it must be at most {_MOST_DIFFERENCES}, unless it leaves no elements"
+        )
+    for _ in range(times):
         later, earlier = x[_along(along, 1, None)], x[_along(along, -1)]
         x = later != earlier if x.element is BOOL else later - earlier
     return x.copy()
@@ -190,12 +202,24 @@ def _pad(
     return x.copy()
 
 
+@private("constant of pad", gradient=lambda g, *_: (g,), part_of="pad")
+def _as_constant(value: Operand, dtype: Dtype) -> Value:
+    target = as_dtype(dtype)
+    if not isinstance(value, Value):
+        return Value((), target, passed(value, target, "constant_values"))
+    if target.is_integer and not holds(target, value.element):
+        advice = f"{target} holds only {target.min} to {target.max}"
+        lowering().require_within(value, Range("constant_values", target.min, target.max, advice))
+    return lowering().result((), target, cast(value.expr, value.element, target), value)
+
+
 def _constant(value: object, x: StandIn) -> StandIn:
-    if type(value) is not StandIn:
-        value = filled((), value, x.element)
-    elif value.size != 1:
-        raise InvalidArgumentError(f"a constant has shape {value.shape}; it must be one number")
-    return typing.cast(StandIn, value).reshape(()).astype(x.element)
+    if type(value) is StandIn:
+        if value.size != 1:
+            raise InvalidArgumentError(f"a constant has shape {value.shape}; it must be one number")
+        value = value.reshape(())
+    constant: StandIn = record(_as_constant, (value, x.element))
+    return constant
 
 
 def _between(ends: Sequence[StandIn], x: StandIn, axis: int, before: int, after: int) -> StandIn:
@@ -240,7 +264,7 @@ def pad(
 
     `mode` is constant, edge, reflect, symmetric or wrap.
     """
-    if isinstance(constant_values, np.ndarray):
+    if isinstance(constant_values, np.ndarray | np.generic):
         constant_values = constant_values.tolist()
     values = [constant_values]
     if isinstance(constant_values, list | tuple):

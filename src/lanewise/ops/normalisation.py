@@ -1,13 +1,13 @@
-"""Compositions of reductions: softmax and its kin, and weighted averages."""
+"""Compositions of reductions: softmax and its kin."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, SupportsIndex
 
-from lanewise.core.dtypes import FLOAT64, promote
-from lanewise.core.errors import InvalidArgumentError
-from lanewise.core.shapes import as_axes, as_flag, as_reduced_axes, broadcast
+from lanewise.core.dtypes import FLOAT64, UINT64
+from lanewise.core.shapes import Shape, as_reduced_axes
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.elementary.exponentials import exp_below
@@ -28,9 +28,9 @@ from lanewise.ops.declaration import (
     compose,
     private,
 )
-from lanewise.ops.elementwise import add, cast, isnan, multiply, subtract, where
+from lanewise.ops.elementwise import add, cast, multiply, negative, subtract, where
 from lanewise.ops.exact import reciprocal
-from lanewise.ops.folds import mean_dtype
+from lanewise.ops.folds import is_long_integer, mean_dtype
 from lanewise.ops.grouping import Groups, size_to_cover
 from lanewise.ops.index_plan import IndexPlan, unpack_plan
 from lanewise.ops.movement import stop_gradient
@@ -38,7 +38,7 @@ from lanewise.ops.reduction import Axes, keeps
 from lanewise.ops.selection import check_mask
 from lanewise.ops.transcendental import exp, log1p
 from lanewise.ops.types import A, AxesLike, Data
-from lanewise.ops.views import broadcast_to, reshaped, stored, zeros
+from lanewise.ops.views import reshaped, stored, zeros
 
 
 @private("exp below", gradient=lambda g, result, *_: (g * result, -g * result))
@@ -55,6 +55,17 @@ def _peak(x: StandIn, axis: Any) -> StandIn:
     if x.element.is_float:
         return _wide(stop_gradient(statistics.max(x, axis, keepdim=True, initial=-math.inf)))
     return _peak(_wide(x), axis)
+
+
+def _from_top(x: StandIn, top: Callable[[StandIn], StandIn]) -> StandIn:
+    """64-bit integers less their largest, taken exactly, which changes no softmax."""
+    if not is_long_integer(x.element):
+        return x
+    return negative(cast(cast(subtract(top(x), x), UINT64), FLOAT64))
+
+
+def _from_top_along(x: StandIn, axes: Shape) -> StandIn:
+    return _from_top(x, lambda x: statistics.max(x, axes, keepdim=True, initial=x.element.min))
 
 
 def _terms(x: StandIn, peak: StandIn) -> StandIn:
@@ -80,7 +91,8 @@ def _log_total(x: StandIn, peak: StandIn, axis: Any) -> StandIn:
 
 
 def _softmax(x: Traced, axis: Axes = -1) -> StandIn:
-    return cast(_shares(x, as_reduced_axes(axis, x.ndim)), mean_dtype(x.element)).copy()
+    axes = as_reduced_axes(axis, x.ndim)
+    return cast(_shares(_from_top_along(x, axes), axes), mean_dtype(x.element)).copy()
 
 
 def _softmax_gradient(g: StandIn, result: StandIn, x: StandIn, axis: object) -> Gradients:
@@ -95,7 +107,8 @@ def softmax(x: A | Data, axis: AxesLike = -1, *, out: A | Data | None = None) ->
 
 
 def _log_softmax(x: Traced, axis: Axes = -1) -> StandIn:
-    peak = _peak(x, axes := as_reduced_axes(axis, x.ndim))
+    x = _from_top_along(x, axes := as_reduced_axes(axis, x.ndim))
+    peak = _peak(x, axes)
     logs = subtract(subtract(_wide(x), peak), _log_total(x, peak, axes))
     return cast(logs, mean_dtype(x.element)).copy()
 
@@ -151,6 +164,8 @@ def logsumexp(
 def _group_shares(values: StandIn, index: StandIn, *rest: Any) -> tuple[Groups, StandIn]:
     order, starts, size, axis, ignore = rest
     groups, values = Groups.of(values, index, order, starts, size, "", axis, None, False, ignore)
+    if groups.size:
+        values = _from_top(values, lambda x: groups.spread(groups.reduce("max", x)))
     x = values if values.element.is_float else _wide(values)
     peak = _wide(stop_gradient(groups.reduce("max", x)))
     if not groups.size:  # every label is ignored
@@ -202,57 +217,3 @@ def segment_softmax(
         size, ignore = index.size if size is None else size, index.ignore
     size = size_to_cover("segment_softmax", index, values, ignore) if size is None else size
     return OPS["segment_softmax"].call(out, values, *arrays, size, axis, ignore)
-
-
-def _average(
-    x: Traced,
-    weights: OptionalTraced,
-    axis: Option = None,
-    skipna: Option = False,
-    keepdim: Option = False,
-) -> StandIn:
-    axes, skipping = as_reduced_axes(axis, x.ndim), as_flag(skipna, "skipna")
-    if weights is None:
-        mean = statistics.nanmean if skipping else statistics.mean
-        return mean(x, axes, keepdim=keeps(keepdim))
-    dtype = promote(x.element, weights.element)
-    dtype = dtype if x.element.is_float else promote(dtype, FLOAT64)
-    x, weights = (cast(each, working(dtype)) for each in (x, _laid_along(weights, x, axis)))
-    if skipping:
-        is_missing = isnan(x) | isnan(weights)
-        x, weights = where(is_missing, 0, x), where(is_missing, 0, weights)
-    # Means, as a sum could overflow where no product does.
-    top, bottom = (statistics.mean(each, axes, keepdim=True) for each in (x * weights, weights))
-    return _without(axes, broadcast_to(cast(top / bottom, dtype), top.shape), keepdim)
-
-
-def _laid_along(weights: StandIn, x: StandIn, axis: object) -> StandIn:
-    """Weights of the rank of `x`. Those of a lower one have the shape of the reduced axes."""
-    if weights.ndim == x.ndim and broadcast({"x": x.shape, "weights": weights.shape}) == x.shape:
-        return weights
-    axes = () if axis is None else as_axes(axis, x.ndim)
-    if weights.shape != tuple(x.shape[each] for each in axes):
-        raise InvalidArgumentError(
-            f"weights has shape {weights.shape}; it must have the rank of x, {x.shape}, and "
-            "broadcast to it, or have the shape of x along axis"
-        )
-    ordered = weights._permuted(tuple(sorted(range(len(axes)), key=axes.__getitem__)))
-    return ordered[tuple(slice(None) if each in axes else None for each in range(x.ndim))]
-
-
-@compose(_average)
-def average(
-    x: A | Data,
-    axis: AxesLike = None,
-    weights: A | Data | None = None,
-    *,
-    skipna: bool = False,
-    keepdim: bool = False,
-    keepdims: bool = False,
-    out: A | Data | None = None,
-) -> A:
-    """The mean of `x` with these weights. With `skipna`, a NaN in either leaves the pair out.
-
-    Weights that add up to 0 give NaN or an infinity.
-    """
-    return OPS["average"].call(out, x, weights, axis, skipna, keepdim or keepdims)

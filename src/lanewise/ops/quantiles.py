@@ -16,18 +16,20 @@ from lanewise.graph.stand_ins import StandIn, Unknown
 from lanewise.ir.expr import Expr, fma, select
 from lanewise.ir.numerics import is_finite, working
 from lanewise.ir.pairs import exact_sum
+from lanewise.lower.lowering import Range, lowering
 from lanewise.lower.values import Value
 from lanewise.ops import statistics
 from lanewise.ops.broadcasting import combine
 from lanewise.ops.declaration import Array, Gradients, Index, Option, Traced, compose, private
-from lanewise.ops.elementwise import cast, isnan, maximum, where, widened
-from lanewise.ops.exact import ceil, floor
+from lanewise.ops.elementwise import cast, isnan, maximum, minimum, where, widened
+from lanewise.ops.float_parts import keeping_digits
 from lanewise.ops.folds import mean_dtype
 from lanewise.ops.joining import concat
 from lanewise.ops.keys import keyed
 from lanewise.ops.reduction import Axes, keeps
 from lanewise.ops.types import A, AxesLike, Data
 from lanewise.ops.views import along_axis, broadcast_to, counting, filled, reshaped
+from lanewise.runtime.adapters import adapter_of
 from lanewise.runtime.arguments import host_array, plain
 
 
@@ -52,7 +54,7 @@ def _midpoint(low: Expr, high: Expr) -> Expr:
 
 
 @private("midpoint", gradient=lambda g, *_: (g / 2, g / 2))
-def midpoint(low: Array, high: Array) -> Value:
+def _midpoints(low: Array, high: Array) -> Value:
     return combine({"low": low, "high": high}, low.element, lambda a, b: _midpoint(a.expr, b.expr))
 
 
@@ -63,9 +65,27 @@ def _between(low: Array, high: Array, share: Array) -> Value:
         gap = exact_sum(b, -a)
         near = fma(t, gap.low, fma(t, gap.high, a))
         value = select(is_finite(near), near, a * (t.like(1) - t) + b * t)
-        return select(a.eq(b), a, select(t.eq(0.5), _midpoint(a, b), value))
+        value = select(a.eq(b) | t.eq(0), a, select(t.eq(0.5), _midpoint(a, b), value))
+        return select(t.eq(1), b, value)
 
     return combine({"low": low, "high": high, "share": share}, FLOAT64, element)
+
+
+def halves(x: StandIn, axis: int) -> tuple[StandIn, StandIn]:
+    before, count = (slice(None),) * axis, x.shape[axis] // 2
+    return x[(*before, slice(count))], x[(*before, slice(count, None))]
+
+
+def middle_of(ends: StandIn, axis: int) -> StandIn:
+    """Halfway between the two `halves`."""
+    dtype = working(mean_dtype(ends.element))
+    return keeping_digits(lambda x: _midpoints.call(None, *halves(x, axis)), ends, dtype)
+
+
+def _rank_below(q: StandIn, last: StandIn) -> StandIn:
+    """Even a share that falls on a rank lies between two, as its gradient is their difference."""
+    rank: StandIn = cast(q * last, INT64)
+    return maximum(minimum(rank, last - 1), 0)
 
 
 def _quantiles(x: StandIn, q: StandIn | None, axis: object, keepdim: object, skip: bool) -> StandIn:
@@ -86,16 +106,17 @@ def _quantiles(x: StandIn, q: StandIn | None, axis: object, keepdim: object, ski
 
     if q is None:
         ranks = (along_axis(counting(2), 0, x.ndim) + last) >> 1
-        found = cast(_ranked.call(None, x, ranks, axes), working(dtype))
-        value: StandIn = midpoint.call(None, found[:1], found[1:])
+        value = middle_of(_ranked.call(None, x, ranks, axes), 0)
     else:
         q = along_axis(cast(q, FLOAT64).ravel(), 0, x.ndim)
-        is_valid = (q >= 0) & (q <= 1)  # a traced one was not checked
-        q, is_given = where(is_valid, q, 0), is_valid & is_given
-        twice, is_upper = concat([q, q]) * last, counting(2 * q.size) >= q.size
-        ranks = cast(where(along_axis(is_upper, 0, x.ndim), ceil(twice), floor(twice)), INT64)
-        found = cast(_ranked.call(None, x, ranks, axes), FLOAT64)
-        value = _between.call(None, found[: q.size], found[q.size :], q * last - floor(q * last))
+        is_upper = along_axis(counting(2 * q.size) >= q.size, 0, x.ndim)
+        ranks = minimum(_rank_below(concat([q, q]), last) + is_upper, last)
+        share = q * last - _rank_below(q, last)
+        value = keeping_digits(
+            lambda ends: _between.call(None, *halves(ends, 0), share),
+            _ranked.call(None, x, ranks, axes),
+            FLOAT64,
+        )
     value = value if is_given is True else where(is_given, value, math.nan)
     return reshaped(cast(value, dtype), shape).copy()
 
@@ -114,10 +135,22 @@ def _quantile(skip: bool) -> Callable[..., StandIn]:
     return composition
 
 
+def _shares(q: Array) -> Value:
+    lowering().require_within(q, Range("q", 0, 1, "it must lie in [0, 1]"))
+    return q
+
+
+_CHECKS = {
+    name: private(f"shares of {name}", lambda g, *_: (g,), name)(_shares)
+    for name in ("quantile", "nanquantile")
+}
+
+
 def _checked(op: str, q: object) -> object:
-    """As Python's floats, which go beside an array on any device."""
-    if isinstance(q, Unknown):
-        return q
+    """As Python's floats, which go beside an array on any device. Shares that are traced, or that
+    need a gradient, stay as they are, and are checked when the call runs."""
+    if isinstance(q, Unknown) or ((adapter := adapter_of(q, "q")) and adapter.is_live(q)):
+        return _CHECKS[op].call(None, q)
     with blamed_on(op):
         shares = host_array(q if isinstance(q, np.ndarray | list | tuple) else plain(q, "q"), "q")
         if not ((shares >= 0) & (shares <= 1)).all():

@@ -11,13 +11,11 @@ from lanewise.core.dtypes import BOOL, FLOAT64, INT64
 from lanewise.core.shapes import as_reduced_axes
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
-from lanewise.ir.numerics import join_exponent, split_exponent
-from lanewise.lower.lowering import lowering
-from lanewise.lower.values import Value
 from lanewise.ops import folds
-from lanewise.ops.broadcasting import combine
-from lanewise.ops.declaration import Array, Gradient, Gradients, private
-from lanewise.ops.elementwise import cast, isnan, maximum, where, widened
+from lanewise.ops.declaration import Gradient, Gradients, private
+from lanewise.ops.elementwise import cast, isinf, isnan, maximum, where, widened
+from lanewise.ops.float_parts import frexp, ldexp, safe_scale
+from lanewise.ops.movement import stop_gradient
 from lanewise.ops.reduction import raw_axes, with_dtype
 from lanewise.ops.selection import with_selection
 from lanewise.ops.views import broadcast_to, filled
@@ -44,10 +42,16 @@ class Sets(ABC):
         """The gradient, with zeros for the elements that the reduction skipped."""
         return where(isnan(x), 0, gradient) if self.skips_nan else gradient
 
+    def rescaled(self, x: StandIn) -> tuple[Any, Any]:
+        """Each set in float64, moved near its mean and into a safe range, and the factor used."""
+        if x.element is not FLOAT64:  # so float64 has digits and range to spare
+            return cast(x, FLOAT64), None
+        scale = safe_scale(self.reduce("mean", abs(x)))
+        pivot = stop_gradient(self.reduce("mean", x)) * scale
+        return x * self.spread(scale) - self.spread(pivot), scale
+
     def deviations(self, x: StandIn) -> Any:
-        """In float64, as a mean rounded to the dtype of `x` can be far from the true one."""
-        exact = cast(x, FLOAT64)
-        return self.heeded(x, exact - self.spread(self.reduce("mean", exact)))
+        return self.heeded(x, x - self.spread(self.reduce("mean", x)))
 
 
 #: `(sets, g, result, x, ddof if it has one)` to the gradient of `x`.
@@ -62,19 +66,28 @@ def of_mean(sets: Sets, g: StandIn, result: StandIn, x: StandIn) -> Any:
     return sets.spread(_shared(g, sets.count(x)))
 
 
-def of_variance(sets: Sets, g: Any, result: StandIn, x: StandIn, ddof: Any = 0) -> Any:
+def _per_freedom(sets: Sets, g: Any, x: StandIn, ddof: Any) -> Any:
     count = sets.count(x)
     freedom = where(count > ddof, count - ddof, where(count > 0, math.nan, 1))
-    scale = cast(g, FLOAT64) * 2 / freedom
-    scale = where((g == 0) & (count <= ddof), 0, scale)  # an unused NaN stays out of it
-    return sets.deviations(x) * sets.spread(scale)
+    share = cast(g, FLOAT64) / freedom
+    return where((g == 0) & (count <= ddof), 0, share)  # an unused NaN stays out of it
+
+
+def of_variance(sets: Sets, g: Any, result: StandIn, x: StandIn, ddof: Any = 0) -> Any:
+    offsets, scale = sets.rescaled(x)
+    gradient = sets.deviations(offsets) * sets.spread(_per_freedom(sets, g, x, ddof) * 2)
+    return gradient if scale is None else gradient * sets.spread(1 / scale)
 
 
 def of_deviation(sets: Sets, g: StandIn, result: StandIn, x: StandIn, ddof: Any) -> Any:
-    deviation = sets.reduce("std", cast(x, FLOAT64), ddof)  # `result` may have overflowed
+    offsets, scale = sets.rescaled(x)
+    deviation = sets.reduce("std", offsets, ddof)  # `result` may have overflowed
     constant = ~(deviation > 0)  # or empty
-    slope = where(constant, 0, g / (where(constant, 1, deviation) * 2))
-    return of_variance(sets, slope, result, x, ddof)
+    inverse = 1 / where(constant, 1, deviation)
+    share = _per_freedom(sets, where(constant, 0, g), x, ddof)
+    if scale is None:
+        return sets.deviations(offsets) * sets.spread(inverse * share)
+    return sets.deviations(offsets) * sets.spread(inverse) * sets.spread(share)
 
 
 def of_extreme(sets: Sets, g: StandIn, result: StandIn, x: StandIn, ties: Any = None) -> Any:
@@ -85,18 +98,28 @@ def of_extreme(sets: Sets, g: StandIn, result: StandIn, x: StandIn, ties: Any = 
     return where(reached, sets.spread(_shared(g, ties)), 0)
 
 
+def ordinary_factors(x: StandIn) -> StandIn:
+    """In float64, with 1 for a zero or a NaN and its sign for an infinity, so that each divides."""
+    return where((x == 0) | isnan(x), 1, where(isinf(x), where(x < 0, -1.0, 1.0), cast(x, FLOAT64)))
+
+
 def of_product(sets: Sets, g: StandIn, result: StandIn, x: StandIn) -> Any:
-    """The product of the others, with zeros kept apart so that nothing is divided by one."""
-    zero = x == 0
-    factors = where(zero | isnan(x) if sets.skips_nan else zero, 1, cast(x, FLOAT64))
-    zeros = where(zero, x, 0)
+    """The product of the others. Zeros, infinities and NaN are counted, and never divided by."""
+
+    def of_others(each: Any) -> Any:
+        return sets.spread(sets.reduce("sum", each)) - each
+
+    factors, zero = ordinary_factors(x), x == 0
     # The whole product may overflow or vanish where that of the others does not.
     significand, power = (sets.reduce(part.name, factors) for part in _PRODUCT_PARTS)
-    own: Any = _exponent.call(None, factors)
-    others = _ldexp(sets.spread(g * significand) / _ldexp(factors, -own), sets.spread(power) - own)
-    other_zeros = sets.spread(sets.reduce("sum", zero)) - zero
-    lone_zero = sets.spread(sets.reduce("sum", zeros)) - zeros  # 0, but it has a gradient
-    return where(other_zeros == 0, others, where(other_zeros == 1, others * lone_zero, 0))
+    (own, own_power), (seed, seed_power) = frexp(factors), frexp(cast(g, FLOAT64))
+    others = sets.spread(seed * significand) / own
+    other_zeros, lone_zero = of_others(zero), of_others(where(zero, x, 0))  # it has a gradient
+    others = others * where(other_zeros == 0, 1, where(other_zeros == 1, lone_zero, 0))
+    others = others * where(of_others(isinf(x)) > 0, math.inf, 1.0)
+    if not sets.skips_nan:
+        others = where(of_others(isnan(x)) > 0, math.nan, others)
+    return ldexp(others, sets.spread(power + seed_power) - own_power)
 
 
 def _shared(g: StandIn, count: Any) -> Any:
@@ -172,20 +195,6 @@ def of_raw_sum(
     _: object,
 ) -> Gradients:
     return (_Axes(x, raw_axes(dims, reduce_all, x.ndim), keep_dim).spread(g),)
-
-
-@private("exponent")
-def _exponent(x: Array) -> Value:
-    return lowering().result(x.shape, INT64, split_exponent(x.expr)[1].convert(INT64), x)
-
-
-@private("ldexp", gradient=lambda g, _, x, power: (_ldexp(g, power), None))
-def _scaled(x: Array, power: Array) -> Value:
-    return combine({"x": x, "power": power}, x.element, lambda a, b: join_exponent(a.expr, b.expr))
-
-
-def _ldexp(x: Any, power: Any) -> Any:
-    return _scaled.call(None, x, power)
 
 
 _PRODUCT_PARTS = (

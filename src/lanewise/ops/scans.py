@@ -1,48 +1,44 @@
-"""Running statistics: of all that comes before each element, or of a window around it."""
+"""Running statistics, of all that comes before each element."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any, NamedTuple, SupportsIndex
+from typing import Annotated, Any, SupportsIndex
 
 from lanewise.core.dtypes import FLOAT64, INT32, INT64
-from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import as_axis, as_flag, as_int
-from lanewise.core.sizes import smaller
 from lanewise.graph.op import OPS
-from lanewise.graph.reverse import stopped
 from lanewise.graph.stand_ins import StandIn
-from lanewise.ir import accumulators, numerics
-from lanewise.ir.expr import Access, Expr, const, scalar, select
+from lanewise.ir import scaled_sums
+from lanewise.ir.accumulators import summation
+from lanewise.ir.expr import Access, const
 from lanewise.ir.loops import Loop, MapLoop, ScanLoop, Store
-from lanewise.ir.moments import weighted_offsets
-from lanewise.ir.reducer import Values, product
 from lanewise.lower.lowering import lowering
 from lanewise.lower.rewrites import bound
 from lanewise.lower.values import Value
-from lanewise.ops import folds
+from lanewise.ops import folds, statistics
 from lanewise.ops.declaration import (
     Array,
-    Axis,
     Dtype,
     Gradient,
     Gradients,
     Ints,
-    Number,
     Option,
     declare,
     option,
     private,
 )
-from lanewise.ops.elementwise import cast, isnan, maximum, where, widened
-from lanewise.ops.folds import Fold, mean_dtype
+from lanewise.ops.elementwise import cast, isfinite, isinf, isnan, multiply, where, widened
+from lanewise.ops.float_parts import frexp, ldexp
+from lanewise.ops.folds import Fold
 from lanewise.ops.gathering import taken_gradient
 from lanewise.ops.labels import flattened
-from lanewise.ops.movement import flip, stop_gradient
+from lanewise.ops.movement import flip
 from lanewise.ops.reduction import MakeFold, Rule
-from lanewise.ops.types import A, Data, DTypeLike, NumberLike
+from lanewise.ops.reduction_gradients import ordinary_factors
+from lanewise.ops.types import A, Data, DTypeLike
 from lanewise.ops.views import places_along, reshaped
 
 AxisOrAll = Annotated[object, option(lambda axis, rank: axis and as_axis(axis, rank or 1))]
@@ -64,7 +60,7 @@ def along_lines(rule: Callable[..., Any]) -> Gradient:
     return gradient
 
 
-def _scanned(x: Value, fold: Fold, axis: int, before: int, after: int = 0) -> Value:
+def scanned(x: Value, fold: Fold, axis: int, before: int, after: int = 0) -> Value:
     reducer = fold.reducer
     result = fold.finish(reducer.state, const(0, INT64))
 
@@ -84,7 +80,7 @@ def _scanned(x: Value, fold: Fold, axis: int, before: int, after: int = 0) -> Va
 def _running(x: Value, make: MakeFold, axis: object, skipna: object, **attributes: object) -> Value:
     x, along = as_lines(x, axis)
     fold = make(x, x.shape[along], skip_nan=as_flag(skipna, "skipna"), **attributes)
-    return _scanned(x, fold, along, x.shape[along])
+    return scanned(x, fold, along, x.shape[along])
 
 
 def _running_total(make: MakeFold) -> Rule:
@@ -103,7 +99,7 @@ def _running_extreme(largest: bool) -> Rule:
     return rule
 
 
-def _heeded(x: StandIn, skipna: bool, gradient: Any) -> Any:
+def heeded_only(x: StandIn, skipna: bool, gradient: Any) -> Any:
     return where(isnan(x), 0, gradient) if skipna else gradient
 
 
@@ -112,23 +108,94 @@ def _from_the_end(g: Any, axis: int) -> Any:
 
 
 def _of_cumsum(g: StandIn, x: StandIn, axis: int, _dtype: object, skipna: bool) -> Any:
-    return _heeded(x, skipna, _from_the_end(widened(g), axis))
+    return heeded_only(x, skipna, _from_the_end(widened(g), axis))
+
+
+def _of_significands(g: StandIn, part: StandIn, x: StandIn, axis: int) -> Gradients:
+    return (_from_the_end(g * part, axis) / x,)
+
+
+def _part_of_cumprod(part: int) -> Rule:
+    def rule(x: Array, axis: Option) -> Value:
+        return _running(x, folds.product_part_of, axis, False, part=part)
+
+    return rule
+
+
+_significands_of_cumprod = private("significand of cumprod", _of_significands)(_part_of_cumprod(0))
+_powers_of_cumprod = private("exponent of cumprod")(_part_of_cumprod(1))
+
+
+def _part_of_scaled_cumsum(part: int) -> Rule:
+    def rule(x: Array, powers: Array, axis: Option) -> Value:
+        reducer = scaled_sums.scaled_sum(summation(FLOAT64, INT64.max, has_float64=True))
+        word = scaled_sums.parts(reducer.state)[part]
+        inputs, along = scaled_sums.term(x.expr, power=powers.expr), as_axis(axis, x.ndim)
+        return scanned(x, Fold(reducer, inputs, lambda *_: word, word.dtype), along, x.shape[along])
+
+    return rule
+
+
+def _of_scaled_cumsum(g: StandIn, _: StandIn, x: StandIn, powers: StandIn, axis: int) -> Gradients:
+    units: StandIn = _powers_of_scaled_cumsum.call(None, x, powers, axis)
+    significands, more = _scaled_from_the_end(g, -units, axis)
+    return ldexp(significands, more + powers), None
+
+
+_significands_of_scaled_cumsum = private("significand of scaled cumsum", _of_scaled_cumsum)(
+    _part_of_scaled_cumsum(0)
+)
+_powers_of_scaled_cumsum = private("exponent of scaled cumsum")(_part_of_scaled_cumsum(1))
+
+
+def _scaled_from_the_end(x: StandIn, powers: StandIn, axis: int) -> tuple[StandIn, StandIn]:
+    """The sums of `x * 2**powers` from each place on, as significands and powers."""
+    given = flip(x, axis), flip(powers, axis), axis
+    significands: StandIn = _significands_of_scaled_cumsum.call(None, *given)
+    exponents: StandIn = _powers_of_scaled_cumsum.call(None, *given)
+    return flip(significands, axis), flip(exponents, axis)
 
 
 def _of_cumprod(g: StandIn, x: StandIn, axis: int, _dtype: object, skipna: bool) -> Any:
-    """Zeros are kept apart, so that nothing is divided by one."""
-    zero = x == 0
-    factors = where(zero | isnan(x) if skipna else zero, 1, cast(x, FLOAT64))
-    terms, seen = g * cumprod(factors, axis), cumsum(zero, axis)
-    zeros = where(zero, x, 0)  # which have gradients of their own
-    all_zeros = cumsum(zeros, axis)
+    """Each element gets the sum of `g` times the prefixes that hold it, over itself.
 
-    def with_zeros(own: int) -> Any:
-        others = where(seen == own, terms, where(seen == own + 1, terms * all_zeros, 0))
-        return _from_the_end(others, axis)
+    A prefix is a significand and a power of two, so that none overflows or vanishes. Zeros,
+    infinities and NaN cannot be divided out. So the first two such *special* factors of a line
+    are left out of their own sums. For a later one, those two have made the prefix 0, infinite
+    or NaN already.
+    """
+    wide = cast(where(isnan(x), 1, x) if skipna else x, FLOAT64)
+    factors, is_special = ordinary_factors(wide), (wide == 0) | ~isfinite(wide)
+    special, seen = where(isinf(wide), math.inf, wide), cumsum(is_special, axis)
+    is_first, is_second = is_special & (seen == 1), is_special & (seen == 2)
+    first = where(seen >= 1, statistics.sum(where(is_first, special, 0), axis, keepdim=True), 1)
+    second = where(seen >= 2, statistics.sum(where(is_second, special, 0), axis, keepdim=True), 1)
+    later = cumprod(where(is_special & (seen > 2), special, 1), axis)
 
-    at_zero = with_zeros(1) - zeros * _from_the_end(where(seen == 2, terms, 0), axis)
-    return _heeded(x, skipna, where(zero, at_zero, with_zeros(0) / factors))
+    seeds, seed_powers = frexp(cast(g, FLOAT64))
+    terms = seeds * _significands_of_cumprod.call(None, factors, axis)
+    powers = seed_powers + _powers_of_cumprod.call(None, factors, axis)
+
+    def times(specials: StandIn) -> StandIn:
+        """An unused prefix stays out of it, even if it is infinite."""
+        return multiply(terms, where((g == 0) & ~isfinite(specials), 0, specials))
+
+    def total(reaches: StandIn, specials: StandIn) -> StandIn:
+        return _scaled_total(where(reaches, times(specials), 0), powers, axis)
+
+    sums, sum_powers = _scaled_from_the_end(times(first * second * later), powers, axis)
+    own, own_powers = frexp(factors)
+    gradient = ldexp(sums / own, sum_powers - own_powers)
+    gradient = where(is_first, total(seen >= 1, second * later) * factors, gradient)
+    gradient = where(is_second, total(seen >= 2, first * later) * factors, gradient)
+    return heeded_only(x, skipna, gradient)
+
+
+def _scaled_total(x: StandIn, powers: StandIn, axis: int) -> StandIn:
+    """The sum of `x * 2**powers` along each line."""
+    least = statistics.min(powers, axis, keepdim=True, initial=0)
+    top = statistics.max(where(x == 0, least, powers), axis, keepdim=True, initial=INT32.min)
+    return ldexp(statistics.sum(ldexp(x, powers - top), axis, keepdim=True), top)
 
 
 @private("place in window")
@@ -139,10 +206,12 @@ def _place_in_window(
     fold = folds.place_of(
         x, x.shape[along], largest is True, places_along(x.shape, along), skipping
     )
-    return _scanned(x, fold, along, as_int(before, "before"), as_int(after, "after"))
+    return scanned(x, fold, along, as_int(before, "before"), as_int(after, "after"))
 
 
-def _of_extreme(largest: bool, g: Any, x: StandIn, axis: int, skipna: bool, *reach: int) -> Any:
+def of_running_extreme(
+    largest: bool, g: Any, x: StandIn, axis: int, skipna: bool, *reach: int
+) -> Any:
     """Of several that tie, the first gets it all."""
     reach = reach or (x.shape[axis], 0)
     places: StandIn = _place_in_window.call(None, x, axis, largest, skipna, *reach)
@@ -175,7 +244,7 @@ def cumprod(
     return OPS["cumprod"].call(out, x, axis, dtype, skipna)
 
 
-@declare(_running_extreme(False), gradient=along_lines(partial(_of_extreme, False)))
+@declare(_running_extreme(False), gradient=along_lines(partial(of_running_extreme, False)))
 def cummin(
     x: A | Data,
     axis: SupportsIndex | None = None,
@@ -187,7 +256,7 @@ def cummin(
     return OPS["cummin"].call(out, x, axis, skipna)
 
 
-@declare(_running_extreme(True), gradient=along_lines(partial(_of_extreme, True)))
+@declare(_running_extreme(True), gradient=along_lines(partial(of_running_extreme, True)))
 def cummax(
     x: A | Data,
     axis: SupportsIndex | None = None,
@@ -197,137 +266,3 @@ def cummax(
 ) -> A:
     """The `max` of each prefix along `axis`, or with `skipna` its `nanmax`."""
     return OPS["cummax"].call(out, x, axis, skipna)
-
-
-_OF_WINDOWS = "sum", "mean", "var", "std", "min", "max", "count"
-
-
-class _Window(NamedTuple):
-    length: int
-    least: int  # the values that it needs
-    is_centred: bool
-
-    @classmethod
-    def of(cls, window: object, min_count: object, center: object) -> _Window:
-        length = as_int(window, "window")
-        least = length if min_count is None else as_int(min_count, "min_count")
-        if length < 1:
-            raise InvalidArgumentError(f"window is {window}; it must be at least 1")
-        if not 0 <= least <= length:
-            raise InvalidArgumentError(f"min_count is {min_count}; it must be in [0, {window}]")
-        return cls(length, least, as_flag(center, "center"))
-
-    @property
-    def reach(self) -> tuple[int, int]:
-        """The places before an element, and after it."""
-        after = (self.length - 1) // 2 if self.is_centred else 0
-        return self.length - 1 - after, after
-
-
-def _window_fold(x: Value, most: int, reduce: str, skip_nan: bool, ddof: object) -> Fold:
-    dtype = mean_dtype(x.element)
-    if reduce == "sum":
-        return folds.sum_of(x, most, dtype, skip_nan)
-    if reduce == "mean":
-        return folds.mean_of(x, most, None, skip_nan, counted=True)
-    if reduce in ("var", "std"):
-        return folds.variance_of(x, most, None, ddof, skip_nan, reduce == "std", of_window=True)
-    fold = folds.extreme_of(x, most, reduce == "max", skip_nan)
-    return fold._replace(
-        finish=lambda *given: numerics.cast(fold.finish(*given), x.element, dtype), dtype=dtype
-    )
-
-
-def _rolling(
-    x: Array,
-    window: Ints = 1,
-    reduce: Option = "mean",
-    axis: Axis = -1,
-    min_count: Ints = None,
-    skipna: Option = False,
-    center: Option = False,
-    ddof: Number = 0,
-) -> Value:
-    along, span = as_axis(axis, x.ndim), _Window.of(window, min_count, center)
-    if not isinstance(reduce, str) or reduce not in _OF_WINDOWS:
-        raise InvalidArgumentError(f"reduce is {reduce!r}; use one of {', '.join(_OF_WINDOWS)}")
-    skipping, most = as_flag(skipna, "skipna"), smaller(span.length, x.shape[along])
-    counter = accumulators.counter(INT32 if most < INT32.max else INT64)
-    heeded = folds.heeded(x, skipping)
-    if reduce == "count":
-        counts = Fold(counter, (heeded,), lambda state, _: state[0].convert(INT64), INT64)
-        return _scanned(x, counts, along, *span.reach)
-    fold = _window_fold(x, most, reduce, skipping, ddof)
-
-    def finish(state: Values, _: Expr) -> Expr:
-        count = state[-1]
-        enough = count >= scalar(smaller(span.least, most + 1), count.dtype)
-        return select(enough, fold.finish(state[:-1], count), const(math.nan, fold.dtype))
-
-    counted = Fold(product(fold.reducer, counter), (*fold.inputs, heeded), finish, fold.dtype)
-    return _scanned(x, counted, along, *span.reach)
-
-
-@private("word of offsets", gradient=stopped)
-def _word_of_offsets(
-    weights: Array, values: Array, word: Option, axis: Option, before: Ints, after: Ints
-) -> Value:
-    inputs, number = (weights.expr, values.expr), as_int(word, "word")
-    fold = Fold(weighted_offsets(), inputs, lambda state, _: state[number], FLOAT64)
-    reach = as_int(before, "before"), as_int(after, "after")
-    return _scanned(weights, fold, as_axis(axis, weights.ndim), *reach)
-
-
-def _rolling_gradient(g: Any, result: StandIn, x: StandIn, *options: Any) -> Gradients:
-    window, reduce, axis, min_count, skipna, center, ddof = options
-    along, span = as_axis(axis, x.ndim), _Window.of(window, min_count, center)
-    over = partial(rolling, window=window, axis=along, min_count=0, center=center)
-
-    def shared(each: Any) -> Any:
-        """Every element's total over the windows that hold it, which are its own mirrored."""
-        return flip(over(flip(where(is_given, each, 0), along), reduce="sum"), along)
-
-    count = over(x, reduce="count", skipna=skipna)
-    is_given, g = count >= span.least, widened(g)
-    if reduce in ("min", "max"):
-        g = where(is_given, g, 0)
-        return (_of_extreme(reduce == "max", g, x, along, skipna, *span.reach),)
-    if reduce in ("sum", "mean"):
-        each = g if reduce == "sum" else g / cast(maximum(count, 1), g.element)
-        return (_heeded(x, skipna, shared(each)),)
-    is_given, exact = is_given & (count > ddof), cast(x, FLOAT64)
-    slope = cast(g, FLOAT64) * 2 / where(is_given, count - ddof, 1)
-    if reduce == "std":
-        deviation = over(exact, reduce="std", skipna=skipna, ddof=ddof)
-        is_given = is_given & (deviation != 0)
-        slope = slope / where(is_given, deviation * 2, 1)
-    mean = where(is_given, over(exact, reduce="mean", skipna=skipna), 0)
-    exact, slope = _heeded(x, skipna, exact), where(is_given, slope, 0)
-    words: list[Any] = [
-        _word_of_offsets.call(None, slope, mean, word, along, *span.reach[::-1])
-        for word in (1, 2, 3)
-    ]
-    accurate = (stop_gradient(exact) - words[0]) * words[1] - words[2]
-    plain = exact * shared(slope) - shared(slope * mean)  # which cancels, but has a gradient
-    return (_heeded(x, skipna, accurate + (plain - stop_gradient(plain))),)
-
-
-@declare(_rolling, gradient=_rolling_gradient)
-def rolling(
-    x: A | Data,
-    window: SupportsIndex,
-    reduce: str = "mean",
-    *,
-    axis: SupportsIndex = -1,
-    min_count: SupportsIndex | None = None,
-    skipna: bool = False,
-    center: bool = False,
-    ddof: NumberLike = 0,
-    out: A | Data | None = None,
-) -> A:
-    """The sum, mean, var, std, min, max or count of the `window` elements that end at each one.
-
-    With fewer than `min_count` values, by default `window`, it gives NaN, though a count is always
-    given. Only the values in a window affect its result. `center` places windows as pandas does.
-    """
-    return OPS["rolling"].call(out, x, window, reduce, axis, min_count, skipna, center, ddof)

@@ -112,7 +112,10 @@ def var(
     where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
-    """The squared deviations over `count - ddof`: one pass, accurate under a large mean."""
+    """The squared deviations over `count - ddof`, or NaN unless that is positive.
+
+    It takes one pass, and is accurate under a large mean.
+    """
     if where is not None:
         return OPS["var where"].call(out, x, where, None, axis, keepdim or keepdims, dtype, ddof)
     return OPS["var"].call(out, x, axis, keepdim or keepdims, dtype, ddof)
@@ -321,7 +324,7 @@ def nanvar(
     where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
-    """`var`, skipping NaN. It is NaN where no degree of freedom is left."""
+    """`var`, skipping NaN."""
     if where is not None:
         return OPS["nanvar where"].call(out, x, where, None, axis, keepdim or keepdims, dtype, ddof)
     return OPS["nanvar"].call(out, x, axis, keepdim or keepdims, dtype, ddof)
@@ -339,7 +342,7 @@ def nanstd(
     where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
-    """`std`, skipping NaN. It is NaN where no degree of freedom is left."""
+    """`std`, skipping NaN."""
     if where is not None:
         return OPS["nanstd where"].call(out, x, where, None, axis, keepdim or keepdims, dtype, ddof)
     return OPS["nanstd"].call(out, x, axis, keepdim or keepdims, dtype, ddof)

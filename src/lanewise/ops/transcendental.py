@@ -16,6 +16,7 @@ from lanewise.ir.elementary import exponentials, geometry, log_sums, logarithms,
 from lanewise.ir.exact import integer_power
 from lanewise.ir.expr import Expr
 from lanewise.ir.numerics import pack, working
+from lanewise.lower.lowering import Range, computed, lowering
 from lanewise.lower.scalars import HostValue
 from lanewise.lower.values import Value, kind_of
 from lanewise.ops.broadcasting import as_floats, combine, common_dtype, stored_as
@@ -202,11 +203,22 @@ def atanh(x: Expr) -> Expr:
     return logarithms.atanh(x)
 
 
+_NEEDS_A_FLOAT = "a negative power of integers needs a float x"
+
+
+def _not_negative(exponent: int) -> int:
+    if exponent < 0:
+        raise InvalidArgumentError(f"y is {exponent}; {_NEEDS_A_FLOAT}")
+    return exponent
+
+
 def _pow(x: Operand, y: Operand) -> Value:
     dtype = INT8 if common_dtype([x, y]) is BOOL else common_dtype([x, y])
     known: Any = None if isinstance(y, Value | HostValue) or kind_of(y) is not int else y
-    if known is not None and dtype.is_integer and known < 0:
-        raise InvalidArgumentError(f"y is {y}; a negative power of integers needs a float x")
+    if dtype.is_integer and not isinstance(y, Value):
+        y = computed(_not_negative, y)
+    elif dtype.is_integer and isinstance(y, Value) and y.element.kind == "i":
+        lowering().require_within(y, Range("y", 0, y.element.max, _NEEDS_A_FLOAT))
 
     def element(base: Operand, exponent: Operand) -> Expr:
         if dtype.is_integer:
@@ -226,5 +238,8 @@ def _pow_slopes(x: StandIn, y: StandIn) -> Gradients:
 
 @declare(_pow, gradient=by_slopes(_pow_slopes))
 def pow(x: A | Data, y: A | Data, *, out: A | Data | None = None) -> A:
-    """`x` to the power `y`, which is exact wherever the dtype holds the result. Integers wrap."""
+    """`x` to the power `y`, which is exact wherever the dtype holds the result. Integers wrap.
+
+    A negative power of integers is an error.
+    """
     return OPS["pow"].call(out, x, y)

@@ -93,8 +93,9 @@ def power(x: Any, y: Any) -> Expected:
         # NumPy takes a lone exponent of 0.5 for a square root, which differs at -inf.
         return rounded(lambda a, b: np.where((a == -np.inf) & (b == 0.5), np.inf, a**b))(x, y)
     base, exponent = (cast(each, INT8 if dtype == BOOL else dtype) for each in (x, y))
-    result = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
-    return Expected(np.where((exponent < 0) & (abs(wide(base)) != 1), 0, result))
+    if (exponent < 0).any():
+        raise Refusal(ValueError, "negative power")
+    return Expected(np.asarray(np.power(base, exponent)))
 
 
 def nextafter(x: Any, y: Any) -> Expected:

@@ -104,7 +104,13 @@ def isclose(x: Any, y: Any, **tolerances: Any) -> Array:
     dtype = promoted(x, y) if is_float(promoted(x, y)) else FLOAT64
     operands = [taken(each, dtype) for each in (x, y)]
     left, right = (each.astype(promoted(*operands, FLOAT32)) for each in operands)
-    return np.asarray(np.isclose(left, right, **tolerances))
+    close = np.asarray(np.isclose(left, right, **tolerances))
+    if dtype != FLOAT64:
+        return close
+    lost = exact_pair(x)[1] - exact_pair(y)[1]  # by 64-bit integers
+    allowed = tolerances.get("atol", 1e-8) + tolerances.get("rtol", 1e-5) * abs(right)
+    is_near = (abs(left - right + lost) <= allowed) & np.isfinite(right)
+    return np.where(lost == 0, close, is_near)
 
 
 def increment(x: Array, value: Any) -> Expected:
@@ -215,9 +221,7 @@ def variance(
     (values, rest), count = exact_pair(x if dtype is None else cast(x, dtype)), over.count(present)
     offsets = np.where(present, values - over.spread(over.fold(np.fmax, values, np.nan)) + rest, 0)
     deviations = np.where(present, offsets - over.spread(over.total(offsets) / count), 0)
-    exact = over.total(deviations**2) / np.maximum(count - ddof, 0)
-    if skipna and is_float(x.dtype):
-        exact = np.where(count > ddof, exact, np.nan)
+    exact = over.total(deviations**2) / np.where(count > ddof, count - ddof, np.nan)
     exact = np.asarray(np.sqrt(exact) if root else exact)
     # A device may have nothing wider than the dtype to take the moments in.
     ulps = {2: 1, 4: 64, 8: 512}[result.itemsize]

@@ -143,7 +143,10 @@ def searchsorted(table: Array, x: Array, side: Any) -> Expected:
 def histogram(x: Array, weights: Array | None, bins: Any, range: Any) -> Any:
     like = x.dtype if x.dtype.kind in "iuf" else "f4" if is_float(x.dtype) else "u1"
     edges = np.histogram_bin_edges(np.empty(0, like), bins, range)
-    labels = np.searchsorted(wide(edges), wide(x), "right") - 1 - (wide(x) == edges[-1])
+    ends, values = (
+        each.astype(object) if x.dtype.kind in "iu" else wide(each) for each in (edges, x)
+    )
+    labels = np.searchsorted(ends, values, "right") - 1 - (values == ends[-1])
     labels = np.where(labels < len(edges) - 1, labels, -1).ravel()
     flat = None if weights is None else weights.ravel()
     return oracles.bincount(labels, flat, len(edges) - 1, -1), Expected(edges)

@@ -212,7 +212,7 @@ RECORDS = (
     _rounded("rsqrt", lambda x: 1 / np.sqrt(x)),
     _rounded("erf", function_oracles.erf),
     _rounded("sigmoid", function_oracles.sigmoid),
-    Record("pow", binary, function_oracles.power, flavours=_SPREAD, fixed_bits=False),
+    Record("pow", samples.raised, function_oracles.power, flavours=_SPREAD, fixed_bits=False),
     *(
         Record(name, unary, as_numpy(getattr(np, name)))
         for name in ("square", "floor", "ceil", "trunc", "round")

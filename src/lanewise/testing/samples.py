@@ -100,6 +100,14 @@ def binary(s: Sampler) -> Arguments:
     return Arguments((x, y) if isinstance(y, Operand) else s.pick((x, y), (y, x)))
 
 
+def raised(s: Sampler) -> Arguments:
+    """Most signed exponents are made positive, since a negative one is refused."""
+    x, y = binary(s).operands
+    if isinstance(y, Operand) and y.values.dtype.kind == "i" and s.pick(True, True, True, False):
+        y = y._replace(values=y.values & np.iinfo(y.values.dtype).max)
+    return Arguments((x, y))
+
+
 def compared(s: Sampler) -> Arguments:
     """A scalar is one of the array's values, or next to one, or outside the dtype."""
     x = s.array()

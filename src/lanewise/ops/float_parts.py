@@ -1,0 +1,65 @@
+"""Private ops that take numbers apart, for steps that must neither overflow nor lose digits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from lanewise.core.dtypes import FLOAT64, INT64, DType
+from lanewise.graph.stand_ins import StandIn
+from lanewise.ir.expr import select
+from lanewise.ir.numerics import is_finite, join_exponent, split_exponent
+from lanewise.ir.pairs import exact_integer
+from lanewise.lower.lowering import lowering
+from lanewise.lower.values import Value
+from lanewise.ops.broadcasting import combine
+from lanewise.ops.declaration import Array, private
+from lanewise.ops.elementwise import cast, isfinite, where
+from lanewise.ops.folds import is_long_integer
+
+
+@private("exponent")
+def _exponent(x: Array) -> Value:
+    power = select(is_finite(x.expr) & x.expr.ne(0), split_exponent(x.expr)[1], 0)
+    return lowering().result(x.shape, INT64, power.convert(INT64), x)
+
+
+@private("significand", gradient=lambda g, _, x: (ldexp(g, -frexp(x)[1]),))
+def _significand(x: Array) -> Value:
+    return lowering().result(x.shape, x.element, split_exponent(x.expr)[0], x)
+
+
+@private("ldexp", gradient=lambda g, _, x, power: (ldexp(g, power), None))
+def _ldexp(x: Array, power: Array) -> Value:
+    return combine({"x": x, "power": power}, x.element, lambda a, b: join_exponent(a.expr, b.expr))
+
+
+def frexp(x: StandIn) -> tuple[StandIn, StandIn]:
+    """A signed significand in [1, 2) and a power of two. Zeros, infinities and NaN stay, with 0."""
+    return _significand.call(None, x), _exponent.call(None, x)
+
+
+def ldexp(x: StandIn, power: StandIn) -> StandIn:
+    """`x`, which should be near 1, times 2 to any power."""
+    return _ldexp.call(None, x, power)
+
+
+def safe_scale(magnitude: StandIn) -> StandIn:
+    """A power of two that moves float64s of this size away from the ends of the range."""
+    is_huge: StandIn = magnitude > 2.0**900
+    is_tiny: StandIn = magnitude < 2.0**-900
+    return where(is_huge, 2.0**-100, where(is_tiny, 2.0**100, 1.0))
+
+
+@private("lost digits")
+def _lost_digits(x: Array) -> Value:
+    return lowering().result(x.shape, FLOAT64, exact_integer(x.expr).low, x)
+
+
+def keeping_digits(linear: Callable[[StandIn], Any], x: StandIn, dtype: DType) -> StandIn:
+    """A linear function of `x` as a float, and of what the cast takes from 64-bit integers."""
+    rough: StandIn = linear(cast(x, dtype))
+    if not is_long_integer(x.element):
+        return rough
+    lost: StandIn = linear(_lost_digits.call(None, x))
+    return where(isfinite(rough), rough + lost, rough)
