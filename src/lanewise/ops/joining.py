@@ -264,7 +264,7 @@ def pad(
 
     `mode` is constant, edge, reflect, symmetric or wrap.
     """
-    if isinstance(constant_values, np.ndarray | np.generic):
+    if isinstance(constant_values, np.ndarray):
         constant_values = constant_values.tolist()
     values = [constant_values]
     if isinstance(constant_values, list | tuple):

@@ -13,6 +13,8 @@ from lanewise.testing.exact import (
     FLOAT16,
     FLOAT32,
     FLOAT64,
+    INT64,
+    UINT64,
     Array,
     Dtype,
     Expected,
@@ -124,6 +126,9 @@ def _gaps_and_log_total(over: Axes, x: Array) -> tuple[Array, Array, Array]:
     values = wide(x)
     peak = over.fold(np.maximum, values, -np.inf)
     gaps, is_peak = np.asarray(values - over.spread(peak)), values == over.spread(peak)
+    if x.dtype in (INT64, UINT64):  # whose differences float64 would lose
+        below = np.asarray(over.spread(over.fold(np.maximum, x, np.iinfo(x.dtype).min)) - x)
+        gaps, is_peak = -wide(below.astype(UINT64)), below == 0
     others = over.total(np.where(is_peak, 0, np.exp(gaps)))
     return peak, gaps, np.log1p(others + (over.count(is_peak) - 1))
 
