@@ -83,6 +83,8 @@ class Recording:
         self.has_disguised_a_number = False
         #: Whether an op may refuse the values of an array that is no index.
         self.checks_values = False
+        #: Whether an argument is a DataFrame or its like, on which some ops need an axis.
+        self.has_tables = False
         self.is_open = False
         self._numbers: dict[object, Ref] = {}
 

@@ -35,11 +35,13 @@ from lanewise.ops.float_parts import frexp, ldexp
 from lanewise.ops.folds import Fold
 from lanewise.ops.gathering import taken_gradient
 from lanewise.ops.labels import flattened
+from lanewise.ops.marks import refuse_table
 from lanewise.ops.movement import flip
 from lanewise.ops.reduction import MakeFold, Rule
 from lanewise.ops.reduction_gradients import ordinary_factors
 from lanewise.ops.types import A, Data, DTypeLike
 from lanewise.ops.views import places_along, reshaped
+from lanewise.runtime.adapters import ADAPTERS
 
 AxisOrAll = Annotated[object, option(lambda axis, rank: axis and as_axis(axis, rank or 1))]
 
@@ -226,8 +228,11 @@ def cumsum(
     *,
     skipna: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The `sum` of each prefix along `axis`, each as accurate as that. None flattens `x`."""
+    if axis is None and type(x) not in ADAPTERS:
+        refuse_table("cumsum", x)
     return OPS["cumsum"].call(out, x, axis, dtype, skipna)
 
 
@@ -239,8 +244,11 @@ def cumprod(
     *,
     skipna: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The `prod` of each prefix along `axis`. One that overflows does not spoil the later ones."""
+    if axis is None and type(x) not in ADAPTERS:
+        refuse_table("cumprod", x)
     return OPS["cumprod"].call(out, x, axis, dtype, skipna)
 
 
@@ -251,8 +259,11 @@ def cummin(
     *,
     skipna: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The `min` of each prefix along `axis`, or with `skipna` its `nanmin`."""
+    if axis is None and type(x) not in ADAPTERS:
+        refuse_table("cummin", x)
     return OPS["cummin"].call(out, x, axis, skipna)
 
 
@@ -263,6 +274,9 @@ def cummax(
     *,
     skipna: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The `max` of each prefix along `axis`, or with `skipna` its `nanmax`."""
+    if axis is None and type(x) not in ADAPTERS:
+        refuse_table("cummax", x)
     return OPS["cummax"].call(out, x, axis, skipna)

@@ -49,6 +49,7 @@ def sum(
     where: A | Data | None = None,
     exact: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The sum along `axis`, accumulated wide and rounded once.
 
@@ -91,6 +92,7 @@ def mean(
     where: A | Data | None = None,
     exact: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The mean, accumulated wide and rounded once. Integers give float64, and nothing gives NaN."""
     if exact is not False and is_exact("mean", exact):
@@ -111,6 +113,7 @@ def var(
     keepdims: bool = False,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The squared deviations over `count - ddof`, or NaN unless that is positive.
 
@@ -132,6 +135,7 @@ def std(
     keepdims: bool = False,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The square root of `var`, taken before rounding."""
     if where is not None:
@@ -149,6 +153,7 @@ def prod(
     keepdims: bool = False,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The product, in the dtype that `sum` would give. Only the result can overflow."""
     if where is not None:
@@ -166,6 +171,7 @@ def min(
     initial: NumberLike | None = None,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The least element. NaN wins, and an empty axis is an error."""
     if where is not None or initial is not None:
@@ -183,6 +189,7 @@ def max(
     initial: NumberLike | None = None,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The greatest element. NaN wins, and an empty axis is an error."""
     if where is not None or initial is not None:
@@ -199,6 +206,7 @@ def argmin(
     keepdims: bool = False,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The first position of the least element or of a NaN, counted in C order over `axis`."""
     if where is not None:
@@ -215,6 +223,7 @@ def argmax(
     keepdims: bool = False,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The first position of the greatest element or of a NaN, counted in C order over `axis`."""
     if where is not None:
@@ -231,6 +240,7 @@ def any(
     keepdims: bool = False,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """Whether some element is non-zero."""
     if where is not None:
@@ -247,6 +257,7 @@ def all(
     keepdims: bool = False,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """Whether every element is non-zero."""
     if where is not None:
@@ -263,6 +274,7 @@ def count_nonzero(
     keepdims: bool = False,
     where: A | Data | None = None,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """The number of non-zero elements, as int64."""
     if where is not None:
@@ -281,6 +293,7 @@ def nansum(
     where: A | Data | None = None,
     exact: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """`sum`, skipping NaN."""
     if exact is not False and is_exact("nansum", exact):
@@ -301,6 +314,7 @@ def nanmean(
     where: A | Data | None = None,
     exact: bool = False,
     out: A | Data | None = None,
+    name: str | None = None,
 ) -> A:
     """`mean`, skipping NaN. It is NaN where all are."""
     if exact is not False and is_exact("nanmean", exact):

@@ -237,7 +237,7 @@ def _pow_slopes(x: StandIn, y: StandIn) -> Gradients:
 
 
 @declare(_pow, gradient=by_slopes(_pow_slopes))
-def pow(x: A | Data, y: A | Data, *, out: A | Data | None = None) -> A:
+def pow(x: A | Data, y: A | Data, *, out: A | Data | None = None, name: str | None = None) -> A:
     """`x` to the power `y`, which is exact wherever the dtype holds the result. Integers wrap.
 
     A negative power of integers is an error.

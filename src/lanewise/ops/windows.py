@@ -32,10 +32,12 @@ from lanewise.ops.declaration import (
 from lanewise.ops.elementwise import cast, isfinite, maximum, where, widened
 from lanewise.ops.float_parts import safe_scale
 from lanewise.ops.folds import Fold, mean_dtype
+from lanewise.ops.marks import LAST, last_axis
 from lanewise.ops.movement import flip, stop_gradient
 from lanewise.ops.scans import heeded_only, of_running_extreme, scanned
 from lanewise.ops.types import A, Data, NumberLike
 from lanewise.ops.views import filled
+from lanewise.runtime.adapters import ADAPTERS
 
 _OF_WINDOWS = "sum", "mean", "var", "std", "min", "max", "count"
 
@@ -182,7 +184,7 @@ def rolling(
     window: SupportsIndex,
     reduce: str = "mean",
     *,
-    axis: SupportsIndex = -1,
+    axis: SupportsIndex = LAST,
     min_count: SupportsIndex | None = None,
     skipna: bool = False,
     center: bool = False,
@@ -194,4 +196,6 @@ def rolling(
     With fewer than `min_count` values, by default `window`, it gives NaN, though a count is always
     given. Only the values in a window affect its result. `center` places windows as pandas does.
     """
+    if axis is LAST:
+        axis = -1 if type(x) in ADAPTERS else last_axis("rolling", x)
     return OPS["rolling"].call(out, x, window, reduce, axis, min_count, skipna, center, ddof)
