@@ -78,6 +78,13 @@ def test_a_constant_that_the_dtype_cannot_hold(dtype, value):
             call()
 
 
+def test_a_lone_float_is_read_as_one_in_a_list_is():
+    assert lw.asarray(2.5, "uint8").item() == 2
+    for value in np.nan, 300.0:
+        with pytest.raises(lw.InvalidArgumentError, match="does not fit uint8"):
+            lw.asarray(value, "uint8")
+
+
 @pytest.mark.parametrize("quantile", [lw.quantile, lw.nanquantile])
 def test_a_share_that_a_fused_function_is_given_is_checked(quantile):
     fused, x = lw.fuse(lambda x, q: quantile(x, q)), A([0.0, 10])

@@ -55,7 +55,8 @@ def asarray(data: object, dtype: DTypeLike = None, device: str | Device | None =
 def _from_python(data: object, dtype: DTypeLike) -> NumPyArray:
     if dtype is None:
         return host_array(data, "data")
-    is_float, is_python = as_dtype(dtype).is_float, isinstance(data, list | tuple | range | int)
+    is_float = as_dtype(dtype).is_float
+    is_python = isinstance(data, list | tuple | range | int) or type(data) is float
     array = host_array(data, "data", may_round=is_float or is_python)
     if is_float:
         return array
