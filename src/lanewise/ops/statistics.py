@@ -115,7 +115,10 @@ def var(
     out: A | Data | None = None,
     name: str | None = None,
 ) -> A:
-    """The squared deviations over `count - ddof`: one pass, accurate under a large mean."""
+    """The squared deviations over `count - ddof`, or NaN unless that is positive.
+
+    It takes one pass, and is accurate under a large mean.
+    """
     if where is not None:
         return OPS["var where"].call(out, x, where, None, axis, keepdim or keepdims, dtype, ddof)
     return OPS["var"].call(out, x, axis, keepdim or keepdims, dtype, ddof)
@@ -335,7 +338,7 @@ def nanvar(
     where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
-    """`var`, skipping NaN. It is NaN where no degree of freedom is left."""
+    """`var`, skipping NaN."""
     if where is not None:
         return OPS["nanvar where"].call(out, x, where, None, axis, keepdim or keepdims, dtype, ddof)
     return OPS["nanvar"].call(out, x, axis, keepdim or keepdims, dtype, ddof)
@@ -353,7 +356,7 @@ def nanstd(
     where: A | Data | None = None,
     out: A | Data | None = None,
 ) -> A:
-    """`std`, skipping NaN. It is NaN where no degree of freedom is left."""
+    """`std`, skipping NaN."""
     if where is not None:
         return OPS["nanstd where"].call(out, x, where, None, axis, keepdim or keepdims, dtype, ddof)
     return OPS["nanstd"].call(out, x, axis, keepdim or keepdims, dtype, ddof)
