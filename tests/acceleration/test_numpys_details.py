@@ -102,8 +102,14 @@ def test_the_norm_of_small_half_floats(axis, fuses):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_a_variance_with_no_degree_of_freedom():
-    assert_like_numpy("x.reshape(-1, 4).var(1, ddof=4)")
+@pytest.mark.parametrize("decorator", [lw.accelerate, lw.fuse])
+def test_a_variance_with_no_degree_of_freedom(decorator):
+    def spreads(x):
+        return np.var(x, 1, ddof=4), np.std(x, 1, ddof=2, where=x > 2)
+
+    x = np.random.default_rng(0).integers(0, 6, (N // 4, 4)).astype(float)
+    np.testing.assert_allclose(decorator(spreads)(x), spreads(x), rtol=1e-14)
+    assert lw.explain(decorator(spreads), x).passes
 
 
 def test_a_property_that_is_added_after_the_first_call(fuses):

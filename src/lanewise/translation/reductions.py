@@ -86,12 +86,17 @@ def _moment(name: str) -> None:
         correction: float | None = None,
     ) -> Array:
         removed = correction if ddof is None else ddof
+        more = {} if removed is None else {"ddof": removed}
+        reduce = partial(
+            FUNCTIONS[name], a, axis, dtype=dtype, keepdim=keepdims, where=_mask(where)
+        )
+        result = reduce(**more)
         if name in ("var", "std") and removed is not None and known(removed) > 1:
             count = math.prod(a.shape[each] for each in as_reduced_axes(axis, a.ndim))
             if where is not True or count <= removed:
-                raise NoTranslation("NumPy gives inf where ddof leaves no degree of freedom")
-        more = {} if removed is None else {"ddof": removed}
-        return FUNCTIONS[name](a, axis, dtype=dtype, keepdim=keepdims, where=_mask(where), **more)
+                # With no degree of freedom left ours is NaN, but NumPy divides by zero.
+                return elementwise.where(isnan(result), reduce() * math.inf, result)
+        return result
 
 
 def _extreme(name: str, *aliases: str) -> None:
