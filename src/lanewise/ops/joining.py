@@ -234,7 +234,7 @@ def _as_constant(value: Operand, dtype: Dtype) -> Value:
     if target.is_integer and not holds(target, value.element):
         advice = f"{target} holds only {target.min} to {target.max}"
         lowering().require_within(value, Range("constant_values", target.min, target.max, advice))
-    return lowering().result((), target, cast(value.expr, value.element, target), value)
+    return lowering().result((), target, stored_as(value, target), value)
 
 
 def _constant(value: object, x: StandIn) -> StandIn:

@@ -14,8 +14,9 @@ from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir import scaled_sums
 from lanewise.ir.accumulators import summation
-from lanewise.ir.expr import Access, const
+from lanewise.ir.expr import Access, Expr, const, select
 from lanewise.ir.loops import Loop, MapLoop, ScanLoop, Store
+from lanewise.ir.reducer import Values
 from lanewise.lower.lowering import lowering
 from lanewise.lower.rewrites import bound
 from lanewise.lower.values import Value
