@@ -90,6 +90,7 @@ STATEMENTS = [
         "log.append({x} + {y}[1:])",
     ),
     *("o = Owner({v}); {u} = {v} + {x}; o = None", "o = [Owner({v})]; {w} += {x}; del o"),
+    "for o in lending({v}): {u} = o * 2; break",
     *("o = Owner({v})", "box.owner = Owner({v})", "{u} = {v} * 2; box.owner = None"),
     "o = Owner({v}); {u} = {v} - 1; o = ENDED; log.append(o + ENDED)",
 ]
@@ -139,6 +140,10 @@ def watched(x):
     box, x = Box(), x + 0
     weakref.finalize(box, x.fill, 1)
     return x - 1
+
+def lending(x):
+    owner = Owner(x)
+    yield x
 
 def lent(x):
     x = x + 1

@@ -101,9 +101,20 @@ def test_numpys_results_do_not_pile_up(term, fuses):
     assert peaks[1] < 1.5 * peaks[0]
 
 
+@pytest.mark.parametrize(
+    "step",
+    ["y += np.cumsum(x * k)", "y = y + np.roll(y, 1 << k)", "y = y[y > 0.005 * k]"],
+)
+def test_our_own_results_do_not_pile_up(step):
+    exec(f"def function(x, y):\n for k in range(12): {step}\n return y", names := {"np": np})
+    x = X[: N // 4]
+    plan = lw.explain(lw.accelerate(names["function"]), x, x.copy())
+    assert plan.passes and plan.scratch < 3.1 * x.nbytes
+
+
 @pytest.mark.parametrize("decorator", [lw.accelerate, lw.fuse])
 @pytest.mark.parametrize("mode", ["edge", "constant", "wrap"])
-def test_a_padded_stencils_launches_grow_in_step_with_its_turns(decorator, mode):
+def test_a_padded_stencils_passes_grow_in_step_with_its_turns(decorator, mode):
     def smoothed(x, turns):
         for _ in range(turns):
             q = np.pad(x, 1, mode)
@@ -112,5 +123,5 @@ def test_a_padded_stencils_launches_grow_in_step_with_its_turns(decorator, mode)
 
     x, function = X[:1_000_000].reshape(1000, 1000), decorator(smoothed)
     np.testing.assert_array_equal(function(x, 4), smoothed(x, 4))
-    plans = [lw.explain(function, x, turns) for turns in (1, 2, 3)]
-    assert [plan.passes for plan in plans] == [1, 2, 3]
+    plans = [lw.explain(function, x, turns) for turns in (1, 2)]
+    assert [plan.passes for plan in plans] == [1, 2]

@@ -174,12 +174,13 @@ def test_other_filters_cost_nothing(filters):
         assert lw.explain(lw.accelerate(lambda x: np.log(x) + 1), np.ones(N)).passes == 1
 
 
-def test_a_function_that_records_warnings_gets_them(fuses):
+@pytest.mark.parametrize("action", ["always", "default"])
+def test_a_function_that_records_warnings_gets_them(action, fuses):
     @lw.accelerate
     def is_out_of_domain(x):
         x = x - 2
         with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
+            warnings.simplefilter(action)
             np.log(x)
         return bool(caught)
 

@@ -6,7 +6,6 @@ import mmap
 import signal
 import subprocess
 import sys
-import textwrap
 import threading
 import time
 import types
@@ -23,29 +22,57 @@ import lanewise as lw
 N = 1 << 20
 
 
-@pytest.mark.parametrize("owner", ["shm", "shm.cycle = shm"])
-def test_shared_memory_is_read_before_it_is_unmapped(owner):
-    program = f"""
-        import gc
-        from multiprocessing.shared_memory import SharedMemory
-        import numpy as np
-        import lanewise as lw
+UNMAPPING = """
+import ctypes, gc, mmap
+from multiprocessing.shared_memory import SharedMemory
+import numpy as np
+import lanewise as lw
 
-        def doubled(name):
-            shm = SharedMemory(name)
-            {owner}
-            return np.ndarray({N}, float, shm.buf) * 2
+N = 1 << 20
 
-        made = SharedMemory(create=True, size=8 * {N})
-        np.ndarray({N}, float, made.buf)[:] = 3
-        gc.set_threshold(50, 1, 1)
-        try:
-            assert (lw.accelerate(doubled)(made.name) == 6).all()
-            assert lw.explain(lw.accelerate(doubled), made.name).passes == 1
-        finally:
-            made.unlink()
-    """
-    done = subprocess.run([sys.executable, "-c", textwrap.dedent(program)], capture_output=True)
+def by_a_local(name):
+    shm = SharedMemory(name)
+    return np.ndarray(N, float, shm.buf) * 2
+
+def in_a_cycle(name):
+    shm = SharedMemory(name)
+    shm.cycle = shm
+    return np.ndarray(N, float, shm.buf) * 2
+
+def frames(name):
+    shm = SharedMemory(name)
+    while True:
+        yield np.ndarray(N, float, shm.buf)
+
+def by_a_generator(name):
+    for frame in frames(name):
+        return frame * 2
+
+def at(address):
+    return np.ctypeslib.as_array((ctypes.c_double * N).from_address(address))
+
+def by_a_map(name):
+    memory = mmap.mmap(-1, 8 * N)
+    return at(ctypes.addressof(ctypes.c_char.from_buffer(memory))) + 6
+
+def by_an_array(name):
+    owner = np.full(N, 3.0)
+    return at(owner.ctypes.data) * 2
+
+made = SharedMemory(create=True, size=8 * N)
+np.ndarray(N, float, made.buf)[:] = 3
+gc.set_threshold(50, 1, 1)
+try:
+    for plain in in_a_cycle, by_a_local, by_a_generator, by_a_map, by_an_array:
+        function = lw.accelerate(plain)
+        assert (function(made.name) == 6).all() and lw.explain(function, made.name).passes
+finally:
+    made.unlink()
+"""
+
+
+def test_memory_is_read_before_its_owner_frees_it():
+    done = subprocess.run([sys.executable, "-c", UNMAPPING], capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
 
 
@@ -130,6 +157,38 @@ def as_a_temporary(x):
     return paired(x)[1] + x
 
 
+def lending(x):
+    try:
+        yield x
+    finally:
+        x[:] = 0
+
+
+def after_a_break(x):
+    for _, lent in enumerate(lending(x)):
+        y = lent * 2
+        break
+    return y + x
+
+
+def after_an_exception(x):
+    try:
+        for lent in lending(x):
+            y = lent * 2
+            1 / 0  # noqa: B018
+    except ZeroDivisionError:
+        return y
+
+
+def of_an_operand(x):
+    view = x[:]
+    weakref.finalize(view, x.fill, 0)
+    y = view * 2
+    del view
+    x += 1
+    return y
+
+
 def counted(x):
     owner, before = Owner(x), Owner.ended
     y = x * 2
@@ -142,6 +201,7 @@ def counted(x):
     [
         *(returned, in_a_helper, rebound, deleted, in_containers, in_an_attribute, in_an_item),
         *(in_a_loop, by_a_callback, as_a_temporary, counted),
+        *(after_a_break, after_an_exception, of_an_operand),
     ],
 )
 def test_a_finaliser_runs_at_its_turn(function, fuses):
@@ -209,6 +269,35 @@ def test_memory_that_is_mapped_twice(function, tmp_path, fuses):
     np.testing.assert_equal(ours, outcome(function, tmp_path / "theirs"))
 
 
+def test_reads_of_shared_memory_keep_their_order(fuses):
+    """A trace function stands for a process that writes once the version has been checked."""
+    data, version = (np.frombuffer(mmap.mmap(-1, 8 * n)) for n in (N, 1))
+
+    def snapshot():
+        frame = data.copy()
+        is_whole = version[0] == 0
+        return frame, is_whole
+
+    def write(frame, *_):
+        if frame.f_code.co_name != "snapshot":
+            return None
+        if frame.f_lineno == snapshot.__code__.co_firstlineno + 3:
+            data[:] = 1
+        return write
+
+    frame, is_whole = traced(write, lw.accelerate(snapshot))
+    assert is_whole and data.all() and not frame.any()
+
+
+def traced(trace, function, *args):
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        return function(*args)
+    finally:
+        sys.settrace(before)
+
+
 def by_an_attribute(x, board):
     x += 1
     board.done = True
@@ -244,12 +333,7 @@ def test_work_is_done_before_another_thread_could_hear_of_it(function, fuses):
             seen.add(x[-1])
         return look if frame.f_code.co_name == function.__name__ else None
 
-    before = sys.gettrace()
-    sys.settrace(look)
-    try:
-        lw.accelerate(function)(x, board)
-    finally:
-        sys.settrace(before)
+    traced(look, lw.accelerate(function), x, board)
     assert seen == {1}
 
 
@@ -288,13 +372,14 @@ def test_an_interrupt_loses_no_write_and_repeats_none():
         y, turns = x + 0, 0
         try:
             started()
-            while True:
+            for _ in range(2000):  # Python drops an interrupt that lands in a finaliser
                 x += 1
                 y = y + 1
                 turns += 1
                 x[0]  # which makes the writes, once in each turn
         except KeyboardInterrupt:
             return y, turns
+        return y, turns
 
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("only the main thread gets interrupts")

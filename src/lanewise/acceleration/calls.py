@@ -106,7 +106,9 @@ def _viewing(run: Run, least: int, function: Any, args: Args, options: Options) 
     if arrays is None or (function.__name__ == "view" and len(given) > 1):
         run.barrier()
     elif function is not np.broadcast_arrays and function is not np.result_type:
-        for array in arrays[type(given[0]) is np.ndarray and given[0].ndim > 0 :] if given else ():
+        is_viewed = bool(given) and type(given[0]) is np.ndarray and given[0].ndim > 0
+        read = arrays[1:] if is_viewed else arrays
+        for array in read:
             run.before_reading(array)
     return DECLINED
 
@@ -120,7 +122,8 @@ def _asking_for_class(run: Run, least: int, function: Any, args: Args, options: 
 
 @_rule_for(list.append)
 def _appending(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
-    run.barrier()  # another thread may be watching the list
+    """Another thread may be watching the list. It is no step for `explain` to name."""
+    run.barrier()
     return DECLINED
 
 

@@ -107,6 +107,7 @@ class Entry:
                 run.barrier()
             finally:
                 run.barrier()  # an interrupt must not leave the caller's arrays half updated
+                run.dropped.watched.clear()
 
     def explained(self, args: tuple[Any, ...], options: dict[str, Any]) -> Report:
         run = Run(package_of(inspect.unwrap(self.function)))

@@ -45,6 +45,7 @@ _WEIGHT_OF_A_COSTLY_STEP = 4
 _IDLE_TURNS = 4  # of a loop that puts nothing off, after which its plain twin takes over
 _IDLE_CALLS = 64  # likewise, after which callees run as they are
 _STEPS_OF_A_TURN = 16  # fewer may fuse with the next turn's
+_TURNS_WITH_JOINS = 3  # whose stored results may pile up
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _DISPATCHER = type(np.sum)
 _HASHED_BY_IDENTITY = {
@@ -174,8 +175,9 @@ class Hooks:
             if seen[1] >= _IDLE_TURNS:
                 run.foreign(None, "the loop's steps are too small to gain")
                 return True
-            if run.steps >= _STEPS_OF_A_TURN:
+            if run.steps >= _STEPS_OF_A_TURN or len(run.turns_with_joins) >= _TURNS_WITH_JOINS:
                 run.flush()
+            run.turns += 1
             return False
 
         return is_idle
@@ -206,9 +208,18 @@ class Hooks:
         run = current()
         if type(value) not in SHALLOW:
             run.barrier()
-        elif run.cells and type(value) not in ATOMS:
-            # An iterator drops its sequence when it ends.
-            run.hold(value if isinstance(value, tuple | list | dict) else gc.get_referents(value))
+        else:
+            run.hold(value)
+
+    def iterating(self, iterator: object) -> None:
+        run = current()
+        if type(iterator) not in SHALLOW:
+            run.barrier()
+            run.dropped.watch(iterator)
+        elif isinstance(iterator, tuple | list):
+            run.hold(iterator)
+        elif run.cells:
+            run.hold(gc.get_referents(iterator))  # its sequence, which it drops when it ends
 
     def look(self, *values: object) -> None:
         run = current()
@@ -216,6 +227,7 @@ class Hooks:
             run.barrier()
 
     def observing(self, _: None) -> None:
+        """A finaliser that is overdue may change the variable that is about to be loaded."""
         current()
 
     def dropping(self, value: object) -> None:

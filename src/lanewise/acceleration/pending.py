@@ -10,17 +10,18 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.acceleration.finalisers import OwnReference
+from lanewise.acceleration.finalisers import ONLY_REFERENCE, OwnReference
 from lanewise.acceleration.recipes import Recipe, Term, allocated, stand_in
 from lanewise.acceleration.regions import (
     Form,
     Span,
     form_of,
+    is_foreign,
     memory_order,
     owner_of,
     span_of,
@@ -74,6 +75,11 @@ class Pending:
         self.observer: Callable[[list[Term], Function, list[Any]], None] | None = None
         #: The ids of the new arrays that no other thread can have seen yet.
         self.unshared: set[int] = set()
+        self.touches_foreign_memory = False
+        #: The bytes of the results that a flush will have to store, whether or not they are needed.
+        self.stored_bytes = 0
+        #: The turns of loops that have a pending join, gather or selection, which may be stored too.
+        self.turns_with_joins: set[int] = set()
         self._launch: _Launch | None = None
 
     def meeting(self, array: Array) -> list[Cell]:
@@ -85,7 +91,7 @@ class Pending:
 
     def read(self, array: Array, whole_only: bool = False) -> Term:
         """What the array is to hold. With `whole_only`, a view of a part is not put off."""
-        address, form = address_of(array), (array.dtype, array.shape, array.strides)
+        address, form = address_of(array), form_of(array)
         if self.cells:
             if (cell := self.cells.get(address)) and cell.form == form:
                 return cell.term
@@ -97,6 +103,7 @@ class Pending:
                 self.settle(cells)
         term = Term(form)
         term.array, term.address = array, address
+        self.touches_foreign_memory |= is_foreign(array)
         return term
 
     def make_way(self, target: Array) -> None:
@@ -109,19 +116,23 @@ class Pending:
         if cell := self.cells.get(address_of(target)):
             cell.term = term
         else:
+            self.touches_foreign_memory |= is_foreign(target)
             self.cells[address_of(target)] = Cell(target, term)
 
     def promise(self, term: Term, holding_it: Array | None = None) -> Array:
         """A new array, which will hold the term if it lives until that is needed."""
         array = allocated(term.form) if holding_it is None else holding_it
         address, cells, owner = address_of(array), self.cells, owner_of(array)
-        cell = Cell(array, term, OwnReference(owner, lambda _: cells.pop(address, None)))
+        # A callback in Python could swallow a KeyboardInterrupt. Its argument is pop's default.
+        cell = Cell(array, term, OwnReference(owner, partial(cells.pop, address)))
         cell.stored = None if holding_it is None else term
         cells[address] = cell
         self.unshared.add(id(owner))
         return array
 
     def before_reading(self, array: Array) -> None:
+        if self.touches_foreign_memory and is_foreign(array):
+            self.flush()  # another process may rely on the order of the reads
         self.settle(self.meeting(array))
 
     def before_writing(self, array: Array, is_certain: bool = True) -> None:
@@ -149,7 +160,9 @@ class Pending:
         cells = [cell for cell in tuple(self.cells.values()) if cell not in spared]
         self._run([*cells, *also], ())
         if not self.cells:
-            self.steps = 0
+            self.steps = self.stored_bytes = 0
+            self.touches_foreign_memory = False
+            self.turns_with_joins.clear()
             self.unshared.clear()
 
     def value(self, term: Term, is_in_a_loop: bool) -> Array:
@@ -287,14 +300,17 @@ def _reads(terms: Sequence[Term], spans: Sequence[Span], done: Sequence[Term] = 
 
 
 def _orphaned_bytes(terms: Iterable[Term]) -> int:
-    """Of the memory that nothing but the inputs of these terms refers to."""
+    """Of the memory that nothing but the inputs of these terms refers to.
+
+    After `total += (a @ b).T`, one term refers to the view, and the view alone to the product. So
+    the first round finds the view, and the second counts the product.
+    """
     inputs = [x for x in _upstream(terms) if not x.recipe]
     ours = Counter(id(x.array) for x in inputs)
     arrays = {id(x.array): x.array for x in inputs}
     total = 0
     for _ in "views", "owners":
-        # The dict and the argument are two more references.
-        orphans = [key for key in arrays if sys.getrefcount(arrays[key]) == ours[key] + 2]
+        orphans = [x for x in arrays if sys.getrefcount(arrays[x]) == ours[x] + ONLY_REFERENCE]
         views = [key for key in orphans if type(arrays[key].base) is np.ndarray]
         total += sum(arrays[key].nbytes for key in orphans if key not in views)
         ours.update(id(arrays[key].base) for key in views)

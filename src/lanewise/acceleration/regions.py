@@ -44,12 +44,13 @@ class Span(NamedTuple):
 
 
 def span_of(array: Array) -> Span:
-    address, (below, above) = address_of(array), reach((array.dtype, array.shape, array.strides))
-    owner = array
-    while isinstance(owner.base, np.ndarray):
-        owner = owner.base
-    is_foreign = not (owner.flags.owndata or isinstance(cast(object, owner.base), Lease))
-    return Span(address + below, address + above, is_foreign)
+    address, (below, above) = address_of(array), reach(form_of(array))
+    return Span(address + below, address + above, is_foreign(array))
+
+
+def is_foreign(array: Array) -> bool:
+    owner = owner_of(array)
+    return not (owner.flags.owndata or isinstance(cast(object, owner.base), Lease))
 
 
 def is_same_view(a: Array, b: Array) -> bool:
@@ -58,7 +59,9 @@ def is_same_view(a: Array, b: Array) -> bool:
 
 def owner_of(array: Array) -> Array:
     """The array that all views of this one keep alive."""
-    return array if type(array.base) is not np.ndarray else array.base
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
 
 
 def memory_order(strides: Strides) -> tuple[int, ...]:

@@ -43,7 +43,7 @@ PUSH_NULL COPY SWAP IS_OP BUILD_TUPLE BUILD_LIST BUILD_SLICE BUILD_STRING BUILD_
 LIST_APPEND LIST_TO_TUPLE MAKE_FUNCTION SET_FUNCTION_ATTRIBUTE END_FOR POP_ITER"""
 _HARMLESS = frozenset(_HARMLESS_NAMES.split())
 #: They look at the top of the stack alone, and not at what a container there holds.
-_GLANCES = "TO_BOOL UNARY_NOT GET_ITER FOR_ITER UNPACK_SEQUENCE UNPACK_EX LIST_EXTEND DICT_MERGE"
+_GLANCES = "TO_BOOL UNARY_NOT GET_ITER UNPACK_SEQUENCE UNPACK_EX LIST_EXTEND DICT_MERGE"
 _CALLS = "CALL", "CALL_KW", "CALL_FUNCTION_EX"
 _SIGNS = {"BINARY_SUBSCR": "[]", "UNARY_NEGATIVE": "-x", "UNARY_INVERT": "~x"}
 #: From Python 3.15 on, a loop keeps a counter, which is no object, above what it iterates over.
@@ -60,6 +60,7 @@ class Hooks(Protocol):
     def loop(self) -> Hook: ...
     def callee(self, function: object) -> object: ...
     def glance(self, value: object) -> None: ...
+    def iterating(self, iterator: object) -> None: ...
     def look(self, *values: object) -> None: ...
     def observing(self, _: None) -> None: ...
     def dropping(self, value: object) -> None: ...
@@ -215,8 +216,10 @@ def _hooks_before(
         given = call.arg + (call.name == "CALL_KW")
         if call.name == "CALL_FUNCTION_EX":
             given = 2 if VERSION >= (3, 14) else 1 + call.arg % 2
-        unpacking = [_Call(hooks.glance, (given,))] * (call.name == "CALL_FUNCTION_EX")
-        return [*unpacking, _Call(hooks.callee, (given + (2 if with_null is None else 1),), True)]
+        callee = _Call(hooks.callee, (given + (2 if with_null is None else 1),), True)
+        if call.name == "CALL_FUNCTION_EX":
+            return [_Call(hooks.glance, (given,)), callee]
+        return [callee]
     if name in _HARMLESS or name.startswith(_HARMLESS_FAMILIES) or name.endswith("_NONE"):
         return []
     if name in ("LOAD_GLOBAL", "LOAD_DEREF"):
@@ -224,7 +227,9 @@ def _hooks_before(
     if name in ("RETURN_VALUE", "RETURN_CONST"):
         return [_Call(hooks.returning, (1,) if name == "RETURN_VALUE" else ())]
     if name in _GLANCES.split() or "JUMP_" in name:
-        return [_Call(hooks.glance, (_ITERATOR if name == "FOR_ITER" else 1,))]
+        return [_Call(hooks.glance, (1,))]
+    if name == "FOR_ITER":
+        return [_Call(hooks.iterating, (_ITERATOR,))]
     if name == "CONTAINS_OP" or (name == "COMPARE_OP" and step.arg & _COMPARES_TO_BOOL):
         return [_Call(hooks.look, (2, 1))]
     if name in ("BINARY_OP", "COMPARE_OP", "BINARY_SUBSCR"):

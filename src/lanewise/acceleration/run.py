@@ -23,7 +23,7 @@ from lanewise.acceleration.recipes import (
 )
 from lanewise.acceleration.regions import Form, is_same_view, span_of
 from lanewise.acceleration.shortcuts import SPARSE, may_have_shortcut, shortcut_for
-from lanewise.acceleration.warning_filters import Heeded, active_filters, heeded
+from lanewise.acceleration.warning_filters import Heeded, heeded, warning_log
 from lanewise.core.errors import OutOfRangeError
 from lanewise.graph.op import FROM_NUMPY, OPS
 from lanewise.graph.stand_ins import StandIn
@@ -75,16 +75,17 @@ class Run(Pending):
         self.followed = 0  # calls, since the last of those
         self.loops: dict[object, list[int]] = {}
         self.is_in_a_loop = False
+        self.turns = 0  # of all loops
         self.dropped = Dropped()
-        self._filters = active_filters()
+        self._warning_log = warning_log()
         self._heeded: Heeded | None = None  # None if it may have changed
         self.note: Callable[[Any, Term | str], None] | None = None
 
     def barrier(self) -> None:
         """Before code that may do anything."""
         self._heeded = None
-        self.dropped.release(self.flush)
-        if self.cells:
+        self.dropped.release(self)
+        if self.cells or self.steps:
             self.flush()
         self.unshared.clear()
         self.dropped.kept.clear()
@@ -147,7 +148,8 @@ class Run(Pending):
         else:
             if not self._follows(leaves) and _most_bytes(leaves) < least:
                 return _TOO_SMALL
-        if reason := self._why_warnings_matter(KINDS.get(site.function)):
+        kind = KINDS.get(site.function)  # None for our own ops
+        if reason := self._why_warnings_matter(kind):
             return reason
         recipe = recipe_for(site, leaves)
         if isinstance(recipe, str):
@@ -163,7 +165,9 @@ class Run(Pending):
             reason := shortcut_for(self, site.function, *site.split(given))
         ):
             return reason
-        if self.steps >= _MOST_STEPS:
+        # A pass that stores its result is not put off beside another, or their memory would add up.
+        is_full = kind is Kind.PASS and self.stored_bytes >= recipe.work
+        if is_full or self.steps >= _MOST_STEPS:
             self.flush()
         if target is not None:
             self.make_way(target)
@@ -185,7 +189,7 @@ class Run(Pending):
     def _why_warnings_matter(self, kind: Kind | None) -> str | None:
         if kind is None:  # our own ops give none
             return None
-        self._heeded = self._heeded or heeded(self._filters)
+        self._heeded = self._heeded or heeded(self._warning_log)
         return self._heeded.statistics if kind is Kind.PASS else self._heeded.arithmetic
 
     def _follows(self, leaves: Sequence[Any]) -> bool:
@@ -202,6 +206,10 @@ class Run(Pending):
             except OutOfRangeError:
                 return "an index is out of range"
         self.steps += 1
+        if KINDS.get(function) is Kind.PASS and not recipe.scalar:
+            self.stored_bytes += math.prod(recipe.form[1]) * recipe.form[0].itemsize
+        if recipe.kind is Kind.MOVEMENT or function is _selection:
+            self.turns_with_joins.add(self.turns)
         if is_large:
             self.gains, self.followed = self.gains + 1, 0
         if target is not None:
@@ -334,6 +342,6 @@ CURRENT: ContextVar[Run] = ContextVar("lanewise_run")
 def current() -> Run:
     """For a hook whose instruction could observe what a finaliser does."""
     run = CURRENT.get()
-    if run.dropped.held:
-        run.dropped.release(run.flush)
+    if run.dropped.held or run.dropped.watched:
+        run.dropped.release(run)
     return run

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,18 @@ import numpy as np
 #: The action, a pattern for the message, the category, a pattern for the module, and the line.
 Filter = tuple[str, object, type | tuple[type, ...], object, int]
 
-#: From Python 3.14 on, a context may have filters of its own.
-active_filters: Callable[[], Sequence[Filter]] = getattr(
-    warnings, "_get_filters", lambda: warnings.filters
-)
+#: From Python 3.14 on, each context may have filters and a log of its own.
+_IS_BY_CONTEXT = getattr(sys.flags, "context_aware_warnings", False)
+
+
+def _filters() -> Sequence[Filter]:
+    return vars(warnings)["_get_filters"]() if _IS_BY_CONTEXT else warnings.filters
+
+
+def warning_log() -> object:
+    """An object that `catch_warnings(record=True)` replaces."""
+    names = vars(warnings)
+    return names["_get_context"]().log if _IS_BY_CONTEXT else names["_showwarnmsg_impl"]
 
 
 class Heeded(NamedTuple):
@@ -24,18 +33,16 @@ class Heeded(NamedTuple):
     statistics: str | None  # which also warn of empty and all-NaN slices
 
 
-def heeded(at_entry: Sequence[Filter]) -> Heeded:
-    """`at_entry` are the filters that the accelerated function was called under."""
+def heeded(log_at_entry: object) -> Heeded:
     modes = set(np.geterr().values())
     if not modes <= {"ignore", "warn"}:
         reason = "np.errstate asks for more than warnings"
         return Heeded(reason, reason)
-    filters = active_filters()
-    actions = _actions_for_runtime_warnings(filters)
+    actions = _actions_for_runtime_warnings(_filters())
     if "error" in actions:
         reason = "a warning filter makes NumPy's warnings errors"
-    elif "always" in actions and filters is not at_entry:
-        reason = "the function itself catches NumPy's warnings"
+    elif actions != {"ignore"} and warning_log() is not log_at_entry:
+        reason = "the function itself records NumPy's warnings"
     else:
         return Heeded(None, None)
     return Heeded(reason if "warn" in modes else None, reason)
@@ -49,4 +56,4 @@ def _actions_for_runtime_warnings(filters: Sequence[Filter]) -> set[str]:
             actions.add(action)
             if message is None and module is None and not line:
                 return actions
-    return actions
+    return actions | {"default"}
