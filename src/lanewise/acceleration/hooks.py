@@ -44,8 +44,6 @@ _WEIGHT_OF_A_COSTLY_STEP = 4
 
 _IDLE_TURNS = 4  # of a loop that puts nothing off, after which its plain twin takes over
 _IDLE_CALLS = 64  # likewise, after which callees run as they are
-_STEPS_OF_A_TURN = 16  # fewer may fuse with the next turn's
-_TURNS_WITH_JOINS = 3  # whose stored results may pile up
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _DISPATCHER = type(np.sum)
 _HASHED_BY_IDENTITY = {
@@ -175,9 +173,7 @@ class Hooks:
             if seen[1] >= _IDLE_TURNS:
                 run.foreign(None, "the loop's steps are too small to gain")
                 return True
-            if run.steps >= _STEPS_OF_A_TURN or len(run.turns_with_joins) >= _TURNS_WITH_JOINS:
-                run.flush()
-            run.turns += 1
+            run.next_turn()
             return False
 
         return is_idle

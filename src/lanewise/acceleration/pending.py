@@ -78,7 +78,7 @@ class Pending:
         self.touches_foreign_memory = False
         #: The bytes of the results that a flush will have to store, whether or not they are needed.
         self.stored_bytes = 0
-        #: The turns of loops that have a pending join, gather or selection, which may be stored too.
+        #: The turns of loops that have a pending join or gather, which may be stored too.
         self.turns_with_joins: set[int] = set()
         self._launch: _Launch | None = None
 

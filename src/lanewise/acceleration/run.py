@@ -37,6 +37,8 @@ from lanewise.translation.ufuncs import IN_PLACE
 DECLINED: Any = object()
 
 _MOST_STEPS = 96
+_STEPS_OF_A_TURN = 16
+_TURNS_WITH_JOINS = 3
 _TOO_SMALL = "it is too small to gain"
 
 
@@ -76,6 +78,7 @@ class Run(Pending):
         self.loops: dict[object, list[int]] = {}
         self.is_in_a_loop = False
         self.turns = 0  # of all loops
+        self.has_selected = False  # in this turn
         self.dropped = Dropped()
         self._warning_log = warning_log()
         self._heeded: Heeded | None = None  # None if it may have changed
@@ -94,6 +97,13 @@ class Run(Pending):
         """Before an instruction that drops a reference. See Note [Finalisers]."""
         if (self.cells or self.dropped.kept) and type(value) not in ATOMS:
             self.dropped.held.append(value)
+
+    def next_turn(self) -> None:
+        """Short turns may fuse with the next, unless what they store would pile up."""
+        is_full = self.has_selected or len(self.turns_with_joins) >= _TURNS_WITH_JOINS
+        if is_full or self.steps >= _STEPS_OF_A_TURN:
+            self.flush()
+        self.turns, self.has_selected = self.turns + 1, False
 
     def step(
         self,
@@ -208,7 +218,8 @@ class Run(Pending):
         self.steps += 1
         if KINDS.get(function) is Kind.PASS and not recipe.scalar:
             self.stored_bytes += math.prod(recipe.form[1]) * recipe.form[0].itemsize
-        if recipe.kind is Kind.MOVEMENT or function is _selection:
+        self.has_selected |= function is _selection
+        if recipe.kind is Kind.MOVEMENT:
             self.turns_with_joins.add(self.turns)
         if is_large:
             self.gains, self.followed = self.gains + 1, 0
