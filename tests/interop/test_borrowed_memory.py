@@ -53,6 +53,30 @@ def test_an_export_stops_a_resize(export, dtype):
     assert lw.count_nonzero(exported) == N - 1
 
 
+def exported_by_torch(function):
+    module = type("Module", (torch.nn.Module,), {"forward": lambda _self, a: function(a)})
+    return lambda a: torch.export.export(module(), (a,)).module()(a)
+
+
+@pytest.mark.parametrize("export", [torch.from_dlpack, lambda t: torch.from_numpy(t.numpy())])
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f: torch.func.grad(lambda a: f(a).sum()),
+        lambda f: lambda a: torch.func.jvp(f, (a,), (a,))[1],
+        lambda f: lambda a: torch.func.vmap(f)(a[None])[0],
+        torch.func.functionalize,
+        exported_by_torch,
+    ],
+    ids=["grad", "jvp", "vmap", "functionalize", "export"],
+)
+def test_a_tensor_is_exported_while_pytorch_transforms(transform, export):
+    x = torch.tensor([1.0, 2.0, 3.0])
+    t = lw.asarray(x)
+    assert transform(lambda a: a * export(t))(torch.ones(3)).tolist() == [1, 2, 3]
+    assert not x.untyped_storage().resizable()
+
+
 def test_what_only_reads_a_tensor_leaves_it_free_to_grow():
     x = torch.arange(4)
     plan, stats, copy = lw.plan_index(x, 4), lw.RunningStats().update(x), lw.asarray(x, "f4")
@@ -80,6 +104,14 @@ def test_a_tensor_keeps_memory_that_its_source_gives_up(ones, replace):
     assert lw.sum(t).item() == N and reused
 
 
+class Wrapper:
+    def __init__(self, array):
+        self.array, self.__dlpack_device__ = array, array.__dlpack_device__
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+
 @pytest.mark.parametrize("library", [torch, paddle])
 def test_a_read_only_tensor_is_not_written_through_its_export(library):
     source = np.ones(3, "f4")
@@ -88,6 +120,7 @@ def test_a_read_only_tensor_is_not_written_through_its_export(library):
     exported = library.from_dlpack(t)
     exported[0] = 5
     assert (source.tolist(), exported.tolist()) == ([1, 1, 1], [5, 1, 1])
-    assert np.shares_memory(np.from_dlpack(t), source)
-    with pytest.raises(BufferError, match="read-only"):
-        library.from_dlpack(t, copy=False)
+    library.from_dlpack(Wrapper(t))[0] = 5
+    assert source.tolist() == [1, 1, 1]
+    shared = np.from_dlpack(t, copy=False)
+    assert np.shares_memory(shared, source) and not shared.flags.writeable

@@ -11,16 +11,11 @@ from lanewise.runtime.borrowed import Revocable
 from lanewise.runtime.contexts import context_of
 from lanewise.system import dlpack
 
-# These have no read-only arrays, so they would write through a capsule that forbids it.
-_ALWAYS_WRITE = "torch", "paddle"
 
+def why_not_shared(spec: ArraySpec, memory: Memory, writable: bool, versioned: bool) -> str | None:
+    """Completes "this Tensor ...". With None, its owner can no longer resize the memory.
 
-def why_not_shared(
-    spec: ArraySpec, memory: Memory, writable: bool, versioned: bool, consumer: str
-) -> str | None:
-    """Completes "this Tensor ...". With None, the memory will stay for as long as it is held.
-
-    `consumer` is the package whose Python code asks.
+    PyTorch's `share_memory_` can still free it, as it can under PyTorch's own exports.
     """
     if any(stride < 0 for stride in spec.strides):
         return "has negative strides"  # on which PyTorch aborts the process
@@ -28,8 +23,6 @@ def why_not_shared(
         return "has strides that are not whole elements"
     if not (writable or versioned):
         return "is read-only, which a capsule from before DLPack 1.0 cannot say"
-    if not writable and (consumer in _ALWAYS_WRITE or spec.device != CPU):  # as does CuPy
-        return "is read-only, which the consumer would ignore"
     if isinstance(memory, Revocable) and not memory.pin():
         return "lies in memory that its owner can still resize"
     return None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import operator
-import sys
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
@@ -257,17 +256,17 @@ class Tensor(Operators, Methods):
         refuse_if_freed(self._memory, "this")
         obstacle = "is on another device" if moving else None
         if not (moving or copy):
-            consumer = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
-            obstacle = exports.why_not_shared(
-                self._spec, self._memory, self._writable, versioned, consumer
-            )
+            obstacle = exports.why_not_shared(self._spec, self._memory, self._writable, versioned)
         if obstacle and copy is False:
             raise BufferError(f"this Tensor {obstacle}, so it cannot be exported without a copy")
+        # PyTorch, Paddle and CuPy would write through a capsule that forbids it.
+        is_guarded = copy is None and not (self._writable or obstacle)
         source = self
-        if obstacle or copy:
+        if obstacle or copy or is_guarded:
             source = self.to(CPU) if moving else OPS["copy"].call(None, self)
         assert isinstance(source._location, int)
-        contents = dlpack.Contents(source._spec, source._location, source._writable)
+        writable = source._writable and not is_guarded
+        contents = dlpack.Contents(source._spec, source._location, writable)
         loan = exports.lend(source._memory, source.device, stream)
         return dlpack.make(contents, loan, versioned=versioned, copied=source is not self)
 

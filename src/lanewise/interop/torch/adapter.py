@@ -162,8 +162,10 @@ class _Storage(Revocable):
         return (storage.data_ptr(), storage.nbytes()) != self._place
 
     def pin(self) -> bool:
-        if self.handle.is_cpu:  # PyTorch's one way to fix a storage's size is to show it to NumPy
-            self.handle.as_strided((1,), (1,)).view(torch.uint8).numpy()
+        if self.handle.is_cpu and self._storage.resizable():
+            # PyTorch's one way to fix a storage's size is to show it to NumPy.
+            with state.eagerly():
+                self.handle.as_strided((1,), (1,)).view(torch.uint8).numpy()
         return not self._storage.resizable()
 
 

@@ -3,6 +3,8 @@ takes its place in a release that lacks it. That is slower, and gives the same r
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from operator import attrgetter, mul
@@ -38,6 +40,9 @@ empty_on_cpu = _hook(
 cuda_stream = _hook(
     "_C._cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream
 )
+_no_dispatch_modes = _hook("_C._DisableTorchDispatch", nullcontext)
+_no_function_modes = _hook("_C.DisableTorchFunction", nullcontext)
+_no_transforms = _hook("_C._DisableFuncTorch", nullcontext)
 
 #: Set while PyTorch runs one of our operators, or while the profiler has been told of this call.
 IS_IN_OPERATOR = ContextVar("lanewise_in_operator", default=False)
@@ -51,6 +56,13 @@ def note(value: Any) -> Any:
     if (noted := NOTED.get()) is not None:
         noted.append(value)
     return value
+
+
+@contextmanager
+def eagerly() -> Iterator[None]:
+    """Ops on real tensors give real tensors, and no mode or transform sees them."""
+    with _no_dispatch_modes(), _no_function_modes(), _no_transforms():
+        yield
 
 
 def example_of(value: Any) -> Any:
