@@ -71,3 +71,13 @@ def test_a_deviation_that_format_1_lost_is_refused_while_it_matters(case):
         with pytest.raises(lw.InvalidArgumentError, match=r"std is lost.*format 1"):
             stats.std()
     assert stored.update([1.0]).std() == pytest.approx(statistics.pstdev([*values, 1]), rel=1e-15)
+
+
+@pytest.mark.parametrize(("axis", "shape"), [(0, (0, 3)), (1, (3, 0)), ((0, -1), (0, 3, 2))])
+def test_an_empty_list_suits_any_axis_and_keeps_the_shape(axis, shape):
+    stats, nothing = lw.RunningStats(axis), lw.RunningStats(axis).update([])
+    assert nothing.count() == 0
+    stats.update([]).update(np.ones(shape)).update([]).merge(nothing)
+    assert stats.count().tolist() == [0, 0, 0]
+    x = np.ones([n or 2 for n in shape])
+    assert stats.update(x).update([]).sum().tolist() == x.sum(axis).tolist()

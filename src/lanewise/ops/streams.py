@@ -88,6 +88,8 @@ class RunningStats:
             library = ADAPTERS[type(array)]
             library.refuse_gradient(array, "batch")
             x = asarray(array)
+            if x.shape == (0,) and self._axes() not in (None, [], [0], [-1]):
+                return self  # `[]` stands for an empty batch of any rank
             part = _Part(1, summaries.summary.call(None, x, self._axis, self._skipna))
             reduced = as_reduced_axes(self._axis, x.ndim)
             is_empty = not all(x.shape[axis] for axis in reduced)
@@ -121,10 +123,10 @@ class RunningStats:
         """`new` has one part. Nothing changes until every step has passed."""
         old = self._seen
         # Data with no element, such as `[]`, says nothing of the dtype or shape of the rest.
+        if new.is_empty and old.parts and (not old.is_empty or len(new.shape) < len(old.shape)):
+            return
         if old.is_empty:
             self._seen = new
-            return
-        if new.is_empty:
             return
         _check_alike(new, old)
         parts, (last,) = [_on(part, new.device) for part in old.parts], new.parts
