@@ -146,6 +146,9 @@ SQUARE, MANY = np.zeros((500, 500)), [0.5] * 100_000
         (lambda: lw.quantile(SQUARE, [*MANY, 2]), r"it must lie in \[0, 1\]"),
         (lambda: lw.histogram(SQUARE, 2, MANY), r"it must be \(low, high\)"),
         (lambda: lw.rolling(SQUARE, 2, "x" * 100_000), "use one of sum"),
+        (lambda: lw.asarray(SQUARE, device="x" * 100_000), "the installed ones are"),
+        (lambda: lw.asarray(SQUARE).to("cpu:" + "9" * 4000), "write it like"),
+        (lambda: lw.asarray(SQUARE).to("cpu:" + "9" * 5000), "write it like"),
         (lambda: lw.asarray(SQUARE).swapaxes(MANY, 0), "must be an int"),
     ],
 )

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 
+_MOST_DIGITS = 20  # of a device's number
+
 
 class Device:
     """A back end's name and a device number. It equals its spellings, such as `"xpu:0"`."""
@@ -46,7 +48,7 @@ def as_device(spelling: Any) -> Device:
             f"device must be a string such as 'cpu' or 'cuda:1', got {type(spelling).__name__}"
         )
     backend, colon, index = spelling.partition(":")
-    if not backend or (colon and not index.isdecimal()):
+    if not backend or (colon and not index.isdecimal()) or len(index) > _MOST_DIGITS:
         raise InvalidArgumentError(f"device is {spelling!r}; write it like 'cpu' or 'cuda:1'")
     return Device(backend, int(index or 0))
 

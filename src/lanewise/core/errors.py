@@ -16,12 +16,12 @@ class Error(Exception):
     def __init__(self, *args: object) -> None:
         # These quote what the caller passed, which may be as large as the data.
         quotes = isinstance(self, ValueError | TypeError | IndexError)
-        super().__init__(*(map(_shortened, args) if quotes else args))
+        super().__init__(*(shortened(x) if quotes and isinstance(x, str) else x for x in args))
 
 
-def _shortened(message: object) -> object:
+def shortened(message: str) -> str:
     """The start says what came, and the end what was wanted."""
-    if not isinstance(message, str) or len(message) <= _LONGEST_MESSAGE:
+    if len(message) <= _LONGEST_MESSAGE:
         return message
     return f"{message[:_KEPT_AT_EACH_END]} ... {message[-_KEPT_AT_EACH_END:]}"
 

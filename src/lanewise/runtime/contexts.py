@@ -11,7 +11,7 @@ from typing import Any
 
 from lanewise.backend import Backend, Context
 from lanewise.core.device import Device, as_device
-from lanewise.core.errors import DeviceError
+from lanewise.core.errors import DeviceError, shortened
 from lanewise.core.locks import SETUP_LOCK, uninterrupted
 from lanewise.system import host_memory
 from lanewise.targets.interface import LoopBackend
@@ -48,7 +48,7 @@ def backend_named(name: str) -> Backend:
         raise DeviceError(_half_loaded[name])
     load = partial(_built_in, name) if name in BUILT_IN else _plug_ins().get(name)
     if load is None:
-        raise DeviceError(f"there is no back end called {name!r}; {_instead_of(name)}")
+        raise DeviceError(shortened(f"there is no back end called {name!r}; {_instead_of(name)}"))
     try:
         factory = load()
         if name in _backends:  # its module registered a kernel, which loaded it
