@@ -183,3 +183,9 @@ def test_a_count_or_a_place_has_no_unit(step):
     plain = np.asarray(line("m"))
     found = lw.fuse(lambda a, b: step(a) + b)(line("km"), line("m"))
     np.testing.assert_array_equal(found, step(plain) + plain)
+
+
+def test_a_power_of_a_name_may_have_another_name():
+    assert lw.fuse(lambda a, b: a * a - b)(KM, quantity(4, "km2")) == 0
+    with pytest.raises(lw.InvalidArgumentError, match=r"is in km\^2 but .* is in m\^2"):
+        lw.fuse(lambda a, b: a**2 - b**2)(KM, METRES)

@@ -195,3 +195,88 @@ def test_real_units_are_multiplied_by_their_library(library):
             call()
     with pytest.raises(lw.Error, match="initial"):
         lw.max(km, initial=m[0])
+
+
+@pytest.fixture(scope="module", params=["astropy.units", "pint"])
+def of(request):
+    """Makes the quantity [1, 2, 4] in a unit."""
+    module = pytest.importorskip(request.param)
+    make = module.UnitRegistry().Quantity if request.param == "pint" else module.Quantity
+    return lambda unit: make(VALUES.copy(), unit)
+
+
+VALUES = np.array([1.0, 2.0, 4.0])
+stripping_units = pytest.mark.filterwarnings("ignore:The unit of the quantity is stripped")
+
+
+@stripping_units
+@pytest.mark.parametrize(
+    ("function", "right", "wrong"),
+    [
+        (lambda a, b: a**3 - b, "km km**3", "km km"),
+        (lambda a, b: lw.pow(a, 2) - b, "km km**2", "km m**2"),
+        (lambda a, b: a ** (1 / 3) - b, "km**3 km", "km**3 m"),
+        (lambda a, b: a**2 - b**2, "km km", "km m"),
+        (lambda a, b: a**0.5 - b, "km**2 km", "km**2 m"),
+        (lambda a, b: lw.prod(a) - b, "km km**3", ""),
+        (lambda a, b: lw.segment_reduce(a, [0, 0, 0], 1, "prod") - b, "km km**3", ""),
+        (lambda a, b: a ** np.full(3, 2.0) - b, "km km**2", ""),
+        (lambda a, b: lw.sum(lw.softmax(a) * b) - b, "km s", ""),
+        (lambda a, b: lw.exp(a) * b - lw.tanh(a) * b - b, "km s", ""),
+        (lambda a, b: a.astype(bool) * b - b, "km s", ""),
+        (lambda a, b: lw.log(a) - lw.log(b), "km s", "km m"),
+        (lambda m, a, f: m * a - f, "kg m/s**2 N", "g m/s**2 N"),
+        (lambda i, r, v: i * r - v, "A ohm V", "A ohm s"),
+        (lambda a, b: a - b, "N kg*m/s**2", "N g*m/s**2"),
+        (lambda f, t: lw.sin(f * t), "Hz s", "Hz ms"),
+        (lambda w, t: lw.sin(w * t), "rad/s s", "deg/s s"),
+    ],
+)
+def test_units_follow_powers_and_functions(of, function, right, wrong):
+    fused, names = lw.fuse(function), right.split()
+    np.testing.assert_allclose(fused(*map(of, names)), function(*[VALUES] * len(names)))
+    if wrong:
+        with pytest.raises(lw.InvalidArgumentError, match="units are not converted"):
+            fused(*map(of, wrong.split()))
+
+
+@stripping_units
+def test_each_calls_exponent_decides_the_unit(of):
+    fused = lw.fuse(lambda a, n, b: a ** (n + 1) - b)
+    for n in 2, 3, 2.0, 3.0, np.float64(2), np.float64(3):
+        right, wrong = of(f"km**{n:g}"), of(f"km**{5 - n:g}")
+        assert lw.pow(of("km"), n, out=right) is right
+        assert np.array_equal(np.asarray(right), VALUES**n)
+        with pytest.raises(lw.InvalidArgumentError, match="out is in"):
+            lw.pow(of("km"), n, out=wrong)
+        assert np.array_equal(np.asarray(wrong), VALUES)
+    for n in 2.0, 3.0:
+        assert not fused(of("km"), n - 1, lw.pow(of("km"), n, out=of(f"km**{n:g}"))).any()
+        with pytest.raises(lw.InvalidArgumentError, match="units are not converted"):
+            fused(of("km"), n - 1, of("km"))
+
+
+@stripping_units
+def test_units_that_cannot_be_multiplied():
+    u, pint = pytest.importorskip("astropy.units"), pytest.importorskip("pint").UnitRegistry()
+    spread = lw.fuse(lambda a, b: lw.var(a) - lw.var(b))
+    celsius, fahrenheit = pint.Quantity(VALUES, "degC"), pint.Quantity(VALUES, "degF")
+    for a, b in (VALUES * u.ABmag, VALUES * u.STmag), (celsius, fahrenheit):
+        assert spread(a, a.copy()) == 0
+        with pytest.raises(lw.InvalidArgumentError, match="units are not converted"):
+            spread(a, b)
+    with pytest.raises(lw.InvalidArgumentError, match="units are not converted"):
+        lw.add(celsius, pint.Quantity(VALUES, "K"))
+    heat = lw.fuse(lambda k, t, q: k * (t - t[0]) + q)
+    found = heat(pint.Quantity(VALUES, "W/K"), celsius, pint.Quantity(VALUES, "W"))
+    assert found.tolist() == [1, 4, 16]
+
+
+@stripping_units
+def test_a_data_array_has_the_unit_of_its_data(of):
+    km, m = xr.DataArray(of("km")), xr.DataArray(of("m"))
+    assert lw.add(km, km).tolist() == [2, 4, 8]
+    for call in lw.add, lw.fuse(lambda a, b: a - b), lambda a, b: lw.sum([a, b]):
+        for other in m, of("m"):
+            with pytest.raises(lw.InvalidArgumentError, match="units are not converted"):
+                call(km, other)

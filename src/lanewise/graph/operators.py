@@ -73,5 +73,6 @@ class Operators:
         """As in NumPy, the constants 2 and 0.5 give a square and a square root."""
         if type(exponent) not in (int, float) or exponent not in (2, 0.5):
             return OPS["pow"].call(None, self, exponent)
-        base: Any = OPS["multiply"].call(None, self, type(exponent)(1))  # promotes as NumPy does
+        # This promotes as NumPy does, and keeps both the unit and the sign of a zero.
+        base: Any = OPS["subtract"].call(None, self, type(exponent)(0))
         return base * base if exponent == 2 else OPS["sqrt"].call(None, base)

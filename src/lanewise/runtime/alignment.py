@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.core.extents import Meetings
+from lanewise.graph.graph import Graph
 from lanewise.runtime import labels, units
 from lanewise.runtime.adapters import NUMPY
 from lanewise.runtime.cache import KEPT_ENTRIES, Handler
@@ -25,7 +26,7 @@ def checker(function: Function, out: Any, args: tuple[Any, ...]) -> Handler | No
         return None
     for at in marked:
         NUMPY.spec(named[at], "out" if at == units.OUT else function.name_of(at))
-    known: dict[Hashable, tuple[Meetings, units.Demands]] = {}
+    known: dict[Hashable, tuple[Meetings, Graph, units.Demands]] = {}
 
     def checked(out: Any, *given: Any) -> Any:
         marks = {at: marks_of(out if at == units.OUT else given[at]) for at in marked}
@@ -34,7 +35,10 @@ def checker(function: Function, out: Any, args: tuple[Any, ...]) -> Handler | No
         key = signature, *[(bool(each.axes), each.unit is None) for each in marks.values()]
         if len(known) >= KEPT_ENTRIES:
             known.clear()
-        meetings, demands = known.get(key) or known.setdefault(key, _needs(function, plain, marks))
+        needs = known.get(key) or known.setdefault(key, _needs(function, plain, marks))
+        meetings, graph, demands = needs
+        if demands.reads_exponents:
+            demands = _demands(graph, plain, marks)
         units.check(function, demands, marks)
         labels.check(function, meetings, marks)
         if units.OUT not in marks:
@@ -49,14 +53,18 @@ def _needs_radians(function: Function, args: tuple[Any, ...], marked: list[int])
     """That is all that can be asked of one array's marks. Other functions derive from these."""
     if not isinstance(function, OpFunction | GraphFunction):
         return False
-    return bool(units.demands_of(function.graph(args), len(args), marked).radians)
+    return bool(units.demands_of(function.graph(args), args, marked).radians)
 
 
 def _needs(
     function: Function, args: tuple[Any, ...], marks: dict[int, Marks]
-) -> tuple[Meetings, units.Demands]:
+) -> tuple[Meetings, Graph, units.Demands]:
     call = Call(function, None, args)
     graph = function.graph(call.args)
     meetings = labels.meetings_in(call, graph, [at for at, each in marks.items() if each.axes])
+    return meetings, graph, _demands(graph, args, marks)
+
+
+def _demands(graph: Graph, args: tuple[Any, ...], marks: dict[int, Marks]) -> units.Demands:
     with_units = [at for at, each in marks.items() if each.unit is not None]
-    return meetings, units.demands_of(graph, len(args), with_units)
+    return units.demands_of(graph, args, with_units)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -69,12 +70,24 @@ def _declares(value: object, *names: str) -> bool:
 def unit_of(value: object) -> object:
     if type(value) is Labelled:
         return value.marks.unit
+    if _declares(value, "dims", "data"):  # xarray's, which may wrap a quantity
+        return unit_of(value.data)  # type: ignore[attr-defined]
     for name in ("unit", "units"):
         if isinstance(value, np.ndarray) or _declares(value, name):
             unit = getattr(value, name, None)
             if unit is not None and not callable(unit):
                 return unit
     return None
+
+
+def is_same_unit(a: Any, b: Any) -> bool:
+    """pint's `==` compares spellings, by which a newton is no kg m/s^2."""
+    if a == b:
+        return True
+    try:
+        return type(a) is type(b) and hasattr(a, "m_from") and math.isclose(a.m_from(b), 1)
+    except TypeError:  # they cannot be converted
+        return False
 
 
 def with_marks_of(source: object, values: Array) -> Array:
@@ -116,7 +129,7 @@ def stacked(items: Sequence[Marks], argument: str) -> Marks:
     """Those of a list, from those of its items, which must agree."""
     units = [marks.unit for marks in items if marks.unit is not None]
     for unit in units[1:]:
-        if not unit == units[0]:
+        if not is_same_unit(unit, units[0]):
             raise InvalidArgumentError(
                 f"an item of {argument} is in {units[0]} but another is in {unit}; {CONVERT}"
             )

@@ -1,25 +1,26 @@
 """Which units a call combines, and whether they agree.
 
 An op that no table here names is taken to need one unit in all its operands and numbers, and to
-give a result in that unit. So a new op refuses too much, and never drops a unit.
+give a result in that unit. So an op that changes the unit must be named here.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
-from operator import mul
 from typing import Any
 
 import numpy as np
 
+from lanewise.core.dtypes import BOOL, as_dtype
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.graph.graph import Graph
 from lanewise.graph.op import OPS, Op, Parameter
 from lanewise.graph.stand_ins import StandIn
+from lanewise.runtime import unit_algebra
 from lanewise.runtime.function import Function
-from lanewise.runtime.labelled import CONVERT, Marks, unit_of
+from lanewise.runtime.labelled import CONVERT, Marks, is_same_unit, unit_of
 
 #: The position of `out` among the arguments.
 OUT = -1
@@ -30,6 +31,13 @@ _UNITLESS_RESULT = {
     *("isclose", "allclose", "array_equal", "floor_divide", "searchsorted", "sign", "signbit"),
     *("isnan", "isinf", "isfinite", "logical_not", "any", "all", "count", "count_nonzero"),
     *("argmin", "argmax", "nanargmin", "nanargmax", "argsort", "asin", "acos", "atan", "atan2"),
+    "nonzero",
+}
+# No power of the operand's unit is known to be the result's.
+_OBSCURE_RESULT = {
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "erf", "sigmoid"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "prod", "cumprod", "pow"),
+    *("softmax", "log_softmax", "segment_softmax"),
 }
 _POWER_OF_RESULT = {
     "square": 2,
@@ -58,12 +66,28 @@ class _InUnit:
     """A value of a graph. With no powers it may be in any unit, as a plain number may."""
 
     powers: Powers = ()
+    #: The op, such as `log`, that made it from a value in that unit. Its own unit is then unknown.
+    obscured_by: str = ""
 
     def __getitem__(self, _item: int) -> _InUnit:
         return self
 
+    @property
+    def is_known(self) -> bool:
+        return bool(self.powers) and not self.obscured_by
+
     def to_the(self, power: float) -> _InUnit:
+        if not self.is_known:
+            return _InUnit()
         return _InUnit(tuple((position, each * power) for position, each in self.powers))
+
+
+@dataclass(frozen=True)
+class _Computed:
+    """A number that the host works out from others."""
+
+    op: Op
+    args: list[Any]
 
 
 @dataclass
@@ -71,43 +95,70 @@ class Demands:
     """What a graph needs of its arguments' units."""
 
     equal: list[tuple[Powers, Powers]] = field(default_factory=list)
+    #: These must be equal only if they measure the same thing, as in `log(a) - log(b)`.
+    alike: list[tuple[Powers, Powers]] = field(default_factory=list)
     radians: list[Powers] = field(default_factory=list)
+    #: Whether they follow from an exponent's value, which the next call may change.
+    reads_exponents: bool = False
 
-    def apply(self, op: Op, args: list[Any]) -> _InUnit | tuple[_InUnit, ...]:
+    def apply(self, op: Op, args: list[Any]) -> object:
         """The unit of the op's result."""
+        if op.on_host:
+            return _Computed(op, args)
         named = [(op.parameter(position), arg) for position, arg in enumerate(args)]
         by_name = {parameter.name: arg for parameter, arg in named}
         name = str(by_name.get("reduce", op.title))
         units = [_as_unit(arg) for parameter, arg in named if shares_the_unit(op, parameter)]
-        if name in _TAKE_ANY:
+        if name in _TAKE_ANY or (name == "cast" and as_dtype(by_name["dtype"]) is BOOL):
             return _InUnit()
         if name in _POWERS_OF_FACTORS:
             return _product(units, _POWERS_OF_FACTORS[name])
         common = self.meet(units)
         if name in _TAKE_RADIANS:
-            if common.powers:
+            if common.is_known:
                 self.radians.append(common.powers)
             return _InUnit()
+        if name == "pow" and common.is_known:
+            self.reads_exponents = True
+            if math.isfinite(exponent := _number(by_name["y"])):
+                return common.to_the(exponent)
+        if name in _OBSCURE_RESULT:
+            return _InUnit(common.powers, name) if common.is_known else _InUnit()
+        if name in _POWER_OF_RESULT:
+            return common.to_the(_POWER_OF_RESULT[name])
         if op.title == "histogram":
             return _as_unit(by_name["weights"]), common
         if op.name == "topk":
             return common, _InUnit()
-        return (
-            _InUnit() if name in _UNITLESS_RESULT else common.to_the(_POWER_OF_RESULT.get(name, 1))
-        )
+        return _InUnit() if name in _UNITLESS_RESULT else common
 
     def meet(self, units: Sequence[_InUnit]) -> _InUnit:
-        known = [unit for unit in dict.fromkeys(units) if unit.powers]
-        self.equal += [(known[0].powers, other.powers) for other in known[1:]]
-        return known[0] if known else _InUnit()
+        firsts: dict[str, _InUnit] = {}
+        for unit in units:
+            if unit.powers and (first := firsts.setdefault(unit.obscured_by, unit)) != unit:
+                pairs = self.equal if unit.is_known else self.alike
+                pairs.append((first.powers, unit.powers))
+        return firsts.get("") or next(iter(firsts.values()), _InUnit())
 
 
 def _as_unit(arg: object) -> _InUnit:
     return arg if type(arg) is _InUnit else _InUnit()
 
 
+def _number(value: Any) -> Any:
+    """NaN, unless it is one number that is known before the call runs."""
+    if type(value) is _Computed:
+        try:
+            value = value.op.rule(*map(_number, value.args))
+        except ArithmeticError:  # the call itself will say so
+            return math.nan
+    if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+        value = value.item()
+    return value if isinstance(value, int | float) and abs(value) < 2**63 else math.nan
+
+
 def _product(units: Sequence[_InUnit], powers: Sequence[int]) -> _InUnit:
-    if not all(unit.powers for unit in units):
+    if not all(unit.is_known for unit in units):
         return _InUnit()  # a plain factor may be a conversion
     return _InUnit(sum((x.to_the(n).powers for x, n in zip(units, powers, strict=False)), ()))
 
@@ -117,64 +168,37 @@ def shares_the_unit(op: Op, parameter: Parameter) -> bool:
     return parameter.takes_floats and not (parameter.is_index or is_apart)
 
 
-def demands_of(graph: Graph, count: int, with_units: Sequence[int]) -> Demands:
-    """For a call of `count` arguments."""
+def demands_of(graph: Graph, args: Sequence[object], with_units: Sequence[int]) -> Demands:
     demands = Demands()
-    given = [_InUnit(((at, 1),) if at in with_units else ()) for at in range(count)]
+    given = [_InUnit(((at, 1),)) if at in with_units else arg for at, arg in enumerate(args)]
     results = graph.evaluate(given, demands.apply)
     if OUT in with_units:
-        demands.meet([results[0], _InUnit(((OUT, 1),))])
+        demands.meet([_as_unit(results[0]), _InUnit(((OUT, 1),))])
     return demands
 
 
-#: Units, each with its power.
-_Factors = list[tuple[Any, float]]
-
-
 def check(function: Function, demands: Demands, marks: dict[int, Marks]) -> None:
-    def described(powers: Powers, factors: _Factors) -> str:
+    def factors(powers: Powers) -> unit_algebra.Factors:
+        return [(marks[at].unit, power) for at, power in powers]
+
+    def described(powers: Powers) -> str:
         names = ["out" if at == OUT else function.name_of(at) for at in dict(powers)]
         value = names[0] if powers[0][1] == len(powers) == 1 else f"a value from {names[0]}"
-        unit = " ".join(str(x) if n == 1 else f"{x}^{n:g}" for x, n in factors)
+        unit = unit_algebra.spelt(factors(powers))
         return f"{value} is in {unit}" if unit else f"{value} is a pure number"
 
-    for first, second in demands.equal:
-        a, b = _factors(first, marks), _factors(second, marks)
-        if _differ(a, b):
-            raise InvalidArgumentError(
-                f"{described(first, a)} but {described(second, b)}; {CONVERT}"
-            )
+    for pairs, clash in (
+        (demands.equal, unit_algebra.differ),
+        (demands.alike, unit_algebra.differ_in_scale),
+    ):
+        for a, b in pairs:
+            if clash(factors(a), factors(b)):
+                raise InvalidArgumentError(f"{described(a)} but {described(b)}; {CONVERT}")
     for powers in demands.radians:
-        factors = _factors(powers, marks)
-        if len(factors) == 1 and str(factors[0][0]) not in ("rad", "radian"):
+        if not unit_algebra.may_be_radians(factors(powers)):
             raise InvalidArgumentError(
-                f"{described(powers, factors)}; units are not converted, so give angles in radians"
+                f"{described(powers)}; units are not converted, so give angles in radians"
             )
-
-
-def _factors(powers: Powers, marks: dict[int, Marks]) -> _Factors:
-    """One, where the units' own library can multiply them."""
-    units: list[Any] = []
-    totals: list[float] = []
-    for position, power in powers:
-        if (unit := marks[position].unit) not in units:
-            units.append(unit)
-            totals.append(0)
-        totals[units.index(unit)] += power
-    factors = [(unit, total) for unit, total in zip(units, totals, strict=True) if total]
-    if factors and [total for _, total in factors] != [1] and hasattr(units[0], "__pow__"):
-        factors = [(reduce(mul, (unit**total for unit, total in factors)), 1)]
-    return [factor for factor in factors if not _is_pure(factor[0])]
-
-
-def _differ(a: _Factors, b: _Factors) -> bool:
-    if len(a) != len(b) and max(len(a), len(b)) > 1:
-        return False  # they are only names, so nothing can tell whether km/h times h is km
-    return len(a) != len(b) or any(factor not in b for factor in a)
-
-
-def _is_pure(unit: object) -> bool:
-    return str(unit) in ("", "dimensionless")
 
 
 def quantities_in(value: Any) -> Iterator[Any]:
@@ -195,7 +219,7 @@ def without_units(value: Any) -> Any:
 
 def refuse_units(value: object, argument: str) -> None:
     for quantity in quantities_in(value):
-        if not _is_pure(unit := unit_of(quantity)):
+        if not unit_algebra.is_pure(unit := unit_of(quantity)):
             raise InvalidArgumentError(f"{argument} is in {unit}; it must be a pure number")
 
 
@@ -206,7 +230,7 @@ def in_unit_of(x: Any, value: object, argument: str, name: str = "x") -> Any:
             x = OPS["in unit of"].call(None, x, quantity)
             continue
         for own in quantities_in(x):
-            if not unit_of(own) == unit_of(quantity):
+            if not is_same_unit(unit_of(own), unit_of(quantity)):
                 raise InvalidArgumentError(
                     f"{name} is in {unit_of(own)} but {argument} is in {unit_of(quantity)}; "
                     f"{CONVERT}"
