@@ -102,3 +102,28 @@ def test_a_table_must_be_given_an_axis(make, name):
     for unnamed in call, fused:
         with pytest.raises(lw.InvalidArgumentError, match=f"{name}: x is a table.*axis=0"):
             unnamed(make(data))
+
+
+@pytest.mark.parametrize("name", DOWN_COLUMNS)
+def test_an_array_beside_a_table_is_no_table(name):
+    call, frame = DOWN_COLUMNS[name][0], pd.DataFrame([[1.0, 2.0], [4.0, 3.0]])
+    w = np.array([[2.0, 1.0], [3.0, 5.0]])
+    found = lw.fuse(lambda d, w: d.sum() + call(w * d.max()))(frame, w)
+    np.testing.assert_array_equal(found, 10 + call(w * 4))
+    for mixed in lambda d, w: call(w * d), lambda _, w: call(w * frame):
+        with pytest.raises(lw.InvalidArgumentError, match="is a table"):
+            lw.fuse(mixed)(frame, w)
+
+
+@pytest.mark.parametrize("name", ["cumsum", "cumprod", "cummin", "cummax", "roll", "sort"])
+def test_a_table_is_flattened_on_request(name):
+    call, frame = DOWN_COLUMNS[name][0], pd.DataFrame([[1.0, 2.0], [4.0, 3.0]])
+    for flattening in call, lw.fuse(call):
+        found = flattening(frame, axis=None)
+        np.testing.assert_array_equal(found.ravel(), call(np.array([1.0, 2.0, 4.0, 3.0])))
+
+
+@pytest.mark.parametrize("scan", [np.cumsum, np.cumprod, lambda x: x.cumsum()])
+def test_numpys_scans_of_a_table_need_an_axis_as_pandas_serves_them(scan):
+    with pytest.raises(lw.InvalidArgumentError, match="is a table"):
+        lw.fuse(scan)(pd.DataFrame(np.ones((2, 2))))

@@ -83,8 +83,8 @@ class Recording:
         self.has_disguised_a_number = False
         #: Whether an op may refuse the values of an array that is no index.
         self.checks_values = False
-        #: Whether an argument is a DataFrame or its like, on which some ops need an axis.
-        self.has_tables = False
+        #: The DataFrames and their like, and the nodes that take one. See `is_table`.
+        self.tables: set[Ref] = set()
         self.is_open = False
         self._numbers: dict[object, Ref] = {}
 
@@ -122,7 +122,14 @@ class Recording:
             elif arg is not None:
                 refs[position] = _frozen(arg) if position in options else self.operand(arg)
         self.nodes.append(tuple.__new__(Node, (op, tuple(refs))))
-        return ref(RESULT, len(self.nodes) - 1)
+        node = ref(RESULT, len(self.nodes) - 1)
+        if self.tables and any(type(arg) is StandIn and self.is_table(arg) for arg in args):
+            self.tables.add(node)
+        return node
+
+    def is_table(self, x: StandIn) -> bool:
+        """Whether it is one, or comes from one by steps that each have two axes."""
+        return x.ndim == 2 and ref(x.ref.scope, x.ref.number) in self.tables
 
     def results(self, node: Ref, shapes: Sequence[Shape], dtypes: Sequence[DType]) -> Any:
         """The stand-in for a node's result, or a tuple of them."""

@@ -35,7 +35,7 @@ from lanewise.ops.declaration import (
 )
 from lanewise.ops.gathering import CHANNELS, chosen
 from lanewise.ops.labels import flattened
-from lanewise.ops.marks import LAST, last_axis, refuse_table
+from lanewise.ops.marks import FLAT, LAST, default_axis
 from lanewise.ops.types import A, AxesLike, Data
 from lanewise.ops.views import broadcast_to, reshaped
 from lanewise.runtime.adapters import ADAPTERS
@@ -146,14 +146,14 @@ def _roll(x: Traced, shift: Ints = 1, axis: Option = None) -> StandIn:
 def roll(
     x: A | Data,
     shift: AxesLike,
-    axis: AxesLike = None,
+    axis: AxesLike = FLAT,
     *,
     out: A | Data | None = None,
     name: str | None = None,
 ) -> A:
     """A copy moved `shift` places along `axis`, round the ends. With None, it moves in C order."""
-    if axis is None and type(x) not in ADAPTERS:
-        refuse_table("roll", x)
+    if axis is FLAT:
+        axis = None if type(x) in ADAPTERS else default_axis("roll", x, None)
     return OPS["roll"].call(out, x, shift, axis)
 
 
@@ -186,7 +186,7 @@ def diff(
 ) -> A:
     """Each element less the one before it along `axis`, `n` times over. Bools give `!=`."""
     if axis is LAST:
-        axis = -1 if type(x) in ADAPTERS else last_axis("diff", x)
+        axis = -1 if type(x) in ADAPTERS else default_axis("diff", x, -1)
     return OPS["diff"].call(out, x, n, axis)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TypeVar, cast
+
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.graph.stand_ins import StandIn
 from lanewise.lower.values import Value
@@ -9,26 +11,30 @@ from lanewise.ops.declaration import Array, private
 from lanewise.runtime import columns
 
 
-class _Unnamed(int):
-    """An axis that the caller did not name."""
+class _Last(int):
+    pass
 
 
-LAST = _Unnamed(-1)
+class _Flat:
+    def __repr__(self) -> str:
+        return "None"
 
 
-def refuse_table(op: str, x: object) -> None:
-    """For a call that names no axis. Callers skip it for an adapter's arrays, to save the call."""
-    is_traced_table = type(x) is StandIn and x.recording.has_tables and x.ndim == 2
-    if is_traced_table or columns.is_table(x):
+#: The defaults -1 and None of an `axis`, which an op can tell from those that a caller names.
+LAST = _Last(-1)
+FLAT = cast(None, _Flat())
+
+Default = TypeVar("Default")
+
+
+def default_axis(op: str, x: object, default: Default) -> Default:
+    """A table has none. Callers skip this for an adapter's arrays, to save the call."""
+    if x.recording.is_table(x) if type(x) is StandIn else columns.is_table(x):
         raise InvalidArgumentError(
             f"{op}: x is a table such as a DataFrame, so give axis=0 to work down each column, "
             "as pandas does, or axis=1 to work along each row; or pass its to_numpy()"
         )
-
-
-def last_axis(op: str, x: object) -> int:
-    refuse_table(op, x)
-    return -1
+    return default
 
 
 @private("in unit of", gradient=lambda g, *_: (g,))

@@ -28,7 +28,7 @@ from lanewise.ops.declaration import (
 from lanewise.ops.gathering import taken, taken_gradient
 from lanewise.ops.keys import keyed, like, places_of_least, room_for_zeros, with_zeros_in_place
 from lanewise.ops.labels import flattened, in_shape
-from lanewise.ops.marks import LAST, last_axis
+from lanewise.ops.marks import LAST, default_axis
 from lanewise.ops.reduction import reduced
 from lanewise.ops.scans import AxisOrAll, along_lines, as_lines
 from lanewise.ops.types import A, Data
@@ -76,7 +76,7 @@ def sort(
 ) -> A:
     """A copy with each line along `axis` in order. NaN is above everything. None flattens `x`."""
     if axis is LAST:
-        axis = -1 if type(x) in ADAPTERS else last_axis("sort", x)
+        axis = -1 if type(x) in ADAPTERS else default_axis("sort", x, -1)
     return OPS["sort"].call(out, x, axis, descending)
 
 
@@ -97,7 +97,7 @@ def argsort(
 ) -> A:
     """The int64 places from which `sort` takes. In either direction, ties keep their order."""
     if axis is LAST:
-        axis = -1 if type(x) in ADAPTERS else last_axis("argsort", x)
+        axis = -1 if type(x) in ADAPTERS else default_axis("argsort", x, -1)
     return OPS["argsort"].call(out, x, axis, descending)
 
 
@@ -133,5 +133,5 @@ def topk(
     Ties go to the first place.
     """
     if axis is LAST:
-        axis = -1 if type(x) in ADAPTERS else last_axis("topk", x)
+        axis = -1 if type(x) in ADAPTERS else default_axis("topk", x, -1)
     return OPS["topk"].call(None, x, k, axis, largest)

@@ -37,7 +37,7 @@ from lanewise.ops.float_parts import frexp, ldexp
 from lanewise.ops.folds import Fold
 from lanewise.ops.gathering import taken_gradient
 from lanewise.ops.labels import flattened
-from lanewise.ops.marks import refuse_table
+from lanewise.ops.marks import FLAT, default_axis
 from lanewise.ops.movement import flip
 from lanewise.ops.reduction import MakeFold, Rule
 from lanewise.ops.reduction_gradients import ordinary_factors
@@ -240,7 +240,7 @@ def of_running_extreme(
 @declare(_running_total(_prefix_sum_of), gradient=along_lines(_of_cumsum))
 def cumsum(
     x: A | Data,
-    axis: SupportsIndex | None = None,
+    axis: SupportsIndex | None = FLAT,
     dtype: DTypeLike = None,
     *,
     skipna: bool = False,
@@ -248,15 +248,15 @@ def cumsum(
     name: str | None = None,
 ) -> A:
     """The `sum` of each prefix along `axis`, each as accurate as that. None flattens `x`."""
-    if axis is None and type(x) not in ADAPTERS:
-        refuse_table("cumsum", x)
+    if axis is FLAT:
+        axis = None if type(x) in ADAPTERS else default_axis("cumsum", x, None)
     return OPS["cumsum"].call(out, x, axis, dtype, skipna)
 
 
 @declare(_running_total(folds.product_of), gradient=along_lines(_of_cumprod))
 def cumprod(
     x: A | Data,
-    axis: SupportsIndex | None = None,
+    axis: SupportsIndex | None = FLAT,
     dtype: DTypeLike = None,
     *,
     skipna: bool = False,
@@ -264,36 +264,36 @@ def cumprod(
     name: str | None = None,
 ) -> A:
     """The `prod` of each prefix along `axis`. One that overflows does not spoil the later ones."""
-    if axis is None and type(x) not in ADAPTERS:
-        refuse_table("cumprod", x)
+    if axis is FLAT:
+        axis = None if type(x) in ADAPTERS else default_axis("cumprod", x, None)
     return OPS["cumprod"].call(out, x, axis, dtype, skipna)
 
 
 @declare(_running_extreme(False), gradient=along_lines(partial(of_running_extreme, False)))
 def cummin(
     x: A | Data,
-    axis: SupportsIndex | None = None,
+    axis: SupportsIndex | None = FLAT,
     *,
     skipna: bool = False,
     out: A | Data | None = None,
     name: str | None = None,
 ) -> A:
     """The `min` of each prefix along `axis`, or with `skipna` its `nanmin`."""
-    if axis is None and type(x) not in ADAPTERS:
-        refuse_table("cummin", x)
+    if axis is FLAT:
+        axis = None if type(x) in ADAPTERS else default_axis("cummin", x, None)
     return OPS["cummin"].call(out, x, axis, skipna)
 
 
 @declare(_running_extreme(True), gradient=along_lines(partial(of_running_extreme, True)))
 def cummax(
     x: A | Data,
-    axis: SupportsIndex | None = None,
+    axis: SupportsIndex | None = FLAT,
     *,
     skipna: bool = False,
     out: A | Data | None = None,
     name: str | None = None,
 ) -> A:
     """The `max` of each prefix along `axis`, or with `skipna` its `nanmax`."""
-    if axis is None and type(x) not in ADAPTERS:
-        refuse_table("cummax", x)
+    if axis is FLAT:
+        axis = None if type(x) in ADAPTERS else default_axis("cummax", x, None)
     return OPS["cummax"].call(out, x, axis, skipna)

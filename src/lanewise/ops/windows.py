@@ -32,7 +32,7 @@ from lanewise.ops.declaration import (
 from lanewise.ops.elementwise import cast, isfinite, maximum, where, widened
 from lanewise.ops.float_parts import safe_scale
 from lanewise.ops.folds import Fold, mean_dtype
-from lanewise.ops.marks import LAST, last_axis
+from lanewise.ops.marks import LAST, default_axis
 from lanewise.ops.movement import flip, stop_gradient
 from lanewise.ops.scans import heeded_only, of_running_extreme, scanned
 from lanewise.ops.types import A, Data, NumberLike
@@ -197,5 +197,5 @@ def rolling(
     given. Only the values in a window affect its result. `center` places windows as pandas does.
     """
     if axis is LAST:
-        axis = -1 if type(x) in ADAPTERS else last_axis("rolling", x)
+        axis = -1 if type(x) in ADAPTERS else default_axis("rolling", x, -1)
     return OPS["rolling"].call(out, x, window, reduce, axis, min_count, skipna, center, ddof)

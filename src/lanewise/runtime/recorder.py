@@ -25,7 +25,7 @@ from lanewise.runtime.adapters import ADAPTERS
 from lanewise.runtime.arguments import device_of
 from lanewise.runtime.call import symbolic
 from lanewise.runtime.function import pinned
-from lanewise.runtime.labelled import has_marks, marks_of, with_marks
+from lanewise.runtime.labelled import has_marks, holds_a_table, marks_of, with_marks
 from lanewise.runtime.plans import Plan
 from lanewise.runtime.snapshots import snapshot
 
@@ -94,4 +94,6 @@ def capture(recording: Recording, array: Any, argument: str, movable: bool = Fal
         literal = with_marks(marks_of(array), literal)
     if id(literal) not in recording.arrays:
         recording.arrays[id(literal)] = recording.literal(literal)
+    if holds_a_table(array):
+        recording.tables.add(recording.arrays[id(literal)])
     return StandIn(recording, recording.arrays[id(literal)], spec.shape, spec.dtype)

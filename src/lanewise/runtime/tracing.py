@@ -172,12 +172,13 @@ class UserFunction(Function):
         """Run the function on stand-ins."""
         appearance = functools.partial(_appearance, args, family.library)
         recording, given = Recording(family.device, False, appearance, infer), list(args)
-        recording.has_tables = any(map(holds_a_table, args))
         for at, arg in enumerate(args):
             # The graph's argument 0 is the `out` of this call, which is passed on with it.
             if at in family.dtypes:
                 shape = tuple(map(size, arg.shape))
                 given[at] = StandIn(recording, ref(ARGUMENT, at + 1), shape, family.dtypes[at])
+                if holds_a_table(arg):
+                    recording.tables.add(given[at].ref)
             elif type(arg) is float and not family.sees_floats:
                 given[at] = NumberStandIn(recording, ref(ARGUMENT, at + 1), float)
 

@@ -16,6 +16,7 @@ from lanewise.graph.numpy_calls import ADVICE, NoTranslation, fused
 from lanewise.graph.op import FROM_NUMPY, FUNCTIONS
 from lanewise.ops import binning, elementwise, ordering, quantiles, statistics
 from lanewise.ops.elementwise import isnan, sqrt
+from lanewise.ops.marks import FLAT
 from lanewise.translation.elementwise import isclose
 from lanewise.translation.table import (
     Array,
@@ -125,7 +126,10 @@ def _running(name: str) -> None:
     @translates(Kind.PASS, *named(name))
     def running(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
         a, dtype = _terms(a, dtype)
-        return FUNCTIONS[name.removeprefix("nan")](a, axis, dtype, skipna=name.startswith("nan"))
+        skipna = name.startswith("nan")
+        if axis is None and not skipna:
+            axis = FLAT  # NumPy leaves these to a table's own method, which does not flatten
+        return FUNCTIONS[name.removeprefix("nan")](a, axis, dtype, skipna=skipna)
 
 
 def _quantile(name: str, ours: Callable[..., Array], whole: int) -> None:
