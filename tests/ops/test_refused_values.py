@@ -125,3 +125,33 @@ def test_absurd_sizes_are_answered_at_once():
         lw.diff(x, 500_000)
     with pytest.raises(lw.InvalidArgumentError, match="bins is 2000000000"):
         lw.histogram(x, 2 * 10**9)
+
+
+@pytest.mark.parametrize(
+    ("data", "dtype"),
+    [
+        ([A([np.nan, 3.0])], "uint8"),
+        ([[1, 2], A([1, 300])], "uint8"),
+        ([lw.asarray([-1])], "uint64"),
+        ([A([2.0**63])], "int64"),
+        ([A([2.0**60, np.nan])], "int64"),
+        ([np.int64(300)], "uint8"),
+        (np.float64("nan"), "int64"),
+        (np.float16("inf"), "int32"),
+        (np.int64(-1), "uint8"),
+    ],
+)
+def test_numpys_numbers_must_fit_as_pythons_must(data, dtype):
+    with pytest.raises(lw.InvalidArgumentError, match=f"does not fit {dtype}"):
+        lw.asarray(data, dtype)
+
+
+def test_numbers_that_fit_once_their_fractions_are_cut():
+    assert lw.asarray([A([255.5, -0.5])], "uint8").tolist() == [[255, 0]]
+    assert lw.asarray([A([2**63 - 1]), [0.5]], "int64").tolist() == [[2**63 - 1], [0]]
+    x = A([1], "uint8")
+    for kind in float, np.float64, np.float16, lw.asarray:
+        assert lw.pad(x, 1, constant_values=(kind(255.5), kind(-0.5))).tolist() == [255, 1, 0]
+        for value in 256.0, -1.0:
+            with pytest.raises(lw.InvalidArgumentError, match=f"constant_values is {value}"):
+                lw.pad(x, 1, constant_values=kind(value))

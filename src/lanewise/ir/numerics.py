@@ -155,6 +155,10 @@ def times_sign(x: Expr, sign: Expr) -> Expr:
     return (x.bitcast(bits) ^ (sign.bitcast(bits) & (1 << (bits.bits - 1)))).bitcast(x.dtype)
 
 
+def trunc(x: Expr) -> Expr:
+    return copysign(floor(abs(x)), x)
+
+
 def copysign(x: Expr, sign: Expr) -> Expr:
     return times_sign(abs(x), sign)
 

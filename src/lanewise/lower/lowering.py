@@ -23,7 +23,7 @@ from lanewise.core.spec import ArraySpec
 from lanewise.graph.op import Op, Role
 from lanewise.ir.expr import Access, Buffer, Expr, Scalar, const, load, storage, walk
 from lanewise.ir.loops import CheckLoop, Loop, MapLoop, Store, buffers_read
-from lanewise.ir.numerics import less_equal, swap_bytes, unpack
+from lanewise.ir.numerics import less_equal, swap_bytes, trunc, unpack
 from lanewise.ir.routines import is_call
 from lanewise.lower.joins import Join, folded, join_of
 from lanewise.lower.scalars import HostProgram, HostValue
@@ -72,6 +72,7 @@ class Range(NamedTuple):
     low: int
     high: int
     advice: str
+    cuts_fractions: bool = False  # toward zero, before they are judged
 
 
 class ValueRule(NamedTuple):
@@ -231,6 +232,7 @@ class Lowering:
     def require_within(self, x: Value, allowed: Range) -> None:
         """Make the call fail, as for a bad index, if an element is NaN or outside the range."""
         value = unpack(x.expr, x.element)
+        value = trunc(value) if allowed.cuts_fractions and x.element.is_float else value
         low, high = const(allowed.low, INT64), const(allowed.high, UINT64)
         fault = ~(less_equal(low, value) & less_equal(value, high))
         self.require(ValueRule(self.op, x, fault, allowed))

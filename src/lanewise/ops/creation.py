@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import typing
+from collections import deque
 
 import numpy as np
 
@@ -29,7 +30,7 @@ from lanewise.runtime import tensor
 from lanewise.runtime.arguments import plain
 from lanewise.runtime.columns import not_of_floats
 from lanewise.runtime.exchange import shared
-from lanewise.runtime.host_data import host_array
+from lanewise.runtime.host_data import host_array, whole_numbers
 from lanewise.runtime.tensor import Tensor
 from lanewise.runtime.units import without_units
 
@@ -55,21 +56,18 @@ def asarray(data: object, dtype: DTypeLike = None, device: str | Device | None =
 def _from_python(data: object, dtype: DTypeLike) -> NumPyArray:
     if dtype is None:
         return host_array(data, "data")
-    is_float = as_dtype(dtype).is_float
-    is_python = isinstance(data, list | tuple | range | int) or type(data) is float
-    array = host_array(data, "data", may_round=is_float or is_python)
-    if is_float:
-        return array
-    if not is_python:
-        if array.dtype.kind == "f" and not_of_floats(data) and np.isnan(array).any():
-            raise InvalidArgumentError(
-                f"data has gaps (missing values), which {as_dtype(dtype)} cannot hold; fill them"
-            )
-        return array
-    try:  # Python ints must neither wrap nor pass through float64
-        return np.array(data, as_dtype(dtype).numpy)
-    except (OverflowError, ValueError) as error:
-        raise InvalidArgumentError(f"data does not fit {as_dtype(dtype)}: {error}") from error
+    wanted = as_dtype(dtype)
+    if not wanted.is_float and isinstance(
+        data, list | tuple | deque | range | int | float | np.generic
+    ):
+        return whole_numbers(data, wanted, "data")
+    array = host_array(data, "data", may_round=wanted.is_float)
+    has_floats = array.dtype.kind == "f"
+    if not wanted.is_float and has_floats and not_of_floats(data) and np.isnan(array).any():
+        raise InvalidArgumentError(
+            f"data has gaps (missing values), which {wanted} cannot hold; fill them"
+        )
+    return array
 
 
 def _full(value: Number = 0, shape: Ints = (1,), dtype: Dtype = FLOAT64) -> Value:

@@ -66,7 +66,7 @@ def ceil(x: Expr) -> Expr:
 @elementwise(gradient=_flat)
 def trunc(x: Expr) -> Expr:
     """`x` cut toward zero, in its own dtype."""
-    return numerics.copysign(numerics.floor(abs(x)), x) if x.dtype.is_float else x
+    return numerics.trunc(x) if x.dtype.is_float else x
 
 
 @elementwise(lambda dtype: FLOAT16 if dtype is BOOL else dtype, gradient=_flat)
@@ -111,7 +111,9 @@ def _copysign(x: Operand, y: Operand) -> Value:
 
 
 @declare(_copysign, gradient=_copysign_gradient)
-def copysign(x: A | Data, y: A | Data, *, out: A | Data | None = None) -> A:
+def copysign(
+    x: A | Data, y: A | Data, *, out: A | Data | None = None, name: str | None = None
+) -> A:
     """The magnitude of `x` with the sign of `y`."""
     return OPS["copysign"].call(out, x, y)
 

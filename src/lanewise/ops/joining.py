@@ -233,7 +233,8 @@ def _as_constant(value: Operand, dtype: Dtype) -> Value:
         return Value((), target, passed(value, target, "constant_values"))
     if target.is_integer and not holds(target, value.element):
         advice = f"{target} holds only {target.min} to {target.max}"
-        lowering().require_within(value, Range("constant_values", target.min, target.max, advice))
+        allowed = Range("constant_values", target.min, target.max, advice, cuts_fractions=True)
+        lowering().require_within(value, allowed)
     return lowering().result((), target, stored_as(value, target), value)
 
 

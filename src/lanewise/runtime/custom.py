@@ -134,7 +134,8 @@ def _check_index(op: Op, index: Tensor, low: int, high: int, ignore: int | None)
 
 def _check_values(op: Op, operand: Tensor, allowed: Range) -> None:
     values = operand.numpy().reshape(-1)
-    bad = ~((values >= allowed.low) & (values <= allowed.high))
+    judged = np.trunc(values) if allowed.cuts_fractions else values
+    bad = ~((judged >= allowed.low) & (judged <= allowed.high))
     if bad.any():
         bounds = ValueBounds(op.name, operand.shape, operand._spec.dtype, allowed)
         raise bounds.error(int(bad.argmax()), values[bad.argmax()].item())

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.core.dtypes import FLOAT64, INT64, UINT64
+from lanewise.core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.graph.op import Parameter
 from lanewise.graph.stand_ins import FloatsNeeded, NumberStandIn, recording_of
@@ -47,6 +47,24 @@ def host_array(
         array = _exactly(ready, array, argument)
     NUMPY.spec(array, argument)
     return with_marks(marks, array) if marks else with_marks_of(data, array)
+
+
+def whole_numbers(data: object, dtype: DType, argument: str) -> Array:
+    """A number or nested sequences as integers or bools. Fractions are cut, and nothing wraps."""
+    array = np.asarray(host_array(data, argument, may_round=True))
+    if dtype is BOOL or not array.size:
+        return array.astype(dtype.numpy)
+    if _has_large_floats(array):
+        array = np.array(list(_numbers_in(data)), object).reshape(array.shape)
+    elif array.dtype.kind not in "biu":
+        array = array.astype(np.float64, copy=False)
+    flat = array.ravel()
+    # Python compares its numbers exactly. Only in a float array is a NaN among the extremes.
+    suspects = flat if flat.dtype == object else flat[[flat.argmin(), flat.argmax()]]
+    for number in suspects.tolist():
+        if not dtype.min - 1 < number < dtype.max + 1:
+            raise InvalidArgumentError(f"{argument} does not fit {dtype}: it holds {number}")
+    return array.astype(dtype.numpy, copy=False)
 
 
 class _Reader:
