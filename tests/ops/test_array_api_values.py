@@ -78,3 +78,19 @@ def test_clip_keeps_the_dtype_of_x(device):
     for bounds in ([300],), (None, [-1]), (0.5,), ([xp.nan],):
         with pytest.raises(lw.InvalidArgumentError, match="cannot hold"):
             clipped(xp.uint8, *bounds)
+
+
+@pytest.mark.parametrize("kind", [np.array, list])
+def test_repeats_may_be_any_array(kind):
+    assert xp.repeat(xp.asarray([5, 7]), kind([1, 3])).tolist() == [5, 7, 7, 7]
+    with pytest.raises(lw.InvalidArgumentError, match="must not be negative"):
+        xp.repeat(xp.asarray([5, 7]), kind([1, -3]))
+
+
+@pytest.mark.parametrize("bounds", [(0, 1), (1, 1), (-3, 0), (None, 5), (0.0, np.int8(1))])
+def test_clipped_bools_stay_bools(bounds):
+    found = xp.clip(xp.asarray([False, True]), *bounds)
+    assert found.dtype == xp.bool
+    assert found.tolist() == np.clip([0, 1], *bounds).tolist()
+    with pytest.raises(lw.InvalidArgumentError, match="cannot hold"):
+        xp.clip(found, 2)

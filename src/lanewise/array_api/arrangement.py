@@ -73,7 +73,9 @@ def matrix_transpose(x: Tensor, /) -> Tensor:
 
 def repeat(x: Tensor, repeats: int | Tensor, /, *, axis: int | None = None) -> Tensor:
     if not isinstance(repeats, Tensor):
-        return numpy_like.repeat(x, repeats, axis)
+        if not np.ndim(repeats):
+            return numpy_like.repeat(x, repeats, axis)
+        repeats = asarray(repeats, device=x.device)
     x, along = (x.ravel(), 0) if axis is None else (x, as_axis(axis, x.ndim))
     if repeats.dtype.kind not in "biu":
         raise InvalidArgumentError(f"repeat: repeats is {repeats.dtype}; it must be integers")

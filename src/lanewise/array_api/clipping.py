@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from lanewise.array_api.creation import asarray
-from lanewise.core.dtypes import DType, as_dtype, holds
+from lanewise.core.dtypes import BOOL, DType, as_dtype, holds
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.ops import elementwise
 from lanewise.ops.comparison import equal
@@ -26,9 +26,11 @@ def clip(
 
 def _held(bound: Bound, dtype: DType, name: str) -> Bound:
     """The bound in `dtype`. A float may round, since rounding keeps order."""
-    if bound is None or type(bound) in (bool, int) or (type(bound) is float and dtype.is_float):
+    if bound is None or type(bound) is bool:
         return bound
-    given: Tensor = asarray(bound) if type(bound) is float else as_array(bound, name)
+    if (type(bound) is int and dtype is not BOOL) or (type(bound) is float and dtype.is_float):
+        return bound
+    given: Tensor = asarray(bound) if type(bound) in (int, float) else as_array(bound, name)
     if holds(dtype, as_dtype(given.dtype)):
         return bound
     held = cast(given, dtype)
@@ -39,5 +41,5 @@ def _held(bound: Bound, dtype: DType, name: str) -> Bound:
             raise InvalidArgumentError(
                 f"clip: {name} has a value that the dtype of x, {dtype}, cannot hold; cast x first"
             )
-        held = where(clips_nothing, end, held)
-    return held if held.ndim or not isinstance(bound, float | np.generic) else held.item()
+        held = where(clips_nothing, bool(end) if dtype is BOOL else end, held)
+    return held if held.ndim or not isinstance(bound, int | float | np.generic) else held.item()
