@@ -124,3 +124,61 @@ def test_an_average_of_extreme_products(size, dtype):
     np.testing.assert_allclose(
         [x.grad.tolist(), weights.grad.tolist()], [[0.5, 0.5], [-0.5, 0.5]], 1e-6
     )
+
+
+def exact_spread_gradient(name, values):
+    count, exact = len(values), list(map(Fraction, values))
+    deviations = [value - sum(exact) / count for value in exact]
+    if name == "var":
+        return [rounded(each * 2 / count) for each in deviations]
+    squares = sum(each**2 for each in deviations) or 1
+    return [math.sqrt(each**2 / squares / count) * np.sign(each) for each in deviations]
+
+
+@pytest.mark.parametrize("name", ["std", "var"])
+@pytest.mark.parametrize(
+    "values",
+    [
+        [1e308, 1, 1e-300, 3e-300],
+        [1e280, 1, 1e-290, 3e-290],
+        [1.7e308, -1.7e308, 1e-310, 3e-310, 1, 1e-270, 3e-272, 0],
+    ],
+)
+def test_only_a_window_or_a_group_affects_its_own_gradient(name, values):
+    places = np.arange(len(values))
+    pairs, whole = [], np.zeros(len(values))
+    for end in places[1:]:
+        pairs.append(np.zeros(len(values)))
+        pairs[-1][end - 1 : end + 1] = exact_spread_gradient(name, values[end - 1 : end + 1])
+        for function in (
+            lambda x, end=end: lw.rolling(x, 2, name, min_count=1)[end],
+            lambda x, end=end: lw.segment_reduce(x, (places + end + 1) // 2, 9, name)[end],
+        ):
+            np.testing.assert_allclose(gradient(function, values), pairs[-1], 1e-14, 1e-323)
+    if name == "std":
+        found = gradient(lambda x: lw.rolling(x, 2, name, min_count=1), values)
+        np.testing.assert_allclose(found, sum(pairs, whole), atol=1e-14)
+
+
+@pytest.mark.parametrize(("mean", "dtype"), [(1e15, torch.float64), (1e6, torch.float32)])
+def test_a_large_mean_costs_the_gradient_of_weights_nothing(mean, dtype):
+    x = mean + torch.tensor([1, 2, 5], dtype=dtype)
+    found = gradient(lambda weights: lw.average(x, weights=weights), [1, 1, 1], dtype=dtype)
+    np.testing.assert_allclose(found, np.array([-5, -2, 7]) / 9, 4 * torch.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("seed", [NAN, INF])
+@pytest.mark.parametrize(("q", "place"), [(0, 0), (0.5, 1), (1, 2)])
+def test_a_neighbour_with_no_weight_in_a_quantile_gets_nothing(q, place, seed):
+    found = gradient(lambda x: lw.quantile(x, q), [1, 2, 3], seed)
+    np.testing.assert_equal(found, np.where(np.arange(3) == place, seed, 0))
+
+
+@pytest.mark.parametrize("special", [INF, NAN])
+def test_an_unused_product_that_is_not_finite_gives_no_gradient(special):
+    for function in (
+        lambda x: lw.prod(x, 1)[0],
+        lambda x: lw.cumprod(x, 1)[0, -1],
+        lambda x: lw.segment_reduce(x.ravel(), [0, 0, 1, 1], 2, "prod")[0],
+    ):
+        assert gradient(function, [[2, 3], [special, 5]]).tolist() == [[3, 2], [0, 0]]

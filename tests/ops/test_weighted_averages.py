@@ -56,3 +56,22 @@ def test_infinities_and_weights_that_add_up_to_zero():
     weights = [[1e-300, 1e300], [0, 1], [1, -1], [0, 0], [1, 1e-300]]
     np.testing.assert_equal(lw.average(x, 1, weights), [np.inf, np.nan, -np.inf, np.nan, np.nan])
     assert lw.average(x, 1, weights, skipna=True)[-1] == pytest.approx(1e-300, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("x", "weights"),
+    [
+        ([-(2**62) - 1025, 2**62 + 2048], [3, 3]),
+        ([3 * (2**60 + 256), -(2**60) - 255], [1, 3]),
+        ([2**62, 1, -(2**62)], [3, 5, 3]),
+        ([-1e16, 1e16 + 2], [0.1, 0.1]),
+        ([-1e16, 1e16 + 2], [1e300, 1e300]),
+        ([-1e-200, 1.0000000000000002e-200], [1e-200, 1e-200]),
+    ],
+)
+@pytest.mark.parametrize("repeats", [1, 700])
+def test_products_that_cancel(x, weights, repeats, device):
+    products = (Fraction(a) * Fraction(b) for a, b in zip(x, weights, strict=True))
+    expected = float(sum(products) / sum(map(Fraction, weights)))
+    x, weights = (lw.asarray(np.tile(each, repeats), device=device) for each in (x, weights))
+    assert lw.average(x, weights=weights).item() == pytest.approx(expected, rel=1e-12, abs=0)

@@ -117,6 +117,21 @@ def _compensated_sum(dtype: DType, limit: int) -> Reducer:
     ).marking()
 
 
+@cache
+def sum_of_pairs() -> Reducer:
+    """Of float64 pairs, such as exact products. It keeps the rounding error of every addition."""
+    floats = _compensated_sum(FLOAT64, _DOUBLES_IN_A_BLOCK)
+    return define(
+        [FLOAT64] * 2,
+        floats.identity,
+        floats.merged,
+        start=(const(0, FLOAT64),) * 2,
+        step=floats.merged,
+        widen=lambda block: block,
+        limit=_DOUBLES_IN_A_BLOCK,
+    ).marking()
+
+
 def long_integer_sum(element: DType, count: int) -> Reducer:
     """Of 64-bit integers, with no wrapping: their upper and lower halves are added apart."""
     return _sums_of_halves(element) if count <= _HALVES_HELD else _blocked_sums_of_halves(element)

@@ -8,6 +8,7 @@ from lanewise.core.dtypes import INT64, SIGNED
 from lanewise.ir.accumulators import quotient, total
 from lanewise.ir.expr import Expr, const, select
 from lanewise.ir.numerics import exponent_layout, is_finite, join_exponent, maximum, split_exponent
+from lanewise.ir.pairs import exact_product
 from lanewise.ir.reducer import Reducer, Values, define
 
 _FAR = 1 << 60  # beyond any power that a term can have
@@ -23,6 +24,12 @@ def term(*factors: Expr, power: Expr | None = None) -> Values:
     # A zero must scale nothing else down, and nothing may scale an infinity down to 0 * inf.
     exponent = select(is_finite(significand), exponent, _FAR)
     return significand, select(significand.ne(0), exponent, -_FAR)
+
+
+def exact_term(x: Expr, y: Expr) -> Values:
+    """The `term` of a product, with its rounding error, for a sum of pairs."""
+    significand, exponent = term(x, y)
+    return significand, exact_product(split_exponent(x)[0], split_exponent(y)[0]).low, exponent
 
 
 def _in_unit(words: Values, unit: Expr) -> Values:
@@ -52,7 +59,7 @@ def scaled_sum(plain: Reducer) -> Reducer:
         return *plain.merged(_in_unit(a, unit), _in_unit(b, unit)), unit
 
     return define(
-        [dtype, INT64],
+        [*(each.dtype for each in plain.inputs), INT64],
         (*plain.identity, lowest),
         merge,
         start=(*plain.start, lowest),

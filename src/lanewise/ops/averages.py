@@ -8,10 +8,11 @@ from lanewise.core.shapes import Shape, as_axes, as_flag, as_reduced_axes, broad
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir import scaled_sums
-from lanewise.ir.accumulators import summation, total
+from lanewise.ir.accumulators import sum_of_pairs, summation, total
 from lanewise.ir.exact_sums import unless_in_doubt
 from lanewise.ir.expr import Expr, select
 from lanewise.ir.numerics import is_finite, is_nan, working
+from lanewise.ir.pairs import exact_product
 from lanewise.ir.reducer import Reducer, Values, product
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
@@ -25,7 +26,7 @@ from lanewise.ops.declaration import (
     compose,
     private,
 )
-from lanewise.ops.elementwise import cast, isnan, where
+from lanewise.ops.elementwise import cast, isfinite, isnan, where
 from lanewise.ops.exact_folds import vouched
 from lanewise.ops.float_parts import frexp, keeping_digits, ldexp
 from lanewise.ops.folds import Fold
@@ -56,22 +57,26 @@ def _widened(wide: Reducer, x: Expr, weights: Expr) -> Fold:
 
 def _scaled(plain: Reducer, x: Expr, weights: Expr) -> Fold:
     """Right for any operands, at several times the cost of the others."""
-    scaled = scaled_sums.scaled_sum(plain)
-    terms, words = (*scaled_sums.term(x, weights), *scaled_sums.term(weights)), len(scaled.state)
+    if x.dtype is FLOAT64:
+        top, products = scaled_sums.scaled_sum(sum_of_pairs()), scaled_sums.exact_term(x, weights)
+    else:
+        top, products = scaled_sums.scaled_sum(plain), scaled_sums.term(x, weights)
+    both, words = product(top, scaled_sums.scaled_sum(plain)), len(top.state)
 
     def finish(state: Values, _: Expr) -> Expr:
         return scaled_sums.ratio(state[:words], state[words:])
 
-    return Fold(product(scaled, scaled), terms, finish, x.dtype)
+    return Fold(both, (*products, *scaled_sums.term(weights)), finish, x.dtype)
 
 
 def _quick(plain: Reducer, x: Expr, weights: Expr) -> Fold:
-    """Plain float64 sums, which are in doubt if they have overflowed or may have vanished.
+    """Unscaled float64 sums, which are in doubt if they have overflowed or may have vanished.
 
     A third sum, of each pair's lesser factor, keeps ordinary data out of doubt. It is NaN if `x`
     has one, 0 if every product is truly 0, and large only if some product is far from vanishing.
     """
-    rough, words = summation(FLOAT32, INT64.max, has_float64=True).of_states, len(plain.state)
+    rough = summation(FLOAT32, INT64.max, has_float64=True).of_states
+    exact, words = exact_product(x, weights), len(sum_of_pairs().state)
     lesser = select(abs(weights) < abs(x), abs(weights), abs(x))
 
     def finish(state: Values, _: Expr) -> Expr:
@@ -80,7 +85,8 @@ def _quick(plain: Reducer, x: Expr, weights: Expr) -> Fold:
         has_vanished = (abs(top) < 2.0**-900) & (lessers > 0) & (lessers < 2.0**-390)
         return unless_in_doubt(top / bottom, has_overflowed | has_vanished)
 
-    return Fold(product(plain, plain, rough), (x * weights, weights, lesser), finish, FLOAT64)
+    inputs = exact.high, exact.low, weights, lesser
+    return Fold(product(sum_of_pairs(), plain, rough), inputs, finish, FLOAT64)
 
 
 def _weighted_gradient(
@@ -90,7 +96,10 @@ def _weighted_gradient(
     _, power = frexp(statistics.max(abs(weights), axes, keepdim=True, initial=0.0))
     scaled = ldexp(weights, -power)
     whole = statistics.sum(broadcast_to(scaled, x.shape), axes, keepdim=True)
-    return scaled / whole * g, ldexp((x * 0.5 - mean * 0.5) / whole, 1 - power) * g
+    shares, offsets = scaled / whole, x * 0.5 - mean * 0.5
+    # Under a large mean, its rounding may be as much as the deviations.
+    lost = statistics.sum(shares * where(isfinite(offsets), offsets, 0), axes, keepdim=True)
+    return shares * g, ldexp((offsets - where(isfinite(lost), lost, 0)) / whole, 1 - power) * g
 
 
 @private("weighted mean", _weighted_gradient, "average")

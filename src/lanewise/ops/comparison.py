@@ -17,7 +17,6 @@ from lanewise.ir import numerics
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.moments import difference
 from lanewise.ir.numerics import less_and_equal, unpack, working
-from lanewise.ir.pairs import exact_integer
 from lanewise.lower.lowering import computed, passed, passed_bits
 from lanewise.lower.scalars import NATIVE_FORMS, HostValue, encoding, real, rounding
 from lanewise.lower.values import Value, as_number, kind_of
@@ -31,6 +30,7 @@ from lanewise.ops.declaration import (
     binary,
     declare,
 )
+from lanewise.ops.float_parts import lost_digits
 from lanewise.ops.reduction import reduced
 from lanewise.ops.types import A, Binary, Data, NumberLike
 from lanewise.runtime.adapters import adapter_of
@@ -165,15 +165,6 @@ def _may_be_rounded(x: Operand, weak: DType) -> bool:
     return isinstance(x, HostValue) or abs(x) > 1 << FLOAT64.precision
 
 
-def _lost_digits(x: Operand, weak: DType) -> Expr:
-    """What rounding to float64 takes from it."""
-    if not _may_be_rounded(x, weak):
-        return const(0, FLOAT64)
-    if isinstance(x, Value):
-        return exact_integer(x.expr).low
-    return passed(computed(lambda number: int(number) - int(float(number)), x), FLOAT64)
-
-
 def _isclose(
     x: Operand, y: Operand, rtol: Number = 1e-5, atol: Number = 1e-8, equal_nan: Option = False
 ) -> Value:
@@ -190,7 +181,11 @@ def _isclose(
             whole = stored_as(left, weak), stored_as(right, weak)
             gap, is_equal = difference(*whole, FLOAT64), whole[0].eq(whole[1])
         elif any(_may_be_rounded(each, weak) for each in (left, right)):
-            lost = _lost_digits(left, weak) - _lost_digits(right, weak)
+            of_left, of_right = (
+                lost_digits(each) if _may_be_rounded(each, weak) else const(0, FLOAT64)
+                for each in (left, right)
+            )
+            lost = of_left - of_right
             gap, is_equal = gap + lost, is_equal & lost.eq(0)
         near = (abs(gap) <= absolute + relative * abs(b)) & numerics.is_finite(b)
         close = near | is_equal

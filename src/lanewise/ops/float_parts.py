@@ -7,15 +7,17 @@ from typing import Any
 
 from lanewise.core.dtypes import FLOAT64, INT64, DType
 from lanewise.graph.stand_ins import StandIn
-from lanewise.ir.expr import select
+from lanewise.ir.expr import Expr, select
 from lanewise.ir.numerics import is_finite, join_exponent, split_exponent
 from lanewise.ir.pairs import exact_integer
-from lanewise.lower.lowering import lowering
+from lanewise.lower.lowering import computed, lowering, passed
 from lanewise.lower.values import Value
 from lanewise.ops.broadcasting import combine
-from lanewise.ops.declaration import Array, private
+from lanewise.ops.declaration import Array, Operand, private
 from lanewise.ops.elementwise import cast, isfinite, where
 from lanewise.ops.folds import is_long_integer
+
+SHRINKING = 2.0**-100  # the `safe_scale` of a huge number
 
 
 @private("exponent")
@@ -48,12 +50,19 @@ def safe_scale(magnitude: StandIn) -> StandIn:
     """A power of two that moves float64s of this size away from the ends of the range."""
     is_huge: StandIn = magnitude > 2.0**900
     is_tiny: StandIn = magnitude < 2.0**-900
-    return where(is_huge, 2.0**-100, where(is_tiny, 2.0**100, 1.0))
+    return where(is_huge, SHRINKING, where(is_tiny, 1 / SHRINKING, 1.0))
+
+
+def lost_digits(integer: Operand) -> Expr:
+    """What rounding to float64 takes from a 64-bit integer, or from one of Python's."""
+    if isinstance(integer, Value):
+        return exact_integer(integer.expr).low
+    return passed(computed(lambda number: int(number) - int(float(number)), integer), FLOAT64)
 
 
 @private("lost digits")
-def _lost_digits(x: Array) -> Value:
-    return lowering().result(x.shape, FLOAT64, exact_integer(x.expr).low, x)
+def _remainders(x: Array) -> Value:
+    return lowering().result(x.shape, FLOAT64, lost_digits(x), x)
 
 
 def keeping_digits(linear: Callable[[StandIn], Any], x: StandIn, dtype: DType) -> StandIn:
@@ -61,5 +70,5 @@ def keeping_digits(linear: Callable[[StandIn], Any], x: StandIn, dtype: DType) -
     rough: StandIn = linear(cast(x, dtype))
     if not is_long_integer(x.element):
         return rough
-    lost: StandIn = linear(_lost_digits.call(None, x))
+    lost: StandIn = linear(_remainders.call(None, x))
     return where(isfinite(rough), rough + lost, rough)

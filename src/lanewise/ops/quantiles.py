@@ -21,7 +21,16 @@ from lanewise.lower.values import Value
 from lanewise.ops import statistics
 from lanewise.ops.broadcasting import combine
 from lanewise.ops.declaration import Array, Gradients, Index, Option, Traced, compose, private
-from lanewise.ops.elementwise import cast, isnan, maximum, minimum, where, widened
+from lanewise.ops.elementwise import (
+    cast,
+    isfinite,
+    isnan,
+    maximum,
+    minimum,
+    multiply,
+    where,
+    widened,
+)
 from lanewise.ops.float_parts import keeping_digits
 from lanewise.ops.folds import mean_dtype
 from lanewise.ops.joining import concat
@@ -60,7 +69,15 @@ def _midpoints(low: Array, high: Array) -> Value:
     return combine({"low": low, "high": high}, low.element, lambda a, b: _midpoint(a.expr, b.expr))
 
 
-@private("between", gradient=lambda g, _, a, b, t: (g * (1 - t), g * t, g * (b - a)))
+def _between_gradient(g: StandIn, _: StandIn, low: StandIn, high: StandIn, t: StandIn) -> Gradients:
+    def weighted(weight: StandIn) -> StandIn:
+        """An end with no weight gets nothing, even of a gradient that is not finite."""
+        return multiply(where((weight == 0) & ~isfinite(g), 0, g), weight)
+
+    return weighted(1 - t), weighted(t), g * (high - low)
+
+
+@private("between", gradient=_between_gradient)
 def _between(low: Array, high: Array, share: Array) -> Value:
     def element(*spread: Value) -> Expr:
         a, b, t = (each.expr for each in spread)

@@ -13,7 +13,7 @@ from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ops import folds
 from lanewise.ops.declaration import Gradient, Gradients, private
-from lanewise.ops.elementwise import cast, isinf, isnan, maximum, where, widened
+from lanewise.ops.elementwise import cast, isfinite, isinf, isnan, maximum, multiply, where, widened
 from lanewise.ops.float_parts import frexp, ldexp, safe_scale
 from lanewise.ops.movement import stop_gradient
 from lanewise.ops.reduction import raw_axes, with_dtype
@@ -103,6 +103,11 @@ def ordinary_factors(x: StandIn) -> StandIn:
     return where((x == 0) | isnan(x), 1, where(isinf(x), where(x < 0, -1.0, 1.0), cast(x, FLOAT64)))
 
 
+def times_specials(terms: StandIn, specials: StandIn, g: StandIn) -> StandIn:
+    """Puts back the zeros, infinities and NaN. A product that is unused stays out of it."""
+    return multiply(terms, where((g == 0) & ~isfinite(specials), 0, specials))
+
+
 def of_product(sets: Sets, g: StandIn, result: StandIn, x: StandIn) -> Any:
     """The product of the others. Zeros, infinities and NaN are counted, and never divided by."""
 
@@ -115,10 +120,11 @@ def of_product(sets: Sets, g: StandIn, result: StandIn, x: StandIn) -> Any:
     (own, own_power), (seed, seed_power) = frexp(factors), frexp(cast(g, FLOAT64))
     others = sets.spread(seed * significand) / own
     other_zeros, lone_zero = of_others(zero), of_others(where(zero, x, 0))  # it has a gradient
-    others = others * where(other_zeros == 0, 1, where(other_zeros == 1, lone_zero, 0))
-    others = others * where(of_others(isinf(x)) > 0, math.inf, 1.0)
+    specials = where(other_zeros == 0, 1, where(other_zeros == 1, lone_zero, 0))
+    specials = specials * where(of_others(isinf(x)) > 0, math.inf, 1.0)
     if not sets.skips_nan:
-        others = where(of_others(isnan(x)) > 0, math.nan, others)
+        specials = where(of_others(isnan(x)) > 0, math.nan, specials)
+    others = times_specials(others, specials, sets.spread(g))
     return ldexp(others, sets.spread(power + seed_power) - own_power)
 
 

@@ -32,7 +32,7 @@ from lanewise.ops.declaration import (
     option,
     private,
 )
-from lanewise.ops.elementwise import cast, isfinite, isinf, isnan, multiply, where, widened
+from lanewise.ops.elementwise import cast, isfinite, isinf, isnan, where, widened
 from lanewise.ops.float_parts import frexp, ldexp
 from lanewise.ops.folds import Fold
 from lanewise.ops.gathering import taken_gradient
@@ -40,7 +40,7 @@ from lanewise.ops.labels import flattened
 from lanewise.ops.marks import refuse_table
 from lanewise.ops.movement import flip
 from lanewise.ops.reduction import MakeFold, Rule
-from lanewise.ops.reduction_gradients import ordinary_factors
+from lanewise.ops.reduction_gradients import ordinary_factors, times_specials
 from lanewise.ops.types import A, Data, DTypeLike
 from lanewise.ops.views import places_along, reshaped
 from lanewise.runtime.adapters import ADAPTERS
@@ -195,14 +195,11 @@ def _of_cumprod(g: StandIn, x: StandIn, axis: int, _dtype: object, skipna: bool)
     terms = seeds * _significands_of_cumprod.call(None, factors, axis)
     powers = seed_powers + _powers_of_cumprod.call(None, factors, axis)
 
-    def times(specials: StandIn) -> StandIn:
-        """An unused prefix stays out of it, even if it is infinite."""
-        return multiply(terms, where((g == 0) & ~isfinite(specials), 0, specials))
-
     def total(reaches: StandIn, specials: StandIn) -> StandIn:
-        return _scaled_total(where(reaches, times(specials), 0), powers, axis)
+        return _scaled_total(where(reaches, times_specials(terms, specials, g), 0), powers, axis)
 
-    sums, sum_powers = _scaled_from_the_end(times(first * second * later), powers, axis)
+    whole = times_specials(terms, first * second * later, g)
+    sums, sum_powers = _scaled_from_the_end(whole, powers, axis)
     own, own_powers = frexp(factors)
     gradient = ldexp(sums / own, sum_powers - own_powers)
     gradient = where(is_first, total(seen >= 1, second * later) * factors, gradient)

@@ -18,7 +18,7 @@ from lanewise.ir.expr import Expr, const, scalar, select
 from lanewise.ir.moments import mean_of_moments, moments, weighted_offsets
 from lanewise.ir.reducer import Values, product
 from lanewise.lower.values import Value
-from lanewise.ops import folds, statistics
+from lanewise.ops import folds
 from lanewise.ops.declaration import (
     Array,
     Axis,
@@ -30,7 +30,7 @@ from lanewise.ops.declaration import (
     private,
 )
 from lanewise.ops.elementwise import cast, isfinite, maximum, where, widened
-from lanewise.ops.float_parts import safe_scale
+from lanewise.ops.float_parts import SHRINKING, safe_scale
 from lanewise.ops.folds import Fold, mean_dtype
 from lanewise.ops.marks import LAST, last_axis
 from lanewise.ops.movement import flip, stop_gradient
@@ -130,52 +130,84 @@ def _word_of_mean(
     return scanned(x, fold, as_axis(axis, x.ndim), as_int(before, "before"), as_int(after, "after"))
 
 
+class _Windows(NamedTuple):
+    span: _Window
+    axis: int
+    skipna: bool
+
+    def reduce(self, name: str, x: StandIn, ddof: Any = 0) -> StandIn:
+        length, _, center = self.span
+        result: StandIn = OPS["rolling"].call(
+            None, x, length, name, self.axis, 0, self.skipna, center, ddof
+        )
+        return result
+
+    def shared(self, each: StandIn) -> StandIn:
+        """Every element's total over the windows that hold it, which are its own mirrored."""
+        totals = self._replace(skipna=False).reduce("sum", flip(each, self.axis))
+        return flip(totals, self.axis)
+
+
 def _rolling_gradient(g: Any, result: StandIn, x: StandIn, *options: Any) -> Gradients:
     window, reduce, axis, min_count, skipna, center, ddof = options
     along, span = as_axis(axis, x.ndim), _Window.of(window, min_count, center)
-    over = partial(rolling, window=window, axis=along, min_count=0, center=center)
-
-    def shared(each: Any) -> Any:
-        """Every element's total over the windows that hold it, which are its own mirrored."""
-        return flip(over(flip(where(is_given, each, 0), along), reduce="sum"), along)
-
-    count = over(x, reduce="count", skipna=skipna)
+    windows = _Windows(span, along, skipna)
+    count = windows.reduce("count", x)
     is_given, g = count >= span.least, widened(g)
     if reduce in ("min", "max"):
         g = where(is_given, g, 0)
         return (of_running_extreme(reduce == "max", g, x, along, skipna, *span.reach),)
     if reduce in ("sum", "mean"):
         each = g if reduce == "sum" else g / cast(maximum(count, 1), g.element)
-        return (heeded_only(x, skipna, shared(each)),)
-    is_given, exact = is_given & (count > ddof), cast(x, FLOAT64)
+        return (heeded_only(x, skipna, windows.shared(where(is_given, each, 0))),)
+    is_given = is_given & (count > ddof)
     slope = cast(g, FLOAT64) * 2 / where(is_given, count - ddof, 1)
-    has_spare_digits, scale = x.element is not FLOAT64, filled((), 1.0, FLOAT64)
-    if not has_spare_digits:
-        top = statistics.max(abs(x), along, keepdim=True, initial=0.0, where=isfinite(x))
-        scale = safe_scale(top)
-        exact = exact * scale
-    if reduce == "std":
-        deviation = over(exact, reduce="std", skipna=skipna, ddof=ddof)
+    of_spread = partial(_of_spread, windows, reduce == "std", ddof, slope)
+    if x.element is not FLOAT64:  # so float64 has digits and range to spare
+        return (of_spread(x, is_given),)
+
+    # Windows near an end of the range are taken apart from the others, on values scaled inward.
+    scale = safe_scale(windows.reduce("max", where(isfinite(x), abs(x), 0)))
+    if reduce == "var":  # which divides by nothing, so that tiny values need no scaling
+        is_extreme = scale < 1
+        extreme = of_spread(x * SHRINKING, is_given & is_extreme) / SHRINKING
+    else:  # A tiny value counts for nothing beside a huge one, so their scales may differ.
+        is_extreme = scale != 1
+        own_scale = safe_scale(abs(x))
+        extreme = of_spread(x * where(own_scale > 1, own_scale, SHRINKING), is_given & is_extreme)
+    return (of_spread(x, is_given & ~is_extreme) + extreme,)
+
+
+def _of_spread(
+    windows: _Windows, is_root: bool, ddof: Any, slope: StandIn, x: StandIn, is_given: StandIn
+) -> StandIn:
+    """The gradient from the variances, or their roots, of the given windows."""
+    (span, along, skipna), exact = windows, cast(x, FLOAT64)
+    if is_root:
+        deviation = windows.reduce("std", exact, ddof)
         is_given = is_given & (deviation != 0)
         slope = slope / where(is_given, deviation * 2, 1)
     slope = where(is_given, slope, 0)
-    mean = where(is_given, over(exact, reduce="mean", skipna=skipna), 0)
-    rounded, correction = mean, 0
-    if not has_spare_digits:  # under a large mean, its rounding may be as much as the deviations
+    mean = where(is_given, windows.reduce("mean", exact), 0)
+    rounded, correction = mean, filled((), 0.0, FLOAT64)
+    if x.element is FLOAT64:  # under a large mean, its rounding may be as much as the deviations
         rounded, lost = (
             where(is_given, _word_of_mean.call(None, exact, is_low, along, skipna, *span.reach), 0)
             for is_low in (False, True)
         )
-        correction = stop_gradient(shared(slope * lost))
+        correction = stop_gradient(windows.shared(slope * lost))
     exact = heeded_only(x, skipna, exact)
-    words: list[Any] = [
+    words: list[StandIn] = [
         _word_of_offsets.call(None, slope, rounded, word, along, *span.reach[::-1])
         for word in (1, 2, 3)
     ]
     accurate = (stop_gradient(exact) - words[0]) * words[1] - words[2] - correction
-    plain = exact * shared(slope) - shared(slope * mean)  # which cancels, but has a gradient
-    gradient = accurate + where(isfinite(plain), plain - stop_gradient(plain), 0)
-    return (heeded_only(x, skipna, gradient if reduce == "std" else gradient / scale),)
+    # This form cancels, but has a gradient.
+    plain = exact * windows.shared(slope) - windows.shared(slope * mean)
+    gradient: StandIn = heeded_only(
+        x, skipna, accurate + where(isfinite(plain), plain - stop_gradient(plain), 0)
+    )
+    return gradient
 
 
 @declare(_rolling, gradient=_rolling_gradient)
