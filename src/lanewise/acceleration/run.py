@@ -176,7 +176,7 @@ class Run(Pending):
         ):
             return reason
         # A pass that stores its result is not put off beside another, or their memory would add up.
-        is_full = kind is Kind.PASS and self.stored_bytes >= recipe.work
+        is_full = kind is Kind.PASS and is_large and self.stored_bytes >= recipe.work
         if is_full or self.steps >= _MOST_STEPS:
             self.flush()
         if target is not None:

@@ -92,8 +92,9 @@ def _masking(memory: Memory, x: Array, key: object, value: object = None) -> str
 
 @_shortcut_of(np.add.at, np.subtract.at, np.minimum.at, np.maximum.at)
 def _scattering(memory: Memory, a: Array, indices: ArrayLike, b: object) -> str | None:
-    """NumPy's loop is quick for single elements, and slow for rows."""
-    least = len(a) * _UPDATES_OF_AN_ELEMENT if a.ndim == 1 else len(a)
+    """NumPy's loop is quick if the array and the index have one axis each, and otherwise slow."""
+    is_quick = a.ndim == np.ndim(indices) == 1
+    least = len(a) * _UPDATES_OF_AN_ELEMENT if is_quick else len(a)
     return "it makes few updates for the array's size" if np.size(indices) < least else None
 
 
