@@ -36,14 +36,16 @@ def _unless_numpy_calls(method: Method) -> Method:
 
 
 def _reduction(name: str, *positional: str) -> Callable[..., Any]:
-    def method(self: Methods, *args: object, **options: object) -> Any:
-        if len(args) > 1 + len(positional):
+    def method(self: Methods, axis: object = None, *args: object, **options: object) -> Any:
+        if len(args) > len(positional):
             raise InvalidArgumentError(f"{name}: pass the arguments after axis by keyword")
-        named = dict(zip(("axis", *positional), args, strict=False))
         if name in ("var", "std") and "ddof" not in options:
             self._differs_in(("torch", "paddle"), f"{name}() has ddof=0")
-        if name in ("min", "max") and named.get("axis", options.get("axis")) is not None:
+        if name in ("min", "max") and axis is not None:
             self._differs_in(("torch",), f"{name}(axis) gives the values alone")
+        named = dict(zip(positional, args, strict=False))
+        if axis is not None:  # a table's own methods take None for their default too
+            named["axis"] = axis
         return FUNCTIONS[name](self, **named, **options)
 
     method.__name__, method.__doc__ = name, f"`lanewise.{name}` of this array."
