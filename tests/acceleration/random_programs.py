@@ -1,6 +1,7 @@
 """Random NumPy programs, run plainly and accelerated. `python random_programs.py FIRST COUNT`.
 
 Every step is exact, so the two must agree in each bit, type, layout, write, alias and exception.
+An extreme may give either zero, so `+ 0` first turns -0.0 into 0.0.
 Several programs run at once, each on a thread of its own.
 """
 
@@ -36,7 +37,7 @@ STEPS = [
         "abs({x})",
     ),
     *("np.maximum({x}, {y})", "np.where({m}, {x}, {y})", "{x}.copy()", "np.clip({x}, 0, 3)"),
-    *("({x} + {y}[{i}])", "({x} * {y}[:, {i}, None])", "({x} - {y}.max(0))", "({x} + {s})"),
+    *("({x} + {y}[{i}])", "({x} * {y}[:, {i}, None])", "({x} - ({y} + 0).max(0))", "({x} + {s})"),
     *(
         "{x}.astype(np.int16)",
         "{x}.astype(float, copy=False)",
@@ -63,7 +64,7 @@ STEPS = [
     *("np.full((4, 4), {k}, {d})", "np.full_like({x}, {k}, {d})", "np.add({x}, {y}, dtype={d})"),
     *("({m}).cumsum(0, {d})", "({x} + ({m}).sum(0, {d}))", "{x}.astype({d}, copy=False)"),
     *("np.add({x}, {y}, None)", "np.clip({x}, None, 3)", "np.roll({x}, 1, None)"),
-    *("({x} - {y}.max(None, None))", "np.sort({x} + 0, None).reshape(4, 4)"),
+    *("({x} - ({y} + 0).max(None, None))", "np.sort({x} + 0, None).reshape(4, 4)"),
     *("np.stack([{x}[1], {y}[0], {x}[2], {x}[3]], out={v})", "np.diff({x}.repeat(2, 0), 4, 0)"),
 ]
 DTYPES = [
@@ -80,7 +81,7 @@ STATEMENTS = [
     *("{v}[{p}] += {x}[{q}]", "{v}[1:] = {v}[:-1]", "{v}[{p}] = {n}", "{v}[{i}, 2] = {s}"),
     *("{v}[{m}] = {n}", "{v}[{v} > 1] += 2", "m = {m}; {v}[m] = {x}[m] * 2", "{v}[INDEX] = {x}"),
     *("np.negative({x}, out={v}, where={m})", "np.copyto({v}, {x})", "{v}.fill({n})", "{v}.sort()"),
-    *("np.maximum.at({v}, INDEX, {x})", "spoil({v})", "box.kept = {x}", "log.append({x})"),
+    *("np.maximum.at({v}, INDEX, {x} + 0)", "spoil({v})", "box.kept = {x}", "log.append({x})"),
     *("log.append({s})", "log.append({x}[{m}])", "log.append(repr({x}))", "{v}, {u} = {u}, {v}"),
     *("INDEX[0] = {i}", "log.append([*{x}][1])", "log.append({x}.ravel()[3:9])", "box.touch()"),
     *(
