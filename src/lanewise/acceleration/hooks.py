@@ -197,7 +197,7 @@ class Hooks:
         """Python may pass the ufunc beside its method, and our rules are for bound methods."""
         if args and type(args[0]) is np.ufunc:
             return self.callee(method.__get__(args[0]))(*args[1:], **options)
-        current().barrier()
+        CURRENT.get().barrier()
         return method(*args, **options)
 
     def glance(self, value: object) -> None:
@@ -237,7 +237,7 @@ class Hooks:
             run.hold(sys._getframe(1))
 
     def barrier(self, _: None) -> None:
-        current().barrier()
+        CURRENT.get().barrier()
 
 
 def _by_rule(rule: Any, run: Run, least: int, function: Any, /, *args: Any, **options: Any) -> Any:

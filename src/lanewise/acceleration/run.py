@@ -22,7 +22,7 @@ from lanewise.acceleration.recipes import (
     recipe_for,
 )
 from lanewise.acceleration.regions import Form, is_same_view, span_of
-from lanewise.acceleration.shortcuts import SPARSE, may_have_shortcut, shortcut_for
+from lanewise.acceleration.shortcuts import SPARSE, shortcut_for
 from lanewise.acceleration.warning_filters import Heeded, heeded, warning_log
 from lanewise.core.errors import OutOfRangeError
 from lanewise.graph.op import FROM_NUMPY, OPS
@@ -171,9 +171,7 @@ class Run(Pending):
             return _TOO_SMALL
         if target is not None and (reason := _why_order_matters(site, recipe, given, leaves)):
             return reason
-        if may_have_shortcut(site.function, site.names) and (
-            reason := shortcut_for(self, site.function, *site.split(given))
-        ):
+        if reason := shortcut_for(self, site.function, *site.split(given)):
             return reason
         # A pass that stores its result is not put off beside another, or their memory would add up.
         is_full = kind is Kind.PASS and is_large and self.stored_bytes >= recipe.work
@@ -261,7 +259,8 @@ class Run(Pending):
         """`x[mask]`. Its elements are counted now, and gathered only if that is needed."""
         if x.dtype.hasobject:
             return self.foreign(operator.getitem, "it is of objects")
-        reason = shortcut_for(self, operator.getitem, (x, mask), {})
+        # A small selection is NumPy's anyway, and sampling its mask would cost more than it does.
+        reason = shortcut_for(self, operator.getitem, (x, mask), {}) if x.nbytes >= least else None
         count = DECLINED if reason else self.step(np.count_nonzero, (mask,), least // x.itemsize)
         if count is not DECLINED:
             if count >= SPARSE * mask.size:

@@ -50,10 +50,6 @@ def shortcut_for(
     return shortcut(memory, *args, **options) if shortcut else None
 
 
-def may_have_shortcut(function: object, names: tuple[str, ...]) -> bool:
-    return function in _SHORTCUTS or "where" in names
-
-
 def _shortcut_of(*functions: object) -> Callable[[Shortcut], Shortcut]:
     def declare(shortcut: Shortcut) -> Shortcut:
         _SHORTCUTS.update(dict.fromkeys(functions, shortcut))
