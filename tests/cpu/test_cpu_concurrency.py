@@ -137,6 +137,26 @@ def test_ctrl_c_stops_calls_that_would_take_hours_and_the_next_call_works():
     assert python(source).split() == [str(1 << 20)] * 5
 
 
+def test_ctrl_c_is_not_lost_in_the_finaliser_of_a_result_or_a_plan():
+    source = """
+        import _thread, operator, time
+        from lanewise.ir.expr import const
+        from lanewise.core.dtypes import INT64
+
+        for make in (lambda: lw.add(np.ones(1 << 20), 1), lambda: const(123456789, INT64)):
+            held = [make()]
+            try:
+                # No Python code runs between the two, so the interrupt meets the finaliser first.
+                list(map(operator.call, [_thread.interrupt_main, held.clear]))
+                for _ in range(1000):
+                    time.sleep(0.01)
+                print("lost")
+            except KeyboardInterrupt:
+                print("interrupted")
+    """
+    assert python(source).split() == ["interrupted"] * 2
+
+
 @on_linux
 def test_affinity_sets_the_thread_count():
     source = """

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
+from lanewise.core.finaliser import on_drop
 
 _MOST_DIGITS = 20  # of a device's number
 
@@ -64,11 +66,15 @@ class Memory:
     byte where the device has flat addresses, and None where blocks are opaque.
     """
 
-    __slots__ = ("__weakref__", "address", "handle")
+    __slots__ = ("__weakref__", "_finalisers", "address", "handle")
 
     def __init__(self, handle: Any, address: int | None = None) -> None:
         self.handle = handle
         self.address = address
+        self._finalisers: tuple[object, ...] = ()
+
+    def _when_dropped(self, action: Callable[..., object], *args: object) -> None:
+        self._finalisers += (on_drop(action, *args),)
 
 
 class Region(NamedTuple):

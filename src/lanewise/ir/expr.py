@@ -29,9 +29,9 @@ arithmetic, like every other edge case, in these primitives:
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
 
 from lanewise.core.dtypes import BOOL, INT64, UINT16, DType
 from lanewise.core.locks import INTERN_LOCK
@@ -90,11 +90,11 @@ class Expr:
         cls, op: str, dtype: DType, args: tuple[Expr, ...] = (), attr: Hashable = None
     ) -> Expr:
         key = (op, dtype, args, attr.identity() if type(attr) is Access else attr)
-        node = _INTERNED.get(key)
+        node = _interned(key)
         if node is None:
             node = super().__new__(cls)
             node.op, node.dtype, node.args, node.attr = op, dtype, args, attr
-            node = INTERN_LOCK.run(_INTERNED.setdefault, key, node)
+            node = INTERN_LOCK.run(_intern, key, node)
         return node
 
     def _binary(self, op: str, other: Expr | Number, result: DType | None = None) -> Expr:
@@ -176,7 +176,33 @@ class Expr:
         return f"<{self.op} {self.dtype}>"
 
 
-_INTERNED: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
+class _Entry(weakref.ref[Expr]):
+    __slots__ = ("key",)
+    key: Hashable
+
+
+# A WeakValueDictionary runs Python code as each node dies, and Ctrl-C is lost if it lands there.
+_INTERNED: dict[Hashable, _Entry] = {}
+_DEAD: list[_Entry] = []
+
+
+def _interned(key: Hashable) -> Expr | None:
+    entry = _INTERNED.get(key)
+    return None if entry is None else entry()
+
+
+def _intern(key: Hashable, node: Expr) -> Expr:
+    while _DEAD:
+        dead = _DEAD.pop()
+        if _INTERNED.get(dead.key) is dead:
+            del _INTERNED[dead.key]
+    known = _interned(key)
+    if known is not None:
+        return known
+    entry = _Entry(node, _DEAD.append)
+    entry.key = key
+    _INTERNED[key] = entry
+    return node
 
 
 def storage(dtype: DType) -> DType:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import Any
 
 from lanewise.core.device import CPU, Device, Memory
@@ -40,5 +39,5 @@ def lend(memory: Memory, device: Device, stream: int | None) -> Memory:
         if stream is not None and not (isinstance(stream, int) and stream > 0):
             raise BufferError(f"stream is {stream!r}; it must be None, -1, 1, 2 or a CUDA stream")
         context.order_streams(context.stream_handle, stream or dlpack.LEGACY_STREAM)
-    weakref.finalize(loan, context.end_loan, memory).atexit = False
+    loan._when_dropped(context.end_loan, memory)
     return loan

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import operator
 import warnings
-import weakref
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
@@ -316,7 +315,7 @@ def give_back_when_idle(borrowed: Memory, device: Device) -> None:
     """Its owner must not recycle the memory under work that our stream still holds."""
     if device != CPU:
         context: Any = context_of(device)
-        weakref.finalize(borrowed, context.end_borrowing, borrowed.handle).atexit = False
+        borrowed._when_dropped(context.end_borrowing, borrowed.handle)
 
 
 def numpy_spec(array: Array, argument: str = "the array") -> ArraySpec:

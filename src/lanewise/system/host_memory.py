@@ -8,12 +8,12 @@ from __future__ import annotations
 import ctypes
 import mmap
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lanewise.core.errors import OutOfMemoryError
+from lanewise.core.finaliser import on_drop
 from lanewise.core.operating_system import map_memory
 from lanewise.core.shapes import Shape
 from lanewise.core.spec import ArraySpec
@@ -49,14 +49,11 @@ POOL = BlockPool(_map, POOL_CAPACITY)
 class Lease:
     """The base of a pooled array. Views and exports keep it alive, and its end frees the block."""
 
-    __slots__ = ("__array_interface__", "_give_back")
+    __slots__ = ("__array_interface__", "_finaliser")
 
     def __init__(self, size: int, block: _Block) -> None:
         self.__array_interface__ = block.interface
-        self._give_back = partial(POOL.give_back, size, block)
-
-    def __del__(self) -> None:
-        self._give_back()
+        self._finaliser = on_drop(POOL.give_back, size, block)
 
 
 def allocate(dtype: np.dtype[Any], shape: Shape, steps: Sequence[int], nbytes: int) -> Array:

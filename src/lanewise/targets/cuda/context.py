@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import weakref
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -87,7 +86,7 @@ class CudaContext(SimtContext):
         with self._current:
             address = int(call("cuMemAlloc", nbytes))
         block = Memory(address, address)
-        weakref.finalize(block, self._leftovers.unwanted.append, address).atexit = False
+        block._when_dropped(self._leftovers.unwanted.append, address)
         return block
 
     def load_kernel(self, name: str, source: str) -> int:

@@ -43,22 +43,6 @@ class ForkGuard:
             )
 
 
-class _Lease(Memory):
-    """A pooled block. The next user's work queues behind this one's, so it goes back at once."""
-
-    __slots__ = ("block", "context", "size")
-    block: Memory
-    context: SimtContext
-    size: int
-
-    def __del__(self) -> None:
-        try:
-            self.context.leased.discard(self.block)
-            self.context.pool.give_back(self.size, self.block)
-        except AttributeError:  # Ctrl-C came as it was being made
-            pass
-
-
 class SimtContext(LoopContext):
     """A driver supplies the abstract methods."""
 
@@ -105,11 +89,15 @@ class SimtContext(LoopContext):
         except OutOfMemoryError as error:
             message = f"cannot allocate {nbytes:,} bytes on {self.device}: {error}"
             raise OutOfMemoryError(message) from None
-        lease = object.__new__(_Lease)
-        lease.handle, lease.address = block.handle, block.address
-        lease.context, lease.size, lease.block = self, size, block
+        lease = Memory(block.handle, block.address)
+        lease._when_dropped(self._end_lease, size, block)
         self.leased.add(block)
         return lease
+
+    def _end_lease(self, size: int, block: Memory) -> None:
+        """The next user's work queues behind this one's, so the block goes back at once."""
+        self.leased.discard(block)
+        self.pool.give_back(size, block)
 
     def empty_cache(self) -> None:
         super().empty_cache()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import weakref
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from lanewise.core.errors import DeviceError
+from lanewise.core.finaliser import on_drop
 from lanewise.core.locks import uninterrupted
 from lanewise.core.operating_system import COMPILER_SUPPORT, HAS_JIT_LINK, library_with
 from lanewise.system import disk_cache
@@ -88,8 +88,7 @@ class Library:
         except RuntimeError as error:
             raise DeviceError(f"cannot load a kernel for {host.cpu}: {error}") from error
         # Unloading waits for the next load, which no fork or interrupt can cut short.
-        self._finaliser = weakref.finalize(self, _unused.append, tracker)
-        self._finaliser.atexit = False
+        self._finaliser = on_drop(_unused.append, tracker)
         return {name: tracker[name] for name in module.functions}
 
     def keep(self) -> Library:
