@@ -1,6 +1,8 @@
 """Tensor kernels that give the right answer, the same bits every time, at the speed of memory."""
 
 from lanewise.acceleration import accelerate
+from lanewise.arrays.exchange import from_dlpack
+from lanewise.arrays.tensor import Tensor
 from lanewise.core.errors import (
     DeviceError,
     Error,
@@ -11,6 +13,7 @@ from lanewise.core.errors import (
     OutOfMemoryError,
     OutOfRangeError,
 )
+from lanewise.fusion.entry import fuse
 from lanewise.ops import group_medians as _group_medians  # noqa: F401 - it defines an op
 from lanewise.ops.averages import average
 from lanewise.ops.binning import histogram, searchsorted
@@ -134,14 +137,11 @@ from lanewise.ops.transcendental import (
 )
 from lanewise.ops.windows import rolling
 from lanewise.runtime import compilers as _compilers
-from lanewise.runtime.contexts import devices, empty_cache, synchronize
 from lanewise.runtime.custom import fallback
-from lanewise.runtime.exchange import from_dlpack
 from lanewise.runtime.explain import explain
-from lanewise.runtime.fuse import fuse
 from lanewise.runtime.registry import kernels, register_kernel
-from lanewise.runtime.tensor import Tensor
-from lanewise.targets.cpu.thread_count import get_num_threads, set_num_threads
+from lanewise.system.thread_count import get_num_threads, set_num_threads
+from lanewise.targets.contexts import devices, empty_cache, synchronize
 
 __version__ = "0.1.0"
 

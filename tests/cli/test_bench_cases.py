@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from lanewise.cli.bench import calls, libraries, tiers
-from lanewise.cli.bench.case import LABELS, NO_DIGIT_RIGHT, Operand
+from lanewise.cli.bench.case import LABELS, NO_DIGIT_RIGHT, Input
 from lanewise.cli.bench.tiers import MAIN_TIERS, TIERS
 from lanewise.core.device import CPU
 
@@ -126,18 +126,18 @@ def test_a_matched_case_brings_its_baseline():
 
 @pytest.mark.parametrize("pattern", LABELS)
 def test_labels_are_in_range(pattern):
-    labels = Operand((1000,), "int64", 1000, pattern).draw(0)
+    labels = Input((1000,), "int64", 1000, pattern).draw(0)
     assert labels.shape == (1000,) and labels.min() >= 0 and labels.max() < 1000
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "bfloat16", "float64"])
 def test_operands_vary_and_differ_from_each_other(dtype):
-    x, y = calls.compare("equal", *[Operand((100,), dtype)] * 2).draw()
+    x, y = calls.compare("equal", *[Input((100,), dtype)] * 2).draw()
     assert x.dtype.name == dtype and x.min() < x.max() and (x != y).any()
 
 
 def test_error_is_counted_in_units_of_the_last_place():
-    case = calls.total(Operand((2, 2)), 0)
+    case = calls.total(Input((2, 2)), 0)
     expected = np.array([3.0, 1000.0, np.nan])
     result = expected.astype(np.float32)
     assert case.error_ulps(result, expected) == 0
@@ -149,7 +149,7 @@ def test_error_is_counted_in_units_of_the_last_place():
 
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_spot_check_sees_the_last_element(axis):
-    case = calls.flip(Operand((200, 300), "int8"), axis, spot_axis=1 - axis)
+    case = calls.flip(Input((200, 300), "int8"), axis, spot_axis=1 - axis)
     result, expected = outcome("numpy", case)
     assert case.error_ulps(result, expected) == 0
     result[-1, -1] += 1

@@ -14,7 +14,7 @@ import lanewise as lw
 from lanewise.cli import main
 from lanewise.cli.bench import runner, streaming, tiers, worker
 from lanewise.cli.bench.ceiling import Ceiling
-from lanewise.cli.bench.results import Row, Run
+from lanewise.cli.bench.results import BenchRun, Row
 from lanewise.core.device import CPU
 
 GB = 10**9
@@ -45,7 +45,9 @@ def saved(tmp_path):
         ),
     ]
     rows[1].traffic = (3 * GB, GB)  # a copy of 1 GB in 0.1 s, and 2 GB more read in 0.2 s
-    run = Run("cpu", {"name": "a CPU"}, {"lanewise": "0"}, Ceiling(10 * GB, GB, 20 * GB), [], rows)
+    run = BenchRun(
+        "cpu", {"name": "a CPU"}, {"lanewise": "0"}, Ceiling(10 * GB, GB, 20 * GB), [], rows
+    )
     path = tmp_path / "run.json"
     path.write_text(json.dumps(run.as_dict()))
     return path

@@ -11,7 +11,7 @@ from unittest import mock
 
 import numpy as np
 
-from lanewise.runtime.function import forget_plans
+from lanewise.native.function import forget_plans
 from lanewise.targets.cpu import backend
 
 _mprotect = ctypes.CDLL(None).mprotect

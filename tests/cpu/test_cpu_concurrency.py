@@ -70,7 +70,7 @@ def test_threads_start_when_needed_sleep_when_idle_and_return_after_a_fork():
     source = """
         import os, time
         from lanewise.core.locks import run_with
-        from lanewise.targets.cpu.thread_count import ALONE
+        from lanewise.system.thread_count import ALONE
         from concurrent.futures import ThreadPoolExecutor
         tasks = lambda: set(os.listdir("/proc/self/task"))
         state = lambda task: open(f"/proc/self/task/{task}/stat").read().rpartition(") ")[2][0]

@@ -11,12 +11,12 @@ from cpu_calls import CALLS, added_in_place, cancelling, data, labels
 from cpu_support import compiling_for, python
 
 import lanewise as lw
+from lanewise.jit import loader
+from lanewise.jit.builder import Module
+from lanewise.jit.host import Host, this_host
+from lanewise.native.library import support_module
 from lanewise.targets.cpu import backend
-from lanewise.targets.cpu.codegen import jit
-from lanewise.targets.cpu.codegen.builder import Module
 from lanewise.targets.cpu.codegen.kernel import Kernel
-from lanewise.targets.cpu.host import Host, this_host
-from lanewise.targets.cpu.native.library import support_module
 from lanewise.testing import check
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
@@ -77,7 +77,7 @@ def test_the_kit_passes_on_baseline_x86_64(soak):
 
 def test_the_baseline_can_be_chosen_in_the_environment():
     source = """
-        from lanewise.targets.cpu.host import this_host
+        from lanewise.jit.host import this_host
         print(this_host().instructions, lw.sum(np.ones(99, np.float16)))
     """
     assert python(source, LANEWISE_CPU="baseline") == "baseline 99.0"
@@ -105,11 +105,11 @@ def test_kernels_compile_for_other_processors_and_call_no_library(host, monkeypa
     assert len(structures) > 15
     for structure in structures:
         Kernel(module := Module(host), structure)
-        assert set(re.findall(r"\t(?:callq?|bl)\t(\w+)", jit.assembly(module))) <= {
+        assert set(re.findall(r"\t(?:callq?|bl)\t(\w+)", loader.assembly(module))) <= {
             *module.functions
         }
     support = support_module(host)
-    called = set(re.findall(r"\t(?:callq?|bl)\t(\w+)", jit.assembly(support)))
+    called = set(re.findall(r"\t(?:callq?|bl)\t(\w+)", loader.assembly(support)))
     assert "PyEval_SaveThread" in called and called <= {*support.imports, *support.functions}
 
 

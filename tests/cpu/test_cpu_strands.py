@@ -12,7 +12,7 @@ from cpu_calls import Call, cancelling, data, flip, reduce
 from cpu_support import planned_for, python
 
 import lanewise as lw
-from lanewise.targets.cpu.host import Host, this_host
+from lanewise.jit.host import Host, this_host
 from lanewise.targets.cpu.loops import reduction, space
 
 PIECE = 1 << 15  # float32s

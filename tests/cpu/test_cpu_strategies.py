@@ -8,7 +8,8 @@ from cpu_calls import CALLS, data, labels
 from cpu_support import compiling_for, planned_for
 
 import lanewise as lw
-from lanewise.targets.cpu import executable, host
+from lanewise.jit import host
+from lanewise.targets.cpu import executable
 from lanewise.targets.cpu.codegen import kernel
 from lanewise.targets.cpu.loops import folding, row_reduction, sorted_groups, space
 

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 import lanewise as lw
+from lanewise.arrays import tensor
 from lanewise.core.device import as_device
 from lanewise.graph.op import OPS
-from lanewise.runtime import tensor
 from lanewise.system.host_memory import address_of, array_at
 
 RNG = np.random.default_rng(8)

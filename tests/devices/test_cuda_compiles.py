@@ -10,9 +10,9 @@ import lanewise as lw
 from lanewise.cli import main
 from lanewise.cli.bench.tiers import TIERS
 from lanewise.core.dtypes import as_dtype
+from lanewise.native.function import Careful
 from lanewise.runtime.call import lowered_as_it_is
 from lanewise.runtime.explain import intercepted
-from lanewise.runtime.function import Careful
 from lanewise.targets.cuda import nvrtc
 from lanewise.targets.cuda.compile_only import compile_program
 from lanewise.targets.simt.planner import plan

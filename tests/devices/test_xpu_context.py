@@ -13,8 +13,8 @@ import pytest
 
 import lanewise as lw
 from lanewise.core.device import Device, locate
-from lanewise.runtime import contexts
-from lanewise.runtime.contexts import context_of
+from lanewise.targets import contexts
+from lanewise.targets.contexts import context_of
 
 pytestmark = pytest.mark.xpu
 
@@ -246,7 +246,7 @@ def test_a_build_with_a_log_gives_no_warning(context, monkeypatch, driver_has_a_
 def test_a_device_that_rounds_wrongly_divides_and_takes_roots_in_integers():
     run_alone(
         """
-        from lanewise.runtime.contexts import context_of
+        from lanewise.targets.contexts import context_of
         context = context_of(lw.asarray([1], device="xpu").device)
         context.rounds_correctly = context.has_float64 = False
         rng, count = np.random.default_rng(0), 1 << 19

@@ -5,8 +5,8 @@ import pytest
 
 import lanewise as lw
 from lanewise.core.device import Device
-from lanewise.runtime import contexts
-from lanewise.runtime.function import forget_plans
+from lanewise.native.function import forget_plans
+from lanewise.targets import contexts
 from lanewise.testing import check, kit
 
 pytestmark = pytest.mark.xpu

@@ -8,8 +8,8 @@ import lanewise as lw
 from lanewise.core.device import Device
 from lanewise.core.dtypes import INT64
 from lanewise.ir import loops
-from lanewise.runtime.contexts import context_of
-from lanewise.runtime.function import forget_plans
+from lanewise.native.function import forget_plans
+from lanewise.targets.contexts import context_of
 from lanewise.targets.simt import kernel, tuning
 from lanewise.testing.fuzz import fuzz
 

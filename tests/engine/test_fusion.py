@@ -36,7 +36,7 @@ def test_each_step_of_a_random_graph_has_the_same_bits_fused_and_unfused(seed, s
         operands, steps = trial.prepare()[0].arguments, trial.options["graph"].steps
         rounding = ("sum", "mean", "segment_reduce", "index_add")
         exact = [i for i, step in enumerate(steps, len(operands)) if step.op not in rounding]
-        function = graphs.Graph(steps, tuple(exact)).run
+        function = graphs.RandomGraph(steps, tuple(exact)).run
         for fused, unfused in zip(lw.fuse(function)(*operands), function(*operands), strict=True):
             assert (fused.dtype, fused.shape) == (unfused.dtype, unfused.shape), str(trial)
             with np.errstate(all="ignore"):

@@ -12,7 +12,9 @@ import pytest
 
 import lanewise as lw
 import lanewise.testing
-from lanewise.runtime import contexts, custom, function, registry
+from lanewise.native import function
+from lanewise.runtime import custom, registry
+from lanewise.targets import contexts
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
 

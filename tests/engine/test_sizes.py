@@ -15,8 +15,8 @@ from lanewise.core.scalars import encode
 from lanewise.core.sizes import Sizes, larger, smaller
 from lanewise.core.slicing import basic_index
 from lanewise.lower.scalars import HostProgram
+from lanewise.native import builtins
 from lanewise.runtime.plans import pack_words
-from lanewise.targets.cpu.native import builtins
 
 STEPS = [
     *(operator.add, operator.sub, operator.mul, operator.and_, operator.or_, smaller, larger),

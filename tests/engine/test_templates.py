@@ -12,9 +12,9 @@ import pytest
 
 import lanewise as lw
 from lanewise.core.sizes import Sizes
+from lanewise.native.function import forget_plans
 from lanewise.runtime import dispatch
 from lanewise.runtime.explain import intercepted
-from lanewise.runtime.function import forget_plans
 
 RNG = np.random.default_rng(0)
 # Terms of many magnitudes, so that another order of adding gives other bits.

@@ -14,10 +14,10 @@ from lanewise.cli.bench import libraries
 from lanewise.cli.bench.tiers import TIERS
 from lanewise.cli.bench.timers import median_seconds
 from lanewise.core.device import Device
+from lanewise.native.function import forget_plans
 from lanewise.runtime.call import lowered_as_it_is
-from lanewise.runtime.contexts import context_of
 from lanewise.runtime.explain import intercepted
-from lanewise.runtime.function import forget_plans
+from lanewise.targets.contexts import context_of
 from lanewise.targets.cuda import nvrtc
 from lanewise.targets.simt import tuning
 from lanewise.targets.simt.planner import plan

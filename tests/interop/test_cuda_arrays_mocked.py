@@ -9,7 +9,8 @@ import pytest
 
 import lanewise as lw
 from lanewise.core.device import CPU, Device
-from lanewise.runtime import contexts, function
+from lanewise.native import function
+from lanewise.targets import contexts
 from lanewise.targets.interface import LoopContext
 
 OURS, THEIRS = 700, 900

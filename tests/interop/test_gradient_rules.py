@@ -9,7 +9,7 @@ from framework_libraries import jax, torch
 
 import lanewise as lw
 from lanewise.graph.op import OPS
-from lanewise.graph.reverse import stopped
+from lanewise.transforms.reverse import stopped
 
 pytestmark = pytest.mark.frameworks
 INDEX = torch.tensor([2, 0, 2, -1])

@@ -9,7 +9,8 @@ from test_weighted_averages import assert_averages
 
 import lanewise as lw
 from lanewise.core.device import CPU
-from lanewise.runtime import contexts, function
+from lanewise.native import function
+from lanewise.targets import contexts
 from lanewise.testing import check
 
 

@@ -17,7 +17,7 @@ import numpy as np
 
 import lanewise as lw
 from lanewise import testing
-from lanewise.runtime.function import forget_plans
+from lanewise.native.function import forget_plans
 from lanewise.system import disk_cache
 
 

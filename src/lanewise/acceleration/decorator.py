@@ -14,7 +14,7 @@ import numpy as np
 from lanewise.acceleration.bytecode import why_unknown
 from lanewise.acceleration.hooks import LEAST_BYTES, followed, package_of
 from lanewise.acceleration.inertness import own_attributes
-from lanewise.acceleration.report import Report, reported
+from lanewise.acceleration.report import LineReport, reported
 from lanewise.acceleration.run import CURRENT, Run
 from lanewise.core.errors import FallbackWarning, InvalidArgumentError, InvalidTypeError
 from lanewise.graph.stand_ins import open_recording
@@ -109,7 +109,7 @@ class Entry:
                 run.barrier()  # an interrupt must not leave the caller's arrays half updated
                 run.dropped.watched.clear()
 
-    def explained(self, args: tuple[Any, ...], options: dict[str, Any]) -> Report:
+    def explained(self, args: tuple[Any, ...], options: dict[str, Any]) -> LineReport:
         run = Run(package_of(inspect.unwrap(self.function)))
         name = getattr(self.function, "__name__", "accelerated function")
         return reported(name, run, functools.partial(self._watched, run), args, options)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.acceleration.finalisers import ONLY_REFERENCE, OwnReference
-from lanewise.acceleration.recipes import Recipe, Term, allocated, stand_in
+from lanewise.acceleration.recipes import Deferred, Recipe, allocated, stand_in
 from lanewise.acceleration.regions import (
     Form,
     Span,
@@ -30,11 +30,11 @@ from lanewise.acceleration.regions import (
 from lanewise.core.device import CPU
 from lanewise.core.shapes import Shape, dense_strides
 from lanewise.core.slicing import Window
+from lanewise.fusion.tracing import MAX_GRAPHS
 from lanewise.graph.graph import Graph
 from lanewise.graph.stand_ins import Recording, StandIn
+from lanewise.native.function import Function, GraphFunction, Writes
 from lanewise.runtime.dispatch import go_native
-from lanewise.runtime.function import Function, GraphFunction, Writes
-from lanewise.runtime.tracing import MAX_GRAPHS
 from lanewise.system.host_memory import Array, address_of
 from lanewise.translation.table import Kind
 
@@ -49,11 +49,11 @@ class Cell:
 
     __slots__ = ("address", "array", "form", "owner", "span", "stored", "term")
 
-    def __init__(self, array: Array, term: Term, owner: OwnReference | None = None) -> None:
+    def __init__(self, array: Array, term: Deferred, owner: OwnReference | None = None) -> None:
         self.address, self.form, self.span = address_of(array), form_of(array), span_of(array)
         self.term, self.owner = term, owner
         self.array = None if owner else array
-        self.stored: Term | None = None  # a term that the memory is known to hold already
+        self.stored: Deferred | None = None  # a term that the memory is known to hold already
 
     def held(self) -> Array | None:
         if self.owner is None:
@@ -72,7 +72,7 @@ class Pending:
     def __init__(self) -> None:
         self.cells: dict[int, Cell] = {}  # by address; no two overlap
         self.steps = 0  # since nothing was pending
-        self.observer: Callable[[list[Term], Function, list[Any]], None] | None = None
+        self.observer: Callable[[list[Deferred], Function, list[Any]], None] | None = None
         #: The ids of the new arrays that no other thread can have seen yet.
         self.unshared: set[int] = set()
         self.touches_foreign_memory = False
@@ -89,7 +89,7 @@ class Pending:
     def is_stored(self, array: Array) -> bool:
         return not (self.cells and self.meeting(array))
 
-    def read(self, array: Array, whole_only: bool = False) -> Term:
+    def read(self, array: Array, whole_only: bool = False) -> Deferred:
         """What the array is to hold. With `whole_only`, a view of a part is not put off."""
         address, form = address_of(array), form_of(array)
         if self.cells:
@@ -99,9 +99,9 @@ class Pending:
                 cell = cells[0]
                 found = window_on(cell.form, form, address - cell.address)
                 if found and (array.size >= _size(cell.form) or not whole_only):
-                    return Term(form, _viewing(cell.form, form, *found), (cell.term,))
+                    return Deferred(form, _viewing(cell.form, form, *found), (cell.term,))
                 self.settle(cells)
-        term = Term(form)
+        term = Deferred(form)
         term.array, term.address = array, address
         self.touches_foreign_memory |= is_foreign(array)
         return term
@@ -112,14 +112,14 @@ class Pending:
         if self.cells and not (cell and cell.form == form_of(target)):
             self.settle(self.meeting(target))
 
-    def write(self, target: Array, term: Term) -> None:
+    def write(self, target: Array, term: Deferred) -> None:
         if cell := self.cells.get(address_of(target)):
             cell.term = term
         else:
             self.touches_foreign_memory |= is_foreign(target)
             self.cells[address_of(target)] = Cell(target, term)
 
-    def promise(self, term: Term, holding_it: Array | None = None) -> Array:
+    def promise(self, term: Deferred, holding_it: Array | None = None) -> Array:
         """A new array, which will hold the term if it lives until that is needed."""
         array = allocated(term.form) if holding_it is None else holding_it
         address, cells, owner = address_of(array), self.cells, owner_of(array)
@@ -165,7 +165,7 @@ class Pending:
             self.turns_with_joins.clear()
             self.unshared.clear()
 
-    def value(self, term: Term, is_in_a_loop: bool) -> Array:
+    def value(self, term: Deferred, is_in_a_loop: bool) -> Array:
         """What it depends on stays pending, to be worked out again, unless that would go on and on.
 
         Its own operands are often temporaries, which end as soon as this has been made.
@@ -173,7 +173,7 @@ class Pending:
         own, sources = _own_cell(term), set(_upstream([term]))
         cells = tuple(self.cells.values())
         needed = [cell for cell in cells if cell.term in sources]
-        operands = [each for each in term.operands if type(each) is Term]
+        operands = [each for each in term.operands if type(each) is Deferred]
         is_stale = any(each.runs > _MOST_RUNS for each in sources)
         spared = [
             x
@@ -191,7 +191,7 @@ class Pending:
         assert own.array is not None
         return own.array
 
-    def compute(self, cells: Sequence[Cell], checked: Sequence[Term] = ()) -> None:
+    def compute(self, cells: Sequence[Cell], checked: Sequence[Deferred] = ()) -> None:
         """For new arrays. What a pass stores anyway is kept, in case another term needs it."""
         done = {cell.term for cell in cells}
         homes = {x.term: x for x in tuple(self.cells.values()) if x.owner}
@@ -202,7 +202,7 @@ class Pending:
         ]
         self._run([*cells, *passes], checked)
 
-    def _run(self, cells: Sequence[Cell], checked: Sequence[Term]) -> None:
+    def _run(self, cells: Sequence[Cell], checked: Sequence[Deferred]) -> None:
         live = [(cell, array) for cell in cells if (array := cell.held()) is not None]
         self._mark_stored([(cell, array) for cell, array in live if cell.term is cell.stored])
         live = [(cell, array) for cell, array in live if cell.term is not cell.stored]
@@ -210,7 +210,7 @@ class Pending:
             return
         for cell, _ in live:
             if not cell.term.recipe:  # it has been stored elsewhere since
-                cell.term = Term(cell.form, _copying(cell.term.form), (cell.term,))
+                cell.term = Deferred(cell.form, _copying(cell.term.form), (cell.term,))
         batch = _Batch()
         outputs = tuple([batch.number(cell.term) for cell, _ in live])
         for term in checked:
@@ -245,12 +245,12 @@ class _Batch:
     def __init__(self) -> None:
         self.args: list[Any] = []
         self.steps: list[Step] = []
-        self.numbers: dict[Term, int] = {}
+        self.numbers: dict[Deferred, int] = {}
         self._positions: dict[tuple[int, Form], int] = {}
 
     def number(self, term: Any) -> int:
         """That of the term's step, or `~position` of its argument."""
-        if type(term) is not Term:
+        if type(term) is not Deferred:
             self.args.append(term if type(term) is float else np.asarray(term))
             return -len(self.args)
         if term.recipe is None:
@@ -283,7 +283,7 @@ def _size(form: Form) -> int:
     return math.prod(form[1])
 
 
-def _own_cell(term: Term) -> Cell:
+def _own_cell(term: Deferred) -> Cell:
     assert term.recipe
     return Cell(allocated(dense_like(term.form)), term)
 
@@ -293,13 +293,13 @@ def dense_like(form: Form) -> Form:
     return dtype, shape, dense_strides(shape, dtype.itemsize, memory_order(strides))
 
 
-def _reads(terms: Sequence[Term], spans: Sequence[Span], done: Sequence[Term] = ()) -> bool:
+def _reads(terms: Sequence[Deferred], spans: Sequence[Span], done: Sequence[Deferred] = ()) -> bool:
     """Whether the terms read those spans of memory, other than through terms that are `done`."""
     inputs = [span_of(x.array) for x in _upstream(terms, done) if not x.recipe]
     return any(each.meets(span) for each in inputs for span in spans)
 
 
-def _orphaned_bytes(terms: Iterable[Term]) -> int:
+def _orphaned_bytes(terms: Iterable[Deferred]) -> int:
     """Of the memory that nothing but the inputs of these terms refers to.
 
     After `total += (a @ b).T`, one term refers to the view, and the view alone to the product. So
@@ -318,12 +318,12 @@ def _orphaned_bytes(terms: Iterable[Term]) -> int:
     return total
 
 
-def _upstream(roots: Iterable[Term], left_out: Iterable[Term] = ()) -> list[Term]:
+def _upstream(roots: Iterable[Deferred], left_out: Iterable[Deferred] = ()) -> list[Deferred]:
     found = list(dict.fromkeys(roots))
     seen = dict.fromkeys((*found, *left_out))
     for term in found:
         for each in term.operands:
-            if type(each) is Term and each not in seen:
+            if type(each) is Deferred and each not in seen:
                 seen[each] = None
                 found.append(each)
     return found

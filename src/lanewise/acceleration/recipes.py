@@ -61,7 +61,7 @@ class Recipe:
     work: int = 0  # bytes
 
 
-class Term:
+class Deferred:
     """A value: a recipe's result, or what an array holds now."""
 
     __slots__ = ("address", "array", "form", "operands", "recipe", "runs")
@@ -81,7 +81,7 @@ def described(value: Any, leaves: list[Any]) -> Hashable:
         if value.dtype.type in _TWINS or value.dtype.metadata is not None:
             raise Foreign
         leaves.append(value)
-        return Term, (value.dtype, value.shape, value.strides)
+        return Deferred, (value.dtype, value.shape, value.strides)
     if kind is float:
         leaves.append(value)
         return float, _magnitude(value)
@@ -97,9 +97,9 @@ def described(value: Any, leaves: list[Any]) -> Hashable:
     if kind in SCALARS_TAKEN:
         leaves.append(value)
         return np.generic, (value.dtype, (), ())
-    if kind is Term:
+    if kind is Deferred:
         leaves.append(value)
-        return Term, value.form
+        return Deferred, value.form
     if kind is slice:
         bounds = (value.start, value.stop, value.step)
         if all(x is None or type(x) is int or isinstance(x, np.integer) for x in bounds):
@@ -118,7 +118,7 @@ def _rebuilt(key: Any, leaves: Iterator[Any]) -> Any:
     kind, *parts = key
     if kind is None:
         return parts[1]
-    if kind in (Term, np.generic, float):
+    if kind in (Deferred, np.generic, float):
         return next(leaves)
     items = [_rebuilt(part, leaves) for part in parts]
     return slice(*items) if kind is slice else kind(items)
@@ -173,7 +173,7 @@ def stand_in(recording: Recording, position: int, form: Form | None) -> Any:
 
 
 def _made(site: Site, leaves: Sequence[Any], by_value: bool) -> Recipe | str:
-    parts = [part for part in _parts(site.key) if part[0] in (Term, np.generic, float)]
+    parts = [part for part in _parts(site.key) if part[0] in (Deferred, np.generic, float)]
     forms = [None if kind is float else form for kind, form in parts]
     arrays = [form for form in forms if form]
     fixed = [leaf if by_value and type(leaf) is float else None for leaf in leaves]
@@ -266,7 +266,7 @@ def _telling_trial(
 
 
 def _small(kind: type, form: Form, number: object, longest: int) -> object:
-    if kind is Term:
+    if kind is Deferred:
         return Tiny.like(form, longest)
     return form[0].type(1) if kind is np.generic else number
 

@@ -9,18 +9,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from lanewise.acceleration.recipes import Term
+from lanewise.acceleration.recipes import Deferred
 from lanewise.acceleration.run import Run
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.graph.numpy_calls import name_of
+from lanewise.native.function import Function
 from lanewise.runtime.call import lowered_as_it_is
 from lanewise.runtime.explain import Explanation, explanation
-from lanewise.runtime.function import Function
 from lanewise.runtime.registry import Key
 
 
 @dataclass(frozen=True, repr=False)
-class Report(Explanation):
+class LineReport(Explanation):
     """Its strategy has a line for each fused part, and for each step that NumPy took."""
 
     def __repr__(self) -> str:
@@ -31,7 +31,7 @@ class Report(Explanation):
 
 def reported(
     name: str, run: Run, call: Callable[..., object], args: tuple[Any, ...], options: dict[str, Any]
-) -> Report:
+) -> LineReport:
     """The function runs, as its branches need values, but on copies of its arguments."""
     try:
         args, options = copy.deepcopy((args, options))
@@ -40,10 +40,10 @@ def reported(
             f"explain: it runs {name} on copies of the arguments, but {error}"
         ) from error
     events: Counter[str] = Counter()
-    origins: dict[Term, tuple[str, str]] = {}
+    origins: dict[Deferred, tuple[str, str]] = {}
     parts: list[Explanation] = []
 
-    def note(function: object, outcome: Term | str) -> None:
+    def note(function: object, outcome: Deferred | str) -> None:
         step = "" if function is None else name_of(function).removeprefix("operator.")
         step = getattr(function, "step_title", step)
         if isinstance(outcome, str):
@@ -51,7 +51,7 @@ def reported(
         else:
             origins[outcome] = _place(name), step
 
-    def observe(terms: list[Term], function: Function, given: list[Any]) -> None:
+    def observe(terms: list[Deferred], function: Function, given: list[Any]) -> None:
         parts.append(part := explanation(lowered_as_it_is(function, None, tuple(given))))
         steps = [origins[term] for term in terms if term in origins]
         places = ", ".join(sorted({place for place, _ in steps}, key=lambda x: (len(x), x)))
@@ -61,7 +61,7 @@ def reported(
     run.note, run.observer = note, observe
     call(args, options)
     lines = (event + f" ({count} times)" * (count > 1) for event, count in events.items())
-    return Report(
+    return LineReport(
         name,
         parts[0].key if parts else Key("cpu", "any", "float64"),
         strategy="\n".join(lines),

@@ -52,7 +52,7 @@ _CHECKED_LOAD = "LOAD_FAST" if VERSION == (3, 11) else "LOAD_FAST_CHECK"
 _COMPARES_TO_BOOL = 16 if VERSION >= (3, 13) else 0
 
 
-class Hooks(Protocol):
+class HookMaker(Protocol):
     def operator(self, sign: str) -> Hook: ...
     def sliced(self, sign: str) -> Hook: ...
     def attribute(self, name: str) -> Hook: ...
@@ -68,7 +68,7 @@ class Hooks(Protocol):
     def barrier(self, _: None) -> None: ...
 
 
-class _Call(NamedTuple):
+class _HookCall(NamedTuple):
     """Of a hook. Places on the stack count from 1 at the top."""
 
     hook: Hook
@@ -76,7 +76,9 @@ class _Call(NamedTuple):
     replaces: bool = False
 
 
-def rewritten(code: CodeType, hooks_for: Callable[[int, tuple[str, ...]], Hooks]) -> CodeType | str:
+def rewritten(
+    code: CodeType, hooks_for: Callable[[int, tuple[str, ...]], HookMaker]
+) -> CodeType | str:
     """Or why it must run as it is. `hooks_for` is told the count of operators, and the names."""
     if reason := why_unknown():
         return reason
@@ -89,7 +91,7 @@ def rewritten(code: CodeType, hooks_for: Callable[[int, tuple[str, ...]], Hooks]
 
 
 class _Rewriter:
-    def __init__(self, code: CodeType, old: list[Instruction], hooks: Hooks) -> None:
+    def __init__(self, code: CodeType, old: list[Instruction], hooks: HookMaker) -> None:
         self._code, self._old, self._hooks = code, old, hooks
         self._constants = [*code.co_consts, None]
         self._with_null = _calls_above_a_null(old) if VERSION < (3, 13) else None
@@ -146,7 +148,7 @@ class _Rewriter:
                 added += self._dropping(step, variable)
         return [*added, *_with_plain_methods(step)]
 
-    def _calling(self, step: Instruction, call: _Call) -> list[Instruction]:
+    def _calling(self, step: Instruction, call: _HookCall) -> list[Instruction]:
         """The hook's first argument takes the place of a method's `self`."""
         loads = [("COPY", place + 1 + done) for done, place in enumerate(call.operands)]
         loads = loads or [("LOAD_CONST", len(self._code.co_consts))]  # which is None
@@ -160,7 +162,7 @@ class _Rewriter:
 
     def _dropping(self, step: Instruction, variable: int) -> list[Instruction]:
         """The hook gets the variable's value or, if it has none, the exception that says so."""
-        hook, _, *call = self._calling(step, _Call(self._hooks.dropping))
+        hook, _, *call = self._calling(step, _HookCall(self._hooks.dropping))
         load = step.beside(_CHECKED_LOAD, variable)
         self._rescues[load] = Handler(call[0], 2 * (self._depths[step] + 1))
         return [hook, load, *call, step.beside("POP_TOP")]
@@ -171,7 +173,7 @@ class _Rewriter:
         """At the start of each turn, between the loop with hooks and its plain twin."""
         branch = "POP_JUMP_FORWARD_IF_FALSE" if VERSION == (3, 11) else "POP_JUMP_IF_FALSE"
         return [
-            *self._calling(head, _Call(self._hooks.loop())),
+            *self._calling(head, _HookCall(self._hooks.loop())),
             head.beside(branch, target=hooked),
             head.beside("JUMP_BACKWARD", target=twin),
         ]
@@ -203,8 +205,8 @@ def _first_stores(instructions: list[Instruction], code: CodeType) -> set[Instru
 
 
 def _hooks_before(
-    code: list[Instruction], number: int, hooks: Hooks, with_null: set[Instruction] | None
-) -> list[_Call]:
+    code: list[Instruction], number: int, hooks: HookMaker, with_null: set[Instruction] | None
+) -> list[_HookCall]:
     step = code[number]
     name, sign = step.name, _SIGNS.get(step.name, step.meaning)
     if name in ("KW_NAMES", "PRECALL", *_CALLS):  # nothing may come between those of one call
@@ -212,43 +214,43 @@ def _hooks_before(
             return []
         call = next(each for each in code[number : number + 3] if each.name in _CALLS)
         if with_null is not None and call not in with_null:
-            return [_Call(hooks.barrier)]
+            return [_HookCall(hooks.barrier)]
         given = call.arg + (call.name == "CALL_KW")
         if call.name == "CALL_FUNCTION_EX":
             given = 2 if VERSION >= (3, 14) else 1 + call.arg % 2
-        callee = _Call(hooks.callee, (given + (2 if with_null is None else 1),), True)
+        callee = _HookCall(hooks.callee, (given + (2 if with_null is None else 1),), True)
         if call.name == "CALL_FUNCTION_EX":
-            return [_Call(hooks.glance, (given,)), callee]
+            return [_HookCall(hooks.glance, (given,)), callee]
         return [callee]
     if name in _HARMLESS or name.startswith(_HARMLESS_FAMILIES) or name.endswith("_NONE"):
         return []
     if name in ("LOAD_GLOBAL", "LOAD_DEREF"):
-        return [_Call(hooks.observing)]
+        return [_HookCall(hooks.observing)]
     if name in ("RETURN_VALUE", "RETURN_CONST"):
-        return [_Call(hooks.returning, (1,) if name == "RETURN_VALUE" else ())]
+        return [_HookCall(hooks.returning, (1,) if name == "RETURN_VALUE" else ())]
     if name in _GLANCES.split() or "JUMP_" in name:
-        return [_Call(hooks.glance, (1,))]
+        return [_HookCall(hooks.glance, (1,))]
     if name == "FOR_ITER":
-        return [_Call(hooks.iterating, (_ITERATOR,))]
+        return [_HookCall(hooks.iterating, (_ITERATOR,))]
     if name == "CONTAINS_OP" or (name == "COMPARE_OP" and step.arg & _COMPARES_TO_BOOL):
-        return [_Call(hooks.look, (2, 1))]
+        return [_HookCall(hooks.look, (2, 1))]
     if name in ("BINARY_OP", "COMPARE_OP", "BINARY_SUBSCR"):
-        return [_Call(hooks.operator(sign), (2, 1), True)]
+        return [_HookCall(hooks.operator(sign), (2, 1), True)]
     if name in ("UNARY_NEGATIVE", "UNARY_INVERT"):
-        return [_Call(hooks.operator(sign), (1,), True)]
+        return [_HookCall(hooks.operator(sign), (1,), True)]
     if name == "STORE_SUBSCR":
-        return [_Call(hooks.operator("[]="), (2, 1, 3), True)]
+        return [_HookCall(hooks.operator("[]="), (2, 1, 3), True)]
     if name == "BINARY_SLICE":
-        return [_Call(hooks.sliced("[]"), (3, 2, 1), True)]
+        return [_HookCall(hooks.sliced("[]"), (3, 2, 1), True)]
     if name == "STORE_SLICE":
-        return [_Call(hooks.sliced("[]="), (3, 2, 1, 4), True)]
+        return [_HookCall(hooks.sliced("[]="), (3, 2, 1, 4), True)]
     if name in ("LOAD_ATTR", "LOAD_METHOD"):
-        return [_Call(hooks.attribute(step.meaning), (1,))]
+        return [_HookCall(hooks.attribute(step.meaning), (1,))]
     if name == "STORE_ATTR":
-        return [_Call(hooks.stored_attribute(step.meaning), (1, 2))]
+        return [_HookCall(hooks.stored_attribute(step.meaning), (1, 2))]
     if (name, step.arg) in (("BUILD_MAP", 0), ("CALL_INTRINSIC_1", 6)):  # the latter makes a tuple
         return []
-    return [_Call(hooks.barrier)]
+    return [_HookCall(hooks.barrier)]
 
 
 def _loads_a_method(step: Instruction) -> bool:

@@ -13,14 +13,7 @@ import numpy as np
 from lanewise.acceleration.finalisers import Dropped
 from lanewise.acceleration.inertness import ATOMS
 from lanewise.acceleration.pending import Pending
-from lanewise.acceleration.recipes import (
-    Foreign,
-    Recipe,
-    Site,
-    Term,
-    described,
-    recipe_for,
-)
+from lanewise.acceleration.recipes import Deferred, Foreign, Recipe, Site, described, recipe_for
 from lanewise.acceleration.regions import Form, is_same_view, span_of
 from lanewise.acceleration.shortcuts import SPARSE, shortcut_for
 from lanewise.acceleration.warning_filters import Heeded, heeded, warning_log
@@ -82,7 +75,7 @@ class Run(Pending):
         self.dropped = Dropped()
         self._warning_log = warning_log()
         self._heeded: Heeded | None = None  # None if it may have changed
-        self.note: Callable[[Any, Term | str], None] | None = None
+        self.note: Callable[[Any, Deferred | str], None] | None = None
 
     def barrier(self) -> None:
         """Before code that may do anything."""
@@ -188,10 +181,10 @@ class Run(Pending):
                     operand.recipe is not None and operand.recipe.function is _selection
                 )
             operands.append(operand)
-        if not (is_large or any(type(x) is Term and x.recipe for x in operands)):
+        if not (is_large or any(type(x) is Deferred and x.recipe for x in operands)):
             return _TOO_SMALL
         term = self._of_selections(site, recipe, leaves, operands) if has_selection else None
-        term = term or Term(recipe.form, recipe, operands)
+        term = term or Deferred(recipe.form, recipe, operands)
         return self._delivered(site.function, term, recipe, target, is_large)
 
     def _why_warnings_matter(self, kind: Kind | None) -> str | None:
@@ -204,7 +197,7 @@ class Run(Pending):
         return bool(self.cells) and any(type(x) is np.ndarray and self.meeting(x) for x in leaves)
 
     def _delivered(
-        self, function: Any, term: Term, recipe: Recipe, target: Any, is_large: bool
+        self, function: Any, term: Deferred, recipe: Recipe, target: Any, is_large: bool
     ) -> Any:
         if self.note:
             self.note(function, term)
@@ -228,7 +221,7 @@ class Run(Pending):
             return recipe.scalar(self.value(term, self.is_in_a_loop)[()])
         return self.promise(term)
 
-    def _term(self, function: Any, *args: Any, target: int | None = None) -> Term | None:
+    def _term(self, function: Any, *args: Any, target: int | None = None) -> Deferred | None:
         leaves: list[Any] = []
         try:
             site = Site(function, (), described(args, leaves), target)
@@ -236,18 +229,18 @@ class Run(Pending):
             return None
         return self._applied(site, leaves)
 
-    def _applied(self, site: Site, leaves: list[Any]) -> Term | None:
+    def _applied(self, site: Site, leaves: list[Any]) -> Deferred | None:
         recipe = recipe_for(site, leaves)
         if isinstance(recipe, str):
             return None
         operands = (leaves[at] for at in recipe.reads)
-        return Term(
+        return Deferred(
             recipe.form, recipe, [self.read(x) if type(x) is np.ndarray else x for x in operands]
         )
 
     def created(self, form: Form, filling: Any, element: object, filled: Array | None) -> Any:
         """A new array of `element`. NumPy may have `filled` one already, at no cost."""
-        term = self._term(filling, Term(form), element)
+        term = self._term(filling, Deferred(form), element)
         if not term:
             return DECLINED
         term.form, self.steps = form, self.steps + 1
@@ -286,9 +279,9 @@ class Run(Pending):
 
     def _of_selections(
         self, site: Site, recipe: Recipe, leaves: list[Any], operands: Sequence[Any]
-    ) -> Term | None:
+    ) -> Deferred | None:
         """An elementwise step is done on the whole arrays, and a reduction skips by the mask."""
-        terms = [x for x in operands if type(x) is Term]
+        terms = [x for x in operands if type(x) is Deferred]
         mask, name = _mask_of(terms[0]), site.function.__name__
         if not (mask and all((own := _mask_of(x)) and _are_equal(own, mask) for x in terms)):
             return None
@@ -299,7 +292,9 @@ class Run(Pending):
             return None
         if any(x.form[1] != recipe.form[1] for x in terms):
             return None
-        args, options = site.arguments([x.operands[0] if type(x) is Term else x for x in operands])
+        args, options = site.arguments(
+            [x.operands[0] if type(x) is Deferred else x for x in operands]
+        )
         wide = site._replace(key=described((*args, *options.values()), leaves := []))
         whole = self._applied(wide, leaves)
         return whole and self._term(_selection, whole, mask, recipe.form[1][0])
@@ -327,13 +322,13 @@ def _why_order_matters(
     return None
 
 
-def _mask_of(term: Term) -> Term | None:
+def _mask_of(term: Deferred) -> Deferred | None:
     is_selection = term.recipe is not None and term.recipe.function is _selection
     return term.operands[1] if is_selection else None
 
 
 def _are_equal(a: Any, b: Any) -> bool:
-    if a is b or type(a) is not Term or type(b) is not Term:
+    if a is b or type(a) is not Deferred or type(b) is not Deferred:
         return a is b or (type(a) is type(b) and repr(a) == repr(b))
     if a.recipe is None:
         return b.recipe is None and (a.address, a.form) == (b.address, b.form)

@@ -29,7 +29,7 @@ _STOPS_EARLY = "NumPy stops at the element that decides it"
 _IN_ORDER = "NumPy gains from the order that is already there"
 
 
-class Memory(Protocol):
+class DeferredMemory(Protocol):
     def is_stored(self, array: Array) -> bool: ...
     def before_reading(self, array: Array) -> None: ...
 
@@ -41,7 +41,7 @@ _SHORTCUTS: dict[object, Shortcut] = {}
 
 
 def shortcut_for(
-    memory: Memory, function: object, args: tuple[Any, ...], options: dict[str, Any]
+    memory: DeferredMemory, function: object, args: tuple[Any, ...], options: dict[str, Any]
 ) -> str | None:
     """For a call whose arguments its translation takes."""
     if _is_sparse(memory, options.get("where")):
@@ -64,7 +64,7 @@ def _neighbours(array: Array) -> tuple[Array, Array]:
     return array.flat[places], array.flat[np.minimum(places + 1, array.size - 1)]
 
 
-def _is_sparse(memory: Memory, mask: object) -> bool:
+def _is_sparse(memory: DeferredMemory, mask: object) -> bool:
     """NumPy pays only for the elements that a mask picks, and for each run of them."""
     if type(mask) is not np.ndarray or mask.dtype != bool or not mask.size:
         return False
@@ -82,19 +82,19 @@ def _is_ordered(array: Array) -> bool:
 
 
 @_shortcut_of(operator.getitem, operator.setitem)
-def _masking(memory: Memory, x: Array, key: object, value: object = None) -> str | None:
+def _masking(memory: DeferredMemory, x: Array, key: object, value: object = None) -> str | None:
     return "its mask is sparse" if memory.is_stored(x) and _is_sparse(memory, key) else None
 
 
 @_shortcut_of(np.add.at, np.subtract.at, np.minimum.at, np.maximum.at)
-def _scattering(memory: Memory, a: Array, indices: ArrayLike, b: object) -> str | None:
+def _scattering(memory: DeferredMemory, a: Array, indices: ArrayLike, b: object) -> str | None:
     """NumPy's loop is quick if the array and the index have one axis each, and otherwise slow."""
     is_quick = a.ndim == np.ndim(indices) == 1
     least = len(a) * _UPDATES_OF_AN_ELEMENT if is_quick else len(a)
     return "it makes few updates for the array's size" if np.size(indices) < least else None
 
 
-def _is_scanned(a: object, axis: object, memory: Memory) -> TypeGuard[Array]:
+def _is_scanned(a: object, axis: object, memory: DeferredMemory) -> TypeGuard[Array]:
     """Whether each result comes from a long run of neighbours that are in memory already."""
     if type(a) is not np.ndarray or not a.ndim or not memory.is_stored(a):
         return False
@@ -104,7 +104,9 @@ def _is_scanned(a: object, axis: object, memory: Memory) -> TypeGuard[Array]:
 
 
 @_shortcut_of(*named("argmin", "argmax"))
-def _locating(memory: Memory, a: object, axis: object = None, **options: object) -> str | None:
+def _locating(
+    memory: DeferredMemory, a: object, axis: object = None, **options: object
+) -> str | None:
     """NumPy's search runs at the speed of memory, and stops at a NaN or a deciding bool."""
     if _is_scanned(a, axis, memory) and a.dtype != np.float16 and a.flags.c_contiguous:
         return _STOPS_EARLY
@@ -112,18 +114,22 @@ def _locating(memory: Memory, a: object, axis: object = None, **options: object)
 
 
 @_shortcut_of(*named("any", "all", "min", "max", "amin", "amax", "nanmin", "nanmax"))
-def _searching(memory: Memory, a: object, axis: object = None, **options: object) -> str | None:
+def _searching(
+    memory: DeferredMemory, a: object, axis: object = None, **options: object
+) -> str | None:
     return _STOPS_EARLY if _is_scanned(a, axis, memory) and a.dtype == bool else None
 
 
 @_shortcut_of(*(x.reduce for x in (np.logical_and, np.logical_or, np.minimum, np.maximum)))
-def _reducing(memory: Memory, array: object, axis: object = 0, **options: object) -> str | None:
+def _reducing(
+    memory: DeferredMemory, array: object, axis: object = 0, **options: object
+) -> str | None:
     return _searching(memory, array, axis)
 
 
 @_shortcut_of(np.sort, *named("argsort"))
 def _sorting(
-    memory: Memory, a: object, axis: int | None = -1, *kind: object, **options: object
+    memory: DeferredMemory, a: object, axis: int | None = -1, *kind: object, **options: object
 ) -> str | None:
     if type(a) is not np.ndarray or not a.ndim:
         return None
@@ -133,7 +139,7 @@ def _sorting(
 
 @_shortcut_of(*named("searchsorted"))
 def _bisecting(
-    memory: Memory, a: object, v: object, *side: object, **options: object
+    memory: DeferredMemory, a: object, v: object, *side: object, **options: object
 ) -> str | None:
     is_stored = type(v) is np.ndarray and v.ndim > 0 and memory.is_stored(v)
     return _IN_ORDER if is_stored and _is_ordered(np.asarray(v)) else None

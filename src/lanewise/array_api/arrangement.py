@@ -9,13 +9,13 @@ import numpy as np
 
 from lanewise.array_api.creation import asarray, counting, full
 from lanewise.array_api.dtypes import Scalar
+from lanewise.arrays.tensor import Tensor
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import MAX_ELEMENTS, Shape, as_axis
 from lanewise.ops import binning, compaction, gathering, joining, movement, ordering
 from lanewise.ops.elementwise import minimum
 from lanewise.ops.indexing import scatter
 from lanewise.ops.scans import cumsum
-from lanewise.runtime.tensor import Tensor
 from lanewise.translation import movement as numpy_like
 from lanewise.translation import table
 

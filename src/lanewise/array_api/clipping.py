@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from lanewise.array_api.creation import asarray
+from lanewise.arrays.tensor import Tensor
 from lanewise.core.dtypes import BOOL, DType, as_dtype, holds
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.ops import elementwise
 from lanewise.ops.comparison import equal
 from lanewise.ops.elementwise import cast, where
 from lanewise.runtime.arguments import as_array
-from lanewise.runtime.tensor import Tensor
 
 Bound = Tensor | float | None
 

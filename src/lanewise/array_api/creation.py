@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from lanewise.array_api.dtypes import Dtype, Place, Scalar
+from lanewise.arrays import exchange, tensor
+from lanewise.arrays.tensor import Tensor
 from lanewise.core.device import CPU, as_device
 from lanewise.core.dtypes import as_dtype
 from lanewise.core.errors import InvalidArgumentError
@@ -15,8 +17,6 @@ from lanewise.core.spec import ArraySpec
 from lanewise.graph.op import OPS
 from lanewise.ops import creation
 from lanewise.ops.elementwise import where
-from lanewise.runtime import exchange, tensor
-from lanewise.runtime.tensor import Tensor
 from lanewise.translation.movement import broadcast_arrays
 
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
+from lanewise.arrays.tensor import Tensor
 from lanewise.core.device import CPU, Device, as_device
 from lanewise.core.dtypes import BFLOAT16, DTYPES, as_dtype
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import MAX_RANK
 from lanewise.ops.elementwise import cast
-from lanewise.runtime import contexts
-from lanewise.runtime.tensor import Tensor
+from lanewise.targets import contexts
 from lanewise.targets.interface import LoopContext
 
 Dtype = np.dtype[Any]

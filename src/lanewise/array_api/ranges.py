@@ -10,13 +10,13 @@ import numpy as np
 
 from lanewise.array_api.creation import asarray, counting, empty, full
 from lanewise.array_api.dtypes import Dtype, Place
+from lanewise.arrays.tensor import Tensor
 from lanewise.core.dtypes import FLOAT64, INT64, UINT64, DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.scalars import overflows
 from lanewise.core.shapes import as_shape
 from lanewise.ops.elementwise import add, cast, multiply, where
 from lanewise.ops.exact import floor
-from lanewise.runtime.tensor import Tensor
 
 
 def _as_number(x: float | Tensor, dtype: DType | None) -> float:

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 
 from lanewise.array_api.dtypes import Dtype
+from lanewise.arrays.tensor import Tensor
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import as_axis
 from lanewise.graph.op import FROM_NUMPY, FUNCTIONS
 from lanewise.ops import joining, scans, statistics
-from lanewise.runtime.tensor import Tensor
 
 Axes = int | tuple[int, ...] | None
 

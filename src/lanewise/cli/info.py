@@ -11,7 +11,7 @@ import lanewise as lw
 from lanewise.backend import Device
 from lanewise.cli import cache
 from lanewise.cli.terminal import as_json, show, table
-from lanewise.runtime.contexts import backend_named, backend_names, context_of
+from lanewise.targets.contexts import backend_named, backend_names, context_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import lanewise as lw
 from lanewise.cli.terminal import as_json, show, table
 from lanewise.core.dtypes import DTYPES, as_dtype
-from lanewise.runtime.contexts import backend_named
 from lanewise.runtime.registry import LAYOUTS, KernelEntry
+from lanewise.targets.contexts import backend_named
 
 _FAMILIES = {
     "all": [dtype.name for dtype in DTYPES],

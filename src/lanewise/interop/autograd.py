@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.arrays.adapters import ADAPTERS, After
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import as_tuple
 from lanewise.interop.framework import FrameworkAdapter
+from lanewise.native.cache import Handler
+from lanewise.native.function import Function
 from lanewise.ops.movement import copy
-from lanewise.runtime.adapters import ADAPTERS, After
-from lanewise.runtime.backward import Derivative
-from lanewise.runtime.cache import Handler
-from lanewise.runtime.function import Function
+from lanewise.transforms.backward import Derivative
 
 
-class Record:
+class TrackedCall:
     """One call, between its kernels and its node in the library's graph."""
 
     def __init__(self, derivative: Derivative, kept: list[Any], results: list[Any]) -> None:
@@ -32,7 +32,7 @@ class AutogradAdapter(FrameworkAdapter):
     """Its descriptions must say whether an array needs a gradient, and whether it is a leaf."""
 
     @abstractmethod
-    def attach(self, record: Record, wanted: Sequence[Any]) -> Sequence[Any]:
+    def attach(self, record: TrackedCall, wanted: Sequence[Any]) -> Sequence[Any]:
         """The record's results, as the outputs of a node whose inputs are `wanted`."""
 
     @abstractmethod
@@ -53,7 +53,7 @@ class AutogradAdapter(FrameworkAdapter):
         def track(answer: Any, _out: None, *given: Any) -> Any:
             results = list(as_tuple(answer))
             tracked = [results[place] for place in derivative.outputs]
-            record = Record(derivative, derivative.kept(given), tracked)
+            record = TrackedCall(derivative, derivative.kept(given), tracked)
             attached = self.attach(record, [given[position] for position in wanted])
             for place, result in zip(derivative.outputs, attached, strict=True):
                 results[place] = result

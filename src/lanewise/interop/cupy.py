@@ -7,12 +7,12 @@ from typing import Any, cast
 
 import cupy
 
+from lanewise.arrays.adapters import Adapter, Allocate, Description
 from lanewise.core.device import DEVICE_ALIGNMENT, Device, Location
 from lanewise.core.dtypes import DType, as_dtype
 from lanewise.core.shapes import Shape, within_limits
 from lanewise.core.spec import ArraySpec
 from lanewise.interop.framework import FrameworkAdapter
-from lanewise.runtime.adapters import Adapter, Allocate, Description
 from lanewise.system.dlpack import unserved_device
 
 

@@ -6,14 +6,14 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+from lanewise.arrays import tensor
+from lanewise.arrays.adapters import NUMPY, Adapter
 from lanewise.core.device import CPU, Device
 from lanewise.core.errors import OutOfMemoryError
 from lanewise.core.spec import ArraySpec
-from lanewise.runtime import tensor
-from lanewise.runtime.adapters import NUMPY, Adapter
+from lanewise.native.records import EXCHANGES, Exchange, Question
 from lanewise.system.dlpack import LEGACY_STREAM, tensor_reader
 from lanewise.system.host_memory import Array
-from lanewise.targets.cpu.native.records import EXCHANGES, Exchange, Question
 
 #: Results this large on the CPU come from our pool, as malloc would map fresh pages for each.
 #: Smaller ones keep the library's own storage, which unlike ours it can resize.

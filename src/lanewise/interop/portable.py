@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanewise.arrays.adapters import ADAPTERS, NUMPY, Adapter, adapter_of
 from lanewise.core.device import CPU
 from lanewise.core.dtypes import DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError
@@ -25,15 +26,14 @@ from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import ARGUMENT, LITERAL, RESULT, Graph, Node, Ref, as_result, ref
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import Recording, StandIn
-from lanewise.interop.derivatives import DERIVATIVES, Body, Composed
 from lanewise.ir.expr import Buffer
 from lanewise.lower.lowering import Lowering
-from lanewise.runtime.adapters import ADAPTERS, NUMPY, Adapter, adapter_of
-from lanewise.runtime.backward import Backward
+from lanewise.native.function import Function, GraphFunction, Writes
 from lanewise.runtime.dispatch import go_native
-from lanewise.runtime.function import Function, GraphFunction, Writes
 from lanewise.runtime.recorder import record
 from lanewise.system.host_memory import Array
+from lanewise.transforms.backward import Backward
+from lanewise.transforms.derivatives import DERIVATIVES, Body, Composed
 
 FORMAT = 1
 _MOST_KEPT = 512

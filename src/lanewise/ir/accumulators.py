@@ -20,13 +20,7 @@ from lanewise.core.dtypes import (
     DType,
 )
 from lanewise.ir.expr import Expr, const, select
-from lanewise.ir.numerics import (
-    is_finite,
-    maximum,
-    minimum,
-    split_exponent,
-    working,
-)
+from lanewise.ir.numerics import is_finite, maximum, minimum, split_exponent, working
 from lanewise.ir.pairs import Pair, exact_sum
 from lanewise.ir.reducer import Reducer, Values, define
 

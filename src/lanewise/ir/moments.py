@@ -6,22 +6,9 @@ import math
 from functools import cache
 from operator import add
 
-from lanewise.core.dtypes import (
-    FLOAT32,
-    FLOAT64,
-    INT32,
-    SIGNED,
-    UNSIGNED,
-    DType,
-)
+from lanewise.core.dtypes import FLOAT32, FLOAT64, INT32, SIGNED, UNSIGNED, DType
 from lanewise.ir.expr import Expr, const, select
-from lanewise.ir.numerics import (
-    exponent_layout,
-    is_finite,
-    is_nan,
-    maximum,
-    minimum,
-)
+from lanewise.ir.numerics import exponent_layout, is_finite, is_nan, maximum, minimum
 from lanewise.ir.pairs import Pair, exact_sum
 from lanewise.ir.reducer import Reducer, Values, define
 

@@ -18,6 +18,7 @@ from lanewise.ir.expr import Expr, const, scalar, select
 from lanewise.ir.numerics import is_nan, less_equal, unpack, working
 from lanewise.lower.lowering import lowering, passed
 from lanewise.lower.values import Value, as_number
+from lanewise.marks.units import in_unit_of, without_units
 from lanewise.ops import statistics
 from lanewise.ops.declaration import (
     Array,
@@ -37,7 +38,6 @@ from lanewise.ops.grouping import bincount
 from lanewise.ops.types import A, Data, NumPyArray
 from lanewise.ops.views import stored
 from lanewise.runtime.arguments import Deviceless, as_array, plain, require_values
-from lanewise.runtime.units import in_unit_of, without_units
 
 _MOST_BINS = 1 << 28  # whose edges and counts take 4 GiB
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from lanewise.arrays.adapters import adapter_of
 from lanewise.core.dtypes import BOOL, FLOAT64, UINT8, DType
 from lanewise.core.formula import Opcode, Term, signed
 from lanewise.core.scalars import encode, largest, overflows
@@ -22,18 +23,10 @@ from lanewise.lower.scalars import NATIVE_FORMS, HostValue, encoding, real, roun
 from lanewise.lower.values import Value, as_number, kind_of
 from lanewise.ops import folds
 from lanewise.ops.broadcasting import as_floats, combine, common_dtype, stored_as
-from lanewise.ops.declaration import (
-    Array,
-    Number,
-    Operand,
-    Option,
-    binary,
-    declare,
-)
+from lanewise.ops.declaration import Array, Number, Operand, Option, binary, declare
 from lanewise.ops.float_parts import lost_digits
 from lanewise.ops.reduction import reduced
 from lanewise.ops.types import A, Binary, Data, NumberLike
-from lanewise.runtime.adapters import adapter_of
 
 _RELATIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "==": lambda x, y: less_and_equal(x, y)[1],

@@ -7,6 +7,10 @@ from collections import deque
 
 import numpy as np
 
+from lanewise.arrays import tensor
+from lanewise.arrays.exchange import shared
+from lanewise.arrays.host_data import host_array, whole_numbers
+from lanewise.arrays.tensor import Tensor
 from lanewise.core.device import CPU, Device, as_device
 from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, FLOAT64, as_dtype
 from lanewise.core.errors import Error, InvalidArgumentError, blame
@@ -17,22 +21,12 @@ from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import NumberStandIn, Unknown, current_recording, open_recording
 from lanewise.lower.lowering import passed
 from lanewise.lower.values import Value, as_number, kind_of
-from lanewise.ops.declaration import (
-    Dtype,
-    Ints,
-    Number,
-    declare,
-    public,
-)
+from lanewise.marks.columns import not_of_floats
+from lanewise.marks.units import without_units
+from lanewise.ops.declaration import Dtype, Ints, Number, declare, public
 from lanewise.ops.elementwise import cast
 from lanewise.ops.types import AxesLike, DTypeLike, NumberLike, NumPyArray
-from lanewise.runtime import tensor
 from lanewise.runtime.arguments import plain
-from lanewise.runtime.columns import not_of_floats
-from lanewise.runtime.exchange import shared
-from lanewise.runtime.host_data import host_array, whole_numbers
-from lanewise.runtime.tensor import Tensor
-from lanewise.runtime.units import without_units
 
 
 @public

@@ -22,6 +22,7 @@ from typing import Annotated, Any, TypeVar, get_args
 from lanewise.core.dtypes import as_dtype
 from lanewise.core.errors import Error, absolve
 from lanewise.core.shapes import as_axis
+from lanewise.fusion.captures import PURE
 from lanewise.graph.graph import as_result
 from lanewise.graph.op import FUNCTIONS, Op, Parameter, Role
 from lanewise.graph.stand_ins import StandIn, graph_of
@@ -29,7 +30,6 @@ from lanewise.lower import values
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
 from lanewise.ops.types import Binary, Unary
-from lanewise.runtime.captures import PURE
 from lanewise.runtime.compilers import opaque
 from lanewise.runtime.dispatch import define
 

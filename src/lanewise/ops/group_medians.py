@@ -10,7 +10,6 @@ from lanewise.core.dtypes import INT32, INT64, SIGNED
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import as_axis
 from lanewise.core.slicing import Window
-from lanewise.graph.reverse import stopped
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.expr import scalar, select
 from lanewise.lower.values import Value
@@ -30,7 +29,7 @@ from lanewise.ops.declaration import (
 from lanewise.ops.elementwise import cast, clip, isnan, where
 from lanewise.ops.folds import mean_dtype
 from lanewise.ops.gathering import taken
-from lanewise.ops.grouping import Groups, or_filled
+from lanewise.ops.grouping import LabelledSets, or_filled
 from lanewise.ops.joining import concat
 from lanewise.ops.keys import Keyed, keyed, like, places_of_least
 from lanewise.ops.labels import as_size, read_labels
@@ -38,6 +37,7 @@ from lanewise.ops.quantiles import halves, middle_of
 from lanewise.ops.reduction_gradients import of_extreme
 from lanewise.ops.scans import cumsum
 from lanewise.ops.views import along_axis, broadcast_to, places_along, reshaped, zeros
+from lanewise.transforms.reverse import stopped
 
 
 @private("ranked by label", gradient=stopped, part_of="segment_reduce")
@@ -64,7 +64,7 @@ def _ranked_by_label(
     return taken(x, taken(order, places, along), along)
 
 
-def _middles(groups: Groups, x: StandIn) -> tuple[StandIn, Any, Any]:
+def _middles(groups: LabelledSets, x: StandIn) -> tuple[StandIn, Any, Any]:
     """The groups' lower middle values and then their upper ones, along the axis of groups; whether
     each is free of NaN that count; and whether it has any values."""
     counts = replace(groups, axis=0).reduce("count", groups.index)
@@ -95,14 +95,14 @@ def _median(
     ignore: Ints,
 ) -> StandIn:
     options = order, starts, size, reduce, axis, fill, skipna, ignore
-    groups, x = Groups.of(values, index, *options)
+    groups, x = LabelledSets.of(values, index, *options)
     ends, is_number, occupied = _middles(groups, x)
     middle = where(is_number, middle_of(ends, groups.axis), math.nan)
     return or_filled.call(None, cast(middle, mean_dtype(x.element)), occupied, fill)
 
 
 def _median_gradient(g: StandIn, result: StandIn, values: StandIn, *rest: Any) -> Gradients:
-    groups, x = Groups.of(values, *rest)
+    groups, x = LabelledSets.of(values, *rest)
     ends, is_number, _ = _middles(groups, x)
     lower, upper = halves(ends, groups.axis)
     low = groups.gradient(of_extreme, g / 2, where(is_number, lower, math.nan), x)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
+from lanewise.arrays.adapters import adapter_of
 from lanewise.core.dtypes import INT64, DType
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, TracingError, blamed_on
 from lanewise.core.shapes import Shape, as_axis, as_flag, as_int, as_shape, axis_first, line_up
@@ -63,7 +64,6 @@ from lanewise.ops.views import (
     stored,
     zeros,
 )
-from lanewise.runtime.adapters import adapter_of
 from lanewise.runtime.arguments import count_in
 
 
@@ -74,7 +74,7 @@ def _count_of(x: Value, count: int, skip_nan: bool) -> Fold:
 
 
 def _at_end(last: bool) -> SetRule:
-    def rule(sets: Groups, g: StandIn, result: StandIn, x: StandIn) -> Any:
+    def rule(sets: LabelledSets, g: StandIn, result: StandIn, x: StandIn) -> Any:
         places = along_axis(counting(sets.index.size), sets.axis, x.ndim)
         if sets.skips_nan:
             places = where(isnan(x), -1 if last else sets.index.size, places)
@@ -230,7 +230,7 @@ def _in_slices(values: Value | StandIn, index: Value | StandIn, axis: int) -> Sh
 
 
 @dataclass
-class Groups(Sets):
+class LabelledSets(Sets):
     index: StandIn
     plan: tuple[StandIn | None, StandIn | None]
     size: int
@@ -239,7 +239,7 @@ class Groups(Sets):
     ignore: int | None = None
 
     @classmethod
-    def of(cls, values: StandIn, index: StandIn, *rest: Any) -> tuple[Groups, StandIn]:
+    def of(cls, values: StandIn, index: StandIn, *rest: Any) -> tuple[LabelledSets, StandIn]:
         """From the arguments of `segment_reduce`. The values come with one axis of slices."""
         order, starts, size, _, axis, _, skipna, ignore, *_ = rest
         check_labels(values, index, along := as_axis(axis, values.ndim))
@@ -282,7 +282,7 @@ class Groups(Sets):
 def _segment_gradient(
     g: StandIn, result: StandIn, values: StandIn, index: StandIn, *rest: Any
 ) -> Gradients:
-    (groups, x), reduction = Groups.of(values, index, *rest), _REDUCTIONS[rest[3]]
+    (groups, x), reduction = LabelledSets.of(values, index, *rest), _REDUCTIONS[rest[3]]
     assert reduction.gradient is not None
     ddof = rest[8:] if reduction.takes == "ddof" else ()
     return reshaped(groups.gradient(reduction.gradient, g, result, x, *ddof), values.shape), None
@@ -369,7 +369,7 @@ def _bincount_gradient(
     g: StandIn, result: StandIn, index: StandIn, weights: StandIn, *rest: Any
 ) -> Gradients:
     order, starts, size, ignore = rest
-    groups = Groups(reshaped(index, (index.size,)), (order, starts), size, ignore=ignore)
+    groups = LabelledSets(reshaped(index, (index.size,)), (order, starts), size, ignore=ignore)
     flat = groups.gradient(of_sum, g, result, reshaped(weights, (index.size,)))
     return None, reshaped(flat, index.shape)
 

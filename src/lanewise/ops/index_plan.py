@@ -12,11 +12,7 @@ from lanewise.ir.expr import Access, const
 from lanewise.ir.loops import Groups, Loop, MapLoop, SortLoop, Store
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
-from lanewise.ops.declaration import (
-    Index,
-    Ints,
-    declare,
-)
+from lanewise.ops.declaration import Index, Ints, declare
 from lanewise.ops.labels import as_size, flattened, read_labels
 from lanewise.ops.types import A, Data
 

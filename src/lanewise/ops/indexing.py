@@ -16,16 +16,7 @@ from lanewise.ir.loops import GROUP_SIZE, GROUP_TOUCHED, Groups, Loop, MapLoop, 
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
 from lanewise.ops import exact_folds, folds
-from lanewise.ops.declaration import (
-    Array,
-    Axis,
-    Gradients,
-    Hint,
-    Index,
-    Option,
-    declare,
-    private,
-)
+from lanewise.ops.declaration import Array, Axis, Gradients, Hint, Index, Option, declare, private
 from lanewise.ops.elementwise import where
 from lanewise.ops.exact_folds import is_exact, vouched
 from lanewise.ops.gathering import gather

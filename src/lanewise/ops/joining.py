@@ -9,6 +9,7 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
+from lanewise.arrays.adapters import ADAPTERS
 from lanewise.core.dtypes import BOOL, as_dtype, holds
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, blamed_on
 from lanewise.core.shapes import as_axis, as_int, as_ints, line_up
@@ -19,6 +20,7 @@ from lanewise.ir.expr import const, position
 from lanewise.ir.routines import is_costly
 from lanewise.lower.lowering import Range, lowering, passed
 from lanewise.lower.values import Value
+from lanewise.marks.units import in_unit_of
 from lanewise.ops.broadcasting import common_dtype, stored_as
 from lanewise.ops.declaration import (
     Array,
@@ -38,9 +40,7 @@ from lanewise.ops.labels import flattened
 from lanewise.ops.marks import FLAT, LAST, default_axis
 from lanewise.ops.types import A, AxesLike, Data
 from lanewise.ops.views import broadcast_to, reshaped
-from lanewise.runtime.adapters import ADAPTERS
 from lanewise.runtime.recorder import record
-from lanewise.runtime.units import in_unit_of
 
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 _MOST_DIFFERENCES = 4096  # each is a step to compile

@@ -9,16 +9,7 @@ from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import Shape, as_int, as_shape, axis_first
 from lanewise.core.sizes import identity, larger, smaller
 from lanewise.core.slicing import reshaping
-from lanewise.ir.expr import (
-    Access,
-    Expr,
-    const,
-    has_access,
-    is_load_of,
-    scalar,
-    select,
-    walk,
-)
+from lanewise.ir.expr import Access, Expr, const, has_access, is_load_of, scalar, select, walk
 from lanewise.ir.loops import Groups, Keys, Loop, MapLoop, SegmentLoop, Store, key_dtype
 from lanewise.ir.reducer import Reducer, Values
 from lanewise.lower.lowering import IndexRule, lowering

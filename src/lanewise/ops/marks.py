@@ -7,8 +7,8 @@ from typing import TypeVar, cast
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.graph.stand_ins import StandIn
 from lanewise.lower.values import Value
+from lanewise.marks import columns
 from lanewise.ops.declaration import Array, private
-from lanewise.runtime import columns
 
 
 class _Last(int):

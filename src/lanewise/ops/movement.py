@@ -7,19 +7,12 @@ from typing import Annotated
 from lanewise.core.shapes import as_axes, as_permutation
 from lanewise.core.slicing import Window
 from lanewise.graph.op import OPS
-from lanewise.graph.reverse import stopped
 from lanewise.graph.stand_ins import StandIn
 from lanewise.lower.values import Value
-from lanewise.ops.declaration import (
-    Array,
-    Gradients,
-    Option,
-    declare,
-    option,
-    private,
-)
+from lanewise.ops.declaration import Array, Gradients, Option, declare, option, private
 from lanewise.ops.types import A, AxesLike, Data
 from lanewise.ops.views import viewed
+from lanewise.transforms.reverse import stopped
 
 
 def _flip(x: Array, axis: Annotated[object, option(as_axes)] = None) -> Value:

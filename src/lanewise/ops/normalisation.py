@@ -31,7 +31,7 @@ from lanewise.ops.declaration import (
 from lanewise.ops.elementwise import add, cast, multiply, negative, subtract, where
 from lanewise.ops.exact import reciprocal
 from lanewise.ops.folds import is_long_integer, mean_dtype
-from lanewise.ops.grouping import Groups, size_to_cover
+from lanewise.ops.grouping import LabelledSets, size_to_cover
 from lanewise.ops.index_plan import IndexPlan, unpack_plan
 from lanewise.ops.movement import stop_gradient
 from lanewise.ops.reduction import Axes, keeps
@@ -166,9 +166,11 @@ def logsumexp(
     return OPS["logsumexp"].call(out, x, where, axis, keepdim or keepdims)
 
 
-def _group_shares(values: StandIn, index: StandIn, *rest: Any) -> tuple[Groups, StandIn]:
+def _group_shares(values: StandIn, index: StandIn, *rest: Any) -> tuple[LabelledSets, StandIn]:
     order, starts, size, axis, ignore = rest
-    groups, values = Groups.of(values, index, order, starts, size, "", axis, None, False, ignore)
+    groups, values = LabelledSets.of(
+        values, index, order, starts, size, "", axis, None, False, ignore
+    )
     if groups.size:
         values = _from_top(values, lambda x: groups.spread(groups.reduce("max", x)))
     x = values if values.element.is_float else _wide(values)

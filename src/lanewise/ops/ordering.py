@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, SupportsIndex
 
+from lanewise.arrays.adapters import ADAPTERS
 from lanewise.core.dtypes import FLOAT32, INT64, SIGNED
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import as_axis, as_flag, as_int
@@ -32,7 +33,6 @@ from lanewise.ops.marks import LAST, default_axis
 from lanewise.ops.reduction import reduced
 from lanewise.ops.scans import AxisOrAll, along_lines, as_lines
 from lanewise.ops.types import A, Data
-from lanewise.runtime.adapters import ADAPTERS
 
 
 def _sort(x: Array, axis: AxisOrAll = -1, descending: Option = False) -> Value:

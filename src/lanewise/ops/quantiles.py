@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.arrays.adapters import adapter_of
+from lanewise.arrays.host_data import host_array
 from lanewise.core.dtypes import FLOAT64, INT64
 from lanewise.core.errors import InvalidArgumentError, blamed_on
 from lanewise.core.shapes import MAX_RANK, as_reduced_axes
@@ -18,6 +20,7 @@ from lanewise.ir.numerics import is_finite, working
 from lanewise.ir.pairs import exact_sum
 from lanewise.lower.lowering import Range, lowering
 from lanewise.lower.values import Value
+from lanewise.marks.units import refuse_units
 from lanewise.ops import statistics
 from lanewise.ops.broadcasting import combine
 from lanewise.ops.declaration import Array, Gradients, Index, Option, Traced, compose, private
@@ -38,10 +41,7 @@ from lanewise.ops.keys import keyed
 from lanewise.ops.reduction import Axes, keeps
 from lanewise.ops.types import A, AxesLike, Data
 from lanewise.ops.views import along_axis, broadcast_to, counting, filled, reshaped
-from lanewise.runtime.adapters import adapter_of
 from lanewise.runtime.arguments import plain
-from lanewise.runtime.host_data import host_array
-from lanewise.runtime.units import refuse_units
 
 
 def _ranked_gradient(g: StandIn, result: StandIn, x: StandIn, _: StandIn, axes: Any) -> Gradients:

@@ -18,13 +18,7 @@ from lanewise.ir.reducer import Reducer, Values
 from lanewise.lower.lowering import Emit, lowering
 from lanewise.lower.values import Value
 from lanewise.ops import folds
-from lanewise.ops.declaration import (
-    Array,
-    Dtype,
-    Number,
-    Option,
-    option,
-)
+from lanewise.ops.declaration import Array, Dtype, Number, Option, option
 from lanewise.ops.exact_folds import vouched
 from lanewise.ops.folds import Fold
 

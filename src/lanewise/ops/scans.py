@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, SupportsIndex
 
+from lanewise.arrays.adapters import ADAPTERS
 from lanewise.core.dtypes import FLOAT64, INT32, INT64
 from lanewise.core.shapes import as_axis, as_flag, as_int
 from lanewise.graph.op import OPS
@@ -43,7 +44,6 @@ from lanewise.ops.reduction import MakeFold, Rule
 from lanewise.ops.reduction_gradients import ordinary_factors, times_specials
 from lanewise.ops.types import A, Data, DTypeLike
 from lanewise.ops.views import places_along, reshaped
-from lanewise.runtime.adapters import ADAPTERS
 
 AxisOrAll = Annotated[object, option(lambda axis, rank: axis and as_axis(axis, rank or 1))]
 

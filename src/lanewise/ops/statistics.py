@@ -11,10 +11,7 @@ import numpy as np
 from lanewise.core.errors import InvalidTypeError
 from lanewise.graph.op import OPS
 from lanewise.ops import exact_folds, folds
-from lanewise.ops.declaration import (
-    declare,
-    private,
-)
+from lanewise.ops.declaration import declare, private
 from lanewise.ops.exact_folds import is_exact
 from lanewise.ops.reduction import (
     along_axes,

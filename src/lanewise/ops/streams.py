@@ -9,22 +9,18 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from lanewise.arrays.adapters import ADAPTERS, NUMPY, Adapter
+from lanewise.arrays.tensor import Tensor
 from lanewise.core.device import CPU, Device
 from lanewise.core.dtypes import FLOAT64, DType, as_dtype
-from lanewise.core.errors import (
-    InvalidArgumentError,
-    InvalidTypeError,
-    blamed_on,
-)
+from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, blamed_on
 from lanewise.core.locks import Lock
 from lanewise.core.shapes import Shape, as_flag, as_ints, as_reduced_axes
+from lanewise.marks.labelled import has_marks, marks_of
 from lanewise.ops import summaries
 from lanewise.ops.creation import asarray
 from lanewise.ops.types import AxesLike, NumberLike
-from lanewise.runtime.adapters import ADAPTERS, NUMPY, Adapter
 from lanewise.runtime.arguments import as_array, plain, require_values
-from lanewise.runtime.labelled import has_marks, marks_of
-from lanewise.runtime.tensor import Tensor
 
 PICKLE_VERSION = 2  # the words of a state are part of the format
 _CHANGED_IN_FORMAT_2 = "float64", "int16", "int32", "uint16", "uint32"

@@ -6,12 +6,12 @@ import math
 from functools import partial
 from typing import Any, NamedTuple, SupportsIndex
 
+from lanewise.arrays.adapters import ADAPTERS
 from lanewise.core.dtypes import FLOAT64, INT32, INT64
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import as_axis, as_flag, as_int
 from lanewise.core.sizes import smaller
 from lanewise.graph.op import OPS
-from lanewise.graph.reverse import stopped
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir import accumulators, numerics
 from lanewise.ir.expr import Expr, const, scalar, select
@@ -19,16 +19,7 @@ from lanewise.ir.moments import mean_of_moments, moments, weighted_offsets
 from lanewise.ir.reducer import Values, product
 from lanewise.lower.values import Value
 from lanewise.ops import folds
-from lanewise.ops.declaration import (
-    Array,
-    Axis,
-    Gradients,
-    Ints,
-    Number,
-    Option,
-    declare,
-    private,
-)
+from lanewise.ops.declaration import Array, Axis, Gradients, Ints, Number, Option, declare, private
 from lanewise.ops.elementwise import cast, isfinite, maximum, where, widened
 from lanewise.ops.float_parts import SHRINKING, safe_scale
 from lanewise.ops.folds import Fold, mean_dtype
@@ -37,7 +28,7 @@ from lanewise.ops.movement import flip, stop_gradient
 from lanewise.ops.scans import heeded_only, of_running_extreme, scanned
 from lanewise.ops.types import A, Data, NumberLike
 from lanewise.ops.views import filled
-from lanewise.runtime.adapters import ADAPTERS
+from lanewise.transforms.reverse import stopped
 
 _OF_WINDOWS = "sum", "mean", "var", "std", "min", "max", "count"
 

@@ -1,1 +1,1 @@
-"""From a call to its answer: Tensor, the registry, plans, and the caches that hold them."""
+"""The cold path of a call: from its arguments to a plan that the native path can run."""

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.arrays.adapters import NUMPY
 from lanewise.core.extents import Meetings
 from lanewise.graph.graph import Graph
-from lanewise.runtime import labels, units
-from lanewise.runtime.adapters import NUMPY
-from lanewise.runtime.cache import KEPT_ENTRIES, Handler
+from lanewise.marks import labels, units
+from lanewise.marks.labelled import Marks, has_marks, marks_of
+from lanewise.native import builtins
+from lanewise.native.cache import KEPT_ENTRIES, Handler
+from lanewise.native.function import Function, GraphFunction, OpFunction
 from lanewise.runtime.call import Call
-from lanewise.runtime.function import Function, GraphFunction, OpFunction
-from lanewise.runtime.labelled import Marks, has_marks, marks_of
-from lanewise.targets.cpu.native import builtins
 
 
 def checker(function: Function, out: Any, args: tuple[Any, ...]) -> Handler | None:

@@ -10,22 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.arrays.adapters import ADAPTERS, NUMPY, adapter_of
+from lanewise.arrays.exchange import as_operand, as_target, is_producer
+from lanewise.arrays.host_data import NUMBERS, host_array, is_array_like
+from lanewise.arrays.tensor import Tensor
 from lanewise.core.device import CPU, Device
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, TracingError
 from lanewise.core.shapes import MOST_INTS
 from lanewise.core.sizes import SYMBOLS
 from lanewise.graph.op import Op, Role
 from lanewise.graph.stand_ins import FloatsNeeded, NumberStandIn, StandIn, Unknown
-from lanewise.runtime import units
-from lanewise.runtime.adapters import ADAPTERS, NUMPY, adapter_of
-from lanewise.runtime.exchange import as_operand, as_target, is_producer
-from lanewise.runtime.function import Function, OpFunction
-from lanewise.runtime.host_data import NUMBERS, host_array, is_array_like
-from lanewise.runtime.tensor import Tensor
+from lanewise.marks import units
+from lanewise.native.function import Function, OpFunction
+from lanewise.native.records import SCALAR_DTYPES
 from lanewise.system.host_memory import Array
-from lanewise.targets.cpu.native.records import (
-    SCALAR_DTYPES,
-)
 
 _READY = NUMBERS | {type(None), StandIn, NumberStandIn}
 

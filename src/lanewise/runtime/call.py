@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from lanewise.arrays.adapters import ADAPTERS, Adapter, library_of
 from lanewise.core.device import misalignment
 from lanewise.core.dtypes import FLOAT64
 from lanewise.core.errors import InvalidArgumentError
@@ -18,10 +19,9 @@ from lanewise.lower import schedule
 from lanewise.lower.lowering import Lowering
 from lanewise.lower.schedule import Target
 from lanewise.lower.values import Value
-from lanewise.runtime.adapters import ADAPTERS, Adapter, library_of
+from lanewise.native.function import Function
 from lanewise.runtime.arguments import device_of
-from lanewise.runtime.contexts import context_of
-from lanewise.runtime.function import Function
+from lanewise.targets.contexts import context_of
 from lanewise.targets.interface import LoopContext
 
 

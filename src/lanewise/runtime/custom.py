@@ -11,6 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.arrays import tensor
+from lanewise.arrays.adapters import NUMPY, After
+from lanewise.arrays.tensor import Tensor
 from lanewise.core.device import CPU, Device
 from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, FLOAT64, DType, promote_with_scalar
 from lanewise.core.errors import FallbackWarning, KernelNotFoundError, warn
@@ -24,14 +27,12 @@ from lanewise.graph.op import OPS, Op, Role
 from lanewise.graph.stand_ins import current_recording
 from lanewise.lower.faults import IndexBounds, ValueBounds
 from lanewise.lower.lowering import IndexRule, Range, ValueRule
-from lanewise.runtime import registry, tensor
-from lanewise.runtime.adapters import NUMPY, After
+from lanewise.native import builtins
+from lanewise.native.function import pinned
+from lanewise.runtime import registry
 from lanewise.runtime.call import Lowered
-from lanewise.runtime.function import pinned
 from lanewise.runtime.plans import Plan, Results
 from lanewise.runtime.registry import Choice, Key
-from lanewise.runtime.tensor import Tensor
-from lanewise.targets.cpu.native import builtins
 
 _fallback_allowed = ContextVar("lanewise_fallback", default=True)
 #: For the conformance kit, which reports a fall-back in its own way.

@@ -11,26 +11,22 @@ from functools import partial
 from operator import attrgetter, is_not
 from typing import Any, NoReturn, TypeVar
 
+from lanewise.arrays.adapters import ADAPTERS, library_of
 from lanewise.core.errors import Error, OutOfMemoryError, TracingError, blame
 from lanewise.core.locks import run_with
 from lanewise.core.sizes import Size, Sizes, TooManyGuards, value_of
 from lanewise.graph.op import OPS, Op, Role
 from lanewise.graph.stand_ins import NumberStandIn, Recording, StandIn, open_recording, recording_of
 from lanewise.lower.scalars import NeedsOwnPlan
+from lanewise.native import builtins
+from lanewise.native.cache import Handler
+from lanewise.native.function import Careful, Function, OpFunction, forget_plans
+from lanewise.native.records import DESCRIBERS, INTERCEPTOR, Template
 from lanewise.runtime import alignment, compilers, custom, registry
-from lanewise.runtime.adapters import ADAPTERS, library_of
 from lanewise.runtime.arguments import converted, placed, stand_in_for_out
-from lanewise.runtime.cache import Handler
 from lanewise.runtime.call import Call, Lowered
-from lanewise.runtime.function import Careful, Function, OpFunction, forget_plans
 from lanewise.runtime.plans import Plan, compiled_plan, handing_over, pack_words
 from lanewise.runtime.recorder import capture, check_known, record, recording_plan
-from lanewise.targets.cpu.native import builtins
-from lanewise.targets.cpu.native.records import (
-    DESCRIBERS,
-    INTERCEPTOR,
-    Template,
-)
 from lanewise.targets.interface import LoopContext
 
 Connected = TypeVar("Connected", bound=Function)

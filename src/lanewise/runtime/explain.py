@@ -9,15 +9,13 @@ from typing import Any
 
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.locks import run_with
+from lanewise.fusion.captures import PURE
+from lanewise.fusion.entry import fuse
+from lanewise.native.function import Function, OpFunction
+from lanewise.native.records import INTERCEPTOR
 from lanewise.runtime import registry
 from lanewise.runtime.call import Lowered, lowered_as_it_is
-from lanewise.runtime.captures import PURE
-from lanewise.runtime.function import Function, OpFunction
-from lanewise.runtime.fuse import fuse
 from lanewise.runtime.registry import Key
-from lanewise.targets.cpu.native.records import (
-    INTERCEPTOR,
-)
 from lanewise.targets.interface import LoopContext
 
 

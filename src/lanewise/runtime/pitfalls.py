@@ -7,12 +7,12 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from lanewise.arrays.adapters import ADAPTERS, NUMPY, TENSOR
 from lanewise.core.errors import TracingError
 from lanewise.graph.fingerprints import attributes_of
 from lanewise.graph.graph import RESULT, Graph, Ref
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import Recording
-from lanewise.runtime.adapters import ADAPTERS, NUMPY, TENSOR
 
 
 def pitfalls_of(

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
+from lanewise.arrays import tensor
+from lanewise.arrays.adapters import NUMPY, TENSOR, Adapter, After
 from lanewise.core.device import CPU, Device, Location
 from lanewise.core.dtypes import INT64, UINT8
 from lanewise.core.errors import OutOfRangeError
@@ -16,16 +18,11 @@ from lanewise.ir.expr import Buffer
 from lanewise.ir.loops import Program
 from lanewise.lower.faults import fault_finder, judge_of
 from lanewise.lower.scalars import HostProgram
-from lanewise.runtime import tensor
-from lanewise.runtime.adapters import NUMPY, TENSOR, Adapter, After
-from lanewise.runtime.cache import Handler
+from lanewise.native import builtins
+from lanewise.native.cache import Handler
+from lanewise.native.function import Function
+from lanewise.native.records import NativeMaker, NativePlan
 from lanewise.runtime.call import Lowered, lowered_as_it_is
-from lanewise.runtime.function import Function
-from lanewise.targets.cpu.native import builtins
-from lanewise.targets.cpu.native.records import (
-    NativeMaker,
-    NativePlan,
-)
 from lanewise.targets.interface import Executable, LoopContext
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
+from lanewise.arrays.adapters import ADAPTERS
 from lanewise.core.device import CPU
 from lanewise.core.errors import TracingError
 from lanewise.core.sizes import Sizes
@@ -21,11 +22,10 @@ from lanewise.graph.stand_ins import (
     recording_of,
 )
 from lanewise.lower.inference import infer, infer_with_checks
-from lanewise.runtime.adapters import ADAPTERS
+from lanewise.marks.labelled import has_marks, holds_a_table, marks_of, with_marks
+from lanewise.native.function import pinned
 from lanewise.runtime.arguments import device_of
 from lanewise.runtime.call import symbolic
-from lanewise.runtime.function import pinned
-from lanewise.runtime.labelled import has_marks, holds_a_table, marks_of, with_marks
 from lanewise.runtime.plans import Plan
 from lanewise.runtime.snapshots import snapshot
 

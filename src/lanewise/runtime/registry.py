@@ -20,7 +20,7 @@ from lanewise.ir.loops import Program
 from lanewise.lower.inference import infer
 from lanewise.lower.lowering import Applied
 from lanewise.runtime.call import Lowered, needs_float64
-from lanewise.runtime.contexts import BUILT_IN, backend_named, backend_names, context_of
+from lanewise.targets.contexts import BUILT_IN, backend_named, backend_names, context_of
 from lanewise.targets.interface import LoopContext
 
 LAYOUTS = ("contiguous", "any")

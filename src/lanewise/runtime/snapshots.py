@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.arrays import tensor
+from lanewise.arrays.tensor import Tensor
 from lanewise.core.device import CPU, Device
 from lanewise.core.dtypes import UNSIGNED
 from lanewise.graph.op import OPS
-from lanewise.runtime import tensor
-from lanewise.runtime.contexts import BUILT_IN
-from lanewise.runtime.tensor import Tensor
+from lanewise.targets.contexts import BUILT_IN
 
 _recent: deque[weakref.ref[Any]] = deque(maxlen=64)
 _by_address: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()

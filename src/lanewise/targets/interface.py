@@ -24,10 +24,6 @@ class ProgramReport(NamedTuple):
     passes: int
 
 
-#: A run has a *slot* for a word of the target's own, its scratch, each argument and each scalar.
-OWN_SLOT, SCRATCH_SLOT, FIRST_ARGUMENT_SLOT = range(3)
-
-
 class Executable(ABC):
     """A program's loaded kernels, which hold no size."""
 

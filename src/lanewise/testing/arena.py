@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanewise.arrays import tensor
 from lanewise.core.device import CPU, Device
 from lanewise.core.shapes import Shape, Strides, dense_strides
-from lanewise.runtime import tensor
 from lanewise.testing.exact import Array, Dtype
 
 GUARD = 256

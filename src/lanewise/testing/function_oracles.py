@@ -26,7 +26,7 @@ from lanewise.testing.exact import (
     ulp,
     wide,
 )
-from lanewise.testing.oracles import Axes, Groups, Oracle, checked, taken
+from lanewise.testing.oracles import Axes, Grouping, Oracle, checked, taken
 
 INT8 = np.dtype("int8")
 
@@ -154,7 +154,7 @@ def softmax(x: Array, axis: Any, logarithm: bool = False) -> Expected:
 
 def segment_softmax(x: Array, index: Array, size: int, axis: int, ignore: int | None) -> Expected:
     heeded = checked(index, 0, size, ignore)
-    expected = _shares(Groups(axis, np.where(heeded, index, size), size + 1), x)
+    expected = _shares(Grouping(axis, np.where(heeded, index, size), size + 1), x)
     is_ignored = ~heeded.reshape(-1, *[1] * (x.ndim - axis - 1))
     return expected.unless(is_ignored, np.zeros((), expected.values.dtype))
 

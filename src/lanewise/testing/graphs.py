@@ -21,7 +21,7 @@ _BINARY = [r.op for r in RECORDS if r.fixed_bits and r.sample in (samples.binary
 _X, _Y, _FLOAT, _INDEX = range(4)  # the function's arguments, which are the first values
 
 
-class Step(NamedTuple):
+class RandomStep(NamedTuple):
     op: str
     inputs: tuple[int, ...]  # the numbers of earlier values
     options: tuple[tuple[str, Any], ...] = ()
@@ -31,8 +31,8 @@ class Step(NamedTuple):
         return f"{self.op}({', '.join([*(f'v{each}' for each in self.inputs), *options])})"
 
 
-class Graph(NamedTuple):
-    steps: tuple[Step, ...]
+class RandomGraph(NamedTuple):
+    steps: tuple[RandomStep, ...]
     outputs: tuple[int, ...]
 
     def run(self, *operands: Any) -> tuple[Any, ...]:
@@ -43,11 +43,11 @@ class Graph(NamedTuple):
         return tuple(known[each] for each in self.outputs)
 
 
-def _expect(step: Step, known: Sequence[Any]) -> Expected:
+def _expect(step: RandomStep, known: Sequence[Any]) -> Expected:
     return _BY_OP[step.op].oracle(*(known[each] for each in step.inputs), **dict(step.options))
 
 
-def _oracle(*operands: Any, graph: Graph) -> Any:
+def _oracle(*operands: Any, graph: RandomGraph) -> Any:
     known, expected = list(operands), {}
     for step in graph.steps:
         expected[len(known)] = result = _expect(step, known)
@@ -64,11 +64,11 @@ class _Builder:
         self._known: list[Any] = [np.ones(single, x), np.ones(single, y), 1.0, np.zeros(1, "i4")]
         self._whole = [_X]  # the values of the scene's shape
         self._partners = [_Y, _FLOAT]  # those that broadcast to it
-        self.steps: list[Step] = []
+        self.steps: list[RandomStep] = []
 
     def _add(self, op: str, *inputs: int, **options: Any) -> int | None:
         """The new value, unless the op refuses these dtypes or the device lacks the result's."""
-        step = Step(op, inputs, tuple(options.items()))
+        step = RandomStep(op, inputs, tuple(options.items()))
         if not _BY_OP[op].takes(promoted(*(self._known[each] for each in inputs))):
             return None
         result = _expect(step, self._known).values
@@ -136,12 +136,12 @@ def _sample(s: Sampler) -> Arguments:
     wanted = s.pick(1, 1, 2, 3)
     while len(outputs) < wanted:
         outputs += filter(None, [builder.finish()])
-    graph = Graph(tuple(builder.steps), tuple(outputs))
+    graph = RandomGraph(tuple(builder.steps), tuple(outputs))
     return Arguments((x, y, s.rng.random() * 4 - 1, index), {"graph": graph})
 
 
 @lru_cache(maxsize=8)
-def _fused(graph: Graph) -> Callable[..., Any]:
+def _fused(graph: RandomGraph) -> Callable[..., Any]:
     return lw.fuse(graph.run)
 
 

@@ -15,12 +15,12 @@ from lanewise.core.dtypes import DTYPES, as_dtype
 from lanewise.core.errors import InvalidArgumentError, KernelNotFoundError
 from lanewise.core.locks import run_with
 from lanewise.ir.loops import Program
+from lanewise.native.function import Function
 from lanewise.runtime import custom
 from lanewise.runtime.call import lowered_as_it_is
-from lanewise.runtime.contexts import context_of
 from lanewise.runtime.explain import intercepted
-from lanewise.runtime.function import Function
 from lanewise.runtime.registry import ALIASES
+from lanewise.targets.contexts import context_of
 from lanewise.testing.exact import FLOAT64, Dtype, Refusal
 from lanewise.testing.graphs import FUSION
 from lanewise.testing.records import RECORDS, Record

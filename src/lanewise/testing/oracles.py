@@ -152,7 +152,7 @@ class Axes:
         return self.total(np.asarray(present, INT64))
 
 
-class Groups(Axes):
+class Grouping(Axes):
     """Folds that bring the slices along one axis down to one for each label."""
 
     def __init__(self, axis: int, labels: Array, size: int) -> None:
@@ -326,8 +326,8 @@ def diff(x: Array, n: int, axis: int) -> Expected:
 def _added(x: Array, old: Array, rows: Array, updates: Array, axis: int) -> Expected:
     size = x.shape[axis]
     terms = np.concatenate([old, updates], axis)
-    summed = total(Groups(axis, np.concatenate([np.arange(size), rows]), size), terms, x.dtype)
-    return summed.unless(Groups(axis, rows, size).count(_present(updates)) == 0, x)
+    summed = total(Grouping(axis, np.concatenate([np.arange(size), rows]), size), terms, x.dtype)
+    return summed.unless(Grouping(axis, rows, size).count(_present(updates)) == 0, x)
 
 
 def index_add(x: Array, index: Array, updates: Array, axis: int = 0) -> Expected:
@@ -338,13 +338,13 @@ def scatter(x: Array, index: Array, updates: Array, overwrite: bool = True) -> E
     rows = _rows_at(index, len(x))
     if not overwrite:
         return _added(x, np.zeros_like(x), rows, updates[: len(rows)], 0)
-    last = Groups(0, rows, len(x)).fold(np.maximum, np.arange(len(rows)), -1)
+    last = Grouping(0, rows, len(x)).fold(np.maximum, np.arange(len(rows)), -1)
     result = x.copy()
     result[last >= 0] = updates[last[last >= 0]]
     return Expected(result)
 
 
-def _first_where(over: Groups, chosen: Array, last: bool = False) -> Array:
+def _first_where(over: Grouping, chosen: Array, last: bool = False) -> Array:
     """Among the slices that count. A group with none gets 0."""
     places = np.moveaxis(
         np.moveaxis(chosen, over.axis, -1) * np.arange(1, 1 + len(over.labels)), -1, over.axis
@@ -356,14 +356,14 @@ def _first_where(over: Groups, chosen: Array, last: bool = False) -> Array:
     ) % (len(over.labels) + 1)
 
 
-def _end(over: Groups, x: Array, skipna: bool, last: bool) -> Expected:
+def _end(over: Grouping, x: Array, skipna: bool, last: bool) -> Expected:
     padded = np.insert(x, 0, 0, over.axis)
     return Expected(
         np.take_along_axis(padded, _first_where(over, _present(x, skipna), last), over.axis)
     )
 
 
-def _place_in_group(over: Groups, x: Array, skipna: bool, largest: bool) -> Expected:
+def _place_in_group(over: Grouping, x: Array, skipna: bool, largest: bool) -> Expected:
     is_best = x == over.spread(extreme(over, x, largest, skipna).values)
     return Expected(_first_where(over, is_best if skipna else is_best | (x != x)))
 
@@ -397,7 +397,7 @@ def segment_reduce(
     **ddof: int,
 ) -> Expected:
     heeded = checked(index, 0, size, ignore)
-    groups, x = Groups(axis, index[heeded], size), np.compress(heeded, values, axis)
+    groups, x = Grouping(axis, index[heeded], size), np.compress(heeded, values, axis)
     expected = (statistic or GROUP_STATISTICS[reduce])(groups, x, skipna=skipna, **ddof)
     if reduce.startswith("arg"):
         expected = Expected(np.append(-1, np.flatnonzero(heeded))[expected.values])

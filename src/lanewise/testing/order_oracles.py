@@ -58,7 +58,10 @@ def rolling(
     length, after = x.shape[axis], (window - 1) // 2 * center
     places = np.arange(length)[:, None] + np.arange(after + 1 - window, after + 1)
     inside = (places >= 0) & (places < length)
-    over, values = oracles.Groups(axis, np.nonzero(inside)[0], length), x.take(places[inside], axis)
+    over, values = (
+        oracles.Grouping(axis, np.nonzero(inside)[0], length),
+        x.take(places[inside], axis),
+    )
     count = over.count(np.asarray(values == values if skipna else np.ones(values.shape, bool)))
     if reduce == "count":
         return Expected(count)
@@ -121,7 +124,7 @@ def quantile(x: Array, q: Any, axis: Any, keepdim: bool, skipna: bool = False) -
     return _quantile(x, q, axes, skipna).reshaped((*q.shape, *shape))
 
 
-def group_median(over: oracles.Groups, x: Array, skipna: bool) -> Expected:
+def group_median(over: oracles.Grouping, x: Array, skipna: bool) -> Expected:
     members = (np.compress(over.labels == label, x, over.axis) for label in np.unique(over.labels))
     shape = (*x.shape[: over.axis], over.size, *x.shape[over.axis + 1 :])
     exact, slack = np.full(shape, np.nan), np.zeros(shape)

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.arrays.tensor import Tensor
 from lanewise.core.errors import InvalidArgumentError, OutOfRangeError
 from lanewise.core.slicing import as_key, spelt_out
+from lanewise.fusion.entry import fuse
 from lanewise.graph.methods import is_array
 from lanewise.graph.numpy_calls import NoTranslation
 from lanewise.graph.op import FUNCTIONS, OPS
@@ -20,8 +22,6 @@ from lanewise.ops.elementwise import where
 from lanewise.ops.grouping import segment_reduce
 from lanewise.ops.indexing import index_add, scatter
 from lanewise.ops.views import counting
-from lanewise.runtime.fuse import fuse
-from lanewise.runtime.tensor import Tensor
 from lanewise.translation.reductions import Selected
 from lanewise.translation.table import (
     Array,

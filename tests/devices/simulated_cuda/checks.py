@@ -15,15 +15,15 @@ import simulated_driver
 from simulated_driver import MEMORY_BYTES
 
 import lanewise as lw
+from lanewise.arrays.adapters import ADAPTERS
 from lanewise.core.device import Device, locate
 from lanewise.core.dtypes import as_dtype
 from lanewise.core.spec import ArraySpec
 from lanewise.interop.framework import FrameworkAdapter
-from lanewise.runtime import contexts
-from lanewise.runtime.adapters import ADAPTERS
-from lanewise.runtime.contexts import context_of
-from lanewise.runtime.function import forget_plans
-from lanewise.targets.cpu.native.records import DESCRIBERS
+from lanewise.native.function import forget_plans
+from lanewise.native.records import DESCRIBERS
+from lanewise.targets import contexts
+from lanewise.targets.contexts import context_of
 from lanewise.targets.cuda import nvrtc
 from lanewise.targets.cuda.backend import CudaBackend
 

@@ -74,12 +74,12 @@ def run(args: argparse.Namespace) -> int:
     return int(any(row.failure for row in measured.cases))
 
 
-def _save(path: Path | None, run: results.Run) -> None:
+def _save(path: Path | None, run: results.BenchRun) -> None:
     if path and path != _STDOUT:
         path.write_text(as_json(run.as_dict()) + "\n")
 
 
-def _load(args: argparse.Namespace, tiers: list[str]) -> results.Run:
+def _load(args: argparse.Namespace, tiers: list[str]) -> results.BenchRun:
     saved = results.load(args.load)
     saved.cases = [r for r in saved.cases if r.tier in (tiers or TIERS) and args.match in r.name]
     if not saved.cases:
@@ -87,7 +87,7 @@ def _load(args: argparse.Namespace, tiers: list[str]) -> results.Run:
     return saved
 
 
-def _measure(args: argparse.Namespace, tiers: list[str]) -> results.Run:
+def _measure(args: argparse.Namespace, tiers: list[str]) -> results.BenchRun:
     device = as_device(args.device)
     if args.rounds is not None and args.rounds < 1:
         raise InvalidArgumentError(f"--rounds is {args.rounds}; it must be at least 1")

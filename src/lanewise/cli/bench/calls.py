@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from lanewise.cli.bench.case import Case, Operand, Step, index
+from lanewise.cli.bench.case import Benchmark, Input, Step, index
 from lanewise.core.dtypes import as_dtype
 from lanewise.core.shapes import Shape
 
@@ -13,7 +13,7 @@ _NUMPY_NAMES = {"less_than": "less", "greater_than": "greater"}
 _TORCH_NAMES = {**_NUMPY_NAMES, "equal": "eq"}  # torch.equal compares whole tensors
 
 
-def _name(op: str, *operands: Operand, **options: Any) -> str:
+def _name(op: str, *operands: Input, **options: Any) -> str:
     shapes = ("x".join(map(str, operand.shape)) for operand in operands)
     settings = (f"{key}={value}" for key, value in options.items() if value is not None)
     return " ".join([op, operands[0].dtype, *shapes, *settings])
@@ -24,11 +24,11 @@ def _steps(ours: Step, numpy: Step, torch: Step, jax: Step) -> dict[str, Step]:
     return {"lanewise": ours, "paddle": ours, "numpy": numpy, "torch": torch, "jax": jax}
 
 
-def total(x: Operand, axis: int | Shape | None = None, **options: Any) -> Case:
+def total(x: Input, axis: int | Shape | None = None, **options: Any) -> Benchmark:
     def method(_: Any, x: Any) -> Any:
         return x.sum(axis)
 
-    return Case(
+    return Benchmark(
         _name("sum", x, axis=axis),
         (x,),
         _steps(lambda lw, x: lw.sum(x, axis), numpy=method, torch=method, jax=method),
@@ -38,17 +38,17 @@ def total(x: Operand, axis: int | Shape | None = None, **options: Any) -> Case:
     )
 
 
-def compare(op: str, x: Operand, y: Operand, **options: Any) -> Case:
+def compare(op: str, x: Input, y: Input, **options: Any) -> Benchmark:
     def named(names: dict[str, str]) -> Step:
         name = names.get(op, op)
         return lambda library, x, y: getattr(library, name)(x, y)
 
     numpy = named(_NUMPY_NAMES)
     steps = _steps(named({}), numpy=numpy, torch=named(_TORCH_NAMES), jax=numpy)
-    return Case(_name(op, x, y), (x, y), steps, **options)
+    return Benchmark(_name(op, x, y), (x, y), steps, **options)
 
 
-def flip(x: Operand, axis: int, **options: Any) -> Case:
+def flip(x: Input, axis: int, **options: Any) -> Benchmark:
     steps = _steps(
         lambda lw, x: lw.flip(x, axis),
         numpy=lambda np, x: np.flip(x, axis).copy(),
@@ -59,7 +59,7 @@ def flip(x: Operand, axis: int, **options: Any) -> Case:
         steps["opencv"] = lambda cv2, x: cv2.flip(x, axis)
     elif x.shape[3:] == (3,) and x.dtype == "uint8" and axis >= 2:
         steps["opencv"] = partial(_opencv_flip_of_frames, axis)
-    return Case(_name("flip", x, axis=axis), (x,), steps, **options)
+    return Benchmark(_name("flip", x, axis=axis), (x,), steps, **options)
 
 
 def _opencv_flip_of_frames(axis: int, cv2: Any, frames: Any) -> Any:
@@ -81,9 +81,9 @@ def _numpy_accumulate(np: Any, x: Any, rows: Any, updates: Any) -> Any:
     return out
 
 
-def overwrite(x: Operand, count: int, **options: Any) -> Case:
+def overwrite(x: Input, count: int, **options: Any) -> Benchmark:
     """A scatter without duplicates, on which the peers promise nothing."""
-    updates = Operand((count, *x.shape[1:]), x.dtype)
+    updates = Input((count, *x.shape[1:]), x.dtype)
     steps = _steps(
         lambda lw, x, rows, updates: lw.scatter(x, rows, updates),
         numpy=_numpy_overwrite,
@@ -91,11 +91,11 @@ def overwrite(x: Operand, count: int, **options: Any) -> Case:
         jax=lambda _, x, rows, updates: x.at[rows].set(updates),
     )
     operands = (x, index(count, x.shape[0], "unique"), updates)
-    return Case(_name("scatter", x, updates, overwrite=True), operands, steps, **options)
+    return Benchmark(_name("scatter", x, updates, overwrite=True), operands, steps, **options)
 
 
-def accumulate(x: Operand, count: int, **options: Any) -> Case:
-    updates = Operand((count, *x.shape[1:]), x.dtype)
+def accumulate(x: Input, count: int, **options: Any) -> Benchmark:
+    updates = Input((count, *x.shape[1:]), x.dtype)
     steps = _steps(
         lambda lw, x, rows, updates: lw.scatter(x, rows, updates, False),
         numpy=_numpy_accumulate,
@@ -104,14 +104,16 @@ def accumulate(x: Operand, count: int, **options: Any) -> Case:
     )
     steps["torch-det"] = steps["torch"]
     name = _name("scatter", x, updates, overwrite=False)
-    return Case(name, (x, index(count, x.shape[0]), updates), steps, rounded=x.dtype, **options)
+    return Benchmark(
+        name, (x, index(count, x.shape[0]), updates), steps, rounded=x.dtype, **options
+    )
 
 
-def increment(x: Operand) -> Case:
+def increment(x: Input) -> Benchmark:
     steps = _steps(
         lambda lw, x: lw.increment(x),
         numpy=lambda np, x: np.add(x, 1, out=x),
         torch=lambda _, x: x.add_(1),
         jax=lambda _, x: x + 1,
     )
-    return Case(_name("increment", x), (x,), steps)
+    return Benchmark(_name("increment", x), (x,), steps)

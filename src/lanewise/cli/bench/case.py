@@ -48,7 +48,7 @@ def _values(count: int, dtype: str, high: float | None, seed: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Operand:
+class Input:
     """Random values in [0, `high`), or with `labels`, an index into `high` groups."""
 
     shape: Shape
@@ -83,14 +83,14 @@ def _lengths(most: int) -> Iterator[int]:
     )
 
 
-def index(count: int, groups: int, labels: str = "uniform") -> Operand:
-    return Operand((count,), "int64", groups, labels)
+def index(count: int, groups: int, labels: str = "uniform") -> Input:
+    return Input((count,), "int64", groups, labels)
 
 
 @dataclass(frozen=True)
-class Case:
+class Benchmark:
     name: str
-    operands: tuple[Operand, ...]
+    operands: tuple[Input, ...]
     #: By library. NumPy's step, run in 64 bits, is also the oracle.
     steps: Mapping[str, Step]
     #: The float type that the result is rounded to, or None if the result is exact.

@@ -8,7 +8,7 @@ import numpy as np
 
 import lanewise as lw
 from lanewise.core.device import CPU, Device, locate
-from lanewise.runtime.contexts import context_of
+from lanewise.targets.contexts import context_of
 
 _HOST_BYTES = 1 << 30
 _BYTES = 256 << 20

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.cli.bench import calls
-from lanewise.cli.bench.case import Case, M, Operand, Step
+from lanewise.cli.bench.case import Benchmark, Input, M, Step
 from lanewise.cli.bench.labels import group_sums
 from lanewise.system.host_memory import Array
 
@@ -47,14 +47,14 @@ def _in_two_parts(add_up: Step) -> Step:
     return step
 
 
-def _pair(default: Case, exact: Step, **peers: Step) -> Iterator[Case]:
+def _pair(default: Benchmark, exact: Step, **peers: Step) -> Iterator[Benchmark]:
     oracle = _in_two_parts(default.steps["numpy"])
     yield replace(default, steps={"lanewise": default.steps["lanewise"], "numpy": oracle})
     steps = {"lanewise": exact, "numpy": oracle, **peers}
     yield replace(default, name=f"{default.name}, exact", steps=steps, baseline=default.name)
 
 
-def _cancelled(exact: Case) -> Case:
+def _cancelled(exact: Benchmark) -> Benchmark:
     """Each value and its negative have the same label."""
     values, *labels = exact.operands
     oracle = exact.steps["numpy"]
@@ -69,9 +69,9 @@ def _cancelled(exact: Case) -> Case:
     )
 
 
-def _cases(dtype: str) -> Iterator[Case]:
+def _cases(dtype: str) -> Iterator[Benchmark]:
     rows = 8192 * 4 // np.dtype(dtype).itemsize
-    line = Operand((rows * 4096,), dtype, edit=_ordinary)
+    line = Input((rows * 4096,), dtype, edit=_ordinary)
     peers = {"fsum": lambda math, x: math.fsum(memoryview(x)), "xsum": _by_xsum}
     default, exact = _pair(calls.total(line), lambda lw, x: lw.sum(x, exact=True), **peers)
     yield from (default, exact, _cancelled(exact))

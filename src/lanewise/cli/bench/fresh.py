@@ -7,11 +7,11 @@ from typing import Any
 
 from lanewise.cli.bench import timers
 from lanewise.cli.bench.calls import compare, flip, total
-from lanewise.cli.bench.case import Case, Operand, index
+from lanewise.cli.bench.case import Benchmark, Input, index
 from lanewise.cli.bench.training import message_pass
 
 _ROWS = 8192
-_LINE = Operand((_ROWS,))
+_LINE = Input((_ROWS,))
 
 
 def _size(labels: Any) -> int:
@@ -31,10 +31,10 @@ def _torch_group_sums(_: Any, values: Any, labels: Any) -> Any:
 _CASES = [
     total(_LINE),
     compare("less_than", _LINE, _LINE),
-    flip(Operand((_ROWS, 3)), 0),
-    Case(
+    flip(Input((_ROWS, 3)), 0),
+    Benchmark(
         "mean float32 8192x40 axis=0",
-        (Operand((_ROWS, 40)),),
+        (Input((_ROWS, 40)),),
         {
             "lanewise": lambda lw, x: lw.mean(x, 0),
             "numpy": lambda _, x: x.mean(0),
@@ -42,7 +42,7 @@ _CASES = [
         },
         rounded="float32",
     ),
-    Case(
+    Benchmark(
         "fused mean absolute error, float32 8192",
         (_LINE, _LINE),
         {
@@ -53,9 +53,9 @@ _CASES = [
         rounded="float32",
         fused=True,
     ),
-    Case(
+    Benchmark(
         "group sums of tensors, float32 8192x32, size varies",
-        (Operand((_ROWS, 32)), index(_ROWS, 1024)),
+        (Input((_ROWS, 32)), index(_ROWS, 1024)),
         {
             "lanewise": lambda lw, values, labels: lw.segment_reduce(values, labels, _size(labels)),
             "numpy": _numpy_group_sums,

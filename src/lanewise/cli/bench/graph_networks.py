@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
-from lanewise.cli.bench.case import Case
+from lanewise.cli.bench.case import Benchmark
 from lanewise.cli.bench.timers import Call, warmed_up
 
 _FEATURES, _HIDDEN, _HEADS, _CLASSES, _DEGREE, _BATCHES = 64, 64, 4, 16, 10, 8
@@ -100,7 +100,7 @@ def _trainer(model: str, nodes: int, library: str) -> Call:
 
 
 GRAPH_CASES = [
-    Case(
+    Benchmark(
         f"{model} on about {nodes} nodes",
         (),
         {

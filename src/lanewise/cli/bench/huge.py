@@ -4,35 +4,35 @@ longer on the device than on the host."""
 from __future__ import annotations
 
 from lanewise.cli.bench.calls import accumulate, compare, flip, overwrite, total
-from lanewise.cli.bench.case import Case, M, Operand, index
+from lanewise.cli.bench.case import Benchmark, Input, M, index
 from lanewise.cli.bench.labels import group_sums, patterns
 
-_SQUARE, _HALVES = Operand((32768, 4096)), Operand((65536, 4096), "float16")
-_POINTS, _FRAMES = Operand((48 * M, 3)), Operand((48, 1080, 1920, 3), "uint8")
+_SQUARE, _HALVES = Input((32768, 4096)), Input((65536, 4096), "float16")
+_POINTS, _FRAMES = Input((48 * M, 3)), Input((48, 1080, 1920, 3), "uint8")
 
-HUGE_CASES: list[Case] = [
-    total(Operand((128 * M,))),
+HUGE_CASES: list[Benchmark] = [
+    total(Input((128 * M,))),
     total(_SQUARE, 0, spot_axis=1),
     total(_SQUARE, 1, spot_axis=0),
     total(_POINTS, 0),
     total(_POINTS, 1, spot_axis=0),
-    total(Operand((768, 64, 56, 56)), (0, 2, 3)),
+    total(Input((768, 64, 56, 56)), (0, 2, 3)),
     total(_HALVES, 1, spot_axis=0),
-    total(Operand((65536, 4096), "bfloat16"), 0, spot_axis=1),
-    total(Operand((131072, 4096), "int8"), 1, spot_axis=0),
-    compare("less_than", Operand((16384, 4096)), Operand((16384, 4096)), spot_axis=0),
-    compare("greater_equal", _HALVES, Operand((4096,), "float16"), spot_axis=0),
-    compare("greater_than", _POINTS, Operand((3,)), spot_axis=0),
+    total(Input((65536, 4096), "bfloat16"), 0, spot_axis=1),
+    total(Input((131072, 4096), "int8"), 1, spot_axis=0),
+    compare("less_than", Input((16384, 4096)), Input((16384, 4096)), spot_axis=0),
+    compare("greater_equal", _HALVES, Input((4096,), "float16"), spot_axis=0),
+    compare("greater_than", _POINTS, Input((3,)), spot_axis=0),
     flip(_SQUARE, 1, spot_axis=0),
     flip(_FRAMES, 3),
 ]
 
-HUGE_LABEL_CASES: list[Case] = [
-    group_sums(Operand((48 * M,)), 100),
-    group_sums(Operand((48 * M,)), 2000),
-    group_sums(Operand((2 * M, 64)), 10, spot_axis=1),
-    group_sums(Operand((2 * M, 64)), 200, spot_axis=1),
-    Case(
+HUGE_LABEL_CASES: list[Benchmark] = [
+    group_sums(Input((48 * M,)), 100),
+    group_sums(Input((48 * M,)), 2000),
+    group_sums(Input((2 * M, 64)), 10, spot_axis=1),
+    group_sums(Input((2 * M, 64)), 200, spot_axis=1),
+    Benchmark(
         "counts of 67108864 labels in 256",
         (index(64 * M, 256),),
         {
@@ -41,8 +41,8 @@ HUGE_LABEL_CASES: list[Case] = [
             "torch": lambda torch, labels: torch.bincount(labels, minlength=256),
         },
     ),
-    accumulate(Operand((100_000,)), 48 * M),
-    accumulate(Operand((32_000, 512), "bfloat16"), M // 2, spot_axis=1),
-    overwrite(Operand((M, 128)), M // 4, spot_axis=1),
-    *patterns(group_sums(Operand((2 * M, 64)), 50_000, spot_axis=1)),
+    accumulate(Input((100_000,)), 48 * M),
+    accumulate(Input((32_000, 512), "bfloat16"), M // 2, spot_axis=1),
+    overwrite(Input((M, 128)), M // 4, spot_axis=1),
+    *patterns(group_sums(Input((2 * M, 64)), 50_000, spot_axis=1)),
 ]

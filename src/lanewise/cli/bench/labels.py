@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from lanewise.cli.bench import calls
-from lanewise.cli.bench.case import Case, Operand, index
+from lanewise.cli.bench.case import Benchmark, Input, index
 
 _UPDATES = 10_000_000
 
 
-def group_sums(values: Operand, groups: int, **options: Any) -> Case:
+def group_sums(values: Input, groups: int, **options: Any) -> Benchmark:
     shape = (groups, *values.shape[1:])
 
     def numpy(np: Any, values: Any, labels: Any) -> Any:
@@ -27,7 +27,7 @@ def group_sums(values: Operand, groups: int, **options: Any) -> Case:
     def torch(_: Any, values: Any, labels: Any) -> Any:
         return values.new_zeros(shape).index_add_(0, labels, values)
 
-    return Case(
+    return Benchmark(
         f"group sums {'x'.join(map(str, values.shape))} into {groups}",
         (values, index(values.shape[0], groups)),
         {
@@ -42,7 +42,7 @@ def group_sums(values: Operand, groups: int, **options: Any) -> Case:
     )
 
 
-def patterns(case: Case) -> Iterator[Case]:
+def patterns(case: Benchmark) -> Iterator[Benchmark]:
     """The case with each pattern of labels, and then with a plan, against uniform labels."""
     first, labels, *rest = case.operands
     uniform = replace(case, name=f"{case.name}, uniform")
@@ -53,23 +53,23 @@ def patterns(case: Case) -> Iterator[Case]:
         yield replace(case, name=f"{case.name}, {name}", operands=operands, baseline=uniform.name)
 
 
-def _short_rows(width: int) -> Case:
+def _short_rows(width: int) -> Benchmark:
     """A sum over a short last axis, against the peers' fastest way: adding the columns."""
 
     def add_columns(_: Any, x: Any) -> Any:
         return reduce(operator.add, (x[:, column] for column in range(width)))
 
-    case = calls.total(Operand((1 << 19, width)), 1, streams=False)
+    case = calls.total(Input((1 << 19, width)), 1, streams=False)
     steps = {**dict.fromkeys(case.steps, add_columns), "lanewise": case.steps["lanewise"]}
     return replace(case, name=f"{case.name}, against adding columns", steps=steps)
 
 
-def _array_equal() -> Iterator[Case]:
+def _array_equal() -> Iterator[Benchmark]:
     steps = dict.fromkeys(["lanewise", "numpy", "jax"], lambda np, x, y: np.array_equal(x, y))
-    ones = Operand((_UPDATES,), edit=np.ones_like)
-    equal = Case(f"array_equal {_UPDATES}, equal", (ones, ones), steps)
+    ones = Input((_UPDATES,), edit=np.ones_like)
+    equal = Benchmark(f"array_equal {_UPDATES}, equal", (ones, ones), steps)
     yield equal
-    yield Case(
+    yield Benchmark(
         f"array_equal {_UPDATES}, first element differs",
         (ones, replace(ones, edit=lambda x: np.insert(np.ones_like(x[1:]), 0, 0))),
         steps,
@@ -79,10 +79,10 @@ def _array_equal() -> Iterator[Case]:
 
 
 LABEL_CASES = [
-    *patterns(group_sums(Operand((_UPDATES,)), 100)),
-    *patterns(group_sums(Operand((_UPDATES,)), 1_000_000)),
-    *patterns(group_sums(Operand((500_000, 64)), 50_000)),
-    *patterns(calls.accumulate(Operand((100_000,)), _UPDATES)),
+    *patterns(group_sums(Input((_UPDATES,)), 100)),
+    *patterns(group_sums(Input((_UPDATES,)), 1_000_000)),
+    *patterns(group_sums(Input((500_000, 64)), 50_000)),
+    *patterns(calls.accumulate(Input((100_000,)), _UPDATES)),
     *map(_short_rows, (2, 3, 4)),
     *_array_equal(),
 ]

@@ -12,12 +12,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from lanewise.cli.bench.case import Case, Step
+from lanewise.cli.bench.case import Benchmark, Step
 from lanewise.cli.bench.timers import Call, host_clock
 from lanewise.core.device import CPU, Device
 from lanewise.core.dtypes import BFLOAT16
-from lanewise.runtime.contexts import context_of
 from lanewise.system.host_memory import Array
+from lanewise.targets.contexts import context_of
 
 
 class NumPy:
@@ -39,7 +39,7 @@ class NumPy:
     def to_numpy(self, result: Any) -> Array:
         return np.asarray(result)
 
-    def bind(self, case: Case, step: str, arrays: list[Array]) -> Call:
+    def bind(self, case: Benchmark, step: str, arrays: list[Array]) -> Call:
         return case.bound(partial(case.steps[step], self.module), list(map(self.array, arrays)))
 
     def bind_program(self, function: Step, arrays: list[Array]) -> Call:
@@ -58,7 +58,7 @@ class Lanewise(NumPy):
     def array(self, host: Array) -> Any:
         return host if self.device == CPU else self.module.asarray(host, device=self.device)
 
-    def bind(self, case: Case, step: str, arrays: list[Array]) -> Call:
+    def bind(self, case: Benchmark, step: str, arrays: list[Array]) -> Call:
         lw = self.module
         owner = self if case.arrays_of == "numpy" else load(case.arrays_of, self.device)
         operands = [
@@ -125,7 +125,7 @@ class CompiledTorch(Torch):
 
     backends = ("cpu",)
 
-    def bind(self, case: Case, step: str, arrays: list[Array]) -> Call:
+    def bind(self, case: Benchmark, step: str, arrays: list[Array]) -> Call:
         return partial(self.decorated(case.steps[step]), self.module, *map(self.array, arrays))
 
     def decorated(self, function: Step) -> Step:
@@ -136,7 +136,7 @@ class CompiledTorch(Torch):
 class Numba(NumPy):
     package = "numba"
 
-    def bind(self, case: Case, step: str, arrays: list[Array]) -> Call:
+    def bind(self, case: Benchmark, step: str, arrays: list[Array]) -> Call:
         """Its steps are loops over the operands alone, with `prange` where they may run apart."""
         loops = cast(FunctionType, case.steps[step])
         names = loops.__globals__ | {"prange": self.module.prange}
@@ -183,7 +183,7 @@ class Jax(NumPy):
     def array(self, host: Array) -> Any:
         return self.module.numpy.asarray(host).block_until_ready()
 
-    def bind(self, case: Case, step: str, arrays: list[Array]) -> Call:
+    def bind(self, case: Benchmark, step: str, arrays: list[Array]) -> Call:
         return self._bound(partial(case.steps[step], self.module.numpy), arrays)
 
     def bind_program(self, function: Step, arrays: list[Array]) -> Call:
@@ -261,7 +261,7 @@ def load(library: str, device: Device) -> NumPy:
     return Lanewise(device) if library == "lanewise" else PEERS[library](device)
 
 
-def call_of(library: str, device: Device, case: Case, arrays: list[Array]) -> Call:
+def call_of(library: str, device: Device, case: Benchmark, arrays: list[Array]) -> Call:
     loaded = load(library, device)
     if case.prepares:
         return cast(Call, case.steps[library]())

@@ -4,29 +4,29 @@ from __future__ import annotations
 
 from typing import Any
 
-from lanewise.cli.bench.case import Case, M, Operand, Step, index
+from lanewise.cli.bench.case import Benchmark, Input, M, Step, index
 
-_IMAGE = Operand((4320, 7680, 3), "uint8", 256)
+_IMAGE = Input((4320, 7680, 3), "uint8", 256)
 _GROUPS = 100_000
 
 
-def _function(name: str, x: Operand, **options: Any) -> Case:
+def _function(name: str, x: Input, **options: Any) -> Benchmark:
     def call(library: Any, x: Any) -> Any:
         return getattr(library, name)(x)
 
     steps: dict[str, Step] = dict.fromkeys(("lanewise", "numpy", "torch", "jax"), call)
     allowed = 3 if x.dtype == "float64" else 1  # the oracle is no wider
-    return Case(f"{name} {x.dtype} {x.shape[0]}", (x,), steps, x.dtype, allowed, **options)
+    return Benchmark(f"{name} {x.dtype} {x.shape[0]}", (x,), steps, x.dtype, allowed, **options)
 
 
-def _softmax(x: Operand) -> Case:
+def _softmax(x: Input) -> Benchmark:
     def plain(xp: Any, x: Any) -> Any:
         terms = xp.exp(x - x.max(1, keepdims=True))
         return terms / terms.sum(1, keepdims=True)
 
     steps: dict[str, Step] = dict.fromkeys(("lanewise", "torch"), lambda xp, x: xp.softmax(x, 1))
     name = f"softmax {x.dtype} {'x'.join(map(str, x.shape))} axis=1"
-    return Case(name, (x,), steps | {"numpy": plain, "jax": plain}, x.dtype, 4)
+    return Benchmark(name, (x,), steps | {"numpy": plain, "jax": plain}, x.dtype, 4)
 
 
 def _group_softmax(np: Any, x: Any, groups: Any) -> Any:
@@ -67,17 +67,17 @@ def _opencv_halved(cv2: Any, x: Any) -> Any:
 
 
 MATH_CASES = [
-    _function("exp", Operand((16 * M,), high=20)),
-    _function("log", Operand((8 * M,), "float64", 1000)),
-    _function("tanh", Operand((16 * M,), high=4)),
-    _function("sin", Operand((8 * M,), "float64", 100)),
-    _function("exp", Operand((M // 4,), high=20), streams=False),
-    _softmax(Operand((4096, 4096), high=8)),
-    _softmax(Operand((512, 50257), "bfloat16", 8)),
-    _softmax(Operand((4, 21, 512, 512), high=8)),
-    Case(
+    _function("exp", Input((16 * M,), high=20)),
+    _function("log", Input((8 * M,), "float64", 1000)),
+    _function("tanh", Input((16 * M,), high=4)),
+    _function("sin", Input((8 * M,), "float64", 100)),
+    _function("exp", Input((M // 4,), high=20), streams=False),
+    _softmax(Input((4096, 4096), high=8)),
+    _softmax(Input((512, 50257), "bfloat16", 8)),
+    _softmax(Input((4, 21, 512, 512), high=8)),
+    Benchmark(
         f"group softmax float32 1000000x8 in {_GROUPS}",
-        (Operand((1_000_000, 8), high=8), index(1_000_000, _GROUPS)),
+        (Input((1_000_000, 8), high=8), index(1_000_000, _GROUPS)),
         {
             "lanewise": lambda lw, x, groups: lw.segment_softmax(x, groups, _GROUPS),
             "numpy": _group_softmax,
@@ -86,21 +86,21 @@ MATH_CASES = [
         "float32",
         4,
     ),
-    Case(
+    Benchmark(
         "four neighbours, edge-padded, float32 4096x4096",
-        (Operand((4096, 4096)),),
+        (Input((4096, 4096)),),
         dict.fromkeys(("lanewise", "numpy", "jax"), _neighbours),
         "float32",
         2,
         fused=True,
     ),
-    Case(
+    Benchmark(
         "2x2 mean, uint8 4320x7680x3",
         (_IMAGE,),
         {"lanewise": _halved, "numpy": _halved, "jax": _jax_halved, "opencv": _opencv_halved},
         fused=True,
     ),
-    Case(
+    Benchmark(
         "gather of 3 channels, uint8 4320x7680x3",
         (_IMAGE,),
         {

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.cli.bench.case import Case, M, Operand, Step, index
+from lanewise.cli.bench.case import Benchmark, Input, M, Step, index
 
 _PLANAR = (0, 3, 1, 2)
 _CLASSES = 21
@@ -17,17 +17,17 @@ prange = range  # Numba's, when it compiles the loops below
 
 def _pipeline(
     name: str,
-    *operands: Operand,
+    *operands: Input,
     lanewise: Step,
     numpy: Step,
     torch: Step,
     jax: Step | None = None,
     specialists: Mapping[str, Step] | None = None,
     **options: Any,
-) -> Case:
+) -> Benchmark:
     steps = {"lanewise": lanewise, "numpy": numpy, "torch": torch, "jax": jax or numpy}
     steps |= {"inductor": torch, **(specialists or {})}
-    return Case(name, operands, steps, fused=True, **options)
+    return Benchmark(name, operands, steps, fused=True, **options)
 
 
 def _numpy_group_means(np: Any, values: Any, groups: Any) -> Any:
@@ -92,7 +92,7 @@ def _opencv_deviation(cv2: Any, x: Any) -> Any:
 PIPELINES = [
     _pipeline(
         "count differing pixels, uint8 64M",
-        *[Operand((64 * M,), "uint8", 4)] * 2,
+        *[Input((64 * M,), "uint8", 4)] * 2,
         lanewise=lambda lw, a, b: lw.sum(a != b),
         numpy=lambda np, a, b: np.count_nonzero(a != b),
         torch=lambda torch, a, b: torch.count_nonzero(a != b),
@@ -101,7 +101,7 @@ PIPELINES = [
     ),
     _pipeline(
         "thresholded row sums, float32 8192x4096",
-        Operand((8192, 4096)),
+        Input((8192, 4096)),
         lanewise=lambda lw, x: lw.sum(lw.where(x > 0.5, x, 0), 1),
         numpy=lambda np, x: np.where(x > 0.5, x, 0).sum(1),
         torch=lambda torch, x: torch.where(x > 0.5, x, 0).sum(1),
@@ -110,7 +110,7 @@ PIPELINES = [
     ),
     _pipeline(
         "mean absolute error, bfloat16 32M",
-        *[Operand((32 * M,), "bfloat16")] * 2,
+        *[Input((32 * M,), "bfloat16")] * 2,
         lanewise=lambda lw, a, b: lw.mean(lw.abs(a - b)),
         numpy=lambda np, a, b: np.abs(a - b).mean(dtype=np.float32),
         torch=lambda _, a, b: (a - b).abs().mean(),
@@ -118,7 +118,7 @@ PIPELINES = [
     ),
     _pipeline(
         "BGR to scaled planar RGB, uint8 32x640x640x3",
-        Operand((32, 640, 640, 3), "uint8", 256),
+        Input((32, 640, 640, 3), "uint8", 256),
         lanewise=lambda lw, x: lw.cast(lw.transpose(lw.flip(x, 3), _PLANAR), "float32") / 255,
         numpy=lambda _, x: x[..., ::-1].transpose(_PLANAR).astype("float32", order="C") / 255,
         torch=lambda _, x: x.permute(_PLANAR).contiguous().flip(1).float().div_(255),
@@ -129,7 +129,7 @@ PIPELINES = [
     ),
     _pipeline(
         "per-channel deviation, float32 128x256x256x3",
-        Operand((128, 256, 256, 3)),
+        Input((128, 256, 256, 3)),
         lanewise=lambda lw, x: lw.std(x, (0, 1, 2)),
         numpy=lambda _, x: x.std((0, 1, 2)),
         torch=lambda _, x: x.std((0, 1, 2), correction=0),
@@ -139,7 +139,7 @@ PIPELINES = [
     ),
     _pipeline(
         "time mean with gaps, float32 24x721x1440",
-        Operand((24, 721, 1440), edit=lambda x: np.where(x < 0.1, np.float32("nan"), x)),
+        Input((24, 721, 1440), edit=lambda x: np.where(x < 0.1, np.float32("nan"), x)),
         lanewise=lambda lw, x: lw.nanmean(x, 0),
         numpy=lambda np, x: np.nanmean(x, 0),
         torch=lambda _, x: x.nanmean(0),
@@ -150,7 +150,7 @@ PIPELINES = [
     ),
     _pipeline(
         "confusion matrix, 21 classes, int32 16M",
-        *[Operand((16 * M,), "int32", _CLASSES)] * 2,
+        *[Input((16 * M,), "int32", _CLASSES)] * 2,
         lanewise=lambda lw, a, b: lw.bincount(a * _CLASSES + b, size=_CLASSES**2),
         numpy=lambda np, a, b: np.bincount(a * _CLASSES + b, minlength=_CLASSES**2),
         torch=lambda torch, a, b: torch.bincount(a * _CLASSES + b, minlength=_CLASSES**2),
@@ -159,7 +159,7 @@ PIPELINES = [
     ),
     _pipeline(
         "group means, float32 500000x64 into 50000",
-        Operand((500_000, 64)),
+        Input((500_000, 64)),
         index(500_000, _GROUPS, "balanced"),
         lanewise=lambda lw, values, groups: lw.segment_reduce(values, groups, _GROUPS, "mean"),
         numpy=_numpy_group_means,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from lanewise.cli.bench.results import OURS, Row, Run, speedups
+from lanewise.cli.bench.results import OURS, BenchRun, Row, speedups
 from lanewise.core.errors import InvalidArgumentError
 
 # Each library's marker and colour, from a palette that colour-blind readers can tell apart.
@@ -37,7 +37,7 @@ def check_can_draw(path: Path) -> None:
         raise InvalidArgumentError(f"--plot is {path}; it must end like .png, .svg or .pdf")
 
 
-def draw(run: Run, path: Path) -> None:
+def draw(run: BenchRun, path: Path) -> None:
     from matplotlib.figure import Figure
 
     lines: list[Row | str] = []  # a heading for each tier, and then its rows

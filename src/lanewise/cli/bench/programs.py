@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.cli.bench.case import Case, M, Operand, Step, index
+from lanewise.cli.bench.case import Benchmark, Input, M, Step, index
 
 
 def _program(
-    function: Step, *operands: Operand, rounded: str = "float32", jax: Step | None = None
-) -> Case:
+    function: Step, *operands: Input, rounded: str = "float32", jax: Step | None = None
+) -> Benchmark:
     """`jax` is the same work without writes or masks, which `jax.jit` refuses."""
     steps = dict.fromkeys(("lanewise", "numpy", "inductor", "numba"), function)
-    return Case(
+    return Benchmark(
         function.__name__.replace("_", " ").strip(),
         operands,
         steps | {"jax": jax or function},
@@ -75,14 +75,14 @@ def _trimmed_mean_by_where(x: Any) -> Any:
     return x.mean(where=np.abs(x - x.mean()) < x.std())
 
 
-_BAND = Operand((4096, 4096), "uint16", 10_000)
+_BAND = Input((4096, 4096), "uint16", 10_000)
 PROGRAMS = [
-    _program(_standardise_columns, Operand((16384, 1024))),
-    _program(_row_entropy, Operand((16384, 1024))),
-    _program(_wind_chill, *[Operand((4 * M,), "float64", 10)] * 3, rounded="float64"),
+    _program(_standardise_columns, Input((16384, 1024))),
+    _program(_row_entropy, Input((16384, 1024))),
+    _program(_wind_chill, *[Input((4 * M,), "float64", 10)] * 3, rounded="float64"),
     _program(_burn_ratio, _BAND, _BAND, _BAND),
-    _program(_distance_to_nearest, Operand((500_000, 3)), Operand((16, 3))),
-    _program(_hinge_loss, Operand((16384, 1000)), index(16384, 1000)),
-    _program(_relax_in_place, Operand((4096, 4096)), jax=_relax),
-    _program(_trimmed_mean, Operand((16 * M,)), jax=_trimmed_mean_by_where),
+    _program(_distance_to_nearest, Input((500_000, 3)), Input((16, 3))),
+    _program(_hinge_loss, Input((16384, 1000)), index(16384, 1000)),
+    _program(_relax_in_place, Input((4096, 4096)), jax=_relax),
+    _program(_trimmed_mean, Input((16 * M,)), jax=_trimmed_mean_by_where),
 ]

@@ -60,7 +60,7 @@ class Row:
 
 
 @dataclass
-class Run:
+class BenchRun:
     device: str
     hardware: dict[str, str] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
@@ -121,12 +121,12 @@ def speedups(rows: list[Row]) -> dict[str, float] | None:
     return {"geomean": statistics.geometric_mean(ratios), "worst": min(ratios)} if ratios else None
 
 
-def load(path: Path) -> Run:
+def load(path: Path) -> BenchRun:
     try:
         saved = json.loads(path.read_bytes())
         if saved["format"] != FORMAT:
             raise ValueError(f"its format is {saved['format']}, and this release reads {FORMAT}")
-        run = Run(**_stored_fields(Run, saved))
+        run = BenchRun(**_stored_fields(BenchRun, saved))
         run.ceiling = saved["ceiling"] and Ceiling(**saved["ceiling"])
         run.cases = [Row(**_stored_fields(Row, row)) for row in saved["cases"]]
         run.as_dict()  # fails here, and not half-way down a table, if a figure is not a number

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import lanewise as lw
 from lanewise.cli.bench import ceiling, libraries, startup, worker
-from lanewise.cli.bench.case import Case
-from lanewise.cli.bench.results import OURS, Row, Run
+from lanewise.cli.bench.case import Benchmark
+from lanewise.cli.bench.results import OURS, BenchRun, Row
 from lanewise.cli.bench.tiers import TIERS
 from lanewise.core.device import Device
 
@@ -25,7 +25,7 @@ _SPIN_SECONDS = 0.05  # a library's threads spin for a while after their last ca
 @dataclass(frozen=True)
 class Request:
     device: Device
-    cases: dict[str, list[Case]]  # by tier
+    cases: dict[str, list[Benchmark]]  # by tier
     peers: list[str]
     rounds: int | None  # or each tier's own
     quick: bool
@@ -35,7 +35,7 @@ class _Turn(NamedTuple):
     round: int
     tier: str
     library: str
-    cases: list[Case]  # one, but for start-up, whose cases share their processes
+    cases: list[Benchmark]  # one, but for start-up, whose cases share their processes
 
 
 def _turns(request: Request) -> Iterator[_Turn]:
@@ -52,7 +52,7 @@ def _turns(request: Request) -> Iterator[_Turn]:
                         yield _Turn(number, tier, library, cases)
 
 
-def _takes_part(library: str, tier: str, case: Case) -> bool:
+def _takes_part(library: str, tier: str, case: Benchmark) -> bool:
     peers = TIERS[tier].peers
     invited = library == OURS or peers is None or library in peers
     return invited and (not case.steps or libraries.step_of(library) in case.steps)
@@ -63,17 +63,17 @@ class Runner:
         self,
         request: Request,
         report: Callable[[int, int, str], None],
-        save: Callable[[Run], None],
+        save: Callable[[BenchRun], None],
     ) -> None:
         """`save` gets the figures so far after each turn, so that a run cut short leaves some."""
         self._request, self._report, self._save = request, report, save
         self._turns = list(_turns(request))
         self._done = 0
-        self._run = Run(str(request.device))
+        self._run = BenchRun(str(request.device))
         self._rows: dict[tuple[str, str], Row] = {}
         self._workers: dict[str, worker.Worker] = {}
 
-    def run(self) -> Run:
+    def run(self) -> BenchRun:
         with ExitStack() as stack:
             for library in dict.fromkeys(turn.library for turn in self._turns):
                 self._show(f"starting {library}")

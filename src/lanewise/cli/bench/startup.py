@@ -10,20 +10,20 @@ import time
 from collections.abc import Iterator
 
 from lanewise.cli.bench import libraries, tiers, worker
-from lanewise.cli.bench.case import Case, M, Operand
+from lanewise.cli.bench.case import Benchmark, Input, M
 from lanewise.cli.bench.results import OURS
 from lanewise.core.device import CPU
 
 _TIME_IMPORT = "from time import perf_counter as now; t = now(); import {}; print(now() - t)"
 # Loads the compiler and starts the threads, with a kernel that no case uses.
-_WARM_UP = Case(
+_WARM_UP = Benchmark(
     "warm-up",
-    (Operand((4 * M,), "int16"),),
+    (Input((4 * M,), "int16"),),
     dict.fromkeys([OURS, "jax"], lambda library, x: library.negative(x)),
 )
 
 
-def measure(cases: list[Case], library: str) -> Iterator[tuple[str, str | None, float]]:
+def measure(cases: list[Benchmark], library: str) -> Iterator[tuple[str, str | None, float]]:
     """Each figure's name, its baseline's name, and its seconds."""
     if tiers.IMPORT in cases and library != "jax":
         yield "import", None, _import_seconds(library)

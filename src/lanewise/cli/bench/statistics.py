@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from lanewise.cli.bench.case import Case, M, Operand, Step
+from lanewise.cli.bench.case import Benchmark, Input, M, Step
 from lanewise.core.shapes import Shape
 from lanewise.system.host_memory import Array
 
@@ -19,21 +19,21 @@ def _shuffled(x: Array) -> Array:
     return np.asarray(np.random.default_rng(0).standard_normal(x.shape, np.float32))
 
 
-def _random(*shape: int) -> Operand:
-    return Operand(shape, edit=_shuffled)
+def _random(*shape: int) -> Input:
+    return Input(shape, edit=_shuffled)
 
 
-def _named(name: str, x: Operand) -> str:
+def _named(name: str, x: Input) -> str:
     return f"{name}, {x.dtype} {'x'.join(map(str, x.shape))}"
 
 
-def _cumsum(shape: Shape, axis: int) -> Case:
-    x, libraries = Operand(shape), ("lanewise", "numpy", "torch", "jax")
+def _cumsum(shape: Shape, axis: int) -> Benchmark:
+    x, libraries = Input(shape), ("lanewise", "numpy", "torch", "jax")
     steps: dict[str, Step] = dict.fromkeys(libraries, lambda xp, x: xp.cumsum(x, axis))
-    return Case(f"{_named('cumsum', x)} axis={axis}", (x,), steps, "float32")
+    return Benchmark(f"{_named('cumsum', x)} axis={axis}", (x,), steps, "float32")
 
 
-def _rolling(reduce: str, shape: Shape, window: int, axis: int) -> Case:
+def _rolling(reduce: str, shape: Shape, window: int, axis: int) -> Benchmark:
     def plain(np: Any, x: Any) -> Any:
         padded = np.pad(np.moveaxis(x, axis, 1), [(0, 0), (window - 1, 0)], constant_values=np.nan)
         lines = [getattr(line, reduce)(-1) for line in sliding_window_view(padded, window, 1)]
@@ -47,39 +47,39 @@ def _rolling(reduce: str, shape: Shape, window: int, axis: int) -> Case:
         "numpy": plain,
         **dict.fromkeys(["bottleneck"] if reduce == "max" else ["bottleneck", "numbagg"], moving),
     }
-    name = f"{_named(f'rolling {reduce} of {window}', x := Operand(shape))} axis={axis}"
-    return Case(name, (x,), steps, "float32", 2, spot_axis=1 - axis)
+    name = f"{_named(f'rolling {reduce} of {window}', x := Input(shape))} axis={axis}"
+    return Benchmark(name, (x,), steps, "float32", 2, spot_axis=1 - axis)
 
 
-def _order(name: str, *operands: Operand, rounded: str | None = None, **steps: Step) -> Case:
-    return Case(_named(name, operands[-1]), operands, steps, rounded, streams=False)
+def _order(name: str, *operands: Input, rounded: str | None = None, **steps: Step) -> Benchmark:
+    return Benchmark(_named(name, operands[-1]), operands, steps, rounded, streams=False)
 
 
-def _sort(x: Operand) -> Case:
+def _sort(x: Input) -> Benchmark:
     return _alike("sort", "", lambda xp, x: xp.sort(x), x, torch=lambda _, x: x.sort()[0])
 
 
-def _argsort(x: Operand) -> Case:
+def _argsort(x: Input) -> Benchmark:
     steps: dict[str, Any] = dict.fromkeys(("numpy", "torch"), lambda _, x: x.argsort(stable=True))
     return _order("stable argsort", x, lanewise=lambda lw, x: lw.argsort(x), **steps)
 
 
-def _topk(k: int, x: Operand) -> Case:
+def _topk(k: int, x: Input) -> Benchmark:
     steps: dict[str, Any] = dict.fromkeys(("lanewise", "torch"), lambda xp, x: xp.topk(x, k)[0])
     return _order(f"top {k}", x, numpy=lambda np, x: np.sort(x)[:, : -k - 1 : -1], **steps)
 
 
-def _alike(name: str, libraries: str, step: Step, *operands: Operand, **options: Any) -> Case:
+def _alike(name: str, libraries: str, step: Step, *operands: Input, **options: Any) -> Benchmark:
     steps: dict[str, Any] = dict.fromkeys(("lanewise", "numpy", *libraries.split()), step)
     return _order(name, *operands, **options | steps)
 
 
-def _tails(x: Operand) -> Case:
+def _tails(x: Input) -> Benchmark:
     name = "quantiles 0.02 and 0.98"
     return _alike(name, "", lambda xp, x: xp.quantile(x, [0.02, 0.98]), x, rounded="float32")
 
 
-def _histogram(x: Operand) -> Case:
+def _histogram(x: Input) -> Benchmark:
     return _alike(
         "histogram of 256 bins",
         "",
@@ -101,27 +101,27 @@ SCAN_CASES = [
 ORDER_CASES = [
     _sort(_random(16 * M)),
     _sort(_random(262_144, 32)),
-    _argsort(Operand((4 * M,), "int32", M)),
+    _argsort(Input((4 * M,), "int32", M)),
     _topk(8, _random(131_072, 64)),
     _topk(50, _random(256, 50257)),
     _alike(
         "nanmedian along axis 0",
         "bottleneck",
         lambda xp, x: xp.nanmedian(x, 0),
-        Operand((15, 1024, 1024), edit=lambda x: np.where(x < 0.1, np.nan, x)),
+        Input((15, 1024, 1024), edit=lambda x: np.where(x < 0.1, np.nan, x)),
         rounded="float32",
     ),
     _tails(_random(16 * M)),
-    _histogram(Operand((4096, 4096))),
+    _histogram(Input((4096, 4096))),
     _alike(
         "searchsorted in 1000",
         "torch jax",
         lambda xp, edges, x: xp.searchsorted(edges, x),
-        *(Operand((1000,), edit=np.sort), Operand((4 * M,))),
+        *(Input((1000,), edit=np.sort), Input((4 * M,))),
     ),
     _order(
         "select half by a mask",
-        *(Operand((16 * M,), "bool"), Operand((16 * M,))),
+        *(Input((16 * M,), "bool"), Input((16 * M,))),
         lanewise=lambda lw, mask, x: lw.masked_select(x, mask),
         numpy=lambda np, mask, x: np.compress(mask, x),
         torch=lambda _, mask, x: x.masked_select(mask),
@@ -136,8 +136,8 @@ _PATTERNS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def _patterns() -> Iterator[Case]:
-    x = Operand((4, M))
+def _patterns() -> Iterator[Benchmark]:
+    x = Input((4, M))
     for case in _sort(x), _argsort(x), _topk(50, x), _tails(x), _histogram(x):
         yield case
         for name, edit in _PATTERNS.items():

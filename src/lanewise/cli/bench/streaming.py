@@ -12,11 +12,11 @@ import numpy as np
 
 from lanewise.cli.bench.timers import host_clock
 from lanewise.core.dtypes import INT64
+from lanewise.jit.builder import Module, Procedure
+from lanewise.jit.host import LINE, this_host
+from lanewise.jit.loader import Library
+from lanewise.jit.values import POINTER
 from lanewise.system.host_memory import address_of
-from lanewise.targets.cpu.codegen.builder import Function, Module
-from lanewise.targets.cpu.codegen.jit import Library
-from lanewise.targets.cpu.codegen.values import POINTER
-from lanewise.targets.cpu.host import LINE, this_host
 
 PIECE = 2 << 20  # bytes; threads take pieces in turn, so that a slow one holds nobody up
 _TRIES = 2
@@ -46,7 +46,7 @@ LOOPS = [
 
 def _emit(module: Module, loop: Loop) -> None:
     """`(source, target, nbytes, next piece)`. What it gives keeps the loads alive."""
-    f = Function(module, loop.name, INT64, POINTER, POINTER, INT64, POINTER)
+    f = Procedure(module, loop.name, INT64, POINTER, POINTER, INT64, POINTER)
     source, target, nbytes, following = f.arguments
     ones = f.value(1).spread(LINE // INT64.size)
     seen, length = f.variable(f.value(0).spread(ones.lanes)), PIECE // loop.streams

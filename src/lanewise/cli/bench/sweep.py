@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from lanewise.cli.bench import calls
-from lanewise.cli.bench.case import Case, M, Operand
+from lanewise.cli.bench.case import Benchmark, Input, M
 from lanewise.core.dtypes import DTYPES, DType
 from lanewise.system.host_memory import Array
 
@@ -25,24 +25,24 @@ _LAYOUTS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def _matrix(dtype: DType, width: int) -> Operand:
+def _matrix(dtype: DType, width: int) -> Input:
     high = 2**-9 if dtype.name == "float16" else None  # keeps its sums finite
-    return Operand((_INPUT_BYTES // dtype.size // width, width), dtype.name, high)
+    return Input((_INPUT_BYTES // dtype.size // width, width), dtype.name, high)
 
 
-def _along_axes(x: Operand) -> Iterator[Case]:
+def _along_axes(x: Input) -> Iterator[Benchmark]:
     yield calls.total(x, 0, spot_axis=1)
     yield calls.total(x, 1, spot_axis=0)
     yield calls.flip(x, 1, spot_axis=0)
 
 
-def _whole(x: Operand) -> Iterator[Case]:
+def _whole(x: Input) -> Iterator[Benchmark]:
     yield calls.total(x)
     yield calls.flip(x, 0, spot_axis=1)
     yield calls.compare("less_than", x, x, spot_axis=0)
 
 
-def sweep() -> Iterator[Case]:
+def sweep() -> Iterator[Benchmark]:
     for dtype in DTYPES:
         swept = dtype.name in _SWEPT_DTYPES
         for width in _MANY_WIDTHS if swept else _WIDTHS:

@@ -7,7 +7,7 @@ import statistics
 from rich.table import Table
 from rich.text import Text
 
-from lanewise.cli.bench.results import Row, Run, speedups
+from lanewise.cli.bench.results import BenchRun, Row, speedups
 from lanewise.cli.bench.tiers import TIERS
 from lanewise.cli.terminal import Cell, show, table
 
@@ -17,7 +17,7 @@ _SUSPECT = 1.05  # of the ceiling; beyond it, the bytes or the ceiling were meas
 _LONGEST_SWEEP_SHOWN = 100  # rows; beyond it only the cliffs are listed
 
 
-def show_run(run: Run) -> None:
+def show_run(run: BenchRun) -> None:
     show(run.setting())
     if run.ceiling:
         rates = (f"{kind} {rate / 1e9:.1f}" for kind, rate in run.ceiling._asdict().items())
@@ -40,7 +40,7 @@ def show_run(run: Run) -> None:
             show(Text(f"FAILED {row.name}: {row.failure}", style="red"))
 
 
-def _show_sweep(run: Run, rows: list[Row]) -> None:
+def _show_sweep(run: BenchRun, rows: list[Row]) -> None:
     shares = sorted(
         ((share, row) for row in rows if (share := run.ceiling_share(row))),
         key=lambda each: each[0],
@@ -56,7 +56,7 @@ def _show_sweep(run: Run, rows: list[Row]) -> None:
         )
 
 
-def _table(run: Run, rows: list[Row]) -> Table:
+def _table(run: BenchRun, rows: list[Row]) -> Table:
     unit, libraries = TIERS[rows[0].tier].unit, run.libraries()
 
     def time(row: Row, library: str) -> str:

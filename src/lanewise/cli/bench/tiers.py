@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lanewise.cli.bench import timers
 from lanewise.cli.bench.calls import accumulate, compare, flip, increment, overwrite, total
-from lanewise.cli.bench.case import Case, M, Operand
+from lanewise.cli.bench.case import Benchmark, Input, M
 from lanewise.cli.bench.exact import EXACT_CASES
 from lanewise.cli.bench.fresh import FRESH_CASES
 from lanewise.cli.bench.graph_networks import GRAPH_CASES
@@ -24,7 +24,7 @@ from lanewise.cli.bench.training import AUTOGRAD_CASES
 
 class Tier(NamedTuple):
     about: str
-    cases: list[Case]
+    cases: list[Benchmark]
     unit: str = "ms"
     #: The peers that are timed too, or None for all.
     peers: tuple[str, ...] | None = None
@@ -36,74 +36,74 @@ class Tier(NamedTuple):
     needs: str = "numpy"  # a package
 
 
-_FRAMES = Operand((8, 1080, 1920, 3), "uint8")
-_POINTS = Operand((8 * M, 3))
+_FRAMES = Input((8, 1080, 1920, 3), "uint8")
+_POINTS = Input((8 * M, 3))
 _LARGE = [
-    total(Operand((32 * M,))),
-    total(Operand((8192, 4096)), 0),
-    total(Operand((8192, 4096)), 1, quick=True),
+    total(Input((32 * M,))),
+    total(Input((8192, 4096)), 0),
+    total(Input((8192, 4096)), 1, quick=True),
     total(_POINTS, 0, quick=True),
     total(_POINTS, 1),
-    total(Operand((128, 64, 56, 56)), (0, 2, 3)),
-    total(Operand((16384, 4096), "float16"), 1),
-    total(Operand((16384, 4096), "bfloat16"), 0),
-    total(Operand((64 * M,), "int8"), quick=True),
-    total(Operand((16384, 4096), "bool"), 1),
-    compare("less_than", Operand((16 * M,)), Operand((16 * M,)), quick=True),
-    compare("equal", Operand((4096, 1), "int64"), Operand((1, 8192), "int64")),
-    compare("greater_equal", Operand((8192, 4096), "float16"), Operand((4096,), "float16")),
-    compare("not_equal", Operand((32 * M,), "bfloat16"), Operand((32 * M,), "bfloat16")),
-    compare("greater_than", _POINTS, Operand((3,))),
-    flip(Operand((4096, 4096)), 0),
-    flip(Operand((4096, 4096)), 1),
+    total(Input((128, 64, 56, 56)), (0, 2, 3)),
+    total(Input((16384, 4096), "float16"), 1),
+    total(Input((16384, 4096), "bfloat16"), 0),
+    total(Input((64 * M,), "int8"), quick=True),
+    total(Input((16384, 4096), "bool"), 1),
+    compare("less_than", Input((16 * M,)), Input((16 * M,)), quick=True),
+    compare("equal", Input((4096, 1), "int64"), Input((1, 8192), "int64")),
+    compare("greater_equal", Input((8192, 4096), "float16"), Input((4096,), "float16")),
+    compare("not_equal", Input((32 * M,), "bfloat16"), Input((32 * M,), "bfloat16")),
+    compare("greater_than", _POINTS, Input((3,))),
+    flip(Input((4096, 4096)), 0),
+    flip(Input((4096, 4096)), 1),
     flip(_FRAMES, 3, quick=True),
     flip(_FRAMES, 2),
-    overwrite(Operand((200_000, 128)), 50_000),
-    accumulate(Operand((50_000, 64)), 500_000),
-    accumulate(Operand((100_000,)), 8 * M, quick=True),
-    accumulate(Operand((32_000, 512), "bfloat16"), 65_536),
+    overwrite(Input((200_000, 128)), 50_000),
+    accumulate(Input((50_000, 64)), 500_000),
+    accumulate(Input((100_000,)), 8 * M, quick=True),
+    accumulate(Input((32_000, 512), "bfloat16"), 65_536),
 ]
 _GIGABYTE = [
-    total(Operand((256 * M,))),
-    total(Operand((16384, 16384)), 0, spot_axis=1),
-    total(Operand((16384, 16384)), 1, spot_axis=0),
-    total(Operand((M, 256)), 0, spot_axis=1),
-    total(Operand((M, 256)), 1, spot_axis=0),
-    compare("less_than", *[Operand((8192, 16384))] * 2, spot_axis=0),
-    flip(Operand((16384, 16384)), 0, spot_axis=1),
-    flip(Operand((16384, 16384)), 1, spot_axis=0),
+    total(Input((256 * M,))),
+    total(Input((16384, 16384)), 0, spot_axis=1),
+    total(Input((16384, 16384)), 1, spot_axis=0),
+    total(Input((M, 256)), 0, spot_axis=1),
+    total(Input((M, 256)), 1, spot_axis=0),
+    compare("less_than", *[Input((8192, 16384))] * 2, spot_axis=0),
+    flip(Input((16384, 16384)), 0, spot_axis=1),
+    flip(Input((16384, 16384)), 1, spot_axis=0),
 ]
 _CACHED = [
-    total(Operand((512, 512)), 1, streams=False),
-    total(Operand((512, 512)), 0, streams=False),
-    compare("less_than", Operand((512, 512)), Operand((512,)), streams=False),
-    flip(Operand((512, 512)), 1, streams=False),
-    accumulate(Operand((1024, 64)), 4096, streams=False),
+    total(Input((512, 512)), 1, streams=False),
+    total(Input((512, 512)), 0, streams=False),
+    compare("less_than", Input((512, 512)), Input((512,)), streams=False),
+    flip(Input((512, 512)), 1, streams=False),
+    accumulate(Input((1024, 64)), 4096, streams=False),
 ]
 _TINY = [
     replace(case, streams=False)
     for case in (
-        total(Operand((8, 8)), 1),
-        compare("less_than", Operand((64,)), Operand((64,))),
-        flip(Operand((8, 8)), 1),
-        overwrite(Operand((8, 8)), 4),
-        increment(Operand((1,), "int64")),
+        total(Input((8, 8)), 1),
+        compare("less_than", Input((64,)), Input((64,))),
+        flip(Input((8, 8)), 1),
+        overwrite(Input((8, 8)), 4),
+        increment(Input((1,), "int64")),
     )
 ]
 
 
-def _of_size(rows: int) -> list[Case]:
-    x = Operand((rows, 1024))
+def _of_size(rows: int) -> list[Benchmark]:
+    x = Input((rows, 1024))
     return [
         total(x, 0, spot_axis=1),
         total(x, 1, spot_axis=0),
-        compare("less_than", x, Operand((1024,)), spot_axis=0),
+        compare("less_than", x, Input((1024,)), spot_axis=0),
         flip(x, 1, spot_axis=0),
-        accumulate(Operand((rows, 64)), 10 * rows, spot_axis=1),
+        accumulate(Input((rows, 64)), 10 * rows, spot_axis=1),
     ]
 
 
-def _scaling() -> Iterator[Case]:
+def _scaling() -> Iterator[Benchmark]:
     for small, large in zip(_of_size(16_000), _of_size(160_000), strict=True):
         yield small
         yield replace(large, name=f"{small.name}, ten times the size", baseline=small.name)
@@ -117,7 +117,7 @@ def _scaling() -> Iterator[Case]:
 
 
 #: Stands for the import in the startup tier; it has no call to make.
-IMPORT = Case("import", (), {}, streams=False)
+IMPORT = Benchmark("import", (), {}, streams=False)
 
 TIERS = {
     "large": Tier("single calls on arrays beyond the caches", _LARGE),
@@ -192,7 +192,7 @@ TIERS = {
 MAIN_TIERS = ["large", "cached", "tiny", "pipeline"]
 
 
-def choose(tier: str, match: str, only_quick: bool) -> list[Case]:
+def choose(tier: str, match: str, only_quick: bool) -> list[Benchmark]:
     """The tier's cases whose names hold `match`, and those that they are compared with."""
     cases = TIERS[tier].cases
     wanted = [case for case in cases if match in case.name and (case.quick or not only_quick)]
@@ -200,5 +200,5 @@ def choose(tier: str, match: str, only_quick: bool) -> list[Case]:
     return [case for case in cases if case.name in names]
 
 
-def find(tier: str, name: str) -> Case:
+def find(tier: str, name: str) -> Benchmark:
     return next(case for case in TIERS[tier].cases if case.name == name)

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
+from lanewise.jit.host import last_cache_bytes
 from lanewise.system.host_memory import Array
-from lanewise.targets.cpu.host import last_cache_bytes
 
 Call = Callable[[], Any]
 Clock = Callable[[Call], float]  # the seconds that one call takes, its device work included

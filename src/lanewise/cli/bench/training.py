@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
-from lanewise.cli.bench.case import Case, Operand, Step, index
+from lanewise.cli.bench.case import Benchmark, Input, Step, index
 
 
 @lw.fuse
@@ -31,20 +31,22 @@ def _gain_gradient(np: Any, g: Any, x: Any, *_: Any) -> Any:
     return (g * (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)).sum(0)
 
 
-def _normalising(rows: int, width: int) -> Case:
+def _normalising(rows: int, width: int) -> Benchmark:
     def with_trend(x: Any) -> Any:  # so that no column's gradient cancels
         x = x.copy()
         x[:, ::2] += 2
         return x
 
-    g, x, gain = Operand((rows, width)), Operand((rows, width), edit=with_trend), Operand((width,))
+    g, x, gain = Input((rows, width)), Input((rows, width), edit=with_trend), Input((width,))
     steps = {
         "lanewise": _with_backward(lambda _, *operands: _layer_norm(*operands)),
         "torch": _with_backward(lambda torch, x, *rest: torch.layer_norm(x, x.shape[1:], *rest)),
         "numpy": _gain_gradient,
     }
     name = f"layer norm and its backward, float32 {rows}x{width}"
-    return Case(name, (g, x, gain, gain), steps, "float32", 8, arrays_of="torch", streams=False)
+    return Benchmark(
+        name, (g, x, gain, gain), steps, "float32", 8, arrays_of="torch", streams=False
+    )
 
 
 def _gradient(step: Step, h: Any, *edges: Any) -> Any:
@@ -56,7 +58,7 @@ def _gradient(step: Step, h: Any, *edges: Any) -> Any:
 
 def message_pass(
     nodes: int, edges: int, reduce: str = "sum", linked: int = 0, baseline: str | None = None
-) -> Case:
+) -> Benchmark:
     """Each node takes in its neighbours' features. Edges join the first `linked` nodes, or all."""
 
     @lw.fuse
@@ -88,8 +90,8 @@ def message_pass(
     }
     labels = index(edges, linked or nodes)
     name = f"fused message {reduce} and its gradient, tensors {nodes}x64, {edges} edges"
-    operands = Operand((nodes, 64)), labels, labels
-    return Case(
+    operands = Input((nodes, 64)), labels, labels
+    return Benchmark(
         name, operands, steps, "float32", 2, arrays_of="torch", streams=False, baseline=baseline
     )
 

@@ -15,11 +15,11 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import lanewise as lw
 from lanewise.cli.bench import libraries, tiers
-from lanewise.cli.bench.case import NO_DIGIT_RIGHT, Case
+from lanewise.cli.bench.case import NO_DIGIT_RIGHT, Benchmark
 from lanewise.cli.bench.results import OURS
 from lanewise.cli.bench.timers import Call, from_memory
 from lanewise.core.device import CPU, Device
-from lanewise.runtime.contexts import context_of
+from lanewise.targets.contexts import context_of
 
 Result = TypeVar("Result")
 
@@ -107,7 +107,7 @@ def measure(
         )
 
 
-def require_right(case: Case, error: float) -> None:
+def require_right(case: Benchmark, error: float) -> None:
     if error > case.allowed_ulps:
         is_close = error < NO_DIGIT_RIGHT
         raise WrongResult(f"off by {error:.3g} ulps" if is_close else "it differs from NumPy's")

@@ -12,14 +12,14 @@ from typing import Any, NoReturn, cast
 
 import numpy as np
 
+from lanewise.arrays.adapters import Adapter, Description
 from lanewise.core.device import CPU, Device
 from lanewise.core.dtypes import DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.shapes import within_limits
 from lanewise.core.spec import ArraySpec
-from lanewise.runtime.adapters import Adapter, Description
-from lanewise.runtime.cache import Handler
-from lanewise.runtime.function import Function
+from lanewise.native.cache import Handler
+from lanewise.native.function import Function
 
 
 class _DaskAdapter(Adapter):

@@ -41,7 +41,7 @@ from lanewise.lower.rewrites import bound
 from lanewise.lower.values import Value
 from lanewise.ops.declaration import Array, option, private
 from lanewise.ops.movement import copy
-from lanewise.targets.cpu.thread_count import ALONE
+from lanewise.system.thread_count import ALONE
 
 Box = tuple[slice, ...]  # a tile's place in the whole
 Blocks = tuple[Any, ...]  # a NumPy array for each result

@@ -7,6 +7,7 @@ from typing import Any
 
 import dask.array as da
 
+from lanewise.arrays.adapters import ADAPTERS, NUMPY
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import as_result
 from lanewise.interop.dask.graphs import meta
@@ -15,9 +16,8 @@ from lanewise.interop.dask.views import is_lazy
 from lanewise.ir.expr import Access, Buffer
 from lanewise.lower.faults import first_fault, judge_of
 from lanewise.lower.lowering import Rule
-from lanewise.runtime.adapters import ADAPTERS, NUMPY
+from lanewise.native.function import Function
 from lanewise.runtime.call import lowered_as_it_is
-from lanewise.runtime.function import Function
 
 
 def run_lazily(function: Function, _out: None, *args: Any) -> Any:

@@ -6,6 +6,10 @@ from typing import Any
 
 import jax
 
+from lanewise.arrays import tensor
+from lanewise.arrays.adapters import TENSOR, Adapter, Allocate, Description
+from lanewise.arrays.exchange import imported
+from lanewise.arrays.tensor import Tensor
 from lanewise.core.device import CPU, Device, Location
 from lanewise.core.dtypes import DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
@@ -14,12 +18,8 @@ from lanewise.graph.graph import as_result, as_tuple
 from lanewise.interop.jax import primitive
 from lanewise.interop.jax.narrowing import dtype_in_jax, narrowed
 from lanewise.interop.portable import staged
-from lanewise.runtime import tensor
-from lanewise.runtime.adapters import TENSOR, Adapter, Allocate, Description
-from lanewise.runtime.cache import Handler
-from lanewise.runtime.exchange import imported
-from lanewise.runtime.function import Function
-from lanewise.runtime.tensor import Tensor
+from lanewise.native.cache import Handler
+from lanewise.native.function import Function
 from lanewise.system.dlpack import unserved_device
 
 

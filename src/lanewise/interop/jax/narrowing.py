@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import jax
 
+from lanewise.arrays.tensor import Tensor
 from lanewise.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.ops import statistics
 from lanewise.ops.elementwise import cast
-from lanewise.runtime.tensor import Tensor
 
 _WITHOUT_X64 = {FLOAT64: FLOAT32, INT64: INT32, UINT64: UINT32}
 

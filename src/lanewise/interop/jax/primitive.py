@@ -13,6 +13,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from lanewise.arrays import tensor
 from lanewise.core.dtypes import as_dtype
 from lanewise.core.errors import InvalidTypeError
 from lanewise.core.shapes import Shape
@@ -20,26 +21,26 @@ from lanewise.graph.graph import as_tuple
 from lanewise.interop.jax.narrowing import dtype_in_jax, narrowed
 from lanewise.interop.portable import Staged, derived, in_c_order, loaded
 from lanewise.ops.creation import asarray
-from lanewise.runtime import registry, tensor
-from lanewise.runtime.contexts import context_of
+from lanewise.runtime import registry
+from lanewise.targets.contexts import context_of
 
 Arrays = Sequence[Any]
 Forms = tuple[tuple[Shape, np.dtype[Any]], ...]
 
 
-class _Call(NamedTuple):
+class _PrimitiveCall(NamedTuple):
     text: str
     numbers: str  # as JSON, in which 0.0 is not -0.0
     results: Forms
     #: For a tangent: the call that it is of, which outputs it gives, and for which arrays.
-    tangent_of: tuple[_Call, tuple[int, ...], tuple[int, ...]] | None = None
+    tangent_of: tuple[_PrimitiveCall, tuple[int, ...], tuple[int, ...]] | None = None
 
     def __repr__(self) -> str:
         return loaded(self.text).name
 
     def derivative(
         self, kind: str, arrays: Arrays, wanted: tuple[int, ...], outputs: tuple[int, ...]
-    ) -> _Call:
+    ) -> _PrimitiveCall:
         if kind == "backward":
             forms = tuple((x.shape, x.dtype) for x in (jax.typeof(arrays[at]) for at in wanted))
             results = tuple((as_dtype(dtype), in_c_order(shape)) for shape, dtype in forms)
@@ -47,7 +48,7 @@ class _Call(NamedTuple):
             forms = tuple(self.results[at] for at in outputs)
             results = tuple(loaded(self.text).results[at] for at in outputs)
         text = derived(self.text, kind, tuple(at - len(arrays) for at in wanted), outputs, results)
-        return _Call(
+        return _PrimitiveCall(
             text, self.numbers, forms, (self, wanted, outputs) if kind == "tangent" else None
         )
 
@@ -63,11 +64,13 @@ def called(call: Staged) -> Any:
             "check_vma=False"
         )
     forms = tuple((each.shape, dtype_in_jax(each.element).numpy) for each in call.results)
-    own = _Call(call.text, json.dumps([*call.ints, *call.floats]), forms)
+    own = _PrimitiveCall(call.text, json.dumps([*call.ints, *call.floats]), forms)
     return call.answer(_PRIMITIVE.bind(*call.arrays, call=own))
 
 
-def _run(call: _Call, numbers: list[float], context: Any, outs: Arrays, *buffers: Any) -> None:
+def _run(
+    call: _PrimitiveCall, numbers: list[float], context: Any, outs: Arrays, *buffers: Any
+) -> None:
     targets = [tensor.view((x := asarray(each))._spec, x.memory) for each in outs]
     arrays, function, device = list(map(asarray, buffers)), loaded(call.text), targets[0].device
     streams: Any = context_of(device)
@@ -84,7 +87,7 @@ def _run(call: _Call, numbers: list[float], context: Any, outs: Arrays, *buffers
         streams.order_streams(streams.stream_handle, context.stream)
 
 
-def _through_xla(*arrays: Any, call: _Call) -> Arrays:
+def _through_xla(*arrays: Any, call: _PrimitiveCall) -> Arrays:
     callback = partial(_run, call, json.loads(call.numbers))
     with jax.named_scope(repr(call)):
         forms = [jax.ShapeDtypeStruct(*each) for each in call.results]
@@ -92,13 +95,15 @@ def _through_xla(*arrays: Any, call: _Call) -> Arrays:
     return results
 
 
-def _at_once(*arrays: Any, call: _Call) -> Arrays:
+def _at_once(*arrays: Any, call: _PrimitiveCall) -> Arrays:
     """Outside `jit`, with no XLA program to compile."""
     given = [jax.numpy.asarray(x) for x in arrays]
     return list(as_tuple(loaded(call.text)(json.loads(call.numbers), given)))
 
 
-def _with_tangents(arrays: Arrays, tangents: Arrays, *, call: _Call) -> tuple[Arrays, Arrays]:
+def _with_tangents(
+    arrays: Arrays, tangents: Arrays, *, call: _PrimitiveCall
+) -> tuple[Arrays, Arrays]:
     results = _PRIMITIVE.bind(*arrays, call=call)
     wanted = tuple(at for at, each in enumerate(tangents) if type(each) is not ad.Zero)
     outputs = tuple(at for at, (_, dtype) in enumerate(call.results) if as_dtype(dtype).is_float)
@@ -111,7 +116,7 @@ def _with_tangents(arrays: Arrays, tangents: Arrays, *, call: _Call) -> tuple[Ar
     return results, [found.get(at, zero) for at, zero in enumerate(zeros)]
 
 
-def _transposed(seeds: Arrays, *args: Any, call: _Call) -> Arrays:
+def _transposed(seeds: Arrays, *args: Any, call: _PrimitiveCall) -> Arrays:
     primal, wanted, outputs = call.tangent_of or (call, (), ())
     arrays = args[: len(args) - len(wanted)]
     if not wanted or any(map(ad.is_undefined_primal, arrays)):
@@ -126,7 +131,9 @@ def _transposed(seeds: Arrays, *args: Any, call: _Call) -> Arrays:
     return [*[None] * len(arrays), *(g if ad.is_undefined_primal(t) else None for g, t in found)]
 
 
-def _one_by_one(arrays: Arrays, dims: Sequence[int | None], *, call: _Call) -> tuple[Arrays, Any]:
+def _one_by_one(
+    arrays: Arrays, dims: Sequence[int | None], *, call: _PrimitiveCall
+) -> tuple[Arrays, Any]:
     """Each example gets the bits that it would get alone."""
     batches = {
         at: jax.numpy.moveaxis(arrays[at], dim, 0) for at, dim in enumerate(dims) if dim is not None

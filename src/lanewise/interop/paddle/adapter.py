@@ -8,19 +8,19 @@ from typing import Any, cast
 
 import paddle
 
+from lanewise.arrays import tensor
+from lanewise.arrays.adapters import Adapter, Allocate, Description
+from lanewise.arrays.tensor import Tensor
 from lanewise.core.device import CPU, DEVICE_ALIGNMENT, Device
 from lanewise.core.dtypes import UINT16, UINT32, UINT64, DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, blamed_on
 from lanewise.core.shapes import Shape, within_limits
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import Graph
-from lanewise.interop.autograd import AutogradAdapter, Record
+from lanewise.interop.autograd import AutogradAdapter, TrackedCall
 from lanewise.interop.framework import POOLED_BYTES, read_natively
 from lanewise.interop.paddle import hooks, nodes
-from lanewise.runtime import tensor
-from lanewise.runtime.adapters import Adapter, Allocate, Description
-from lanewise.runtime.function import Function, GraphFunction, OpFunction
-from lanewise.runtime.tensor import Tensor
+from lanewise.native.function import Function, GraphFunction, OpFunction
 from lanewise.system.dlpack import unserved_device
 
 
@@ -158,7 +158,7 @@ class _PaddleAdapter(AutogradAdapter):
         alias = paddle.Tensor(x.get_tensor(), place=x.place) if x.size else x
         return super().as_tensor(alias, argument)
 
-    def attach(self, record: Record, wanted: Sequence[Any]) -> Sequence[Any]:
+    def attach(self, record: TrackedCall, wanted: Sequence[Any]) -> Sequence[Any]:
         return nodes.attached(record, wanted)
 
     def assign(self, target: Any, value: Any) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import paddle
 
-from lanewise.interop.autograd import Record
+from lanewise.interop.autograd import TrackedCall
 from lanewise.interop.paddle import hooks
 
 
@@ -20,7 +20,7 @@ def _version(x: Any) -> int | None:
 class _Backward:
     """What one call's node holds, until Paddle drops it at the end of a `backward()`."""
 
-    def __init__(self, record: Record, wanted: Sequence[Any]) -> None:
+    def __init__(self, record: TrackedCall, wanted: Sequence[Any]) -> None:
         self._derivative, self._kept = record.derivative, record.kept
         self._versions = list(map(_version, record.kept))  # a PyLayer does not check these itself
         self._zeros = [partial(paddle.zeros, x.shape, x.dtype, device=x.place) for x in wanted]
@@ -48,10 +48,10 @@ class _Inlet(paddle.autograd.PyLayer):  # type: ignore[misc]
         return ctx.take_gradient()
 
 
-class _Node(paddle.autograd.PyLayer):  # type: ignore[misc]
+class _PaddleNode(paddle.autograd.PyLayer):  # type: ignore[misc]
     @staticmethod
     def forward(
-        ctx: Any, record: Record, backward: _Backward, bypass: dict[int, Any], _input: Any
+        ctx: Any, record: TrackedCall, backward: _Backward, bypass: dict[int, Any], _input: Any
     ) -> tuple[Any, ...]:
         ctx.run, ctx.bypass = backward, bypass
         ctx.set_materialize_grads(False)
@@ -112,13 +112,13 @@ def _guarded_grad(run: Callable[..., Any], outputs: Any, *rest: Any, **more: Any
 hooks.wrap_grad(_guarded_grad)
 
 
-def attached(record: Record, wanted: Sequence[Any]) -> Sequence[Any]:
+def attached(record: TrackedCall, wanted: Sequence[Any]) -> Sequence[Any]:
     backward, bypass, joined = _Backward(record, wanted), dict[int, Any](), wanted[0]
     if len(wanted) > 1:
         joined = paddle.add_n(
             [_Inlet.apply(partial(bypass.pop, place), x) for place, x in enumerate(wanted)]
         )
-    results: Sequence[Any] = _Node.apply(record, backward, bypass, joined)
+    results: Sequence[Any] = _PaddleNode.apply(record, backward, bypass, joined)
     guard = _Guard(backward, results[0].grad_fn.node_ptr())
     for result in results:
         result.register_hook(guard.refuse_if_spent)
@@ -139,5 +139,7 @@ def is_from_a_view(x: Any) -> bool:
     node = x.grad_fn
     if node is None or not node.name().startswith(_OF_VIEWS):
         return False
-    is_ours = any(each and each.name().endswith(_Node.__name__) for each in node.next_functions)
+    is_ours = any(
+        each and each.name().endswith(_PaddleNode.__name__) for each in node.next_functions
+    )
     return not is_ours

@@ -9,6 +9,10 @@ from typing import Any, cast
 
 import torch
 
+from lanewise.arrays import tensor
+from lanewise.arrays.adapters import Adapter, Allocate, Description
+from lanewise.arrays.borrowed import Revocable
+from lanewise.arrays.tensor import Tensor
 from lanewise.core.device import CPU, DEVICE_ALIGNMENT, Device
 from lanewise.core.dtypes import UINT8, DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
@@ -17,7 +21,7 @@ from lanewise.core.shapes import Shape, within_limits
 from lanewise.core.sizes import SYMBOLS
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.stand_ins import Infer
-from lanewise.interop.autograd import AutogradAdapter, Record
+from lanewise.interop.autograd import AutogradAdapter, TrackedCall
 from lanewise.interop.framework import POOLED_BYTES, read_natively
 from lanewise.interop.portable import staged
 from lanewise.interop.torch import operators, state
@@ -30,14 +34,10 @@ from lanewise.interop.torch.state import (
     mode_count,
 )
 from lanewise.interop.torch.team import team
-from lanewise.runtime import tensor
-from lanewise.runtime.adapters import Adapter, Allocate, Description
-from lanewise.runtime.borrowed import Revocable
-from lanewise.runtime.cache import Handler
-from lanewise.runtime.function import Function
-from lanewise.runtime.tensor import Tensor
+from lanewise.native.cache import Handler
+from lanewise.native.function import Function
+from lanewise.native.records import DESCRIBERS
 from lanewise.system import dlpack, host_memory
-from lanewise.targets.cpu.native.records import DESCRIBERS
 
 # Bound once: looking them up is a good part of a small call.
 _address, _steps, _is_neg = torch.Tensor.data_ptr, torch.Tensor.stride, torch.Tensor.is_neg
@@ -134,7 +134,7 @@ def _autograd_role(x: Any) -> str | None:
 
 class _Node(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, record: Record, *_wanted: Any) -> tuple[Any, ...]:
+    def forward(ctx: Any, record: TrackedCall, *_wanted: Any) -> tuple[Any, ...]:
         ctx.derivative = record.derivative
         ctx.set_materialize_grads(False)
         ctx.others = [None if isinstance(x, torch.Tensor) else x for x in record.kept]
@@ -280,7 +280,7 @@ class _TorchAdapter(AutogradAdapter):
             return borrowed
         return tensor.view(borrowed._spec, _Storage(borrowed.memory.handle), 0, borrowed._writable)
 
-    def attach(self, record: Record, wanted: Sequence[Any]) -> Sequence[Any]:
+    def attach(self, record: TrackedCall, wanted: Sequence[Any]) -> Sequence[Any]:
         attached: Sequence[Any] = _Node.apply(record, *wanted)
         return attached
 

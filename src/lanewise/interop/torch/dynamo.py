@@ -15,12 +15,12 @@ import numpy as np
 import torch
 
 from lanewise.core.locks import run_with
+from lanewise.fusion import entry as fuse
 from lanewise.graph import trees
 from lanewise.graph.op import FUNCTIONS
 from lanewise.interop.torch import operators
 from lanewise.interop.torch.state import NOTED, is_abstract
 from lanewise.ops.index_plan import IndexPlan
-from lanewise.runtime import fuse
 
 Args = tuple[Any, ...]
 Options = dict[str, Any]

@@ -11,16 +11,16 @@ from lanewise.core.device import CPU, Device, Memory
 from lanewise.core.dtypes import UINT8
 from lanewise.core.spec import ArraySpec
 from lanewise.ir.loops import Program, starts_a_pass
+from lanewise.jit.builder import Module
+from lanewise.jit.host import last_cache_bytes, this_host
 from lanewise.lower.rows import in_rows
 from lanewise.system import host_memory
 from lanewise.system.host_memory import Array
-from lanewise.targets.cpu.codegen.builder import Module
+from lanewise.system.thread_count import get_num_threads
 from lanewise.targets.cpu.codegen.kernel import Kernel, Launch
 from lanewise.targets.cpu.executable import compile_launches, scratch_layout, threads_for
-from lanewise.targets.cpu.host import last_cache_bytes, this_host
 from lanewise.targets.cpu.loops.rows import fits_the_cache
 from lanewise.targets.cpu.planner import plan
-from lanewise.targets.cpu.thread_count import get_num_threads
 from lanewise.targets.interface import (
     Executable,
     LaunchReport,

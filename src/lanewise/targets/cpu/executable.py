@@ -11,21 +11,22 @@ from lanewise.core.errors import OutOfMemoryError
 from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Buffer, Scalar
 from lanewise.ir.loops import Program
+from lanewise.jit.builder import Module
+from lanewise.jit.host import Host
+from lanewise.jit.loader import Library
 from lanewise.lower.scratch import lay_out
-from lanewise.targets.cpu.codegen.builder import Module
-from lanewise.targets.cpu.codegen.jit import Library
+from lanewise.native import builtins, runner
+from lanewise.native.records import FIRST_ARGUMENT_SLOT, SCRATCH_SLOT
 from lanewise.targets.cpu.codegen.kernel import (
     Addressing,
     Inner,
     Kernel,
+    KernelKey,
     Launch,
+    ParameterRead,
     Place,
-    Request,
-    Structure,
 )
-from lanewise.targets.cpu.host import Host
-from lanewise.targets.cpu.native import builtins, runner
-from lanewise.targets.interface import FIRST_ARGUMENT_SLOT, SCRATCH_SLOT, Executable, slots_of
+from lanewise.targets.interface import Executable, slots_of
 
 MAX_KERNELS = 2048  # kept loaded, beside those that remembered calls still use
 
@@ -38,14 +39,14 @@ _Places = dict[object, tuple[int, int]]  # a buffer's or a scalar's slot, and wh
 
 class _Compiled(NamedTuple):
     library: Library
-    requests: tuple[Request, ...]
+    requests: tuple[ParameterRead, ...]
 
 
-_Kernels = dict[Structure, _Compiled]
+_Kernels = dict[KernelKey, _Compiled]
 
 
 @lru_cache(MAX_KERNELS)
-def _compiled(host: Host, structure: Structure) -> _Compiled:
+def _compiled(host: Host, structure: KernelKey) -> _Compiled:
     module = Module(host)
     requests = tuple(Kernel(module, structure).requests)
     return _Compiled(Library(module), requests)

@@ -17,10 +17,10 @@ from lanewise.ir.loops import (
     SegmentLoop,
     SortLoop,
 )
+from lanewise.jit.host import Host
 from lanewise.lower.rows import Rows, in_rows
 from lanewise.lower.scans import Lines, in_lines
 from lanewise.targets.cpu.codegen.kernel import Launch
-from lanewise.targets.cpu.host import Host
 from lanewise.targets.cpu.loops.compaction import plan_compaction
 from lanewise.targets.cpu.loops.mapping import plan_check, plan_map
 from lanewise.targets.cpu.loops.ordering import plan_order

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from lanewise.core.dtypes import INT32, INT64
-from lanewise.targets.cpu.codegen.builder import Function, Module
-from lanewise.targets.cpu.codegen.jit import Library
-from lanewise.targets.cpu.codegen.values import POINTER, Number, Value
-from lanewise.targets.cpu.host import this_host
-from lanewise.targets.cpu.native import cpython
+from lanewise.jit.builder import Module, Procedure
+from lanewise.jit.host import this_host
+from lanewise.jit.loader import Library
+from lanewise.jit.values import POINTER, Number, Register
+from lanewise.native import cpython
+from lanewise.native.records import OWN_SLOT
 from lanewise.targets.cuda import driver
-from lanewise.targets.interface import OWN_SLOT
 from lanewise.targets.simt.script import Script
 
 #: An outcome is 0, FAULTED, or a status from the driver plus 2^32 times its function's place here.
@@ -46,18 +46,18 @@ def launcher() -> Callable[[bytes, bytes, bytes, int, int, int], int]:
     return cpython.builtin("queue", library.addresses["queue"])(None)
 
 
-def _outcome(f: Function, name: str, *args: Number) -> Value:
+def _outcome(f: Procedure, name: str, *args: Number) -> Register:
     status = f.call(name, INT32, *args).convert(INT64)
     return status.ne(0).select(status + (FUNCTIONS.index(name) << 32), 0)
 
 
-def _require(f: Function, outcome: Value) -> None:
+def _require(f: Procedure, outcome: Register) -> None:
     f.give_if(outcome.ne(0), outcome)
 
 
 def _emit_step(module: Module) -> None:
     """`step(its recipe, its words, slots, stream, max_blocks)`"""
-    f = Function(module, "step", INT64, POINTER, POINTER, POINTER, INT64, INT64)
+    f = Procedure(module, "step", INT64, POINTER, POINTER, POINTER, INT64, INT64)
     step, words, slots, stream, most = f.arguments
     kernel, threads, pointers, scalars, image_words = step.words(5)
     image, table = f.stack(image_words * 8), f.stack((pointers + 1) * 8)
@@ -80,7 +80,7 @@ def _emit_step(module: Module) -> None:
 
 def _emit_steps(module: Module) -> None:
     """`steps(recipe, words, slots, stream, event)`, with the context current."""
-    f = Function(module, "steps", INT64, POINTER, POINTER, POINTER, INT64, INT64)
+    f = Procedure(module, "steps", INT64, POINTER, POINTER, POINTER, INT64, INT64)
     recipe, all_words, slots, stream, event = f.arguments
     _, most, count, checked_after, wait_after = recipe.words(5)
     step, words = f.variable(recipe + 5 * 8), f.variable(all_words + 8)

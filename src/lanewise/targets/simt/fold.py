@@ -19,7 +19,7 @@ from lanewise.targets.simt import tuning
 from lanewise.targets.simt.expressions import reducer_functions, words_of
 from lanewise.targets.simt.kernel import VECTOR_BYTES, WARP, GridLaunch, KernelSource, fill
 from lanewise.targets.simt.patch import Patch
-from lanewise.targets.simt.space import SMALL_RANK, GridSpace, Nest, Write
+from lanewise.targets.simt.space import SMALL_RANK, GridSpace, Nest, PatchStore
 
 _SHARED_STATE_BYTES = 16 << 10
 _LONGEST_ROUND = 1 << 30
@@ -101,7 +101,7 @@ class Job:
     space: GridSpace
     reducer: Reducer
     inputs: Values
-    writes: Sequence[Write]
+    writes: Sequence[PatchStore]
     kept: Sequence[Axis]
     reduced: Sequence[Axis]
     follows_a_launch: bool = False  # and so adds all of its latency to a large loop's time
@@ -113,7 +113,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Tiling:
+class PatchShape:
     """The patch: lanes along the last kept or reduced axis, and perhaps all of the other one."""
 
     lanes: int = 1
@@ -155,7 +155,7 @@ class Teams:
 
 
 @dataclass(frozen=True)
-class Span:
+class Share:
     """Which steps a team's member takes, and where the team's result goes.
 
     `code` declares `first`, `end` and `group` from `segment` and `member`, and may clear `live`.
@@ -184,7 +184,7 @@ def with_partials(job: Job, segments: int, segment_is_minor: bool) -> tuple[Job,
     states = partial_states(job.reducer, extents, segments, parts_last=segment_is_minor)
     for state, word in zip(states, job.reducer.state, strict=True):
         number = space.add(state._replace(strides=()), word.dtype)
-        writes.append(Write(Expr("load", word.dtype, (), number), word))
+        writes.append(PatchStore(Expr("load", word.dtype, (), number), word))
         steps = zip(axes, state.strides, strict=True)
         axes = [Axis(axis.extent, (*axis.strides, step)) for axis, step in steps]
     return replace(job, writes=writes, kept=axes[:-1]), axes[-1]
@@ -197,7 +197,7 @@ def merging(job: Job, partial: Job, segments: Axis) -> Job:
 
 
 def fold_launch(
-    kernel: KernelSource, strategy: str, job: Job, tiling: Tiling, teams: Teams, span: Span
+    kernel: KernelSource, strategy: str, job: Job, tiling: PatchShape, teams: Teams, span: Share
 ) -> GridLaunch:
     reducer = job.reducer
     if (
@@ -228,7 +228,7 @@ def fold_launch(
     return kernel.launch(strategy, ceil_div(items * teams.size, kernel.threads), "\n".join(body))
 
 
-def _fold_for(job: Job, tiling: Tiling) -> type[_ByPatches]:
+def _fold_for(job: Job, tiling: PatchShape) -> type[_ByPatches]:
     if job.is_small and tiling.states(job) == 1 and not tiling.is_ragged(job):
         return _ByPoints
     return _InOneStep if tiling.short and tiling.lanes_are_kept else _ByPatches
@@ -237,7 +237,7 @@ def _fold_for(job: Job, tiling: Tiling) -> type[_ByPatches]:
 class _ByPatches:
     """Each step of a member reads a patch. The team's states then merge in a tree."""
 
-    def __init__(self, kernel: KernelSource, job: Job, tiling: Tiling, span: Span) -> None:
+    def __init__(self, kernel: KernelSource, job: Job, tiling: PatchShape, span: Share) -> None:
         self.kernel, self.job, self.tiling, self.span = kernel, job, tiling, span
         kept, reduced = list(job.kept), list(job.reduced)
         self.lanes, self.short = self.take_patch(kept, reduced)

@@ -10,7 +10,7 @@ from lanewise.lower.nest import Axis, alignment_of, ceil_div, floor_power_of_two
 from lanewise.targets.simt import tuning
 from lanewise.targets.simt.kernel import GridLaunch, KernelSource, fill, reporting
 from lanewise.targets.simt.patch import Patch
-from lanewise.targets.simt.space import SMALL_RANK, GridSpace, Nest, Write, moves, numbers_in
+from lanewise.targets.simt.space import SMALL_RANK, GridSpace, Nest, PatchStore, moves, numbers_in
 from lanewise.targets.simt.transpose import plan_transpose
 
 _WIDE_LANES = 4  # pixels whose 64-bit steps still fit the registers
@@ -35,7 +35,7 @@ if (point < args.points) {
 
 def plan_map(
     shape: Shape,
-    given: Sequence[Write],
+    given: Sequence[PatchStore],
     *,
     fault: Expr | None = None,
     guard: Expr | None = None,

@@ -16,7 +16,7 @@ from lanewise.ir.expr import Expr, has_access, walk
 from lanewise.lower.nest import Axis, alignment_of
 from lanewise.targets.simt.expressions import ctype, declare, from_bits, routine_functions, spell
 from lanewise.targets.simt.kernel import VECTOR_BYTES, KernelSource, unrolled
-from lanewise.targets.simt.space import GridSpace, Nest, Write
+from lanewise.targets.simt.space import GridSpace, Nest, PatchStore
 
 _WORDS = {1: "u8", 2: "u16", 4: "u32", 8: "uint2", 16: "uint4"}
 
@@ -31,7 +31,7 @@ class _Layout(NamedTuple):
     word_bytes: int
 
 
-class Code(NamedTuple):
+class PatchCode(NamedTuple):
     before: list[str]  # once for the patch
     within: list[str]  # at each point
     names: dict[Expr, str]
@@ -63,9 +63,9 @@ class Patch:
     def at_each_point(self, body: list[str]) -> list[str]:
         return self._over(list(self._dimensions), body)
 
-    def compute(self, roots: Sequence[Expr], bound: Mapping[Expr, str] | None = None) -> Code:
+    def compute(self, roots: Sequence[Expr], bound: Mapping[Expr, str] | None = None) -> PatchCode:
         """The values of `roots`. Whatever is the same at all points is computed first, and once."""
-        code = Code([], [], dict(bound or {}))
+        code = PatchCode([], [], dict(bound or {}))
         varying = set(code.names)
         self._kernel.routines += routine_functions(walk(roots))
         for node in walk(roots):
@@ -90,7 +90,7 @@ class Patch:
 
     def write(
         self,
-        writes: Sequence[Write],
+        writes: Sequence[PatchStore],
         bound: Mapping[Expr, str] | None = None,
         *,
         fault: Expr | None = None,
@@ -125,7 +125,7 @@ class Patch:
         computing = unrolled("u", copies, [*locate, *before, *self.at_each_point(within)])
         return [*declarations, *computing, *(unrolled("u", copies, stores) if writes else [])]
 
-    def _load(self, node: Expr, indices: list[str], indirect: bool, code: Code) -> str:
+    def _load(self, node: Expr, indices: list[str], indirect: bool, code: PatchCode) -> str:
         number, name = node.attr, f"in{len(code.names)}"
         layout = self._layout(number, as_runs=not indirect)
         address = self._address(number, indices, layout.apart if indirect else [])

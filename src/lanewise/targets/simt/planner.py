@@ -41,7 +41,7 @@ from lanewise.targets.simt.scans import plan_lines, scan_limits
 from lanewise.targets.simt.scatter import plan_scatter
 from lanewise.targets.simt.segments import Sorted, plan_segments
 from lanewise.targets.simt.sorting import plan_sort, plan_starts
-from lanewise.targets.simt.space import Write, dense, writes_of
+from lanewise.targets.simt.space import PatchStore, dense, writes_of
 from lanewise.targets.simt.tables import plan_tables
 
 
@@ -110,7 +110,7 @@ class _Planner:
         # The mask is read again, and another thread may have changed it.
         guard = loop.mask & (place >= 0) & (place < scalar(loop.room, INT64))
         jumping = target._replace(strides=(0,), jumps=target.strides, reaches=(loop.room,))
-        writes = [Write(load(jumping, value.dtype, (place,)), value)]
+        writes = [PatchStore(load(jumping, value.dtype, (place,)), value)]
         self.launches.append(plan_map((loop.count,), writes, guard=guard, purpose="compaction"))
 
     def _sort(self, keys: Keys, groups: Groups, occupied_only: bool) -> Sorted:
@@ -145,7 +145,7 @@ class _Planner:
         keys, rank = loop.keys, 1 + len(loop.row)
         if loop.groups is None and fits_histogram(keys):
             counts = Buffer(keys.size * INT32.size)
-            zeros = [Write(dense(counts, INT32), const(0, INT32))]
+            zeros = [PatchStore(dense(counts, INT32), const(0, INT32))]
             self.launches += [
                 plan_map((keys.size,), zeros, purpose="reset"),
                 plan_histogram(keys, counts),

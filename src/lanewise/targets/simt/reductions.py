@@ -13,9 +13,9 @@ from lanewise.lower.nest import Axis, alignment_of, floor_power_of_two, normalis
 from lanewise.targets.simt import tuning
 from lanewise.targets.simt.fold import (
     Job,
-    Span,
+    PatchShape,
+    Share,
     Teams,
-    Tiling,
     fold_launch,
     kept_lanes,
     merging,
@@ -58,7 +58,7 @@ def _plan(job: Job, leaders: list[int]) -> list[GridLaunch]:
     return [split, *_plan(second, numbers_in(second.inputs))]
 
 
-def _tiling(job: Job, leaders: list[int]) -> tuple[str, Tiling]:
+def _tiling(job: Job, leaders: list[int]) -> tuple[str, PatchShape]:
     space, column, row = job.space, job.kept[-1], job.reduced[-1]
     numbers = numbers_in(job.inputs)
 
@@ -74,14 +74,14 @@ def _tiling(job: Job, leaders: list[int]) -> tuple[str, Tiling]:
     dense_rows = any(space.is_run(number, row) for number in leaders)
     if dense_rows or pace(row, leaders) <= pace(column, leaders):
         if points(job.reduced) == row.extent <= SHORT_EXTENT:
-            return "short rows", Tiling(along_kept(row.extent), lanes_are_kept=True, short=True)
-        return "rows", Tiling(along_reduced(1))
+            return "short rows", PatchShape(along_kept(row.extent), lanes_are_kept=True, short=True)
+        return "rows", PatchShape(along_reduced(1))
     if space.interleaves(leaders, row, column) and not job.is_small:
-        return "narrow columns", Tiling(along_reduced(column.extent), short=True)
-    return "columns", Tiling(along_kept(1), lanes_are_kept=True)
+        return "narrow columns", PatchShape(along_reduced(column.extent), short=True)
+    return "columns", PatchShape(along_kept(1), lanes_are_kept=True)
 
 
-def _row_teams(job: Job, tiling: Tiling) -> Teams:
+def _row_teams(job: Job, tiling: PatchShape) -> Teams:
     steps, threads = tiling.steps(job), tiling.threads(job)
     row_bytes = points(job.reduced) * job.space.widest(numbers_in(job.inputs), job.reduced[-1])
     # Even a short row gets a few threads, so that a warp reads few cache lines at a time.
@@ -95,7 +95,7 @@ def _row_teams(job: Job, tiling: Tiling) -> Teams:
     return Teams(size, 1, parts, segment_is_minor=True, hop=size * parts)
 
 
-def _column_teams(job: Job, tiling: Tiling) -> Teams:
+def _column_teams(job: Job, tiling: PatchShape) -> Teams:
     steps, threads, columns = tiling.steps(job), tiling.threads(job), tiling.columns(job)
     wanted = floor_power_of_two(
         smaller(steps // tuning.STEPS_PER_THREAD, tuning.FULL_DEVICE // columns)
@@ -113,9 +113,9 @@ def side_for(columns: int) -> int:
     return smaller(floor_power_of_two(2 * columns - 1), WARP)
 
 
-def _launch(strategy: str, job: Job, tiling: Tiling, teams: Teams, parts: Axis) -> GridLaunch:
+def _launch(strategy: str, job: Job, tiling: PatchShape, teams: Teams, parts: Axis) -> GridLaunch:
     kernel = KernelSource("lanewise_reduce", tiling.threads(job))
     hops = (teams.size, 1) if teams.segment_is_minor else (1, teams.segments)
     kernel.counts(segment_hop=hops[0], member_hop=hops[1], steps=tiling.steps(job))
-    span = Span(_STRIDING, parts)
+    span = Share(_STRIDING, parts)
     return fold_launch(kernel, f"reduce: {strategy}", job, tiling, teams, span)

@@ -18,7 +18,7 @@ from lanewise.targets.simt.expressions import reducer_functions, words_of
 from lanewise.targets.simt.fold import state_bytes
 from lanewise.targets.simt.kernel import THREADS, VECTOR_BYTES, GridLaunch, KernelSource, fill
 from lanewise.targets.simt.patch import Patch
-from lanewise.targets.simt.space import GridSpace, Nest, Write, numbers_in, writes_of
+from lanewise.targets.simt.space import GridSpace, Nest, PatchStore, numbers_in, writes_of
 
 _MOST_STATE_BYTES = 96  # for each thread, in shared memory
 _LONGEST_ROUND = 1 << 16
@@ -68,7 +68,7 @@ SHARED State$tag passed$tag[THREADS];
 
 
 class _Loop(NamedTuple):
-    writes: list[Write]
+    writes: list[PatchStore]
     inputs: Sequence[Expr]
     reducer: Reducer | None
     is_whole: bool  # it visits every point, and not each row once

@@ -12,7 +12,7 @@ from lanewise.targets.simt.expressions import ctype
 from lanewise.targets.simt.kernel import THREADS, GridLaunch, KernelSource, fill
 from lanewise.targets.simt.maps import plan_map
 from lanewise.targets.simt.sorting import plan_keys, plan_last_rows, plan_sort
-from lanewise.targets.simt.space import Write, dense
+from lanewise.targets.simt.space import PatchStore, dense
 
 _FREE_SLOTS = 1 << 20
 
@@ -36,7 +36,7 @@ def plan_scatter(loop: ScatterLoop) -> list[GridLaunch]:
         launches, wins = _by_sorting(keys, stored, rank)
     target, value = loop.store
     by_key = target._replace(strides=(0, *target.strides[1:]), jumps=(target.strides[0],))
-    writes = [Write(load(by_key, value.dtype, (key,)), value)]
+    writes = [PatchStore(load(by_key, value.dtype, (key,)), value)]
     guard, shape = wins & (key < scalar(keys.size, INT64)), (keys.count, *loop.row)
     return [*launches, plan_map(shape, writes, guard=guard, purpose="scatter")]
 
@@ -44,7 +44,7 @@ def plan_scatter(loop: ScatterLoop) -> list[GridLaunch]:
 def _by_election(keys: Keys, stored: Buffer, key: Expr, rank: int) -> tuple[list[GridLaunch], Expr]:
     dtype = keys.key.dtype
     winners = Buffer((keys.size + 1) * dtype.size)
-    zeros = [Write(dense(winners, dtype), const(0, dtype))]
+    zeros = [PatchStore(dense(winners, dtype), const(0, dtype))]
     reset = plan_map((keys.size + 1,), zeros, purpose="reset")
     kernel = KernelSource("lanewise_elect")
     kernel.pointer("keys", stored, ctype(dtype))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from lanewise.core.device import DEVICE_ALIGNMENT, Location
 from lanewise.core.errors import DeviceError
 from lanewise.ir.loops import Program
-from lanewise.targets.interface import FIRST_ARGUMENT_SLOT, OWN_SLOT, SCRATCH_SLOT
+from lanewise.native.records import FIRST_ARGUMENT_SLOT, OWN_SLOT, SCRATCH_SLOT
 from lanewise.targets.simt.kernel import FAULT, GridLaunch
 from lanewise.targets.simt.planner import Schedule
 

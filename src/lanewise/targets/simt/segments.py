@@ -25,9 +25,9 @@ from lanewise.targets.simt import tuning
 from lanewise.targets.simt.expressions import ctype
 from lanewise.targets.simt.fold import (
     Job,
-    Span,
+    PatchShape,
+    Share,
     Teams,
-    Tiling,
     fold_launch,
     kept_lanes,
     merging,
@@ -96,7 +96,7 @@ _SORTED_ROW = "(uidx)order[at]"
 _ABOUT_GROUP = {GROUP_SIZE: "(i64)size", GROUP_TOUCHED: "(size != 0)"}
 
 
-class _Table(Enum):
+class _KeyArray(Enum):
     """The arrays of the keys' type that the code above reads, by their names there."""
 
     ORDER = "order"
@@ -112,12 +112,12 @@ class Sorted(NamedTuple):
 
 
 def plan_segments(loop: SegmentLoop, rows: Sorted) -> list[GridLaunch]:
-    planner = _Planner(loop, rows)
+    planner = _SegmentPlanner(loop, rows)
     short_groups = planner.short_groups()
     return [short_groups, *(planner.long_groups() if planner.marks > 1 else [])]
 
 
-class _Planner:
+class _SegmentPlanner:
     def __init__(self, loop: SegmentLoop, rows: Sorted) -> None:
         self._loop, self._sorted = loop, rows
         count, size, space = loop.keys.count, loop.keys.size, GridSpace()
@@ -130,7 +130,7 @@ class _Planner:
 
         lanes = 1 if job.is_small else space.lanes(numbers_in(inputs), row[-1])
         lanes = kept_lanes(loop.reducer, alignment_of(lanes, row[-1].extent))
-        self._tiling = Tiling(lanes, lanes_are_kept=True)
+        self._tiling = PatchShape(lanes, lanes_are_kept=True)
         # Where the labelled axis is the dense one, neighbouring threads should share a column.
         self._by_column = pace(labelled, leaders) < pace(row[-1], leaders)
         self._side = 1 if self._by_column else side_for(self._tiling.columns(job))
@@ -149,29 +149,33 @@ class _Planner:
         finding = _OCCUPIED_GROUP if occupied_only else _EVERY_GROUP
         code = fill(_BOUNDS, find_group=finding, known="segment")
         results = Axis(self._loop.keys.size, self._job.reduced[0].strides)
-        span = Span(code + _SHORT_GROUP, results, _SORTED_ROW, _ABOUT_GROUP)
+        span = Share(code + _SHORT_GROUP, results, _SORTED_ROW, _ABOUT_GROUP)
         strategy = "occupied groups" if occupied_only else "short groups"
-        return self._launch(strategy, self._job, teams, span, {_Table.ORDER})
+        return self._launch(strategy, self._job, teams, span, {_KeyArray.ORDER})
 
     def long_groups(self) -> list[GridLaunch]:
         job, marks = self._job, self.marks
         folding, pieces = with_partials(job, marks, segment_is_minor=False)
         finding, owners = (
-            (_READ_OWNER, _Table.KEYS) if self._sorted.keys else (_SEARCH_OWNER, _Table.STARTS)
+            (_READ_OWNER, _KeyArray.KEYS)
+            if self._sorted.keys
+            else (_SEARCH_OWNER, _KeyArray.STARTS)
         )
-        span = Span(fill(_PIECE, find_owner=finding), pieces, _SORTED_ROW)
+        span = Share(fill(_PIECE, find_owner=finding), pieces, _SORTED_ROW)
         teams = self._teams(self._piece, marks)
-        first = self._launch("pieces", folding, teams, span, {_Table.ORDER, _Table.OPENED, owners})
+        first = self._launch(
+            "pieces", folding, teams, span, {_KeyArray.ORDER, _KeyArray.OPENED, owners}
+        )
 
         code = fill(_BOUNDS, find_group=_OPENED_GROUP, known=0) + _LONG_GROUP
-        span = Span(code, Axis(self._loop.keys.size, job.reduced[0].strides), "at", _ABOUT_GROUP)
+        span = Share(code, Axis(self._loop.keys.size, job.reduced[0].strides), "at", _ABOUT_GROUP)
         # Most marks open no long group, so larger teams idle more, and smaller ones merge longer.
         # This is the square root, cut to a power of two as a team's size is.
         squared = tuning.MERGING_BALANCE // self._tiling.columns(job)
         balanced = 1 << ((larger(squared, 1).bit_length() - 1) >> 1)
         teams = self._teams(smaller(marks, balanced * tuning.ROWS_PER_THREAD), marks)
         merge = merging(job, folding, pieces)
-        return [first, self._launch("long groups", merge, teams, span, {_Table.OPENED})]
+        return [first, self._launch("long groups", merge, teams, span, {_KeyArray.OPENED})]
 
     def _teams(self, steps: int, segments: int) -> Teams:
         most = self._tiling.threads(self._job) // self._side
@@ -179,7 +183,7 @@ class _Planner:
         return Teams(size, self._side, segments, self._by_column, hop=size)
 
     def _launch(
-        self, strategy: str, job: Job, teams: Teams, span: Span, tables: set[_Table]
+        self, strategy: str, job: Job, teams: Teams, span: Share, tables: set[_KeyArray]
     ) -> GridLaunch:
         """`tables` are those that the span reads, besides what `rows_below` does."""
         keys, (order, starts) = self._loop.keys, self._sorted.groups
@@ -189,9 +193,9 @@ class _Planner:
         kernel.reaches(keys.count + self._piece)
         key, searching = ctype(keys.key.dtype), self._sorted.occupied_only
         kernel.helpers.append(fill(_SEARCH_KEYS, key=key) if searching else _READ_STARTS)
-        tables = tables | {_Table.KEYS if searching else _Table.STARTS}
+        tables = tables | {_KeyArray.KEYS if searching else _KeyArray.STARTS}
         buffers = order, starts, self._sorted.keys, self._opened
-        for table, buffer in zip(_Table, buffers, strict=True):
+        for table, buffer in zip(_KeyArray, buffers, strict=True):
             if table in tables:
                 kernel.pointer(table.value, buffer, key)
         return fold_launch(kernel, f"segments: {strategy}", job, self._tiling, teams, span)

@@ -16,7 +16,7 @@ from lanewise.targets.simt.expressions import ctype
 from lanewise.targets.simt.kernel import THREADS, GridLaunch, KernelSource, fill, reporting
 from lanewise.targets.simt.maps import plan_map
 from lanewise.targets.simt.patch import Patch
-from lanewise.targets.simt.space import GridSpace, Nest, Write, dense
+from lanewise.targets.simt.space import GridSpace, Nest, PatchStore, dense
 
 _DIGIT_BITS = 8  # at most, so that a block has a thread for each digit
 
@@ -171,7 +171,7 @@ if (at < args.count) is_last[rows[at]] = at + 1 == args.count || keys[at + 1] !=
 
 def plan_keys(keys: Keys, stored: Buffer) -> GridLaunch:
     """Put the keys in scratch, where they cannot change after they have been checked."""
-    writes = [Write(dense(stored, keys.key.dtype), keys.key)]
+    writes = [PatchStore(dense(stored, keys.key.dtype), keys.key)]
     fault = None if keys.fault is NO_FAULT else keys.fault
     return plan_map((keys.count,), writes, fault=fault, purpose="keys")
 

@@ -16,15 +16,15 @@ SMALL_RANK = 4  # of the general kernels for small work
 SHORT_EXTENT = 4  # axes up to this long are compiled in
 
 
-class Write(NamedTuple):
+class PatchStore(NamedTuple):
     """A store whose place is spelt as the load that would read it back, so it too can jump."""
 
     place: Expr
     value: Expr
 
 
-def writes_of(stores: Iterable[Store]) -> list[Write]:
-    return [Write(load(target, value.dtype), value) for target, value in stores]
+def writes_of(stores: Iterable[Store]) -> list[PatchStore]:
+    return [PatchStore(load(target, value.dtype), value) for target, value in stores]
 
 
 def dense(buffer: Buffer, dtype: DType, rank: int = 1, first: int = 0) -> Expr:
@@ -33,8 +33,8 @@ def dense(buffer: Buffer, dtype: DType, rank: int = 1, first: int = 0) -> Expr:
 
 
 class GridSpace(Operands):
-    def abstract_writes(self, writes: Iterable[Write]) -> list[Write]:
-        return [Write(*self.abstract(write)) for write in writes]
+    def abstract_writes(self, writes: Iterable[PatchStore]) -> list[PatchStore]:
+        return [PatchStore(*self.abstract(write)) for write in writes]
 
     def padded(self, axes: Sequence[Axis], rank: int = 1) -> list[Axis]:
         return [*[self.unit()] * (rank - len(axes)), *axes]

@@ -28,7 +28,7 @@ from lanewise.targets.simt.fold import state_bytes
 from lanewise.targets.simt.kernel import THREADS, WARP, GridLaunch, KernelSource, fill, reporting
 from lanewise.targets.simt.patch import Patch
 from lanewise.targets.simt.reductions import leaders_of, plan_reduce, side_for
-from lanewise.targets.simt.space import GridSpace, Nest, Write
+from lanewise.targets.simt.space import GridSpace, Nest, PatchStore
 
 _FEWEST_SLOTS = 64
 
@@ -166,7 +166,9 @@ def _launch(
     key, fault = space.abstract(over_rows)
     inputs = space.abstract(move(loop.inputs, lambda access: with_axis(access, rank)))
     words = zip(states, loop.reducer.state, strict=True)
-    writes = space.abstract_writes(Write(load(state, word.dtype), word) for state, word in words)
+    writes = space.abstract_writes(
+        PatchStore(load(state, word.dtype), word) for state, word in words
+    )
     labelled, across = (
         Axis(extent, tuple(access.strides[axis] for access in space.accesses))
         for extent, axis in ((larger(keys.count, keys.size), 0), (parts, rank))

@@ -10,7 +10,7 @@ from lanewise.lower.nest import Axis, ceil_div, points
 from lanewise.targets.simt.expressions import ctype
 from lanewise.targets.simt.kernel import GridLaunch, KernelSource, fill
 from lanewise.targets.simt.patch import Patch
-from lanewise.targets.simt.space import GridSpace, Nest, Write
+from lanewise.targets.simt.space import GridSpace, Nest, PatchStore
 
 _LEAST_EXTENT = 16  # below this, a tile is mostly empty and the cache does as well
 _MOST_STAGED = 3  # tiles that fit the 32 KiB of shared memory that every device has
@@ -39,7 +39,7 @@ UNROLL for (int row = 0; row < SIDE / ROWS; row++) {
 
 
 def plan_transpose(
-    space: GridSpace, axes: Sequence[Axis], writes: Sequence[Write]
+    space: GridSpace, axes: Sequence[Axis], writes: Sequence[PatchStore]
 ) -> GridLaunch | None:
     """None unless an input is dense along an outer axis and scattered along the innermost."""
     *outer, inner = axes
@@ -62,7 +62,7 @@ def _launch(
     across: Axis,
     inner: Axis,
     staged: list[Expr],
-    writes: Sequence[Write],
+    writes: Sequence[PatchStore],
 ) -> GridLaunch:
     roomy = (
         sum(node.dtype.size for node in staged) <= 4 and smaller(across.extent, inner.extent) >= 64

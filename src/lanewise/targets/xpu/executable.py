@@ -8,7 +8,8 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from lanewise.core.device import Location, Memory, Region
-from lanewise.targets.interface import OWN_SLOT, Executable
+from lanewise.native.records import OWN_SLOT
+from lanewise.targets.interface import Executable
 from lanewise.targets.simt.script import Script
 
 

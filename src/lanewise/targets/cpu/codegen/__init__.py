@@ -1,1 +1,1 @@
-"""From expressions to machine code: a typed builder for LLVM IR, and the JIT."""
+"""What every CPU kernel is made of: parameters, tiles, and expressions over those."""

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from lanewise.core.dtypes import BOOL, INT64, UINT8, DType
 from lanewise.ir.expr import Expr, has_access, loads, walk
-from lanewise.targets.cpu.codegen.expressions import Bound, evaluate
+from lanewise.jit.expressions import Bound, evaluate
+from lanewise.jit.host import LINE
+from lanewise.jit.values import Register, joined
 from lanewise.targets.cpu.codegen.kernel import Cursor, Kernel, Steps
 from lanewise.targets.cpu.codegen.tiles import Placed, Tile
-from lanewise.targets.cpu.codegen.values import Value, joined
-from lanewise.targets.cpu.host import LINE
 
 
 class Write(NamedTuple):
@@ -62,12 +62,12 @@ class Frame:
 
     def values(
         self, roots: Iterable[Expr], number: int = 0, bound: Bound | None = None
-    ) -> list[Value]:
+    ) -> list[Register]:
         known = self.known[number]
         known.update(bound or {})
         return evaluate(self._k, roots, known, lambda node, args: self._access(node, args, number))
 
-    def _place(self, operand: int, dtype: DType, origin: Value | None = None) -> Placed:
+    def _place(self, operand: int, dtype: DType, origin: Register | None = None) -> Placed:
         origin = self.cursor[operand] if origin is None else origin
         if (operand, origin.name) not in self._placed:
             strides = [axis[operand] for axis in self._strides]
@@ -75,14 +75,14 @@ class Frame:
             self._placed[operand, origin.name] = Placed(self.tile, origin, strides, stored)
         return self._placed[operand, origin.name]
 
-    def _jump(self, node: Expr, indices: list[Value]) -> Value:
+    def _jump(self, node: Expr, indices: list[Register]) -> Register:
         k, jumps = self._k, self._k.operands.jumps[node.attr]
         return sum((x * k.number(jumps[i]) for i, x in enumerate(indices)), k.value(0))
 
-    def _access(self, node: Expr, indices: list[Value], number: int) -> Value:
+    def _access(self, node: Expr, indices: list[Register], number: int) -> Register:
         operand, k, points = node.attr, self._k, self.tile.pieces[number]
         if node.op == "position":
-            position: Value = self.cursor[operand].convert(INT64)
+            position: Register = self.cursor[operand].convert(INT64)
             for axis, steps in enumerate(self._strides):
                 if not _is_zero(steps[operand]):
                     position += k.vector([point[axis] for point in points]) * steps[operand]
@@ -110,7 +110,7 @@ class Frame:
                     node.attr, self._jump(node, [known[index] for index in node.args]), ends_too
                 )
 
-    def _prefetch(self, operand: int, shift: Value, ends_too: bool = False) -> None:
+    def _prefetch(self, operand: int, shift: Register, ends_too: bool = False) -> None:
         step = self._strides[0][operand]
         if isinstance(step, int) and shift.lanes == 1:
             length = abs(step) * self.tile.steps
@@ -127,7 +127,7 @@ class Frame:
         writes: Sequence[Write],
         bound: Bound | None = None,
         streaming: bool = False,
-        only: Value | None = None,
+        only: Register | None = None,
     ) -> None:
         """Write every piece. Lanes where `only` is false keep what memory holds."""
         stores = []
@@ -152,5 +152,5 @@ class Frame:
                 address.store(value)
 
 
-def _is_zero(stride: Value | int) -> bool:
+def _is_zero(stride: Register | int) -> bool:
     return isinstance(stride, int) and stride == 0

@@ -16,21 +16,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
-from lanewise.core.dtypes import INT32, INT64, DType
+from lanewise.core.dtypes import BOOL, INT32, INT64, UNSIGNED, DType
 from lanewise.core.shapes import Strides
 from lanewise.core.sizes import larger
 from lanewise.ir.expr import Buffer, Scalar
 from lanewise.ir.loops import Program
+from lanewise.jit.builder import Module, Procedure
+from lanewise.jit.values import POINTER, Number, Register
 from lanewise.lower.nest import Axis, ceil_div, round_up, unit_axis
-from lanewise.targets.cpu.codegen.builder import Function, Module
-from lanewise.targets.cpu.codegen.values import POINTER, Number, Value
-from lanewise.targets.cpu.thread_count import MAX_THREADS
-
-# What a kernel returns. The last two skip the launch's other chunks, and FAULT later launches too.
-DONE, FOUND, FAULT = 0, 1, 2
+from lanewise.native.records import DONE
+from lanewise.system.thread_count import MAX_THREADS
 
 Parameters = TypeVar("Parameters")
-Cursor = tuple[Value, ...]  # an address for each operand
+Cursor = tuple[Register, ...]  # an address for each operand
 Steps = tuple[Number, ...]  # a stride for each operand
 Known = tuple[int | None, ...]  # the strides that are compiled in; None for a parameter
 
@@ -91,7 +89,7 @@ class Field:
         return Field(*self._path, number)
 
 
-class Structure(Protocol):
+class KernelKey(Protocol):
     """All that decides a kernel's code, as a hashable value."""
 
     def __hash__(self) -> int: ...
@@ -101,7 +99,7 @@ class Structure(Protocol):
 
 class Launch(NamedTuple):
     strategy: str
-    structure: Structure
+    structure: KernelKey
     parameters: tuple[object, ...]  # see Note [Parameters]
     chunks: int
     work: int  # about the bytes that it moves
@@ -119,7 +117,7 @@ class Inner(NamedTuple):
     launches: Sequence[Launch]
 
 
-class Request(NamedTuple):
+class ParameterRead(NamedTuple):
     path: tuple[str | int, ...]
     kind: str  # number: one word; slot: a slot and what to add to it; table: where one starts
 
@@ -129,22 +127,22 @@ class Request(NamedTuple):
         return parameters
 
 
-class Run(NamedTuple):
+class Walk(NamedTuple):
     cursor: Cursor
     steps: Steps
-    first: Value
-    length: Value
+    first: Register
+    length: Register
 
 
 def advanced(cursor: Cursor, steps: Steps, count: Number) -> Cursor:
     return tuple(address + count * step for address, step in zip(cursor, steps, strict=True))
 
 
-class Kernel(Function):
-    def __init__(self, module: Module, structure: Structure) -> None:
+class Kernel(Procedure):
+    def __init__(self, module: Module, structure: KernelKey) -> None:
         super().__init__(module, "kernel", INT32, POINTER, POINTER, INT64, INT64)
         self._parameters, self._slots, self._chunk, self.thread = self.arguments
-        self.requests: dict[Request, Value] = {}
+        self.requests: dict[ParameterRead, Register] = {}
         self._words = 0
         structure.emit(self)
         self.give(DONE)
@@ -157,9 +155,9 @@ class Kernel(Function):
     def operands(self) -> Addressing:
         return cast(_HasOperands, Field()).operands
 
-    def _request(self, field: object, kind: str) -> Value:
+    def _request(self, field: object, kind: str) -> Register:
         assert isinstance(field, Field)
-        request = Request(field._path, kind)
+        request = ParameterRead(field._path, kind)
         if request not in self.requests:
             with self.prologue():
                 value = self._word()
@@ -168,17 +166,22 @@ class Kernel(Function):
                 self.requests[request] = value
         return self.requests[request]
 
-    def _word(self) -> Value:
+    def _word(self) -> Register:
         self._words += 1
         return (self._parameters + 8 * (self._words - 1)).load()
 
-    def number(self, field: int) -> Value:
+    def number(self, field: int) -> Register:
         return self._request(field, "number")
 
-    def table(self, field: Nest | Inner) -> Value:
+    def table(self, field: Nest | Inner) -> Register:
         return self._parameters + self._request(field, "table") * 8
 
-    def passed(self, field: Place | Scalar, dtype: DType = POINTER) -> Value:
+    def scalar(self, number: int, dtype: DType) -> Register:
+        bits = self.passed(self.operands.scalars[number], UNSIGNED[dtype.size])
+        with self.prologue():
+            return bits.ne(0) if dtype is BOOL else bits.bitcast(dtype)
+
+    def passed(self, field: Place | Scalar, dtype: DType = POINTER) -> Register:
         """The address of a Place, or the bits of a Scalar."""
         bits = self._request(field, "slot")
         with self.prologue():
@@ -195,10 +198,10 @@ class Kernel(Function):
     def tile_strides(self, known: Sequence[Known]) -> list[Steps]:
         return [self.strides(self.operands.strides[axis], each) for axis, each in enumerate(known)]
 
-    def origin_of_part(self, operands: int, pitches: Sequence[int], part: Value) -> Cursor:
+    def origin_of_part(self, operands: int, pitches: Sequence[int], part: Register) -> Cursor:
         return advanced(self.origin(operands), self.strides(pitches, (None,) * operands), part)
 
-    def piece(self, field: Cut) -> tuple[Value, Value, Value]:
+    def piece(self, field: Cut) -> tuple[Register, Register, Register]:
         """This chunk's number, begin and end in a Cut. The first one asked for varies fastest."""
         extent, piece, parts = map(self.number, (field.extent, field.piece, field.parts))
         part = self._chunk % parts
@@ -208,13 +211,18 @@ class Kernel(Function):
 
     @contextmanager
     def runs(
-        self, axes: Nest, origin: Cursor, begin: Value, end: Value, longest: Number | None = None
-    ) -> Iterator[Run]:
+        self,
+        axes: Nest,
+        origin: Cursor,
+        begin: Register,
+        end: Register,
+        longest: Number | None = None,
+    ) -> Iterator[Walk]:
         """Walk points `begin` to `end` of a nest of any rank, a stretch of its last axis a time."""
         table = self.table(axes)
         axis_bytes = 8 * (1 + len(origin))
 
-        def read(axis: Value) -> tuple[Value, Steps]:
+        def read(axis: Register) -> tuple[Register, Steps]:
             return axis.load(), tuple((axis + at).load() for at in range(8, axis_bytes, 8))
 
         extent, steps = read(table + 8)
@@ -230,19 +238,21 @@ class Kernel(Function):
                     address.value += outer_index * step
             count = (end - first).min(extent - index)
             count = count if longest is None else count.min(longest)
-            yield Run(tuple(address.value for address in addresses), steps, first, count)
+            yield Walk(tuple(address.value for address in addresses), steps, first, count)
             reached.value = first + count
             go_on_if(reached.value < end)
 
     @contextmanager
-    def points(self, axes: Nest, origin: Cursor, begin: Value, end: Value) -> Iterator[Cursor]:
+    def points(
+        self, axes: Nest, origin: Cursor, begin: Register, end: Register
+    ) -> Iterator[Cursor]:
         with self.runs(axes, origin, begin, end) as run, self.steps(0, run.length) as index:
             yield advanced(run.cursor, run.steps, index)
 
     @contextmanager
     def overlapping(
-        self, begin: Number, end: Value, step: int, span: tuple[Number, Value] | None = None
-    ) -> Iterator[tuple[Value, Value]]:
+        self, begin: Number, end: Register, step: int, span: tuple[Number, Register] | None = None
+    ) -> Iterator[tuple[Register, Register]]:
         """Cover at least `step` items in whole steps: the last backs up, and leaves no tail.
 
         Yields where each step is, and where it would have been. With a `span`, only the steps that

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from lanewise.core.dtypes import INT32, INT64, UINT8
-from lanewise.targets.cpu.codegen.builder import Function
+from lanewise.jit.builder import Procedure
+from lanewise.jit.host import Host
+from lanewise.jit.values import Register
 from lanewise.targets.cpu.codegen.tiles import interleaved
-from lanewise.targets.cpu.codegen.values import Value
-from lanewise.targets.cpu.host import Host
 
 
-def count_of(mask: Value) -> Value:
+def count_of(mask: Register) -> Register:
     return mask.code.call("llvm.ctpop.i64", INT64, mask.as_bits())
 
 
@@ -18,7 +18,7 @@ def lanes_for(host: Host, size: int) -> int:
     return max(4, host.vector_bytes // max(size, 4))
 
 
-def compressed(f: Function, vector: Value, mask: Value) -> Value:
+def compressed(f: Procedure, vector: Register, mask: Register) -> Register:
     """The lanes where `mask` is true come first, in order. The rest do not matter."""
     dtype, lanes = vector.dtype, vector.lanes
     if dtype.size < 4:  # few processors can move narrower lanes
@@ -29,7 +29,7 @@ def compressed(f: Function, vector: Value, mask: Value) -> Value:
     return f.call(name, dtype, vector, mask, vector, lanes=lanes)
 
 
-def parted(f: Function, vector: Value, mask: Value) -> tuple[Value, Value]:
+def parted(f: Procedure, vector: Register, mask: Register) -> tuple[Register, Register]:
     """A vector that starts with the lanes where `mask` is true, and one that ends with the rest."""
     front = compressed(f, vector, mask)
     if f.host.vector_bytes == 32:
@@ -37,7 +37,7 @@ def parted(f: Function, vector: Value, mask: Value) -> tuple[Value, Value]:
     return front, compressed(f, vector, ~mask).shuffle(range(vector.lanes)[::-1])
 
 
-def _by_table(f: Function, vector: Value, mask: Value) -> Value:
+def _by_table(f: Procedure, vector: Register, mask: Register) -> Register:
     """With AVX2, by a permutation of 32-bit words that puts the other lanes last."""
     lanes, words = vector.lanes, 8 // vector.lanes
     table = bytes(
@@ -53,7 +53,7 @@ def _by_table(f: Function, vector: Value, mask: Value) -> Value:
     return moved.bitcast(vector.dtype)
 
 
-def in_order(f: Function, vectors: list[Value]) -> list[Value]:
+def in_order(f: Procedure, vectors: list[Register]) -> list[Register]:
     """A power of two of vectors of signed integers, sorted as one line by a bitonic network.
 
     Until the end, neighbours lie in one lane of successive vectors. So the short steps, which are
@@ -61,11 +61,11 @@ def in_order(f: Function, vectors: list[Value]) -> list[Value]:
     """
     count, lanes = len(vectors), vectors[0].lanes
 
-    def exchanged(own: int, distance: int) -> Value:
+    def exchanged(own: int, distance: int) -> Register:
         across, along = distance % count, distance // count
         other = vectors[own ^ across].shuffle([lane ^ along for lane in range(lanes)])
 
-        def picked(name: str) -> Value:
+        def picked(name: str) -> Register:
             return f.call(
                 f"llvm.{name}.{other.suffix}", other.dtype, vectors[own], other, lanes=lanes
             )

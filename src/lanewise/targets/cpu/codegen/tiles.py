@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from lanewise.core.dtypes import DType
+from lanewise.jit.values import Number, Register, joined
 from lanewise.lower.nest import floor_power_of_two
-from lanewise.targets.cpu.codegen.values import Number, Value, joined
 
 Point = tuple[int, ...]
 
@@ -49,12 +49,14 @@ class Tile:
 class Placed:
     """One operand's elements of a tile. Strides that are Python ints allow vector accesses."""
 
-    def __init__(self, tile: Tile, origin: Value, strides: Sequence[Number], dtype: DType) -> None:
+    def __init__(
+        self, tile: Tile, origin: Register, strides: Sequence[Number], dtype: DType
+    ) -> None:
         self._tile, self._origin, self._strides, self.dtype = tile, origin, strides, dtype
-        self._windows: dict[tuple[Point, int], Value] = {}
-        self._squares: dict[int, list[Value]] = {}
-        self._lines: dict[Point, Value] = {}
-        self._waiting: list[Value] = []
+        self._windows: dict[tuple[Point, int], Register] = {}
+        self._squares: dict[int, list[Register]] = {}
+        self._lines: dict[Point, Register] = {}
+        self._waiting: list[Register] = []
 
     def _split(self, point: Point) -> tuple[Point, int]:
         """The point's line, as its coordinates with run-time strides, and its offset in that."""
@@ -62,10 +64,10 @@ class Placed:
         line = tuple(0 if isinstance(stride, int) else at for at, stride in pairs)
         return line, sum(at * stride for at, stride in pairs if isinstance(stride, int))
 
-    def address(self, point: Point) -> Value:
+    def address(self, point: Point) -> Register:
         return self._address(*self._split(point))
 
-    def _address(self, line: Point, offset: int) -> Value:
+    def _address(self, line: Point, offset: int) -> Register:
         if line not in self._lines:
             self._lines[line] = self._origin
             for at, stride in zip(line, self._strides, strict=True):
@@ -81,7 +83,7 @@ class Placed:
         dense = elements <= _SPARSEST * len(offsets)
         return low, high, min(floor_power_of_two(elements), self._tile.lanes) if dense else 1
 
-    def read(self, number: int) -> Value:
+    def read(self, number: int) -> Register:
         """A piece, shuffled out of windows that never reach past the tile's first or last byte."""
         if self._is_transposed:
             return self._column(number)
@@ -110,7 +112,7 @@ class Placed:
         few = isinstance(main, int) and abs(main) < min(5 * size, SHUFFLE_BYTES)
         return not few and isinstance(short, int) and abs(short) == size
 
-    def _column(self, number: int) -> Value:
+    def _column(self, number: int) -> Register:
         """Squares of 16 bytes a side are transposed in log2(side) rounds of interleaving."""
         tile, size = self._tile, self.dtype.size
         low, high, _ = self._span
@@ -131,7 +133,7 @@ class Placed:
             self._squares[first] = interleaved(vectors, side)
         return self._squares[first][column - first]
 
-    def stores(self, number: int, piece: Value) -> list[tuple[Value, Value]]:
+    def stores(self, number: int, piece: Register) -> list[tuple[Register, Register]]:
         """The addresses and vectors that write a piece, and no byte between its elements."""
         piece = piece.spread(self._tile.lanes)
         if self._is_transposed and self._tile.width == 4 <= self._tile.lanes:
@@ -151,7 +153,7 @@ class Placed:
             stores.append((self._address(line, offset), piece.shuffle(chosen)))
         return stores
 
-    def _rows(self) -> list[tuple[Value, Value]]:
+    def _rows(self) -> list[tuple[Register, Register]]:
         """The stores of all the pieces, transposed."""
         side, backward = self._tile.width, self._split((0, 1))[1] < 0
         vectors = interleaved(self._waiting[:: -1 if backward else 1], side)
@@ -165,7 +167,7 @@ class Placed:
         ]
 
 
-def interleaved(vectors: Sequence[Value], side: int) -> list[Value]:
+def interleaved(vectors: Sequence[Register], side: int) -> list[Register]:
     """Within each group of `side` lanes, a lane from each of a power of two of vectors in turn."""
     vectors, middle = list(vectors), len(vectors) // 2
     for _ in range(middle.bit_length()):
@@ -174,7 +176,7 @@ def interleaved(vectors: Sequence[Value], side: int) -> list[Value]:
     return vectors
 
 
-def _zipped(a: Value, b: Value, side: int, half: int) -> Value:
+def _zipped(a: Register, b: Register, side: int, half: int) -> Register:
     """The low or high halves of each group of `side` lanes, from `a` and `b` in turn."""
     starts = range(half * side // 2, a.lanes, side)
     lanes = [at + i + source for at in starts for i in range(side // 2) for source in (0, a.lanes)]

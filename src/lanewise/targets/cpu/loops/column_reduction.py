@@ -10,17 +10,10 @@ from typing import cast
 
 from lanewise.ir.expr import Expr
 from lanewise.ir.reducer import Reducer
+from lanewise.jit.values import Register
 from lanewise.targets.cpu.codegen.frame import Frame, Write
-from lanewise.targets.cpu.codegen.kernel import (
-    Cursor,
-    Kernel,
-    Known,
-    Place,
-    Run,
-    advanced,
-)
+from lanewise.targets.cpu.codegen.kernel import Cursor, Kernel, Known, Place, Walk, advanced
 from lanewise.targets.cpu.codegen.tiles import Tile
-from lanewise.targets.cpu.codegen.values import Value
 from lanewise.targets.cpu.loops.folding import (
     Accumulator,
     Columns,
@@ -58,13 +51,13 @@ class ColumnKernel:
         lanes, strides = self.tile.lanes, k.tile_strides(self.strides)
         folder, strands = Folder(k, self.reducer, self.inputs, lanes), Strands(k, self.turn)
 
-        def step(block: Accumulator, row: Cursor, column: Value) -> None:
+        def step(block: Accumulator, row: Cursor, column: Register) -> None:
             frame = Frame(k, self.tile, advanced(row, strides[0], column), strides)
             frame.read_ahead(self.prefetched)
             for number in frame.numbers:
                 folder.step(block, frame, number)
 
-        def finish(result: Cursor, column: Value, due: Value, state: Words) -> None:
+        def finish(result: Cursor, column: Register, due: Register, state: Words) -> None:
             frame = Frame(k, Tile(lanes), advanced(result, strides[0], column), strides[:1])
             fresh = from_lane(k, due - column, range(lanes)) if self.in_place else None
             bound = dict(zip(self.reducer.state, state, strict=True))
@@ -98,13 +91,13 @@ class ColumnKernel:
                         step(block, own, column)
                         finish(own, column, due, folder.widened(block))
 
-    def _scratch(self, k: Kernel) -> Value | None:
+    def _scratch(self, k: Kernel) -> Register | None:
         if not self.widened:
             return None
         first = k.passed(cast(Place, k.parameters(ReductionParameters).states))
         return first + k.thread * states_bytes(self.reducer, WIDENING)
 
-    def _in_order(self, k: Kernel, run: Run, begin: Value, end: Value) -> Callable[[], None]:
+    def _in_order(self, k: Kernel, run: Walk, begin: Register, end: Register) -> Callable[[], None]:
         """Gives what emits the prefetch of one more tile, of the span after `run`, row by row."""
         if not self.in_order:
             return lambda: None
@@ -122,8 +115,8 @@ class ColumnKernel:
 
     @contextmanager
     def _batches(
-        self, k: Kernel, run: Run, first: Value, last: Value
-    ) -> Iterator[tuple[AbstractContextManager[Run], Value, Value]]:
+        self, k: Kernel, run: Walk, first: Register, last: Register
+    ) -> Iterator[tuple[AbstractContextManager[Walk], Register, Register]]:
         """Yields a loop over a batch's runs of rows, and whether it is the first and the last."""
         is_first, is_last = run.first.eq(first), (run.first + run.length).eq(last)
         if not self.spread:
@@ -135,7 +128,7 @@ class ColumnKernel:
         depth = k.number(k.parameters(ReductionParameters).batch) // BATCH
 
         @contextmanager
-        def runs(start: Value, stop: Value) -> Iterator[Run]:
+        def runs(start: Register, stop: Register) -> Iterator[Walk]:
             with k.steps(start, stop) as number:
                 yield across(number)
 

@@ -9,10 +9,12 @@ from lanewise.core.dtypes import BOOL, UINT8
 from lanewise.core.sizes import larger
 from lanewise.ir.expr import Buffer, Expr, loads
 from lanewise.ir.loops import CompactLoop
+from lanewise.jit.host import Host
+from lanewise.jit.values import Register
 from lanewise.lower.nest import floor_power_of_two
+from lanewise.native.records import DONE
 from lanewise.targets.cpu.codegen.frame import Frame, Write
 from lanewise.targets.cpu.codegen.kernel import (
-    DONE,
     Addressing,
     Cut,
     Kernel,
@@ -24,8 +26,6 @@ from lanewise.targets.cpu.codegen.kernel import (
 )
 from lanewise.targets.cpu.codegen.permutations import compressed, count_of, lanes_for
 from lanewise.targets.cpu.codegen.tiles import Placed, Tile
-from lanewise.targets.cpu.codegen.values import Value
-from lanewise.targets.cpu.host import Host
 from lanewise.targets.cpu.loops.space import Space
 
 _CHUNK = 1 << 15
@@ -57,7 +57,7 @@ class CompactKernel:
         origin, strides = k.origin(self.operands), k.tile_strides([self.strides])
         counts, place = k.passed(p.counts), k.variable(0)
 
-        def store(frame: Frame, mask: Value, write: Write, stop: Value) -> None:
+        def store(frame: Frame, mask: Register, write: Write, stop: Register) -> None:
             (value,), lanes = frame.values([write.value]), frame.tile.lanes
             value = (value.convert(UINT8) if value.dtype is BOOL else value).spread(lanes)
             value = compressed(k, value, mask) if lanes > 1 else value

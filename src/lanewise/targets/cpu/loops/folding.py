@@ -9,15 +9,15 @@ from typing import NamedTuple
 from lanewise.core.dtypes import SIGNED
 from lanewise.ir.expr import Expr
 from lanewise.ir.reducer import Reducer
+from lanewise.jit.builder import Variable
+from lanewise.jit.expressions import apply
+from lanewise.jit.values import Number, Register
 from lanewise.lower.nest import floor_power_of_two
-from lanewise.targets.cpu.codegen.builder import Variable
-from lanewise.targets.cpu.codegen.expressions import apply
 from lanewise.targets.cpu.codegen.frame import Frame
 from lanewise.targets.cpu.codegen.kernel import Addressing, Cut, Kernel, Nest, Place
-from lanewise.targets.cpu.codegen.values import Number, Value
 from lanewise.targets.cpu.loops.strands import Weave
 
-Words = list[Value]
+Words = list[Register]
 
 STATE_BYTES = 32 << 10  # of a kernel's stack, for the states of one chunk's columns
 
@@ -62,7 +62,7 @@ class Accumulator:
         return [word.value for word in self.variables]
 
     @words.setter
-    def words(self, values: Sequence[Value]) -> None:
+    def words(self, values: Sequence[Register]) -> None:
         for word, value in zip(self.variables, values, strict=True):
             word.value = value
 
@@ -81,12 +81,12 @@ class Folder:
         return Accumulator(self._k, self.reducer.identity, self.lanes)
 
     def step(
-        self, block: Accumulator, frame: Frame, number: int = 0, only: Value | None = None
+        self, block: Accumulator, frame: Frame, number: int = 0, only: Register | None = None
     ) -> None:
         """Take in a piece of the frame, or just its lanes where `only` is true."""
         self.take(block, frame.values(self._inputs, number), only)
 
-    def take(self, block: Accumulator, inputs: Words, only: Value | None) -> None:
+    def take(self, block: Accumulator, inputs: Words, only: Register | None) -> None:
         reducer, old = self.reducer, block.words
         new = apply(self._k, reducer.step, (reducer.block, old), (reducer.inputs, inputs))
         block.words = new if only is None else list(map(only.select, new, old))
@@ -107,12 +107,12 @@ class Folder:
             state = self.merged(low, high)
         return state
 
-    def save(self, address: Value, state: Words) -> None:
+    def save(self, address: Register, state: Words) -> None:
         for word in state:
             address.store(word)
             address += word.lanes * word.dtype.size
 
-    def restore(self, address: Value) -> Words:
+    def restore(self, address: Register) -> Words:
         state = []
         for word in self.reducer.state:
             state.append(address.load(word.dtype, self.lanes))
@@ -127,7 +127,12 @@ class Columns:
     """
 
     def __init__(
-        self, k: Kernel, folder: Folder, begin: Value, end: Value, states: Value | None = None
+        self,
+        k: Kernel,
+        folder: Folder,
+        begin: Register,
+        end: Register,
+        states: Register | None = None,
     ) -> None:
         self._k, self._folder, self._begin, self._end = k, folder, begin, end
         self._bytes = bytes_of(folder.reducer.state)
@@ -135,8 +140,8 @@ class Columns:
 
     @contextmanager
     def batch(
-        self, first: Value, last: Value, finish: Callable[[Value, Value, Words], None]
-    ) -> Iterator[tuple[Value, Accumulator]]:
+        self, first: Register, last: Register, finish: Callable[[Register, Register, Words], None]
+    ) -> Iterator[tuple[Register, Accumulator]]:
         """Yields each vector's column and a block to step. `finish` gets its column, where it
         would have been had it not backed up, and its final state."""
         k, folder = self._k, self._folder
@@ -162,6 +167,6 @@ def states_bytes(reducer: Reducer, times: int = 1) -> int:
     return bytes_of(reducer.state) * (times * most_columns(reducer) + 128)
 
 
-def from_lane(k: Kernel, first: Number, steps: Sequence[int], size: int = 4) -> Value:
+def from_lane(k: Kernel, first: Number, steps: Sequence[int], size: int = 4) -> Register:
     """True in the lanes whose step is at least `first`, as a mask for lanes of `size` bytes."""
     return k.vector(steps, SIGNED[size]) >= k.value(first).convert(SIGNED[size])

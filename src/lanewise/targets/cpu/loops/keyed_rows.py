@@ -14,10 +14,11 @@ from typing import Literal, NamedTuple
 from lanewise.core.dtypes import INT64, UINT16, UNSIGNED
 from lanewise.core.shapes import Strides
 from lanewise.ir.expr import Expr, loads, walk
-from lanewise.targets.cpu.codegen.builder import Flag
+from lanewise.jit.builder import Flag
+from lanewise.jit.values import Register
+from lanewise.native.records import FAULT
 from lanewise.targets.cpu.codegen.frame import Frame, Write, independent_of
 from lanewise.targets.cpu.codegen.kernel import (
-    FAULT,
     Addressing,
     Cursor,
     Cut,
@@ -27,7 +28,6 @@ from lanewise.targets.cpu.codegen.kernel import (
     advanced,
 )
 from lanewise.targets.cpu.codegen.tiles import Tile
-from lanewise.targets.cpu.codegen.values import Value
 from lanewise.targets.cpu.loops.folding import from_lane
 from lanewise.targets.cpu.loops.mapping import Sweep
 
@@ -66,7 +66,7 @@ class KeyedKernel:
         p = k.parameters(KeyedParameters)
         _, low, high = k.piece(p.groups)
         part, begin, end = k.piece(p.rows)
-        block = _Block(self, k, k.piece(p.columns)[1:])
+        block = _RowBlock(self, k, k.piece(p.columns)[1:])
         origin = k.origin_of_part(self.operands, p.part_pitches, part)
         with (
             k.points(p.outer, origin, *k.piece(p.others)[1:]) as top,
@@ -87,10 +87,10 @@ class KeyedKernel:
         return [self.key, *(node for node in used if node in free and loads([node]))]
 
 
-class _Block:
+class _RowBlock:
     """A block of rows, with their keys on the stack."""
 
-    def __init__(self, kernel: KeyedKernel, k: Kernel, columns: tuple[Value, Value]) -> None:
+    def __init__(self, kernel: KeyedKernel, k: Kernel, columns: tuple[Register, Register]) -> None:
         self._kernel, self._k, self._columns = kernel, k, columns
         self._p = p = k.parameters(KeyedParameters)
         self.by_row = k.strides(p.row, kernel.row_strides)
@@ -103,10 +103,10 @@ class _Block:
             for node in dict.fromkeys(kernel.staged())
         }
 
-    def stage(self, first: Cursor, count: Value) -> None:
+    def stage(self, first: Cursor, count: Register) -> None:
         k, lanes, self._first = self._k, self._kernel.lanes, first
 
-        def frame_at(index: Value) -> Frame:
+        def frame_at(index: Register) -> Frame:
             return Frame(k, Tile(lanes), advanced(first, self.by_row, index), [self.by_row])
 
         faults = Flag(k, lanes, self._kernel.key.dtype.size)
@@ -119,10 +119,10 @@ class _Block:
                 frame_at(index + _BLOCK).prefetch(self._staged)
         k.give_if(faults.is_set, FAULT)
 
-    def visit_all(self, count: Value) -> None:
+    def visit_all(self, count: Register) -> None:
         self._visit_each(count, lambda number: number)
 
-    def visit_range(self, count: Value, low: Value, high: Value) -> None:
+    def visit_range(self, count: Register, low: Register, high: Register) -> None:
         """The rows are listed first with no branch, which would be a coin toss."""
         k, key, lanes = self._k, self._kernel.key, self._kernel.lanes
         chosen, taken, unsigned = k.stack(2 * (_BLOCK + 1)), k.variable(0), UNSIGNED[key.dtype.size]
@@ -135,12 +135,12 @@ class _Block:
                 taken.value += (bits >> lane) & 1
         self._visit_each(taken.value, lambda n: (chosen + n * 2).load(UINT16).convert(INT64))
 
-    def _visit_each(self, count: Value, index_of: Callable[[Value], Value]) -> None:
+    def _visit_each(self, count: Register, index_of: Callable[[Register], Register]) -> None:
         k, kernel = self._k, self._kernel
         together = _UNROLL if kernel.lanes > 1 and not kernel.sweep else 1
         whole, ahead = count & -together, k.number(self._p.ahead) & -together
 
-        def indices(number: Value) -> list[Value]:
+        def indices(number: Register) -> list[Register]:
             return [index_of(number + offset) for offset in range(together)]
 
         if kernel.prefetches:
@@ -157,7 +157,7 @@ class _Block:
             with k.range(whole, count) as number:
                 self._visit([index_of(number)])
 
-    def _prefetch(self, index: Value) -> None:
+    def _prefetch(self, index: Register) -> None:
         kernel, cursor = self._kernel, self._cursor(index)
         if kernel.sweep:
             kernel.sweep.prefetch(self._k, cursor, self._columns, kernel.writes)
@@ -165,16 +165,16 @@ class _Block:
         for write in kernel.writes:
             cursor[write.operand].prefetch()
 
-    def _key(self, index: Value) -> Value:
+    def _key(self, index: Register) -> Register:
         unsigned = UNSIGNED[self._kernel.key.dtype.size]
         return (
             (self._staged[self._kernel.key] + index * unsigned.size).load(unsigned).convert(INT64)
         )
 
-    def _cursor(self, index: Value) -> Cursor:
+    def _cursor(self, index: Register) -> Cursor:
         return advanced(advanced(self._first, self.by_row, index), self._by_group, self._key(index))
 
-    def _visit(self, indices: list[Value]) -> None:
+    def _visit(self, indices: list[Register]) -> None:
         k, guarded = self._k, self._kernel.skips == "ignored"
         # Keys first: a processor may hold a load back until earlier stores know their addresses.
         rows = [(index, self._key(index), self._cursor(index)) for index in indices]
@@ -182,7 +182,7 @@ class _Block:
             with k.when(key < k.number(self._p.groups.extent)) if guarded else nullcontext():
                 self._write(index, cursor)
 
-    def _write(self, index: Value, cursor: Cursor) -> None:
+    def _write(self, index: Register, cursor: Cursor) -> None:
         kernel = self._kernel
         if kernel.sweep:
             kernel.sweep.emit(self._k, cursor, self._columns, kernel.writes)

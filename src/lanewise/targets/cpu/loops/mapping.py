@@ -13,11 +13,12 @@ from lanewise.core.shapes import Shape
 from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Buffer, Expr, loads
 from lanewise.ir.loops import Store
-from lanewise.targets.cpu.codegen.builder import Flag
+from lanewise.jit.builder import Flag
+from lanewise.jit.host import LINE, Host
+from lanewise.jit.values import Number, Register
+from lanewise.native.records import FAULT, FOUND
 from lanewise.targets.cpu.codegen.frame import Frame, Write
 from lanewise.targets.cpu.codegen.kernel import (
-    FAULT,
-    FOUND,
     Addressing,
     Cursor,
     Cut,
@@ -31,8 +32,6 @@ from lanewise.targets.cpu.codegen.kernel import (
     cut,
 )
 from lanewise.targets.cpu.codegen.tiles import SHUFFLE_BYTES, Tile
-from lanewise.targets.cpu.codegen.values import Number, Value
-from lanewise.targets.cpu.host import LINE, Host
 from lanewise.targets.cpu.loops.space import CHUNK_BYTES, SHORT, Space, fitted, rows_ahead
 from lanewise.targets.cpu.loops.strands import Strands, Weave, weave
 
@@ -58,19 +57,19 @@ class Sweep:
         self,
         k: Kernel,
         row: Cursor,
-        span: tuple[Number, Value],
+        span: tuple[Number, Register],
         writes: Sequence[Write],
         also: Sequence[Expr] = (),
         visit: Callable[[Frame], None] | None = None,
-        turn: tuple[Number, Value] | None = None,
+        turn: tuple[Number, Register] | None = None,
     ) -> None:
         """A `turn` is the part of the span to do now, in whole tiles but at its end."""
         (begin, end), strides = span, self.steps(k)
 
-        def sweeper(tile: Tile) -> Callable[[Value], None]:
+        def sweeper(tile: Tile) -> Callable[[Register], None]:
             known = Frame(k, tile, row, strides).hoisted([*also, *(w.value for w in writes)])
 
-            def sweep(at: Value) -> None:
+            def sweep(at: Register) -> None:
                 frame = Frame(k, tile, advanced(row, strides[0], at), strides, known)
                 if tile is self.tile:
                     frame.read_ahead(self.prefetched)
@@ -98,7 +97,7 @@ class Sweep:
                 single(at)
 
     def prefetch(
-        self, k: Kernel, row: Cursor, span: tuple[Value, Value], writes: Sequence[Write]
+        self, k: Kernel, row: Cursor, span: tuple[Register, Register], writes: Sequence[Write]
     ) -> None:
         """Ask for the start of a row that is to come. The processor's prefetcher does the rest."""
         (begin, end), strides = span, self.steps(k)[:1]
@@ -112,7 +111,7 @@ class Sweep:
             for write in () if self.streaming else writes:
                 cursor[write.operand].prefetch()
 
-    def _excess(self, row: Cursor, begin: Number, target: int) -> Value:
+    def _excess(self, row: Cursor, begin: Number, target: int) -> Register:
         """How far before `begin`, within a tile, the target is as aligned as every tile can be."""
         stride = self.strides[0][target]
         assert stride is not None

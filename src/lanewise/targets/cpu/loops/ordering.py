@@ -9,18 +9,18 @@ from lanewise.core.shapes import common_order
 from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Buffer, Scalar, loads
 from lanewise.ir.loops import OrderLoop
+from lanewise.jit.host import Host
 from lanewise.lower.orders import KeyLines
 from lanewise.lower.rows import Member, Rows
 from lanewise.targets.cpu.codegen.kernel import Cut, Launch, Place, cut
 from lanewise.targets.cpu.codegen.permutations import lanes_for
-from lanewise.targets.cpu.host import Host
 from lanewise.targets.cpu.loops.mapping import plan_map
 from lanewise.targets.cpu.loops.quicksort import (
     PART_BYTES,
-    Keys,
+    KeyStorage,
     NetworkKernel,
     QuicksortKernel,
-    SortParameters,
+    QuicksortParameters,
 )
 from lanewise.targets.cpu.loops.rows import plan_rows
 
@@ -57,14 +57,14 @@ def _launches(host: Host, loop: OrderLoop, has_threads: bool = True) -> list[Lau
     filling, reading = (
         plan_map(host, x.shape, x.stores) for x in (lines.filling(stored), lines.reading(stored))
     )
-    keys = Keys(
+    keys = KeyStorage(
         lines.dtype, lanes_for(host, lines.dtype.size), 16 if host.vector_bytes == 64 else 8
     )
-    given = SortParameters(Place(stored), cut(lines.lines, _CHUNK_KEYS // length), length)
+    given = QuicksortParameters(Place(stored), cut(lines.lines, _CHUNK_KEYS // length), length)
     work = 4 * stored.nbytes
     if length <= keys.short:
         vectors = 1 << int(((length - 1) // keys.lanes).bit_length())
-        kernel = NetworkKernel(Keys(keys.dtype, keys.lanes, vectors))
+        kernel = NetworkKernel(KeyStorage(keys.dtype, keys.lanes, vectors))
         return [filling, Launch("sorting network", kernel, given, given.lines.parts, work), reading]
 
     launches, has_ranks = [filling], len(loop.inputs) > 1

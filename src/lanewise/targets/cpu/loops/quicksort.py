@@ -9,30 +9,30 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lanewise.core.dtypes import BOOL, FLOAT32, INT32, INT64, DType
-from lanewise.targets.cpu.codegen.builder import Function
+from lanewise.jit.builder import Procedure
+from lanewise.jit.values import POINTER, Number, Register
 from lanewise.targets.cpu.codegen.kernel import Cut, Kernel, Place
 from lanewise.targets.cpu.codegen.permutations import count_of, in_order, parted
-from lanewise.targets.cpu.codegen.values import POINTER, Number, Value
 
 _READ_AT_ONCE = 4  # vectors
 _DEEPEST = 192  # two levels for each bit of a length, and then one for each bit of a key
 _HASH = 0x9E37_79B9_7F4A_7C15
 
 
-class _Part(NamedTuple):
+class _Partition(NamedTuple):
     """Of a line. Its keys lie in [low, high]."""
 
-    begin: Value
-    end: Value
-    low: Value
-    high: Value
-    tries: Value  # once they run out, the pivots halve that range
+    begin: Register
+    end: Register
+    low: Register
+    high: Register
+    tries: Register  # once they run out, the pivots halve that range
 
 
-PART_BYTES = 8 * len(_Part._fields)
+PART_BYTES = 8 * len(_Partition._fields)
 
 
-class SortParameters(NamedTuple):
+class QuicksortParameters(NamedTuple):
     keys: Place
     lines: Cut
     length: int
@@ -44,7 +44,7 @@ class SortParameters(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Keys:
+class KeyStorage:
     """How keys are stored. Narrow ones are widened in registers."""
 
     dtype: DType
@@ -59,19 +59,19 @@ class Keys:
     def short(self) -> int:
         return self.lanes * self.vectors
 
-    def at(self, line: Value, place: Number) -> Value:
+    def at(self, line: Register, place: Number) -> Register:
         return line + place * self.dtype.size
 
-    def load(self, line: Value, place: Number) -> Value:
+    def load(self, line: Register, place: Number) -> Register:
         return self.at(line, place).load(self.dtype, self.lanes).convert(self.held)
 
-    def store(self, line: Value, place: Number, vector: Value) -> None:
+    def store(self, line: Register, place: Number, vector: Register) -> None:
         self.at(line, place).store(vector.convert(self.dtype))
 
-    def below(self, f: Function, count: Value, first: int = 0) -> Value:
+    def below(self, f: Procedure, count: Register, first: int = 0) -> Register:
         return f.vector(range(first, first + self.lanes), self.held) < count.convert(self.held)
 
-    def network(self, f: Function, line: Value, length: Value, vectors: int) -> None:
+    def network(self, f: Procedure, line: Register, length: Register, vectors: int) -> None:
         """Sorts a line that fills over half of the vectors."""
         starts = range(0, vectors * self.lanes, self.lanes)
         padding = f.value(self.dtype.max, self.dtype).spread(self.lanes)
@@ -91,10 +91,10 @@ class Keys:
 
 @dataclass(frozen=True)
 class NetworkKernel:
-    keys: Keys
+    keys: KeyStorage
 
     def emit(self, k: Kernel) -> None:
-        p = k.parameters(SortParameters)
+        p = k.parameters(QuicksortParameters)
         length = k.number(p.length)
         with k.steps(*k.piece(p.lines)[1:]) as number:
             line = self.keys.at(k.passed(p.keys), number * length)
@@ -103,12 +103,12 @@ class NetworkKernel:
 
 @dataclass(frozen=True)
 class QuicksortKernel:
-    keys: Keys
+    keys: KeyStorage
 
     def emit(self, k: Kernel) -> None:
-        self._emit_sort_short(Function(k.module, "sort_short", INT64, POINTER, INT64))
-        self._emit_partition(Function(k.module, "partition", INT64, POINTER, INT64, INT64))
-        p, keys = k.parameters(SortParameters), self.keys
+        self._emit_sort_short(Procedure(k.module, "sort_short", INT64, POINTER, INT64))
+        self._emit_partition(Procedure(k.module, "partition", INT64, POINTER, INT64, INT64))
+        p, keys = k.parameters(QuicksortParameters), self.keys
         own, parts, length = k.piece(p.parts)[0], k.number(p.parts.parts), k.number(p.length)
         given, halves, stack = k.passed(p.given), k.passed(p.halves), k.stack(_DEEPEST * PART_BYTES)
         with k.steps(*k.piece(p.lines)[1:]) as number:
@@ -117,11 +117,11 @@ class QuicksortKernel:
             with k.when(given.eq(0)) as otherwise:
                 _put(stack, 0, 0, length, keys.dtype.min, keys.dtype.max, tries)
                 otherwise()
-                k.copy_words(stack, given + entry * PART_BYTES, k.value(len(_Part._fields)))
+                k.copy_words(stack, given + entry * PART_BYTES, k.value(len(_Partition._fields)))
             depth = k.variable(1)
             with k.loop() as go_on_if:
                 depth.value = top = depth.value - 1
-                begin, end, low, high, _ = part = _Part(*(stack + top * PART_BYTES).words(5))
+                begin, end, low, high, _ = part = _Partition(*(stack + top * PART_BYTES).words(5))
                 first, last = self._wanted(k, number, part)
                 # Unless it is split, it leaves two empty halves.
                 middle, pivot, stop = k.variable(begin), k.variable(low), k.variable(begin)
@@ -142,9 +142,9 @@ class QuicksortKernel:
                 _put(pair, 1, begin, middle.value, low, pivot.value, part.tries - 1)
                 go_on_if((depth.value > 0) & halves.eq(0))
 
-    def _wanted(self, k: Kernel, line: Value, part: _Part) -> tuple[Value, Value]:
+    def _wanted(self, k: Kernel, line: Register, part: _Partition) -> tuple[Register, Register]:
         """The first and the last rank that lie in the part, or two that are out of order."""
-        p = k.parameters(SortParameters)
+        p = k.parameters(QuicksortParameters)
         ranks, count = k.passed(p.ranks), k.number(p.wanted)
         first, last = k.variable(part.begin), k.variable(part.end.min(count) - 1)
         with k.when(ranks.ne(0)):
@@ -156,7 +156,9 @@ class QuicksortKernel:
                 last.value = inside.select(rank.max(last.value), last.value)
         return first.value, last.value
 
-    def _pivot(self, k: Kernel, line: Value, part: _Part, first: Value, last: Value) -> Value:
+    def _pivot(
+        self, k: Kernel, line: Register, part: _Partition, first: Register, last: Register
+    ) -> Register:
         """The median of a sample, or a key just past the ranks if they lie to one side of that.
 
         It is less than `high`, so that equal keys end in a part of their own.
@@ -171,7 +173,7 @@ class QuicksortKernel:
             keys.at(sample, number).store(keys.at(line, place).load(keys.dtype))
         k.call("sort_short", INT64, sample, count)
 
-        def past(distance: Value) -> Value:
+        def past(distance: Register) -> Register:
             """Where in the sample to expect a key so far from its end, with a margin."""
             expected = (distance + 1).convert(FLOAT32) / step.convert(FLOAT32)
             return (expected + (expected + expected).sqrt()).convert(INT64).min(count >> 1)
@@ -181,14 +183,14 @@ class QuicksortKernel:
         sampled = keys.at(sample, chosen).load(keys.dtype).convert(INT64)
         return (tries > 0).select(sampled.min(high - 1), (low & high) + ((low ^ high) >> 1))
 
-    def _emit_sort_short(self, f: Function) -> None:
+    def _emit_sort_short(self, f: Procedure) -> None:
         line, length = f.arguments
         for bits in range(self.keys.vectors.bit_length()):
             with f.when(length <= self.keys.lanes << bits):
                 self.keys.network(f, line, length, 1 << bits)
                 f.give(0)
 
-    def _emit_partition(self, f: Function) -> None:
+    def _emit_partition(self, f: Procedure) -> None:
         """Puts the keys up to the pivot first, and counts them.
 
         The two ends wait in registers. That leaves room on both sides to store whole vectors, so
@@ -199,15 +201,15 @@ class QuicksortKernel:
         block = _READ_AT_ONCE * lanes
         left, right = f.variable(0), f.variable(length)
 
-        def read(first: Number) -> list[Value]:
+        def read(first: Number) -> list[Register]:
             return [keys.load(line, first + at) for at in range(0, block, lanes)]
 
-        def place(front: Value, back: Value, lesser: Value, both: Number) -> None:
+        def place(front: Register, back: Register, lesser: Register, both: Number) -> None:
             keys.store(line, left.value, front)
             keys.store(line, right.value - lanes, back)
             left.value, right.value = left.value + lesser, right.value + lesser - both
 
-        def divide(vector: Value) -> None:
+        def divide(vector: Register) -> None:
             mask = vector <= pivot
             place(*parted(f, vector, mask), count_of(mask), lanes)
 
@@ -234,6 +236,6 @@ class QuicksortKernel:
         f.give(left.value + lesser)
 
 
-def _put(parts: Value, number: int, *words: Number) -> None:
+def _put(parts: Register, number: int, *words: Number) -> None:
     for at, word in enumerate(words):
         (parts + (number * PART_BYTES + 8 * at)).store(word)

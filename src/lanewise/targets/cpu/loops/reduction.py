@@ -14,15 +14,12 @@ from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Access, Buffer, const, load
 from lanewise.ir.loops import ReduceLoop, Store
 from lanewise.ir.reducer import Reducer
+from lanewise.jit.host import Host
 from lanewise.lower.nest import ceil_div, floor_power_of_two
-from lanewise.lower.rewrites import (
-    bound,
-    partial_states,
-    relocated,
-)
+from lanewise.lower.rewrites import bound, partial_states, relocated
+from lanewise.system.thread_count import MAX_THREADS, get_num_threads
 from lanewise.targets.cpu.codegen.kernel import Launch, Place, cut
 from lanewise.targets.cpu.codegen.tiles import Tile
-from lanewise.targets.cpu.host import Host
 from lanewise.targets.cpu.loops.column_reduction import BATCH, WIDENING, ColumnKernel
 from lanewise.targets.cpu.loops.folding import (
     ReductionParameters,
@@ -33,16 +30,8 @@ from lanewise.targets.cpu.loops.folding import (
 )
 from lanewise.targets.cpu.loops.mapping import plan_map
 from lanewise.targets.cpu.loops.row_reduction import RowKernel
-from lanewise.targets.cpu.loops.space import (
-    CHUNK_BYTES,
-    LONGEST_CHUNK,
-    SHORT,
-    SMALL,
-    Space,
-    fitted,
-)
+from lanewise.targets.cpu.loops.space import CHUNK_BYTES, LONGEST_CHUNK, SHORT, SMALL, Space, fitted
 from lanewise.targets.cpu.loops.strands import weave
-from lanewise.targets.cpu.thread_count import MAX_THREADS, get_num_threads
 
 _PARTIAL_BYTES = 512 << 10  # the most scratch that a reduction takes just to share its work out
 _ENOUGH_CHUNKS = 256

@@ -12,16 +12,10 @@ from dataclasses import dataclass
 
 from lanewise.ir.expr import Expr
 from lanewise.ir.reducer import Reducer
+from lanewise.jit.values import Register
 from lanewise.targets.cpu.codegen.frame import Frame, Write
-from lanewise.targets.cpu.codegen.kernel import (
-    Cursor,
-    Kernel,
-    Known,
-    Steps,
-    advanced,
-)
+from lanewise.targets.cpu.codegen.kernel import Cursor, Kernel, Known, Steps, advanced
 from lanewise.targets.cpu.codegen.tiles import Tile
-from lanewise.targets.cpu.codegen.values import Value
 from lanewise.targets.cpu.loops.folding import (
     Accumulator,
     Folder,
@@ -89,7 +83,7 @@ class _Sums:
         own = [word for each in (*self._blocks, *states) for word in each.variables]
         return self._strands.each(first, own)
 
-    def take(self, row: Cursor, begin: Value, end: Value) -> None:
+    def take(self, row: Cursor, begin: Register, end: Register) -> None:
         k, limit, step = self._k, self._kernel.limit, self._kernel.tile.steps
         if limit is None:
             self._fold(row, begin, end)
@@ -109,11 +103,11 @@ class _Sums:
             state.words = self._folder.merged(state.words, self._folder.widened(block))
             block.reset()
 
-    def _fold(self, first: Cursor, start: Value, stop: Value) -> None:
+    def _fold(self, first: Cursor, start: Register, stop: Register) -> None:
         kernel, k, tile, strides = self._kernel, self._k, self._kernel.tile, self._strides
         left_over = (stop - start) % tile.steps
 
-        def frames(row: Cursor) -> Callable[[Value], Frame]:
+        def frames(row: Cursor) -> Callable[[Register], Frame]:
             known = Frame(k, tile, row, strides).hoisted(kernel.inputs)
             return lambda at: Frame(k, tile, advanced(row, strides[0], at), strides, known)
 

@@ -17,10 +17,13 @@ from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Access, Buffer, Scalar, load, loads
 from lanewise.ir.loops import MapLoop, Program, ReduceLoop, Store, buffers_read, expressions_of
 from lanewise.ir.routines import is_costly
+from lanewise.jit.values import POINTER
 from lanewise.lower.lowering import moving_strides
 from lanewise.lower.nest import Axis
 from lanewise.lower.rewrites import over, partial_states, relocated, with_axis
 from lanewise.lower.rows import Member, Rows
+from lanewise.native.records import FIRST_ARGUMENT_SLOT
+from lanewise.native.runner import SCRIPT_FIELDS, STEP_FIELDS
 from lanewise.targets.cpu.codegen.kernel import (
     Addressing,
     Cut,
@@ -33,11 +36,8 @@ from lanewise.targets.cpu.codegen.kernel import (
     cut,
     nest,
 )
-from lanewise.targets.cpu.codegen.values import POINTER
 from lanewise.targets.cpu.executable import scratch_layout, threads_for
 from lanewise.targets.cpu.loops.space import Block
-from lanewise.targets.cpu.native.runner import SCRIPT_FIELDS, STEP_FIELDS
-from lanewise.targets.interface import FIRST_ARGUMENT_SLOT
 
 BLOCK_BYTES = 192 << 10
 _MOST_BYTES = 1 << 20  # in a block that can be no smaller

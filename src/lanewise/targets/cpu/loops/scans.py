@@ -11,6 +11,8 @@ from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Expr, loads
 from lanewise.ir.loops import ScanLoop
 from lanewise.ir.reducer import Reducer, Values
+from lanewise.jit.host import LINE, Host
+from lanewise.jit.values import Number, Register
 from lanewise.lower.scans import Limits, Lines
 from lanewise.targets.cpu.codegen.frame import Frame, Write
 from lanewise.targets.cpu.codegen.kernel import (
@@ -26,8 +28,6 @@ from lanewise.targets.cpu.codegen.kernel import (
     cut,
 )
 from lanewise.targets.cpu.codegen.tiles import Tile
-from lanewise.targets.cpu.codegen.values import Number, Value
-from lanewise.targets.cpu.host import LINE, Host
 from lanewise.targets.cpu.loops.folding import Folder, Words, block_lanes, bytes_of
 from lanewise.targets.cpu.loops.space import CHUNK_BYTES, Space, fitted
 
@@ -66,7 +66,7 @@ class _Scan:
     def states(self, frame: Frame, words: Values, number: int = 0) -> Words:
         return [word.spread(frame.tile.lanes) for word in frame.values(words, number)]
 
-    def named(self, state: Words) -> dict[Expr, Value]:
+    def named(self, state: Words) -> dict[Expr, Register]:
         return dict(zip(self.reducer.state, state, strict=True))
 
 
@@ -122,21 +122,21 @@ class AcrossKernel(_Scan):
         ):
 
             @contextmanager
-            def each_vector(tile: Tile, step: Number) -> Iterator[tuple[Frame, Value]]:
+            def each_vector(tile: Tile, step: Number) -> Iterator[tuple[Frame, Register]]:
                 top: Cursor = advanced(row, strides[1], step)
                 with k.steps(left, end.min(left + strip), lanes) as due:
                     cursor = advanced(top, strides[0], due.min(end - lanes))
                     frame = Frame(k, tile, cursor, strides[: 1 + len(tile.short)])
                     yield frame, stack + (due - left) * size
 
-            def suffix(running: Value, step: Value) -> Value:
+            def suffix(running: Register, step: Register) -> Register:
                 return running + (step + 1) * strip * size
 
             def start(words: Values) -> None:
                 with each_vector(one_step, 0) as (frame, running):
                     folder.save(running, self.states(frame, words))
 
-            def backward(tile: Tile, step: Value) -> None:
+            def backward(tile: Tile, step: Register) -> None:
                 with each_vector(tile, step) as (frame, running):
                     if not self.tile.short:
                         frame.read_ahead(x for x in self.prefetched if x in read_backward)
@@ -146,7 +146,7 @@ class AcrossKernel(_Scan):
                         folder.save(suffix(running, length.min(step + number)), state)
                     folder.save(running, state)
 
-            def forward(tile: Tile, step: Value) -> None:
+            def forward(tile: Tile, step: Register) -> None:
                 with each_vector(tile, step) as (frame, running):
                     if tile.short:
                         self._read_next_strip(frame.cursor, strides[0], step, strip)
@@ -171,7 +171,9 @@ class AcrossKernel(_Scan):
             start(self.carry)
             self._walk(k, length, forward)
 
-    def _read_next_strip(self, cursor: Cursor, pitches: Steps, step: Value, strip: Value) -> None:
+    def _read_next_strip(
+        self, cursor: Cursor, pitches: Steps, step: Register, strip: Register
+    ) -> None:
         """Several tiles share a cache line, so they take turns to prefetch for the lanes."""
         for operand in self.prefetched:
             size = abs(self.strides[1][operand] or 0)
@@ -180,7 +182,7 @@ class AcrossKernel(_Scan):
             for lane in range(0, self.tile.lanes, turns):
                 (cursor[operand] + (first + lane) * pitches[operand]).prefetch()
 
-    def _walk(self, k: Kernel, count: Value, visit: Callable[[Tile, Value], None]) -> None:
+    def _walk(self, k: Kernel, count: Register, visit: Callable[[Tile, Register], None]) -> None:
         tail = count & -self.tile.width
         with k.range(0, tail, self.tile.width) as step:
             visit(self.tile, step)

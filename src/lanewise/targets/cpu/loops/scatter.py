@@ -14,13 +14,12 @@ from lanewise.core.shapes import Shape
 from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Buffer, Expr, loads, move
 from lanewise.ir.loops import Keys, ScatterLoop, Store
+from lanewise.jit.host import LINE, Host
 from lanewise.lower.nest import alignment_of, ceil_div
-from lanewise.lower.rewrites import (
-    with_axis,
-)
+from lanewise.lower.rewrites import with_axis
+from lanewise.system.thread_count import get_num_threads
 from lanewise.targets.cpu.codegen.kernel import Launch, cut
 from lanewise.targets.cpu.codegen.tiles import Tile
-from lanewise.targets.cpu.host import LINE, Host
 from lanewise.targets.cpu.loops.keyed_rows import KeyedKernel, KeyedParameters
 from lanewise.targets.cpu.loops.mapping import Sweep
 from lanewise.targets.cpu.loops.space import (
@@ -31,7 +30,6 @@ from lanewise.targets.cpu.loops.space import (
     fitted,
     rows_ahead,
 )
-from lanewise.targets.cpu.thread_count import get_num_threads
 
 ROW, GROUP = 0, 1  # the first two axes of a keyed space
 

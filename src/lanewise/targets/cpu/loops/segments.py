@@ -12,33 +12,16 @@ from dataclasses import replace
 from lanewise.core.sizes import smaller
 from lanewise.ir.expr import Buffer
 from lanewise.ir.loops import SegmentLoop, new_groups
+from lanewise.jit.host import LINE, Host
 from lanewise.lower.nest import ceil_div, round_up
-from lanewise.lower.rewrites import (
-    NO_FAULT,
-    filled_first,
-    relocated,
-    with_axis,
-)
+from lanewise.lower.rewrites import NO_FAULT, filled_first, relocated, with_axis
 from lanewise.targets.cpu.codegen.kernel import Launch, Place, cut
-from lanewise.targets.cpu.host import LINE, Host
 from lanewise.targets.cpu.loops import sorting
 from lanewise.targets.cpu.loops.folding import block_lanes, bytes_of, most_columns
 from lanewise.targets.cpu.loops.mapping import plan_check, plan_map
-from lanewise.targets.cpu.loops.scatter import (
-    GROUP,
-    ROW,
-    KeyedSpace,
-    normalised,
-    over_rows,
-)
+from lanewise.targets.cpu.loops.scatter import GROUP, ROW, KeyedSpace, normalised, over_rows
 from lanewise.targets.cpu.loops.sorted_groups import LONG_STATE, GroupKernel, GroupParameters
-from lanewise.targets.cpu.loops.space import (
-    CHUNK_BYTES,
-    SMALL,
-    Space,
-    fitted,
-    rows_ahead,
-)
+from lanewise.targets.cpu.loops.space import CHUNK_BYTES, SMALL, Space, fitted, rows_ahead
 from lanewise.targets.cpu.loops.tables import CACHED_TABLE, plan_tables, slabs_for
 
 _PIECE = 1024  # rows of a long group

@@ -15,6 +15,7 @@ from lanewise.core.shapes import Strides
 from lanewise.ir.expr import Expr, loads
 from lanewise.ir.loops import GROUP_SIZE, GROUP_TOUCHED
 from lanewise.ir.reducer import Reducer
+from lanewise.jit.values import Register, joined
 from lanewise.targets.cpu.codegen.frame import Frame, Write
 from lanewise.targets.cpu.codegen.kernel import (
     Addressing,
@@ -27,7 +28,6 @@ from lanewise.targets.cpu.codegen.kernel import (
     advanced,
 )
 from lanewise.targets.cpu.codegen.tiles import Tile
-from lanewise.targets.cpu.codegen.values import Value, joined
 from lanewise.targets.cpu.loops.folding import Columns, Folder, Words, bytes_of, from_lane
 from lanewise.targets.cpu.loops.sorting import Integers
 
@@ -35,7 +35,7 @@ BATCH = 32  # rows; no block's limit is lower
 LONG_STATE = 128  # bytes; such a state is too slow to step with one element at a time
 _ROWS_ABREAST = 8
 
-Finish = Callable[[Value, Value, Words], None]
+Finish = Callable[[Register, Register, Words], None]
 
 
 class GroupParameters(NamedTuple):
@@ -108,7 +108,7 @@ class _Emitter:
                 with k.when(stop > start if self.kernel.in_place else k.value(1, BOOL)):
                     self._fold_group(top, group, start, stop)
 
-    def _first_group(self, is_past: Callable[[Value], Value]) -> Value:
+    def _first_group(self, is_past: Callable[[Register], Register]) -> Register:
         """A binary search, which gives `size` if no group is past."""
         low, high = self.k.variable(0), self.k.variable(self.size)
         with self.k.loop() as go_on_if:
@@ -137,17 +137,17 @@ class _Emitter:
                     lambda _, due, state: self.folder.save(self._partial(self.share, due), state),
                 )
 
-    def _partial(self, slot: Value, due: Value) -> Value:
+    def _partial(self, slot: Register, due: Register) -> Register:
         k, p = self.k, self.p
         states = (self.other * k.number(p.slots) + slot) * k.number(p.pitch) + due
         return k.passed(p.partials) + states * bytes_of(self.kernel.reducer.state)
 
-    def _fold_group(self, top: Cursor, group: Value, start: Value, stop: Value) -> None:
+    def _fold_group(self, top: Cursor, group: Register, start: Register, stop: Register) -> None:
         kernel, k, p, folder = self.kernel, self.k, self.p, self.folder
         label = Integers(k.passed(p.labels), kernel.index)[group] if kernel.relabelled else group
         result = advanced(top, k.strides(p.group, kernel.group_strides), label)
 
-        def finish(column: Value, due: Value, state: Words) -> None:
+        def finish(column: Register, due: Register, state: Words) -> None:
             bound = dict(zip(kernel.reducer.state, state, strict=True))
             bound |= {GROUP_SIZE: stop - start, GROUP_TOUCHED: stop > start}
             fresh = from_lane(k, due - column, range(kernel.lanes)) if kernel.in_place else None
@@ -168,10 +168,10 @@ class _Emitter:
                     )
                 finish(column, due, total.words)
 
-    def _frame(self, row: Cursor, column: Value) -> Frame:
+    def _frame(self, row: Cursor, column: Register) -> Frame:
         return Frame(self.k, self.tile, advanced(row, self.along, column), [self.along])
 
-    def _fold_rows(self, top: Cursor, start: Value, stop: Value, finish: Finish) -> None:
+    def _fold_rows(self, top: Cursor, start: Register, stop: Register, finish: Finish) -> None:
         kernel, k, p = self.kernel, self.k, self.p
         if kernel.lanes == 1 and bytes_of(kernel.reducer.state) > LONG_STATE:
             self._fold_abreast(top, start, stop, finish)
@@ -194,13 +194,13 @@ class _Emitter:
                     block, self._frame(advanced(top, by_row, self.order[place]), column)
                 )
 
-    def _fold_abreast(self, top: Cursor, start: Value, stop: Value, finish: Finish) -> None:
+    def _fold_abreast(self, top: Cursor, start: Register, stop: Register, finish: Finish) -> None:
         """Each lane takes other rows of the group."""
         kernel, k, p, lanes = self.kernel, self.k, self.p, _ROWS_ABREAST
         by_row, last_row = k.strides(p.row, kernel.row_strides), k.number(p.rows) - 1
         folder = Folder(k, kernel.reducer, kernel.inputs, lanes)
 
-        def row(place: Value, column: Value) -> Frame:
+        def row(place: Register, column: Register) -> Frame:
             return self._frame(advanced(top, by_row, self.order[place]), column)
 
         with k.steps(self.begin, self.end) as column:

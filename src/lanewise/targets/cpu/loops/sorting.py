@@ -9,13 +9,13 @@ from lanewise.core.dtypes import INT64, UINT64, UNSIGNED, DType
 from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Access, Buffer
 from lanewise.ir.loops import Groups, Keys, Store
+from lanewise.jit.host import Host
+from lanewise.jit.values import Number, Register
 from lanewise.lower.nest import ceil_div, floor_power_of_two
+from lanewise.system.thread_count import get_num_threads
 from lanewise.targets.cpu.codegen.kernel import Cut, Kernel, Launch, Place, cut
-from lanewise.targets.cpu.codegen.values import Number, Value
-from lanewise.targets.cpu.host import Host
 from lanewise.targets.cpu.loops.mapping import plan_map
 from lanewise.targets.cpu.loops.space import LONGEST_CHUNK
-from lanewise.targets.cpu.thread_count import get_num_threads
 
 _GOLDEN_RATIO = 0x9E37_79B9_7F4A_7C15
 _FEWEST_ROWS = 1 << 14  # for each part of a sort
@@ -25,13 +25,13 @@ _FEWEST_ROWS = 1 << 14  # for each part of a sort
 class Integers:
     """A dense array of numbers that are not negative, read and written as int64."""
 
-    address: Value
+    address: Register
     dtype: DType
 
-    def at(self, index: Number) -> Value:
+    def at(self, index: Number) -> Register:
         return self.address + index * self.dtype.size
 
-    def __getitem__(self, index: Number) -> Value:
+    def __getitem__(self, index: Number) -> Register:
         return self.at(index).load(UNSIGNED[self.dtype.size]).convert(INT64)
 
     def __setitem__(self, index: Number, value: Number) -> None:
@@ -57,7 +57,7 @@ class RenumberParameters(NamedTuple):
     bits: int  # that number the table's slots
 
 
-def _tallies(k: Kernel, dtype: DType, part: Value) -> Integers:
+def _tallies(k: Kernel, dtype: DType, part: Register) -> Integers:
     p = k.parameters(SortParameters)
     return Integers(k.passed(p.tallies) + part * k.number(p.pitch) * dtype.size, dtype)
 

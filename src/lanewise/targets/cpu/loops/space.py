@@ -12,19 +12,12 @@ from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Access, Buffer, Expr, has_access, load, loads, walk
 from lanewise.ir.loops import Store
 from lanewise.ir.routines import is_costly
-from lanewise.lower.nest import (
-    Axis,
-    ceil_div,
-    floor_power_of_two,
-    pace,
-)
+from lanewise.jit.host import LINE, Host, last_cache_bytes
+from lanewise.lower.nest import Axis, ceil_div, floor_power_of_two, pace
 from lanewise.lower.operands import Operands
-from lanewise.lower.rewrites import (
-    relocated,
-)
+from lanewise.lower.rewrites import relocated
 from lanewise.targets.cpu.codegen.frame import Write, independent_of
 from lanewise.targets.cpu.codegen.kernel import Addressing, Known, Nest, Place, nest
-from lanewise.targets.cpu.host import LINE, Host, last_cache_bytes
 
 SHORT = 16  # an axis up to this long is compiled into a tile
 SMALL = 1 << 15  # loops with fewer points share a few general kernels

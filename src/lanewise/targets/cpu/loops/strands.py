@@ -11,10 +11,19 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from lanewise.core.sizes import smaller
-from lanewise.targets.cpu.codegen.builder import Variable
-from lanewise.targets.cpu.codegen.kernel import Cursor, Cut, Kernel, Nest, Run, Steps, advanced, cut
-from lanewise.targets.cpu.codegen.values import Number, Value
-from lanewise.targets.cpu.host import MOST_STREAMS
+from lanewise.jit.builder import Variable
+from lanewise.jit.host import MOST_STREAMS
+from lanewise.jit.values import Number, Register
+from lanewise.targets.cpu.codegen.kernel import (
+    Cursor,
+    Cut,
+    Kernel,
+    Nest,
+    Steps,
+    Walk,
+    advanced,
+    cut,
+)
 
 
 class Weave(NamedTuple):
@@ -35,14 +44,14 @@ def weave(strands: int, columns: Cut, rows: Cut) -> tuple[Weave, Cut]:
     return Weave(bundles, together), cut(rows.extent, rows.piece * together)
 
 
-def stretches(run: Run, gap: Value) -> Callable[[Value], Run]:
+def stretches(run: Walk, gap: Register) -> Callable[[Register], Walk]:
     """Cuts a run in stretches of `gap` rows. Gives the row of a number in each, as a run."""
     whole, left_over = run.length // gap, run.length % gap
     steps = tuple(gap * step for step in run.steps)
 
-    def across(number: Value) -> Run:
+    def across(number: Register) -> Walk:
         length = (number < left_over).select(whole + 1, whole)
-        return Run(advanced(run.cursor, run.steps, number), steps, run.first + number, length)
+        return Walk(advanced(run.cursor, run.steps, number), steps, run.first + number, length)
 
     return across
 
@@ -54,12 +63,12 @@ class Strands:
         self._k, self._turn, self._p = k, turn, k.parameters(_Woven).weave
         self._count = k.value(1)
         self._apart: Steps = ()
-        self._homes: dict[Variable, Value] = {}
+        self._homes: dict[Variable, Register] = {}
 
     @contextmanager
     def pieces(
         self, columns: Cut, along: Steps, pitches: Steps = ()
-    ) -> Iterator[tuple[Value, Value, Value]]:
+    ) -> Iterator[tuple[Register, Register, Register]]:
         """As `Kernel.piece`, for the first of each set of pieces that go together.
 
         `along` leads from point to point, and `pitches` from one piece's results to the next's.
@@ -81,7 +90,7 @@ class Strands:
             go_on_if(reached.value < stop)
 
     @contextmanager
-    def rows(self, axes: Nest, origin: Cursor, begin: Value, end: Value) -> Iterator[Cursor]:
+    def rows(self, axes: Nest, origin: Cursor, begin: Register, end: Register) -> Iterator[Cursor]:
         """As `Kernel.points`, for the first of each set of rows that go together."""
         k = self._k
         if not self._turn:
@@ -100,7 +109,7 @@ class Strands:
                 yield rows.cursor
 
     @contextmanager
-    def turns(self, begin: Number, end: Value) -> Iterator[tuple[Number, Value]]:
+    def turns(self, begin: Number, end: Register) -> Iterator[tuple[Number, Register]]:
         if not self._turn:
             yield begin, end
             return
@@ -125,7 +134,7 @@ class Strands:
             for address, step in zip(cursor, self._apart, strict=True):
                 address.value += step
 
-    def _home(self, variable: Variable, strand: Value) -> Value:
+    def _home(self, variable: Variable, strand: Register) -> Register:
         nbytes = variable.value.lanes * variable.value.dtype.size
         if variable not in self._homes:
             self._homes[variable] = self._k.stack(MOST_STREAMS * nbytes)

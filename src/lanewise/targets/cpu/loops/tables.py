@@ -9,6 +9,7 @@ from lanewise.core.shapes import dense_strides
 from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Access, Buffer, Expr, load, position, scalar, substitute
 from lanewise.ir.loops import ReduceLoop, SegmentLoop, Store
+from lanewise.jit.host import LINE, Host
 from lanewise.lower.nest import ceil_div, floor_power_of_two, round_up
 from lanewise.lower.rewrites import (
     bound,
@@ -19,7 +20,6 @@ from lanewise.lower.rewrites import (
     with_group_counter,
 )
 from lanewise.targets.cpu.codegen.kernel import Launch
-from lanewise.targets.cpu.host import LINE, Host
 from lanewise.targets.cpu.loops.folding import bytes_of
 from lanewise.targets.cpu.loops.mapping import plan_map
 from lanewise.targets.cpu.loops.reduction import plan_reduction

@@ -1,0 +1,1 @@
+"""Tensor, and how every other library's arrays are read and made."""

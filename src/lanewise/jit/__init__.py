@@ -1,0 +1,1 @@
+"""A typed builder for LLVM IR, and the loader of its machine code."""

@@ -1,0 +1,359 @@
+"""Typed LLVM values, whose operators append instructions to their function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from lanewise.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
+
+POINTER = DType("pointer", "u", 8)
+
+_FLOAT_TYPES = {2: "half", 4: "float", 8: "double"}
+_FLOAT_TESTS = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole"}
+
+
+def type_name(dtype: DType, lanes: int = 1) -> str:
+    if dtype is POINTER or dtype is BOOL:
+        name = "ptr" if dtype is POINTER else "i1"
+    else:
+        name = _FLOAT_TYPES[dtype.size] if dtype.is_float else f"i{dtype.bits}"
+    return name if lanes == 1 else f"<{lanes} x {name}>"
+
+
+class Code:
+    """A list of instructions. `builder.Function` adds loops and branches to it."""
+
+    def __init__(self, declarations: dict[str, str]) -> None:
+        self._declarations = declarations  # the module's
+        self._prologue: list[str] = []
+        self._lines: list[str] = []
+        self._names = 0
+
+    def emit(self, text: str) -> None:
+        self._lines.append(f"  {text}")
+
+    def compute(self, dtype: DType, lanes: int, text: str) -> Register:
+        name = self._fresh("%v")
+        self.emit(f"{name} = {text}")
+        return Register(self, dtype, lanes, name)
+
+    def _fresh(self, prefix: str) -> str:
+        self._names += 1
+        return f"{prefix}{self._names}"
+
+    @contextmanager
+    def prologue(self) -> Iterator[None]:
+        """What is emitted inside runs once, on entry."""
+        lines, self._lines = self._lines, self._prologue
+        yield
+        self._lines = lines
+
+    def value(self, bits: Number, dtype: DType = INT64) -> Register:
+        """A constant with these bits, unless `bits` is a value already."""
+        if isinstance(bits, Register):
+            return bits
+        name = str(bits % (2 if dtype is BOOL else 1 << dtype.bits))
+        if dtype is POINTER:
+            name = f"inttoptr (i64 {name} to ptr)" if bits else "null"
+        elif dtype.is_float:
+            name = f"bitcast (i{dtype.bits} {name} to {type_name(dtype)})"
+        return Register(self, dtype, 1, name)
+
+    def int32(self, number: int) -> Register:
+        return self.value(number, INT32)
+
+    def vector(self, numbers: Sequence[int], dtype: DType = INT64) -> Register:
+        items = [self.value(number, dtype) for number in numbers]
+        return Register(self, dtype, len(items), f"<{listed(items)}>") if items[1:] else items[0]
+
+    def stack(self, nbytes: Number) -> Register:
+        """Uninitialised memory that lasts until the function returns."""
+        text = f"alloca i8, {self.value(nbytes)}, align 64"
+        if isinstance(nbytes, Register):
+            return self.compute(POINTER, 1, text)
+        with self.prologue():
+            return self.compute(POINTER, 1, text)
+
+    def symbol(self, name: str) -> Register:
+        """The address of a function of this module, or of imported data."""
+        self._declarations[name] = f"@{name} = external global i8"
+        return Register(self, POINTER, 1, f"@{name}")
+
+    def constant(self, name: str, data: bytes) -> Register:
+        """The address of a table."""
+        text = "".join(f"\\{byte:02x}" for byte in data)
+        self._declarations[name] = f'@{name} = private constant [{len(data)} x i8] c"{text}"'
+        return Register(self, POINTER, 1, f"@{name}")
+
+    def call(
+        self, callee: str | Register, result: DType, *args: Number, lanes: int = 1
+    ) -> Register:
+        return self.compute(result, lanes, self._call(callee, type_name(result, lanes), args))
+
+    def call_void(self, callee: str, *args: Number) -> None:
+        self.emit(self._call(callee, "void", args))
+
+    def _call(self, callee: str | Register, result: str, args: Sequence[Number]) -> str:
+        values = [self.value(arg) for arg in args]
+        if isinstance(callee, str):
+            types = ", ".join(value.type for value in values)
+            self._declarations[callee] = f"declare {result} @{callee}({types})"
+        target = f"@{callee}" if isinstance(callee, str) else callee.name
+        return f"call {result} {target}({listed(values)})"
+
+
+def listed(values: Sequence[Register]) -> str:
+    return ", ".join(map(str, values))
+
+
+class Register:
+    """A scalar, or a vector of `lanes`. A scalar that meets a vector is spread over its lanes."""
+
+    __slots__ = ("code", "dtype", "lanes", "name")
+
+    def __init__(self, code: Code, dtype: DType, lanes: int, name: str) -> None:
+        self.code, self.dtype, self.lanes, self.name = code, dtype, lanes, name
+
+    @property
+    def type(self) -> str:
+        return type_name(self.dtype, self.lanes)
+
+    @property
+    def suffix(self) -> str:
+        """Its type, in the name of an intrinsic."""
+        kind = "f" if self.dtype.is_float else "i"
+        return f"v{self.lanes}" * (self.lanes > 1) + f"{kind}{self.dtype.bits}"
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a run-time value has no truth value; use Function.when")
+
+    def _like(self, text: str, dtype: DType | None = None) -> Register:
+        return self.code.compute(dtype or self.dtype, self.lanes, text)
+
+    def _paired(self, other: Number) -> tuple[Register, Register]:
+        right = self.code.value(other, self.dtype)
+        lanes = max(self.lanes, right.lanes)
+        return self.spread(lanes), right.spread(lanes)
+
+    def _binary(self, integer: str, other: Number, real: str = "") -> Register:
+        left, right = self._paired(other)
+        return left._like(f"{real if self.dtype.is_float else integer} {left}, {right.name}")
+
+    def _compare(self, test: str, other: Number) -> Register:
+        left, right = self._paired(other)
+        sign = "" if test in ("eq", "ne") else "s" if self.dtype.kind == "i" else "u"
+        how = f"fcmp {_FLOAT_TESTS[test]}" if self.dtype.is_float else f"icmp {sign}{test}"
+        return left._like(f"{how} {left}, {right.name}", BOOL)
+
+    def __add__(self, other: Number) -> Register:
+        if isinstance(other, int) and other == 0:
+            return self
+        if self.dtype is POINTER:
+            return self._like(f"getelementptr i8, {self}, {self.code.value(other)}")
+        return self._binary("add", other, "fadd")
+
+    def __sub__(self, other: Number) -> Register:
+        return self._binary("sub", other, "fsub")
+
+    def __mul__(self, other: Number) -> Register:
+        if isinstance(other, int) and other in (0, 1):
+            return self if other else self.code.value(0, self.dtype)
+        return self._binary("mul", other, "fmul")
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __truediv__(self, other: Number) -> Register:
+        if self.dtype.is_float or self.dtype.size == 8:
+            return self._binary("sdiv" if self.dtype.kind == "i" else "udiv", other, "fdiv")
+        # Vectors have no integer division, and in a type this much wider the quotient cuts alike.
+        real = FLOAT64 if self.dtype.size == 4 else FLOAT32
+        left, right = self._paired(other)
+        return (left.convert(real) / right.convert(real)).convert(self.dtype)
+
+    def __floordiv__(self, other: Number) -> Register:
+        """Of integers that are not negative."""
+        return self._binary("udiv", other)
+
+    def __mod__(self, other: Number) -> Register:
+        return self._binary("urem", other)
+
+    def __and__(self, other: Number) -> Register:
+        return self._binary("and", other)
+
+    def __or__(self, other: Number) -> Register:
+        return self._binary("or", other)
+
+    def __xor__(self, other: Number) -> Register:
+        return self._binary("xor", other)
+
+    def __lshift__(self, other: Number) -> Register:
+        return self._binary("shl", other)
+
+    def __rshift__(self, other: Number) -> Register:
+        return self._binary("ashr" if self.dtype.kind == "i" else "lshr", other)
+
+    def __lt__(self, other: Number) -> Register:
+        return self._compare("lt", other)
+
+    def __le__(self, other: Number) -> Register:
+        return self._compare("le", other)
+
+    def __gt__(self, other: Number) -> Register:
+        return self.code.value(other, self.dtype) < self
+
+    def __ge__(self, other: Number) -> Register:
+        return self.code.value(other, self.dtype) <= self
+
+    def eq(self, other: Number) -> Register:
+        return self._compare("eq", other)
+
+    def ne(self, other: Number) -> Register:
+        return self._compare("ne", other)
+
+    def __neg__(self) -> Register:
+        if self.dtype.is_float:
+            return self._like(f"fneg {self}")
+        return self.code.value(0, self.dtype) - self
+
+    def __invert__(self) -> Register:
+        return self ^ -1
+
+    def __abs__(self) -> Register:
+        return self._intrinsic("fabs")
+
+    def sqrt(self) -> Register:
+        return self._intrinsic("sqrt")
+
+    def fma(self, factor: Register, addend: Register) -> Register:
+        return self._intrinsic("fma", factor, addend)
+
+    def _intrinsic(self, name: str, *others: Register) -> Register:
+        lanes = max(each.lanes for each in (self, *others))
+        args = [each.spread(lanes) for each in (self, *others)]
+        return self.code.call(f"llvm.{name}.{args[0].suffix}", self.dtype, *args, lanes=lanes)
+
+    def min(self, other: Number) -> Register:
+        return (self < other).select(self, other)
+
+    def max(self, other: Number) -> Register:
+        return (self > other).select(self, other)
+
+    def select(self, if_true: Register, if_false: Number) -> Register:
+        lanes = max(self.lanes, if_true.lanes)
+        yes, no = if_true.spread(lanes)._paired(if_false)
+        return yes._like(f"select {self}, {yes}, {no}")
+
+    def convert(self, dtype: DType) -> Register:
+        source = self.dtype
+        signed = source.kind == "i"
+        if type_name(source) == type_name(dtype):
+            return Register(self.code, dtype, self.lanes, self.name)
+        if POINTER in (source, dtype):
+            how = "ptrtoint" if source is POINTER else "inttoptr"
+        elif source.is_float and dtype.is_float:
+            how = "fpext" if dtype.size > source.size else "fptrunc"
+        elif source.is_float:
+            how = "fptosi" if dtype.kind == "i" else "fptoui"
+        elif dtype.is_float:
+            how = "sitofp" if signed else "uitofp"
+        else:
+            how = "trunc" if dtype.size < source.size else "sext" if signed else "zext"
+        return self._like(f"{how} {self} to {type_name(dtype, self.lanes)}", dtype)
+
+    def bitcast(self, dtype: DType) -> Register:
+        """The same bytes, in as many lanes as they fill."""
+        lanes = self.lanes * self.dtype.size // dtype.size
+        return self.code.compute(dtype, lanes, f"bitcast {self} to {type_name(dtype, lanes)}")
+
+    def spread(self, lanes: int) -> Register:
+        if lanes == self.lanes:
+            return self
+        assert self.lanes == 1, (self.lanes, lanes)
+        if not self.name.startswith("%"):
+            return Register(self.code, self.dtype, lanes, f"splat ({self})")
+        pair = f"insertelement {type_name(self.dtype, 2)} poison, {self}, i32 0"
+        return self.code.compute(self.dtype, 2, pair).shuffle([0] * lanes)
+
+    def lane(self, number: int) -> Register:
+        if self.lanes == 1:
+            return self
+        return self.code.compute(self.dtype, 1, f"extractelement {self}, i32 {number}")
+
+    def shuffle(self, lanes: Sequence[int | None], second: Register | None = None) -> Register:
+        """The chosen lanes, counting on into `second`. None is a lane that does not matter."""
+        if list(lanes) == list(range(self.lanes)):
+            return self
+        if self.lanes == 1:
+            return joined([self if number == 0 or second is None else second for number in lanes])
+        if len(lanes) == 1 and second is None:
+            return self.lane(lanes[0] or 0)
+        mask = ", ".join(f"i32 {'poison' if number is None else number}" for number in lanes)
+        other = f"{self.type} poison" if second is None else second
+        text = f"shufflevector {self}, {other}, <{len(lanes)} x i32> <{mask}>"
+        return self.code.compute(self.dtype, len(lanes), text)
+
+    def any(self) -> Register:
+        if self.lanes == 1:
+            return self
+        return self.code.call(f"llvm.vector.reduce.or.v{self.lanes}i1", BOOL, self)
+
+    def as_bits(self) -> Register:
+        """A mask's lanes as the low bits of an int64."""
+        packed = self.code.compute(INT64, 1, f"bitcast {self} to i{self.lanes}")
+        if self.lanes == 64:
+            return packed
+        return self.code.compute(INT64, 1, f"zext i{self.lanes} {packed.name} to i64")
+
+    def load(self, dtype: DType = INT64, lanes: int = 1) -> Register:
+        """Any byte but zero is a true bool."""
+        if dtype is BOOL:
+            return self.load(UINT8, lanes).ne(0)
+        return self.code.compute(dtype, lanes, f"load {type_name(dtype, lanes)}, {self}, align 1")
+
+    def words(self, count: int, dtype: DType = INT64) -> list[Register]:
+        """The first `count` words at this address."""
+        return [(self + 8 * number).load(dtype) for number in range(count)]
+
+    def store(self, value: Number) -> None:
+        value = self.code.value(value)
+        self.code.emit(
+            f"store {value.convert(UINT8) if value.dtype is BOOL else value}, {self}, align 1"
+        )
+
+    def load_where(self, mask: Register, others: Register) -> Register:
+        """It touches no memory in the lanes where `mask` is false, which get `others`."""
+        name, given = f"llvm.masked.load.{others.suffix}.p0", (self.code.int32(1), mask, others)
+        return self.code.call(name, others.dtype, self, *given, lanes=others.lanes)
+
+    def store_where(self, mask: Register, value: Register) -> None:
+        name = f"llvm.masked.store.{value.suffix}.p0"
+        self.code.call_void(name, value, self, self.code.int32(1), mask)
+
+    def stream(self, value: Register, alignment: int) -> None:
+        """Store around the caches."""
+        self.code.emit(f"store {value}, {self}, align {alignment}, !nontemporal !{{i32 1}}")
+
+    def prefetch(self) -> None:
+        """Never faults, wherever it points."""
+        self.code.call_void("llvm.prefetch.p0", self, *map(self.code.int32, (0, 3, 1)))
+
+
+Number = Register | int
+
+
+def joined(parts: Sequence[Register]) -> Register:
+    """Scalars, or a power of two of equal vectors, end to end."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    if first.lanes > 1:
+        low, high = joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])
+        return low.shuffle(range(2 * low.lanes), high)
+    vector = Register(first.code, first.dtype, len(parts), "poison")
+    for number, part in enumerate(parts):
+        vector = vector._like(f"insertelement {vector}, {part}, i32 {number}")
+    return vector

@@ -1,0 +1,23 @@
+"""The native code around the kernels: the thread pool, the runner and the path of a warm call."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+from lanewise.core.locks import uninterrupted
+
+if TYPE_CHECKING:
+    from lanewise.native.library import Builtins
+
+
+@cache
+def builtins() -> Builtins:
+    """Its first use loads LLVM."""
+    return uninterrupted(_load)
+
+
+def _load() -> Builtins:
+    from lanewise.native import library
+
+    return library.load()

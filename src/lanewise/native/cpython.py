@@ -1,0 +1,281 @@
+"""Python's and NumPy's objects as generated code sees them, and builtins made from that code."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.core.dtypes import INT32, INT64
+from lanewise.core.errors import DeviceError
+from lanewise.jit.builder import Module, Procedure
+from lanewise.jit.values import POINTER, Number, Register
+from lanewise.system.dlpack import capsule_pointer
+
+_HEAD = object.__basicsize__
+_TYPE = _HEAD - 8
+_DATA, _RANK, _SHAPE, _STRIDES, _DTYPE, _FLAGS = (_HEAD + at for at in (0, 8, 16, 24, 40, 48))
+_DTYPE_CODE, _ITEMSIZE = _HEAD + 8, _HEAD + 24
+_LENGTH, _LIST_ITEMS = _HEAD, _HEAD + 8
+_TUPLE_ITEMS, _BYTES = tuple.__basicsize__, bytes.__basicsize__ - 1
+_WRITABLE = 0x400
+_FASTCALL = 0x80
+#: Built without the GIL, so that a borrowed reference may die at any moment.
+IS_FREE_THREADED = "free-threading" in sys.version
+
+_NEW_FROM_DESCR = 94  # its place in the table of NumPy's C interface, which never changes
+
+
+def _numpy_function(place: int) -> int:
+    table = capsule_pointer(import_module("numpy._core.multiarray")._ARRAY_API, None)
+    return ctypes.c_size_t.from_address(table + 8 * place).value
+
+
+_TYPES = np.ndarray, bool, bytes, int, float, tuple, list
+#: Addresses that differ from process to process, and so stay out of cached code.
+DATA = {
+    **{f"type_{kind.__name__}": id(kind) for kind in _TYPES},
+    "none": id(None),
+    "true": id(True),
+    "PyArray_NewFromDescr": _numpy_function(_NEW_FROM_DESCR),
+    "exception": id(Exception),
+}
+
+
+def check_layouts() -> None:
+    """Stop unless Python's and NumPy's objects are laid out as the code below reads them."""
+    probe = np.empty((3, 10), np.int16)[:, ::2]
+    pair, listed, text, scalar = (None, probe), [probe], bytes(range(8, 16)), np.int64(-77)
+
+    def word(address: int, kind: Any = ctypes.c_int64) -> int:
+        return int(kind.from_address(address).value)
+
+    start = id(probe)
+    if not (
+        ctypes.sizeof(ctypes.c_void_p) == 8
+        and word(start + _TYPE) == id(np.ndarray)
+        and word(start + _DATA) == probe.ctypes.data
+        and word(start + _RANK, ctypes.c_int32) == 2
+        and word(start + _DTYPE) == id(probe.dtype)
+        and word(start + _FLAGS, ctypes.c_int32) == probe.flags.num
+        and word(id(probe.dtype) + _ITEMSIZE) == 2
+        and word(id(probe.dtype) + _DTYPE_CODE) >> 32 == probe.dtype.num
+        and word(id(probe.dtype) + _DTYPE_CODE) >> 16 & 0xFF == ord("=")
+        and word(id(scalar) + _HEAD) == scalar
+        and [word(id(each) + _LENGTH) for each in (pair, listed, text)] == [2, 1, 8]
+        and word(id(pair) + _TUPLE_ITEMS + 8) == word(word(id(listed) + _LIST_ITEMS)) == start
+        and word(id(text) + _BYTES) == int.from_bytes(text, "little")
+        and (word(word(start + _SHAPE) + 8), word(word(start + _STRIDES) + 8)) == (5, 4)
+    ):
+        raise DeviceError(
+            f"the cpu back end needs 64-bit CPython and NumPy 2, not {np.__version__}"
+        )
+
+
+def type_of(value: Register) -> Register:
+    return (value + _TYPE).load(POINTER)
+
+
+def is_exactly(value: Register, kind: type) -> Register:
+    return type_of(value).eq(value.code.symbol(f"type_{kind.__name__}"))
+
+
+def length_of(sequence: Register) -> Register:
+    """Of a tuple, a list or bytes."""
+    return (sequence + _LENGTH).load()
+
+
+def items_of(sequence: Register) -> Register:
+    """The address of a tuple's items."""
+    return sequence + _TUPLE_ITEMS
+
+
+def list_items_of(sequence: Register) -> Register:
+    return (sequence + _LIST_ITEMS).load(POINTER)
+
+
+def item(sequence: Register, index: Number) -> Register:
+    """Of a tuple; borrowed."""
+    return (items_of(sequence) + index * 8).load(POINTER)
+
+
+def fields(record: Register, kind: type[NamedTuple]) -> Any:
+    """A NamedTuple's items, borrowed, under their names."""
+    names = kind._fields
+    return SimpleNamespace(
+        **dict(zip(names, items_of(record).words(len(names), POINTER), strict=True))
+    )
+
+
+def bytes_of(text: Register) -> Register:
+    return text + _BYTES
+
+
+def new_bytes(source: Register, length: Register) -> Register:
+    """Uninitialised, if `source` is null."""
+    return source.code.call("PyBytes_FromStringAndSize", POINTER, source, length)
+
+
+def new_tuple(f: Procedure, *items: Register) -> Register:
+    return f.call("objects", POINTER, on_stack(f, items), len(items))
+
+
+def look_up(dictionary: Register, key: Register) -> Register:
+    """Borrowed, or null. For a dictionary whose values are never removed or replaced."""
+    return dictionary.code.call("PyDict_GetItemWithError", POINTER, dictionary, key)
+
+
+def take(dictionary: Register, key: Register) -> Register:
+    """A new reference, or null."""
+    if not IS_FREE_THREADED:
+        return hold(look_up(dictionary, key))
+    found = dictionary.code.stack(8)
+    dictionary.code.call("PyDict_GetItemRef", INT32, dictionary, key, found)
+    return found.load(POINTER)
+
+
+def is_set(variable: Register) -> Register:
+    """Whether a context variable holds anything but None."""
+    f = variable.code
+    place, none = f.stack(8), f.symbol("none")
+    f.call("PyContextVar_Get", INT32, variable, none, place)
+    drop(value := place.load(POINTER))
+    return value.ne(none)
+
+
+def call(f: Procedure, function: Register, *arguments: Register) -> Register:
+    return call_with(f, function, on_stack(f, arguments), f.value(len(arguments)))
+
+
+def call_with(
+    f: Procedure,
+    function: Register,
+    arguments: Register,
+    count: Register,
+    first: Register | None = None,
+) -> Register:
+    """Call with `count` objects from an address, perhaps after one more."""
+    if first is not None:
+        longer = f.stack((count + 1) * 8)
+        longer.store(first)
+        f.copy_words(longer + 8, arguments, count)
+        arguments, count = longer, count + 1
+    return f.call("PyObject_Vectorcall", POINTER, function, arguments, count, f.value(0, POINTER))
+
+
+def on_stack(f: Procedure, words: Sequence[Register]) -> Register:
+    block = f.stack(8 * max(len(words), 1))
+    for number, word in enumerate(words):
+        (block + 8 * number).store(word)
+    return block
+
+
+def has_raised(f: Procedure) -> Register:
+    return f.call("PyErr_Occurred", POINTER).ne(0)
+
+
+def recovers(f: Procedure) -> Register:
+    """Drop any ordinary exception. False if one such as KeyboardInterrupt must go on."""
+    with f.when(has_raised(f)):
+        is_ordinary = f.call("PyErr_ExceptionMatches", INT32, f.symbol("exception")).ne(0)
+        with f.when(is_ordinary):
+            f.call_void("PyErr_Clear")
+    return ~has_raised(f)
+
+
+def emit_tuples(module: Module) -> None:
+    """`objects(address, count)` and `integers(address, count)` give a new tuple, or null."""
+    for name in ("objects", "integers"):
+        f = Procedure(module, name, POINTER, POINTER, INT64)
+        words, count = f.arguments
+        made = f.call("PyTuple_New", POINTER, count)
+        f.give_if(made.eq(0), 0)
+        with f.range(0, count) as number:
+            word = words + number * 8
+            if name == "objects":
+                value = hold(word.load(POINTER))
+            else:
+                value = f.call("PyLong_FromLongLong", POINTER, word.load())
+            f.call("PyTuple_SetItem", INT32, made, number, value)
+        f.give(made)
+
+
+def hold(value: Register) -> Register:
+    """Null is allowed."""
+    value.code.call_void("Py_IncRef", value)
+    return value
+
+
+def drop(value: Register) -> None:
+    """Null is allowed."""
+    value.code.call_void("Py_DecRef", value)
+
+
+class ArrayFields:
+    def __init__(self, array: Register) -> None:
+        self.data = data_of(array)
+        self.rank = (array + _RANK).load(INT32).convert(INT64)
+        self.dtype = (array + _DTYPE).load(POINTER)
+        self.itemsize = itemsize_of(self.dtype)
+        self.writable = ((array + _FLAGS).load(INT32) & _WRITABLE).convert(INT64)
+        self._array = array
+
+    def axis(self, number: Register) -> tuple[Register, Register]:
+        """Its extent and its stride."""
+        shape, strides = ((self._array + field).load(POINTER) for field in (_SHAPE, _STRIDES))
+        return (shape + number * 8).load(), (strides + number * 8).load()
+
+
+def data_of(array: Register) -> Register:
+    return (array + _DATA).load()
+
+
+def scalar_data_of(scalar: Register) -> Register:
+    """The address of a NumPy scalar's value."""
+    return scalar + _HEAD
+
+
+def itemsize_of(dtype: Register) -> Register:
+    return (dtype + _ITEMSIZE).load()
+
+
+def code_of(dtype: Register) -> Register:
+    """One word with a dtype's kind, byte order and number."""
+    return (dtype + _DTYPE_CODE).load()
+
+
+def new_array(dtype: Register, rank: Register, shape: Register, strides: Register) -> Register:
+    f = dtype.code
+    described, null = (hold(dtype), rank.convert(INT32), shape, strides), f.value(0, POINTER)
+    kind = f.symbol("type_ndarray")
+    return f.call("PyArray_NewFromDescr", POINTER, kind, *described, null, f.int32(0), null)
+
+
+def fastcall(module: Module, name: str) -> Procedure:
+    """A function `(self, arguments, count) -> object` for `builtin`."""
+    return Procedure(module, name, POINTER, POINTER, POINTER, INT64)
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("code", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def builtin(name: str, address: int) -> Callable[[object], Callable[..., Any]]:
+    """Makes Python builtins that run the code at `address`, each with its own `self`."""
+    definition = _MethodDef(name.encode(), address, _FASTCALL, None)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))  # builtins only point to it
+    signature = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
+    create = signature(("PyCFunction_NewEx", ctypes.pythonapi))
+    return lambda owner: create(ctypes.addressof(definition), owner, None)

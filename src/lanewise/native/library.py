@@ -1,0 +1,64 @@
+"""Builds and loads the pool, the runner and the path of a warm call, once for each process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import cache
+from typing import Any, NamedTuple
+
+from lanewise.graph.stand_ins import current_recording
+from lanewise.jit.builder import Module
+from lanewise.jit.host import Host, this_host
+from lanewise.jit.loader import Library
+from lanewise.native import cpython
+from lanewise.native.entry import emit_entry
+from lanewise.native.exchange import emit_exchange
+from lanewise.native.interpreter import emit_interpreter
+from lanewise.native.pool import emit_pool, new_pool
+from lanewise.native.records import DESCRIBERS, EXCHANGES, INTERCEPTOR, SCALAR_DTYPES
+from lanewise.native.runner import emit_runner
+from lanewise.native.signature import emit_signature
+from lanewise.system.thread_count import threads_for_this_call
+
+
+class Builtins(NamedTuple):
+    enter: Callable[[object], Callable[..., Any]]  # binds the builtin to a cache
+    keys: Callable[..., tuple[Hashable, Hashable, bytes] | None]
+    filled: Callable[[bytes, bytes], bytes | None]
+    run: Callable[[bytes, bytes], bool]
+    #: Calls a function with its arguments, in the processor's standard rounding mode.
+    rounding_to_nearest: Callable[..., Any]
+
+
+def support_module(host: Host) -> Module:
+    module = Module(host)
+    parts = (
+        cpython.emit_tuples,
+        emit_pool,
+        emit_runner,
+        emit_interpreter,
+        emit_exchange,
+        emit_signature,
+        emit_entry,
+    )
+    for emit in parts:
+        emit(module)
+    return module
+
+
+@cache
+def load() -> Builtins:
+    cpython.check_layouts()
+    threads_for_this_call()  # a bad setting is an error at the first call, however short
+    objects = {
+        "describers": DESCRIBERS,
+        "exchanges": EXCHANGES,
+        "scalar_dtypes": SCALAR_DTYPES,
+        "interceptor": INTERCEPTOR,
+        "recording": current_recording,
+        "threads_for_this_call": threads_for_this_call,
+    }
+    data = cpython.DATA | {name: id(each) for name, each in objects.items()}
+    library = Library(support_module(this_host()), data | {"pool": new_pool()}).keep()
+    enter, *others = (cpython.builtin(name, library.addresses[name]) for name in Builtins._fields)
+    return Builtins(enter, *(bind(None) for bind in others))

@@ -1,0 +1,89 @@
+"""What the native path of a call reads. It stands apart so that filling it in loads nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from lanewise.core.device import Location
+
+MOST_ENTRIES = 1280  # in one cache, which must then drop its oldest
+#: A run has a *slot* for a word of the target's own, its scratch, each argument and each scalar.
+OWN_SLOT, SCRATCH_SLOT, FIRST_ARGUMENT_SLOT = range(3)
+# What a kernel returns. The last two skip the launch's other chunks, and FAULT later launches too.
+DONE, FOUND, FAULT = 0, 1, 2
+
+#: By type, the function that describes an array. See Note [Signatures].
+DESCRIBERS: dict[type, Callable[[Any], object]] = {}
+#: By type, the dtype of a NumPy scalar that can be read in place.
+SCALAR_DTYPES: dict[type, object] = {}
+#: While this holds a function, every call takes its cold path, which hands the call to that.
+INTERCEPTOR: ContextVar[Callable[..., Any] | None] = ContextVar(
+    "lanewise_interceptor", default=None
+)
+
+
+Question = tuple[Callable[..., object], object]  # a function, and the very object that it must give
+
+
+class Exchange(NamedTuple):
+    """How a library's plain CPU tensor is read with no Python. Any other goes to its describer."""
+
+    reader: bytes  # the address of the C function that fills a DLTensor
+    settings: tuple[Question, ...]  # asked once in a call, with no argument
+    flags: tuple[Question, ...]  # asked of the tensor
+    capacity: tuple[Callable[[Any], Any], ...]  # in turn, they give the bytes of its storage
+    offset: Callable[[Any], int]  # where it starts in that
+    offset_is_in_bytes: bool
+
+
+EXCHANGES: dict[type, Exchange] = {}
+
+
+class NativeMaker(NamedTuple):
+    """How one array is made."""
+
+    numpy_dtype: object  # None if it is another library's
+    allocate: Callable[..., Any]  # for what the native code does not make itself
+    locate: Callable[[Any], Location]
+    finish: Callable[[Any], Any] | None
+
+
+class NativePlan(NamedTuple):
+    """What running a plan takes, beyond its words: the results' layouts, and then a script."""
+
+    results: tuple[NativeMaker, ...]
+    scratch: NativeMaker
+    scalar_count: int
+    scalar_formula: bytes | None
+    scalars_of: Callable[..., bytes] | None  # from the call, where the formula has no answer
+    after: Callable[..., Any] | None  # from the answer and the call, the final answer
+    queue: Callable[[bytes, bytes], bool] | None  # off the CPU: from the script and slots, a fault
+    #: Gives the address of pointers to `GOMP_parallel` and `omp_get_thread_num`, whose threads
+    #: then take the place of our pool's; or 0.
+    team: Callable[[], int] | None
+
+
+class Template(NamedTuple):
+    formula: bytes  # the guards, and the plan's words
+    run: Callable[..., Any] | None = None  # from the words and the call, the answer
+    natively: NativePlan | None = None
+    #: In place of a plan: from the words, the handler to enter for the call's exact key, or None.
+    redirect: Callable[[bytes], Callable[..., Any] | None] | None = None
+
+
+class Filled(NamedTuple):
+    """Native code makes these, as plain tuples."""
+
+    template: Template
+    words: bytes
+    key: Hashable
+
+
+class NativeCache(NamedTuple):
+    entries: dict[Hashable, object]  # by exact key: a Filled, or a handler that takes the call over
+    templates: dict[Hashable, tuple[Template, ...]]  # by family key
+    cold: Callable[..., Any]
+    drop_oldest: Callable[[], None]
+    last: list[object]  # holds the Filled that was used last, or None

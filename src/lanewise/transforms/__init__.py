@@ -1,0 +1,1 @@
+"""Functions that are made from graphs: recorded ones, compositions and derivatives."""
