@@ -9,9 +9,8 @@ from collections.abc import Iterator
 
 import lanewise as lw
 from lanewise.core.dtypes import DTYPES
-from lanewise.graph.op import Op
+from lanewise.graph.op import Op, stopped
 from lanewise.runtime.registry import ALIASES, public_ops, result_dtype
-from lanewise.transforms.reverse import stopped
 
 #: Each family's title, the page with its rules, and the modules that define it, under `lanewise`.
 FAMILIES = [

@@ -1,6 +1,8 @@
 """Tensor kernels that give the right answer, the same bits every time, at the speed of memory."""
 
+from lanewise import array_api as _array_api  # noqa: F401 - it gives Tensors their namespace
 from lanewise.acceleration import accelerate
+from lanewise.arrays import libraries as _libraries
 from lanewise.arrays.exchange import from_dlpack
 from lanewise.arrays.tensor import Tensor
 from lanewise.core.errors import (
@@ -10,10 +12,13 @@ from lanewise.core.errors import (
     InvalidArgumentError,
     InvalidTypeError,
     KernelNotFoundError,
+    MixedArraysError,
     OutOfMemoryError,
     OutOfRangeError,
+    TracingError,
 )
-from lanewise.fusion.entry import fuse
+from lanewise.explaining import explain
+from lanewise.fusion import fuse
 from lanewise.ops import group_medians as _group_medians  # noqa: F401 - it defines an op
 from lanewise.ops.averages import average
 from lanewise.ops.binning import histogram, searchsorted
@@ -136,9 +141,7 @@ from lanewise.ops.transcendental import (
     tanh,
 )
 from lanewise.ops.windows import rolling
-from lanewise.runtime import compilers as _compilers
 from lanewise.runtime.custom import fallback
-from lanewise.runtime.explain import explain
 from lanewise.runtime.registry import kernels, register_kernel
 from lanewise.system.thread_count import get_num_threads, set_num_threads
 from lanewise.targets.contexts import devices, empty_cache, synchronize
@@ -155,10 +158,12 @@ __all__ = [
     "InvalidArgumentError",
     "InvalidTypeError",
     "KernelNotFoundError",
+    "MixedArraysError",
     "OutOfMemoryError",
     "OutOfRangeError",
     "RunningStats",
     "Tensor",
+    "TracingError",
     "abs",
     "accelerate",
     "acos",
@@ -310,4 +315,4 @@ __all__ = [
     "where",
 ]
 
-_compilers.watch_for_dynamo()
+_libraries.watch_for_dynamo()

@@ -8,8 +8,7 @@ import pytest
 from framework_libraries import jax, torch
 
 import lanewise as lw
-from lanewise.graph.op import OPS
-from lanewise.transforms.reverse import stopped
+from lanewise.graph.op import OPS, stopped
 
 pytestmark = pytest.mark.frameworks
 INDEX = torch.tensor([2, 0, 2, -1])

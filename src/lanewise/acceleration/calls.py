@@ -5,46 +5,54 @@ from __future__ import annotations
 import contextlib
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from lanewise.acceleration.inertness import is_inert
-from lanewise.acceleration.recipes import SCALARS_TAKEN, allocated, is_taken
+from lanewise.acceleration.recipes import SCALARS_TAKEN, allocated, is_taken, own_step
 from lanewise.acceleration.regions import form_of
-from lanewise.acceleration.run import DECLINED, Run, own_step
+from lanewise.acceleration.run import DECLINED, Run
+from lanewise.graph.methods import OwnArray
 from lanewise.graph.stand_ins import StandIn
+from lanewise.ops.creation import asarray, full
+from lanewise.ops.elementwise import increment
+from lanewise.ops.quantiles import nanquantile, quantile
 from lanewise.runtime import registry
 from lanewise.system.host_memory import Array
+from lanewise.translation.operands import broadcast_to
 from lanewise.translation.products import matmul
-from lanewise.translation.table import KINDS, Kind, broadcast_to, named
+from lanewise.translation.table import TABLE, Cost, Effect, named
 
 Args = tuple[Any, ...]
 Options = dict[str, Any]
 #: `(run, least, function, args, options)` to the result, or to DECLINED once NumPy may be called.
-Rule = Callable[[Run, int, Any, Args, Options], Any]
+Rule = Callable[[Run, int, Any, Args, Options], object]
 
 RULES: dict[object, Rule] = {}
 LEAST_MATRIX_BYTES = 48 << 20
 
-_READ_ONLY_OPTIONS = frozenset(["axis", "dtype", "keepdims", "ddof", "order", "where", "weights"])
-
-
-_CREATORS = named("arange", "linspace", "eye")
+_BY_EFFECT: dict[Effect, Rule] = {}
 # They write, or check a number's value only when it is known.
-_AT_ONCE = "asarray", "full", "increment", "quantile", "nanquantile"
+_AT_ONCE = asarray, full, increment, quantile, nanquantile
 
 
-def _rule_for(*functions: object) -> Callable[[Rule], Rule]:
+def _rule_for(*subjects: object) -> Callable[[Rule], Rule]:
+    """For the calls in NumPy's table that have an Effect, or for particular functions."""
+
     def declare(rule: Rule) -> Rule:
-        RULES.update(dict.fromkeys(functions, rule))
+        for subject in subjects:
+            if isinstance(subject, Effect):
+                _BY_EFFECT[subject] = rule
+            else:
+                RULES[subject] = rule
         return rule
 
     return declare
 
 
-def _arrays_among(values: Any) -> list[Array] | None:
+def _arrays_among(values: Iterable[object]) -> list[Array] | None:
     """None if some value is neither a plain array nor inert."""
     arrays = []
     for value in values:
@@ -55,73 +63,58 @@ def _arrays_among(values: Any) -> list[Array] | None:
     return arrays
 
 
-@_rule_for(
-    *(
-        function
-        for function, kind in KINDS.items()
-        if kind is not Kind.SUBSTITUTE and getattr(function, "__module__", "") != "_operator"
-    )
-)
-def _translated(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
-    is_ufunc = type(function) is np.ufunc
-    if is_ufunc and len(args) == function.nin + 1 and "out" not in options:
+@_rule_for(Effect.NEW, Effect.WRITE)
+def _translated(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
+    call = TABLE[function]
+    if call.cost is Cost.NO_GAIN:
+        return _reading(run, least, function, args, options)
+    if type(function) is np.ufunc and len(args) > function.nin:
+        if len(args) > function.nin + 1 or "out" in options:
+            return run.foreign(function, "it has such arguments")
         args, options = args[:-1], {**options, "out": args[-1]}
     if type(out := options.get("out")) is tuple and len(out) == 1:
         options = {**options, "out": out[0]}
-    names, writes_first = tuple(options), function.__name__ in ("at", "copyto")
-    target = len(args) + names.index("out") if options.get("out") is not None else None
-    is_pure = (
-        len(args) <= 2 and np.ndarray not in map(type, args[1:]) and function is not np.nan_to_num
-    )
-    may_write = not (
-        is_ufunc or function is np.where or (is_pure and _READ_ONLY_OPTIONS.issuperset(names))
-    )
-    given = (*args, *options.values())
-    result = run.step(
-        function, given, least, 0 if writes_first and args else target, names, may_write
-    )
-    return None if writes_first and result is not DECLINED else result
+    names, target = tuple(options), None
+    if call.effect is Effect.WRITE and args:
+        target = 0
+    elif options.get("out") is not None:
+        target = len(args) + names.index("out")
+    may_write = call.may_write_elsewhere(len(args), names)
+    result = run.step(function, (*args, *options.values()), least, target, names, may_write)
+    return None if call.effect is Effect.WRITE and result is not DECLINED else result
 
 
-def ours(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
-    if "out" in options or registry.has_users_kernels() or function.__name__ in _AT_ONCE:
+def ours(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
+    if "out" in options or registry.has_users_kernels() or function in _AT_ONCE:
         return run.foreign(function, "it runs at once")
     return run.step(function, (*args, *options.values()), least, None, tuple(options))
 
 
-@_rule_for(
-    *named("transpose", "swapaxes", "squeeze", "expand_dims", "moveaxis", "rollaxis", "view"),
-    *named("flip", "flipud", "fliplr", "rot90", "broadcast_to", "broadcast_arrays", "diagonal"),
-    *named("atleast_1d", "atleast_2d", "atleast_3d", "matrix_transpose", "real", "shape", "ndim"),
-    *named("size", "result_type", "iscomplexobj", "isrealobj", "isscalar", "may_share_memory"),
-    np.lib.stride_tricks.sliding_window_view,
-    len,
-)
-def _viewing(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
-    """These read no element of their first argument."""
+@_rule_for(Effect.VIEW, Effect.DESCRIBE, len)
+def _viewing(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
     given = [*args, *options.values()]
     if function is len and len(args) == 1 and type(args[0]) in (tuple, list, dict):
         return DECLINED
     arrays = _arrays_among(given)
-    if arrays is None or (function.__name__ == "view" and len(given) > 1):
+    if arrays is None or (function is np.ndarray.view and len(given) > 1):
         run.barrier()
-    elif function is not np.broadcast_arrays and function is not np.result_type:
-        is_viewed = bool(given) and type(given[0]) is np.ndarray and given[0].ndim > 0
-        read = arrays[1:] if is_viewed else arrays
-        for array in read:
+        return DECLINED
+    is_describing = function is len or TABLE[function].effect is Effect.DESCRIBE
+    for array in arrays:
+        if not array.ndim or not (is_describing or array is given[0]):  # it may be an axis
             run.before_reading(array)
     return DECLINED
 
 
 @_rule_for(isinstance)
-def _asking_for_class(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
+def _asking_for_class(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
     if not (len(args) == 2 and is_inert(args[1]) and _arrays_among(args[:1]) is not None):
         run.barrier()
     return DECLINED
 
 
 @_rule_for(list.append)
-def _appending(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
+def _appending(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
     """Another thread may be watching the list. It is no step for `explain` to name."""
     run.barrier()
     return DECLINED
@@ -132,40 +125,30 @@ def _appending(run: Run, least: int, function: Any, args: Args, options: Options
     *(each for each in vars(math).values() if callable(each) and not isinstance(each, type)),
     *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.can_cast, np.promote_types),
     *SCALARS_TAKEN,
-    *_CREATORS,
-    *named("item", "tolist", "inner", "vdot", "array_equal"),
-    *named("nonzero", "flatnonzero", "interp", "digitize", "meshgrid", "unique", "bincount"),
-    *(np.tensordot, np.fft.fft, np.fft.rfft, np.fft.irfft, np.fft.ifft),
 )
-def _reading(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
+def _reading(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
     """These have no effect but their result."""
-    arrays = _arrays_among([*args, *options.values()])
-    if (
-        arrays is None
-        or options.keys() & {"out", "key"}
-        or (len(args) > 2 and type(args[-1]) is np.ndarray)
-    ):
+    arrays, call = _arrays_among([*args, *options.values()]), TABLE.get(function)
+    may_write = call is not None and call.may_write_elsewhere(len(args), tuple(options))
+    if arrays is None or may_write or options.keys() & {"out", "key"}:
         return run.foreign(function, "lanewise has no kernel for it")
     if run.note and arrays:
         run.note(function, "lanewise has no kernel for it")
     if run.cells:
         for array in arrays:
             run.before_reading(array)
-        if arrays or function in _CREATORS:
+        if arrays or call:
             run.before_allocating(least)
     return DECLINED
 
 
-def _matrix_by_vector(a: StandIn, b: StandIn) -> StandIn:
-    product: StandIn = matmul(a, b)
-    return product
-
-
-own_step(_matrix_by_vector, Kind.PASS, "matmul")
+@own_step(Cost.PASS, "matmul")
+def _matrix_by_vector(a: StandIn, b: StandIn) -> OwnArray:
+    return matmul(a, b)
 
 
 @_rule_for(np.matmul, *named("dot"))
-def multiplied(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
+def multiplied(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
     """BLAS is quicker, unless a vector meets a matrix that lies beyond the caches."""
     if len(args) == 2 and not options:
         a, b = args
@@ -179,8 +162,8 @@ def multiplied(run: Run, least: int, function: Any, args: Args, options: Options
     return _reading(run, least, function, args, options)
 
 
-@_rule_for(*named("reshape", "ravel"))
-def _reshaping(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
+@_rule_for(Effect.VIEW_OR_COPY)
+def _reshaping(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
     """A view if NumPy's is one."""
     if (
         not args
@@ -189,7 +172,7 @@ def _reshaping(run: Run, least: int, function: Any, args: Args, options: Options
         or not all(map(is_inert, args[1:]))
     ):
         return run.foreign(function, "it has such arguments")
-    if function.__name__ == "reshape":
+    if function in named("reshape"):
         with contextlib.suppress(ValueError):
             return function(*args, copy=False)
     elif len(args) == 1 and x.flags.c_contiguous:
@@ -197,33 +180,35 @@ def _reshaping(run: Run, least: int, function: Any, args: Args, options: Options
     return run.step(function, args, least)
 
 
-@_rule_for(*named("asarray", "asanyarray", "array", "ascontiguousarray", "astype"))
-def _converting(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
+@_rule_for(Effect.SAME_OR_COPY)
+def _converting(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
     """The array itself, if NumPy gives that."""
     if not args or type(x := args[0]) is not np.ndarray:
         return _reading(run, least, function, args, options)
-    dtype, name = args[1] if len(args) > 1 else options.get("dtype"), function.__name__
-    copy = options.get("copy", name in ("array", "astype") or None)
+    dtype, is_astype = (
+        args[1] if len(args) > 1 else options.get("dtype"),
+        function in named("astype"),
+    )
+    copy = options.get("copy", is_astype or function is np.array)
     if len(args) > 2 or options.keys() - {"dtype", "copy"} or not is_inert([dtype, copy]):
         return _reading(run, least, function, args, options)
     try:
-        wanted = x.dtype if dtype is None and name != "astype" else np.dtype(dtype)
+        wanted = x.dtype if dtype is None and not is_astype else np.dtype(dtype)
     except (TypeError, ValueError):
         return DECLINED
     is_same = wanted == x.dtype and is_taken(wanted) and is_taken(x.dtype)
-    if is_same and not copy and (name != "ascontiguousarray" or x.flags.c_contiguous):
+    if is_same and not copy and (function is not np.ascontiguousarray or x.flags.c_contiguous):
         return DECLINED
     return _translated(run, least, function, args, options)
 
 
-@own_step
-def _filled(like: StandIn, value: StandIn) -> StandIn:
-    filled: StandIn = broadcast_to(value, like.shape).copy()
-    return filled
+@own_step(Cost.ELEMENTWISE)
+def _filled(like: StandIn, value: StandIn) -> OwnArray:
+    return broadcast_to(value, like.shape).copy()
 
 
 @_rule_for(np.zeros)
-def _zeroed(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
+def _zeroed(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
     """NumPy's own are pages that the system has yet to supply, and may never have to."""
     if not all(map(is_inert, (*args, *options.values()))):
         return run.foreign(function, "it has such arguments")
@@ -234,8 +219,8 @@ def _zeroed(run: Run, least: int, function: Any, args: Args, options: Options) -
     return _new(run, zeros, zeros.dtype.type(0), zeros) if _gains(zeros, least) else zeros
 
 
-@_rule_for(np.ones, np.full, np.empty)
-def _creating(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
+@_rule_for(Effect.FILL)
+def _creating(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
     """NumPy's own small array says which dtype, order and element the large one has."""
     if not all(map(is_inert, (*args, *options.values()))):
         return run.foreign(function, "it has such arguments")
@@ -252,8 +237,8 @@ def _creating(run: Run, least: int, function: Any, args: Args, options: Options)
     return _new(run, like, None if function is np.empty else sample[0, 0])
 
 
-@_rule_for(*named("zeros_like", "ones_like", "full_like", "empty_like"))
-def _creating_alike(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
+@_rule_for(Effect.FILL_LIKE)
+def _creating_alike(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
     given = (*args[1:], *options.values())
     if not (args and type(args[0]) is np.ndarray and all(map(is_inert, given))):
         return run.foreign(function, "it has such arguments")
@@ -282,20 +267,20 @@ def _gains(like: Array, least: int) -> bool:
     return is_taken(like.dtype) and like.ndim > 0 and like.nbytes >= max(least, 1)
 
 
-def _new(run: Run, like: Array, element: object, filled: Array | None = None) -> Any:
+def _new(run: Run, like: Array, element: object, filled: Array | None = None) -> object:
     if element is None:
         return allocated(form_of(like))
     return run.created(form_of(like), _filled, element, filled)
 
 
 @_rule_for(np.ndarray.fill)
-def _filling(run: Run, least: int, function: Any, args: Args, options: Options) -> Any:
+def _filling(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
     if len(args) == 2 and type(args[1]) in (bool, int, float) and not options:
         return DECLINED if assigned(run, least, args[0], ..., args[1]) is DECLINED else None
     return run.foreign(function, "it has such arguments")
 
 
-def assigned(run: Run, least: int, x: Array, key: Any, value: Any) -> Any:
+def assigned(run: Run, least: int, x: Array, key: Any, value: Any) -> object:
     """`x[key] = value`, for `...` or a mask. NumPy converts a number, by its rules for that."""
     if type(value) is not np.ndarray and is_taken(x.dtype) and is_inert(value):
         with contextlib.suppress(Exception), np.errstate(all="raise"):
@@ -308,3 +293,9 @@ def assigned(run: Run, least: int, x: Array, key: Any, value: Any) -> Any:
                 run.before_reading(key)
             return DECLINED
     return run.step(operator.setitem, (x, key, value), least, 0)
+
+
+for _function, _call in TABLE.items():
+    # The functions of `operator` take any object, and only their instructions have hooks.
+    if getattr(_function, "__module__", "") != "_operator" and _call.cost is not Cost.IN_PYTHON:
+        RULES.setdefault(_function, _BY_EFFECT[_call.effect])

@@ -16,7 +16,7 @@ from lanewise.acceleration.hooks import LEAST_BYTES, followed, package_of
 from lanewise.acceleration.inertness import own_attributes
 from lanewise.acceleration.report import LineReport, reported
 from lanewise.acceleration.run import CURRENT, Run
-from lanewise.core.errors import FallbackWarning, InvalidArgumentError, InvalidTypeError
+from lanewise.core.errors import FallbackWarning, InvalidTypeError, check_format
 from lanewise.graph.stand_ins import open_recording
 
 Parameters = ParamSpec("Parameters")
@@ -26,7 +26,7 @@ PICKLE_VERSION = 1
 
 _PLAIN_CALLS = 255  # that follow one in which nothing was large enough
 _MOST_SIGNATURES = 256
-_MOST_ITEMS = 16
+_MOST_SCALED = 16  # items of one argument
 
 _has_warned: list[str] = []  # once for the process, whatever its filters
 
@@ -47,33 +47,42 @@ def accelerate(function: Callable[Parameters, Result]) -> Callable[Parameters, R
         _has_warned.append(reason)
         message = f"accelerate: functions will run as they are, with no gain, as {reason}"
         warnings.warn(message, FallbackWarning, stacklevel=2)
-    entry = Entry(function)
+    entry = Accelerated(function)
 
     # cloudpickle stores this code, so the names that it reads of `entry` are part of the format.
     @functools.wraps(function)
-    def accelerated(*args: Any, **options: Any) -> Any:
+    def accelerated(*args: object, **options: object) -> object:
         return entry.call(args, options)
 
     vars(accelerated)["_accelerated"] = entry
     return cast(Callable[Parameters, Result], accelerated)
 
 
-class Entry:
+def entry_of(function: object) -> Accelerated | None:
+    entry = getattr(function, "_accelerated", None)
+    return entry if isinstance(entry, Accelerated) else None
+
+
+def Entry(function: Callable[..., object], version: int) -> Accelerated:
+    """Pickles call this."""
+    check_format("accelerated function", version, PICKLE_VERSION)
+    return Accelerated(function)
+
+
+Entry.__module__ = "lanewise.acceleration"  # so that pickles do not name this file
+
+
+class Accelerated:
     """All that an accelerated function holds. It pickles as the user's function."""
 
-    def __init__(self, function: Callable[..., Any], version: int = PICKLE_VERSION) -> None:
-        if version != PICKLE_VERSION:
-            raise InvalidArgumentError(
-                f"this accelerated function was pickled in format {version}, and this release "
-                f"reads format {PICKLE_VERSION}; upgrade lanewise"
-            )
+    def __init__(self, function: Callable[..., object]) -> None:
         self.function = function
         self._plain_calls: dict[Hashable, int] = {}  # that are still to come
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Entry, (self.function, PICKLE_VERSION)
 
-    def call(self, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    def call(self, args: tuple[object, ...], options: dict[str, object]) -> object:
         sizes = tuple(map(_scale_of, (*args, *options.values()) if options else args))
         if (left := self._plain_calls.get(sizes, 0)) > 0:
             self._plain_calls[sizes] = left - 1
@@ -90,7 +99,7 @@ class Entry:
             self._plain_calls[sizes] = _PLAIN_CALLS
         return result
 
-    def _watched(self, run: Run, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    def _watched(self, run: Run, args: tuple[object, ...], options: dict[str, object]) -> object:
         function: Any = self.function
         while type(function) is functools.partial:
             function, args, options = (
@@ -109,13 +118,11 @@ class Entry:
                 run.barrier()  # an interrupt must not leave the caller's arrays half updated
                 run.dropped.watched.clear()
 
-    def explained(self, args: tuple[Any, ...], options: dict[str, Any]) -> LineReport:
+    def explained(self, args: tuple[object, ...], options: dict[str, object]) -> LineReport:
         run = Run(package_of(inspect.unwrap(self.function)))
         name = getattr(self.function, "__name__", "accelerated function")
         return reported(name, run, functools.partial(self._watched, run), args, options)
 
-
-Entry.__module__ = "lanewise.acceleration"  # so that pickles do not name this file
 
 _LARGE = "large"
 
@@ -132,7 +139,7 @@ def _scale_of(value: Any, looks_inside: bool = True) -> object:
     items = value if kind is tuple or kind is list else None
     if items is None:
         items = (value if kind is dict else own_attributes(value)).values()
-    first = tuple(islice(items, _MOST_ITEMS))  # in one step, as another thread may be adding more
+    first = tuple(islice(items, _MOST_SCALED))  # in one step, as another thread may be adding more
     scales = [_scale_of(item, False) for item in first if type(item) in _SIZED]
     return _LARGE if _LARGE in scales else (kind, *scales)
 

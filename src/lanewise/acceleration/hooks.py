@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import operator
-import re
 import sys
 import sysconfig
 from collections.abc import Callable, Sequence
@@ -31,16 +30,19 @@ from lanewise.acceleration.inertness import (
 )
 from lanewise.acceleration.regions import is_same_view
 from lanewise.acceleration.rewriting import Hook, rewritten
-from lanewise.acceleration.run import CURRENT, DECLINED, Run, current
-from lanewise.graph.op import FUNCTIONS
+from lanewise.acceleration.run import CURRENT, DECLINED, LoopState, Run, current
+from lanewise.graph.operators import ARITHMETIC, OPERATORS
+from lanewise.ops.declaration import is_public
 from lanewise.system.host_memory import Array
+from lanewise.translation.table import TABLE, Cost
 
 #: The bytes of a step that gains alone, and of one that gains among many.
 LEAST_BYTES = {"alone": 3584 << 10, "among many": 416 << 10}
 
-#: The names of NumPy's functions that take several times as long as a sum of two arrays.
-_COSTLY = re.compile("(a|arc)?(sin|cos|tan)|exp(m1|2)?$|log|nan.|std|var|median|cum|where|sort")
-_WEIGHT_OF_A_COSTLY_STEP = 4
+_SLOW_NAMES = {
+    name for name, x in vars(np).items() if callable(x) and x in TABLE and TABLE[x].is_slow
+}
+_WEIGHT_OF_A_SLOW_STEP = 4
 
 _IDLE_TURNS = 4  # of a loop that puts nothing off, after which its plain twin takes over
 _IDLE_CALLS = 64  # likewise, after which callees run as they are
@@ -54,38 +56,12 @@ _HASHED_BY_IDENTITY = {
     FunctionType,
     MethodDescriptorType,
 }
-#: They are written in Python, in steps that we fuse.
-_FOLLOWED = {np.average, np.gradient, np.trapezoid, np.cross, np.sinc, np.fix, np.unwrap}
-
-_ARITHMETIC = {
-    "+": "add",
-    "-": "sub",
-    "*": "mul",
-    "/": "truediv",
-    "//": "floordiv",
-    "%": "mod",
-    "**": "pow",
-    "&": "and",
-    "|": "or",
-    "^": "xor",
-    "<<": "lshift",
-    ">>": "rshift",
-    "@": "matmul",
-}
+#: By its sign, each operator's function.
 _OPERATORS = {
-    **_ARITHMETIC,
-    **{f"{sign}=": f"i{name}" for sign, name in _ARITHMETIC.items()},
-    "==": "eq",
-    "!=": "ne",
-    "<": "lt",
-    "<=": "le",
-    ">": "gt",
-    ">=": "ge",
-    "-x": "neg",
-    "~x": "invert",
-    "[]": "getitem",
-    "[]=": "setitem",
+    **{each.symbol: each.function for each in OPERATORS},
+    **{f"{each.symbol}=": each.in_place for each in ARITHMETIC},
 }
+_WITHOUT_ASSIGNMENT = {f"{each.symbol}=": each.function for each in ARITHMETIC}
 
 
 class Answer:
@@ -100,22 +76,22 @@ class Answer:
         return self.result
 
 
-for _name in _OPERATORS.values():
-    setattr(Answer, f"__{_name}__", Answer._give)
+for _function in (*_OPERATORS.values(), operator.getitem, operator.setitem):
+    setattr(Answer, f"__{getattr(_function, '__name__', '').strip('_')}__", Answer._give)
 
 
 class Hooks:
     """For one function's code. The more operators that has, the less each must gain."""
 
     def __init__(self, operators: int, names: Sequence[str]) -> None:
-        weight = operators + _WEIGHT_OF_A_COSTLY_STEP * sum(map(bool, map(_COSTLY.match, names)))
+        weight = operators + _WEIGHT_OF_A_SLOW_STEP * len(_SLOW_NAMES.intersection(names))
         self._least = max(LEAST_BYTES["alone"] >> max(weight - 1, 0), LEAST_BYTES["among many"])
 
     def operator(self, sign: str) -> Hook:
-        function, least = getattr(operator, f"__{_OPERATORS[sign]}__"), self._least
+        least = self._least
         if sign in ("[]", "[]="):
             return partial(_item if sign == "[]" else _item_assigned, least)
-        target = 0 if sign.endswith("=") and sign[:-1] in _ARITHMETIC else None
+        function, target = _OPERATORS[sign], 0 if sign in _WITHOUT_ASSIGNMENT else None
 
         def hook(*operands: Any) -> Any:
             first, last = operands[0], operands[-1]
@@ -133,9 +109,7 @@ class Hooks:
             elif target is None or is_update:
                 result = run.step(function, operands, least, target)
             else:
-                result = run.step(
-                    getattr(operator, f"__{function.__name__[1:]}__"), operands, least
-                )
+                result = run.step(_WITHOUT_ASSIGNMENT[sign], operands, least)
             return first if result is DECLINED else Answer(result)
 
         return hook
@@ -167,10 +141,11 @@ class Hooks:
     def loop(self) -> Hook:
         def is_idle(_: None) -> bool:
             run = current()
-            seen = run.loops.setdefault(is_idle, [-1, 0])
-            run.is_in_a_loop |= seen[0] >= 0
-            seen[:] = run.gains, seen[1] + 1 if seen[0] == run.gains else 0
-            if seen[1] >= _IDLE_TURNS:
+            loop = run.loops.get(is_idle) or run.loops.setdefault(is_idle, LoopState())
+            run.is_in_a_loop |= loop.gains >= 0
+            loop.idle_turns = loop.idle_turns + 1 if loop.gains == run.gains else 0
+            loop.gains = run.gains
+            if loop.idle_turns >= _IDLE_TURNS:
                 run.foreign(None, "the loop's steps are too small to gain")
                 return True
             run.next_turn()
@@ -187,9 +162,9 @@ class Hooks:
         if kind in _HASHED_BY_IDENTITY or kind is BuiltinMethodType:
             if rule := RULES.get(known):
                 return partial(_by_rule, rule, run, self._least, known, *bound)
-            if kind is FunctionType and FUNCTIONS.get(known.__name__) is known:
+            if is_public(known):
                 return partial(_by_rule, ours, run, self._least, known)
-            if known in _FOLLOWED:
+            if known in TABLE and TABLE[known].cost is Cost.IN_PYTHON:
                 return partial(_in_python, known)
         return followed(function, run)
 

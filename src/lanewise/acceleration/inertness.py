@@ -18,7 +18,8 @@ ATOMS = frozenset(
 #: Their truth and their items can be had without a look inside those items.
 SHALLOW = ATOMS | {tuple, list, dict, type(iter(())), type(iter([])), type(iter(range(0)))}
 
-_MOST_ITEMS = 32
+#: A longer sequence is not looked into, as that would slow each step.
+MOST_ITEMS = 32
 _PLAIN_DESCRIPTORS = (
     *(types.FunctionType, types.MethodDescriptorType, types.MemberDescriptorType, staticmethod),
     *(classmethod, types.WrapperDescriptorType),
@@ -37,7 +38,7 @@ def is_inert(value: Any) -> bool:
     """Whether all of it is numbers, strings and the like."""
     kind = type(value)
     if kind is tuple or kind is list:
-        return len(value) <= _MOST_ITEMS and all(type(x) in ATOMS or _is_slice(x) for x in value)
+        return len(value) <= MOST_ITEMS and all(type(x) in ATOMS or _is_slice(x) for x in value)
     return kind in ATOMS or _is_slice(value)
 
 

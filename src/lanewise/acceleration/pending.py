@@ -30,13 +30,13 @@ from lanewise.acceleration.regions import (
 from lanewise.core.device import CPU
 from lanewise.core.shapes import Shape, dense_strides
 from lanewise.core.slicing import Window
-from lanewise.fusion.tracing import MAX_GRAPHS
 from lanewise.graph.graph import Graph
 from lanewise.graph.stand_ins import Recording, StandIn
+from lanewise.native.cache import MAX_GRAPHS
 from lanewise.native.function import Function, GraphFunction, Writes
 from lanewise.runtime.dispatch import go_native
 from lanewise.system.host_memory import Array, address_of
-from lanewise.translation.table import Kind
+from lanewise.translation.table import Cost
 
 #: A recipe and its operands, each the number of an earlier step or `~position` of an argument.
 Step = tuple[Recipe, tuple[int, ...]]
@@ -198,7 +198,7 @@ class Pending:
         passes = [
             homes.get(term) or _own_cell(term)
             for term in _upstream([*done, *checked])
-            if term.recipe and term.recipe.kind is Kind.PASS and term not in (*done, *checked)
+            if term.recipe and term.recipe.cost is Cost.PASS and term not in (*done, *checked)
         ]
         self._run([*cells, *passes], checked)
 
@@ -331,7 +331,7 @@ def _upstream(roots: Iterable[Deferred], left_out: Iterable[Deferred] = ()) -> l
 
 @lru_cache(1024)
 def _copying(form: Form) -> Recipe:
-    return Recipe(None, lambda x: x, [form], [0], form, Kind.MOVEMENT)
+    return Recipe(None, lambda x: x, [form], [0], form, Cost.MOVEMENT)
 
 
 @lru_cache(1024)
@@ -339,7 +339,7 @@ def _viewing(whole: Form, part: Form, flattening: Shape | None, window: Window) 
     def build(x: StandIn) -> StandIn:
         return (x if flattening is None else x._permuted(flattening).ravel())._through(window)
 
-    return Recipe(None, build, [whole], [0], part, Kind.MOVEMENT)
+    return Recipe(None, build, [whole], [0], part, Cost.MOVEMENT)
 
 
 @lru_cache(1024)

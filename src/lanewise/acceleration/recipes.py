@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from lanewise.acceleration.inertness import MOST_ITEMS
 from lanewise.acceleration.regions import Form, memory_order
 from lanewise.acceleration.trials import Outcome, Tiny, tried
 from lanewise.core.device import CPU
@@ -16,13 +17,11 @@ from lanewise.core.dtypes import BFLOAT16, DTYPES, as_dtype
 from lanewise.core.shapes import Shape, dense_strides
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import ARGUMENT, ref
-from lanewise.graph.numpy_calls import NoTranslation, translated
-from lanewise.graph.op import FROM_NUMPY
 from lanewise.graph.stand_ins import FloatsNeeded, NumberStandIn, Recording, StandIn
 from lanewise.runtime.call import lowered_as_it_is
 from lanewise.runtime.explain import intercepted
 from lanewise.system import host_memory
-from lanewise.translation.table import KINDS, Kind
+from lanewise.translation.table import TABLE, Cost, NoTranslation, named
 
 SCALARS_TAKEN = frozenset(each.numpy.type for each in DTYPES if each is not BFLOAT16)
 #: Their dtypes equal others, as that of `long long` equals that of `long`, and so make no keys.
@@ -30,11 +29,35 @@ _TWINS = frozenset(np.dtype(code).type for code in "ilqILQ") - SCALARS_TAKEN
 _DTYPE_CLASSES = frozenset(type(np.dtype(each)) for each in SCALARS_TAKEN)
 _CONSTANTS = frozenset([bool, int, str, type(None), type(...), type])
 _TRIAL_EXTENTS = 3, 8
-_MOST_ITEMS = 32
 _MOST_AXES = 8
 _MOST_KEPT = 4096
 
 Kept = TypeVar("Kept")
+Step = TypeVar("Step", bound=Callable[..., object])
+
+
+class OwnStep(NamedTuple):
+    """A step that has no counterpart in NumPy to try."""
+
+    title: str  # what `explain` calls it
+    cost: Cost
+
+
+OWN_STEPS: dict[object, OwnStep] = {}
+
+
+def own_step(cost: Cost, title: str = "getitem") -> Callable[[Step], Step]:
+    def declare(function: Step) -> Step:
+        OWN_STEPS[function] = OwnStep(title, cost)
+        return function
+
+    return declare
+
+
+def cost_of(function: object) -> Cost | None:
+    """None for lanewise's ops."""
+    record = TABLE.get(function) or OWN_STEPS.get(function)
+    return None if record is None else record.cost
 
 
 class Foreign(Exception):
@@ -55,7 +78,7 @@ class Recipe:
     operands: Sequence[Form | None]  # None for a float
     reads: Sequence[int]  # the operands whose values matter
     form: Form  # of the result
-    kind: Kind
+    cost: Cost
     scalar: type | None = None  # the result's type, unless it is an array
     has_index: bool = False
     work: int = 0  # bytes
@@ -88,7 +111,7 @@ def described(value: Any, leaves: list[Any]) -> Hashable:
     if kind in _CONSTANTS or (kind in _DTYPE_CLASSES and value.metadata is None):
         return None, kind, value
     if kind is tuple or kind is list:
-        if len(value) > _MOST_ITEMS:
+        if len(value) > MOST_ITEMS:
             raise Foreign
         key: list[Hashable] = [kind]
         for item in value:  # quicker than a comprehension, before Python 3.12
@@ -181,13 +204,10 @@ def _made(site: Site, leaves: Sequence[Any], by_value: bool) -> Recipe | str:
     def build(*operands: Any) -> Any:
         given = [x if number is None else number for x, number in zip(operands, fixed, strict=True)]
         args, options = site.arguments(given)
-        if site.function in FROM_NUMPY:
-            return translated(site.function, args, options)
+        if site.function in TABLE:
+            return TABLE[site.function].built(args, options)
         return site.function(*args, **options)
 
-    is_ours = str(getattr(site.function, "__module__", "")).startswith("lanewise")
-    if not (is_ours or site.function in FROM_NUMPY):
-        return "lanewise has no kernel for it"
     try:
         for dtype, shape, _ in arrays:
             if not is_taken(dtype) or 0 in shape or len(shape) > _MOST_AXES:
@@ -204,12 +224,12 @@ def _made(site: Site, leaves: Sequence[Any], by_value: bool) -> Recipe | str:
         return _BY_VALUE
     except Exception as error:  # NumPy will raise its own, or knows better
         return str(error)
-    graph, kind = recording.graph([result]), KINDS.get(site.function, Kind.PASS)
+    graph, cost = recording.graph([result]), cost_of(site.function) or Cost.PASS
     reads = sorted(at - graph.literals for at in graph.positions_read() if at >= graph.literals)
     has_index = any(each.is_index for op, _ in graph.nodes for each in op.parameters)
     sizes = [math.prod(shape) * dtype.itemsize for dtype, shape, _ in (form, *arrays)]
-    work = sizes[0] if kind is Kind.MOVEMENT else max(sizes)
-    return Recipe(site.function, build, forms, reads, form, kind, scalar, has_index, work)
+    work = sizes[0] if cost is Cost.MOVEMENT else max(sizes)
+    return Recipe(site.function, build, forms, reads, form, cost, scalar, has_index, work)
 
 
 def _check_numbers(site: Site, forms: Sequence[Form]) -> None:
@@ -229,7 +249,7 @@ def _result_of(
     site: Site, parts: Sequence[Any], leaves: Sequence[Any], by_value: bool, ours: StandIn
 ) -> tuple[Form, type | None]:
     """Its form, and its type if NumPy gives a scalar."""
-    if hasattr(site.function, "step_title") or site.function.__name__ == "reshape":
+    if site.function in OWN_STEPS or site.function in named("reshape"):
         dtype, shape, strides = ours.element.numpy, ours.shape, dense_strides(ours.shape, 1)
         scalar = None
     else:
@@ -273,7 +293,7 @@ def _small(kind: type, form: Form, number: object, longest: int) -> object:
 
 def _tried(site: Site, small: Sequence[object]) -> Outcome:
     args, options = site.arguments([x.array() if type(x) is Tiny else x for x in small])
-    if site.function in FROM_NUMPY:
+    if site.function in TABLE:
         return tried(site.function, args, options, site.target)
     spec = intercepted(
         lambda *call: lowered_as_it_is(*call).specs[0], lambda: site.function(*args, **options)

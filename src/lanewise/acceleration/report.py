@@ -7,16 +7,17 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
-from lanewise.acceleration.recipes import Deferred
+from lanewise.acceleration.recipes import OWN_STEPS, Deferred
 from lanewise.acceleration.run import Run
 from lanewise.core.errors import InvalidArgumentError
-from lanewise.graph.numpy_calls import name_of
 from lanewise.native.function import Function
 from lanewise.runtime.call import lowered_as_it_is
 from lanewise.runtime.explain import Explanation, explanation
 from lanewise.runtime.registry import Key
+from lanewise.translation.table import name_of
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,9 +46,11 @@ def reported(
 
     def note(function: object, outcome: Deferred | str) -> None:
         step = "" if function is None else name_of(function).removeprefix("operator.")
-        step = getattr(function, "step_title", step)
+        if type(function) is FunctionType and function in OWN_STEPS:
+            step = OWN_STEPS[function].title
         if isinstance(outcome, str):
-            events[f"{_place(name)}: not fused: {step}{', as ' * bool(step)}{outcome}"] += 1
+            reason = f"{step}, as {outcome}" if step else outcome
+            events[f"{_place(name)}: not fused: {reason}"] += 1
         else:
             origins[outcome] = _place(name), step
 
@@ -60,7 +63,7 @@ def reported(
 
     run.note, run.observer = note, observe
     call(args, options)
-    lines = (event + f" ({count} times)" * (count > 1) for event, count in events.items())
+    lines = (f"{event} ({n} times)" if n > 1 else event for event, n in events.items())
     return LineReport(
         name,
         parts[0].key if parts else Key("cpu", "any", "float64"),

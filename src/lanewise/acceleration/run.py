@@ -6,60 +6,75 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lanewise.acceleration.finalisers import Dropped
 from lanewise.acceleration.inertness import ATOMS
 from lanewise.acceleration.pending import Pending
-from lanewise.acceleration.recipes import Deferred, Foreign, Recipe, Site, described, recipe_for
+from lanewise.acceleration.recipes import (
+    Deferred,
+    Foreign,
+    Recipe,
+    Site,
+    cost_of,
+    described,
+    own_step,
+    recipe_for,
+)
 from lanewise.acceleration.regions import Form, is_same_view, span_of
 from lanewise.acceleration.shortcuts import SPARSE, shortcut_for
 from lanewise.acceleration.warning_filters import Heeded, heeded, warning_log
 from lanewise.core.errors import OutOfRangeError
-from lanewise.graph.op import FROM_NUMPY, OPS
+from lanewise.graph.methods import OwnArray
+from lanewise.graph.op import OPS
+from lanewise.graph.operators import ARITHMETIC
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ops.elementwise import where
 from lanewise.system.host_memory import Array
-from lanewise.translation.reductions import Selected
-from lanewise.translation.table import KINDS, Kind, written
-from lanewise.translation.ufuncs import IN_PLACE
+from lanewise.translation.operands import written
+from lanewise.translation.reductions import OF_SELECTIONS, of_selection
+from lanewise.translation.table import TABLE, Cost
 
 #: The step is NumPy's to take.
 DECLINED: Any = object()
 
+_IN_PLACE = {each.in_place for each in ARITHMETIC}
 _MOST_STEPS = 96
 _STEPS_OF_A_TURN = 16
 _TURNS_WITH_JOINS = 3
-_TOO_SMALL = "it is too small to gain"
 
 
-def own_step(
-    function: Callable[..., StandIn], kind: Kind = Kind.ELEMENTWISE, title: str = "getitem"
-) -> Callable[..., StandIn]:
-    """A step that has no counterpart in NumPy to try. `explain` calls it `title`."""
-    vars(function)["step_title"], KINDS[function] = title, kind
-    return function
-
-
-@own_step
+@own_step(Cost.ELEMENTWISE)
 def _selection(x: StandIn, mask: StandIn, count: int) -> StandIn:
     return OPS["masked_select"].call(None, x, mask, count)
 
 
-@own_step
-def _merged(x: StandIn, mask: StandIn, values: StandIn) -> StandIn:
-    merged: StandIn = where(mask, written(values, x), x)
-    return merged
+@own_step(Cost.ELEMENTWISE)
+def _merged(x: StandIn, mask: StandIn, values: StandIn) -> OwnArray:
+    return where(mask, written(values, x), x)
 
 
-def _reduced(x: StandIn, mask: StandIn, name: str) -> StandIn:
-    reduced: StandIn = Selected(x, mask).reduced(name)
-    return reduced
+@own_step(Cost.PASS)
+def _reduced(x: StandIn, mask: StandIn, name: str) -> OwnArray:
+    return of_selection(name, x, mask)
 
 
-own_step(_reduced, Kind.PASS)
+@dataclass
+class LoopState:
+    gains: int = -1  # the run's, at the start of the last turn
+    idle_turns: int = 0
+
+
+class Declined(NamedTuple):
+    """NumPy must take the step."""
+
+    reason: str
+
+
+_TOO_SMALL = Declined("it is too small to gain")
 
 
 class Run(Pending):
@@ -68,7 +83,7 @@ class Run(Pending):
         self.package = package  # of the decorated function
         self.gains = 0  # large steps that were put off
         self.followed = 0  # calls, since the last of those
-        self.loops: dict[object, list[int]] = {}
+        self.loops: dict[object, LoopState] = {}
         self.is_in_a_loop = False
         self.turns = 0  # of all loops
         self.has_selected = False  # in this turn
@@ -117,12 +132,12 @@ class Run(Pending):
             site = Site(function, names, described(given, leaves), target)
         except Foreign:
             return self.foreign(function, "an argument is no plain array or number")
-        outcome = self._put_off(site, given, leaves, least)
-        if type(outcome) is not str:
+        outcome = self._defer(site, given, leaves, least)
+        if type(outcome) is not Declined:
             return outcome
         arrays = [leaf for leaf in leaves if type(leaf) is np.ndarray]
         if self.note and arrays:
-            self.note(function, outcome)
+            self.note(function, outcome.reason)
         if any(each.dtype.hasobject for each in arrays):
             self.barrier()
         if not self.cells:
@@ -143,31 +158,31 @@ class Run(Pending):
         self.barrier()
         return DECLINED
 
-    def _put_off(self, site: Site, given: tuple[Any, ...], leaves: list[Any], least: int) -> Any:
-        """Or why not. It runs for every step, and is written for speed."""
+    def _defer(self, site: Site, given: tuple[Any, ...], leaves: list[Any], least: int) -> Any:
+        """Defer the step and give its result, or say why NumPy must take it."""
         for leaf in leaves:
             if type(leaf) is np.ndarray and leaf.nbytes >= least:
                 break
         else:
             if not self._follows(leaves) and _most_bytes(leaves) < least:
                 return _TOO_SMALL
-        kind = KINDS.get(site.function)  # None for our own ops
-        if reason := self._why_warnings_matter(kind):
-            return reason
+        cost = cost_of(site.function)
+        if reason := self._why_warnings_matter(cost):
+            return Declined(reason)
         recipe = recipe_for(site, leaves)
         if isinstance(recipe, str):
-            return recipe
+            return Declined(recipe)
         is_large, target = recipe.work >= least, None if site.target is None else given[site.target]
         if target is not None and not (type(target) is np.ndarray and target.flags.writeable):
-            return "it writes to something that is no writable array"
+            return Declined("it writes to something that is no writable array")
         if not (is_large or self._follows(leaves)):
             return _TOO_SMALL
         if target is not None and (reason := _why_order_matters(site, recipe, given, leaves)):
-            return reason
+            return Declined(reason)
         if reason := shortcut_for(self, site.function, *site.split(given)):
-            return reason
+            return Declined(reason)
         # A pass that stores its result is not put off beside another, or their memory would add up.
-        is_full = kind is Kind.PASS and is_large and self.stored_bytes >= recipe.work
+        is_full = cost is Cost.PASS and is_large and self.stored_bytes >= recipe.work
         if is_full or self.steps >= _MOST_STEPS:
             self.flush()
         if target is not None:
@@ -187,11 +202,11 @@ class Run(Pending):
         term = term or Deferred(recipe.form, recipe, operands)
         return self._delivered(site.function, term, recipe, target, is_large)
 
-    def _why_warnings_matter(self, kind: Kind | None) -> str | None:
-        if kind is None:  # our own ops give none
+    def _why_warnings_matter(self, cost: Cost | None) -> str | None:
+        if cost is None:  # our own ops give none
             return None
         self._heeded = self._heeded or heeded(self._warning_log)
-        return self._heeded.statistics if kind is Kind.PASS else self._heeded.arithmetic
+        return self._heeded.statistics if cost is Cost.PASS else self._heeded.arithmetic
 
     def _follows(self, leaves: Sequence[Any]) -> bool:
         return bool(self.cells) and any(type(x) is np.ndarray and self.meeting(x) for x in leaves)
@@ -205,12 +220,12 @@ class Run(Pending):
             try:
                 self.compute((), [term])
             except OutOfRangeError:
-                return "an index is out of range"
+                return Declined("an index is out of range")
         self.steps += 1
-        if KINDS.get(function) is Kind.PASS and not recipe.scalar:
+        if cost_of(function) is Cost.PASS and not recipe.scalar:
             self.stored_bytes += math.prod(recipe.form[1]) * recipe.form[0].itemsize
         self.has_selected |= function is _selection
-        if recipe.kind is Kind.MOVEMENT:
+        if recipe.cost is Cost.MOVEMENT:
             self.turns_with_joins.add(self.turns)
         if is_large:
             self.gains, self.followed = self.gains + 1, 0
@@ -282,13 +297,12 @@ class Run(Pending):
     ) -> Deferred | None:
         """An elementwise step is done on the whole arrays, and a reduction skips by the mask."""
         terms = [x for x in operands if type(x) is Deferred]
-        mask, name = _mask_of(terms[0]), site.function.__name__
+        mask, call = _mask_of(terms[0]), TABLE.get(site.function)
         if not (mask and all((own := _mask_of(x)) and _are_equal(own, mask) for x in terms)):
             return None
-        is_alone = site.key == described((terms[0],), []) and site.function in FROM_NUMPY
-        if is_alone and name in Selected.REDUCTIONS:
-            return self._term(_reduced, terms[0].operands[0], mask, name)
-        if recipe.kind is not Kind.ELEMENTWISE or len(operands) < len(leaves):
+        if call and call.name in OF_SELECTIONS and site.key == described((terms[0],), []):
+            return self._term(_reduced, terms[0].operands[0], mask, call.name)
+        if recipe.cost is not Cost.ELEMENTWISE or len(operands) < len(leaves):
             return None
         if any(x.form[1] != recipe.form[1] for x in terms):
             return None
@@ -309,12 +323,12 @@ def _why_order_matters(
     target = given[site.target]
     span = span_of(target)
     is_copy = site.function in (operator.setitem, np.copyto)
-    is_ufunc = type(site.function) is np.ufunc or site.function in IN_PLACE
+    is_ufunc = type(site.function) is np.ufunc or site.function in _IN_PLACE
     met = [x for x in leaves if type(x) is np.ndarray and span_of(x).meets(span)]
     if len(met) == 1:  # the target itself
         return None
     for array in met:
-        if recipe.kind is Kind.ELEMENTWISE and is_same_view(array, target):
+        if recipe.cost is Cost.ELEMENTWISE and is_same_view(array, target):
             continue
         is_shifted = array.strides == target.strides and array.dtype != bool
         if span.is_foreign or not (is_ufunc or (is_copy and is_shifted)):

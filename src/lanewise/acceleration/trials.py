@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from collections.abc import Callable, Mapping, Sequence
-from types import FunctionType
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from lanewise.acceleration.regions import Form, is_dense, memory_order
+from lanewise.core.dtypes import NumpyDtype
+from lanewise.core.errors import quietly
 from lanewise.core.shapes import Shape, Strides, dense_strides
-from lanewise.graph.numpy_calls import NoTranslation
 from lanewise.system.host_memory import Array
+from lanewise.translation.table import NoTranslation
 
 
 class Outcome(NamedTuple):
-    dtype: np.dtype[Any]
+    dtype: NumpyDtype
     shape: Shape
     strides: Strides
     scalar: type | None  # the result's type, unless it is an array
@@ -26,7 +27,7 @@ class Outcome(NamedTuple):
 class Tiny(NamedTuple):
     """An array of ones that has another's dtype and layout, and short axes."""
 
-    dtype: np.dtype[Any]
+    dtype: NumpyDtype
     shape: Shape
     order: tuple[int, ...]
     unbroadcast: Shape
@@ -54,7 +55,9 @@ def tried(
 ) -> Outcome:
     """`target` is the argument that the function writes to, if there is one."""
     options = {name: _for_few_elements(name, value) for name, value in options.items()}
-    result = _without_a_warning(function, args, options)
+    result, has_warned = quietly(partial(function, *args, **options))
+    if has_warned:  # the call must be NumPy's own, so that the user gets the warning each time
+        raise NoTranslation("NumPy gives a warning for such arguments")
     if target is not None:
         result = [*args, *options.values()][target]
     elif type(result) not in (bool, int) and not isinstance(result, np.ndarray | np.generic):
@@ -72,25 +75,3 @@ def _for_few_elements(name: str, value: object) -> object:
     if name in ("ddof", "correction") and isinstance(value, int | float | np.integer | np.floating):
         return min(value, 1)
     return value
-
-
-def _call(
-    function: Callable[..., object], args: Sequence[object], options: Mapping[str, object]
-) -> object:
-    return function(*args, **options)
-
-
-def _without_a_warning(
-    function: Callable[..., object], args: Sequence[object], options: Mapping[str, object]
-) -> object:
-    """A call that warns must be NumPy's own, so that the user gets the warning each time.
-
-    The filters belong to all threads, so they are left alone. Python drops a warning to a caller
-    whose module is named None, but first makes that module's registry of warnings.
-    """
-    module: dict[str, object] = {"__name__": None, "__builtins__": builtins}
-    with np.errstate(all="ignore"):
-        result = FunctionType(_call.__code__, module)(function, args, options)
-    if "__warningregistry__" in module:
-        raise NoTranslation("NumPy gives a warning for such arguments")
-    return result

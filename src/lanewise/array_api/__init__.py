@@ -1,6 +1,8 @@
 """The array API standard of 2025.12, on Tensors: no complex dtypes, and no extensions."""
 
+import sys as _sys
 from math import e, inf, nan, pi
+from types import ModuleType as _ModuleType
 
 import numpy as _np
 
@@ -55,6 +57,9 @@ from lanewise.array_api.dtypes import astype, can_cast, finfo, iinfo, isdtype, r
 from lanewise.array_api.ranges import arange, linspace
 from lanewise.array_api.sums import beyond_the_standard as __getattr__  # noqa: F401
 from lanewise.array_api.sums import cumulative_prod, cumulative_sum, prod, std, sum, var
+from lanewise.arrays.tensor import Tensor as _Tensor
+from lanewise.core.errors import InvalidArgumentError as _InvalidArgumentError
+from lanewise.graph.methods import method_of as _method_of
 from lanewise.ops.compaction import nonzero
 from lanewise.ops.comparison import equal, greater_equal, less_equal, not_equal
 from lanewise.ops.comparison import greater_than as greater
@@ -134,6 +139,15 @@ uint8, uint16, uint32, uint64 = (_np.dtype(f"uint{bits}") for bits in (8, 16, 32
 newaxis = None
 conj = real = positive
 imag = zeros_like
+
+
+@_method_of(_Tensor, "__array_namespace__")
+def _namespace(_self: _Tensor, *, api_version: str | None = None) -> _ModuleType:
+    versions = "2021.12", "2022.12", "2023.12", "2024.12", __array_api_version__
+    if api_version not in (None, *versions):
+        raise _InvalidArgumentError(f"api_version is {api_version!r}; use one of {versions}")
+    return _sys.modules[__name__]
+
 
 __all__ = [
     "__array_api_version__",

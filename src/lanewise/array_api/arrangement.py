@@ -17,11 +17,11 @@ from lanewise.ops.elementwise import minimum
 from lanewise.ops.indexing import scatter
 from lanewise.ops.scans import cumsum
 from lanewise.translation import movement as numpy_like
-from lanewise.translation import table
+from lanewise.translation import operands
 
 Axes = int | tuple[int, ...]
 # The translations take any kind of array, and give the same kind.
-# mypy: disable-error-code="no-any-return"
+# mypy: disable-error-code="return-value"
 
 
 def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
@@ -33,7 +33,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def broadcast_to(x: Tensor, /, shape: Shape) -> Tensor:
-    return table.broadcast_to(x, shape)
+    return operands.broadcast_to(x, shape)
 
 
 def concat(arrays: Sequence[Tensor], /, *, axis: int | None = 0) -> Tensor:

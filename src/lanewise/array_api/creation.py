@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from lanewise.array_api.dtypes import Dtype, Place, Scalar
@@ -14,14 +12,13 @@ from lanewise.core.dtypes import as_dtype
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import Shape, as_shape
 from lanewise.core.spec import ArraySpec
-from lanewise.graph.op import OPS
-from lanewise.ops import creation
+from lanewise.ops import creation, views
 from lanewise.ops.elementwise import where
 from lanewise.translation.movement import broadcast_arrays
 
 
 def asarray(
-    obj: Any, /, *, dtype: Dtype | None = None, device: Place = None, copy: bool | None = None
+    obj: object, /, *, dtype: Dtype | None = None, device: Place = None, copy: bool | None = None
 ) -> Tensor:
     if isinstance(obj, list | tuple) and obj and all(type(item) is Tensor for item in obj):
         device = device or obj[0].device
@@ -78,7 +75,7 @@ def ones_like(x: Tensor, /, *, dtype: Dtype | None = None, device: Place = None)
 
 
 def counting(count: int, device: Place) -> Tensor:
-    return OPS["counting"].call(empty(count, dtype=np.dtype(np.int64), device=device), (count,))
+    return views.count_up.call(empty(count, dtype=np.dtype(np.int64), device=device), (count,))
 
 
 def _diagonals(rows: int, columns: int, device: Place) -> Tensor:

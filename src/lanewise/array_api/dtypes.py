@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from lanewise.arrays.tensor import Tensor
 from lanewise.core.device import CPU, Device, as_device
-from lanewise.core.dtypes import BFLOAT16, DTYPES, as_dtype
+from lanewise.core.dtypes import BFLOAT16, DTYPES, NumpyDtype, as_dtype
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import MAX_RANK
 from lanewise.ops.elementwise import cast
 from lanewise.targets import contexts
 from lanewise.targets.interface import LoopContext
 
-Dtype = np.dtype[Any]
+Dtype = NumpyDtype
 Place = str | Device | None
 Scalar = bool | int | float
 
@@ -59,6 +58,8 @@ def can_cast(from_: Tensor | Dtype, to: Dtype, /) -> bool:
 
 
 def finfo(type: Tensor | Dtype, /) -> FloatInfo:
+    import ml_dtypes  # which is slow to load
+
     info = ml_dtypes.finfo(dtype := _dtype_of(type))  # type: ignore[no-untyped-call]
     limits = map(float, (info.eps, info.max, info.min, info.smallest_normal))
     return FloatInfo(info.bits, *limits, dtype)  # type: ignore[call-arg,arg-type]

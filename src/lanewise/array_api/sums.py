@@ -10,8 +10,8 @@ from lanewise.array_api.dtypes import Dtype
 from lanewise.arrays.tensor import Tensor
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import as_axis
-from lanewise.graph.op import FROM_NUMPY, FUNCTIONS
 from lanewise.ops import joining, scans, statistics
+from lanewise.translation.table import TABLE
 
 Axes = int | tuple[int, ...] | None
 
@@ -57,7 +57,7 @@ def std(
 
 
 def _place(name: str, x: Tensor, axis: int | None = None) -> Tensor:
-    places: Tensor = FUNCTIONS[name](x, axis)
+    places: Tensor = getattr(statistics, name)(x, axis)
     if (places < 0).any():
         raise InvalidArgumentError(f"{name}: a slice holds nothing but NaN")
     return places
@@ -70,9 +70,9 @@ def beyond_the_standard(name: str) -> object:
     function = (
         getattr(np, name, None) if name.startswith(("nan", "cum", "median", "quantile")) else None
     )
-    if function not in FROM_NUMPY:
+    if function not in TABLE:
         raise AttributeError(f"module 'lanewise.array_api' has no attribute {name!r}")
-    return FROM_NUMPY[function]
+    return lambda *args, **options: TABLE[function].built(args, options)
 
 
 def _after(initial: int | None, totals: Tensor, axis: int | None, rank: int) -> Tensor:

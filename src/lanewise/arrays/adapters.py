@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from lanewise.arrays import tensor
+from lanewise.arrays import libraries, tensor
 from lanewise.arrays.borrowed import Revocable, refuse_if_freed
 from lanewise.arrays.tensor import Tensor
 from lanewise.core.device import CPU, DEVICE_ALIGNMENT, Device, Location, Memory
 from lanewise.core.dtypes import DType
-from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
+from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, MixedArraysError
 from lanewise.core.shapes import Shape
 from lanewise.core.spec import ArraySpec
-from lanewise.graph.op import OPS
-from lanewise.graph.stand_ins import Infer
+from lanewise.graph.stand_ins import Infer, Unknown
 from lanewise.marks.labelled import Labelled, kind_of_marks
 from lanewise.native.cache import Handler
 from lanewise.native.function import Function
@@ -175,7 +173,7 @@ class Adapter(ABC):
         storage, finish = self.maker(spec.dtype, spec.device, source.ndim)
         array = storage.allocator(spec.dtype, spec.device)(spec.shape, spec.steps, spec.nbytes)
         self.wait(spec.device)
-        OPS["copy"].call(storage.as_tensor(array), source)
+        storage.as_tensor(array)[...] = source
         self.resume(spec.device)
         return finish(array) if finish else array
 
@@ -284,35 +282,22 @@ NUMPY, TENSOR = _NumpyAdapter(), _TensorAdapter()
 ADAPTERS: dict[type, Adapter] = {np.ndarray: NUMPY, Labelled: NUMPY, Tensor: TENSOR}
 DESCRIBERS.update({Labelled: NUMPY.describe, Tensor: TENSOR.describe})
 
-# By the package that defines an array's class or one of its bases. Each module has a function
-# `adapter_for(value)`, which returns None for the library's objects that are not arrays.
-_LIBRARIES = {
-    "cupy": "lanewise.interop.cupy",
-    "dask": "lanewise.interop.dask",
-    "jax": "lanewise.interop.jax",
-    "jaxlib": "lanewise.interop.jax",
-    "paddle": "lanewise.interop.paddle",
-    "torch": "lanewise.interop.torch",
-}
 
-
-def adapter_of(value: Any, argument: str = "the array") -> Adapter | None:
+def adapter_of(value: object) -> Adapter | None:
     kind = type(value)
-    if kind not in ADAPTERS and (adapter := _discover(value, argument)):
+    if kind not in ADAPTERS and (adapter := _discover(value)):
         DESCRIBERS.setdefault(kind, adapter.describe)
         ADAPTERS[kind] = adapter
     return ADAPTERS.get(kind)
 
 
-def _discover(value: Any, argument: str) -> Adapter | None:
+def _discover(value: object) -> Adapter | None:
+    if isinstance(value, Unknown):  # which may pass for its library's array
+        return None
     if isinstance(value, np.ndarray):
         return NUMPY
-    for base in type(value).__mro__:
-        module = _LIBRARIES.get(str(base.__module__).partition(".")[0])
-        if module:
-            found: Adapter | None = importlib.import_module(module).adapter_for(value)
-            return found
-    return None
+    module = libraries.module_for(type(value))
+    return cast("Adapter | None", module and module.adapter_for(value))
 
 
 def library_of(adapters: Iterable[Adapter]) -> Adapter:
@@ -324,7 +309,3 @@ def library_of(adapters: Iterable[Adapter]) -> Adapter:
             f"the arguments mix {names} arrays; pass one library's, with NumPy's if you like"
         )
     return others[0] if others else NUMPY
-
-
-class MixedArraysError(InvalidArgumentError, InvalidTypeError):
-    """Arrays of two libraries, so that the result's kind would be a guess."""

@@ -35,7 +35,7 @@ def is_producer(value: Any) -> bool:
 
 def shared(x: Any, argument: str) -> Tensor | None:
     """A Tensor that the caller may keep, or None if `x` has no memory to share."""
-    adapter = adapter_of(x, argument)
+    adapter = adapter_of(x)
     if adapter is None:
         return _imported_unless_packed(x, argument) if is_producer(x) else None
     adapter.refuse_gradient(x, argument)

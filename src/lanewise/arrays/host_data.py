@@ -16,7 +16,7 @@ from lanewise.arrays.adapters import NUMPY, adapter_of
 from lanewise.core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.graph.op import Parameter
-from lanewise.graph.stand_ins import FloatsNeeded, NumberStandIn, recording_of
+from lanewise.graph.stand_ins import Unknown
 from lanewise.marks import columns
 from lanewise.marks.labelled import Marks, has_marks, marks_of, stacked, with_marks, with_marks_of
 from lanewise.system.host_memory import Array
@@ -94,14 +94,14 @@ class _SequenceReader:
         return items, stacked(found, argument) if found else None
 
     def _leaf(self, data: Any, argument: str) -> Any:
-        if type(data) is NumberStandIn and recording_of([data]):
-            raise FloatsNeeded
+        if isinstance(data, Unknown):
+            data._needs_contents()
         if _holds_dask_data(data):
             raise InvalidTypeError(
                 f"{argument} is a {type(data).__name__} that holds Dask data, which reading would "
                 "compute; pass one Dask array"
             )
-        if adapter := adapter_of(data, argument):
+        if adapter := adapter_of(data):
             adapter.refuse_gradient(data, argument)
         elif is_array_like(data) and not isinstance(data, np.generic):
             data = self._column(columns.decoded(data), argument)

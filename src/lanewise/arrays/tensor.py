@@ -2,54 +2,35 @@
 
 from __future__ import annotations
 
-import importlib
-import operator
 import warnings
-from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lanewise.arrays import exports
 from lanewise.arrays.borrowed import Pinned, Revocable, refuse_if_freed
 from lanewise.core.device import CPU, Device, Memory, as_device, locate
-from lanewise.core.dtypes import as_dtype
-from lanewise.core.errors import DeviceError, InvalidArgumentError, InvalidTypeError
+from lanewise.core.dtypes import NumpyDtype, as_dtype
+from lanewise.core.errors import DeviceError, InvalidArgumentError, InvalidTypeError, check_format
 from lanewise.core.shapes import Shape, Strides, within_limits
 from lanewise.core.slicing import Window, basic_index, reshaping, resolved_shape
 from lanewise.core.spec import ArraySpec
-from lanewise.graph.methods import Methods, is_basic
-from lanewise.graph.numpy_calls import REFLECTED, NoTranslation, translated, ufunc_method
-from lanewise.graph.op import FROM_NUMPY, FUNCTIONS, OPS
-from lanewise.graph.operators import Operators
+from lanewise.graph.methods import OwnArray
 from lanewise.system import dlpack, host_memory
 from lanewise.system.host_memory import Array, address_of, array_at
 from lanewise.targets.contexts import BUILT_IN, context_of
 
 PICKLE_VERSION = 1
-_API_VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
 
 
-def _in_place(name: str) -> Callable[[Any, Any], Any]:
-    return lambda self, other: OPS[name].call(self, self, other)
-
-
-def _written_back(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    def method(self: Tensor, other: Any) -> Tensor:
-        self[...] = function(self, other)
-        return self
-
-    return method
-
-
-class Tensor(Operators, Methods):
+class Tensor(OwnArray):
     """An array on a device. Make one with `lanewise.asarray`."""
 
     __module__ = "lanewise"  # the name that pickles hold
     __slots__ = ("__weakref__", "_location", "_memory", "_offset", "_spec", "_writable")
 
-    def __init__(self, *_args: Any, **_options: Any) -> None:
+    def __init__(self, *_args: object, **_options: object) -> None:
         raise InvalidTypeError("make a Tensor with lanewise.asarray or lanewise.full")
 
     def _bind(self, spec: ArraySpec, memory: Memory, offset: int, writable: bool) -> Tensor:
@@ -62,7 +43,7 @@ class Tensor(Operators, Methods):
         return self._spec.shape
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> NumpyDtype:
         return self._spec.dtype.numpy
 
     @property
@@ -123,8 +104,7 @@ class Tensor(Operators, Methods):
                 context_of(self.device).copy_to_host(_bytes_of(host), self._memory, self._offset)
             return host
         if self.device.backend in BUILT_IN and self._spec.dtype.size < 8:
-            packed: Tensor = OPS["copy"].call(None, self)
-            return packed.numpy()
+            return self.copy().numpy()
         return _in_c_order(_fetch_span(self)[1])
 
     def item(self) -> Any:
@@ -151,32 +131,11 @@ class Tensor(Operators, Methods):
         offset = self._offset + (window.offset(self.strides) if spec.size else 0)
         return view(spec, self._memory, offset, self._writable)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if is_basic(key):
-            target = self._sliced(key)
-            OPS["where"].call(target, True, value, target)
-        else:
-            FUNCTIONS["assign"](self, key, value)
+    if TYPE_CHECKING:  # see Note [Methods]
 
-    def __matmul__(self, other: Any) -> Any:
-        """With a NumPy array it is NumPy's product."""
-        return super().__matmul__(other) if type(other) is Tensor else NotImplemented
+        def __setitem__(self, key: object, value: object) -> None: ...
 
-    __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
-    __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
-    __iand__, __ior__ = _written_back(operator.and_), _written_back(operator.or_)
-    __ixor__, __ipow__ = _written_back(operator.xor), _written_back(operator.pow)
-    __imatmul__ = _written_back(operator.matmul)
-    __ifloordiv__, __imod__ = _in_place("floor_divide"), _in_place("remainder")
-    __ilshift__, __irshift__ = _in_place("bitwise_left_shift"), _in_place("bitwise_right_shift")
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise InvalidTypeError("a 0-d Tensor has no len()")
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return (self[row] for row in range(len(self)))
+        def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType: ...
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -195,38 +154,12 @@ class Tensor(Operators, Methods):
     def __complex__(self) -> complex:
         return complex(self.item())
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: NumpyDtype | None = None, copy: bool | None = None) -> Array:
         if self.device == CPU:
             return np.array(self._on_host() if copy else self.numpy(), dtype, copy=copy)
         if copy is False:
             raise InvalidArgumentError(f"a Tensor on {self.device} must be copied to reach NumPy")
         return np.asarray(self.numpy(), dtype)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        """Without it, `array += tensor` would bind the name to a Tensor and write nothing."""
-        first = inputs[0]
-        if ufunc in REFLECTED and method == "__call__" and not (options or type(first) is Tensor):
-            return getattr(self, REFLECTED[ufunc])(first)
-        written = (first,) if method == "at" else options.get("out", ())
-        if Tensor in map(type, written):
-            if (function := ufunc_method(ufunc, method)) not in FROM_NUMPY:
-                return NotImplemented
-            options |= {} if method == "at" else {"out": written[0]}
-            try:
-                written[0][...] = translated(function, inputs, options)
-            except NoTranslation:
-                return NotImplemented
-            return None if method == "at" else written[0]
-        options = {name: _for_numpy(value) for name, value in options.items()}
-        return getattr(ufunc, method)(*map(_for_numpy, inputs), **options)
-
-    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
-        namespace = importlib.import_module("lanewise.array_api")
-        if api_version not in (None, *_API_VERSIONS):
-            raise InvalidArgumentError(
-                f"api_version is {api_version!r}; use one of {_API_VERSIONS}"
-            )
-        return namespace
 
     def to_device(self, device: str | Device, /, *, stream: None = None) -> Tensor:
         """The array API's name for `to`."""
@@ -262,7 +195,7 @@ class Tensor(Operators, Methods):
         is_guarded = copy is None and not (self._writable or obstacle)
         source = self
         if obstacle or copy or is_guarded:
-            source = self.to(CPU) if moving else OPS["copy"].call(None, self)
+            source = self.to(CPU) if moving else self.copy()
         assert isinstance(source._location, int)
         writable = source._writable and not is_guarded
         contents = dlpack.Contents(source._spec, source._location, writable)
@@ -283,11 +216,7 @@ class Tensor(Operators, Methods):
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("version") != PICKLE_VERSION:
-            raise InvalidArgumentError(
-                f"this Tensor was pickled in format {state.get('version')}, and this release "
-                f"reads format {PICKLE_VERSION}; upgrade lanewise"
-            )
+        check_format("Tensor", state.get("version"), PICKLE_VERSION)
         data = np.frombuffer(bytearray(state["data"]), as_dtype(state["dtype"]).numpy)
         tensor = from_numpy(data.reshape(state["shape"]))
         try:
@@ -305,10 +234,6 @@ def view(spec: ArraySpec, memory: Memory, offset: int = 0, writable: bool = True
 def empty(spec: ArraySpec) -> Tensor:
     """An uninitialised tensor like the dense `spec`."""
     return view(spec, context_of(spec.device).allocate(max(spec.nbytes, 1)))
-
-
-def _for_numpy(value: Any) -> Any:
-    return value.numpy() if type(value) is Tensor else value
 
 
 def give_back_when_idle(borrowed: Memory, device: Device) -> None:
@@ -354,9 +279,9 @@ def _fetch_span(tensor: Tensor) -> tuple[Array, Array]:
 
 
 def _in_c_order(array: Array) -> Array:
-    if array.flags.c_contiguous and array.dtype.isnative:
-        return array
-    return np.asarray(OPS["copy"].call(None, array))
+    if not array.dtype.isnative:
+        return array.astype(array.dtype.newbyteorder(), "C")
+    return array if array.flags.c_contiguous else from_numpy(array).copy().numpy()
 
 
 def _bytes_of(dense: Array) -> Array:

@@ -9,6 +9,8 @@ import numpy as np
 
 from lanewise.core.errors import InvalidTypeError
 
+NumpyDtype = np.dtype[Any]
+
 
 class DType:
     """An element type. There is one instance of each, so compare with `is`."""
@@ -30,7 +32,7 @@ class DType:
         self.max_exponent = 1 << (self.bits - precision - 1) if self.is_float else 0
 
     @cached_property
-    def numpy(self) -> np.dtype[Any]:
+    def numpy(self) -> NumpyDtype:
         if self.name == "bfloat16":
             import ml_dtypes
 

@@ -1,9 +1,14 @@
 """The exceptions that lanewise raises, each also the built-in class that callers already catch."""
 
+import builtins
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from types import FunctionType
+
+import numpy as np
 
 _LONGEST_MESSAGE, _KEPT_AT_EACH_END = 450, 180  # characters
 
@@ -68,7 +73,19 @@ def absolve(error: Error) -> None:
 
 
 class TracingError(InvalidArgumentError, InvalidTypeError):
-    """Something that a fused function cannot do."""
+    """Something that a fused function cannot do as the plain function would."""
+
+
+class MixedArraysError(InvalidArgumentError, InvalidTypeError):
+    """Arrays of two libraries, so that the result's kind would be a guess."""
+
+
+def check_format(what: str, version: object, known: int) -> None:
+    if version != known:
+        raise InvalidArgumentError(
+            f"this {what} was pickled in format {version}, and this release reads format {known}; "
+            "upgrade lanewise"
+        )
 
 
 def warn(message: str, category: type[Warning]) -> None:
@@ -77,6 +94,22 @@ def warn(message: str, category: type[Warning]) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("lanewise."):
         depth, frame = depth + 1, frame.f_back
     warnings.warn(message, category, stacklevel=depth)
+
+
+def _call(function: Callable[[], object]) -> object:
+    return function()
+
+
+def quietly(function: "partial[object]") -> tuple[object, bool]:
+    """The result of a library's call, and whether it gave a warning, which nobody sees.
+
+    The filters belong to all threads, so they are left alone. Python drops a warning to a caller
+    whose module is named None, but first makes that module's registry of warnings.
+    """
+    module: dict[str, object] = {"__name__": None, "__builtins__": builtins}
+    with np.errstate(all="ignore"):
+        result = FunctionType(_call.__code__, module)(function)
+    return result, "__warningregistry__" in module
 
 
 @contextmanager

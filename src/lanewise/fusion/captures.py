@@ -1,165 +1,273 @@
-"""Whether a function would do the same if it ran again, as far as can be told without running it.
+"""All that a function can reach, and the check that none of it has changed.
 
-A fused function reads its globals and its closure anew for each signature. So its graph may serve
-a new shape only if nothing that it can reach has changed. Whatever is not known here to be constant
-or watchable makes the function *opaque*, which costs only tracing it for each shape.
+Note [Captures]
+A graph stands for a function only while the function would do the same again. So before tracing,
+we follow each name in its code to what that holds now. For
+
+    def step(x):
+        return x * config.rate + bias
+
+the *watches* are the globals `config` and `bias`, the attribute `rate`, and the function's own code.
+Native code compares each with the object that it held, on every call. An array, such as `bias`, is
+*lifted*: it becomes one more argument, so its values are read when the kernels run.
+
+A path like `config.rate` shows just what is read. Once an object is passed on, any code that we
+have met might read any attribute that it names, so all of those are followed. A function that
+reaches anything else, such as a random generator, is *opaque*, and is traced on every call.
 """
 
 from __future__ import annotations
 
-import builtins
-import math
-import operator
-from collections import namedtuple
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dis import opmap
-from functools import partial, reduce
-from types import CodeType, EllipsisType, FunctionType, ModuleType, NoneType
-from typing import Any
+import inspect
+from collections.abc import Iterable, Sequence
+from enum import Enum, EnumType
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodDescriptorType,
+    ModuleType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
 from weakref import WeakSet
 
-import numpy as np
+from lanewise.arrays.adapters import adapter_of
+from lanewise.core.errors import Error
+from lanewise.fusion import lifting
+from lanewise.fusion.constants import is_constant
+from lanewise.fusion.lifting import Contents, Place, Slot
+from lanewise.fusion.reads import Path, reads_of
+from lanewise.fusion.traced import is_foreign
+from lanewise.native import builtins
+from lanewise.native.records import ABSENT, Watch
 
-from lanewise.core.dtypes import DTYPES
-
-#: Functions whose result follows from their arguments. The package adds its ops.
-PURE: WeakSet[Callable[..., object]] = WeakSet()
 #: The functions that `fuse` has made, each of which does what its `__wrapped__` does.
-FUSED: WeakSet[Callable[..., object]] = WeakSet()
+FUSED: WeakSet[FunctionType] = WeakSet()
 
-_MOST_OBJECTS = 200  # past this, looking costs more than tracing again
-_ABSENT = object()
-_CONSTANT_TYPES = {NoneType, EllipsisType, bool, int, float, complex, str, bytes, range}
-_PURE_BUILTINS = (
-    *(abs, all, any, bool, dict, divmod, enumerate, filter, float, int, isinstance, iter, len),
-    *(list, map, max, min, next, pow, range, reversed, round, set, slice, sorted, str, sum, tuple),
-    *(type, zip, partial, reduce, np.dtype, np.finfo, np.iinfo),
-    *vars(math).values(),
-    *(getattr(operator, name) for name in operator.__all__ if not name.endswith(("er", "call"))),
-)
-_PURE_IDS = frozenset(map(id, _PURE_BUILTINS))
-_SCALAR_NAMES = {dtype.name for dtype in DTYPES}
-_NAMED_TUPLE_PARTS = {*vars(namedtuple("Plain", ())), "__annotations__", "__orig_bases__"}
+_MOST_OBJECTS = 300  # past this, looking costs more than tracing again
+_COMPILED = {BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType}
+_HAS_HIDDEN_WAYS = "__getattr__", "__del__", "__exit__"
+# No step of a computation calls these special methods of an object.
+_NEVER_IMPLICIT = """init new post_init init_subclass class_getitem repr str format dir setattr
+    delattr reduce reduce_ex getstate setstate getnewargs copy deepcopy replace annotate_func"""
+_NOT_FOLLOWED = {f"__{name}__" for name in _NEVER_IMPLICIT.split()}
 
 
 class Captures:
-    """What `roots` can reach by name, as it is now."""
+    """See Note [Captures]. No array that the `fixed` roots reach can be lifted."""
 
-    def __init__(self, roots: Iterable[object]) -> None:
-        self.opaque = False
-        self._reads: list[Callable[[], object]] = []
-        self._values: list[object] = []
-        self._containers: list[tuple[Any, list[object]]] = []
-        self._names: set[str] = set()
-        self._modules: list[tuple[ModuleType, set[str]]] = []  # each with the names followed
+    def __init__(self, roots: Sequence[object], fixed: Iterable[object] = ()) -> None:
+        self.roots, self.is_opaque = tuple(roots), False
+        self.arrays: tuple[object, ...] = ()
+        self.links: lifting.Links = {}
+        self._watches: dict[tuple[int, object], Watch] = {}
+        self._containers: list[Contents] = []
+        self._names: set[str] = set()  # the attributes that are read of values passed on
+        self._owners: list[tuple[object, set[str]]] = []  # each with the names followed so far
+        self._seen: dict[int, object] = {}
         self._waiting = list(roots)
-        seen: dict[int, object] = {}
-        while self._waiting and not self.opaque:
+        for number, root in enumerate(fixed):
+            self._pass_on(self, Slot(Place.FIXED, number), root)
+        while self._waiting and not self.is_opaque:
             value = self._waiting.pop()
-            if id(value) not in seen:
-                seen[id(value)] = value
+            if id(value) not in self._seen and not is_constant(value):
+                self._seen[id(value)] = value
                 self._visit(value)
             if not self._waiting:
-                self._follow_modules()
-            self.opaque |= len(seen) > _MOST_OBJECTS
+                self._follow_names()
+            self.is_opaque |= len(self._seen) > _MOST_OBJECTS
+        self.is_opaque |= not lifting.can_replace(self.arrays, self.links)
+        if self.is_opaque:
+            self.arrays = ()
+        #: Gives a true value while all is as it was.
+        self.hold = builtins().watch(tuple(self._watches.values()))
 
-    def hold(self) -> bool:
-        """Whether all is as it was."""
-        for container, items in self._containers:
-            now = _items(container)
-            if len(now) != len(items) or not all(map(operator.is_, now, items)):
-                return False
-        try:
-            return all(map(operator.is_, map(operator.call, self._reads), self._values))
-        except ValueError:  # a variable has been deleted
-            return False
+    def containers_hold(self) -> bool:
+        return all(each.hold() for each in self._containers)
 
-    def accept_logging(self) -> None:
-        """Take what has been appended to a list as no change."""
-        for container, items in self._containers:
-            if type(container) is list:
-                items += container[len(items) :]
+    def _watch(self, owner: object, name: str, value: object) -> None:
+        self._watches[id(owner), name] = Watch(owner, name, value)
 
-    def _visit(self, value: Any) -> None:
-        if _is_constant(value):
-            return
-        if type(value) is FunctionType:
-            self._function(value)
-        elif type(value) is partial:
-            self._waiting += value.func, value.args, value.keywords
-        elif type(value) is ModuleType:
-            self._modules.append((value, set()))
-        elif type(value) in (tuple, frozenset) or _is_plain_named_tuple(type(value)):
-            self._waiting += value
-        elif type(value) in (list, dict, set) and len(value) <= _MOST_OBJECTS:
-            self._containers.append((value, items := _items(value)))
-            self._waiting += items
-        else:
-            self.opaque = True
+    def _link(self, owner: object, slot: Slot, value: object) -> None:
+        self.links.setdefault(id(owner), {})[slot] = value
 
-    def _function(self, function: FunctionType) -> None:
-        if function in FUSED:
-            self._waiting.append(vars(function)["__wrapped__"])
-            return
-        codes = list(_codes_in(function.__code__))
-        # An import reaches anything, and the errors of an op can tell a handler about the shapes.
-        opcodes = {opcode for code in codes for opcode in code.co_code[::2]}
-        self.opaque |= not opcodes.isdisjoint([opmap["IMPORT_NAME"], opmap["PUSH_EXC_INFO"]])
-        names = {name for code in codes for name in code.co_names}
-        self._names |= names
-        for name in names & vars(builtins).keys() - function.__globals__.keys():
-            self._watch(partial(function.__globals__.get, name, getattr(builtins, name)))
-        self._follow(function.__globals__, names)
-        for name in ("__code__", "__defaults__", "__kwdefaults__"):
-            self._watch(partial(getattr, function, name))
-        self._waiting.append(vars(function) or None)
-        for cell in function.__closure__ or ():
-            try:
-                self._watch(partial(getattr, cell, "cell_contents"))
-            except ValueError:
-                self.opaque = True
-
-    def _follow_modules(self) -> None:
-        """A module may be passed from function to function, so any name may be read from any."""
-        for module, followed in self._modules:
-            self._follow(vars(module), self._names - followed)
-            followed |= self._names
-
-    def _follow(self, namespace: Mapping[str, object], names: set[str]) -> None:
-        for name in names & namespace.keys():
-            self._watch(partial(namespace.get, name, _ABSENT))
-
-    def _watch(self, read: Callable[[], object]) -> None:
-        self._values.append(value := read())
-        self._reads.append(read)
+    def _pass_on(self, owner: object, slot: Slot, value: object) -> None:
+        self._link(owner, slot, value)
         self._waiting.append(value)
 
+    def _visit(self, value: object) -> None:
+        if type(value) is FunctionType and value in FUSED:
+            self._pass_on(value, Slot(Place.WRAPPED, None), vars(value)["__wrapped__"])
+        elif type(value) is FunctionType:
+            self._function(value)
+        elif (parts := lifting.parts_of(value)) is not None:
+            self._container(value, parts)
+        elif _is_array(value):
+            self.arrays += (value,)
+        elif _has_plain_attributes(value) and not _has_a_constructor(value):
+            self._object(value)
+        else:
+            self.is_opaque = True
 
-def _is_constant(value: object) -> bool:
-    if type(value) in _CONSTANT_TYPES or id(value) in _PURE_IDS:
+    def _container(self, value: object, parts: list[object]) -> None:
+        if len(parts) > _MOST_OBJECTS:
+            self.is_opaque = True
+            return
+        if isinstance(value, list | dict | set):
+            self._containers.append(contents := Contents(value))
+            self._watches[id(value), None] = Watch(contents.hold, None, True)
+        elif isinstance(value, tuple) and type(value) is not tuple:
+            self._pass_on(value, Slot(Place.FIXED, "class"), type(value))
+        for number, part in enumerate(parts):
+            self._pass_on(value, Slot(Place.PART, number), part)
+
+    def _object(self, value: object) -> None:
+        kind = value if isinstance(value, type) else type(value)
+        # A dataclass's generated comparisons read every field, but only beside another instance.
+        has_a_peer = any(type(owner) is kind for owner, _ in self._owners)
+        self._owners.append((value, set()))
+        self.is_opaque |= kind is ModuleType and "__getattr__" in vars(value)
+        for base in kind.__mro__:
+            for name, member in vars(base).items():
+                is_special = name.startswith("__") and name not in _NOT_FOLLOWED
+                if not (is_special and type(member) is FunctionType):
+                    continue
+                if has_a_peer or member.__code__.co_filename != "<string>":
+                    self._watch(base, name, member)
+                    self._pass_on(value, Slot(Place.FIXED, (base, name)), member)
+
+    def _function(self, function: FunctionType) -> None:
+        code = function.__code__
+        reads = reads_of(code, frozenset(code.co_freevars))
+        self._watch(function, "__code__", code)
+        self.is_opaque |= reads.is_opaque
+        self._names |= reads.attributes
+        self._owners.append((function, set()))
+        for name in "__defaults__", "__kwdefaults__":
+            if defaults := getattr(function, name):
+                self._watch(function, name, defaults)
+                self._pass_on(function, Slot(Place.ATTRIBUTE, name), defaults)
+        for path in sorted(reads.paths):  # so that lifted arrays keep their order between runs
+            self._follow(self._variable(function, path), path.attributes)
+
+    def _variable(self, function: FunctionType, path: Path) -> object:
+        if path.is_global:
+            slot, value = Slot(Place.GLOBAL, path.name), function.__globals__.get(path.name, ABSENT)
+            self.is_opaque |= type(function.__globals__) is not dict
+            self._watch(function.__globals__, path.name, value)
+            if value is ABSENT:
+                value = function.__builtins__.get(path.name, ABSENT)
+                self._watch(function.__builtins__, path.name, value)
+        else:
+            number = function.__code__.co_freevars.index(path.name)
+            slot, cell = Slot(Place.CELL, number), (function.__closure__ or ())[number]
+            value = _contents_of(cell)
+            self._watch(cell, "cell_contents", value)
+        self._link(function, slot, value)
+        return value
+
+    def _follow(self, value: object, attributes: tuple[str, ...]) -> None:
+        """A list that is only appended to is a log, and what it holds cannot matter."""
+        if type(value) is list and attributes == ("append",):
+            return
+        if attributes and not is_constant(value) and _has_plain_attributes(value):
+            found = self._attribute(value, attributes[0])
+            self.is_opaque |= found is ABSENT
+            self._follow(found, attributes[1:])
+        else:
+            self._names.update(attributes)
+            self._waiting.append(value)
+
+    def _follow_names(self) -> None:
+        for owner, followed in self._owners:
+            for name in sorted(self._names - followed):
+                if _static(owner, name) is not ABSENT:
+                    self._waiting.append(self._attribute(owner, name))
+            followed |= self._names
+
+    def _attribute(self, owner: object, name: str) -> object:
+        """Its value. If a function works that out, it is None, and the function is followed."""
+        member = _static(owner, name)
+        if name == "__class__" or (isinstance(owner, Enum) and name in ("name", "value")):
+            return None
+        if type(owner) is ModuleType:
+            self._watch(vars(owner), name, member)
+        elif _is_data(owner, name, member):
+            self._watch(owner, name, member := getattr(owner, name, ABSENT))
+        else:
+            self._method(owner, name, member)
+            return None
+        place = Place.FIXED if isinstance(owner, type | Enum) else Place.ATTRIBUTE
+        self._link(owner, Slot(place, name), member)
+        return member
+
+    def _method(self, owner: object, name: str, member: object) -> None:
+        if type(member) is property:
+            function: object = member.fget
+        else:
+            function = member.__func__ if type(member) is staticmethod else member
+        if not isinstance(owner, type) and hasattr(owner, "__dict__"):
+            self._watch(vars(owner), name, ABSENT)
+        kind = owner if isinstance(owner, type) else type(owner)
+        if type(function) is FunctionType:
+            self._watch(kind, name, getattr(kind, name))
+            self._pass_on(owner, Slot(Place.FIXED, name), function)
+            self._waiting.append(owner)
+        else:  # a named tuple's fields and methods are safe, as its items are followed
+            self.is_opaque |= not (issubclass(kind, tuple) and type(member) is not classmethod)
+
+
+def _contents_of(cell: CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:  # the variable has no value yet
+        return ABSENT
+
+
+def _is_array(value: object) -> bool:
+    try:
+        return adapter_of(value) is not None and not is_foreign(value)
+    except Error:  # the function may never give it to an op
+        return False
+
+
+def _static(owner: object, name: str) -> object:
+    if type(owner) is ModuleType or type(owner) is FunctionType:
+        return vars(owner).get(name, ABSENT)
+    return inspect.getattr_static(owner, name, ABSENT)
+
+
+def _is_data(owner: object, name: str, member: object) -> bool:
+    if isinstance(owner, EnumType) and name in owner.__members__:
+        return True
+    is_own = not isinstance(owner, type) and getattr(owner, "__dict__", {}).get(name) is member
+    return is_own or type(member) is MemberDescriptorType or not hasattr(type(member), "__get__")
+
+
+def _has_plain_attributes(value: object) -> bool:
+    """Whether it is a module, a class or an object that has no state but its attributes."""
+    if type(value) is ModuleType or isinstance(value, Enum | EnumType):
         return True
     if isinstance(value, type):
-        is_scalar = issubclass(value, np.generic) and value.__name__ in _SCALAR_NAMES
-        return is_scalar or issubclass(value, Exception) or _is_plain_named_tuple(value)
-    if type(value) is FunctionType:
-        return value in PURE
-    # NumPy's ufuncs and dispatched functions, such as np.sum, read only their arguments.
-    kinds = np.dtype, np.number, np.bool_, np.ufunc, type(np.sum), CodeType
-    return isinstance(value, kinds)
+        usual = type(value).__module__ in ("builtins", "abc")
+        return usual and _is_written_in_python(value, (object, tuple))
+    kind = type(value)
+    if any(hasattr(kind, name) for name in _HAS_HIDDEN_WAYS):
+        return False
+    is_usual = kind.__getattribute__ in (object.__getattribute__, SimpleNamespace.__getattribute__)
+    return is_usual and _is_written_in_python(kind, (object, SimpleNamespace))
 
 
-def _is_plain_named_tuple(kind: type) -> bool:
-    """One with no methods of its own."""
-    own = vars(kind).keys() - _NAMED_TUPLE_PARTS
-    return kind.__bases__ == (tuple,) and own == set(getattr(kind, "_fields", [None]))
+def _is_written_in_python(kind: type, known: tuple[type, ...]) -> bool:
+    members = (x for base in kind.__mro__ if base not in known for x in vars(base).values())
+    return _COMPILED.isdisjoint(map(type, members))
 
 
-def _items(container: Any) -> list[object]:
-    return [*container, *container.values()] if type(container) is dict else list(container)
-
-
-def _codes_in(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes_in(constant)
+def _has_a_constructor(value: object) -> bool:
+    """Whether it is a class whose call runs code of its own. A named tuple's only gathers."""
+    if not isinstance(value, type) or isinstance(value, EnumType):
+        return False
+    own = [vars(base) for base in value.__mro__ if base not in (object, tuple)]
+    return any(("__init__" in x or "__new__" in x) and "_fields" not in x for x in own)

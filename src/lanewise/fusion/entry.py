@@ -1,123 +1,148 @@
-"""`fuse`, which turns a call's arguments into the flat list that a signature is made of."""
+"""`fuse`, and the choice of the version of a function that serves a call."""
 
 from __future__ import annotations
 
 import functools
 import itertools
+import sys
 import weakref
-from collections.abc import Callable
-from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, ParamSpec, TypeVar, cast
 
-import numpy as np
-
-from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
-from lanewise.fusion.captures import FUSED
-from lanewise.fusion.tracing import UserFunction
+from lanewise.core.errors import InvalidTypeError, check_format
+from lanewise.fusion.captures import FUSED, Captures
+from lanewise.fusion.functions import Retraced, Watched
+from lanewise.fusion.nesting import FLAT_TYPES, Nesting, is_flat, taken_apart
+from lanewise.fusion.numpy_dialect import PlainCallNeeded
+from lanewise.fusion.tracing import Args
 from lanewise.graph import trees
-from lanewise.graph.fingerprints import fingerprint, has_fingerprint
-from lanewise.runtime.compilers import hidden_from_paddle, opaque
+from lanewise.graph.stand_ins import recording_of
+from lanewise.native.function import Function
+from lanewise.runtime.compilers import hidden_from_paddle, opaque, run_uncompiled
 from lanewise.runtime.dispatch import connect
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+Options = dict[str, object]
 
 PICKLE_VERSION = 1
-
-_STATIC_SCALARS = (np.integer, np.bool_)
-_MOST_FLAT_TYPES = 1024
-#: The types of the arguments that go into a signature as they are. It grows as they are met.
-_flat_types: set[type] = {float}
+_PICKLED_MODULE = "lanewise.runtime.fuse"  # where format 1 finds `Entry` and `call_fused`
+_MOST_VERSIONS = 256
 
 #: By the key under which a framework's graph knows each.
-ENTRIES: weakref.WeakValueDictionary[str, Entry] = weakref.WeakValueDictionary()
+ENTRIES: weakref.WeakValueDictionary[str, Fused] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
-
-
-class _Nesting(NamedTuple):
-    """How a call's leaves go back together, and all else that their signature leaves out."""
-
-    structure: trees.Structure | None
-    #: The place and type of each NumPy integer or bool, which goes as a Python int so that it does
-    #: not pass for a 0-d array.
-    scalars: tuple[tuple[int, type], ...]
-    fingerprints: tuple[object, ...]
+_are_flat = FLAT_TYPES.issuperset
 
 
 def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Run a function of lanewise ops in as few passes as it allows, with no intermediate arrays.
+    """Run a function in as few passes as it allows, with no intermediate arrays.
 
-    It is traced at most once for each signature: the shapes, strides and dtypes of its arrays, and
-    the values of its other arguments. Floats are read on each call. Captured values are fixed.
+    It gives what the plain function gives, or raises `TracingError`. It is traced again only for a
+    new signature, or when something that it captures has changed.
     """
     if not callable(function):
         raise InvalidTypeError(f"fuse: function must be callable, got {type(function).__name__}")
-    entry = Entry(function)
+    entry = Fused(function)
 
     # cloudpickle stores this code, so the names that it reads are part of the format.
-    def fused(*args: Any, **options: Any) -> Any:
+    def fused(*args: object, **options: object) -> object:
         return call_fused(entry, args, options)
 
     # `torch.compile` counts its compilations by code object.
-    fused.__code__ = fused.__code__.replace(co_name=str(entry.flat.name))
+    fused.__code__ = fused.__code__.replace(co_name=entry.name)
     FUSED.add(hidden_from_paddle(functools.update_wrapper(fused, function)))
     return cast(Callable[Parameters, Result], fused)
 
 
 @opaque
-def call_fused(entry: Entry, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    if options or not entry.are_flat(map(type, args)):
-        return entry.call_nested(args, options)
-    return entry.flat.call(None, *args)
+def call_fused(entry: Fused, args: Args, options: Options) -> object:
+    version = entry.flat
+    if options or version is None or not (_are_flat(map(type, args)) and version.holds()):
+        return entry.call(args, options)
+    assert version.function is not None
+    return version.function.call(None, *(args + version.arrays))
 
 
-class Entry:
+class Version(NamedTuple):
+    """A function with its captures as they are now, for one nesting of its arguments."""
+
+    holds: Callable[[], bool | None]
+    function: Function | None  # None if it must run as it is
+    arrays: Args
+    captures: Captures
+
+
+class Fused:
     """All that a fused function holds. It pickles as the user's function, without its caches."""
 
-    def __init__(self, function: Callable[..., Any], version: int = PICKLE_VERSION) -> None:
-        if version != PICKLE_VERSION:
-            raise InvalidArgumentError(
-                f"this fused function was pickled in format {version}, and this release reads "
-                f"format {PICKLE_VERSION}; upgrade lanewise"
-            )
-        self._function, self.are_flat = function, _flat_types.issuperset
-        self.flat = connect(UserFunction(function, function), UserFunction.serve)
-        self.key = f"{self.flat.name} {next(_numbers)}"
+    def __init__(self, function: Callable[..., object]) -> None:
+        self.function, self.name = function, str(getattr(function, "__name__", "fused function"))
+        self.flat: Version | None = None
+        self._nested: dict[Nesting, Version] = {}
+        self._captures: Captures | None = None
+        self.key = f"{self.name} {next(_numbers)}"
         ENTRIES[self.key] = self
-        on_leaves = functools.partial(_on_leaves, function)
-        self._nested = connect(UserFunction(function, on_leaves), UserFunction.serve)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Entry, (self._function, PICKLE_VERSION)
+    def __reduce__(self) -> tuple[object, ...]:
+        return Entry, (self.function, PICKLE_VERSION)
 
-    def call_nested(self, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        if not options and all(map(_is_flat, map(type, args))):
-            return self.flat.call(None, *args)
-        leaves: list[Any] = []
-        structure, scalars, prints = trees.flatten((args, options), leaves), [], []
-        for place, leaf in enumerate(leaves):
-            if isinstance(leaf, _STATIC_SCALARS):
-                leaves[place] = int(leaf)
-                scalars.append((place, type(leaf)))
-            elif not _is_flat(type(leaf)):
-                prints.append(fingerprint(leaf))
-        return self._nested.call(None, *leaves, _Nesting(structure, tuple(scalars), tuple(prints)))
+    def captures(self) -> Captures:
+        """Those of the function itself."""
+        if not (self._captures and self._captures.hold()):
+            self._captures = Captures([self.function])
+        return self._captures
+
+    def call(self, args: Args, options: Options, lifted: Args | None = None) -> object:
+        """A framework's compiler gives its own `lifted` arrays, in place of the captured ones."""
+        leaves: list[object] = []
+        structure = trees.flatten((args, options), leaves)
+        if recording_of(leaves):  # a step of another fused function
+            return self.function(*args, **options)
+        nesting, objects = None, list[object]()
+        if options or not all(map(is_flat, args)):
+            nesting, objects = taken_apart(structure, leaves)
+        version = self._nested.get(nesting) if nesting else self.flat
+        if version is None or not version.holds():
+            version = run_uncompiled(lambda: self._new_version(nesting, objects))
+        if lifted is not None and (version.captures is not self._captures or not version.function):
+            raise InvalidTypeError("its arguments hold objects that a compiler cannot watch")
+        if version.function is not None:
+            try:
+                given = version.arrays if lifted is None else lifted
+                return version.function.call(None, *leaves, *given)
+            except PlainCallNeeded:
+                assert nesting is not None
+                self._nested[nesting] = version._replace(function=None)
+        return self.function(*args, **options)
+
+    def _new_version(self, nesting: Nesting | None, objects: Sequence[object]) -> Version:
+        fixed = (
+            [x for x in nesting.fixed() if x is not tuple and type(x) is not str] if nesting else []
+        )
+        captures = (
+            Captures([self.function, *objects], fixed) if objects or fixed else self.captures()
+        )
+        function: Function | None = None
+        if not captures.is_opaque:
+            function = connect(Watched(self.name, captures, nesting), Watched.serve)
+        elif not (nesting and nesting.foreign):  # which might need a second run, and repeat effects
+            function = connect(Retraced(self.name, captures.roots, nesting), Retraced.serve)
+        version = Version(captures.hold, function, captures.arrays, captures)
+        if nesting is None:
+            self.flat = version
+            return version
+        if len(self._nested) >= _MOST_VERSIONS:
+            self._nested.clear()
+        self._nested[nesting] = version
+        return version
 
 
-def _is_flat(kind: type) -> bool:
-    if kind in _flat_types:
-        return True
-    if issubclass(kind, (tuple, list, dict, trees.Branch, *_STATIC_SCALARS)):
-        return False
-    if has_fingerprint(kind) and not hasattr(kind, "__array__"):
-        return False
-    if len(_flat_types) < _MOST_FLAT_TYPES:
-        _flat_types.add(kind)
-    return True
+def Entry(function: Callable[..., object], version: int) -> Fused:
+    """Pickles call this."""
+    check_format("fused function", version, PICKLE_VERSION)
+    return Fused(function)
 
 
-def _on_leaves(function: Callable[..., Any], *leaves: Any) -> Any:
-    *given, nesting = leaves
-    for place, kind in nesting.scalars:
-        given[place] = kind(given[place])
-    args, options = trees.rebuild(nesting.structure, iter(given))
-    return function(*args, **options)
+Entry.__module__ = call_fused.__module__ = _PICKLED_MODULE
+sys.modules[_PICKLED_MODULE] = sys.modules[__name__]

@@ -1,38 +1,30 @@
 """Serves a new shape of a fused function with a graph that was recorded for another.
 
-All that a pure function sees of a call is the family key, the int arguments and the shapes that it
+All that a watched function sees of a call is the family key, the int arguments and the shapes that it
 reads. Calls that agree in those would record the same graph and literals.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
-from typing import Any
+from typing import cast
 
 from lanewise.arrays.adapters import ADAPTERS
 from lanewise.core.sizes import Size, Sizes
-from lanewise.fusion.captures import Captures
-from lanewise.graph import trees
 from lanewise.native import builtins
 from lanewise.native.cache import KEPT_ENTRIES, Handler
 from lanewise.runtime.call import symbolic
 
 
 class Reuse:
-    """The traces of one family's calls that read no shapes but those of the `measured` arguments.
-    They serve while the captures hold."""
+    """The traces of one family's calls that read no shapes but those of the `measured` arguments."""
 
-    def __init__(
-        self, captures: Captures, measured: Set[int], args: Sequence[Any], sizes: bytes
-    ) -> None:
-        self.captures, self.measured = captures, measured
+    def __init__(self, measured: Set[int], args: Sequence[object], sizes: bytes) -> None:
+        self.measured = measured
         #: From a call's sizes, gives those that the function can see.
         self.formula = _visible_sizes(measured, args, sizes)
         self._handlers: dict[bytes, Handler] = {}
-
-    def find(self, visible: bytes) -> Handler | None:
-        handler = self._handlers.get(visible)
-        return handler if handler and self.captures.hold() else None
+        self.find = self._handlers.get
 
     def add(self, sizes: bytes, handler: Handler) -> None:
         if len(self._handlers) >= KEPT_ENTRIES:
@@ -41,8 +33,8 @@ class Reuse:
             self._handlers[visible] = handler
 
 
-def _visible_sizes(measured: Set[int], args: Sequence[Any], words: bytes) -> bytes:
-    sizes, leaves = Sizes(memoryview(words).cast("q").tolist()), list[Any]()
+def _visible_sizes(measured: Set[int], args: Sequence[object], words: bytes) -> bytes:
+    sizes, seen = Sizes(memoryview(words).cast("q").tolist()), list[int]()
     for position, arg in enumerate(args):
         if type(arg) in ADAPTERS:
             description = ADAPTERS[type(arg)].describe(arg)
@@ -50,8 +42,8 @@ def _visible_sizes(measured: Set[int], args: Sequence[Any], words: bytes) -> byt
             _, shape, strides, unit, *_ = description
             extents = symbolic(tuple(shape), sizes)
             symbolic(tuple(stride * unit for stride in strides), sizes)
-            leaves += extents if position in measured else ()
-        else:
-            trees.flatten(symbolic(arg, sizes), leaves)
-    visible: list[Any] = [leaf for leaf in leaves if type(leaf) is Size]
-    return sizes.formula(visible)
+            if position in measured:
+                seen += extents
+        elif type(size := symbolic(arg, sizes)) is Size:
+            seen.append(cast(int, size))
+    return sizes.formula(seen)

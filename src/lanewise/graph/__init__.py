@@ -1,1 +1,1 @@
-"""The table of ops, graphs of them, the stand-ins that record one, and reverse mode."""
+"""Ops and graphs as plain data, and the stand-ins that record a graph."""

@@ -73,6 +73,8 @@ class Op:
     on_host: bool = False
     #: The op as other ops on stand-ins. `rule` then runs it, and it gives a gradient too.
     composition: Callable[..., Any] | None = None
+    #: Of an op whose result views its first operand: the same on a Tensor, with no kernel.
+    as_view: Callable[..., object] | None = None
     call: Caller = field(init=False, repr=False)
 
     def parameter(self, position: int) -> Parameter:
@@ -101,10 +103,16 @@ class Op:
 
 #: Every op by name, filled as `lanewise.ops` is imported.
 OPS: dict[str, Op] = {}
-#: The public functions of the ops, for the methods of arrays.
-FUNCTIONS: dict[str, Callable[..., Any]] = {}
-#: NumPy's functions, methods and operators as ops, filled as `lanewise.translation` is imported.
-FROM_NUMPY: dict[object, Callable[..., Any]] = {}
+
+
+def stopped(*_args: object) -> tuple[None]:
+    """The gradient rule of an op whose result counts as a constant."""
+    return (None,)
+
+
+def identity(name: str, *parameters: Parameter) -> Op:
+    """A private op that gives its first operand."""
+    return Op(name, lambda x, *_: x, parameters, lambda g, *_: (g,), private=True)
 
 
 def op_named(name: str) -> Op:

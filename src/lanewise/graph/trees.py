@@ -2,51 +2,72 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, cast
 
-from lanewise.graph.fingerprints import fingerprint
+_LONGEST_LIST_OF_NUMBERS = 64  # a longer one is data, and so a leaf
 
 
 class Branch:
     """Base of our own containers. `children()` are the arguments that rebuild one."""
 
-    def children(self) -> tuple[Any, ...]:
+    def children(self) -> tuple[object, ...]:
         raise NotImplementedError
 
 
 class Structure(NamedTuple):
-    kind: Any
-    keys: tuple[tuple[object, Any], ...] | None  # with their fingerprints, so that 1 is not True
+    kind: type
+    keys: tuple[tuple[object, str], ...] | None  # with their spellings, so that 1 is not True
     children: tuple[Structure | None, ...]  # None stands for a leaf
 
 
-def is_container(value: Any) -> bool:
-    if isinstance(value, list):  # a list of numbers is one array
-        return not all(type(item) in (bool, int, float) or _is_data(item) for item in value)
-    return isinstance(value, tuple | dict | Branch)
+def children_of(value: object) -> Iterable[object] | None:
+    """None for a leaf."""
+    if isinstance(value, tuple):
+        return value
+    if type(value) is list:
+        return None if _count_of_numbers(value) > _LONGEST_LIST_OF_NUMBERS else value
+    if type(value) is dict or type(value) is OrderedDict:
+        return value.values()
+    return value.children() if isinstance(value, Branch) else None
 
 
-def _is_data(item: Any) -> bool:
-    return isinstance(item, list) and not is_container(item)
+def _count_of_numbers(items: list[object]) -> int:
+    """Going by the first item at each depth."""
+    first = items[0] if items else None
+    if type(first) is list:
+        return len(items) * _count_of_numbers(first)
+    return len(items) if type(first) in (bool, int, float) else 0
 
 
-def flatten(value: Any, leaves: list[Any]) -> Structure | None:
-    if not is_container(value):
+def with_children(kind: type, keys: Iterable[object] | None, children: Iterable[object]) -> object:
+    make = cast(Callable[..., object], kind)
+    if keys is not None:
+        return make(zip(keys, children, strict=True))
+    if issubclass(kind, Branch):
+        return make(*children)
+    return tuple.__new__(kind, children) if hasattr(kind, "_make") else make(list(children))
+
+
+def flatten(value: object, leaves: list[object]) -> Structure | None:
+    children = children_of(value)
+    if children is None:
         leaves.append(value)
         return None
-    keys = tuple([(fingerprint(key), key) for key in value]) if isinstance(value, dict) else None
-    items = value.children() if isinstance(value, Branch) else value
-    items = items if keys is None else value.values()
-    return Structure(type(value), keys, tuple(flatten(item, leaves) for item in items))
+    keys = tuple([(key, repr(key)) for key in value]) if isinstance(value, dict) else None
+    return Structure(type(value), keys, tuple([flatten(child, leaves) for child in children]))
 
 
-def rebuild(structure: Structure | None, leaves: Iterator[Any]) -> Any:
+def rebuild(structure: Structure | None, leaves: Iterator[object]) -> object:
     if structure is None:
         return next(leaves)
-    items = [rebuild(child, leaves) for child in structure.children]
-    if structure.keys is not None:
-        return {key: item for (_, key), item in zip(structure.keys, items, strict=True)}
-    if issubclass(structure.kind, Branch) or hasattr(structure.kind, "_fields"):
-        return structure.kind(*items)
-    return structure.kind(items)
+    keys = None if structure.keys is None else [key for key, _ in structure.keys]
+    return with_children(structure.kind, keys, [rebuild(x, leaves) for x in structure.children])
+
+
+def rebuild_call(
+    structure: Structure | None, leaves: Iterable[object]
+) -> tuple[tuple[object, ...], dict[str, object]]:
+    """The inverse of `flatten((args, options), leaves)`."""
+    return cast(tuple[tuple[object, ...], dict[str, object]], rebuild(structure, iter(leaves)))

@@ -49,7 +49,6 @@ class Labelled(Array):
     """The values of an object that has marks, on their way through a call."""
 
     source: Any = None
-    values: Array  # which `snapshots` can share only while it lives
 
     @cached_property
     def marks(self) -> Marks:
@@ -102,7 +101,7 @@ def with_marks_of(source: object, values: Array) -> Array:
 
 def with_marks(marks: Marks, values: Array) -> Array:
     labelled = values.view(Labelled)
-    labelled.marks, labelled.values = marks, values
+    labelled.marks = marks
     return labelled
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from lanewise.core.dtypes import BOOL, as_dtype
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.graph.graph import Graph
-from lanewise.graph.op import OPS, Op, Parameter
+from lanewise.graph.op import Op, Parameter, Role, identity
 from lanewise.graph.stand_ins import StandIn
 from lanewise.marks import unit_algebra
 from lanewise.marks.labelled import CONVERT, Marks, is_same_unit, unit_of
@@ -24,6 +24,8 @@ from lanewise.native.function import Function
 
 #: The position of `out` among the arguments.
 OUT = -1
+#: It computes nothing, and is in a graph so that the units of its two operands are compared.
+IN_UNIT_OF = identity("in unit of", Parameter(Role.ARRAY, "x"), Parameter(Role.ARRAY, "quantity"))
 
 # Each is by the op's name, or by its `reduce`.
 _UNITLESS_RESULT = {
@@ -226,8 +228,8 @@ def refuse_units(value: object, argument: str) -> None:
 def in_unit_of(x: Any, value: object, argument: str, name: str = "x") -> Any:
     """`x`, which must be in the unit of an argument that is about to be read as plain numbers."""
     for quantity in quantities_in(value):
-        if type(x) is StandIn:  # its unit is known only at each call
-            x = OPS["in unit of"].call(None, x, quantity)
+        if isinstance(x, StandIn):  # its unit is known only at each call
+            x = IN_UNIT_OF.call(None, x, quantity)
             continue
         for own in quantities_in(x):
             if not is_same_unit(unit_of(own), unit_of(quantity)):

@@ -1,4 +1,4 @@
-"""The native code around the kernels: the thread pool, the runner and the path of a warm call."""
+"""The warm path of a call on any device: its caches, their native entry, and the thread pool."""
 
 from __future__ import annotations
 

@@ -57,6 +57,11 @@ class Function:
     def enter_by(self, call: Handler) -> None:
         self.call = call
 
+    def forget(self) -> None:
+        """Drop its plans."""
+        self.cache.clear()
+        self.derivatives.clear()
+
     def resolved(self, out: object, args: tuple[Any, ...]) -> tuple[Function, tuple[Any, ...]]:
         """The function with a graph that serves this call, and the arguments that it gets."""
         return self, args
@@ -129,5 +134,4 @@ def pinned(option: Any) -> Any:
 @SETUP_LOCK.around
 def forget_plans() -> None:
     for function in list(_all):
-        function.cache.clear()
-        function.derivatives.clear()
+        function.forget()

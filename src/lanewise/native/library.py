@@ -15,14 +15,16 @@ from lanewise.native.entry import emit_entry
 from lanewise.native.exchange import emit_exchange
 from lanewise.native.interpreter import emit_interpreter
 from lanewise.native.pool import emit_pool, new_pool
-from lanewise.native.records import DESCRIBERS, EXCHANGES, INTERCEPTOR, SCALAR_DTYPES
+from lanewise.native.records import ABSENT, DESCRIBERS, EXCHANGES, INTERCEPTOR, SCALAR_DTYPES, Watch
 from lanewise.native.runner import emit_runner
 from lanewise.native.signature import emit_signature
+from lanewise.native.watches import emit_watches
 from lanewise.system.thread_count import threads_for_this_call
 
 
 class Builtins(NamedTuple):
     enter: Callable[[object], Callable[..., Any]]  # binds the builtin to a cache
+    watch: Callable[[tuple[Watch, ...]], Callable[[], bool | None]]  # binds it to what it checks
     keys: Callable[..., tuple[Hashable, Hashable, bytes] | None]
     filled: Callable[[bytes, bytes], bytes | None]
     run: Callable[[bytes, bytes], bool]
@@ -40,6 +42,7 @@ def support_module(host: Host) -> Module:
         emit_exchange,
         emit_signature,
         emit_entry,
+        emit_watches,
     )
     for emit in parts:
         emit(module)
@@ -51,6 +54,7 @@ def load() -> Builtins:
     cpython.check_layouts()
     threads_for_this_call()  # a bad setting is an error at the first call, however short
     objects = {
+        "absent": ABSENT,
         "describers": DESCRIBERS,
         "exchanges": EXCHANGES,
         "scalar_dtypes": SCALAR_DTYPES,
@@ -60,5 +64,5 @@ def load() -> Builtins:
     }
     data = cpython.DATA | {name: id(each) for name, each in objects.items()}
     library = Library(support_module(this_host()), data | {"pool": new_pool()}).keep()
-    enter, *others = (cpython.builtin(name, library.addresses[name]) for name in Builtins._fields)
-    return Builtins(enter, *(bind(None) for bind in others))
+    made = [cpython.builtin(name, library.addresses[name]) for name in Builtins._fields]
+    return Builtins(made[0], made[1], *(bind(None) for bind in made[2:]))

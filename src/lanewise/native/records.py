@@ -41,6 +41,18 @@ class Exchange(NamedTuple):
 EXCHANGES: dict[type, Exchange] = {}
 
 
+ABSENT = object()
+
+
+class Watch(NamedTuple):
+    """The very object that a dict holds under a name, or another owner as an attribute. With no
+    name, the owner is a function that must give it."""
+
+    owner: object
+    name: str | None
+    value: object  # or ABSENT
+
+
 class NativeMaker(NamedTuple):
     """How one array is made."""
 

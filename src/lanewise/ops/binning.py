@@ -204,7 +204,7 @@ def histogram(
     """
     with blamed_on("histogram"):
         x = in_unit_of(in_unit_of(as_array(x, "x"), bins, "bins"), range, "range")
-        element = x.element if type(x) is StandIn else as_dtype(x.dtype)
+        element = x.element if isinstance(x, StandIn) else as_dtype(x.dtype)
         if isinstance(bins, str):
             raise InvalidTypeError(f"bins is {bins!r}; it must be a number of bins, or their edges")
         is_even = not (isinstance(bins, Unknown | list | tuple) or np.ndim(cast(Any, bins)))

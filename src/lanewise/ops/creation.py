@@ -13,12 +13,12 @@ from lanewise.arrays.host_data import host_array, whole_numbers
 from lanewise.arrays.tensor import Tensor
 from lanewise.core.device import CPU, Device, as_device
 from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, FLOAT64, as_dtype
-from lanewise.core.errors import Error, InvalidArgumentError, blame
+from lanewise.core.errors import Error, InvalidArgumentError, TracingError, blame
 from lanewise.core.locks import run_with
 from lanewise.core.shapes import as_shape
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.op import OPS
-from lanewise.graph.stand_ins import NumberStandIn, Unknown, current_recording, open_recording
+from lanewise.graph.stand_ins import NumberStandIn, StandIn, current_recording, open_recording
 from lanewise.lower.lowering import passed
 from lanewise.lower.values import Value, as_number, kind_of
 from lanewise.marks.columns import not_of_floats
@@ -32,8 +32,13 @@ from lanewise.runtime.arguments import plain
 @public
 def asarray(data: object, dtype: DTypeLike = None, device: str | Device | None = None) -> Tensor:
     """`data` as a Tensor, on the same memory unless `dtype` or `device` calls for a copy."""
-    if isinstance(data, Unknown):
-        return typing.cast(Tensor, data if dtype is None else cast(data, dtype))
+    if isinstance(data, NumberStandIn):
+        data = cast(typing.cast(StandIn, data), data.dtype)
+    if isinstance(data, StandIn):
+        if device is not None and as_device(device) != data.recording.device:
+            raise TracingError("asarray: a fused function runs on one device; move the array first")
+        same = dtype is None or as_dtype(dtype) is data.element
+        return typing.cast(Tensor, (data if same else cast(data, dtype))._as_tensor())
     try:
         wanted = None if dtype is None else as_dtype(dtype)
         result = shared(data, "data")
@@ -84,12 +89,16 @@ def full(
         if dtype is None:
             dtype = getattr(value, "dtype", None)
         number, out = plain(without_units(value), "value", is_number=True), None
-        kind = number.kind if type(number) is NumberStandIn else kind_of(as_number(number, "value"))
+        kind = (
+            number.kind
+            if isinstance(number, NumberStandIn)
+            else kind_of(as_number(number, "value"))
+        )
         element = DEFAULT_FOR_SCALAR[kind] if dtype is None else as_dtype(dtype)
         extents = as_shape(plain(shape, "shape"))
         place = CPU if device is None else as_device(device)
         recording = open_recording()
-        if type(number) is NumberStandIn:
+        if isinstance(number, NumberStandIn):
             pass
         elif recording is not None and (device is None or place == recording.device):
             number = NumberStandIn(recording, recording.operand(number), kind)  # so that it fuses
@@ -100,4 +109,4 @@ def full(
         raise
     if recording and out is not None:  # a constant for another device
         return run_with(current_recording, None, OPS["full"].call, out, number, extents, element)
-    return OPS["full"].call(out, number, extents, element)
+    return asarray(OPS["full"].call(out, number, extents, element))

@@ -17,14 +17,14 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
+from types import FunctionType
 from typing import Annotated, Any, TypeVar, get_args
 
 from lanewise.core.dtypes import as_dtype
 from lanewise.core.errors import Error, absolve
 from lanewise.core.shapes import as_axis
-from lanewise.fusion.captures import PURE
 from lanewise.graph.graph import as_result
-from lanewise.graph.op import FUNCTIONS, Op, Parameter, Role
+from lanewise.graph.op import Op, Parameter, Role
 from lanewise.graph.stand_ins import StandIn, graph_of
 from lanewise.lower import values
 from lanewise.lower.lowering import lowering
@@ -36,6 +36,9 @@ from lanewise.runtime.dispatch import define
 Gradients = tuple[Any, ...]
 Gradient = Callable[..., Gradients]
 Public = TypeVar("Public", bound=Callable[..., object])
+
+#: The functions that users call on arrays, by name.
+FUNCTIONS: dict[str, Callable[..., object]] = {}
 
 
 def option(for_kernel: Callable[[Any, int], object] | None = None) -> Parameter:
@@ -65,9 +68,12 @@ Dtype = Annotated[object, option(_numpy_dtype)]
 
 def public(function: Public) -> Public:
     """Marks a function that users call on arrays, and whose result follows from its arguments."""
-    PURE.add(function)
     FUNCTIONS[function.__name__] = function
     return opaque(function)
+
+
+def is_public(function: object) -> bool:
+    return type(function) is FunctionType and FUNCTIONS.get(function.__name__) is function
 
 
 def declare(
@@ -110,10 +116,15 @@ def composed(
 
 
 def private(
-    name: str, gradient: Gradient | None = None, part_of: str = ""
+    name: str,
+    gradient: Gradient | None = None,
+    part_of: str = "",
+    as_view: Callable[..., object] | None = None,
 ) -> Callable[[Callable[..., object]], Op]:
     """Make the decorated rule into an op that only other ops use."""
-    return lambda rule: define(Op(name, rule, _parameters_of(rule), gradient, True, part_of))
+    return lambda rule: define(
+        Op(name, rule, _parameters_of(rule), gradient, True, part_of, as_view=as_view)
+    )
 
 
 def unary(

@@ -123,7 +123,7 @@ def taken_gradient(
 ) -> Gradients:
     places = [along_axis(counting(extent), each, x.ndim) for each, extent in enumerate(x.shape)]
     places[as_axis(axis, x.ndim)] = index
-    flat: StandIn = _flat_index.call(None, x, 0, *places)
+    flat: StandIn = flat_index.call(None, x, 0, *places)
     total: StandIn = OPS["index_add"].call(
         None, zeros((x.size,), g.element), flat.ravel(), g.ravel(), None, None, 0
     )
@@ -159,7 +159,7 @@ def looked_up(table: Value, index: Expr, shape: Shape) -> Expr:
 
 
 @private("flat index", part_of="gather")
-def _flat_index(x: Array, first: Ints, *indices: Index) -> Value:
+def flat_index(x: Array, first: Ints, *indices: Index) -> Value:
     """One index into the axes of `x` from `first` on, in place of one for each."""
     extents = x.shape[as_axis(first, x.ndim) :][: len(indices)]
 

@@ -10,6 +10,7 @@ from lanewise.core.dtypes import INT32, INT64, SIGNED
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import as_axis
 from lanewise.core.slicing import Window
+from lanewise.graph.op import stopped
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.expr import scalar, select
 from lanewise.lower.values import Value
@@ -37,7 +38,6 @@ from lanewise.ops.quantiles import halves, middle_of
 from lanewise.ops.reduction_gradients import of_extreme
 from lanewise.ops.scans import cumsum
 from lanewise.ops.views import along_axis, broadcast_to, places_along, reshaped, zeros
-from lanewise.transforms.reverse import stopped
 
 
 @private("ranked by label", gradient=stopped, part_of="segment_reduce")

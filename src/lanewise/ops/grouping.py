@@ -426,7 +426,7 @@ def size_to_cover(op: str, index: object, values: object, ignore: object, least:
             raise TracingError(
                 "a fused function must give size=, as a shape cannot depend on values"
             )
-        if (adapter := adapter_of(index, "index")) and adapter.lazy:
+        if (adapter := adapter_of(index)) and adapter.lazy:
             raise InvalidArgumentError(
                 f"index is a {adapter.name} array, so give size=; "
                 "finding the largest label would compute it"

@@ -5,14 +5,12 @@ from __future__ import annotations
 from typing import Annotated
 
 from lanewise.core.shapes import as_axes, as_permutation
-from lanewise.core.slicing import Window
-from lanewise.graph.op import OPS
+from lanewise.graph.op import OPS, stopped
 from lanewise.graph.stand_ins import StandIn
 from lanewise.lower.values import Value
-from lanewise.ops.declaration import Array, Gradients, Option, declare, option, private
+from lanewise.ops.declaration import Array, Gradients, declare, option
 from lanewise.ops.types import A, AxesLike, Data
-from lanewise.ops.views import viewed
-from lanewise.transforms.reverse import stopped
+from lanewise.ops.views import transpose_gradient
 
 
 def _flip(x: Array, axis: Annotated[object, option(as_axes)] = None) -> Value:
@@ -46,23 +44,12 @@ def _transpose(x: Array, axes: Annotated[object, option(as_permutation)] = None)
     return x.permuted(as_permutation(axes, x.ndim)).in_c_order()
 
 
-def _transpose_gradient(g: StandIn, result: StandIn, x: StandIn, axes: object) -> Gradients:
-    order = as_permutation(axes, x.ndim)
-    return (viewed(g, Window.permuting(g.shape, [order.index(axis) for axis in range(x.ndim)])),)
-
-
-@declare(_transpose, gradient=_transpose_gradient)
+@declare(_transpose, gradient=transpose_gradient)
 def transpose(
     x: A | Data, axes: AxesLike = None, *, out: A | Data | None = None, name: str | None = None
 ) -> A:
     """A copy in C order whose axis `i` is axis `axes[i]` of `x`. None reverses the axes."""
     return OPS["transpose"].call(out, x, axes)
-
-
-# The view that a stand-in's `T` is. Unlike `transpose`, it leaves the order in memory alone.
-@private("permuted", gradient=_transpose_gradient)
-def _permuted(x: Array, axes: Option) -> Value:
-    return x.permuted(as_permutation(axes, x.ndim))
 
 
 def _stop_gradient(x: Array) -> Value:

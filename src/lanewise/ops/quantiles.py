@@ -168,7 +168,7 @@ _CHECKS = {
 def _checked(op: str, q: object) -> object:
     """As Python's floats, which go beside an array on any device. Shares that are traced, or that
     need a gradient, stay as they are, and are checked when the call runs."""
-    if isinstance(q, Unknown) or ((adapter := adapter_of(q, "q")) and adapter.is_live(q)):
+    if isinstance(q, Unknown) or ((adapter := adapter_of(q)) and adapter.is_live(q)):
         return _CHECKS[op].call(None, q)
     with blamed_on(op):
         refuse_units(q, "q")

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeAlias, TypeV
 
 import numpy as np
 
+from lanewise.graph.methods import OwnArray
+
 NumPyArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 
@@ -22,11 +24,6 @@ class _IsTabular(Protocol):
     def to_numpy(self) -> object: ...
 
 
-class _StandsIn(Protocol):
-    @property
-    def recording(self) -> object: ...
-
-
 #: What goes beside any library's arrays. Alone, it gives NumPy's.
 Data: TypeAlias = NumPyArray | np.generic | float | Sequence[Any] | _IsTabular
 
@@ -34,9 +31,7 @@ if TYPE_CHECKING:
     import typing_extensions
 
     #: The library's array that a call takes and gives. NumPy gives a 0-d result as its scalar.
-    A = typing_extensions.TypeVar(
-        "A", bound=_SharesMemory | _IsLazy | _StandsIn, default=NumPyArray
-    )
+    A = typing_extensions.TypeVar("A", bound=_SharesMemory | _IsLazy | OwnArray, default=NumPyArray)
 else:
     A = TypeVar("A")
 

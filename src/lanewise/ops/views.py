@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated, Any
+from typing import Annotated
 
+from lanewise.arrays.tensor import Tensor
 from lanewise.core.dtypes import INT64, DType
-from lanewise.core.shapes import Shape
-from lanewise.core.slicing import Window, as_key, basic_index, resolved_shape
+from lanewise.core.shapes import Shape, as_permutation
+from lanewise.core.slicing import Window, as_key, basic_index, resolved_shape, spelt_out
+from lanewise.graph.methods import method_of
 from lanewise.graph.op import OPS, Parameter, Role
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.expr import Access, Expr, const, position
 from lanewise.ir.loops import Loop, MapLoop, Store
 from lanewise.lower.lowering import lowering, passed
 from lanewise.lower.values import Value, Weak
-from lanewise.ops.declaration import Array, Gradients, option, private
+from lanewise.ops.declaration import Array, Gradients, Option, option, private
 from lanewise.ops.labels import in_shape
-from lanewise.runtime.recorder import record
+from lanewise.runtime.recorder import record_one
 
 # Only our own code calls these, so their arguments need no checks.
 _Key = Annotated[tuple[object, ...], Parameter(Role.SIZE)]
@@ -37,12 +39,12 @@ def _slice_gradient(g: StandIn, result: StandIn, x: StandIn, key: _Key) -> Gradi
     return _view_gradient(g, result, x, basic_index(x.shape, as_key(key)))
 
 
-@private("slice", gradient=_slice_gradient)
-def _slice(x: Array, key: _Key) -> Value:
+@private("slice", _slice_gradient, as_view=lambda x, key: x[as_key(key)])
+def sliced(x: Array, key: _Key) -> Value:
     return x[as_key(key)]
 
 
-@private("view", gradient=_view_gradient)
+@private("view", _view_gradient, as_view=lambda x, window: x._through(Window(*window)))
 def _view(x: Array, window: _Window) -> Value:
     return x.through(Window(*window))  # a user's function records it as plain tuples
 
@@ -62,9 +64,30 @@ def _embedded(x: Array, shape: _Shape, window: _Window) -> Value:
     return lowering().produce_dense(shape, x.element, emit)
 
 
-@private("reshaped", gradient=lambda g, _, x, shape: (reshaped(g, x.shape),), part_of="reshape")
+@private("reshaped", lambda g, _, x, shape: (reshaped(g, x.shape),), "reshape", Tensor._reshaped)
 def _reshaped(x: Array, shape: _Shape) -> Value:
     return in_shape(x, resolved_shape(shape, x.size))
+
+
+def transpose_gradient(g: StandIn, result: StandIn, x: StandIn, axes: object) -> Gradients:
+    order = as_permutation(axes, x.ndim)
+    return (viewed(g, Window.permuting(g.shape, [order.index(axis) for axis in range(x.ndim)])),)
+
+
+@private("permuted", transpose_gradient, as_view=Tensor._permuted)
+def _permuted(x: Array, axes: Option) -> Value:
+    """Unlike `transpose`, it leaves the order in memory alone."""
+    return x.permuted(as_permutation(axes, x.ndim))
+
+
+def _through(x: StandIn, window: Window) -> StandIn:
+    return _view.call(None, x, tuple(None if part is None else tuple(part) for part in window))
+
+
+method_of(StandIn, "_sliced")(lambda x, key: sliced.call(None, x, spelt_out(key)))
+method_of(StandIn, "_reshaped")(lambda x, shape: _reshaped.call(None, x, shape))
+method_of(StandIn, "_permuted")(lambda x, axes: _permuted.call(None, x, axes))
+method_of(StandIn, "_through")(_through)
 
 
 @private("stored", gradient=lambda g, *_: (g,))
@@ -79,7 +102,7 @@ def _filled(shape: _Shape, value: _Number, dtype: _Dtype) -> Value:
 
 
 @private("counting")
-def _counting(shape: _Shape) -> Value:
+def count_up(shape: _Shape) -> Value:
     return Value(shape, INT64, places_along(shape, 0))
 
 
@@ -111,14 +134,14 @@ def reshaped(x: StandIn, shape: Shape) -> StandIn:
     return x if x.shape == shape else _reshaped.call(None, x, shape)
 
 
-def filled(shape: Shape, value: object, dtype: DType) -> Any:
-    return record(_filled, (shape, value, dtype))
+def filled(shape: Shape, value: object, dtype: DType) -> StandIn:
+    return record_one(_filled, (shape, value, dtype))
 
 
-def zeros(shape: Shape, dtype: DType) -> Any:
-    return record(_filled, (shape, None, dtype))
+def zeros(shape: Shape, dtype: DType) -> StandIn:
+    return record_one(_filled, (shape, None, dtype))
 
 
-def counting(count: int) -> Any:
+def counting(count: int) -> StandIn:
     """0, 1, 2 and so on."""
-    return record(_counting, ((count,),))
+    return record_one(count_up, ((count,),))

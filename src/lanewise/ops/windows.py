@@ -11,7 +11,7 @@ from lanewise.core.dtypes import FLOAT64, INT32, INT64
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import as_axis, as_flag, as_int
 from lanewise.core.sizes import smaller
-from lanewise.graph.op import OPS
+from lanewise.graph.op import OPS, stopped
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir import accumulators, numerics
 from lanewise.ir.expr import Expr, const, scalar, select
@@ -28,7 +28,6 @@ from lanewise.ops.movement import flip, stop_gradient
 from lanewise.ops.scans import heeded_only, of_running_extreme, scanned
 from lanewise.ops.types import A, Data, NumberLike
 from lanewise.ops.views import filled
-from lanewise.transforms.reverse import stopped
 
 _OF_WINDOWS = "sum", "mean", "var", "std", "min", "max", "count"
 

@@ -14,7 +14,7 @@ from lanewise.marks import labels, units
 from lanewise.marks.labelled import Marks, has_marks, marks_of
 from lanewise.native import builtins
 from lanewise.native.cache import KEPT_ENTRIES, Handler
-from lanewise.native.function import Function, GraphFunction, OpFunction
+from lanewise.native.function import Function
 from lanewise.runtime.call import Call
 
 
@@ -51,7 +51,7 @@ def checker(function: Function, out: Any, args: tuple[Any, ...]) -> Handler | No
 
 def _needs_radians(function: Function, args: tuple[Any, ...], marked: list[int]) -> bool:
     """That is all that can be asked of one array's marks. Other functions derive from these."""
-    if not isinstance(function, OpFunction | GraphFunction):
+    if function.private:
         return False
     return bool(units.demands_of(function.graph(args), args, marked).radians)
 

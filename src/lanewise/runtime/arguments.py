@@ -25,8 +25,6 @@ from lanewise.native.function import Function, OpFunction
 from lanewise.native.records import SCALAR_DTYPES
 from lanewise.system.host_memory import Array
 
-_READY = NUMBERS | {type(None), StandIn, NumberStandIn}
-
 
 def converted(function: Function, args: tuple[Any, ...]) -> tuple[list[Any], list[int]]:
     """Operands as arrays or Python numbers, and the others as plain Python values.
@@ -35,7 +33,7 @@ def converted(function: Function, args: tuple[Any, ...]) -> tuple[list[Any], lis
     """
     ready, made = list(args), []
     for position, arg in enumerate(args):
-        if type(arg) in _READY:
+        if arg is None or type(arg) in NUMBERS or isinstance(arg, Unknown):
             continue
         parameter = function.parameter(position)
         if type(arg) in ADAPTERS and (parameter is None or parameter.takes_arrays):
@@ -48,7 +46,7 @@ def converted(function: Function, args: tuple[Any, ...]) -> tuple[list[Any], lis
                 _meet_operands(function.op, ready, arg, name)
                 arg = units.without_units(arg)
             ready[position] = plain(arg, name, role is Role.NUMBER, role is not Role.OPTION)
-        elif adapter_of(arg, name):
+        elif adapter_of(arg):
             pass
         elif type(arg) in SYMBOLS:
             ready[position] = plain(arg, name, keeps_sizes=True)
@@ -74,7 +72,7 @@ def _meet_operands(op: Op, args: list[Any], number: object, argument: str) -> No
 
 def _refuse_large_array(arg: Any, argument: str) -> None:
     """In the place of an option, before it is read."""
-    if adapter_of(arg, argument) and math.prod(arg.shape) > MOST_INTS:
+    if adapter_of(arg) and math.prod(arg.shape) > MOST_INTS:
         raise InvalidTypeError(
             f"{argument} is an array of shape {tuple(arg.shape)}, but is no operand; "
             "check the order of the arguments"
@@ -106,7 +104,7 @@ def placed(out: Any, args: list[Any], made: list[int]) -> list[Any]:
 
 def stand_in_for_out(function: Function, out: Any, args: tuple[Any, ...], ready: list[Any]) -> Any:
     """`out`, or an array on its memory if it is known only through DLPack."""
-    if adapter_of(out, "out"):
+    if adapter_of(out):
         return out
     in_place = bool(args) and out is args[0]
     name = function.name_of(0) if in_place else "out"
@@ -128,7 +126,7 @@ class Deviceless:
 
 def as_array(value: Any, argument: str) -> Any:
     """For a function that looks at its operand, or passes it to several ops."""
-    if type(value) is StandIn or adapter_of(value, argument):
+    if isinstance(value, StandIn) or adapter_of(value):
         return value
     if is_producer(value):
         return as_operand(value, argument)
@@ -139,13 +137,13 @@ def require_values(
     value: object, argument: str, advice: str, reader: str = "finding the result's shape"
 ) -> None:
     """For an array whose values decide a shape, and so must be read now."""
-    if type(value) is NumberStandIn:
+    if isinstance(value, NumberStandIn):
         raise FloatsNeeded
     if isinstance(value, Unknown):
         raise TracingError(
             f"in a fused function a shape cannot depend on {argument}'s values; {advice}"
         )
-    if (adapter := adapter_of(value, argument)) and adapter.lazy:
+    if (adapter := adapter_of(value)) and adapter.lazy:
         raise InvalidArgumentError(
             f"{argument} is a {adapter.name} array, which {reader} would compute; {advice}"
         )
@@ -171,11 +169,11 @@ def plain(value: Any, argument: str, is_number: bool = False, keeps_sizes: bool 
     if type(value) in (list, tuple):
         items = [plain(item, argument, False, keeps_sizes) for item in value]
         return value if all(map(is_, items, value)) else tuple(items)
-    if isinstance(value, np.generic):
-        return value.item()
     if isinstance(value, Unknown):
         return value
-    adapter = adapter_of(value, argument)
+    if isinstance(value, np.generic):
+        return value.item()
+    adapter = adapter_of(value)
     if adapter is not None:
         units.refuse_units(value, argument)
         adapter.refuse_gradient(value, argument)

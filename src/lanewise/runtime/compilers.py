@@ -9,22 +9,18 @@ function, which puts the call in its graph.
 from __future__ import annotations
 
 import contextlib
-import importlib
 import os
 import sys
-from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec, PathFinder
-from types import CodeType, ModuleType, SimpleNamespace
-from typing import Any, TypeVar
+from collections.abc import Callable
+from types import CodeType, SimpleNamespace
+from typing import TypeVar
 
-from lanewise.core.errors import warn
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., object])
+Result = TypeVar("Result")
 
 _PADDLE_AS_IT_IS = SimpleNamespace(
     need_transform=lambda _mode: False, need_capture_control_flow=lambda: False
 )
-_DYNAMO = "torch._dynamo"
 _entry_points: set[CodeType] = set()
 _told: set[str] = set()  # the frameworks that know all the entry points
 
@@ -43,56 +39,25 @@ def hidden_from_paddle(function: Function) -> Function:
     return function
 
 
-class _DynamoWatcher:
-    """`torch.compile` needs the twins before it meets a call, so none of ours has run by then."""
-
-    def find_spec(self, name: str, path: Sequence[str] | None, *_: object) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == _DYNAMO else None
-        if spec and spec.loader:
-            load = spec.loader.exec_module
-
-            def load_and_introduce(module: ModuleType) -> None:
-                load(module)
-                _introduce()
-
-            vars(spec.loader)["exec_module"] = load_and_introduce
-        return spec
-
-
-def _introduce() -> None:
-    try:
-        _tell_torch(None)
-        importlib.import_module("lanewise.interop.torch.dynamo").introduce()
-    except Exception as error:  # which must not fail the user's import
-        warn(f"with this PyTorch, lanewise calls break compiled graphs: {error!r}", RuntimeWarning)
-
-
-def watch_for_dynamo() -> None:
-    if _DYNAMO in sys.modules:
-        _introduce()
-    else:
-        sys.meta_path.insert(0, _DynamoWatcher())
-
-
-def _tell_torch(_dispatch: Any) -> None:
+def tell_torch(_dispatch: object = None) -> None:
     frames = sys.modules["torch"]._C._dynamo.eval_frame
     with_callees = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
     for code in _entry_points.copy():
         frames.set_code_exec_strategy(code, with_callees)
 
 
-def _tell_paddle(dispatch: Any) -> None:
+def _tell_paddle(dispatch: object) -> None:
     paddle, package = sys.modules["paddle"], os.path.dirname(os.path.dirname(__file__))
     paddle.framework.core.eval_frame_skip_file_prefix((package + os.sep,))
     paddle.jit.marker.force_dynamic(dispatch)
 
 
 @opaque
-def tell_new_frameworks(dispatch: Callable[..., Any]) -> bool:
+def tell_new_frameworks(dispatch: Callable[..., object]) -> bool:
     """True if one had not been told, so that the running call should start again."""
     before = len(_told)
     # Each of these modules loads with its framework, after the native core.
-    for module, tell in ("torch.autograd", _tell_torch), ("paddle.jit", _tell_paddle):
+    for module, tell in ("torch.autograd", tell_torch), ("paddle.jit", _tell_paddle):
         if module in sys.modules and module not in _told:
             _told.add(module)
             with contextlib.suppress(AttributeError, KeyError):  # a release with no such compiler
@@ -100,13 +65,13 @@ def tell_new_frameworks(dispatch: Callable[..., Any]) -> bool:
     return len(_told) > before
 
 
-def run_uncompiled(function: Callable[..., Any], *args: Any) -> Any:
+def run_uncompiled(function: Callable[[], Result]) -> Result:
     """For work that calls other packages: Paddle skips our files, but not what they call."""
     switch = getattr(sys.modules.get("paddle.base.core"), "set_eval_frame", None)
     if switch is None:
-        return function(*args)
+        return function()
     compiler = switch(None)
     try:
-        return function(*args)
+        return function()
     finally:
         switch(compiler)

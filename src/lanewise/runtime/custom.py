@@ -20,10 +20,9 @@ from lanewise.core.errors import FallbackWarning, KernelNotFoundError, warn
 from lanewise.core.locks import run_with
 from lanewise.core.scalars import Number, encode, overflows
 from lanewise.core.shapes import as_flag
-from lanewise.core.slicing import as_key
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import as_tuple
-from lanewise.graph.op import OPS, Op, Role
+from lanewise.graph.op import Op, Parameter, Role, identity
 from lanewise.graph.stand_ins import current_recording
 from lanewise.lower.faults import IndexBounds, ValueBounds
 from lanewise.lower.lowering import IndexRule, Range, ValueRule
@@ -38,6 +37,8 @@ _fallback_allowed = ContextVar("lanewise_fallback", default=True)
 #: For the conformance kit, which reports a fall-back in its own way.
 IS_FALLBACK_QUIET = ContextVar("lanewise_quiet_fallback", default=False)
 _warned: set[tuple[str, Key]] = set()
+#: It copies a result that would otherwise share memory with an argument, or with another result.
+OWN_RESULT = identity("own result", Parameter(Role.ARRAY, "x"))
 
 # Fills the results' Tensors, given the call's arguments with Tensors for arrays, and the ends of
 # each index's range.
@@ -195,7 +196,6 @@ def stepwise_plan(lowered: Lowered) -> Plan:
     """A graph as one call for each of its ops, so that each finds its own kernel."""
     graph, library, inputs = lowered.graph, lowered.call.library, lowered.call.inputs
     first = next(position for position, each in inputs.items() if each.adapter is library)
-    slicing = OPS["slice"]
 
     def run(_words: bytes, _out: None, *args: Any) -> Any:
         borrowed = {id(arg): arg for arg in args}  # what must be copied to be a result
@@ -208,8 +208,8 @@ def stepwise_plan(lowered: Lowered) -> Plan:
         def apply(op: Op, given: list[Any]) -> Any:
             if op.on_host:
                 return op.rule(*given)
-            if op is slicing and isinstance(given[0], Tensor):  # which needs no kernel
-                view = given[0][as_key(given[1])]
+            if op.as_view and isinstance(given[0], Tensor):
+                view = op.as_view(*given)
                 return borrowed.setdefault(id(view), view)
             result: object = op.call(None, *given)
             return tuple(map(as_theirs, result)) if isinstance(result, tuple) else as_theirs(result)
@@ -218,7 +218,7 @@ def stepwise_plan(lowered: Lowered) -> Plan:
         borrowed.update(zip(map(id, ready), ready, strict=True))
         outputs = []
         for output in graph.evaluate(ready, apply):
-            outputs.append(slicing.call(None, output, ()) if id(output) in borrowed else output)
+            outputs.append(OWN_RESULT.call(None, output) if id(output) in borrowed else output)
             borrowed[id(output)] = output
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 

@@ -18,6 +18,7 @@ from lanewise.core.sizes import Size, Sizes, TooManyGuards, value_of
 from lanewise.graph.op import OPS, Op, Role
 from lanewise.graph.stand_ins import NumberStandIn, Recording, StandIn, open_recording, recording_of
 from lanewise.lower.scalars import NeedsOwnPlan
+from lanewise.marks.units import IN_UNIT_OF
 from lanewise.native import builtins
 from lanewise.native.cache import Handler
 from lanewise.native.function import Careful, Function, OpFunction, forget_plans
@@ -195,3 +196,7 @@ def _captured(
         capture(recording, arg, function.name_of(at), at in made) if type(arg) in ADAPTERS else arg
         for at, arg in enumerate(args)
     ]
+
+
+define(IN_UNIT_OF)
+define(custom.OWN_RESULT)

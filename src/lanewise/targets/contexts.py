@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +15,7 @@ from lanewise.core.locks import SETUP_LOCK, uninterrupted
 from lanewise.system import host_memory
 from lanewise.targets.interface import LoopBackend
 
-BUILT_IN = {"cpu": "CpuBackend", "xpu": "XpuBackend", "cuda": "CudaBackend"}
+BUILT_IN = "cpu", "xpu", "cuda"
 ENTRY_POINT_GROUP = "lanewise.backends"
 _NAMES_FOR_A_GPU = "gpu", "nvidia", "opencl", "ocl", "cl"
 
@@ -25,9 +24,19 @@ _half_loaded: dict[str, str] = {}  # a second try would only trip over the kerne
 _contexts: dict[Device, Context] = {}
 
 
-def _built_in(name: str) -> Any:
-    module = uninterrupted(importlib.import_module, f"lanewise.targets.{name}.backend")
-    return getattr(module, BUILT_IN[name])
+def _built_in(name: str) -> type[Backend]:
+    """Each loads its compiler, and so is imported only if it is used."""
+    if name == "cuda":
+        from lanewise.targets.cuda.backend import CudaBackend
+
+        return CudaBackend
+    if name == "xpu":
+        from lanewise.targets.xpu.backend import XpuBackend
+
+        return XpuBackend
+    from lanewise.targets.cpu.backend import CpuBackend
+
+    return CpuBackend
 
 
 def _plug_ins() -> dict[str, Callable[[], Any]]:
@@ -46,7 +55,7 @@ def backend_named(name: str) -> Backend:
         return _backends[name]
     if name in _half_loaded:
         raise DeviceError(_half_loaded[name])
-    load = partial(_built_in, name) if name in BUILT_IN else _plug_ins().get(name)
+    load = partial(uninterrupted, _built_in, name) if name in BUILT_IN else _plug_ins().get(name)
     if load is None:
         raise DeviceError(shortened(f"there is no back end called {name!r}; {_instead_of(name)}"))
     try:

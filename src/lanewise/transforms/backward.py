@@ -11,11 +11,10 @@ from lanewise.core.device import Device
 from lanewise.core.dtypes import DType
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import ARGUMENT, Graph, as_tuple, ref
-from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import NumberStandIn, Recording, StandIn
 from lanewise.native.function import Function
+from lanewise.ops.movement import copy
 from lanewise.runtime.dispatch import go_native
-from lanewise.runtime.recorder import record
 from lanewise.transforms.reverse import Forward
 
 
@@ -52,7 +51,7 @@ class Backward(Function):
 
         def differentiated() -> tuple[Graph, list[int]]:
             inputs = [_stand_in(recording, *each) for each in enumerate(specs)]
-            forward = Forward(graph, inputs, [inputs[at] for at in self._wanted], record)
+            forward = Forward(graph, inputs, [inputs[at] for at in self._wanted])
             places = [at for at, each in enumerate(forward.outputs) if forward.is_active(each)]
             outputs: list[Any] = [forward.outputs[place] for place in places]
             given = enumerate(gradients_of(outputs), len(specs))
@@ -112,5 +111,5 @@ def _shape_of(array: Any) -> tuple[int, ...]:
 def _snapshot(value: Any) -> Any:
     """A framework notices a later write to its tensor. Nothing would for these."""
     if isinstance(value, np.ndarray):
-        return OPS["copy"].call(None, value)
+        return copy(value)
     return tuple(value) if type(value) is list else value

@@ -13,7 +13,6 @@ from lanewise.graph.graph import Graph
 from lanewise.graph.stand_ins import StandIn, graph_of
 from lanewise.native.function import Function
 from lanewise.ops.views import zeros
-from lanewise.runtime.recorder import record
 from lanewise.transforms.reverse import Forward
 
 Body = Callable[..., tuple[StandIn, ...]]
@@ -24,7 +23,7 @@ def _backward(body: Body, wanted: Places, outputs: Places, *args: Any) -> tuple[
     """After the body's arguments comes a gradient for each of `outputs`."""
     primals, seeds = args[: -len(outputs)], args[-len(outputs) :]
     inputs = [primals[at] for at in wanted]
-    forward = Forward(graph_of(body, primals), primals, inputs, record)
+    forward = Forward(graph_of(body, primals), primals, inputs)
     results: list[Any] = [forward.outputs[at] for at in outputs]
     pairs = [(y, g) for y, g in zip(results, seeds, strict=True) if forward.is_active(y)]
     found = zip(forward.gradients(pairs), inputs, strict=True)
@@ -51,7 +50,7 @@ class Composed(Function):
 
     private = True
 
-    def __init__(self, name: str, body: Body, absent: Places) -> None:
+    def __init__(self, name: str, body: Body, absent: Places = ()) -> None:
         """The `absent` arguments, counted from the end, have shapes but no values."""
         super().__init__(name)
         self._body, self._absent = body, absent

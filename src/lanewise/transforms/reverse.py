@@ -9,29 +9,24 @@ The backward graph computes again whatever it needs of the forward one, so only 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lanewise.core.errors import KernelNotFoundError, blame
 from lanewise.graph.graph import Graph, Ref, as_result, as_tuple
-from lanewise.graph.op import OPS, Op, Role
+from lanewise.graph.op import Op, Role, stopped
 from lanewise.graph.stand_ins import StandIn, graph_of
-
-Record = Callable[[Op, Sequence[Any]], Any]  # adds a node, and gives its stand-in
-
-
-def stopped(*_args: object) -> tuple[None]:
-    """The gradient rule of an op whose result counts as a constant."""
-    return (None,)
+from lanewise.ops import statistics
+from lanewise.ops.elementwise import cast
+from lanewise.ops.views import sliced
+from lanewise.runtime.recorder import record, record_one
 
 
 class Forward:
     """A graph, recorded again, with what in it depends on the `wanted` inputs."""
 
-    def __init__(
-        self, graph: Graph, inputs: Sequence[object], wanted: Sequence[StandIn], record: Record
-    ) -> None:
-        self._wanted, self._record = wanted, record
+    def __init__(self, graph: Graph, inputs: Sequence[object], wanted: Sequence[StandIn]) -> None:
+        self._wanted = wanted
         self._active = {each.ref for each in wanted}
         self._steps: list[tuple[Op, list[Any], StandIn]] = []
         self.outputs: list[StandIn | None] = graph.evaluate(inputs, self._step)
@@ -40,7 +35,7 @@ class Forward:
         if op.composition and op.gradient is None:
             args = self._as_arrays(op, args)
             return as_result(graph_of(op.composition, args).evaluate(args, self._step))
-        result = self._record(op, args)
+        result = record(op, args)
         floats = [x for x in as_tuple(result) if type(x) is StandIn and x.element.is_float]
         if floats and op.gradient is not stopped and any(map(self.is_active, args)):
             if op.gradient is None or isinstance(result, tuple):
@@ -77,7 +72,7 @@ class Forward:
     def _as_arrays(self, op: Op, args: list[Any]) -> list[Any]:
         """The arguments as the op's rule saw them, where it takes a number as a 0-d array."""
         return [
-            self._record(OPS["slice"], [arg, ()])
+            record_one(sliced, [arg, ()])
             if op.parameter(position).role is Role.ARRAY
             and not (arg is None or type(arg) is StandIn)
             else arg
@@ -90,7 +85,7 @@ def _summed_to(g: StandIn, operand: StandIn) -> StandIn:
     if g.shape != operand.shape:
         extra = g.ndim - operand.ndim
         stretched = [extra + axis for axis, extent in enumerate(operand.shape) if extent == 1]
-        g = OPS["sum"].call(None, g, (*range(extra), *stretched), True, None)[(0,) * extra]
+        g = statistics.sum(g, (*range(extra), *stretched), keepdim=True)[(0,) * extra]
     if g.element is not operand.element:
-        g = OPS["cast"].call(None, g, operand.element)
+        g = cast(g, operand.element)
     return g

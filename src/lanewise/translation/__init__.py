@@ -1,8 +1,5 @@
-"""NumPy's functions, methods and operators as our ops, with NumPy's dtypes and keywords.
+"""What NumPy's functions, methods and operators mean, in one table. See Note [The table]."""
 
-They take stand-ins and Tensors. One that writes to an array gives that array's new contents.
-"""
+from lanewise.translation import methods, tensors, unbuilt
 
-from lanewise.translation import elementwise, indexing, movement, products, reductions, ufuncs
-
-__all__ = ["elementwise", "indexing", "movement", "products", "reductions", "ufuncs"]
+__all__ = ["methods", "tensors", "unbuilt"]

@@ -3,148 +3,176 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from lanewise.graph.numpy_calls import NoTranslation
-from lanewise.ops import elementwise, exact
+from lanewise.core.dtypes import NumpyDtype
+from lanewise.graph.methods import OwnArray
+from lanewise.ops import elementwise, exact, movement
+from lanewise.ops.declaration import Operand as OperandParameter
+from lanewise.ops.declaration import Traced, composed
 from lanewise.ops.elementwise import isfinite, isnan
-from lanewise.translation.table import (
-    Array,
-    Kind,
+from lanewise.translation.operands import (
+    Operand,
     as_operand,
     broadcast_to,
     converted,
-    dtype_of,
+    is_float,
     is_number,
     known,
-    named,
     result_type,
     strong,
-    translates,
     written,
 )
+from lanewise.translation.table import Cost, Effect, NoTranslation, declare, named, translates
 from lanewise.translation.ufuncs import apply
 
+_elementwise = partial(translates, cost=Cost.ELEMENTWISE)
 
-@translates(Kind.ELEMENTWISE, np.where)
-def where(condition: Array, x: Array, y: Array, /) -> Array:
+
+@_elementwise(np.where, is_slow=True)
+def where(condition: Operand, x: Operand, y: Operand, /) -> OwnArray:
     return elementwise.where(condition, x, y)
 
 
-@translates(Kind.ELEMENTWISE, np.select)
-def select(condlist: Sequence[Array], choicelist: Sequence[Array], default: Array = 0) -> Array:
+@_elementwise(np.select)
+def select(
+    condlist: Sequence[OwnArray], choicelist: Sequence[Operand], default: Operand = 0
+) -> OwnArray:
     if result_type(*map(strong, condlist)).kind != "b":
         raise NoTranslation("a condition is not bool")
     dtype = result_type(*map(as_operand, (*choicelist, default)))
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
-        default = where(
-            condition, choice if is_number(choice) else converted(choice, dtype), default
-        )
-    return converted(default, dtype)
+        chosen = choice if is_number(choice) else converted(strong(choice), dtype)
+        default = where(condition, chosen, default)
+    return converted(strong(default), dtype)
 
 
-@translates(Kind.ELEMENTWISE, *named("clip"))
+def _between(a: Traced, low: OperandParameter, high: OperandParameter) -> OwnArray:
+    """Between two numbers, a zero keeps its sign."""
+    raised = where((a >= low) | isnan(a), a, as_operand(low))
+    return where((raised <= high) | isnan(raised), raised, as_operand(high))
+
+
+_clipped = composed("clip between numbers", _between, None, "clip")  # one pass for a Tensor too
+
+
+@_elementwise(*named("clip"))
 def clip(
-    a: Array, a_min: Array = None, a_max: Array = None, *, min: Array = None, max: Array = None
-) -> Array:
+    a: Operand,
+    a_min: Operand | None = None,
+    a_max: Operand | None = None,
+    *,
+    min: Operand | None = None,
+    max: Operand | None = None,
+) -> OwnArray:
     bounds = min if a_min is None else a_min, max if a_max is None else a_max
-    a, (low, high) = strong(a), (None if x is None else as_operand(x) for x in bounds)
-    dtype = result_type(a, *(x for x in (low, high) if x is not None))
-    if dtype.kind != "f" or (low is None and high is None):
-        return elementwise.clip(a, low, high)
-    a = converted(a, dtype)
-    if low is None or high is None or any(getattr(x, "ndim", 0) for x in (low, high)):
-        a = a if low is None else apply(np.maximum, a, low)
-        return a if high is None else apply(np.minimum, a, high)
-    a = where((a >= low) | isnan(a), a, low)  # between two numbers, a zero keeps its sign
-    return where((a <= high) | isnan(a), a, high)
+    x, (low, high) = strong(a), (None if each is None else as_operand(each) for each in bounds)
+    dtype = result_type(x, *(each for each in (low, high) if each is not None))
+    if not is_float(dtype) or (low is None and high is None):
+        return elementwise.clip(x, low, high)
+    x = converted(x, dtype)
+    if low is None or high is None or any(getattr(each, "ndim", 0) for each in (low, high)):
+        x = x if low is None else apply(np.maximum, x, low)
+        return x if high is None else apply(np.minimum, x, high)
+    return _clipped.call(None, x, low, high)
 
 
-@translates(Kind.ELEMENTWISE, *named("round", "around"))
-def round(a: Array, decimals: int = 0) -> Array:
-    a = strong(a)
-    if dtype_of(a).kind != "f" or abs(known(decimals)) > (4 if dtype_of(a).itemsize == 2 else 22):
+@_elementwise(*named("round", "around"))
+def round(a: Operand, decimals: int = 0) -> OwnArray:
+    x = strong(a)
+    if not known(decimals) and x.dtype != bool:
+        return exact.round(x)
+    if not is_float(x.dtype) or abs(decimals) > (4 if x.dtype.itemsize == 2 else 22):
         raise NoTranslation("it rounds integers, or to too many decimals")
-    if not decimals:
-        return exact.round(a)
     scale = 10.0 ** abs(decimals)
-    return exact.round(a * scale) / scale if decimals > 0 else exact.round(a / scale) * scale
+    return exact.round(x * scale) / scale if decimals > 0 else exact.round(x / scale) * scale
 
 
-@translates(Kind.ELEMENTWISE, np.nan_to_num)
+@_elementwise(np.nan_to_num, is_slow=True)
 def nan_to_num(
-    x: Array, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
-) -> Array:
+    x: OwnArray, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> OwnArray:
     return exact.nan_to_num(x, nan=nan, posinf=posinf, neginf=neginf)
 
 
-@translates(Kind.ELEMENTWISE, np.isclose)
+@_elementwise(np.isclose)
 def isclose(
-    a: Array, b: Array, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
-) -> Array:
+    a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> OwnArray:
+    is_near: Operand
     if is_number(b):
         b = float(known(b))
         is_near = abs(apply(np.subtract, a, b)) <= atol + rtol * abs(b) if np.isfinite(b) else False
     else:
-        b = converted(b := strong(b), result_type(b, 1.0))
+        b = converted(strong(b), result_type(strong(b), 1.0))
         is_near = (abs(apply(np.subtract, a, b)) <= atol + rtol * abs(b)) & isfinite(b)
     is_close = apply(np.equal, a, b) | is_near
     return is_close | (isnan(a) & isnan(b)) if equal_nan else is_close
 
 
-@translates(Kind.ELEMENTWISE, np.isposinf)
-def isposinf(x: Array) -> Array:
-    return x == np.inf
+_elementwise(np.isposinf)(lambda x: x == np.inf)
+_elementwise(np.isneginf)(lambda x: x == -np.inf)
 
 
-@translates(Kind.ELEMENTWISE, np.isneginf)
-def isneginf(x: Array) -> Array:
-    return x == -np.inf
-
-
-@translates(Kind.ELEMENTWISE, np.polyval)
-def polyval(p: Array, x: Array) -> Array:
-    p, y = strong(p), elementwise.where(False, x, False)
-    for degree in range(len(p)):
-        y = y * x + p[degree, ...]
+@_elementwise(np.polyval)
+def polyval(p: object, x: Operand) -> OwnArray:
+    coefficients, y = strong(p), where(False, x, False)
+    for degree in range(len(coefficients)):
+        y = y * x + coefficients[degree, ...]
     return y
 
 
-@translates(Kind.ELEMENTWISE, *named("astype", "asarray", "asanyarray", "array"))
-def astype(x: Array, dtype: Any = None, *, order: str = "K", copy: bool | None = True) -> Array:
-    """The layout, and whether a copy is needed, are the caller's affair."""
-    if not hasattr(x, "shape"):
+@_elementwise(*named("astype", "asarray", "asanyarray", "array"), effect=Effect.SAME_OR_COPY)
+def astype(
+    x: object, dtype: DTypeLike | None = None, *, order: str = "K", copy: bool | None = True
+) -> OwnArray:
+    """The layout is the caller's affair."""
+    if not isinstance(x, OwnArray):
         raise NoTranslation("its operand is no array")
-    return x if dtype is None else converted(x, dtype)
+    result = x if dtype is None else converted(x, dtype)
+    return elementwise.cast(x, x.dtype) if copy and result is x else result
 
 
-@translates(Kind.ELEMENTWISE, *named("copy", "ascontiguousarray"))
-def copy(a: Array, order: str = "K", *, dtype: Any = None) -> Array:
-    if order not in ("C", "F", "A", "K") or not getattr(a, "ndim", 0):
-        raise NoTranslation("it has such arguments")
-    return astype(a, dtype)
+@_elementwise(np.copy)
+def copy(a: OwnArray, order: str = "K") -> OwnArray:
+    if order not in ("C", "F", "A", "K"):
+        raise NoTranslation(f"order is {order!r}")
+    return movement.copy(a) if order == "C" else astype(a)
 
 
-@translates(Kind.ELEMENTWISE, np.copyto)
-def copyto(dst: Array, src: Array, casting: str = "same_kind", where: Array = True) -> Array:
+_elementwise(np.ndarray.copy)(lambda a, order="C": copy(a, order))
+_elementwise(np.ascontiguousarray, effect=Effect.SAME_OR_COPY)(
+    lambda a, dtype=None: astype(a, dtype)
+)
+
+
+@_elementwise(np.copyto, effect=Effect.WRITE)
+def copyto(
+    dst: OwnArray, src: Operand, casting: str = "same_kind", where: object = True
+) -> OwnArray:
     if is_number(src):
         src = elementwise.where(True, src, dst)
     return written(src, dst, where, casting)
 
 
-@translates(Kind.SUBSTITUTE, np.full_like)
-def full_like(a: Array, fill_value: Array, dtype: Any = None) -> Array:
-    value = converted(strong(fill_value), dtype_of(a) if dtype is None else dtype)
+@translates(np.full_like, effect=Effect.FILL_LIKE)
+def full_like(a: OwnArray, fill_value: Operand, dtype: DTypeLike | None = None) -> OwnArray:
+    value = converted(strong(fill_value), a.dtype if dtype is None else dtype)
     return where(broadcast_to(elementwise.logical_or(a, True), a.shape), value, value)
 
 
-translates(Kind.SUBSTITUTE, np.zeros_like, np.empty_like)(
-    lambda a, dtype=None: full_like(a, 0, dtype)
-)
-translates(Kind.SUBSTITUTE, np.ones_like)(lambda a, dtype=None: full_like(a, 1, dtype))
-translates(Kind.SUBSTITUTE, np.result_type)(
-    lambda *given: np.result_type(*(dtype_of(x) if hasattr(x, "element") else x for x in given))
-)
-translates(Kind.SUBSTITUTE, np.real)(strong)
+for _function, _value in (np.zeros_like, 0), (np.empty_like, 0), (np.ones_like, 1):
+    translates(_function, effect=Effect.FILL_LIKE)(
+        lambda a, dtype=None, *, _value=_value: full_like(a, _value, dtype)
+    )
+
+
+@translates(np.result_type, effect=Effect.DESCRIBE)
+def common_dtype(*given: Operand | DTypeLike) -> NumpyDtype:
+    return np.result_type(*(x.dtype if isinstance(x, OwnArray) else known(x) for x in given))
+
+
+declare(*named("real"), build=lambda val: strong(val), effect=Effect.VIEW)

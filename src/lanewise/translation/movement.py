@@ -3,27 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lanewise.core.errors import InvalidArgumentError
-from lanewise.core.shapes import as_axes, as_axis, as_int, as_ints, as_shape
-from lanewise.graph.numpy_calls import NoTranslation
+from lanewise.core.shapes import as_axes, as_axis, as_int, as_ints, as_permutation, as_shape
+from lanewise.graph.methods import OwnArray
 from lanewise.ops import joining
-from lanewise.translation import table
-from lanewise.translation.table import (
-    Array,
-    Kind,
-    converted,
-    dtype_of,
-    named,
-    result_type,
-    strong,
-    translates,
-)
+from lanewise.translation.operands import Ints, broadcast_to, converted, result_type, strong
+from lanewise.translation.table import Cost, Effect, NoTranslation, declare, named, translates
 
-Ints = Any  # an int, or a tuple of them
+_viewing = partial(translates, effect=Effect.VIEW)
+_reshaping = partial(translates, effect=Effect.VIEW_OR_COPY, cost=Cost.MOVEMENT)
 
 
 def _in_c_order(order: str) -> None:
@@ -31,45 +24,69 @@ def _in_c_order(order: str) -> None:
         raise NoTranslation(f"order is {order!r}")
 
 
-@translates(Kind.MOVEMENT, np.reshape)
-def reshape(a: Array, shape: Ints, order: str = "C") -> Array:
+def unpacked(given: tuple[object, ...]) -> object:
+    """For methods that take a tuple or its items."""
+    if len(given) != 1:
+        return given
+    return given[0].tolist() if isinstance(given[0], np.ndarray) else given[0]
+
+
+@_reshaping(np.reshape)
+def reshape(a: OwnArray, shape: object, order: str = "C") -> OwnArray:
     _in_c_order(order)
-    return strong(a).reshape(shape)
+    return a._reshaped(shape)
 
 
-@translates(Kind.MOVEMENT, *named("ravel", "flatten"))
-def ravel(a: Array, order: str = "C") -> Array:
-    return reshape(a, -1, order)
+@_viewing(np.transpose)
+def transpose(a: OwnArray, axes: object = None) -> OwnArray:
+    return a._permuted(as_permutation(axes, a.ndim))
 
 
-translates(Kind.MOVEMENT, np.ndarray.reshape)(lambda a, *shape: a.reshape(*shape))
-translates(Kind.SUBSTITUTE, np.transpose)(lambda a, axes=None: a.transpose(axes))
-translates(Kind.SUBSTITUTE, np.matrix_transpose)(lambda x: x.mT)
-translates(Kind.SUBSTITUTE, np.swapaxes)(lambda a, axis1, axis2: a.swapaxes(axis1, axis2))
-translates(Kind.SUBSTITUTE, np.squeeze)(lambda a, axis=None: a.squeeze(axis))
-translates(Kind.SUBSTITUTE, np.broadcast_to)(lambda array, shape: table.broadcast_to(array, shape))
-translates(Kind.SUBSTITUTE, np.shape)(lambda a: strong(a).shape)
-translates(Kind.SUBSTITUTE, np.ndim)(lambda a: strong(a).ndim)
-translates(Kind.SUBSTITUTE, np.size)(lambda a, axis=None: a.size if axis is None else a.shape[axis])
-translates(Kind.SUBSTITUTE, np.atleast_1d)(lambda a: _of_rank(a, 1))
-translates(Kind.SUBSTITUTE, np.atleast_2d)(lambda a: _of_rank(a, 2))
-translates(Kind.SUBSTITUTE, np.flipud)(lambda m: m[::-1])
-translates(Kind.SUBSTITUTE, np.fliplr)(lambda m: m[:, ::-1])
+@_viewing(*named("swapaxes"))
+def swapaxes(a: OwnArray, axis1: int, axis2: int) -> OwnArray:
+    order, first, second = list(range(a.ndim)), as_axis(axis1, a.ndim), as_axis(axis2, a.ndim)
+    order[first], order[second] = second, first
+    return a._permuted(tuple(order))
 
 
-def _of_rank(a: Array, rank: int) -> Array:
+@_viewing(*named("squeeze"))
+def squeeze(a: OwnArray, axis: Ints | None = None) -> OwnArray:
+    single = [each for each, extent in enumerate(a.shape) if extent == 1]
+    axes = single if axis is None else as_axes(axis, a.ndim)
+    if not set(axes) <= set(single):
+        raise InvalidArgumentError(f"squeeze: axis {axis} of shape {a.shape} must be 1 long")
+    return a._sliced(tuple(0 if each in axes else slice(None) for each in range(a.ndim)))
+
+
+_reshaping(np.ndarray.reshape)(lambda a, *shape, order="C": reshape(a, unpacked(shape), order))
+_reshaping(*named("ravel"))(lambda a, order="C": reshape(a, -1, order))
+translates(np.ndarray.flatten, cost=Cost.MOVEMENT)(lambda a, order="C": a.copy().ravel(order))
+_viewing(np.ndarray.transpose)(lambda a, *axes: transpose(a, unpacked(axes) if axes else None))
+_viewing(np.ndarray.T)(lambda a: transpose(a))
+_viewing(np.matrix_transpose, np.ndarray.mT)(lambda x: swapaxes(x, -1, -2))
+_viewing(np.broadcast_to)(broadcast_to)
+_viewing(np.atleast_1d)(lambda a: _of_rank(a, 1))
+_viewing(np.atleast_2d)(lambda a: _of_rank(a, 2))
+_viewing(np.flipud)(lambda m: m[::-1])
+_viewing(np.fliplr)(lambda m: m[:, ::-1])
+declare(np.shape, build=lambda a: strong(a).shape, effect=Effect.DESCRIBE)
+declare(np.ndim, build=lambda a: strong(a).ndim, effect=Effect.DESCRIBE)
+declare(np.size, build=lambda a: strong(a).size, effect=Effect.DESCRIBE)
+
+
+def _of_rank(a: OwnArray, rank: int) -> OwnArray:
     return (a := strong(a))[(*[None] * (rank - a.ndim), ...)]
 
 
-@translates(Kind.SUBSTITUTE, np.expand_dims)
-def expand_dims(a: Array, axis: Ints) -> Array:
+@_viewing(np.expand_dims)
+def expand_dims(a: OwnArray, axis: Ints) -> OwnArray:
     rank = a.ndim + len(as_ints(axis, "axis"))
     new = as_axes(axis, rank)
     return a[tuple(None if each in new else slice(None) for each in range(rank))]
 
 
-@translates(Kind.SUBSTITUTE, np.moveaxis)
-def moveaxis(a: Array, source: Ints, destination: Ints) -> Array:
+@_viewing(np.moveaxis)
+def moveaxis(a: OwnArray, source: Ints, destination: Ints) -> OwnArray:
     old, new = (
         [as_axis(x, a.ndim) for x in as_ints(each, "axis")] for each in (source, destination)
     )
@@ -79,100 +96,108 @@ def moveaxis(a: Array, source: Ints, destination: Ints) -> Array:
     return a._permuted(tuple(moved[x] if x in moved else next(others) for x in range(a.ndim)))
 
 
-@translates(Kind.SUBSTITUTE, np.flip)
-def flip(m: Array, axis: Ints = None) -> Array:
+@_viewing(np.flip)
+def flip(m: OwnArray, axis: Ints | None = None) -> OwnArray:
     axes = range(m.ndim) if axis is None else as_axes(axis, m.ndim)
     return m[tuple(slice(None, None, -1 if each in axes else None) for each in range(m.ndim))]
 
 
-@translates(Kind.SUBSTITUTE, np.broadcast_arrays)
-def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
+@_viewing(np.broadcast_arrays)
+def broadcast_arrays(*arrays: OwnArray) -> tuple[OwnArray, ...]:
     shape = np.broadcast_shapes(*(strong(each).shape for each in arrays))
-    return tuple(table.broadcast_to(each, shape) for each in arrays)
+    return tuple(broadcast_to(each, shape) for each in arrays)
 
 
-def _alike(arrays: Sequence[Array], dtype: Any = None) -> list[Array]:
+def _alike(arrays: Sequence[OwnArray], dtype: DTypeLike | None = None) -> list[OwnArray]:
     if not isinstance(arrays, list | tuple):
         raise NoTranslation("its arrays are not in a list or a tuple")
     arrays = list(map(strong, arrays))
-    if dtype is not None and not all(np.can_cast(dtype_of(x), dtype, "same_kind") for x in arrays):
+    if dtype is not None and not all(np.can_cast(x.dtype, dtype, "same_kind") for x in arrays):
         raise NoTranslation(f"NumPy does not cast its arrays to {np.dtype(dtype)}")
     return [converted(each, result_type(*arrays) if dtype is None else dtype) for each in arrays]
 
 
-@translates(Kind.MOVEMENT, np.concatenate)
-def concatenate(arrays: Sequence[Array], axis: int | None = 0, *, dtype: Any = None) -> Array:
+@translates(np.concatenate, cost=Cost.MOVEMENT)
+def concatenate(
+    arrays: Sequence[OwnArray], axis: int | None = 0, *, dtype: DTypeLike | None = None
+) -> OwnArray:
     return joining.concat(_alike(arrays, dtype), axis)
 
 
-@translates(Kind.MOVEMENT, np.stack)
-def stack(arrays: Sequence[Array], axis: int = 0, *, dtype: Any = None) -> Array:
+@translates(np.stack, cost=Cost.MOVEMENT)
+def stack(arrays: Sequence[OwnArray], axis: int = 0, *, dtype: DTypeLike | None = None) -> OwnArray:
     return joining.stack(_alike(arrays, dtype), axis)
 
 
-@translates(Kind.MOVEMENT, np.hstack)
-def hstack(tup: Sequence[Array]) -> Array:
+@translates(np.hstack, cost=Cost.MOVEMENT)
+def hstack(tup: Sequence[OwnArray]) -> OwnArray:
     arrays = [_of_rank(each, 1) for each in _alike(tup)]
     return joining.concat(arrays, min(arrays[0].ndim - 1, 1))
 
 
-@translates(Kind.MOVEMENT, np.vstack)
-def vstack(tup: Sequence[Array]) -> Array:
+@translates(np.vstack, cost=Cost.MOVEMENT)
+def vstack(tup: Sequence[OwnArray]) -> OwnArray:
     return joining.concat([_of_rank(each, 2) for each in _alike(tup)])
 
 
-@translates(Kind.MOVEMENT, np.column_stack)
-def column_stack(tup: Sequence[Array]) -> Array:
+@translates(np.column_stack, cost=Cost.MOVEMENT)
+def column_stack(tup: Sequence[OwnArray]) -> OwnArray:
     return joining.concat([x if x.ndim > 1 else x.reshape(-1, 1) for x in _alike(tup)], 1)
 
 
-@translates(Kind.MOVEMENT, np.dstack)
-def dstack(tup: Sequence[Array]) -> Array:
+@translates(np.dstack, cost=Cost.MOVEMENT)
+def dstack(tup: Sequence[OwnArray]) -> OwnArray:
     return joining.concat([x if x.ndim > 2 else _of_rank(x, 2)[..., None] for x in _alike(tup)], 2)
 
 
-@translates(Kind.MOVEMENT, np.append)
-def append(arr: Array, values: Array, axis: int | None = None) -> Array:
+@translates(np.append, cost=Cost.MOVEMENT)
+def append(arr: OwnArray, values: OwnArray, axis: int | None = None) -> OwnArray:
     return concatenate([arr, values], axis)
 
 
-@translates(Kind.MOVEMENT, np.roll)
-def roll(a: Array, shift: Ints, axis: Ints = None) -> Array:
+@translates(np.roll, cost=Cost.MOVEMENT)
+def roll(a: OwnArray, shift: Ints, axis: Ints | None = None) -> OwnArray:
     return joining.roll(a, shift, axis)
 
 
-@translates(Kind.MOVEMENT, np.diff)
+@translates(np.diff, cost=Cost.MOVEMENT)
 def diff(
-    a: Array, n: int = 1, axis: int = -1, prepend: Array = None, append: Array = None
-) -> Array:
+    a: OwnArray,
+    n: int = 1,
+    axis: int = -1,
+    prepend: OwnArray | None = None,
+    append: OwnArray | None = None,
+) -> OwnArray:
     if not n:
         raise NoTranslation("n is 0")
     if prepend is not None or append is not None:
         edge = [1 if each == as_axis(axis, a.ndim) else size for each, size in enumerate(a.shape)]
         parts = (strong(each) for each in (prepend, a, append) if each is not None)
-        a = concatenate([x if x.ndim else table.broadcast_to(x, tuple(edge)) for x in parts], axis)
+        a = concatenate([x if x.ndim else broadcast_to(x, tuple(edge)) for x in parts], axis)
     return joining.diff(a, n, axis)
 
 
-@translates(Kind.MOVEMENT, np.pad)
-def pad(array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
+@translates(np.pad, cost=Cost.MOVEMENT)
+def pad(
+    array: OwnArray, pad_width: Ints, mode: str = "constant", *, constant_values: float = 0
+) -> OwnArray:
     return joining.pad(array, pad_width, mode, constant_values=constant_values)
 
 
-@translates(Kind.MOVEMENT, *named("repeat"))
-def repeat(a: Array, repeats: int, axis: int | None = None) -> Array:
+@translates(*named("repeat"), cost=Cost.MOVEMENT)
+def repeat(a: OwnArray, repeats: int, axis: int | None = None) -> OwnArray:
     if getattr(repeats, "ndim", 0) or isinstance(repeats, list | tuple):
         raise NoTranslation("it repeats each element a number of times of its own")
     a, along = (a.ravel(), 0) if axis is None else (a, as_axis(axis, a.ndim))
     before, after, count = a.shape[: along + 1], a.shape[along + 1 :], as_int(repeats, "repeats")
-    spread = table.broadcast_to(expand_dims(a, along + 1), (*before, count, *after))
+    spread = broadcast_to(expand_dims(a, along + 1), (*before, count, *after))
     return spread.copy().reshape(*before[:-1], before[-1] * count, *after)
 
 
-@translates(Kind.MOVEMENT, np.tile)
-def tile(A: Array, reps: Ints) -> Array:
+@translates(np.tile, cost=Cost.MOVEMENT)
+def tile(A: OwnArray, reps: Ints) -> OwnArray:
     counts = as_shape(reps, "reps")
     a = _of_rank(A, len(counts))
     pairs = list(zip((1,) * (a.ndim - len(counts)) + counts, a.shape, strict=True))
-    spread = table.broadcast_to(a[(None, slice(None)) * a.ndim], sum(pairs, ()))
+    spread = broadcast_to(a[(None, slice(None)) * a.ndim], sum(pairs, ()))
     return spread.copy().reshape(tuple(count * extent for count, extent in pairs))

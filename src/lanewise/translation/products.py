@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
+import operator
+from collections.abc import Sequence
 
 import numpy as np
 
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import as_axis, as_ints
-from lanewise.graph.op import Op
+from lanewise.graph.methods import OwnArray
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ops import statistics
 from lanewise.ops.declaration import Traced, composed
 from lanewise.ops.elementwise import cast, widened
 from lanewise.translation.movement import moveaxis
-from lanewise.translation.table import Array, Kind, result_type, strong, translates
+from lanewise.translation.operands import Ints, result_type, strong
+from lanewise.translation.table import Cost, Effect, declare, named, translates
 from lanewise.translation.ufuncs import apply
 
 
@@ -24,11 +26,11 @@ def _summed(x: Traced, y: Traced) -> StandIn:
     return cast(total, dtype)
 
 
-_sum_of_products: Op = composed("sum of products", _summed, None, "matmul")
+_sum_of_products = composed("sum of products", _summed, None, "matmul")
 
 
-@translates(Kind.SUBSTITUTE, np.vecdot)
-def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
+@translates(np.vecdot)
+def vecdot(x1: OwnArray, x2: OwnArray, /, *, axis: int = -1) -> OwnArray:
     x1, x2 = (x if axis == -1 else moveaxis(x, axis, -1) for x in map(strong, (x1, x2)))
     if not (x1.ndim and x2.ndim and x1.shape[-1] == x2.shape[-1]):
         raise InvalidArgumentError(
@@ -37,16 +39,16 @@ def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     return _sum_of_products.call(None, x1, x2)
 
 
-@translates(Kind.SUBSTITUTE, np.matmul)
-def matmul(x1: Array, x2: Array, /) -> Array:
+@translates(np.matmul, operator.matmul)
+def matmul(x1: OwnArray, x2: OwnArray, /) -> OwnArray:
     x1, x2 = strong(x1), strong(x2)
     if x2.ndim < 2:
         return vecdot(x1, x2)
     return vecdot(x1, x2.mT) if x1.ndim < 2 else vecdot(x1[..., None, :], x2.mT[..., None, :, :])
 
 
-@translates(Kind.SUBSTITUTE, np.tensordot)
-def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
+@translates(np.tensordot)
+def tensordot(a: OwnArray, b: OwnArray, axes: int | Sequence[Ints] = 2) -> OwnArray:
     a, b = strong(a), strong(b)
     given = (tuple(range(-axes, 0)), tuple(range(axes))) if isinstance(axes, int) else axes
     rows, summed = [], []
@@ -61,14 +63,17 @@ def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     return vecdot(rows[0][(..., *[None] * (rows[1].ndim - 1), slice(None))], rows[1])
 
 
-@translates(Kind.SUBSTITUTE, np.dot)
-def dot(a: Array, b: Array) -> Array:
+declare(operator.imatmul, effect=Effect.WRITE)
+
+
+@translates(*named("dot"))
+def dot(a: OwnArray, b: OwnArray) -> OwnArray:
     a, b = strong(a), strong(b)
     return (
         tensordot(a, b, (-1, max(b.ndim - 2, 0))) if a.ndim and b.ndim else apply(np.multiply, a, b)
     )
 
 
-@translates(Kind.MOVEMENT, np.outer)
-def outer(a: Array, b: Array) -> Array:
+@translates(np.outer, cost=Cost.MOVEMENT)
+def outer(a: OwnArray, b: OwnArray) -> OwnArray:
     return apply(np.multiply, strong(a).ravel()[:, None], strong(b).ravel())

@@ -1,61 +1,138 @@
-"""How a translation is declared, and what they all share."""
+"""One record for each of NumPy's calls: its spellings, its builder, its effect and its cost.
+
+Note [The table]
+Every front end takes NumPy's meaning from here. This record
+
+    @translates(np.ptp, cost=Cost.PASS)
+    def ptp(a, axis=None, *, keepdims=False):
+        return max(a, axis, keepdim=keepdims) - min(a, axis, keepdim=keepdims)
+
+lets `accelerate` defer `np.ptp(x)`, and `fuse` trace it. If `np.ndarray.ptp` were among its
+spellings, Tensors and traced arrays would have the method too. A *builder* takes Tensors or
+stand-ins, and gives NumPy's dtype. One whose call writes to an array gives that array's new
+contents. It takes only the arguments that it honours, so any others leave the call to NumPy.
+"""
 
 from __future__ import annotations
 
-import platform
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
-from functools import wraps
-from typing import Any, TypeVar
+from functools import cached_property, lru_cache
+from typing import TypeVar, cast
 
 import numpy as np
 
-from lanewise.core.errors import InvalidArgumentError
-from lanewise.core.shapes import Shape, as_shape, broadcast
-from lanewise.core.slicing import Window
-from lanewise.graph.methods import Methods
-from lanewise.graph.numpy_calls import NoTranslation
-from lanewise.graph.op import FROM_NUMPY
-from lanewise.graph.stand_ins import FloatsNeeded, NumberStandIn, StandIn
-from lanewise.ops import elementwise
-from lanewise.runtime.arguments import as_array
+from lanewise.core.errors import TracingError
+from lanewise.graph.methods import OwnArray
 
-#: A stand-in, a Tensor or a captured array, or where NumPy takes one, a number or a list.
-Array = Any
-Dtype = np.dtype[Any]
-Translation = TypeVar("Translation", bound=Callable[..., Any])
-
-_IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+Builder = TypeVar("Builder", bound=Callable[..., object])
+Build = Callable[..., OwnArray]
 
 
-class Kind(Enum):
+class NoTranslation(TracingError):
+    """Its message says which arguments our ops would not treat as NumPy does."""
+
+
+class Effect(Enum):
+    """What a call does to memory, apart from writing to its `out`."""
+
+    NEW = auto()  # it reads its arguments, and gives a new array
+    DESCRIBE = auto()  # it reads no elements
+    VIEW = auto()  # it gives a view of its first argument, and reads no element of that
+    VIEW_OR_COPY = auto()  # as the strides or the index allow
+    SAME_OR_COPY = auto()  # its first argument itself, if that suits
+    WRITE = auto()  # it changes its first argument
+    FILL = auto()  # it makes an array from a shape and a value
+    FILL_LIKE = auto()  # likewise, in the form of its first argument
+
+
+class Cost(Enum):
+    """What a call adds to a fused program."""
+
     ELEMENTWISE = auto()
     MOVEMENT = auto()  # it reads no more than it gives
     PASS = auto()  # it makes a pass of its own, and stores its result
-    #: NumPy's own is a view, is quicker, or raises for some values. So `accelerate` uses that.
-    SUBSTITUTE = auto()
+    NO_GAIN = auto()  # NumPy's own is a view, is quicker, or raises for some values
+    IN_PYTHON = auto()  # NumPy writes it in Python, in steps that are in this table
 
 
-KINDS: dict[object, Kind] = {}
+@dataclass(frozen=True, eq=False)
+class NumpyCall:
+    name: str
+    build: Callable[..., object] | None
+    effect: Effect
+    cost: Cost
+    #: NumPy takes several times as long over it as over a sum of two arrays.
+    is_slow: bool = False
+    #: Of a ufunc: our op. With our own rules for promotion, it is the operator of a Tensor.
+    op: Build | None = None
+
+    @cached_property
+    def builds_out(self) -> bool:
+        return self.build is not None and "out" in inspect.signature(self.build).parameters
+
+    def may_write_elsewhere(self, count: int, names: tuple[str, ...]) -> bool:
+        """Whether such arguments could hide a write, as `out` does by position, or `copy=False`."""
+        if self.build is None:
+            return count > _SAFE_POSITIONS
+        return mismatch(self.build, count, names) is not None
+
+    def built(self, args: Sequence[object], options: dict[str, object]) -> OwnArray:
+        """Its result, from our ops. With `out`, that is what `out` is to hold."""
+        if self.build is None:
+            raise NoTranslation("lanewise has no kernel for it")
+        if wrong := mismatch(self.build, len(args), tuple(options)):
+            raise NoTranslation(f"lanewise's form of it {wrong}")
+        if "out" not in options or self.builds_out:
+            return cast(OwnArray, self.build(*args, **options))
+        out = cast("OwnArray | None", (options := options.copy()).pop("out"))
+        result = cast(OwnArray, self.build(*args, **options))
+        if out is not None and (out.shape, out.dtype) != (result.shape, result.dtype):
+            raise NoTranslation("out has another shape or dtype than the result")
+        return result
 
 
-def translates(kind: Kind, *originals: object) -> Callable[[Translation], Translation]:
-    """The function also gains `out=`, which must be like its result, unless it has its own."""
+#: By each of its spellings: a function, a method of `ndarray`, or a function of `operator`.
+TABLE: dict[object, NumpyCall] = {}
+_SAFE_POSITIONS = 3  # no call without a builder takes `out` among these
 
-    def declare(function: Translation) -> Translation:
-        @wraps(function)
-        def with_out(*args: object, out: Array = None, **options: object) -> Array:
-            result = function(*args, **options)
-            if out is not None and (out.shape, dtype_of(out)) != (result.shape, dtype_of(result)):
-                raise NoTranslation("out has another shape or dtype than the result")
-            return result
 
-        has_out = "out" in (function.__kwdefaults__ or ())
-        FROM_NUMPY.update(dict.fromkeys(originals, function if has_out else with_out))
-        KINDS.update(dict.fromkeys(originals, kind))
-        return function
+@lru_cache(4096)
+def mismatch(build: Callable[..., object], count: int, names: tuple[str, ...]) -> str | None:
+    try:
+        inspect.signature(build).bind(*range(count), **{x: None for x in names if x != "out"})
+    except TypeError as error:
+        return str(error)
+    return None
 
-    return declare
+
+def declare(
+    *spellings: object,
+    build: Callable[..., object] | None = None,
+    effect: Effect = Effect.NEW,
+    cost: Cost = Cost.NO_GAIN,
+    is_slow: bool = False,
+    op: Build | None = None,
+) -> None:
+    name = str(getattr(spellings[0], "__name__"))  # noqa: B009 - any callable may be a spelling
+    TABLE.update(dict.fromkeys(spellings, NumpyCall(name, build, effect, cost, is_slow, op)))
+
+
+def translates(
+    *spellings: object,
+    effect: Effect = Effect.NEW,
+    cost: Cost = Cost.NO_GAIN,
+    is_slow: bool = False,
+) -> Callable[[Builder], Builder]:
+    """Declares a call whose builder is the decorated function."""
+
+    def decorate(build: Builder) -> Builder:
+        declare(*spellings, build=build, effect=effect, cost=cost, is_slow=is_slow)
+        return build
+
+    return decorate
 
 
 def named(*names: str) -> list[object]:
@@ -65,76 +142,15 @@ def named(*names: str) -> list[object]:
     ]
 
 
-def is_number(x: object) -> bool:
-    return type(x) in (bool, int, float, NumberStandIn)
+def ufunc_method(ufunc: np.ufunc, method: str) -> Callable[..., object]:
+    return ufunc if method == "__call__" else cast(Callable[..., object], getattr(ufunc, method))
 
 
-def known(number: Any) -> Any:
-    """A Python number whose value decides which ops to use."""
-    if type(number) is NumberStandIn:
-        raise FloatsNeeded
-    return number
-
-
-def as_operand(x: Array) -> Array:
-    return x if is_number(x) or isinstance(x, Methods) else as_array(x, "an operand")
-
-
-def strong(x: Array) -> Array:
-    """A number as a 0-d array too."""
-    if type(x) is NumberStandIn:
-        return elementwise.cast(x, x.dtype)
-    return x if isinstance(x, Methods) else as_array(x, "an operand")
-
-
-def dtype_of(x: Array) -> Dtype:
-    return x.element.numpy if type(x) is StandIn else np.dtype(x.dtype)
-
-
-def weak_dtype_of(x: Array) -> Dtype | type:
-    """For a Python int or float, which takes the dtype of the arrays beside it, its type."""
-    if not is_number(x):
-        return dtype_of(x)
-    kind: type = x.kind if type(x) is NumberStandIn else type(x)
-    return np.dtype(bool) if kind is bool else kind
-
-
-def result_type(*operands: Array) -> Dtype:
-    dtypes = map(weak_dtype_of, operands)
-    return np.result_type(*(each() if isinstance(each, type) else each for each in dtypes))
-
-
-def converted(x: Array, dtype: Any) -> Array:
-    """As NumPy casts. C leaves a float beyond an integer's range to the processor."""
-    source, dtype = dtype_of(x), np.dtype(dtype)
-    if source == dtype:
-        return x
-    if source.kind == "f" and dtype.kind in "iu":
-        if dtype.kind == "u" and dtype.itemsize >= 4:
-            raise NoTranslation(f"NumPy's cast of floats to {dtype} differs between its own loops")
-        wide = np.iinfo(np.int64 if dtype.itemsize == 8 else np.int32)
-        exact, whole = elementwise.widened(x), elementwise.cast(x, wide.dtype)
-        x = elementwise.where(exact < -float(wide.min), whole, wide.min) if _IS_X86 else whole
-    return elementwise.cast(x, dtype)
-
-
-def broadcast_to(x: Array, shape: Shape) -> Array:
-    x, shape = strong(x), as_shape(shape)
-    if x.shape == shape:
-        return x
-    if broadcast({"the array": x.shape, "the shape": shape}) != shape:
-        raise InvalidArgumentError(f"an array of shape {x.shape} does not broadcast to {shape}")
-    if not isinstance(x, Methods):
-        return np.broadcast_to(x, shape)
-    return x._through(Window.stretching(x.shape, shape))
-
-
-def written(value: Array, out: Array, where: Array = True, casting: Any = "unsafe") -> Array:
-    """What `out` holds once `value` has been stored where `where` is true."""
-    value = strong(value)
-    if not np.can_cast(dtype_of(value), dtype_of(out), casting):
-        raise NoTranslation(f"casting={casting!r} keeps {dtype_of(value)} from {dtype_of(out)}")
-    value = broadcast_to(converted(value, dtype_of(out)), out.shape)
-    if where is True:
-        return value
-    return elementwise.where(broadcast_to(where, out.shape), value, out)
+def name_of(function: object) -> str:
+    owner, module = getattr(function, "__self__", None), getattr(function, "__module__", None)
+    if isinstance(owner, np.ufunc):
+        return f"{name_of(owner)}.{getattr(function, '__name__', '')}"
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    if name is None:
+        return f"a {type(function).__name__}"
+    return f"{module.lstrip('_')}.{name}" if module and module != "builtins" else str(name)

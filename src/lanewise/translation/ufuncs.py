@@ -5,53 +5,54 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from lanewise.graph.numpy_calls import NoTranslation
-from lanewise.graph.op import FUNCTIONS
-from lanewise.ops import comparison, exact, transcendental
+from lanewise.graph.methods import OwnArray
+from lanewise.graph.operators import OPERATORS
+from lanewise.ops import comparison, elementwise, exact, transcendental
 from lanewise.ops.elementwise import cast, isnan, sqrt, where
-from lanewise.translation.table import (
-    Array,
-    Kind,
+from lanewise.translation.operands import (
+    Operand,
     as_operand,
     converted,
-    dtype_of,
+    is_float,
     is_number,
     known,
     result_type,
     strong,
-    translates,
     weak_dtype_of,
     written,
 )
+from lanewise.translation.table import TABLE, Build, Cost, Effect, NoTranslation, declare
 
-_SAME_NAME = """add subtract multiply divide negative sqrt square floor_divide remainder floor ceil
-trunc sign signbit copysign equal not_equal less_equal greater_equal isnan isinf isfinite
-logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_invert
-bitwise_left_shift bitwise_right_shift exp exp2 expm1 log log2 log10 log1p logaddexp hypot sin cos
-tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh"""
-_OTHER_NAME = {"abs": "absolute", "fabs": "absolute", "rint": "round"}
+_SAME_NAME = {
+    elementwise: """add subtract multiply divide negative absolute sqrt isnan isinf isfinite
+        logical_and logical_or logical_xor logical_not""",
+    exact: """square floor_divide remainder floor ceil trunc sign signbit copysign
+        bitwise_left_shift bitwise_right_shift""",
+    comparison: "equal not_equal less_equal greater_equal",
+    transcendental: """exp exp2 expm1 log log2 log10 log1p logaddexp sin cos tan asin acos atan
+        atan2 sinh cosh tanh asinh acosh atanh""",
+}
+_SLOW = {getattr(np, name) for name in _SAME_NAME[transcendental].split()}
 
-#: The functions of `+=` and its kin.
-IN_PLACE: set[object] = set()
 
-
-def _power(x: Array, y: Array) -> Array:
+def _power(x: Operand, y: Operand) -> OwnArray:
     """With one exponent, NumPy squares, takes a root or divides if it can."""
     dtype = result_type(x, y)
-    if dtype.kind == "i" and not is_number(y):
-        raise NoTranslation("NumPy raises if an integer's exponent is negative")
-    if dtype.kind == "f" and not (is_number(x) or is_number(y)) and y.size == 1:
+    if not isinstance(x, OwnArray):
+        return transcendental.pow(x, y)
+    if not is_number(y):
+        if not (is_float(dtype) and strong(y).size == 1):
+            return transcendental.pow(x, y)
         special = where(y == 2, x * x, where(y == 0.5, sqrt(x), 1 / x))
         return where((y == 2) | (y == 0.5) | (y == -1), special, transcendental.pow(x, y))
-    if is_number(x) or not is_number(y):
-        return transcendental.pow(x, y)
     if known(y) == 2:
         return x * x
-    if dtype.kind == "f" and y in (0.5, -1):
+    if is_float(dtype) and y in (0.5, -1):
         return sqrt(x) if y == 0.5 else 1 / x
     if dtype == np.float32 and y in (3, 4):  # which float64 gives with one rounding that matters
         wide = cast(x, np.float64)
@@ -59,136 +60,120 @@ def _power(x: Array, y: Array) -> Array:
     return transcendental.pow(x, y)
 
 
-def _extreme(name: str, wins: Callable[[Array, Array], Array]) -> Callable[..., Array]:
+def _extreme(of_integers: Build, wins: Build, skips_nan: bool) -> Build:
     """Of two zeros, NumPy gives the second, but in float16 the first."""
 
-    def pick(x: Array, y: Array) -> Array:
+    def pick(x: Operand, y: Operand) -> OwnArray:
         dtype = result_type(x, y)
-        if dtype.kind != "f":
-            return FUNCTIONS[name.replace("fmin", "minimum").replace("fmax", "maximum")](x, y)
+        if not is_float(dtype):
+            return of_integers(x, y)
         is_first = wins(x, y) | (x == y) if dtype == np.float16 else wins(x, y)
-        gap = y if name.startswith("f") else x
+        gap = y if skips_nan else x
         return where(is_first | (gap != gap), x, y)
 
     return pick
 
 
-def _scaled(numerator: float, denominator: float) -> Callable[[Array], Array]:
-    def scale(x: Array) -> Array:
-        x = strong(x)
-        working = np.result_type(dtype_of(x), np.float32).type
-        factor = float(working(numerator) / working(denominator))
-        return converted(converted(x, working) * factor, result_type(x, 1.0))
-
-    return scale
+def _scaled(numerator: float, denominator: float, x: OwnArray) -> OwnArray:
+    working = np.result_type(x.dtype, np.float32).type
+    factor = float(working(numerator) / working(denominator))
+    return converted(converted(x, working) * factor, result_type(x, 1.0))
 
 
-def _next_after(x: Array, y: Array) -> Array:
+def _next_after(x: OwnArray, y: OwnArray) -> OwnArray:
     """Of two zeros, NumPy gives the second, but before 2.5 the first in float16."""
-    stepped: Array = exact.nextafter(x, y)
-    zero = dtype_of(stepped).type(0)
+    stepped = exact.nextafter(x, y)
+    zero = np.zeros((), stepped.dtype)
     return stepped if np.signbit(np.nextafter(zero, -zero)) else where(x == y, x, stepped)
 
 
-def _of_floats(function: Callable[..., Array]) -> Callable[..., Array]:
-    def checked(*operands: Array) -> Array:
-        if result_type(*operands).kind != "f":
-            raise NoTranslation("its operands are integers")
-        return function(*operands)
-
-    return checked
+def _of_floats(build: Build, *operands: Operand) -> OwnArray:
+    if not is_float(result_type(*operands)):
+        raise NoTranslation("its operands are integers")
+    return build(*operands)
 
 
-_LOOPS: dict[np.ufunc, Callable[..., Array]] = {
-    **{getattr(np, name): FUNCTIONS[name] for name in _SAME_NAME.split()},
-    **{getattr(np, name): FUNCTIONS[ours] for name, ours in _OTHER_NAME.items()},
-    **dict.fromkeys((np.positive, np.conjugate), strong),
-    **dict.fromkeys((np.radians, np.deg2rad), _scaled(math.pi, 180)),
-    **dict.fromkeys((np.degrees, np.rad2deg), _scaled(180, math.pi)),
+def _bitwise(of_integers: Build, of_bools: Build, *operands: Operand) -> OwnArray:
+    """Bools go to the logical op, which may have a registered kernel."""
+    are_bools = all(getattr(x, "dtype", type(x)) == np.dtype(bool) for x in operands)
+    return of_bools(*operands) if are_bools else of_integers(*operands)
+
+
+def _copied(x: OwnArray) -> OwnArray:
+    return cast(x, x.dtype)
+
+
+_LOOPS: dict[np.ufunc, Build] = {
+    **{
+        getattr(np, name): getattr(home, name)
+        for home, names in _SAME_NAME.items()
+        for name in names.split()
+    },
+    np.fabs: elementwise.absolute,
+    np.rint: exact.round,
+    np.hypot: transcendental.hypot,
+    np.bitwise_and: partial(_bitwise, exact.bitwise_and, elementwise.logical_and),
+    np.bitwise_or: partial(_bitwise, exact.bitwise_or, elementwise.logical_or),
+    np.bitwise_xor: partial(_bitwise, exact.bitwise_xor, elementwise.logical_xor),
+    np.invert: partial(_bitwise, exact.bitwise_invert, elementwise.logical_not),
+    **dict.fromkeys((np.positive, np.conjugate), _copied),
+    **dict.fromkeys((np.radians, np.deg2rad), partial(_scaled, math.pi, 180)),
+    **dict.fromkeys((np.degrees, np.rad2deg), partial(_scaled, 180, math.pi)),
     np.power: _power,
     np.float_power: transcendental.pow,
-    **{getattr(np, name): _extreme(name, operator.gt) for name in ("maximum", "fmax")},
-    **{getattr(np, name): _extreme(name, operator.lt) for name in ("minimum", "fmin")},
+    np.maximum: _extreme(elementwise.maximum, operator.gt, skips_nan=False),
+    np.minimum: _extreme(elementwise.minimum, operator.lt, skips_nan=False),
+    np.fmax: _extreme(elementwise.maximum, operator.gt, skips_nan=True),
+    np.fmin: _extreme(elementwise.minimum, operator.lt, skips_nan=True),
     np.less: comparison.less_than,
     np.greater: comparison.greater_than,
     np.nextafter: _next_after,
-    np.reciprocal: _of_floats(exact.reciprocal),
-    np.fmod: _of_floats(lambda x, y: exact.copysign(abs(x) % abs(y), x)),
+    np.reciprocal: partial(_of_floats, exact.reciprocal),
+    np.fmod: partial(_of_floats, lambda x, y: exact.copysign(abs(x) % abs(y), x)),
     np.heaviside: lambda x, y: where(x == 0, y, where(isnan(x), x, x > 0)),
 }
 
 
 def apply(
     ufunc: np.ufunc,
-    *inputs: Array,
-    out: Array = None,
-    where: Array = True,
-    dtype: Any = None,
-    casting: Any = "same_kind",
-) -> Array:
+    *inputs: object,
+    out: OwnArray | None = None,
+    where: object = True,
+    dtype: DTypeLike | None = None,
+    casting: str = "same_kind",
+) -> OwnArray:
     operands = list(map(as_operand, inputs))
     if all(map(is_number, operands)):
         operands = list(map(strong, operands))
+    resolve: Callable[..., tuple[DTypeLike, ...]] = ufunc.resolve_dtypes
     signature = (*[None] * ufunc.nin, dtype if dtype is None else np.dtype(dtype))
-    given: Any = (*map(weak_dtype_of, operands), None)
-    *wanted, _ = ufunc.resolve_dtypes(given, signature=signature, casting=casting)
+    given = (*map(weak_dtype_of, operands), None)
+    *wanted, _ = resolve(given, signature=signature, casting=casting)
     if where is not True and out is None:
         raise NoTranslation("where= without out= leaves elements unset")
-    ready = (
-        x if is_number(x) else converted(x, to) for x, to in zip(operands, wanted, strict=True)
-    )
-    result = _LOOPS[ufunc](*ready)
+    pairs = zip(operands, wanted, strict=True)
+    result = _LOOPS[ufunc](*(x if is_number(x) else converted(strong(x), to) for x, to in pairs))
     return result if out is None else written(result, out, where, casting)
 
 
-def _declare(ufunc: np.ufunc) -> None:
-    @translates(Kind.ELEMENTWISE, ufunc)
-    def call(
-        *inputs: Array,
-        out: Array = None,
-        where: Array = True,
-        dtype: Any = None,
-        casting: str = "same_kind",
-    ) -> Array:
-        return apply(ufunc, *inputs, out=out, where=where, dtype=dtype, casting=casting)
-
-    @translates(Kind.MOVEMENT, ufunc.outer)
-    def outer(x: Array, y: Array, /) -> Array:
-        x, y = strong(x), strong(y)
-        return apply(ufunc, x[(..., *[None] * y.ndim)], y)
+def _outer(ufunc: np.ufunc, x: Operand, y: Operand, /) -> OwnArray:
+    return apply(ufunc, strong(x)[(..., *[None] * strong(y).ndim)], strong(y))
 
 
-def _declare_operator(name: str, ufunc: np.ufunc) -> None:
-    translates(Kind.ELEMENTWISE, getattr(operator, f"__{name}__"))(lambda *x: apply(ufunc, *x))
-    if in_place := getattr(operator, f"__i{name}__", None):
-        IN_PLACE.add(in_place)
-        translates(Kind.ELEMENTWISE, in_place)(lambda x, y: apply(ufunc, x, y, out=x))
+def _updated(ufunc: np.ufunc, x: OwnArray, y: Operand, /) -> OwnArray:
+    return apply(ufunc, x, y, out=x)
 
 
-for _ufunc in _LOOPS:
-    _declare(_ufunc)
+for _ufunc, _loop in _LOOPS.items():
+    _op = None if _ufunc is np.power else _loop  # whose loop needs operands of one dtype
+    _build, _is_slow = partial(apply, _ufunc), _ufunc in _SLOW
+    declare(_ufunc, build=_build, cost=Cost.ELEMENTWISE, is_slow=_is_slow, op=_op)
+    declare(_ufunc.outer, build=partial(_outer, _ufunc), cost=Cost.MOVEMENT)
 
-for _name, _ufunc in {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-    "floordiv": np.floor_divide,
-    "mod": np.remainder,
-    "pow": np.power,
-    "neg": np.negative,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "invert": np.invert,
-    "lshift": np.left_shift,
-    "rshift": np.right_shift,
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-}.items():
-    _declare_operator(_name, _ufunc)
-translates(Kind.ELEMENTWISE, abs)(lambda x: apply(np.abs, x))
+for _operator in OPERATORS:
+    if _operator.ufunc in _LOOPS:
+        TABLE[_operator.function] = TABLE[_operator.ufunc]
+    if _operator.ufunc in _LOOPS and _operator.in_place:
+        _build = partial(_updated, _operator.ufunc)
+        declare(_operator.in_place, build=_build, effect=Effect.WRITE, cost=Cost.ELEMENTWISE)
+TABLE[abs] = TABLE[np.absolute]

@@ -20,7 +20,7 @@ from lanewise.graph.graph import Graph
 from lanewise.interop.autograd import AutogradAdapter, TrackedCall
 from lanewise.interop.framework import POOLED_BYTES, read_natively
 from lanewise.interop.paddle import hooks, nodes
-from lanewise.native.function import Function, GraphFunction, OpFunction
+from lanewise.native.function import Function
 from lanewise.system.dlpack import unserved_device
 
 
@@ -143,7 +143,7 @@ class _PaddleAdapter(AutogradAdapter):
     def divert(self, function: Function, out: Any, args: tuple[Any, ...]) -> None:
         # Backward passes sum over no axes, and for a 0-d tensor the two meanings are one.
         has_axes = any(isinstance(x, paddle.Tensor) and x.ndim for x in args)
-        if has_axes and isinstance(function, OpFunction | GraphFunction):
+        if has_axes and not function.private:
             _refuse_empty_axes(function.graph(args))
 
     def records_gradients(self) -> bool:

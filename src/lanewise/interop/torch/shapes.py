@@ -41,7 +41,7 @@ _EXTREMES = 0, 2, 1 << 24
 
 
 def _mapped(arg: Any, change: Callable[[Any], int]) -> Any:
-    if type(arg) is StandIn:
+    if isinstance(arg, StandIn):
         return ArraySpec(_mapped(arg._shape, change), (), arg.element, CPU)
     if type(arg) in (tuple, list):
         return tuple([_mapped(item, change) for item in arg])

@@ -1,0 +1,90 @@
+"""A call's arguments as the flat list that a signature is made of, and all that this leaves out."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from types import EllipsisType, NoneType
+from typing import NamedTuple
+
+import numpy as np
+
+from lanewise.arrays.adapters import adapter_of
+from lanewise.core.device import Device
+from lanewise.core.errors import TracingError
+from lanewise.core.sizes import SYMBOLS
+from lanewise.fusion.traced import is_foreign
+from lanewise.graph import trees
+
+#: The types of the arguments that go into a signature as they are. It grows as they are met.
+FLAT_TYPES: set[type] = {NoneType, EllipsisType, bool, int, float, str, bytes, Device}
+_MOST_FLAT_TYPES = 1024
+
+
+class Nesting(NamedTuple):
+    structure: trees.Structure | None
+    #: The place and type of each NumPy integer or bool, which goes as a Python int so that it does
+    #: not pass for a 0-d array.
+    scalars: tuple[tuple[int, type], ...]
+    foreign: tuple[tuple[int, type], ...]  # see `is_foreign`
+    #: The place and id of any other object, such as `self`. It is one of the function's captures.
+    objects: tuple[tuple[int, int], ...]
+
+    def call(
+        self, function: Callable[..., object], leaves: Sequence[object], objects: Sequence[object]
+    ) -> object:
+        given = list(leaves)
+        for place, kind in self.scalars:
+            given[place] = kind(given[place])
+        for (place, _), value in zip(self.objects, objects, strict=True):
+            given[place] = value
+        args, options = trees.rebuild_call(self.structure, given)
+        result, after = function(*args, **options), list[object]()
+        is_whole = trees.flatten((args, options), after) == self.structure
+        if not (is_whole and all(map(operator.is_, given, after))):
+            raise TracingError(
+                "the function changes a list or a dict that it was given, which its caller would "
+                "not see; return the new values"
+            )
+        return result
+
+    def fixed(self) -> Iterator[object]:
+        """The keys of its dicts and the classes of its tuples, which the function can reach too."""
+        waiting = [self.structure]
+        for structure in waiting:
+            if structure is not None:
+                waiting += structure.children
+                yield from (key for key, _ in structure.keys or ())
+                if issubclass(structure.kind, tuple):
+                    yield structure.kind
+
+
+def is_flat(value: object) -> bool:
+    if type(value) in FLAT_TYPES:
+        return True
+    is_array = adapter_of(value) is not None and not is_foreign(value)
+    if not (is_array or isinstance(value, np.floating) or type(value) in SYMBOLS):
+        return False
+    if len(FLAT_TYPES) < _MOST_FLAT_TYPES:
+        FLAT_TYPES.add(type(value))
+    return True
+
+
+def taken_apart(
+    structure: trees.Structure | None, leaves: list[object]
+) -> tuple[Nesting, list[object]]:
+    """Also the objects, whose places among the leaves are cleared."""
+    scalars, foreign, places, objects = [], [], [], []
+    for place, leaf in enumerate(leaves):
+        if is_flat(leaf):
+            continue
+        if isinstance(leaf, np.integer | np.bool_):
+            leaves[place] = int(leaf)
+            scalars.append((place, type(leaf)))
+        elif type(leaf) is list or is_foreign(leaf):
+            foreign.append((place, type(leaf)))
+        else:
+            leaves[place] = None
+            places.append((place, id(leaf)))
+            objects.append(leaf)
+    return Nesting(structure, tuple(scalars), tuple(foreign), tuple(places)), objects

@@ -1,0 +1,477 @@
+"""The stand-ins that a user's function sees.
+
+Note [Dialects]
+`a.var()`, `a.repeat(2)` and `a * longs` mean one thing to NumPy and another to PyTorch. So each
+library has a class of stand-in, its *dialect*, with a table of the methods whose meaning we know.
+All else is refused. No table repeats a library's rules for promotion: the library makes the same
+call on tiny arrays, and so shows the result's dtype. For PyTorch's `(a > 1) * 0.5`, that *trial*
+multiplies two bools by 1.0 and gets float32, so both operands are cast to float32 for our op.
+
+Note [Writes]
+A graph has no writes. `y += 1` gives the object `y` a new node, which all its names then see. A
+view of `y` would have changed too, so it becomes unusable; and an argument's owner would miss the
+change, so that is refused.
+
+    y = x * 2
+    row = y[0]
+    row += 1      # fine
+    return y      # refused, as the write is not in y's node
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache, lru_cache, partial
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self
+
+import numpy as np
+
+from lanewise.arrays.adapters import ADAPTERS, NUMPY, TENSOR, Adapter, adapter_of
+from lanewise.arrays.host_data import host_array, is_array_like
+from lanewise.core.device import Device
+from lanewise.core.dtypes import DType, as_dtype
+from lanewise.core.errors import InvalidArgumentError, TracingError, quietly
+from lanewise.core.shapes import Shape
+from lanewise.core.sizes import SYMBOLS
+from lanewise.graph import trees
+from lanewise.graph.graph import RESULT, Ref
+from lanewise.graph.methods import OwnArray
+from lanewise.graph.operators import ARITHMETIC, OPERATORS, Operator
+from lanewise.graph.stand_ins import Infer, NumberStandIn, Recording, StandIn, Unknown, recording_of
+from lanewise.native.records import DESCRIBERS
+from lanewise.ops.elementwise import cast
+from lanewise.runtime.recorder import capture
+from lanewise.translation.indexing import is_mask
+from lanewise.translation.methods import METHODS
+from lanewise.translation.reductions import of_selection
+from lanewise.translation.table import Effect, NoTranslation, mismatch
+
+Args = tuple[object, ...]
+Options = dict[str, object]
+
+#: By its library's adapter.
+DIALECTS: dict[Adapter, type[Traced]] = {}
+
+_MOST_LONG_AXES = 6  # of a trial's array
+_NOT_TRIED = Effect.VIEW, Effect.VIEW_OR_COPY, Effect.DESCRIBE  # which keep the dtype
+_OPERATOR_FUNCTIONS = {f for each in OPERATORS for f in (each.function, each.in_place)}
+
+
+class Meaning(NamedTuple):
+    """What one of a library's calls does."""
+
+    #: From the dtype that the trial gave, or None, and the call's arguments: its result.
+    build: Callable[..., object]
+    effect: Effect = Effect.NEW
+    #: What to try in place of the call itself.
+    trial: Callable[..., object] | None = None
+    is_tried: bool = True
+
+
+class Sample(NamedTuple):
+    """All that a trial is told of an array."""
+
+    dialect: type[Traced]
+    dtype: DType
+    rank: int
+    variant: bool
+
+
+class Outcome(NamedTuple):
+    dtype: DType
+    variant: bool
+    is_operand: bool  # the library gave back the array that it was given
+
+
+class UserRecording(Recording):
+    def __init__(self, device: Device, infer: Infer | None) -> None:
+        super().__init__(device, infer=infer)
+        #: While a Meaning is built, stand-ins are plain ones.
+        self.is_building = False
+        #: By the value that owns it, the stand-ins that share some memory. See Note [Writes].
+        self.views: dict[Ref, list[Traced]] = {}
+        #: Each library's `mode()`, as the function found it.
+        self.modes = {dialect: dialect.mode() for dialect in list(DIALECTS.values())}
+        self.has_tried = self.has_gradients = False
+
+    def stand_in(self, at: Ref, shape: Shape, dtype: DType, sources: Sequence[object]) -> StandIn:
+        if self.is_building:
+            return StandIn(self, at, shape, dtype)
+        self.has_gradients |= any(
+            type(x) in ADAPTERS and ADAPTERS[type(x)].is_live(x) for x in sources
+        )
+        return dialect_of(sources).result(self, at, shape, dtype)
+
+    def building(self, build: Callable[..., Any], /, *args: object, **options: object) -> Any:
+        was_building, self.is_building = self.is_building, True
+        try:
+            return build(*args, **options)
+        finally:
+            self.is_building = was_building
+
+
+def dialect_of(values: Sequence[object]) -> type[Traced]:
+    """That of a result. NumPy's arrays go with any other library's."""
+    found = DIALECTS[NUMPY]
+    for value in values:
+        own = value.dialect if isinstance(value, Traced) else None
+        own = own or (DIALECTS[ADAPTERS[type(value)]] if type(value) in ADAPTERS else found)
+        found = own if own.precedence > found.precedence else found
+    return found
+
+
+def is_foreign(value: object) -> bool:
+    """Whether our ops take it as an array, though its own operators have no dialect."""
+    if isinstance(value, Unknown | np.generic):
+        return False
+    adapter = adapter_of(value)
+    if adapter is NUMPY:
+        return type(value) not in (np.ndarray, np.memmap)
+    return adapter is None and is_array_like(value)
+
+
+class Traced(StandIn):
+    """See Note [Dialects]."""
+
+    adapter: ClassVar[Adapter]
+    precedence: ClassVar[int] = 2
+    meanings: ClassVar[Mapping[str, Meaning]] = {}
+    #: The reductions of `x[mask]` that mean what NumPy's do.
+    of_selections: ClassVar[tuple[str, ...]] = "sum", "prod", "mean", "any", "all"
+    advice: ClassVar[str] = "use lanewise's operators, or call it outside the fused function"
+
+    dialect: type[Traced]
+    recording: UserRecording
+    #: What else a trial must know: that JAX's type is weak, or that NumPy's is no scalar.
+    variant = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.dialect, DESCRIBERS[cls] = cls, DESCRIBERS[StandIn]
+        if "adapter" in vars(cls):
+            DIALECTS[cls.adapter] = cls
+
+    def __init__(self, recording: Recording, ref: Ref, shape: Shape, element: DType) -> None:
+        super().__init__(recording, ref, shape, element)
+        self._owner = ref  # of its memory
+
+    @classmethod
+    def argument(cls, recording: UserRecording, at: Ref, shape: Shape, array: object) -> Traced:
+        return cls(recording, at, shape, as_dtype(getattr(array, "dtype", None)))
+
+    @classmethod
+    def result(cls, recording: UserRecording, at: Ref, shape: Shape, dtype: DType) -> Traced:
+        return cls(recording, at, shape, dtype)
+
+    @staticmethod
+    def mode() -> object:
+        """A state of the library's that the function may switch, such as its autograd's."""
+
+    @staticmethod
+    def settings() -> Hashable:
+        """All else that a trial's outcome depends on."""
+
+    @classmethod
+    def example(cls, shape: Shape, sample: Sample, device: Device) -> object:
+        """An array of ones."""
+        raise NotImplementedError
+
+    @classmethod
+    def outcome(cls, call: Callable[..., object], examples: Sequence[object]) -> Outcome | None:
+        """None if the trial says nothing."""
+        result = call(*examples)
+        first = result[0] if isinstance(result, tuple) else result
+        if not hasattr(first, "dtype"):
+            raise NoTranslation(f"it gives a {type(result).__name__}")
+        return Outcome(as_dtype(first.dtype), False, any(result is each for each in examples))
+
+    def finisher(self, library: Adapter) -> Callable[[Any], object] | None:
+        """What makes the plain function's kind of array from the one that the call gives."""
+        return None
+
+    def _class(self) -> type:
+        return self.adapter.class_for(self.element, self.ndim)
+
+    __class__ = property(lambda self: self._class())  # which `isinstance` falls back on
+
+    @property
+    def dtype(self) -> Any:
+        return self.adapter.dtype_for(self.element)
+
+    def refuse(self, what: str, reason: object = "lanewise does not know it") -> NoReturn:
+        self.recording.refuse(TracingError(f"{what} cannot be fused, as {reason}; {self.advice}"))
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "ref":
+            self.refuse("this array", "it shares memory with one that has been changed in place")
+        real = None if name.startswith("_") else getattr(self._class(), name, None)
+        if real is None:
+            raise AttributeError(f"{self._class().__name__!r} object has no attribute {name!r}")
+        refusal = partial(self.refuse, f"{self.adapter.name}'s .{name}")
+        return (lambda *_, **__: refusal()) if callable(real) else refusal()
+
+    item = tolist = numpy = StandIn._needs_contents
+
+    def __setitem__(self, _key: object, _value: object) -> NoReturn:
+        message = "a fused function cannot assign to elements; build the new array with lw.where "
+        self.recording.refuse(TracingError(message + "or lw.scatter, or use lw.accelerate"))
+
+    def __getitem__(self, key: object) -> Any:
+        if isinstance(key, Traced) and is_mask(key.plain()) and key._shape == self._shape:
+            return Selection(self, key)
+        meaning = self.meanings["__getitem__"]
+        return self.call("this index", None, meaning, (self, key), {})
+
+    def plain(self) -> StandIn:
+        return StandIn(self.recording, self.ref, self._shape, self.element)
+
+    def _as_tensor(self) -> StandIn:
+        return self._viewed_by(
+            DIALECTS[TENSOR](self.recording, self.ref, self._shape, self.element)
+        )
+
+    @classmethod
+    def learn(
+        cls, meanings: Mapping[str, Meaning], properties: Sequence[str] = ("T", "mT")
+    ) -> None:
+        """They are by the names of the methods, special ones included."""
+        cls.meanings = meanings
+        for name in METHODS.keys() - meanings.keys() - vars(cls).keys():  # a Tensor's, so hidden
+            setattr(cls, name, property(partial(Traced.__getattr__, name=name)))
+        for name, meaning in meanings.items():
+            if not name.startswith("__") and name not in vars(cls):
+                method = _method(cls, name, meaning)
+                setattr(cls, name, property(method) if name in properties else method)
+        for each in OPERATORS:
+            setattr(cls, each.method, lambda *given, each=each: _operated(each, *given))
+        for each in ARITHMETIC:
+            setattr(cls, each.reflected, lambda x, y, each=each: _operated(each, y, x))
+            setattr(cls, f"__i{each.name}__", lambda x, y, each=each: x._updated(each, y))
+
+    def call(
+        self,
+        title: str,
+        own: Callable[..., object] | None,
+        meaning: Meaning,
+        args: Args,
+        options: Options,
+        dialect: type[Traced] | None = None,
+    ) -> Any:
+        """The result of the library's `own` function, with this array among its arguments."""
+        recording, dialect, leaves = self.recording, dialect or self.dialect, list[object]()
+        structure = trees.flatten((args, options), leaves)
+        recording_of(leaves)  # which refuses one that has escaped
+        is_tried = meaning.is_tried and meaning.effect not in _NOT_TRIED
+        leaves = [self._operand(x, is_tried or not at) for at, x in enumerate(leaves)]
+        try:
+            function = meaning.trial or own
+            outcome = dialect._trial(function, structure, leaves) if is_tried else None
+            given, named = trees.rebuild_call(structure, map(_plain, leaves))
+            dtype, first = outcome and outcome.dtype, len(recording.nodes)
+            answer = recording.building(dialect.built, meaning, dtype, given, named)
+        except NoTranslation as reason:
+            self.refuse(title, reason)
+        operands = [leaf for leaf in leaves if isinstance(leaf, Traced)]
+
+        def own_kind(result: object) -> object:
+            if not isinstance(result, StandIn):
+                return result
+            traced = dialect.result(recording, result.ref, result._shape, result.element)
+            traced._owner = Ref(RESULT, -id(traced))  # even if it is the operand's own node
+            traced.variant = dialect.variant_of(traced, outcome, given)
+            is_same = outcome is not None and outcome.is_operand
+            if is_same or meaning.effect is Effect.VIEW:
+                return (_viewed(result, operands, first) or operands[0])._viewed_by(traced)
+            source = meaning.effect is not Effect.NEW and _viewed(result, operands, first)
+            return source._viewed_by(traced) if isinstance(source, Traced) else traced
+
+        if not isinstance(answer, tuple):
+            return own_kind(answer)
+        return trees.with_children(type(answer), None, map(own_kind, answer))
+
+    @classmethod
+    def built(cls, meaning: Meaning, dtype: DType | None, args: Args, options: Options) -> object:
+        if wrong := mismatch(meaning.build, 1 + len(args), tuple(options)):
+            raise NoTranslation(f"lanewise's form of it {wrong}")
+        return meaning.build(dtype, *args, **options)
+
+    @classmethod
+    def variant_of(cls, result: Traced, outcome: Outcome | None, args: Args) -> bool:
+        return outcome is not None and outcome.variant and outcome.dtype is result.element
+
+    def _operand(self, value: object, is_captured: bool) -> object:
+        """With `is_captured`, a real array becomes a stand-in. An index stays, as it may be a mask."""
+        if isinstance(value, Traced):
+            return value.operand()
+        if type(value) in (int, float, bool) or value is None:
+            return value
+        if is_foreign(value):
+            self.refuse(f"a {type(value).__name__} as an operand", "its own rules would apply")
+        if is_captured and type(value) is list:
+            return capture(self.recording, host_array(value, "a list"), "list", movable=True)
+        if is_captured and adapter_of(value):
+            return capture(self.recording, value, "operand")
+        return value
+
+    def operand(self) -> Traced:
+        return self
+
+    @classmethod
+    def _trial(
+        cls, function: object, structure: trees.Structure | None, leaves: Sequence[object]
+    ) -> Outcome | None:
+        recording = next(x.recording for x in leaves if isinstance(x, Unknown))
+        assert isinstance(recording, UserRecording)
+        recording.has_tried = True
+        are_operands = function in _OPERATOR_FUNCTIONS or type(function) is np.ufunc
+        samples = tuple([_sample_of(leaf, are_operands) for leaf in leaves])
+        return _tried(cls, function, structure, samples, recording.device, cls.settings())
+
+    def _is_mutable(self) -> bool:
+        return hasattr(self._class(), "__iadd__")
+
+    def _viewed_by(self, view: StandIn) -> StandIn:
+        assert isinstance(view, Traced)
+        if view._is_mutable():
+            view._owner = self._owner
+            self.recording.views.setdefault(self._owner, [self]).append(view)
+        return view
+
+    def _updated(self, each: Operator, other: object) -> Self | object:
+        """See Note [Writes]."""
+        if not hasattr(self._class(), f"__i{each.name}__"):
+            return NotImplemented  # so Python binds the name to a new array, as it would unfused
+        title = f"{each.symbol}="
+        if self._owner.scope != RESULT:
+            message = f"{title} would write to an argument or a captured array, which a fused "
+            advice = f"function cannot do; write x = x {each.symbol} y, and return it"
+            self.recording.refuse(TracingError(f"{message}{advice}, or use lw.accelerate"))
+        result = _operated(each, self, other)
+        if (
+            result.dialect is not self.dialect
+            or self.recording.modes.get(self.dialect) != self.mode()
+        ):
+            self.refuse(title, "its operands or its mode differ from those of its target")
+        if result.element is not self.element:  # the library says whether that is allowed
+            narrowing = Meaning(lambda _, x, y: cast(y, x.element))
+            result = self.call(title, each.in_place, narrowing, (self, result), {})
+        if result._shape != self._shape:
+            raise InvalidArgumentError(f"{title} gives shape {result._shape}, for {self._shape}")
+        for view in self.recording.views.pop(self._owner, ()):
+            if view is not self:
+                vars(view).pop("ref", None)
+        self.ref = result.ref
+        return self
+
+
+@cache
+def method_call(name: str) -> Callable[..., object]:
+    return lambda x, *args, **options: getattr(x, name)(*args, **options)
+
+
+def _method(dialect: type[Traced], name: str, meaning: Meaning) -> Callable[..., object]:
+    title, own = f"{dialect.adapter.name}'s .{name}", method_call(name)
+    return lambda x, *args, **options: x.call(title, own, meaning, (x, *args), options)
+
+
+def _operated(each: Operator, *operands: object) -> Any:
+    dialect = dialect_of([x for x in operands if isinstance(x, Traced) or adapter_of(x)])
+    first = next(x for x in operands if isinstance(x, Traced))
+    title = f"{dialect.adapter.name}'s {each.symbol}"
+    return first.call(title, each.function, dialect.meanings[each.method], operands, {}, dialect)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, NumberStandIn):
+        return NumberStandIn(value.recording, value.ref, value.kind)
+    return value.plain() if isinstance(value, Traced) else value
+
+
+def _viewed(result: StandIn, operands: Sequence[Traced], first: int) -> Traced | None:
+    """The operand that it views, through the nodes from number `first` on."""
+    at: object = result.ref
+    while isinstance(at, Ref) and at.scope == RESULT and at.number >= first:
+        op, args = result.recording.nodes[at.number]
+        at = args[0] if op.as_view else None
+    return next((each for each in operands if each.ref == at), None)
+
+
+def _sample_of(leaf: object, is_operand: bool) -> Hashable:
+    """A number counts by its type alone, unless it is an int that may be an axis."""
+    if isinstance(leaf, Traced):
+        return Sample(leaf.dialect, leaf.element, leaf.ndim, leaf.variant)
+    kind: type = (
+        leaf.kind if isinstance(leaf, NumberStandIn) else SYMBOLS.get(type(leaf), type(leaf))
+    )
+    is_unknown = kind is not type(leaf) or kind is float
+    if is_unknown or (is_operand and issubclass(kind, int | np.number)):
+        return kind, kind(1)
+    if not isinstance(leaf, Hashable):
+        raise NoTranslation(f"an argument is a {kind.__name__}")
+    return kind, leaf
+
+
+@lru_cache(4096)
+def _tried(
+    dialect: type[Traced],
+    function: Callable[..., object],
+    structure: trees.Structure | None,
+    samples: tuple[Sample | tuple[type, object], ...],
+    device: Device,
+    _settings: Hashable,
+) -> Outcome | None:
+    def call(*examples: object) -> object:
+        arrays = iter(examples)
+        leaves = [next(arrays) if type(each) is Sample else each[1] for each in samples]
+        args, options = trees.rebuild_call(structure, leaves)
+        return quietly(partial(function, *args, **options))[0]
+
+    examples = [
+        each.dialect.example((2 if each.rank <= _MOST_LONG_AXES else 1,) * each.rank, each, device)
+        for each in samples
+        if type(each) is Sample
+    ]
+    return dialect.outcome(call, examples)
+
+
+@cache
+def _of_selection(name: str) -> Meaning:
+    def build(dtype: DType | None, x: StandIn, mask: StandIn, *, ddof: float = 0) -> OwnArray:
+        result = of_selection(name, x, mask, **({"ddof": ddof} if ddof else {}))
+        return result if dtype is None else cast(result, dtype)
+
+    return Meaning(build, trial=lambda x, _mask, **options: getattr(x, name)(**options))
+
+
+class Selection:
+    """`x[mask]` for a mask of the same shape. Its length is not known, but it can be reduced."""
+
+    def __init__(self, x: Traced, mask: Traced) -> None:
+        # Copies of the two, as either may yet be changed in place.
+        self._given = tuple(y.dialect(y.recording, y.ref, y._shape, y.element) for y in (x, mask))
+
+    def __getattr__(self, name: str) -> Callable[..., object]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        x = self._given[0]
+        if name not in x.of_selections:
+            self._refuse()
+        return lambda **options: x.call(name, None, _of_selection(name), self._given, options)
+
+    def __array_function__(self, function: Any, _: object, args: Args, options: Options) -> object:
+        if len(args) > 1 or self._given[0].precedence == DIALECTS[TENSOR].precedence:
+            self._refuse()
+        return getattr(self, function.__name__)(**options)
+
+    def _refuse(self, *_args: object, **_options: object) -> NoReturn:
+        reason = "its length depends on values, so it can only be summed or averaged"
+        self._given[0].recording.refuse(
+            TracingError(f"x[mask] cannot be fused, as {reason}; use lw.where, or lw.accelerate")
+        )
+
+    __array__ = __array_ufunc__ = __len__ = __getitem__ = __bool__ = _refuse
+
+
+for _operator in OPERATORS:
+    setattr(Selection, _operator.method, Selection._refuse)
+    setattr(Selection, _operator.reflected, Selection._refuse)
