@@ -8,6 +8,7 @@ from typing import Any
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.extents import Extent, Meetings, Stretch, lined_up, stretches_of
 from lanewise.core.shapes import as_axis
+from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import Graph, as_tuple
 from lanewise.graph.op import Op
 from lanewise.ir.expr import Buffer
@@ -15,7 +16,6 @@ from lanewise.lower.lowering import Lowering
 from lanewise.lower.values import Value
 from lanewise.marks.labelled import ALIGN, AxisLabels, Marks
 from lanewise.native.function import Function
-from lanewise.runtime.call import Call
 
 # The new axis of these counts groups, bins or ranks, so it has none of the operands' labels. That
 # of any other op is taken to hold the labels that the op has used up, in some unknown order.
@@ -23,10 +23,14 @@ _START_AFRESH = "segment_reduce", "bincount", "histogram", "quantile", "nanquant
 _PICK_BY_INDEX = "gather", "take_along_axis"
 
 
-def meetings_in(call: Call, graph: Graph, labelled: Sequence[int]) -> Meetings:
+def meetings_in(
+    graph: Graph, args: Sequence[object], labelled: Sequence[int], lowering: Lowering
+) -> Meetings:
     """The rules run on extents that note which others they are lined up with."""
-    follower, given = _Follower(call), list(call.args)
-    for position, (_, spec, _) in call.inputs.items():
+    follower, given = _Follower(lowering), list(args)
+    for position, spec in enumerate(args):
+        if not isinstance(spec, ArraySpec):
+            continue
         shape = []
         for axis, length in enumerate(spec.shape):
             whole = Stretch(position, axis, range(length), range(length))
@@ -37,8 +41,8 @@ def meetings_in(call: Call, graph: Graph, labelled: Sequence[int]) -> Meetings:
 
 
 class _Follower:
-    def __init__(self, call: Call) -> None:
-        self.lowering, self.met = Lowering(call.device, is_lazy=call.library.lazy), Meetings()
+    def __init__(self, lowering: Lowering) -> None:
+        self.lowering, self.met = lowering, Meetings()
         self._picked_from: dict[Value, int] = {}  # by index, the axis that it was first used on
 
     def apply(self, op: Op, args: list[Any]) -> Any:

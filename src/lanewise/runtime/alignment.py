@@ -10,6 +10,7 @@ import numpy as np
 from lanewise.arrays.adapters import NUMPY
 from lanewise.core.extents import Meetings
 from lanewise.graph.graph import Graph
+from lanewise.lower.lowering import Lowering
 from lanewise.marks import labels, units
 from lanewise.marks.labelled import Marks, has_marks, marks_of
 from lanewise.native import builtins
@@ -61,7 +62,9 @@ def _needs(
 ) -> tuple[Meetings, Graph, units.Demands]:
     call = Call(function, None, args)
     graph = function.graph(call.args)
-    meetings = labels.meetings_in(call, graph, [at for at, each in marks.items() if each.axes])
+    lowering = Lowering(call.device, is_lazy=call.library.lazy)
+    labelled = [at for at, each in marks.items() if each.axes]
+    meetings = labels.meetings_in(graph, call.args, labelled, lowering)
     return meetings, graph, _demands(graph, args, marks)
 
 
