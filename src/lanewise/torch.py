@@ -126,9 +126,8 @@ def _labels(places: Any, index: Any, dim: int) -> Any:
 @lw.fuse
 def _taken(src: Any, places: Any, axis: int, inner: int, length: int) -> Any:
     values = lw.take_along_axis(src, lw.maximum(places, 0), axis)
-    return lw.where(places < 0, False, values), lw.where(
-        places < 0, length, places // inner % length
-    )
+    along = lw.remainder(lw.floor_divide(places, inner), length)
+    return lw.where(places < 0, False, values), lw.where(places < 0, length, along)
 
 
 def _written(out: Tensor | None, result: Tensor) -> Tensor:
@@ -216,8 +215,8 @@ def scatter_std(
 @lw.fuse
 def _corrected(deviations: Any, counts: Any, ddof: int, start: Any) -> Any:
     freedom = lw.cast(lw.maximum(counts - ddof, 1), "float64")
-    result = deviations * lw.sqrt(counts / freedom)
-    result = result if start is None else lw.sqrt(result * result + start / freedom)
+    result = lw.multiply(deviations, lw.sqrt(lw.divide(counts, freedom)))
+    result = result if start is None else lw.sqrt(result * result + lw.divide(start, freedom))
     return lw.cast(result, deviations.dtype)
 
 

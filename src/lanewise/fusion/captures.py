@@ -7,7 +7,7 @@ we follow each name in its code to what that holds now. For
     def step(x):
         return x * config.rate + bias
 
-the *watches* are the globals `config` and `bias`, the attribute `rate`, and the function's own code.
+the *watches* are the globals `config` and `bias`, the attribute `rate`, and the function's code.
 Native code compares each with the object that it held, on every call. An array, such as `bias`, is
 *lifted*: it becomes one more argument, so its values are read when the kernels run.
 
@@ -19,6 +19,7 @@ reaches anything else, such as a random generator, is *opaque*, and is traced on
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Iterable, Sequence
 from enum import Enum, EnumType
 from types import (
@@ -44,7 +45,7 @@ from lanewise.native import builtins
 from lanewise.native.records import ABSENT, Watch
 
 #: The functions that `fuse` has made, each of which does what its `__wrapped__` does.
-FUSED: WeakSet[FunctionType] = WeakSet()
+FUSED: WeakSet[object] = WeakSet()
 
 _MOST_OBJECTS = 300  # past this, looking costs more than tracing again
 _COMPILED = {BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType}
@@ -53,6 +54,7 @@ _HAS_HIDDEN_WAYS = "__getattr__", "__del__", "__exit__"
 _NEVER_IMPLICIT = """init new post_init init_subclass class_getitem repr str format dir setattr
     delattr reduce reduce_ex getstate setstate getnewargs copy deepcopy replace annotate_func"""
 _NOT_FOLLOWED = {f"__{name}__" for name in _NEVER_IMPLICIT.split()}
+_numbers = itertools.count()
 
 
 class Captures:
@@ -60,6 +62,7 @@ class Captures:
 
     def __init__(self, roots: Sequence[object], fixed: Iterable[object] = ()) -> None:
         self.roots, self.is_opaque = tuple(roots), False
+        self.number = next(_numbers)
         self.arrays: tuple[object, ...] = ()
         self.links: lifting.Links = {}
         self._watches: dict[tuple[int, object], Watch] = {}
@@ -158,8 +161,8 @@ class Captures:
             self.is_opaque |= type(function.__globals__) is not dict
             self._watch(function.__globals__, path.name, value)
             if value is ABSENT:
-                value = function.__builtins__.get(path.name, ABSENT)
-                self._watch(function.__builtins__, path.name, value)
+                names: dict[str, object] = function.__builtins__  # type: ignore[attr-defined]
+                self._watch(names, path.name, value := names.get(path.name, ABSENT))
         else:
             number = function.__code__.co_freevars.index(path.name)
             slot, cell = Slot(Place.CELL, number), (function.__closure__ or ())[number]

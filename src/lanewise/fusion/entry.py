@@ -93,6 +93,7 @@ class Fused:
             self._captures = Captures([self.function])
         return self._captures
 
+    @opaque
     def call(self, args: Args, options: Options, lifted: Args | None = None) -> object:
         """A framework's compiler gives its own `lifted` arrays, in place of the captured ones."""
         leaves: list[object] = []

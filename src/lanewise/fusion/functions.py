@@ -16,7 +16,7 @@ from lanewise.fusion.constants import is_constant
 from lanewise.fusion.lifting import Substitution
 from lanewise.fusion.nesting import Nesting
 from lanewise.fusion.reuse import Reuse
-from lanewise.fusion.traced import DIALECTS, Traced
+from lanewise.fusion.traced import DIALECTS, TWINS, Traced
 from lanewise.fusion.tracing import Args, Family, Trace, traced
 from lanewise.graph.graph import ARGUMENT, LITERAL, Ref
 from lanewise.graph.stand_ins import FloatsNeeded, Infer, StandIn, Unknown
@@ -78,7 +78,7 @@ class Watched(Retraced):
     def __call__(self, args: Sequence[object], has_symbols: bool) -> object:
         count = len(args) - len(self._captures.arrays)
         replacements = dict(zip(map(id, self._captures.arrays), args[count:], strict=True))
-        replacements[id(type)] = _ClassOf
+        replacements |= {**TWINS, id(type): _ClassOf}
         if has_symbols:
             replacements[id(len)] = _length_of
         copies = Substitution(self._captures.links, replacements)
@@ -169,7 +169,9 @@ class Watched(Retraced):
             if _contents(trace, example) == _contents(plain, example):
                 return trace
         self._refuse_to_repeat_a_change()
-        return self._trace(tuple([SYMBOLS.get(type(x), _same)(x) for x in args]), family)
+        return self._trace(
+            tuple([SYMBOLS[type(x)](x) if type(x) in SYMBOLS else x for x in args]), family
+        )
 
     def _make_room_for(self, trace: Trace) -> None:
         copies = [x for x, _ in trace.recording.captured if type(x) is Tensor]
@@ -208,7 +210,7 @@ class Watched(Retraced):
         """A trial's outcome holds only under the library's settings, such as its default dtype."""
         settings = DIALECTS[family.library].settings
         expected = settings()
-        if expected is None or not trace.recording.has_tried:
+        if expected is None or not (trace.recording.has_tried or trace.recording.captured):
             return handler
 
         def checked(out: None, *args: object) -> object:

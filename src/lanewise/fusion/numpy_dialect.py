@@ -9,20 +9,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lanewise.arrays.adapters import NUMPY, TENSOR, Adapter, adapter_of
-from lanewise.core.device import Device
 from lanewise.core.dtypes import DType, as_dtype
 from lanewise.core.scalars import overflows, vanishes
 from lanewise.core.shapes import Shape
-from lanewise.fusion.traced import (
-    Args,
-    Meaning,
-    Options,
-    Outcome,
-    Sample,
-    Traced,
-    UserRecording,
-    dialect_of,
-)
+from lanewise.fusion.traced import Args, Meaning, Options, Traced, UserRecording, dialect_of
+from lanewise.fusion.trials import Verdict
 from lanewise.graph import trees
 from lanewise.graph.graph import Ref
 from lanewise.graph.stand_ins import NumberStandIn, StandIn, Unknown
@@ -83,7 +74,7 @@ def _function_call(
     trees.flatten((args, options), leaves)
     if not any(isinstance(leaf, Traced) for leaf in leaves):  # only numbers are unknown
         number = next(leaf for leaf in leaves if isinstance(leaf, NumberStandIn))
-        speaker = NumpyTraced(recording, Ref(0, 0), (), as_dtype(number.dtype))
+        speaker: Traced = NumpyTraced(recording, Ref(0, 0), (), as_dtype(number.dtype))
     else:
         speaker = next(leaf for leaf in leaves if isinstance(leaf, Traced))
     # NumPy reads a Tensor as one of its own arrays.
@@ -105,7 +96,9 @@ class _AnswersNumpy(Unknown):
     ) -> object:
         return _function_call(self.recording, ufunc_method(ufunc, method), args, named)
 
-    def __array_function__(self, function: Any, _: object, args: Args, options: Options) -> object:
+    def __array_function__(
+        self, function: Callable[..., object], _: object, args: Args, options: Options
+    ) -> object:
         return _function_call(self.recording, function, args, dict(options))
 
 
@@ -125,12 +118,7 @@ class NumpyTraced(Traced, _AnswersNumpy):
         return traced
 
     @classmethod
-    def example(cls, shape: Shape, sample: Sample, device: Device) -> object:
-        ones = np.ones(shape, sample.dtype.numpy)
-        return ones if shape or sample.variant else ones[()]
-
-    @classmethod
-    def outcome(cls, call: Callable[..., object], examples: Sequence[object]) -> Outcome | None:
+    def verdict(cls, call: Callable[..., object], examples: Sequence[object]) -> Verdict | None:
         try:
             result = call(*examples)
         except (ValueError, IndexError, ArithmeticError):  # which may be for the tiny shapes
@@ -139,25 +127,31 @@ class NumpyTraced(Traced, _AnswersNumpy):
             raise NoTranslation(f"NumPy gives a Python {type(result).__name__}")
         is_0d = isinstance(result, np.ndarray) and not result.ndim
         is_view = any(np.may_share_memory(result, np.asarray(each)) for each in examples)
-        return Outcome(as_dtype(np.asarray(result).dtype), is_0d, is_view)
+        return Verdict(as_dtype(np.asarray(result).dtype), is_0d, is_view)
 
     @staticmethod
     def mode() -> object:
         return {kind for kind, mode in np.geterr().items() if mode == "raise"}
 
-    @classmethod
-    def variant_of(cls, result: Traced, outcome: Outcome | None, args: Args) -> bool:
-        if outcome is not None or result.ndim:
-            return super().variant_of(result, outcome, args) and not result.ndim
+    def variant_for(self, verdict: Verdict | None, args: Args) -> bool:
+        if verdict is not None or self.ndim:
+            return super().variant_for(verdict, args) and not self.ndim
         # It is a view, unless it was picked by integers alone.
         key = items_of(args[1]) if len(args) == 2 else ()
         is_picked = len(key) == getattr(args[0], "ndim", 0) and all(x is not ... for x in key)
         return not (is_picked and all(type(x) is not tuple for x in key))
 
+    @classmethod
+    def result(cls, recording: UserRecording, plain: StandIn) -> Traced:
+        traced = super().result(recording, plain)
+        if traced.has_switched_mode() and cls.mode():
+            traced.refuse("this step", "errstate asks for errors that lanewise does not raise")
+        return traced
+
     def _class(self) -> type:
         return np.ndarray if self.variant else super()._class()
 
-    def finisher(self, library: Adapter) -> Callable[[Any], object] | None:
+    def finisher(self, library: Adapter) -> Callable[[object], object] | None:
         if self.adapter is NUMPY and (library is not NUMPY or self.variant):
             return partial(_as_numpy, self.variant)
         return None
@@ -171,17 +165,22 @@ def _as_numpy(is_0d: bool, result: object) -> object:
 NumpyTraced.learn({name: _meaning_of(TABLE[each]) for name, each in METHODS.items()}, _PROPERTIES)
 
 
+class LikeNumpyTraced(NumpyTraced):
+    """For a library that follows NumPy, but has no scalars."""
+
+    precedence = 2
+    advice = Traced.advice
+
+    def _class(self) -> type:
+        return self.adapter.class_for(self.element, self.ndim)
+
+
 class TensorTraced(Traced, _AnswersNumpy):
     """It has the very methods of a Tensor, and so needs no trials."""
 
     adapter = TENSOR
     precedence = 1
     of_selections = NumpyTraced.of_selections
-    example = NumpyTraced.example  # type: ignore[assignment]
-
-    @classmethod
-    def outcome(cls, call: Callable[..., object], examples: Sequence[object]) -> None:
-        return None
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *args: object, **named: object
@@ -191,7 +190,7 @@ class TensorTraced(Traced, _AnswersNumpy):
             return getattr(self, REFLECTED[ufunc])(args[0])
         return super().__array_ufunc__(ufunc, method, *args, **named)
 
-    def finisher(self, library: Adapter) -> Callable[[Any], object] | None:
+    def finisher(self, library: Adapter) -> Callable[[object], object] | None:
         return None if library is TENSOR else asarray
 
 
@@ -213,7 +212,6 @@ TensorTraced.learn({name: _tensors_own(name, each) for name, each in METHODS.ite
 class ForeignTraced(Traced):
     """For a column, a quantity, a long list and their like, which only our ops can take."""
 
-    adapter: Any  # that of what it has been converted to
     kind: type
 
     def _class(self) -> type:

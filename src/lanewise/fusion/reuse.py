@@ -1,7 +1,7 @@
 """Serves a new shape of a fused function with a graph that was recorded for another.
 
-All that a watched function sees of a call is the family key, the int arguments and the shapes that it
-reads. Calls that agree in those would record the same graph and literals.
+All that a watched function sees of a call is the family key, the int arguments and the shapes that
+it reads. Calls that agree in those would record the same graph and literals.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from lanewise.runtime.call import symbolic
 
 
 class Reuse:
-    """The traces of one family's calls that read no shapes but those of the `measured` arguments."""
+    """The traces of a family's calls that read no shapes but those of the `measured` arguments."""
 
     def __init__(self, measured: Set[int], args: Sequence[object], sizes: bytes) -> None:
         self.measured = measured

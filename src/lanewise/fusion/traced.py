@@ -21,8 +21,9 @@ change, so that is refused.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cache, lru_cache, partial
-from typing import Any, ClassVar, NamedTuple, NoReturn, Self
+from functools import cache, partial
+from operator import methodcaller
+from typing import Any, ClassVar, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
@@ -30,11 +31,12 @@ from lanewise.arrays.adapters import ADAPTERS, NUMPY, TENSOR, Adapter, adapter_o
 from lanewise.arrays.host_data import host_array, is_array_like
 from lanewise.core.device import Device
 from lanewise.core.dtypes import DType, as_dtype
-from lanewise.core.errors import InvalidArgumentError, TracingError, quietly
+from lanewise.core.errors import InvalidArgumentError, TracingError
 from lanewise.core.shapes import Shape
-from lanewise.core.sizes import SYMBOLS
+from lanewise.fusion.constants import declare_pure
+from lanewise.fusion.trials import Sample, Verdict, tried
 from lanewise.graph import trees
-from lanewise.graph.graph import RESULT, Ref
+from lanewise.graph.graph import LITERAL, RESULT, Ref
 from lanewise.graph.methods import OwnArray
 from lanewise.graph.operators import ARITHMETIC, OPERATORS, Operator
 from lanewise.graph.stand_ins import Infer, NumberStandIn, Recording, StandIn, Unknown, recording_of
@@ -44,17 +46,18 @@ from lanewise.runtime.recorder import capture
 from lanewise.translation.indexing import is_mask
 from lanewise.translation.methods import METHODS
 from lanewise.translation.reductions import of_selection
-from lanewise.translation.table import Effect, NoTranslation, mismatch
+from lanewise.translation.table import Effect, NoTranslation, mismatch, name_of
 
 Args = tuple[object, ...]
 Options = dict[str, object]
+Result = TypeVar("Result")
 
 #: By its library's adapter.
 DIALECTS: dict[Adapter, type[Traced]] = {}
+#: By the id of a library's function, what a fused function calls in its place. See `intercept`.
+TWINS: dict[int, object] = {}
 
-_MOST_LONG_AXES = 6  # of a trial's array
 _NOT_TRIED = Effect.VIEW, Effect.VIEW_OR_COPY, Effect.DESCRIBE  # which keep the dtype
-_OPERATOR_FUNCTIONS = {f for each in OPERATORS for f in (each.function, each.in_place)}
 
 
 class Meaning(NamedTuple):
@@ -65,22 +68,6 @@ class Meaning(NamedTuple):
     effect: Effect = Effect.NEW
     #: What to try in place of the call itself.
     trial: Callable[..., object] | None = None
-    is_tried: bool = True
-
-
-class Sample(NamedTuple):
-    """All that a trial is told of an array."""
-
-    dialect: type[Traced]
-    dtype: DType
-    rank: int
-    variant: bool
-
-
-class Outcome(NamedTuple):
-    dtype: DType
-    variant: bool
-    is_operand: bool  # the library gave back the array that it was given
 
 
 class UserRecording(Recording):
@@ -92,20 +79,19 @@ class UserRecording(Recording):
         self.views: dict[Ref, list[Traced]] = {}
         #: Each library's `mode()`, as the function found it.
         self.modes = {dialect: dialect.mode() for dialect in list(DIALECTS.values())}
-        self.has_tried = self.has_gradients = False
+        self.has_tried = False
 
     def stand_in(self, at: Ref, shape: Shape, dtype: DType, sources: Sequence[object]) -> StandIn:
         if self.is_building:
             return StandIn(self, at, shape, dtype)
-        self.has_gradients |= any(
-            type(x) in ADAPTERS and ADAPTERS[type(x)].is_live(x) for x in sources
-        )
-        return dialect_of(sources).result(self, at, shape, dtype)
+        if at.scope == LITERAL:
+            return dialect_of(sources).argument(self, at, shape, sources[0])
+        return dialect_of(sources).result(self, StandIn(self, at, shape, dtype))
 
-    def building(self, build: Callable[..., Any], /, *args: object, **options: object) -> Any:
+    def building(self, build: Callable[..., Result], /, *args: object) -> Result:
         was_building, self.is_building = self.is_building, True
         try:
-            return build(*args, **options)
+            return build(*args)
         finally:
             self.is_building = was_building
 
@@ -139,6 +125,8 @@ class Traced(StandIn):
     #: The reductions of `x[mask]` that mean what NumPy's do.
     of_selections: ClassVar[tuple[str, ...]] = "sum", "prod", "mean", "any", "all"
     advice: ClassVar[str] = "use lanewise's operators, or call it outside the fused function"
+    #: A word by which to know the library's own error, for a stand-in that it cannot take.
+    complaint: ClassVar[str] = "Traced"
 
     dialect: type[Traced]
     recording: UserRecording
@@ -160,32 +148,30 @@ class Traced(StandIn):
         return cls(recording, at, shape, as_dtype(getattr(array, "dtype", None)))
 
     @classmethod
-    def result(cls, recording: UserRecording, at: Ref, shape: Shape, dtype: DType) -> Traced:
-        return cls(recording, at, shape, dtype)
+    def result(cls, recording: UserRecording, plain: StandIn) -> Traced:
+        return cls(recording, plain.ref, plain._shape, plain.element)
 
     @staticmethod
     def mode() -> object:
         """A state of the library's that the function may switch, such as its autograd's."""
 
-    @staticmethod
-    def settings() -> Hashable:
-        """All else that a trial's outcome depends on."""
+    def has_switched_mode(self) -> bool:
+        return self.recording.modes.get(self.dialect, self.mode()) != self.mode()
+
+    @classmethod
+    def settings(cls) -> Hashable:
+        return None
 
     @classmethod
     def example(cls, shape: Shape, sample: Sample, device: Device) -> object:
-        """An array of ones."""
-        raise NotImplementedError
+        ones = np.ones(shape, sample.dtype.numpy)
+        return ones if shape or sample.variant else ones[()]
 
     @classmethod
-    def outcome(cls, call: Callable[..., object], examples: Sequence[object]) -> Outcome | None:
-        """None if the trial says nothing."""
-        result = call(*examples)
-        first = result[0] if isinstance(result, tuple) else result
-        if not hasattr(first, "dtype"):
-            raise NoTranslation(f"it gives a {type(result).__name__}")
-        return Outcome(as_dtype(first.dtype), False, any(result is each for each in examples))
+    def verdict(cls, call: Callable[..., object], examples: Sequence[object]) -> Verdict | None:
+        return None
 
-    def finisher(self, library: Adapter) -> Callable[[Any], object] | None:
+    def finisher(self, library: Adapter) -> Callable[[object], object] | None:
         """What makes the plain function's kind of array from the one that the call gives."""
         return None
 
@@ -226,9 +212,7 @@ class Traced(StandIn):
         return StandIn(self.recording, self.ref, self._shape, self.element)
 
     def _as_tensor(self) -> StandIn:
-        return self._viewed_by(
-            DIALECTS[TENSOR](self.recording, self.ref, self._shape, self.element)
-        )
+        return self._viewed_by(DIALECTS[TENSOR].result(self.recording, self))
 
     @classmethod
     def learn(
@@ -237,7 +221,7 @@ class Traced(StandIn):
         """They are by the names of the methods, special ones included."""
         cls.meanings = meanings
         for name in METHODS.keys() - meanings.keys() - vars(cls).keys():  # a Tensor's, so hidden
-            setattr(cls, name, property(partial(Traced.__getattr__, name=name)))
+            setattr(cls, name, property(methodcaller("__getattr__", name)))
         for name, meaning in meanings.items():
             if not name.startswith("__") and name not in vars(cls):
                 method = _method(cls, name, meaning)
@@ -248,6 +232,21 @@ class Traced(StandIn):
             setattr(cls, each.reflected, lambda x, y, each=each: _operated(each, y, x))
             setattr(cls, f"__i{each.name}__", lambda x, y, each=each: x._updated(each, y))
 
+    @classmethod
+    def intercept(cls, function: Callable[..., object], meaning: Meaning) -> None:
+        """For a function that its library does not let a stand-in take over."""
+
+        def twin(*args: object, **options: object) -> object:
+            leaves: list[object] = []
+            trees.flatten((args, options), leaves)
+            for leaf in leaves:
+                if type(leaf) is cls:
+                    return leaf.call(name_of(function), function, meaning, args, options)
+            return function(*args, **options)
+
+        TWINS[id(function)] = twin
+        declare_pure(function)
+
     def call(
         self,
         title: str,
@@ -256,18 +255,20 @@ class Traced(StandIn):
         args: Args,
         options: Options,
         dialect: type[Traced] | None = None,
-    ) -> Any:
+    ) -> object:
         """The result of the library's `own` function, with this array among its arguments."""
         recording, dialect, leaves = self.recording, dialect or self.dialect, list[object]()
         structure = trees.flatten((args, options), leaves)
         recording_of(leaves)  # which refuses one that has escaped
-        is_tried = meaning.is_tried and meaning.effect not in _NOT_TRIED
-        leaves = [self._operand(x, is_tried or not at) for at, x in enumerate(leaves)]
+        function = None if meaning.effect in _NOT_TRIED else meaning.trial or own
+        leaves = [self._operand(x, bool(function) or not at) for at, x in enumerate(leaves)]
+        first, verdict = len(recording.nodes), None
         try:
-            function = meaning.trial or own
-            outcome = dialect._trial(function, structure, leaves) if is_tried else None
+            if function:
+                recording.has_tried, samples = True, list(map(_sampled, leaves))
+                verdict = tried(dialect, function, structure, samples, recording.device)
             given, named = trees.rebuild_call(structure, map(_plain, leaves))
-            dtype, first = outcome and outcome.dtype, len(recording.nodes)
+            dtype = verdict and verdict.dtype
             answer = recording.building(dialect.built, meaning, dtype, given, named)
         except NoTranslation as reason:
             self.refuse(title, reason)
@@ -276,13 +277,12 @@ class Traced(StandIn):
         def own_kind(result: object) -> object:
             if not isinstance(result, StandIn):
                 return result
-            traced = dialect.result(recording, result.ref, result._shape, result.element)
+            traced = dialect.result(recording, result)
             traced._owner = Ref(RESULT, -id(traced))  # even if it is the operand's own node
-            traced.variant = dialect.variant_of(traced, outcome, given)
-            is_same = outcome is not None and outcome.is_operand
-            if is_same or meaning.effect is Effect.VIEW:
-                return (_viewed(result, operands, first) or operands[0])._viewed_by(traced)
+            traced.variant = traced.variant_for(verdict, args)
             source = meaning.effect is not Effect.NEW and _viewed(result, operands, first)
+            if meaning.effect is Effect.VIEW or (verdict and verdict.is_operand):
+                source = source or operands[0]
             return source._viewed_by(traced) if isinstance(source, Traced) else traced
 
         if not isinstance(answer, tuple):
@@ -295,12 +295,12 @@ class Traced(StandIn):
             raise NoTranslation(f"lanewise's form of it {wrong}")
         return meaning.build(dtype, *args, **options)
 
-    @classmethod
-    def variant_of(cls, result: Traced, outcome: Outcome | None, args: Args) -> bool:
-        return outcome is not None and outcome.variant and outcome.dtype is result.element
+    def variant_for(self, verdict: Verdict | None, args: Args) -> bool:
+        """Of a call's result."""
+        return verdict is not None and verdict.variant and verdict.dtype is self.element
 
     def _operand(self, value: object, is_captured: bool) -> object:
-        """With `is_captured`, a real array becomes a stand-in. An index stays, as it may be a mask."""
+        """With `is_captured`, a real array becomes a stand-in. An index may be a mask, so stays."""
         if isinstance(value, Traced):
             return value.operand()
         if type(value) in (int, float, bool) or value is None:
@@ -316,28 +316,16 @@ class Traced(StandIn):
     def operand(self) -> Traced:
         return self
 
-    @classmethod
-    def _trial(
-        cls, function: object, structure: trees.Structure | None, leaves: Sequence[object]
-    ) -> Outcome | None:
-        recording = next(x.recording for x in leaves if isinstance(x, Unknown))
-        assert isinstance(recording, UserRecording)
-        recording.has_tried = True
-        are_operands = function in _OPERATOR_FUNCTIONS or type(function) is np.ufunc
-        samples = tuple([_sample_of(leaf, are_operands) for leaf in leaves])
-        return _tried(cls, function, structure, samples, recording.device, cls.settings())
-
     def _is_mutable(self) -> bool:
         return hasattr(self._class(), "__iadd__")
 
-    def _viewed_by(self, view: StandIn) -> StandIn:
-        assert isinstance(view, Traced)
+    def _viewed_by(self, view: Traced) -> Traced:
         if view._is_mutable():
             view._owner = self._owner
             self.recording.views.setdefault(self._owner, [self]).append(view)
         return view
 
-    def _updated(self, each: Operator, other: object) -> Self | object:
+    def _updated(self, each: Operator, other: object) -> object:
         """See Note [Writes]."""
         if not hasattr(self._class(), f"__i{each.name}__"):
             return NotImplemented  # so Python binds the name to a new array, as it would unfused
@@ -347,14 +335,13 @@ class Traced(StandIn):
             advice = f"function cannot do; write x = x {each.symbol} y, and return it"
             self.recording.refuse(TracingError(f"{message}{advice}, or use lw.accelerate"))
         result = _operated(each, self, other)
-        if (
-            result.dialect is not self.dialect
-            or self.recording.modes.get(self.dialect) != self.mode()
-        ):
+        assert isinstance(result, Traced)
+        if result.dialect is not self.dialect or self.has_switched_mode():
             self.refuse(title, "its operands or its mode differ from those of its target")
         if result.element is not self.element:  # the library says whether that is allowed
             narrowing = Meaning(lambda _, x, y: cast(y, x.element))
             result = self.call(title, each.in_place, narrowing, (self, result), {})
+            assert isinstance(result, Traced)
         if result._shape != self._shape:
             raise InvalidArgumentError(f"{title} gives shape {result._shape}, for {self._shape}")
         for view in self.recording.views.pop(self._owner, ()):
@@ -374,7 +361,7 @@ def _method(dialect: type[Traced], name: str, meaning: Meaning) -> Callable[...,
     return lambda x, *args, **options: x.call(title, own, meaning, (x, *args), options)
 
 
-def _operated(each: Operator, *operands: object) -> Any:
+def _operated(each: Operator, *operands: object) -> object:
     dialect = dialect_of([x for x in operands if isinstance(x, Traced) or adapter_of(x)])
     first = next(x for x in operands if isinstance(x, Traced))
     title = f"{dialect.adapter.name}'s {each.symbol}"
@@ -396,42 +383,8 @@ def _viewed(result: StandIn, operands: Sequence[Traced], first: int) -> Traced |
     return next((each for each in operands if each.ref == at), None)
 
 
-def _sample_of(leaf: object, is_operand: bool) -> Hashable:
-    """A number counts by its type alone, unless it is an int that may be an axis."""
-    if isinstance(leaf, Traced):
-        return Sample(leaf.dialect, leaf.element, leaf.ndim, leaf.variant)
-    kind: type = (
-        leaf.kind if isinstance(leaf, NumberStandIn) else SYMBOLS.get(type(leaf), type(leaf))
-    )
-    is_unknown = kind is not type(leaf) or kind is float
-    if is_unknown or (is_operand and issubclass(kind, int | np.number)):
-        return kind, kind(1)
-    if not isinstance(leaf, Hashable):
-        raise NoTranslation(f"an argument is a {kind.__name__}")
-    return kind, leaf
-
-
-@lru_cache(4096)
-def _tried(
-    dialect: type[Traced],
-    function: Callable[..., object],
-    structure: trees.Structure | None,
-    samples: tuple[Sample | tuple[type, object], ...],
-    device: Device,
-    _settings: Hashable,
-) -> Outcome | None:
-    def call(*examples: object) -> object:
-        arrays = iter(examples)
-        leaves = [next(arrays) if type(each) is Sample else each[1] for each in samples]
-        args, options = trees.rebuild_call(structure, leaves)
-        return quietly(partial(function, *args, **options))[0]
-
-    examples = [
-        each.dialect.example((2 if each.rank <= _MOST_LONG_AXES else 1,) * each.rank, each, device)
-        for each in samples
-        if type(each) is Sample
-    ]
-    return dialect.outcome(call, examples)
+def _sampled(x: object) -> object:
+    return Sample(x.dialect, x.element, x.ndim, x.variant) if isinstance(x, Traced) else x
 
 
 @cache
@@ -448,7 +401,7 @@ class Selection:
 
     def __init__(self, x: Traced, mask: Traced) -> None:
         # Copies of the two, as either may yet be changed in place.
-        self._given = tuple(y.dialect(y.recording, y.ref, y._shape, y.element) for y in (x, mask))
+        self._given = tuple(y.dialect.result(y.recording, y) for y in (x, mask))
 
     def __getattr__(self, name: str) -> Callable[..., object]:
         if name.startswith("_"):
@@ -458,8 +411,10 @@ class Selection:
             self._refuse()
         return lambda **options: x.call(name, None, _of_selection(name), self._given, options)
 
-    def __array_function__(self, function: Any, _: object, args: Args, options: Options) -> object:
-        if len(args) > 1 or self._given[0].precedence == DIALECTS[TENSOR].precedence:
+    def __array_function__(
+        self, function: Callable[..., object], _: object, args: Args, options: Options
+    ) -> object:
+        if len(args) > 1 or self._given[0].dialect is not DIALECTS[NUMPY]:
             self._refuse()
         return getattr(self, function.__name__)(**options)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from lanewise.fusion.outputs import as_output, rebuilding
 from lanewise.fusion.traced import DIALECTS, Traced, UserRecording
 from lanewise.graph import trees
 from lanewise.graph.graph import ARGUMENT, Graph, ref
-from lanewise.graph.stand_ins import Infer
+from lanewise.graph.stand_ins import FloatsNeeded, Infer
 from lanewise.marks.labelled import holds_a_table
 from lanewise.native.cache import MAX_GRAPHS, Handler
 from lanewise.native.function import Function, GraphFunction
@@ -84,9 +85,6 @@ def traced(
 ) -> Trace:
     """`size` gives what the function sees of an array's extent."""
     recording = UserRecording(family.device, infer)
-    recording.has_gradients = any(
-        ADAPTERS[type(args[at])].is_live(args[at]) for at in family.arrays
-    )
     given = list(args)
     for at, arg in enumerate(args):
         if at in family.arrays:
@@ -145,15 +143,21 @@ def _without_statics(handler: Handler, is_read: list[bool], out: None, *args: ob
 
 def _raise_explained(cause: BaseException, error: Exception) -> NoReturn:
     """A refusal gains the user's line. A library's complaint about a stand-in becomes a refusal."""
-    lines, package = [], ""
+    lines, is_in_a_library = [], False
     for frame, line in traceback.walk_tb(cause.__traceback__):
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package not in (*LIBRARIES, "lanewise", "numpy"):
+        if package in LIBRARIES:
+            is_in_a_library = True
+        elif package not in ("lanewise", "numpy", *sys.stdlib_module_names):
+            is_in_a_library = False
             lines.append(f"line {line} of {frame.f_code.co_filename}: ")
     where = lines[-1] if lines else ""
     if isinstance(cause, TracingError):
         raise TracingError(f"{where}{cause}").with_traceback(cause.__traceback__) from None
-    is_complaint = isinstance(cause, Exception) and (package in LIBRARIES or "Traced" in str(cause))
+    if TracedNumber.__name__ in str(cause):
+        raise FloatsNeeded
+    is_named = any(each.complaint in str(cause) for each in (Traced, *DIALECTS.values()))
+    is_complaint = isinstance(cause, Exception) and (is_named or is_in_a_library)
     if is_complaint and not isinstance(cause, Error):
         raise TracingError(
             f"{where}this call cannot take a traced value; use lanewise's operators, or make it "

@@ -47,7 +47,7 @@ def with_children(kind: type, keys: Iterable[object] | None, children: Iterable[
         return make(zip(keys, children, strict=True))
     if issubclass(kind, Branch):
         return make(*children)
-    return tuple.__new__(kind, children) if hasattr(kind, "_make") else make(list(children))
+    return getattr(kind, "_make", make)(list(children))
 
 
 def flatten(value: object, leaves: list[object]) -> Structure | None:

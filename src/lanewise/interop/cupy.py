@@ -12,6 +12,7 @@ from lanewise.core.device import DEVICE_ALIGNMENT, Device, Location
 from lanewise.core.dtypes import DType, as_dtype
 from lanewise.core.shapes import Shape, within_limits
 from lanewise.core.spec import ArraySpec
+from lanewise.fusion.numpy_dialect import LikeNumpyTraced
 from lanewise.interop.framework import FrameworkAdapter
 from lanewise.system.dlpack import unserved_device
 
@@ -52,6 +53,10 @@ class _CupyAdapter(FrameworkAdapter):
 
 
 CUPY = _CupyAdapter()
+
+
+class CupyTraced(LikeNumpyTraced):
+    adapter = CUPY
 
 
 def adapter_for(value: Any) -> Adapter | None:

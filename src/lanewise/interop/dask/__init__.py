@@ -18,6 +18,7 @@ from lanewise.core.dtypes import DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.shapes import within_limits
 from lanewise.core.spec import ArraySpec
+from lanewise.fusion.numpy_dialect import LikeNumpyTraced
 from lanewise.native.cache import Handler
 from lanewise.native.function import Function
 
@@ -75,6 +76,10 @@ class _DaskAdapter(Adapter):
 
 
 _ADAPTER = _DaskAdapter()
+
+
+class DaskTraced(LikeNumpyTraced):
+    adapter = _ADAPTER
 
 
 def adapter_for(value: Any) -> Adapter | None:

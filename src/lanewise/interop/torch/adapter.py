@@ -271,7 +271,7 @@ class _TorchAdapter(AutogradAdapter):
                 "shared; give it to an op as it is"
             )
         # The alias holds the storage even if `x` is later given another. A mode would replace it.
-        alias = state.note(_resolved(x)) if mode_count() else _resolved(x).detach()
+        alias = _resolved(x) if mode_count() else _resolved(x).detach()
         return super().as_tensor(alias, argument)
 
     def lend(self, x: Any, argument: str) -> Tensor:

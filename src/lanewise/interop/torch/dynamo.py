@@ -17,10 +17,11 @@ import torch
 from lanewise.core.locks import run_with
 from lanewise.fusion import entry as fuse
 from lanewise.graph import trees
-from lanewise.graph.op import FUNCTIONS
 from lanewise.interop.torch import operators
 from lanewise.interop.torch.state import NOTED, is_abstract
+from lanewise.ops.declaration import FUNCTIONS
 from lanewise.ops.index_plan import IndexPlan
+from lanewise.runtime.compilers import tell_torch
 
 Args = tuple[Any, ...]
 Options = dict[str, Any]
@@ -31,7 +32,7 @@ _last = threading.local()
 _KEPT = ModuleType("kept")  # where the compiler can guard on an outline's constants and classes
 _PLAIN = torch.Tensor, torch.nn.Parameter
 _PLAN = "an IndexPlan"
-_GIVE_TENSORS = "asarray", "assign", "full"  # of lanewise's
+_GIVE_TENSORS = "asarray", "full"  # of lanewise's
 
 
 def _packed(value: Any, kinds: list[bool]) -> Any:
@@ -89,24 +90,22 @@ def _last_outline() -> Any:
     return _last.outline
 
 
-def _called(key: str, args: Args, options: Options) -> Any:
+def _called(key: str, args: Args, options: Options, lifted: Args | None = None) -> object:
     if key in FUNCTIONS:
         return FUNCTIONS[key](*args, **options)
-    return fuse.call_fused(fuse.ENTRIES[key], args, options)
+    return fuse.ENTRIES[key].call(args, options, lifted)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def lanewise_call(key: str, args: Args, options: Options) -> Any:
+def lanewise_call(key: str, args: Args, options: Options, lifted: Args) -> list[object]:
     args, options = _unpacked((args, options))
-    leaves: list[Any] = []
+    leaves: list[object] = []
     trees.flatten((args, options), leaves)
     is_fake = any(isinstance(x, torch.Tensor) and is_abstract(x) for x in leaves)
     try:
-        noted: list[Any] = []
-        answer = run_with(NOTED, noted, _called, key, args, options)
-        results = [each for each in noted if not isinstance(each, torch.Tensor)]
-        captured = tuple(_kept(x, id(x)) for x in noted if isinstance(x, torch.Tensor))
-        _last.outline = _outlined(answer, results), captured
+        results: list[object] = []
+        answer = run_with(NOTED, results, _called, key, args, options, tuple(lifted))
+        _last.outline = _outlined(answer, results)
         return [None if is_fake and type(x) in (int, bool) else x for x in results]
     except Exception as error:
         if not is_fake:
@@ -118,30 +117,44 @@ def lanewise_call(key: str, args: Args, options: Options) -> Any:
 _outside = torch.compiler.disable(_called, reason="lanewise compiles for PyTorch's tensors alone")
 
 
-def _traced(key: str, args: Args, options: Options) -> Any:
+def _traced(key: str, args: Args, options: Options, lifted: Args = ()) -> object:
     kinds: list[bool] = []
-    given = _packed((args, options), kinds)
+    given = _packed((args, options, lifted), kinds)
     if not (kinds and all(kinds)):
         return _outside(key, args, options)
     results = lanewise_call(key, *given)
-    outline, captured = _last_outline()
-    for name in captured:  # looking is what makes a guard, for when one comes to need a gradient
-        assert not getattr(_KEPT, name).requires_grad
-    return _filled(outline, results)
+    return _filled(_last_outline(), results)
 
 
-def _twin(key: str) -> Callable[..., Any]:
-    def twin(*args: Any, **options: Any) -> Any:
+def _twin(key: str) -> Callable[..., object]:
+    def twin(*args: object, **options: object) -> object:
         return _traced(key, args, options)
 
     return twin
 
 
-def _fused_twin(entry: fuse.Entry, args: Args, options: Options) -> Any:
-    return _traced(entry.key, args, options)
+def _state_of(key: str) -> Args:
+    """A word that changes with a fused function's captures, and then its lifted arrays."""
+    if key not in fuse.ENTRIES:
+        raise AttributeError(key)
+    captures = fuse.ENTRIES[key].captures()
+    return "" if captures.is_opaque else str(captures.number), *captures.arrays
+
+
+# The compiler's guards read such an attribute before each call, and so check the captures.
+_CAPTURES = ModuleType("captures")
+vars(_CAPTURES)["__getattr__"] = _state_of
+
+
+def _fused_twin(entry: fuse.Fused, args: Args, options: Options) -> object:
+    state = getattr(_CAPTURES, entry.key)
+    if state[0] == "":
+        return _outside(entry.key, args, options)
+    return _traced(entry.key, args, options, state[1:])
 
 
 def introduce() -> None:
+    tell_torch()
     operators.register_all()
     twins = {each: _twin(name) for name, each in FUNCTIONS.items() if name not in _GIVE_TENSORS}
     for function, twin in (*twins.items(), (fuse.call_fused, _fused_twin)):

@@ -40,6 +40,9 @@ empty_on_cpu = _hook(
 cuda_stream = _hook(
     "_C._cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream
 )
+tensor_without_memory = _hook("Tensor._make_wrapper_subclass", None)
+is_autocasting = _hook("_C._is_any_autocast_enabled", lambda: True)
+_has_forward_mode = _hook("_C._is_fwd_grad_enabled", lambda: False)
 _no_dispatch_modes = _hook("_C._DisableTorchDispatch", nullcontext)
 _no_function_modes = _hook("_C.DisableTorchFunction", nullcontext)
 _no_transforms = _hook("_C._DisableFuncTorch", nullcontext)
@@ -48,7 +51,7 @@ _no_transforms = _hook("_C._DisableFuncTorch", nullcontext)
 IS_IN_OPERATOR = ContextVar("lanewise_in_operator", default=False)
 IS_NAMED = ContextVar("lanewise_named", default=False)
 #: Gains what `torch.compile` must see of a call beside its results: the numbers that it read from
-#: tensors, and the tensors that it captured.
+#: tensors.
 NOTED: ContextVar[list[Any] | None] = ContextVar("lanewise_noted", default=None)
 
 
@@ -74,6 +77,11 @@ def example_of(value: Any) -> Any:
 
 def _has_own_dispatch(x: Any) -> bool:
     return type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def is_in_a_custom_function() -> bool:
+    """Unlike `no_grad`, an `autograd.Function` switches the forward mode off too."""
+    return not _has_forward_mode()
 
 
 def is_graph_index(x: Any) -> bool:

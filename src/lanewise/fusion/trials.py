@@ -1,0 +1,97 @@
+"""A library says which dtype a call gives, by making it on tiny arrays. See Note [Dialects]."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from lanewise.core.device import Device
+from lanewise.core.dtypes import DType
+from lanewise.core.errors import quietly
+from lanewise.core.shapes import Shape
+from lanewise.core.sizes import SYMBOLS
+from lanewise.graph import trees
+from lanewise.graph.operators import OPERATORS
+from lanewise.graph.stand_ins import NumberStandIn
+from lanewise.translation.table import NoTranslation
+
+_MOST_LONG_AXES = 6
+_OPERATOR_FUNCTIONS = {f for each in OPERATORS for f in (each.function, each.in_place)}
+
+
+class Library(Protocol):
+    def example(self, shape: Shape, sample: Sample, device: Device) -> object:
+        """An array of ones."""
+
+    def verdict(self, call: Callable[..., object], examples: Sequence[object]) -> Verdict | None:
+        """None if the trial says nothing."""
+
+    def settings(self) -> Hashable:
+        """All else that a verdict depends on."""
+
+
+class Sample(NamedTuple):
+    """All that a trial is told of an array."""
+
+    library: Library
+    dtype: DType
+    rank: int
+    variant: bool
+
+
+class Verdict(NamedTuple):
+    dtype: DType
+    variant: bool
+    is_operand: bool  # the library gave back the array that it was given
+
+
+def tried(
+    library: Library,
+    function: Callable[..., object],
+    structure: trees.Structure | None,
+    leaves: Sequence[object],
+    device: Device,
+) -> Verdict | None:
+    """The call's leaves have a Sample for each array."""
+    are_operands = function in _OPERATOR_FUNCTIONS or type(function) is np.ufunc
+    given = tuple([x if type(x) is Sample else _typical(x, are_operands) for x in leaves])
+    return _remembered(library, function, structure, given, device, library.settings())
+
+
+def _typical(leaf: object, is_operand: bool) -> tuple[type, object]:
+    """A number counts by its type alone, unless it is an int that may be an axis."""
+    kind: type = (
+        leaf.kind if isinstance(leaf, NumberStandIn) else SYMBOLS.get(type(leaf), type(leaf))
+    )
+    is_unknown = kind is not type(leaf) or kind is float
+    if is_unknown or (is_operand and issubclass(kind, int | np.number)):
+        return kind, kind(1)
+    if not isinstance(leaf, Hashable):
+        raise NoTranslation(f"an argument is a {kind.__name__}")
+    return kind, leaf
+
+
+@lru_cache(4096)
+def _remembered(
+    library: Library,
+    function: Callable[..., object],
+    structure: trees.Structure | None,
+    given: tuple[Sample | tuple[type, object], ...],
+    device: Device,
+    _settings: Hashable,
+) -> Verdict | None:
+    def call(*examples: object) -> object:
+        arrays = iter(examples)
+        leaves = [next(arrays) if type(each) is Sample else each[1] for each in given]
+        args, options = trees.rebuild_call(structure, leaves)
+        return quietly(partial(function, *args, **options))[0]
+
+    examples = [
+        each.library.example((2 if each.rank <= _MOST_LONG_AXES else 1,) * each.rank, each, device)
+        for each in given
+        if type(each) is Sample
+    ]
+    return library.verdict(call, examples)

@@ -1,0 +1,292 @@
+"""What PyTorch, Paddle and JAX mean alike by a call. See Note [Dialects].
+
+Each builder gets the dtype that the library's trial gave, and casts its operands to that.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from lanewise.core.dtypes import BOOL, DType, as_dtype
+from lanewise.core.scalars import overflows, vanishes
+from lanewise.core.shapes import as_axis, as_ints, as_reduced_axes
+from lanewise.fusion.traced import Args, Meaning, Options, Traced, UserRecording
+from lanewise.fusion.trials import Verdict
+from lanewise.graph.methods import OwnArray
+from lanewise.graph.operators import COMPARISONS, OPERATORS
+from lanewise.graph.stand_ins import StandIn
+from lanewise.ops import elementwise, exact, joining, normalisation, scans, statistics
+from lanewise.ops import transcendental as functions
+from lanewise.ops.checks import truncated, within
+from lanewise.ops.elementwise import cast, where
+from lanewise.ops.movement import stop_gradient
+from lanewise.ops.views import filled
+from lanewise.translation import movement, products
+from lanewise.translation.operands import Ints, Operand, broadcast_to, is_number, known
+from lanewise.translation.table import TABLE, Build, Effect, NoTranslation, mismatch
+from lanewise.translation.ufuncs import apply
+
+_KEYWORDS = {"dim": "axis", "keepdims": "keepdim"}
+_UNUSED = "out", "inplace", "name", "_stacklevel"
+_AS_NUMPYS = """exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh
+    acosh atanh atan2 hypot sqrt square reciprocal abs negative floor ceil trunc add subtract
+    multiply divide"""
+
+
+class FrameworkTraced(Traced):
+    __array_ufunc__: ClassVar[None] = None  # so that `ndarray + self` comes here
+
+    @classmethod
+    def verdict(cls, call: Callable[..., object], examples: Sequence[object]) -> Verdict:
+        try:
+            result = cls.run(call, examples)
+        except Exception as error:
+            raise NoTranslation(f"{cls.adapter.name} says {str(error).strip()!r}") from error
+        first = result[0] if isinstance(result, tuple) else result
+        if not hasattr(first, "dtype"):
+            raise NoTranslation(f"it gives a {type(result).__name__}")
+        is_weak, is_operand = getattr(first, "weak_type", False), id(first) in map(id, examples)
+        return Verdict(as_dtype(first.dtype), is_weak, is_operand)
+
+    @classmethod
+    def run(cls, call: Callable[..., object], examples: Sequence[object]) -> object:
+        return call(*examples)
+
+    @classmethod
+    def result(cls, recording: UserRecording, plain: StandIn) -> Traced:
+        """A `mode` of these libraries is whether their autograd is on."""
+        traced = super().result(recording, plain)
+        if not traced.has_switched_mode():
+            return traced
+        if cls.mode():
+            traced.refuse("this step", "the function has switched gradients on")
+        return super().result(recording, recording.building(stop_gradient, plain))
+
+
+class AutogradTraced(FrameworkTraced):
+    """For PyTorch and Paddle, which take each other's keywords."""
+
+    @classmethod
+    def built(cls, meaning: Meaning, dtype: DType | None, args: Args, options: Options) -> object:
+        if options.get("out") is not None or options.get("inplace"):
+            raise NoTranslation("it writes to an array")
+        named = {_KEYWORDS.get(name, name): x for name, x in options.items() if name not in _UNUSED}
+        return super().built(meaning, dtype, args, named)
+
+
+def held(x: Operand, dtype: DType) -> OwnArray:
+    """An operand in the dtype of its call."""
+    if not is_number(x):
+        assert isinstance(x, OwnArray)
+        return x if x.dtype == dtype.numpy else cast(x, dtype)
+    if dtype.is_float and dtype.size == 2 and (overflows(known(x), dtype) or vanishes(x, dtype)):
+        raise NoTranslation(f"{x} is beyond {dtype}, and the library's kernels differ on that")
+    return filled((), x, dtype)
+
+
+def promoting(op: Build) -> Meaning:
+    def build(dtype: DType, x: Operand, /, *others: Operand) -> OwnArray:
+        return op(held(x, dtype), *[held(each, dtype) for each in others])
+
+    return Meaning(build)
+
+
+def _dividing(op: Build) -> Meaning:
+    def build(dtype: DType, x: Operand, y: Operand, /) -> OwnArray:
+        if not dtype.is_float:
+            advice = "the library fails on it, or leaves the result open"
+            within.call(None, held(y, dtype) == 0, ("the count of zero divisors", 0, 0, advice))
+        elif dtype.size == 2:
+            raise NoTranslation(f"the library's kernels round {dtype} in ways of their own")
+        return op(held(x, dtype), held(y, dtype))
+
+    return Meaning(build)
+
+
+def power(takes_roots: bool) -> Meaning:
+    """A root differs from a power at -inf and -0."""
+
+    def build(dtype: DType, x: Operand, y: Operand, /) -> OwnArray:
+        if is_number(y) and not is_number(x) and dtype is not BOOL:
+            if takes_roots and known(y) == -0.5:
+                return functions.rsqrt(held(x, dtype))
+            if type(y) is int or takes_roots:
+                return apply(np.power, held(x, dtype), y)
+        return functions.pow(held(x, dtype), held(y, dtype))
+
+    return Meaning(build)
+
+
+def _comparing(op: Build) -> Meaning:
+    """A product has the dtype in which two operands are compared."""
+    return promoting(op)._replace(trial=operator.mul)
+
+
+def as_given(build: Callable[..., object], effect: Effect = Effect.NEW) -> Meaning:
+    """For a call whose builder needs no dtype."""
+
+    def built(_dtype: None, /, *args: object, **options: object) -> object:
+        if wrong := mismatch(build, len(args), tuple(options)):
+            raise NoTranslation(f"lanewise's form of it {wrong}")
+        return build(*args, **options)
+
+    return Meaning(built, effect)
+
+
+viewing = partial(as_given, effect=Effect.VIEW)
+
+
+def checked_axes(axis: Ints | None, keepdim: object) -> Ints | None:
+    if isinstance(axis, bool) or type(keepdim) is not bool or axis in ((), []):
+        raise NoTranslation("its axis or its keepdim is of an unusual kind")
+    return axis
+
+
+def reducing(op: Build, promotes: bool = True) -> Meaning:
+    def build(
+        result: DType,
+        x: OwnArray,
+        /,
+        axis: Ints | None = None,
+        keepdim: bool = False,
+        *,
+        dtype: object = None,
+    ) -> OwnArray:
+        terms = converted(result, x) if promotes else x
+        return held(op(terms, checked_axes(axis, keepdim), keepdim=keepdim), result)
+
+    return Meaning(build)
+
+
+def _spread(op: Build) -> Meaning:
+    def build(
+        _dtype: DType,
+        x: OwnArray,
+        /,
+        axis: Ints | None = None,
+        unbiased: bool = True,
+        keepdim: bool = False,
+        *,
+        correction: int | None = None,
+    ) -> OwnArray:
+        ddof = int(unbiased) if correction is None else known(correction)
+        axes = as_reduced_axes(checked_axes(axis, keepdim), x.ndim)
+        if ddof > 1 and math.prod(x.shape[each] for each in axes) <= ddof:
+            raise NoTranslation("it leaves no degree of freedom")
+        return op(x, axis, ddof=ddof, keepdim=keepdim)
+
+    return Meaning(build)
+
+
+def along(op: Build, default: int | None) -> Meaning:
+    def build(
+        result: DType, x: OwnArray, /, axis: int | None = default, *, dtype: object = None
+    ) -> OwnArray:
+        if axis is None and op is not scans.cumsum:
+            raise NoTranslation("it is given no axis")
+        return held(op(converted(result, x), axis), result)
+
+    return Meaning(build)
+
+
+def converted(dtype: DType, x: OwnArray) -> OwnArray:
+    is_open = as_dtype(x.dtype).is_float and dtype.is_integer
+    return truncated(x, dtype) if is_open else held(x, dtype)
+
+
+def joined(op: Build) -> Meaning:
+    return Meaning(lambda dtype, arrays, /, axis=0: op([held(x, dtype) for x in arrays], axis))
+
+
+def flattened(x: OwnArray, /, first: int = 0, last: int = -1) -> OwnArray:
+    shape = x.shape or (1,)
+    first, last = as_axis(first, len(shape)), as_axis(last, len(shape))
+    return x.reshape(*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :])
+
+
+def _squeezed(x: OwnArray, /, axis: Ints | None = None) -> OwnArray:
+    """A longer axis stays."""
+    axes = as_reduced_axes(checked_axes(axis, False), x.ndim)
+    return x.squeeze(tuple(each for each in axes if x.shape[each] == 1))
+
+
+def _expanded(x: OwnArray, /, *sizes: object) -> OwnArray:
+    shape = as_ints(movement.unpacked(sizes), "the sizes")
+    old = (-1,) * (len(shape) - x.ndim) + x.shape
+    return broadcast_to(x, tuple(a if b == -1 else b for a, b in zip(old, shape, strict=False)))
+
+
+def _filling(value: int) -> Meaning:
+    return Meaning(lambda result, x, /, *, dtype=None: filled(x.shape, value, result))
+
+
+def _product(dtype: DType, x: OwnArray, y: OwnArray, /) -> OwnArray:
+    return products.matmul(held(x, dtype), held(y, dtype))
+
+
+def _op_of(function: object) -> Build:
+    op = TABLE[function].op
+    assert op is not None
+    return op
+
+
+#: By the names that all three libraries have for them, as functions or as methods.
+ELEMENTWISE: dict[str, Meaning] = {
+    **{name: promoting(_op_of(getattr(np, name))) for name in _AS_NUMPYS.split()},
+    **{name: as_given(_op_of(getattr(np, name))) for name in ("isnan", "isinf", "isfinite")},
+    **{
+        f"logical_{x}": as_given(_op_of(getattr(np, f"logical_{x}")))
+        for x in ("and", "or", "xor", "not")
+    },
+    **{
+        each.method: promoting(_op_of(each.function))
+        for each in OPERATORS
+        if TABLE[each.function].op
+    },
+    **{each.method: _comparing(_op_of(each.function)) for each in COMPARISONS},
+    **dict.fromkeys(("__floordiv__", "floor_divide"), _dividing(exact.floor_divide)),
+    **dict.fromkeys(("__mod__", "remainder"), _dividing(exact.remainder)),
+    **dict.fromkeys(("__matmul__", "matmul"), Meaning(_product)),
+    "maximum": promoting(elementwise.maximum),
+    "minimum": promoting(elementwise.minimum),
+    "where": Meaning(lambda dtype, c, x, y, /: where(c, held(x, dtype), held(y, dtype))),
+    "zeros_like": _filling(0),
+    "ones_like": _filling(1),
+}
+#: With those that PyTorch and Paddle have.
+AUTOGRAD: dict[str, Meaning] = {
+    **ELEMENTWISE,
+    **{x: promoting(getattr(functions, x)) for x in ("rsqrt", "sigmoid", "erf")},
+    **{x: reducing(getattr(statistics, x)) for x in ("sum", "mean", "prod")},
+    **{x: reducing(getattr(statistics, x), False) for x in ("argmin", "argmax", "any", "all")},
+    **dict.fromkeys(("__pow__", "pow"), power(takes_roots=True)),
+    "neg": ELEMENTWISE["negative"],
+    "round": Meaning(lambda _, x, /: exact.round(x)),
+    "sign": promoting(lambda x: where(x != x, False, exact.sign(x))),
+    "relu": promoting(lambda x: where(x <= 0, False, x)),
+    "silu": promoting(lambda x: x * functions.sigmoid(x)),
+    "amin": reducing(statistics.min),
+    "amax": reducing(statistics.max),
+    "logsumexp": reducing(normalisation.logsumexp),
+    "var": _spread(statistics.var),
+    "std": _spread(statistics.std),
+    "cumsum": along(scans.cumsum, None),
+    "concat": joined(joining.concat),
+    "stack": joined(joining.stack),
+    "clone": promoting(lambda x: +x),
+    "detach": viewing(lambda x, /: stop_gradient(x)),
+    "contiguous": viewing(lambda x, /: x),
+    "T": viewing(lambda x: x.T),
+    "mT": viewing(lambda x: x.mT),
+    "squeeze": viewing(_squeezed),
+    "unsqueeze": viewing(lambda x, /, axis: movement.expand_dims(x, operator.index(axis))),
+    "expand": viewing(_expanded),
+    "expand_as": viewing(lambda x, y, /: broadcast_to(x, y.shape)),
+    "dim": as_given(lambda x: x.ndim, Effect.DESCRIBE),
+}

@@ -1,0 +1,212 @@
+"""What a fused function's operators and methods mean on PyTorch's tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Self, cast
+
+import torch
+
+from lanewise.core.device import Device
+from lanewise.core.dtypes import UINT8, DType, as_dtype
+from lanewise.core.shapes import Shape, as_axis
+from lanewise.fusion.constants import CONSTANT_TYPES, declare_pure
+from lanewise.fusion.traced import Args, Meaning, Options, Traced, UserRecording
+from lanewise.fusion.trials import Sample
+from lanewise.graph import trees
+from lanewise.graph.methods import OwnArray
+from lanewise.graph.operators import COMPARISONS
+from lanewise.graph.stand_ins import StandIn
+from lanewise.interop.dialect import (
+    AUTOGRAD,
+    AutogradTraced,
+    along,
+    as_given,
+    checked_axes,
+    converted,
+    flattened,
+    held,
+    viewing,
+)
+from lanewise.interop.torch import state
+from lanewise.interop.torch.adapter import TORCH
+from lanewise.ops import gathering, normalisation, statistics
+from lanewise.ops.elementwise import clip, where
+from lanewise.translation import indexing, movement
+from lanewise.translation.operands import Operand, strong
+from lanewise.translation.table import Effect, NoTranslation
+
+_SYNONYMS = {"sub": "subtract", "mul": "multiply", "div": "divide", "cat": "concat"}
+_CASTS = "float", "double", "half", "bfloat16", "int", "long", "bool", "type_as"
+
+
+class TorchTraced(AutogradTraced, torch.Tensor):  # type: ignore[misc]
+    """PyTorch's C++ trusts `isinstance`, so this is a real tensor, which has no memory."""
+
+    adapter = TORCH
+
+    def __new__(cls, *_args: object) -> Self:
+        with state.eagerly():
+            shell: Self = state.tensor_without_memory(
+                cls, (), dispatch_sizes_strides_policy="sizes"
+            )
+        return shell
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Callable[..., object], _: object, args: Args, options: Options | None = None
+    ) -> object:
+        leaves: list[object] = []
+        trees.flatten((args, options), leaves)
+        speaker = next(leaf for leaf in leaves if type(leaf) is cls)
+        name = getattr(function, "__name__", "")
+        if function not in _FUNCTIONS:
+            owner = getattr(function, "__self__", None) if name == "__get__" else function
+            speaker.refuse(f"PyTorch's {getattr(owner, '__name__', name)}")
+        return speaker.call(
+            f"PyTorch's {name}", function, _FUNCTIONS[function], args, options or {}
+        )
+
+    @classmethod
+    def __torch_dispatch__(cls, _function: object, _: object, args: Args, *_more: object) -> None:
+        speaker = next(leaf for leaf in args if type(leaf) is cls)
+        speaker.refuse("this call", "it is an autograd.Function, or other code that needs memory")
+
+    @classmethod
+    def result(cls, recording: UserRecording, plain: StandIn) -> Traced:
+        traced = super().result(recording, plain)
+        if traced.has_switched_mode() and state.is_in_a_custom_function():
+            traced.refuse("an autograd.Function", "its own backward would be lost")
+        return traced
+
+    mode = staticmethod(torch.is_grad_enabled)
+
+    @classmethod
+    def settings(cls) -> Hashable:
+        return torch.get_default_dtype(), state.is_autocasting() and _autocast_dtypes()
+
+    @classmethod
+    def example(cls, shape: Shape, sample: Sample, device: Device) -> object:
+        with state.eagerly():
+            return torch.ones(shape, dtype=TORCH.dtype_for(sample.dtype), device=str(device))
+
+    @classmethod
+    def run(cls, call: Callable[..., object], examples: Sequence[object]) -> object:
+        with state.eagerly():
+            return call(*examples)
+
+    @property
+    def shape(self) -> Shape:
+        size: Shape = torch.Size(super().shape)
+        return size
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(str(super().device))
+
+    def size(self, dim: int | None = None) -> Shape | int:  # type: ignore[override]
+        return self.shape if dim is None else self.shape[dim]
+
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    def is_floating_point(self) -> bool:
+        return self.element.is_float
+
+
+def _autocast_dtypes() -> Hashable:
+    return tuple(
+        torch.is_autocast_enabled(x) and torch.get_autocast_dtype(x) for x in ("cpu", "cuda")
+    )
+
+
+def _extreme(name: str) -> Meaning:
+    """Along an axis it gives the places too, and only those get a gradient."""
+
+    def build(dtype: DType, x: OwnArray, /, axis: object = None, keepdim: bool = False) -> object:
+        if isinstance(axis, OwnArray):
+            return AUTOGRAD[f"{name}imum"].build(dtype, x, axis)
+        if axis is None:
+            return getattr(statistics, name)(x)
+        along = as_axis(checked_axes(cast(int, axis), keepdim), x.ndim)
+        places = getattr(statistics, f"arg{name}")(x, along, keepdim=True)
+        pair = gathering.take_along_axis(x, places, along), places
+        return getattr(torch.return_types, name)([y if keepdim else y.squeeze(along) for y in pair])
+
+    return Meaning(build)
+
+
+def _indexed(x: OwnArray, key: object) -> OwnArray:
+    """Ints go first, so that they never part the axes that arrays pick."""
+    if indexing.is_basic(key):
+        return x[key]
+    items = indexing.items_of(key)
+    arrays = [strong(item) for item in items if indexing.is_array(item)]
+    is_nested = isinstance(key, list) and arrays[0].ndim > 1
+    if is_nested or any(as_dtype(each.dtype) is UINT8 for each in arrays):
+        raise NoTranslation("it is a uint8 mask or a nested list, which PyTorch has deprecated")
+    ints = [x for x in items if not (indexing.is_array(x) or x in (None, ...) or type(x) is slice)]
+    if len(items) > 1 and any(not each.ndim or (ints and each.dtype == bool) for each in arrays):
+        raise NoTranslation("it has a 0-d array or a mask beside other items")
+    whole = slice(None)
+    first = tuple(whole if indexing.is_array(item) else item for item in items)
+    kept = (item for item in items if not any(item is each for each in ints))
+    return x[first][tuple(y if indexing.is_array(y) or y is ... else whole for y in kept)]
+
+
+def _clamped(
+    dtype: DType, x: OwnArray, /, min: Operand | None = None, max: Operand | None = None
+) -> OwnArray:
+    return clip(
+        held(x, dtype), *[None if each is None else held(each, dtype) for each in (min, max)]
+    )
+
+
+def _moved(result: DType, x: OwnArray, /, dtype: object) -> OwnArray:
+    if not isinstance(dtype, torch.dtype | OwnArray):
+        raise NoTranslation("it may change the device")
+    return converted(result, x)
+
+
+def _gathered(x: OwnArray, /, axis: int, index: OwnArray) -> OwnArray:
+    """The index may be shorter than the array on any axis."""
+    along = as_axis(axis, x.ndim)
+    part = x[tuple(slice(None if at == along else n) for at, n in enumerate(index.shape))]
+    return gathering.take_along_axis(part, index, along)
+
+
+_reshape = viewing(lambda x, /, *shape: x.reshape(*shape))
+_MEANINGS = {
+    **AUTOGRAD,
+    **{name: AUTOGRAD[other] for name, other in _SYNONYMS.items()},
+    **{each.name: AUTOGRAD[each.method] for each in COMPARISONS},
+    **dict.fromkeys(_CASTS, Meaning(lambda dtype, x, *_like: converted(dtype, x))),
+    **dict.fromkeys(("clamp", "clip"), Meaning(_clamped)),
+    **dict.fromkeys(("reshape", "view"), _reshape),
+    "to": Meaning(_moved),
+    "min": _extreme("min"),
+    "max": _extreme("max"),
+    "softmax": along(normalisation.softmax, None),
+    "log_softmax": along(normalisation.log_softmax, None),
+    "masked_fill": Meaning(lambda dtype, x, /, mask, value: where(mask, held(value, dtype), x)),
+    "gather": as_given(_gathered),
+    "repeat": as_given(lambda x, /, *counts: movement.tile(x, movement.unpacked(counts))),
+    "flip": as_given(lambda x, /, *dims: +movement.flip(x, movement.unpacked(dims))),
+    "flatten": viewing(lambda x, /, start_dim=0, end_dim=-1: flattened(x, start_dim, end_dim)),
+    "permute": viewing(lambda x, /, *dims: x.transpose(*dims)),
+    "transpose": viewing(lambda x, /, dim0, dim1: x.swapaxes(dim0, dim1)),
+    "__getitem__": as_given(_indexed, Effect.VIEW_OR_COPY),
+}
+_FUNCTIONS = {
+    function: meaning
+    for name, meaning in _MEANINGS.items()
+    for home in (torch, torch.Tensor, torch.nn.functional)
+    if callable(function := getattr(home, name, None))
+    if (home, name) != (torch.Tensor, "where")  # whose condition comes second
+}
+
+TorchTraced.learn({x: _MEANINGS[x] for x in _MEANINGS if hasattr(torch.Tensor, x) and x != "where"})
+CONSTANT_TYPES.update((torch.dtype, torch.device, torch.Size, torch.finfo, torch.iinfo))
+declare_pure(*_FUNCTIONS, torch.Tensor, torch.no_grad, torch.finfo, torch.iinfo, torch.is_tensor)
+declare_pure(torch.tensor, torch.zeros, torch.ones, torch.full, torch.arange, torch.linspace)
