@@ -42,7 +42,7 @@ class PlainCallNeeded(BaseException):
 
 @cache
 def _meaning_of(call: NumpyCall) -> Meaning:
-    def build(dtype: DType | None, *args: object, **options: object) -> object:
+    def build(dtype: DType | None, /, *args: object, **options: object) -> object:
         if call.op is not None:
             args = _with_numbers_rounded(args)
         result = call.built(args, options)
@@ -195,7 +195,7 @@ class TensorTraced(Traced, _AnswersNumpy):
 
 
 def _tensors_own(name: str, spelling: object) -> Meaning:
-    def build(_dtype: None, x: object, *args: object, **options: object) -> object:
+    def build(_dtype: None, x: object, /, *args: object, **options: object) -> object:
         if options.get("out") is not None:
             raise NoTranslation("it writes to an array")
         if name.startswith("__") and callable(spelling):

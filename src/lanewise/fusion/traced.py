@@ -280,10 +280,10 @@ class Traced(StandIn):
             traced = dialect.result(recording, result)
             traced._owner = Ref(RESULT, -id(traced))  # even if it is the operand's own node
             traced.variant = traced.variant_for(verdict, args)
-            source = meaning.effect is not Effect.NEW and _viewed(result, operands, first)
-            if meaning.effect is Effect.VIEW or (verdict and verdict.is_operand):
-                source = source or operands[0]
-            return source._viewed_by(traced) if isinstance(source, Traced) else traced
+            source = None if meaning.effect is Effect.NEW else _viewed(result, operands, first)
+            is_view = meaning.effect is Effect.VIEW or (verdict and verdict.is_operand)
+            source = operands[0] if source is None and is_view else source
+            return traced if source is None else source._viewed_by(traced)
 
         if not isinstance(answer, tuple):
             return own_kind(answer)

@@ -19,7 +19,8 @@ from lanewise.graph.stand_ins import NumberStandIn
 from lanewise.translation.table import NoTranslation
 
 _MOST_LONG_AXES = 6
-_OPERATOR_FUNCTIONS = {f for each in OPERATORS for f in (each.function, each.in_place)}
+# An exponent can choose the loop, and so the dtype.
+_OPERATOR_FUNCTIONS = {f for x in OPERATORS if x.name != "pow" for f in (x.function, x.in_place)}
 
 
 class Library(Protocol):

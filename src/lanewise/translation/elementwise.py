@@ -52,8 +52,8 @@ def select(
 
 def _between(a: Traced, low: OperandParameter, high: OperandParameter) -> OwnArray:
     """Between two numbers, a zero keeps its sign."""
-    raised = where((a >= low) | isnan(a), a, as_operand(low))
-    return where((raised <= high) | isnan(raised), raised, as_operand(high))
+    raised: OwnArray = elementwise.where((a >= low) | isnan(a), a, low)
+    return elementwise.where((raised <= high) | isnan(raised), raised, high)
 
 
 _clipped = composed("clip between numbers", _between, None, "clip")  # one pass for a Tensor too
