@@ -14,7 +14,7 @@ from lanewise.marks.columns import is_arrows
 from lanewise.marks.labelled import unit_of, with_marks_of
 from lanewise.system import dlpack
 from lanewise.system.host_memory import Array
-from lanewise.targets.contexts import context_of
+from lanewise.targets.contexts import streams_of
 
 
 def from_dlpack(x: Any) -> Tensor:
@@ -110,8 +110,7 @@ def _device_of(producer: Any, argument: str) -> Device:
 
 
 def _capsule_of(producer: Any, device: Device) -> object:
-    context: Any = context_of(device)
-    options = {} if device == CPU else {"stream": context.stream_handle}
+    options = {} if device == CPU else {"stream": streams_of(device).stream_handle}
     try:
         return producer.__dlpack__(**options, max_version=dlpack.VERSION)
     except TypeError:  # a producer from before DLPack 1.0

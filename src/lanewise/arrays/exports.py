@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from lanewise.arrays.borrowed import Revocable
 from lanewise.core.device import CPU, Device, Memory
 from lanewise.core.spec import ArraySpec
 from lanewise.system import dlpack
-from lanewise.targets.contexts import context_of
+from lanewise.targets.contexts import streams_of
 
 
 def why_not_shared(spec: ArraySpec, memory: Memory, writable: bool, versioned: bool) -> str | None:
@@ -34,10 +32,10 @@ def lend(memory: Memory, device: Device, stream: int | None) -> Memory:
         if stream not in (None, -1):
             raise BufferError(f"stream is {stream!r}; it must be None for a Tensor on the CPU")
         return loan
-    context: Any = context_of(device)
+    streams = streams_of(device)
     if stream != -1:
         if stream is not None and not (isinstance(stream, int) and stream > 0):
             raise BufferError(f"stream is {stream!r}; it must be None, -1, 1, 2 or a CUDA stream")
-        context.order_streams(context.stream_handle, stream or dlpack.LEGACY_STREAM)
-    loan._when_dropped(context.end_loan, memory)
+        streams.order_streams(streams.stream_handle, stream or dlpack.LEGACY_STREAM)
+    loan._when_dropped(streams.end_loan, memory)
     return loan

@@ -19,7 +19,7 @@ from lanewise.core.spec import ArraySpec
 from lanewise.graph.methods import OwnArray
 from lanewise.system import dlpack, host_memory
 from lanewise.system.host_memory import Array, address_of, array_at
-from lanewise.targets.contexts import BUILT_IN, context_of
+from lanewise.targets.contexts import BUILT_IN, context_of, streams_of
 
 PICKLE_VERSION = 1
 
@@ -239,8 +239,7 @@ def empty(spec: ArraySpec) -> Tensor:
 def give_back_when_idle(borrowed: Memory, device: Device) -> None:
     """Its owner must not recycle the memory under work that our stream still holds."""
     if device != CPU:
-        context: Any = context_of(device)
-        borrowed._when_dropped(context.end_borrowing, borrowed.handle)
+        borrowed._when_dropped(streams_of(device).end_borrowing, borrowed.handle)
 
 
 def numpy_spec(array: Array, argument: str = "the array") -> ArraySpec:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any
 
 from lanewise.core.locks import SETUP_LOCK
 from lanewise.native import builtins
@@ -15,7 +14,7 @@ MAX_FAMILIES = 256
 MAX_FAMILY = 256  # templates
 KEPT_ENTRIES = 1024  # the newest, which always stay
 
-Handler = Callable[..., Any]  # takes `out`, and then the call's arguments
+Handler = Callable[..., object]  # takes `out`, and then the call's arguments
 
 
 class Cache:

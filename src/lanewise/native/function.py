@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from lanewise.core.locks import SETUP_LOCK
 from lanewise.core.sizes import Size
 from lanewise.graph.graph import ARGUMENT, RESULT, Graph, Node, ref
-from lanewise.graph.op import Op, Parameter, Role
+from lanewise.graph.op import Caller, Op, Parameter, Role
 from lanewise.native.cache import Cache, Handler
 
 _all: weakref.WeakSet[Function] = weakref.WeakSet()
@@ -88,7 +88,7 @@ class OpFunction(Function):
         return self.parameter(position).name
 
     def enter_by(self, call: Handler) -> None:
-        self.call = self.op.call = call
+        self.call = self.op.call = cast(Caller, call)
 
 
 class GraphFunction(Function):

@@ -6,14 +6,14 @@ import contextlib
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from lanewise.backend import Backend, Context
 from lanewise.core.device import Device, as_device
 from lanewise.core.errors import DeviceError, shortened
 from lanewise.core.locks import SETUP_LOCK, uninterrupted
 from lanewise.system import host_memory
-from lanewise.targets.interface import LoopBackend
+from lanewise.targets.interface import LoopBackend, Streams
 
 BUILT_IN = "cpu", "xpu", "cuda"
 ENTRY_POINT_GROUP = "lanewise.backends"
@@ -89,6 +89,11 @@ def _instead_of(unknown: str) -> str:
 def context_of(device: Device) -> Context:
     context = _contexts.get(device)
     return _new_context(device) if context is None else context
+
+
+def streams_of(device: Device) -> Streams:
+    """For a device, other than the CPU, on which another library has arrays."""
+    return cast(Streams, context_of(device))
 
 
 @SETUP_LOCK.around

@@ -5,10 +5,10 @@ from __future__ import annotations
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from lanewise.backend import Backend, Context
-from lanewise.core.device import Location
+from lanewise.core.device import Location, Memory
 from lanewise.ir.loops import Program
 
 
@@ -57,6 +57,18 @@ class LoopContext(Context):
     @abstractmethod
     def report(self, program: Program) -> ProgramReport:
         """What `compile` would build, without building or running it."""
+
+
+class Streams(Protocol):
+    """The context of a device whose memory other libraries share, as `CudaContext` is."""
+
+    stream_handle: int
+
+    def order_streams(self, earlier: int | None, later: int) -> None: ...
+
+    def end_loan(self, memory: Memory) -> None: ...
+
+    def end_borrowing(self, owner: object) -> None: ...
 
 
 class LoopBackend(Backend):
