@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import TypeVar
 
 from lanewise.core.dtypes import BOOL, INT8, INT64, SIGNED, DType
@@ -115,7 +116,7 @@ class Procedure(Code):
     def when(self, condition: Register, rarely: bool = False) -> Iterator[Callable[[], None]]:
         """Yields `otherwise`, whose call starts the other branch."""
         labels = [self._fresh("b")]
-        self._jump(labels[0], unless=condition, hint=_UNLIKELY * rarely)
+        self._jump(labels[0], unless=condition, hint=_UNLIKELY if rarely else "")
 
         def otherwise() -> None:
             labels.append(self._fresh("b"))
@@ -203,3 +204,30 @@ class Procedure(Code):
     def peek(self, address: Register) -> Register:
         """Read a word that other threads change."""
         return self.compute(INT64, 1, f"load atomic i64, {address} acquire, align 8")
+
+
+class Subroutine:
+    """A function that is emitted into a module when that first needs it.
+
+    `emit` writes its body, given the Procedure and then each argument.
+    """
+
+    def __init__(self, signature: Sequence[DType], emit: Callable[..., None]) -> None:
+        self.name, self._signature, self._emit = emit.__name__.lstrip("_"), signature, emit
+
+    def add_to(self, module: Module) -> str:
+        """Gives its name there."""
+        if self.name not in module.functions:
+            f = Procedure(module, self.name, *self._signature)
+            self._emit(f, *f.arguments)
+        return self.name
+
+    def address(self, f: Procedure) -> Register:
+        return f.symbol(self.add_to(f.module))
+
+    def __call__(self, f: Procedure, *args: Number) -> Register:
+        return f.call(self.add_to(f.module), self._signature[0], *args)
+
+
+def subroutine(*parameters: DType, gives: DType) -> Callable[[Callable[..., None]], Subroutine]:
+    return partial(Subroutine, (gives, *parameters))

@@ -5,15 +5,15 @@ from __future__ import annotations
 import ctypes
 import sys
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy._core.multiarray import _ARRAY_API
 
 from lanewise.core.dtypes import INT32, INT64
 from lanewise.core.errors import DeviceError
-from lanewise.jit.builder import Module, Procedure
+from lanewise.jit.builder import Procedure, subroutine
 from lanewise.jit.values import POINTER, Number, Register
 from lanewise.system.dlpack import capsule_pointer
 
@@ -32,7 +32,7 @@ _NEW_FROM_DESCR = 94  # its place in the table of NumPy's C interface, which nev
 
 
 def _numpy_function(place: int) -> int:
-    table = capsule_pointer(import_module("numpy._core.multiarray")._ARRAY_API, None)
+    table = capsule_pointer(_ARRAY_API, None)
     return ctypes.c_size_t.from_address(table + 8 * place).value
 
 
@@ -52,8 +52,8 @@ def check_layouts() -> None:
     probe = np.empty((3, 10), np.int16)[:, ::2]
     pair, listed, text, scalar = (None, probe), [probe], bytes(range(8, 16)), np.int64(-77)
 
-    def word(address: int, kind: Any = ctypes.c_int64) -> int:
-        return int(kind.from_address(address).value)
+    def word(address: int, kind: type[ctypes._SimpleCData[int]] = ctypes.c_int64) -> int:
+        return kind.from_address(address).value
 
     start = id(probe)
     if not (
@@ -104,7 +104,7 @@ def item(sequence: Register, index: Number) -> Register:
     return (items_of(sequence) + index * 8).load(POINTER)
 
 
-def fields(record: Register, kind: type[NamedTuple]) -> Any:
+def fields(record: Register, kind: type[NamedTuple]) -> SimpleNamespace:
     """A NamedTuple's items, borrowed, under their names."""
     names = kind._fields
     return SimpleNamespace(
@@ -122,7 +122,7 @@ def new_bytes(source: Register, length: Register) -> Register:
 
 
 def new_tuple(f: Procedure, *items: Register) -> Register:
-    return f.call("objects", POINTER, on_stack(f, items), len(items))
+    return objects(f, on_stack(f, items), len(items))
 
 
 def look_up(dictionary: Register, key: Register) -> Register:
@@ -188,21 +188,25 @@ def recovers(f: Procedure) -> Register:
     return ~has_raised(f)
 
 
-def emit_tuples(module: Module) -> None:
-    """`objects(address, count)` and `integers(address, count)` give a new tuple, or null."""
-    for name in ("objects", "integers"):
-        f = Procedure(module, name, POINTER, POINTER, INT64)
-        words, count = f.arguments
-        made = f.call("PyTuple_New", POINTER, count)
-        f.give_if(made.eq(0), 0)
-        with f.range(0, count) as number:
-            word = words + number * 8
-            if name == "objects":
-                value = hold(word.load(POINTER))
-            else:
-                value = f.call("PyLong_FromLongLong", POINTER, word.load())
-            f.call("PyTuple_SetItem", INT32, made, number, value)
-        f.give(made)
+def _emit_tuple(
+    f: Procedure, words: Register, count: Register, new_item: Callable[[Register], Register]
+) -> None:
+    made = f.call("PyTuple_New", POINTER, count)
+    f.give_if(made.eq(0), 0)
+    with f.range(0, count) as number:
+        f.call("PyTuple_SetItem", INT32, made, number, new_item(words + number * 8))
+    f.give(made)
+
+
+@subroutine(POINTER, INT64, gives=POINTER)
+def objects(f: Procedure, words: Register, count: Register) -> None:
+    """Give a new tuple of the objects at an address, or null."""
+    _emit_tuple(f, words, count, lambda word: hold(word.load(POINTER)))
+
+
+@subroutine(POINTER, INT64, gives=POINTER)
+def integers(f: Procedure, words: Register, count: Register) -> None:
+    _emit_tuple(f, words, count, lambda word: f.call("PyLong_FromLongLong", POINTER, word.load()))
 
 
 def hold(value: Register) -> Register:
@@ -256,9 +260,8 @@ def new_array(dtype: Register, rank: Register, shape: Register, strides: Registe
     return f.call("PyArray_NewFromDescr", POINTER, kind, *described, null, f.int32(0), null)
 
 
-def fastcall(module: Module, name: str) -> Procedure:
-    """A function `(self, arguments, count) -> object` for `builtin`."""
-    return Procedure(module, name, POINTER, POINTER, POINTER, INT64)
+#: Decorates a function of `(self, arguments, count)` that gives an object, for `builtin`.
+fastcall = subroutine(POINTER, POINTER, INT64, gives=POINTER)
 
 
 class _MethodDef(ctypes.Structure):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from lanewise.core.dtypes import BOOL, INT32, INT64
 from lanewise.core.shapes import MAX_RANK
-from lanewise.jit.builder import Module, Procedure
+from lanewise.jit.builder import Procedure, subroutine
 from lanewise.jit.values import POINTER, Register
 from lanewise.native import cpython
 from lanewise.native.cpython import drop, fields, hold, item, length_of
+from lanewise.native.interpreter import fill
 from lanewise.native.records import (
     FIRST_ARGUMENT_SLOT,
     MOST_ENTRIES,
@@ -18,23 +19,15 @@ from lanewise.native.records import (
     NativePlan,
     Template,
 )
+from lanewise.native.runner import execute
 from lanewise.native.signature import Signature
 from lanewise.system.host_memory import POOLED_BYTES
 
 
-def emit_entry(module: Module) -> None:
-    _emit_find(module)
-    _emit_allocate(module)
-    _emit_prepare(module)
-    _emit_finish(module)
-    _emit_launch(module)
-    _emit_enter(module)
-
-
-def _emit_find(module: Module) -> None:
-    """`find(cache, block)` gives a new reference to what serves the call, or null."""
-    f = Procedure(module, "find", POINTER, POINTER, POINTER)
-    cache, signature = fields(f.arguments[0], NativeCache), Signature(f, f.arguments[1])
+@subroutine(POINTER, POINTER, gives=POINTER)
+def _find(f: Procedure, record: Register, block: Register) -> None:
+    """Give a new reference to what serves the call, or null."""
+    cache, signature = fields(record, NativeCache), Signature(f, block)
     last = cpython.list_items_of(cache.last).load(POINTER)
     with (
         f.when(last.ne(f.symbol("none"))),
@@ -83,7 +76,7 @@ def _first_that_fits(f: Procedure, family: Register, sizes: Register, exact: Reg
         go_on_if(number.value < length_of(family))
         template = item(family, number.value)
         formula, redirect = fields(template, Template).formula, fields(template, Template).redirect
-        words = f.call("fill", POINTER, formula, sizes, f.value(0, POINTER))
+        words = fill(f, formula, sizes, f.value(0, POINTER))
         with f.when(words.ne(0)):
             with f.when(redirect.eq(f.symbol("none"))) as otherwise:
                 found.value = cpython.new_tuple(f, template, words, exact)
@@ -98,11 +91,10 @@ def _first_that_fits(f: Procedure, family: Register, sizes: Register, exact: Reg
     return found.value
 
 
-def _emit_allocate(module: Module) -> None:
-    """`allocate(maker, layout, slot)` gives a new array or null, and writes its address."""
-    f = Procedure(module, "allocate", POINTER, POINTER, POINTER, POINTER)
-    maker, layout, slot = f.arguments
-    maker = fields(maker, NativeMaker)
+@subroutine(POINTER, POINTER, POINTER, gives=POINTER)
+def _allocate(f: Procedure, record: Register, layout: Register, slot: Register) -> None:
+    """Give a new array or null, and write its address in `slot`."""
+    maker = fields(record, NativeMaker)
     dtype, allocate, locate = maker.numpy_dtype, maker.allocate, maker.locate
     nbytes, rank = layout.words(2)
     shape, steps = layout + 16, layout + 16 + rank * 8
@@ -113,7 +105,7 @@ def _emit_allocate(module: Module) -> None:
             (strides + axis * 8).store((steps + axis * 8).load() * cpython.itemsize_of(dtype))
         array.value = cpython.new_array(dtype, rank, shape, strides)
         otherwise()
-        given = [f.call("integers", POINTER, each, rank) for each in (shape, steps)]
+        given = [cpython.integers(f, each, rank) for each in (shape, steps)]
         given.append(f.call("PyLong_FromLongLong", POINTER, nbytes))
         with f.when(~cpython.has_raised(f)):
             array.value = cpython.call(f, allocate, *given)
@@ -132,11 +124,10 @@ def _emit_allocate(module: Module) -> None:
     f.give(0)
 
 
-def _emit_prepare(module: Module) -> None:
-    """`prepare(native, block, words, arguments, count, slots, made)` fills the slots, and puts
-    the results and the scratch in `made`. It gives the script, or null if something failed."""
-    f = Procedure(module, "prepare", POINTER, *[POINTER] * 4, INT64, POINTER, POINTER)
-    native, block, words, arguments, count, slots, made = f.arguments
+@subroutine(*[POINTER] * 4, INT64, POINTER, POINTER, gives=POINTER)
+def _prepare(f: Procedure, *call: Register) -> None:
+    """Fill the slots, and put the results and the scratch in `made`. Give the script, or null."""
+    native, block, words, arguments, count, slots, made = call
     plan = fields(native, NativePlan)
     makers, formula, scalars_of = plan.results, plan.scalar_formula, plan.scalars_of
     signature, results = Signature(f, block), length_of(makers)
@@ -149,7 +140,7 @@ def _emit_prepare(module: Module) -> None:
             pass
         with f.when(formula.ne(f.symbol("none"))):
             numbers = signature.pointer("numbers")
-            with case(f.call("fill", POINTER, formula, numbers, scalar_slots).ne(0)):
+            with case(fill(f, formula, numbers, scalar_slots).ne(0)):
                 pass
         bits = cpython.call_with(f, scalars_of, arguments, count)
         f.give_if(bits.eq(0), 0)
@@ -158,7 +149,7 @@ def _emit_prepare(module: Module) -> None:
     layout = f.variable(cpython.bytes_of(words))
     with f.range(0, results) as number:
         place = result_slots + number * 8
-        array = f.call("allocate", POINTER, item(makers, number), layout.value, place)
+        array = _allocate(f, item(makers, number), layout.value, place)
         (made + number * 8).store(array)
         f.give_if(array.eq(0), 0)
         layout.value += 16 + (layout.value + 8).load() * 16
@@ -167,16 +158,17 @@ def _emit_prepare(module: Module) -> None:
     nbytes = script.load()
     with f.when(nbytes.ne(0)):
         row = cpython.on_stack(f, [nbytes, f.value(1), nbytes, f.value(1)])
-        scratch = f.call("allocate", POINTER, plan.scratch, row, scratch_slot)
+        scratch = _allocate(f, plan.scratch, row, scratch_slot)
         (made + results * 8).store(scratch)
         f.give_if(scratch.eq(0), 0)
     f.give(script)
 
 
-def _emit_finish(module: Module) -> None:
-    """`finish(native, made, arguments, count)` gives what the call returns."""
-    f = Procedure(module, "finish", POINTER, POINTER, POINTER, POINTER, INT64)
-    native, made, arguments, count = f.arguments
+@subroutine(POINTER, POINTER, POINTER, INT64, gives=POINTER)
+def _finish(
+    f: Procedure, native: Register, made: Register, arguments: Register, count: Register
+) -> None:
+    """Give what the call returns."""
     plan, none = fields(native, NativePlan), f.symbol("none")
     makers, after = plan.results, plan.after
     results, out = length_of(makers), arguments.load(POINTER)
@@ -193,18 +185,24 @@ def _emit_finish(module: Module) -> None:
             answer.value = hold(out)
         with case(results.eq(1)):
             answer.value = hold(made.load(POINTER))
-        answer.value = f.call("objects", POINTER, made, results)
+        answer.value = cpython.objects(f, made, results)
     f.give_if(answer.value.eq(0) | after.eq(none), answer.value)
     final = cpython.call_with(f, after, arguments, count, first=answer.value)
     drop(answer.value)
     f.give(final)
 
 
-def _emit_launch(module: Module) -> None:
-    """`launch(native, block, words, arguments, count)` gives the call's answer, or null. With no
-    exception, null means that nothing has been written, and Python must find the words for why."""
-    f = Procedure(module, "launch", POINTER, *[POINTER] * 4, INT64)
-    native, block, words, arguments, count = f.arguments
+@subroutine(*[POINTER] * 4, INT64, gives=POINTER)
+def _launch(
+    f: Procedure,
+    native: Register,
+    block: Register,
+    words: Register,
+    arguments: Register,
+    count: Register,
+) -> None:
+    """Give the call's answer, or null. With no exception, null means that nothing has been
+    written, and Python must find the words for why."""
     results = length_of(fields(native, NativePlan).results)
     scalars = f.call("PyLong_AsLongLong", INT64, fields(native, NativePlan).scalar_count)
     slot_count = Signature(f, block).length("addresses") + results + scalars
@@ -213,20 +211,20 @@ def _emit_launch(module: Module) -> None:
     made, answer = f.stack((results + 1) * 8), f.variable(0, POINTER)
     with f.steps(0, results + 1) as number:
         (made + number * 8).store(0)
-    script = f.call("prepare", POINTER, native, block, words, arguments, count, slots, made)
+    script = _prepare(f, native, block, words, arguments, count, slots, made)
     with f.when(script.eq(0)) as otherwise:
         cpython.recovers(f)
         otherwise()
         plan, is_done = fields(native, NativePlan), f.variable(0, BOOL)
         queue, team = plan.queue, plan.team
         with f.when(queue.eq(f.symbol("none"))) as on_a_device:
-            is_done.value = f.call("execute", INT64, script, slots, team).eq(0)
+            is_done.value = execute(f, script, slots, team).eq(0)
             on_a_device()
             end = (cpython.bytes_of(words) + length_of(words)).convert(INT64)
             spans = (script, end - script.convert(INT64)), (slots, slot_bytes)
             is_done.value = _queued(f, queue, [cpython.new_bytes(*span) for span in spans])
         with f.when(is_done.value):
-            answer.value = f.call("finish", POINTER, native, made, arguments, count)
+            answer.value = _finish(f, native, made, arguments, count)
     with f.steps(0, results + 1) as number:
         drop((made + number * 8).load(POINTER))
     f.give(answer.value)
@@ -245,10 +243,9 @@ def _queued(f: Procedure, queue: Register, given: list[Register]) -> Register:
     return faulted.value.eq(0)
 
 
-def _emit_enter(module: Module) -> None:
-    """The builtin `enter(out, *args)`, whose `self` is a cache."""
-    f = cpython.fastcall(module, "enter")
-    cache, arguments, count = f.arguments
+@cpython.fastcall
+def enter(f: Procedure, cache: Register, arguments: Register, count: Register) -> None:
+    """`enter(out, *args)` is bound to a NativeCache."""
     cold = fields(cache, NativeCache).cold
     with f.when(cpython.is_set(f.symbol("interceptor"))):
         f.give(cpython.call_with(f, cold, arguments, count))
@@ -259,7 +256,7 @@ def _emit_enter(module: Module) -> None:
     signature, has_key = Signature.read(f, arguments, count)
     found, answer = f.variable(0, POINTER), f.variable(0, POINTER)
     with f.when(has_key):
-        found.value = f.call("find", POINTER, cache, signature.block)
+        found.value = _find(f, cache, signature.block)
     with f.cases() as case:
         with case(found.value.eq(0)), f.when(cpython.recovers(f)):
             answer.value = cpython.call_with(f, cold, arguments, count)
@@ -269,9 +266,7 @@ def _emit_enter(module: Module) -> None:
         template, words = fields(filled.template, Template), filled.words
         run, native = template.run, template.natively
         with f.when(native.ne(f.symbol("none"))):
-            answer.value = f.call(
-                "launch", POINTER, native, signature.block, words, arguments, count
-            )
+            answer.value = _launch(f, native, signature.block, words, arguments, count)
             with case(answer.value.ne(0)):
                 pass
             with case(cpython.has_raised(f)):

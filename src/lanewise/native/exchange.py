@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lanewise.core.dtypes import INT32, INT64, UINT8
-from lanewise.jit.builder import Module, Procedure
+from lanewise.jit.builder import Procedure, subroutine
 from lanewise.jit.values import POINTER, Register
 from lanewise.native import cpython
 from lanewise.native.cpython import drop, fields, hold, item, length_of
@@ -24,15 +24,9 @@ class DLTensor:
         self.shape, self.steps = (block + 24).load(POINTER), (block + 32).load(POINTER)
 
 
-def emit_exchange(module: Module) -> None:
-    _emit_answers(module)
-    _emit_is_plain(module)
-
-
-def _emit_answers(module: Module) -> None:
-    """`answers(questions, arguments, count)` is 1 if each gives its object. It may raise."""
-    f = Procedure(module, "answers", INT64, POINTER, POINTER, INT64)
-    questions, arguments, count = f.arguments
+@subroutine(POINTER, POINTER, INT64, gives=INT64)
+def answers(f: Procedure, questions: Register, arguments: Register, count: Register) -> None:
+    """Give 1 if each question gives its object. It may raise."""
     with f.range(0, length_of(questions)) as number:
         question = item(questions, number)
         answer = cpython.call_with(f, item(question, 0), arguments, count)
@@ -41,13 +35,12 @@ def _emit_answers(module: Module) -> None:
     f.give(1)
 
 
-def _emit_is_plain(module: Module) -> None:
-    """`is_plain(exchange, tensor, block)` is 1 if the DLTensor that it writes says all that there
-    is to say: the tensor is in the CPU's memory, and within its storage. It may raise."""
-    f = Procedure(module, "is_plain", INT64, POINTER, POINTER, POINTER)
-    record, value, block = f.arguments
+@subroutine(POINTER, POINTER, POINTER, gives=INT64)
+def is_plain(f: Procedure, record: Register, value: Register, block: Register) -> None:
+    """Give 1 if the DLTensor that it writes at `block` says all that there is to say: the tensor
+    is in the CPU's memory, and within its storage. It may raise."""
     exchange = fields(record, Exchange)
-    f.give_if(f.call("answers", INT64, exchange.flags, cpython.on_stack(f, [value]), 1).eq(0), 0)
+    f.give_if(answers(f, exchange.flags, cpython.on_stack(f, [value]), 1).eq(0), 0)
     reader = cpython.bytes_of(exchange.reader).load(POINTER)
     f.give_if(f.call(reader, INT32, value, block).ne(0), 0)
     tensor = DLTensor(block)

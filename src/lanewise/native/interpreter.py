@@ -21,7 +21,7 @@ from lanewise.core.formula import HEAD, LEFT_IS_CONSTANT, MOST, RIGHT_IS_CONSTAN
 from lanewise.core.scalars import encode, rounding_limits
 from lanewise.ir.expr import variables
 from lanewise.ir.numerics import pack, unpack
-from lanewise.jit.builder import Module, Procedure
+from lanewise.jit.builder import Procedure, subroutine
 from lanewise.jit.expressions import evaluate
 from lanewise.jit.values import POINTER, Register
 from lanewise.native import cpython
@@ -32,17 +32,11 @@ _STACK_BYTES = 4096  # of registers; a longer formula keeps them on the heap
 _Require = Callable[[Register], None]  # the formula has no answer unless this holds
 
 
-def emit_interpreter(module: Module) -> None:
-    _emit_steps(module)
-    _emit_fill_in(module)
-    _emit_fill(module)
-    _emit_filled(module)
-
-
-def _emit_steps(module: Module) -> None:
-    """`steps(first, count, registers, next)` is 1 if every step has an answer, and else 0."""
-    f = Procedure(module, "steps", INT64, POINTER, INT64, POINTER, POINTER)
-    first, count, registers, results = f.arguments
+@subroutine(POINTER, INT64, POINTER, POINTER, gives=INT64)
+def _steps(
+    f: Procedure, first: Register, count: Register, registers: Register, results: Register
+) -> None:
+    """Give 1 if every step has an answer, and else 0."""
 
     def require(condition: Register) -> None:
         f.give_if(~condition, 0)
@@ -154,32 +148,32 @@ def _encoded(f: Procedure, x: Register, dtype: DType, require: _Require) -> Regi
     return (stored if dtype is BOOL else stored.bitcast(UNSIGNED[dtype.size])).convert(INT64)
 
 
-def _emit_fill(module: Module) -> None:
-    """`fill(formula, inputs, target)` writes the words at `target` and gives that back, or else
-    gives null. Given a null `target`, it gives new bytes."""
-    f = Procedure(module, "fill", POINTER, POINTER, POINTER, POINTER)
-    input_count, step_count = cpython.bytes_of(f.arguments[0]).words(2)
+@subroutine(POINTER, POINTER, POINTER, gives=POINTER)
+def fill(f: Procedure, formula: Register, inputs: Register, target: Register) -> None:
+    """Write the words at `target`, or to new bytes if that is null. Give those, or else null."""
+    input_count, step_count = cpython.bytes_of(formula).words(2)
     nbytes = (input_count + step_count) * 8
     with f.when(nbytes <= _STACK_BYTES):
-        f.give(f.call("fill_in", POINTER, *f.arguments, f.stack(_STACK_BYTES)))
+        f.give(_fill_in(f, formula, inputs, target, f.stack(_STACK_BYTES)))
     owner = cpython.new_bytes(f.value(0, POINTER), nbytes)
     f.give_if(owner.eq(0), 0)
-    answer = f.call("fill_in", POINTER, *f.arguments, cpython.bytes_of(owner))
+    answer = _fill_in(f, formula, inputs, target, cpython.bytes_of(owner))
     cpython.drop(owner)
     f.give(answer)
 
 
-def _emit_fill_in(module: Module) -> None:
+@subroutine(POINTER, POINTER, POINTER, POINTER, gives=POINTER)
+def _fill_in(
+    f: Procedure, formula: Register, inputs: Register, target: Register, registers: Register
+) -> None:
     """`fill`, given room for the registers."""
-    f = Procedure(module, "fill_in", POINTER, POINTER, POINTER, POINTER, POINTER)
-    formula, inputs, target, registers = f.arguments
     head = cpython.bytes_of(formula)
     input_count, step_count, patch_count, word_count = head.words(len(HEAD))
     steps = head + 8 * len(HEAD)
     patches = steps + step_count * 24
     f.copy_words(registers, inputs, input_count)
     with standard_floats(f):
-        passed = f.call("steps", INT64, steps, step_count, registers, registers + input_count * 8)
+        passed = _steps(f, steps, step_count, registers, registers + input_count * 8)
     f.give_if(passed.eq(0), 0)
     answer, words = f.variable(target), f.variable(target)
     with f.when(target.eq(0)):
@@ -193,10 +187,10 @@ def _emit_fill_in(module: Module) -> None:
     f.give(answer.value)
 
 
-def _emit_filled(module: Module) -> None:
-    """The builtin `filled(formula, inputs)`, from bytes to bytes or None."""
-    f = cpython.fastcall(module, "filled")
-    formula, inputs = f.arguments[1].words(2, POINTER)
-    words = f.call("fill", POINTER, formula, cpython.bytes_of(inputs), f.value(0, POINTER))
+@cpython.fastcall
+def filled(f: Procedure, _self: Register, arguments: Register, _count: Register) -> None:
+    """`filled(formula, inputs)` goes from bytes to bytes or None."""
+    formula, inputs = arguments.words(2, POINTER)
+    words = fill(f, formula, cpython.bytes_of(inputs), f.value(0, POINTER))
     f.give_if(words.ne(0) | cpython.has_raised(f), words)
     f.give(cpython.hold(f.symbol("none")))

@@ -11,19 +11,18 @@ from lanewise.jit.builder import Module
 from lanewise.jit.host import Host, this_host
 from lanewise.jit.loader import Library
 from lanewise.native import cpython
-from lanewise.native.entry import emit_entry
-from lanewise.native.exchange import emit_exchange
-from lanewise.native.interpreter import emit_interpreter
-from lanewise.native.pool import emit_pool, new_pool
+from lanewise.native.entry import enter
+from lanewise.native.interpreter import filled
+from lanewise.native.pool import new_pool
 from lanewise.native.records import ABSENT, DESCRIBERS, EXCHANGES, INTERCEPTOR, SCALAR_DTYPES, Watch
-from lanewise.native.runner import emit_runner
-from lanewise.native.signature import emit_signature
-from lanewise.native.watches import emit_watches
+from lanewise.native.runner import rounding_to_nearest, run
+from lanewise.native.signature import keys
+from lanewise.native.watches import watch
 from lanewise.system.thread_count import threads_for_this_call
 
 
 class Builtins(NamedTuple):
-    enter: Callable[[object], Callable[..., Any]]  # binds the builtin to a cache
+    enter: Callable[[object], Callable[..., object]]  # binds the builtin to a cache
     watch: Callable[[tuple[Watch, ...]], Callable[[], bool | None]]  # binds it to what it checks
     keys: Callable[..., tuple[Hashable, Hashable, bytes] | None]
     filled: Callable[[bytes, bytes], bytes | None]
@@ -34,18 +33,8 @@ class Builtins(NamedTuple):
 
 def support_module(host: Host) -> Module:
     module = Module(host)
-    parts = (
-        cpython.emit_tuples,
-        emit_pool,
-        emit_runner,
-        emit_interpreter,
-        emit_exchange,
-        emit_signature,
-        emit_entry,
-        emit_watches,
-    )
-    for emit in parts:
-        emit(module)
+    for builtin in enter, watch, keys, filled, run, rounding_to_nearest:
+        builtin.add_to(module)
     return module
 
 

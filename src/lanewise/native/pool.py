@@ -14,7 +14,7 @@ from contextlib import contextmanager
 
 from lanewise.core.dtypes import INT32, INT64
 from lanewise.core.operating_system import YIELD_THREAD, at_fork
-from lanewise.jit.builder import Module, Procedure
+from lanewise.jit.builder import Procedure, subroutine
 from lanewise.jit.values import POINTER, Number, Register
 from lanewise.system.thread_count import MAX_THREADS
 
@@ -76,17 +76,9 @@ def standard_floats(f: Procedure) -> Iterator[None]:
         yield
 
 
-def emit_pool(module: Module) -> None:
-    _emit_work(module)
-    _emit_worker(module)
-    _emit_recruit(module)
-    _emit_member(module)
-    _emit_share(module)
-
-
-def _emit_work(module: Module) -> None:
-    f = Procedure(module, "work", INT64, INT64)
-    (me,), pool = f.arguments, f.symbol("pool")
+@subroutine(INT64, gives=INT64)
+def _work(f: Procedure, me: Register) -> None:
+    pool = f.symbol("pool")
     kernel, parameters, slots = ((pool + at).load(POINTER) for at in (_KERNEL, _PARAMETERS, _SLOTS))
     threads = (pool + _THREADS).load()
     with f.steps(me, me + threads) as turn:
@@ -102,9 +94,9 @@ def _emit_work(module: Module) -> None:
     f.give(0)
 
 
-def _emit_worker(module: Module) -> None:
-    f = Procedure(module, "worker", INT64, INT64)
-    (me,), pool = f.arguments, f.symbol("pool")
+@subroutine(INT64, gives=INT64)
+def _worker(f: Procedure, me: Register) -> None:
+    pool = f.symbol("pool")
     mail, lock = _seat(f, me) + _MAIL, (_seat(f, me) + _LOCK).load(POINTER)
     with standard_floats(f), f.loop():
         spins = f.variable(0)
@@ -117,14 +109,14 @@ def _emit_worker(module: Module) -> None:
         f.atomic("xchg", mail, _WAITING)
         is_open = (f.atomic("add", pool + _GATE, 2) & 1).ne(0)
         with f.when(is_open), f.when(me < (pool + _THREADS).load()):
-            f.call("work", INT64, me)
+            _work(f, me)
         f.atomic("sub", pool + _GATE, 2)
 
 
-def _emit_recruit(module: Module) -> None:
-    """`recruit(wanted)` starts any missing workers, and gives how many threads there are to use."""
-    f = Procedure(module, "recruit", INT64, INT64)
-    (wanted,), pool = f.arguments, f.symbol("pool")
+@subroutine(INT64, gives=INT64)
+def recruit(f: Procedure, wanted: Register) -> None:
+    """Start any missing workers, and give how many threads there are to use."""
+    pool = f.symbol("pool")
     is_short = f.peek(pool + _STARTED) + 1 < wanted
     with f.when(is_short), f.when(f.atomic("xchg", pool + _RECRUITING, 1).eq(0)):
         with f.loop() as go_on_if:
@@ -135,7 +127,7 @@ def _emit_recruit(module: Module) -> None:
             f.call("PyThread_acquire_lock", INT32, lock, f.int32(0))
             (_seat(f, number) + _LOCK).store(lock)
             # It gives a C long, of which Windows has only 32 bits.
-            failed = f.call("PyThread_start_new_thread", INT32, f.symbol("worker"), number).eq(-1)
+            failed = f.call("PyThread_start_new_thread", INT32, _worker.address(f), number).eq(-1)
             with f.when(failed):
                 f.call_void("PyThread_free_lock", lock)
             go_on_if(~failed)
@@ -144,12 +136,12 @@ def _emit_recruit(module: Module) -> None:
     f.give(wanted.min(f.peek(pool + _STARTED) + 1))
 
 
-def _emit_member(module: Module) -> None:
+@subroutine(POINTER, gives=INT64)
+def _member(f: Procedure, team: Register) -> None:
     """What each thread of another library's OpenMP team runs."""
-    f = Procedure(module, "member", INT64, POINTER)
-    me = f.call((f.arguments[0] + 8).load(POINTER), INT32).convert(INT64)
+    me = f.call((team + 8).load(POINTER), INT32).convert(INT64)
     with f.when(me < (f.symbol("pool") + _THREADS).load()), standard_floats(f):
-        f.call("work", INT64, me)
+        _work(f, me)
     f.give(0)
 
 
@@ -160,7 +152,7 @@ def _with_our_workers(f: Procedure, threads: Register) -> None:
         seat = _seat(f, number)
         with f.when(f.atomic("xchg", seat + _MAIL, _CALLED).eq(_ASLEEP)):
             f.call_void("PyThread_release_lock", (seat + _LOCK).load(POINTER))
-    f.call("work", INT64, 0)
+    _work(f, 0)
     f.atomic("and", gate, -2)
     spins = f.variable(0)
     with f.loop() as go_on_if:
@@ -171,11 +163,11 @@ def _with_our_workers(f: Procedure, threads: Register) -> None:
             f.call(YIELD_THREAD, INT32)
 
 
-def _emit_share(module: Module) -> None:
-    """Run chunks `begin` to `end` on up to `threads` threads, and return their status."""
-    f = Procedure(module, "share", INT64, POINTER, POINTER, POINTER, INT64, INT64, INT64, POINTER)
-    (kernel, parameters, slots, begin, end, threads, team), pool = f.arguments, f.symbol("pool")
-    threads = threads.min(end - begin)
+@subroutine(POINTER, POINTER, POINTER, INT64, INT64, INT64, POINTER, gives=INT64)
+def share(f: Procedure, *given: Register) -> None:
+    """Run chunks `begin` to `end` on up to `most` threads, and return their status."""
+    kernel, parameters, slots, begin, end, most, team = given
+    pool, threads = f.symbol("pool"), most.min(end - begin)
     with f.when(threads > 1), f.when(f.atomic("xchg", pool + _BUSY, 1).eq(0)):
         launch = {_KERNEL: kernel, _PARAMETERS: parameters, _SLOTS: slots, _THREADS: threads}
         for field, value in launch.items():
@@ -188,7 +180,7 @@ def _emit_share(module: Module) -> None:
             _with_our_workers(f, threads)
             otherwise()
             # The whole team, as OpenMP would end the threads that a smaller one leaves out.
-            f.call(team.load(POINTER), INT32, f.symbol("member"), team, f.int32(0), f.int32(0))
+            f.call(team.load(POINTER), INT32, _member.address(f), team, f.int32(0), f.int32(0))
         status = f.peek(pool + _STATUS)
         f.atomic("xchg", pool + _BUSY, 0)
         f.give(status)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from lanewise.core.dtypes import INT32, INT64
-from lanewise.jit.builder import Module, Procedure
-from lanewise.jit.values import POINTER
+from lanewise.jit.builder import Procedure, subroutine
+from lanewise.jit.values import POINTER, Register
 from lanewise.native.cpython import bytes_of, call_with, drop, fastcall, length_of
-from lanewise.native.pool import standard_floats
+from lanewise.native.pool import recruit, share, standard_floats
 from lanewise.native.records import FAULT, OWN_SLOT, SCRATCH_SLOT
 
 # A script is these words, then a step for each launch, then the launches' parameters.
@@ -20,16 +20,9 @@ SCRATCH_ALIGNMENT = 128
 RAISED = -1
 
 
-def emit_runner(module: Module) -> None:
-    _emit_execute(module)
-    _emit_run(module)
-    _emit_rounding_to_nearest(module)
-
-
-def _emit_execute(module: Module) -> None:
-    """With the GIL: `execute(script, slots, team)` gives 0, FAULT or RAISED."""
-    f = Procedure(module, "execute", INT64, POINTER, POINTER, POINTER)
-    script, slots, team_of = f.arguments
+@subroutine(POINTER, POINTER, POINTER, gives=INT64)
+def execute(f: Procedure, script: Register, slots: Register, team_of: Register) -> None:
+    """It is called with the GIL, and gives 0, FAULT or RAISED."""
     _, launches, wanted, is_long, receipt = script.words(len(SCRIPT_FIELDS))
     allowed, threads, released = f.variable(1), f.variable(1), f.variable(0, POINTER)
     (slots + 8 * ZERO_SLOT).store(0)
@@ -56,7 +49,7 @@ def _emit_execute(module: Module) -> None:
                 drop(address)
             threads.value = allowed.value
             with f.when(team.value.eq(0)):
-                threads.value = f.call("recruit", INT64, allowed.value)
+                threads.value = recruit(f, allowed.value)
         with f.when(is_long.ne(0)):
             released.value = f.call("PyEval_SaveThread", POINTER)
 
@@ -69,15 +62,15 @@ def _emit_execute(module: Module) -> None:
     with f.loop() as more_launches_if:
         more_launches_if(number.value < launches)
         step = script + 8 * len(SCRIPT_FIELDS) + number.value * (8 * len(STEP_FIELDS))
-        kernel, parameters, chunks, most, share = step.words(len(STEP_FIELDS))
-        round_ = receipt.eq(NO_RECEIPT).select(share * threads.value.min(most), chunks + 1)
+        kernel, parameters, chunks, most, quota = step.words(len(STEP_FIELDS))
+        round_ = receipt.eq(NO_RECEIPT).select(quota * threads.value.min(most), chunks + 1)
         begin = f.variable(0)
         with f.loop() as more_rounds_if:
             end = chunks.min(begin.value + round_)
             with standard_floats(f):
                 launch = kernel.convert(POINTER), script + parameters * 8, slots
                 span = begin.value, end, threads.value.min(most)
-                status = f.call("share", INT64, *launch, *span, team.value)
+                status = share(f, *launch, *span, team.value)
             outcome.value = status & FAULT
             more_rounds_if(status.eq(0) & (end - begin.value).eq(round_))
             # Signal handlers run between rounds, when no worker is using this call's memory.
@@ -94,20 +87,21 @@ def _emit_execute(module: Module) -> None:
     f.give(outcome.value)
 
 
-def _emit_run(module: Module) -> None:
-    """The builtin `run(script, slots)`, which takes bytes and says whether there was a fault."""
-    f = fastcall(module, "run")
-    script, given = f.arguments[1].words(2, POINTER)
+@fastcall
+def run(f: Procedure, _self: Register, arguments: Register, _count: Register) -> None:
+    """`run(script, slots)` takes bytes and says whether there was a fault."""
+    script, given = arguments.words(2, POINTER)
     slots = f.stack(length_of(given))
     f.copy_words(slots, bytes_of(given), length_of(given) >> 3)
-    outcome = f.call("execute", INT64, bytes_of(script), slots, f.symbol("none"))
+    outcome = execute(f, bytes_of(script), slots, f.symbol("none"))
     f.give_if(outcome.eq(RAISED), 0)
     f.give(f.call("PyBool_FromLong", POINTER, outcome))
 
 
-def _emit_rounding_to_nearest(module: Module) -> None:
-    f = fastcall(module, "rounding_to_nearest")
-    _, arguments, count = f.arguments
+@fastcall
+def rounding_to_nearest(
+    f: Procedure, _self: Register, arguments: Register, count: Register
+) -> None:
     with standard_floats(f):
         result = call_with(f, arguments.load(POINTER), arguments + 8, count - 1)
     f.give(result)

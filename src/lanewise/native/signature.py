@@ -13,6 +13,15 @@ A call is read into six lists.
 The *family* key is the structure and the objects: calls that share it may share a template. The
 *exact* key adds the sizes: calls that share it share a filled-in one. Numbers and addresses are
 in no key. A NumPy scalar is read as a read-only 0-d array.
+
+For `call(None, x, 0.5, "mean", 1)`, where `x` is a dense float32 array of shape (2, 3):
+
+    structure   5 arguments; None; a writable float32 array of rank 2; a float; a str; an int
+    sizes       2, 3, 12, 4, 1
+    numbers     0.5
+    objects     "mean"
+
+With 0.25 for 0.5 the exact key is the same. With a shape of (7, 3) only the family key is.
 """
 
 from __future__ import annotations
@@ -21,11 +30,11 @@ import numpy as np
 
 from lanewise.core.dtypes import FLOAT64, INT32, INT64
 from lanewise.core.spec import Overlap
-from lanewise.jit.builder import Module, Procedure
+from lanewise.jit.builder import Procedure, subroutine
 from lanewise.jit.values import POINTER, Number, Register
 from lanewise.native import cpython
 from lanewise.native.cpython import drop, hold, is_exactly
-from lanewise.native.exchange import DLTENSOR_BYTES, DLTensor
+from lanewise.native.exchange import DLTENSOR_BYTES, DLTensor, answers, is_plain
 from lanewise.native.records import Exchange
 
 READ, KEYLESS, FULL = range(3)  # how reading ends; a Python error is KEYLESS
@@ -49,7 +58,7 @@ class Signature:
     def read(cls, f: Procedure, arguments: Register, count: Register) -> tuple[Signature, Register]:
         """With whether the call has a key. It must be released either way."""
         signature = cls(f, f.stack(8 * (len(_FIELDS) + len(_LISTS) * _STACK_WORDS)))
-        return signature, f.call("read", INT64, signature.block, arguments, count).eq(READ)
+        return signature, _read(f, signature.block, arguments, count).eq(READ)
 
     def place(self, field: str) -> Register:
         return self.block + 8 * _FIELDS.index(field)
@@ -62,7 +71,7 @@ class Signature:
 
     def key(self, exact: bool) -> Register:
         """A new reference, or null."""
-        return self._f.call("key", POINTER, self.block, int(exact))
+        return _key(self._f, self.block, int(exact))
 
     def has_exact_key(self, key: Register) -> Register:
         """Whether the bytes `key` are this call's, found without making or hashing its own."""
@@ -91,17 +100,9 @@ class Signature:
             drop(self.pointer("owner"))
 
 
-def emit_signature(module: Module) -> None:
-    _Reader(module).emit()
-    _emit_read(module)
-    _emit_key(module)
-    _emit_keys(module)
-
-
-def _emit_read(module: Module) -> None:
-    """`read(block, arguments, count)` reads with ever more room, until it has enough."""
-    f = Procedure(module, "read", INT64, POINTER, POINTER, INT64)
-    block, arguments, count = f.arguments
+@subroutine(POINTER, POINTER, INT64, gives=INT64)
+def _read(f: Procedure, block: Register, arguments: Register, count: Register) -> None:
+    """Read with ever more room, until there is enough."""
     signature, capacity = Signature(f, block), f.variable(_STACK_WORDS)
     room = f.variable(block + 8 * len(_FIELDS))
     signature.place("owner").store(0)
@@ -111,7 +112,7 @@ def _emit_read(module: Module) -> None:
         for number, name in enumerate(_LISTS):
             signature.place(name).store(room.value + capacity.value * (8 * number))
         signature.own_nothing()
-        outcome = f.call("read_once", INT64, block, arguments, count)
+        outcome = _read_once(f, block, arguments, count)
         f.give_if(outcome.ne(FULL), outcome)
         signature.release()
         capacity.value *= 8
@@ -122,11 +123,16 @@ def _emit_read(module: Module) -> None:
         room.value = cpython.bytes_of(owner)
 
 
-class _Reader:
-    """Emits `read_once(block, arguments, count)`. The first argument is `out`."""
+@subroutine(POINTER, POINTER, INT64, gives=INT64)
+def _read_once(f: Procedure, *_call: Register) -> None:
+    _Reader(f).emit()
 
-    def __init__(self, module: Module) -> None:
-        self.f = f = Procedure(module, "read_once", INT64, POINTER, POINTER, INT64)
+
+class _Reader:
+    """Emits a function of `(block, arguments, count)`. The first of the arguments is `out`."""
+
+    def __init__(self, f: Procedure) -> None:
+        self.f = f
         self.signature = Signature(f, f.arguments[0])
         self.ends = {name: f.variable(self.signature.pointer(name)) for name in _LISTS[:-2]}
         self.room = f.variable(self.signature.place("capacity").load())
@@ -245,19 +251,19 @@ class _Reader:
             self.put("structure", Overlap.NONE)
 
     def is_exchanged(self, value: Register) -> Register:
-        f, is_plain = self.f, self.f.variable(0)
+        f, is_read = self.f, self.f.variable(0)
         record = cpython.look_up(f.symbol("exchanges"), cpython.type_of(value))
         with f.when(record.ne(0) & self.depth.value.eq(0)):
             settings = cpython.fields(record, Exchange).settings
             with f.when(self.settled.value.ne(settings)):
-                are_usual = f.call("answers", INT64, settings, f.value(0, POINTER), 0).ne(0)
+                are_usual = answers(f, settings, f.value(0, POINTER), 0).ne(0)
                 with f.when(are_usual):
                     self.settled.value = settings
             with f.when(self.settled.value.eq(settings)):
-                is_plain.value = f.call("is_plain", INT64, record, value, self.tensor)
-            with f.when(is_plain.value.eq(0)):
+                is_read.value = is_plain(f, record, value, self.tensor)
+            with f.when(is_read.value.eq(0)):
                 f.give_if(~cpython.recovers(f), KEYLESS)
-        return is_plain.value.ne(0)
+        return is_read.value.ne(0)
 
     def exchanged(self) -> None:
         tensor = DLTensor(self.tensor)
@@ -332,10 +338,10 @@ class _Reader:
         return is_empty.select(start, low.value), is_empty.select(start, high.value)
 
 
-def _emit_key(module: Module) -> None:
-    """`key(block, exact)` gives bytes, or a tuple that has the objects too."""
-    f = Procedure(module, "key", POINTER, POINTER, INT64)
-    signature, exact = Signature(f, f.arguments[0]), f.arguments[1]
+@subroutine(POINTER, INT64, gives=POINTER)
+def _key(f: Procedure, block: Register, exact: Register) -> None:
+    """Give bytes, or a tuple that has the objects too."""
+    signature = Signature(f, block)
     sizes = signature.length("sizes") * exact
     f.copy_words(signature.pointer("structure_end"), signature.pointer("sizes"), sizes)
     length = (signature.length("structure") + sizes) * 8
@@ -344,15 +350,15 @@ def _emit_key(module: Module) -> None:
     count = signature.length("objects")
     f.give_if(words.eq(0) | count.eq(0), words)
     signature.pointer("objects_end").store(words)
-    key = f.call("objects", POINTER, objects, count + 1)
+    key = cpython.objects(f, objects, count + 1)
     drop(words)
     f.give(key)
 
 
-def _emit_keys(module: Module) -> None:
-    """The builtin `keys(out, *args)` gives (the exact key, the family key, the sizes), or None."""
-    f = cpython.fastcall(module, "keys")
-    signature, has_key = Signature.read(f, *f.arguments[1:])
+@cpython.fastcall
+def keys(f: Procedure, _self: Register, arguments: Register, count: Register) -> None:
+    """`keys(out, *args)` gives (the exact key, the family key, the sizes), or None."""
+    signature, has_key = Signature.read(f, arguments, count)
     answer = f.variable(0, POINTER)
     with f.when(has_key):
         exact, family = signature.key(exact=True), signature.key(exact=False)

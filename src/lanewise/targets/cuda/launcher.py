@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from lanewise.core.dtypes import INT32, INT64
-from lanewise.jit.builder import Module, Procedure
+from lanewise.jit.builder import Module, Procedure, subroutine
 from lanewise.jit.host import this_host
 from lanewise.jit.loader import Library
 from lanewise.jit.values import POINTER, Number, Register
@@ -39,9 +39,7 @@ def recipe_of(script: Script, kernels: Sequence[int], context: int, max_blocks: 
 def launcher() -> Callable[[bytes, bytes, bytes, int, int, int], int]:
     """`queue(recipe, words, slots, stream, flag, event)` gives an outcome."""
     module = Module(this_host())
-    _emit_step(module)
-    _emit_steps(module)
-    _emit_queue(module)
+    _queue.add_to(module)
     library = Library(module, {name: driver.address_of(name) for name in FUNCTIONS}).keep()
     return cpython.builtin("queue", library.addresses["queue"])(None)
 
@@ -55,10 +53,11 @@ def _require(f: Procedure, outcome: Register) -> None:
     f.give_if(outcome.ne(0), outcome)
 
 
-def _emit_step(module: Module) -> None:
-    """`step(its recipe, its words, slots, stream, max_blocks)`"""
-    f = Procedure(module, "step", INT64, POINTER, POINTER, POINTER, INT64, INT64)
-    step, words, slots, stream, most = f.arguments
+@subroutine(POINTER, POINTER, POINTER, INT64, INT64, gives=INT64)
+def _step(
+    f: Procedure, step: Register, words: Register, slots: Register, stream: Register, most: Register
+) -> None:
+    """Launch one step of a recipe, at `most` blocks at a time."""
     kernel, threads, pointers, scalars, image_words = step.words(5)
     image, table = f.stack(image_words * 8), f.stack((pointers + 1) * 8)
     f.copy_words(image, words + 8, image_words)
@@ -78,14 +77,20 @@ def _emit_step(module: Module) -> None:
     f.give(0)
 
 
-def _emit_steps(module: Module) -> None:
-    """`steps(recipe, words, slots, stream, event)`, with the context current."""
-    f = Procedure(module, "steps", INT64, POINTER, POINTER, POINTER, INT64, INT64)
-    recipe, all_words, slots, stream, event = f.arguments
+@subroutine(POINTER, POINTER, POINTER, INT64, INT64, gives=INT64)
+def _steps(
+    f: Procedure,
+    recipe: Register,
+    all_words: Register,
+    slots: Register,
+    stream: Register,
+    event: Register,
+) -> None:
+    """The context must be current."""
     _, most, count, checked_after, wait_after = recipe.words(5)
     step, words = f.variable(recipe + 5 * 8), f.variable(all_words + 8)
     with f.range(1, count + 1) as done:
-        _require(f, f.call("step", INT64, step.value, words.value, slots, stream, most))
+        _require(f, _step(f, step.value, words.value, slots, stream, most))
         _, _, pointers, scalars, image_words = step.value.words(5)
         step.value += (pointers + scalars * 2 + 5) * 8
         words.value += (image_words + 1) * 8
@@ -100,9 +105,9 @@ def _emit_steps(module: Module) -> None:
     f.give(0)
 
 
-def _emit_queue(module: Module) -> None:
-    f = cpython.fastcall(module, "queue")
-    recipe, words, given, *handles = f.arguments[1].words(6, POINTER)
+@cpython.fastcall
+def _queue(f: Procedure, _self: Register, arguments: Register, _count: Register) -> None:
+    recipe, words, given, *handles = arguments.words(6, POINTER)
     stream, flag, event = (f.call("PyLong_AsUnsignedLongLongMask", INT64, x) for x in handles)
     slots, current = f.stack(cpython.length_of(given)), f.stack(8)
     f.copy_words(slots, cpython.bytes_of(given), cpython.length_of(given) >> 3)
@@ -117,7 +122,7 @@ def _emit_queue(module: Module) -> None:
         outcome.value = _outcome(f, "cuCtxPushCurrent", context)
     with f.when(outcome.value.eq(0)):
         script = cpython.bytes_of(recipe), cpython.bytes_of(words)
-        outcome.value = f.call("steps", INT64, *script, slots, stream, event)
+        outcome.value = _steps(f, *script, slots, stream, event)
         with f.when(is_another):
             f.call("cuCtxPopCurrent", INT32, current)
     f.call_void("PyEval_RestoreThread", released)
