@@ -10,7 +10,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from lanewise.core.errors import InvalidArgumentError
 
 __all__ = ["Backend", "Context", "Device", "Memory", "Scratch"]
 
-_HostBytes = np.ndarray[Any, np.dtype[np.uint8]]
+_HostBytes = np.ndarray[tuple[int, ...], np.dtype[np.uint8]]
 _SCRATCH_ALIGNMENT = 256
 
 

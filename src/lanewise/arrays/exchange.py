@@ -9,7 +9,7 @@ from lanewise.arrays.adapters import adapter_of
 from lanewise.arrays.host_data import host_array
 from lanewise.arrays.tensor import Tensor
 from lanewise.core.device import CPU, Device, Memory
-from lanewise.core.errors import Error, InvalidArgumentError, InvalidTypeError, blame
+from lanewise.core.errors import Error, InvalidArgumentError, InvalidTypeError, blamed_on
 from lanewise.marks.columns import is_arrows
 from lanewise.marks.labelled import unit_of, with_marks_of
 from lanewise.system import dlpack
@@ -17,23 +17,20 @@ from lanewise.system.host_memory import Array
 from lanewise.targets.contexts import streams_of
 
 
-def from_dlpack(x: Any) -> Tensor:
+def from_dlpack(x: object) -> Tensor:
     """A Tensor on the memory of any array that has `__dlpack__`."""
-    try:
+    with blamed_on("from_dlpack"):
         if not is_producer(x):
             raise InvalidTypeError(f"x must have a __dlpack__ method, got {type(x).__name__}")
         found = shared(x, "x")
         return imported(x, "x") if found is None else found  # which says why it cannot be shared
-    except Error as error:
-        blame(error, "from_dlpack")
-        raise
 
 
-def is_producer(value: Any) -> bool:
+def is_producer(value: object) -> bool:
     return hasattr(value, "__dlpack__") and not isinstance(value, type)
 
 
-def shared(x: Any, argument: str) -> Tensor | None:
+def shared(x: object, argument: str) -> Tensor | None:
     """A Tensor that the caller may keep, or None if `x` has no memory to share."""
     adapter = adapter_of(x)
     if adapter is None:
@@ -46,7 +43,7 @@ def shared(x: Any, argument: str) -> Tensor | None:
     return borrowed
 
 
-def as_operand(producer: Any, argument: str) -> Tensor | Array:
+def as_operand(producer: object, argument: str) -> Tensor | Array:
     """For a call that will only read it, so that a copy will do."""
     found = _imported_unless_packed(producer, argument)
     if found is None:
@@ -54,7 +51,7 @@ def as_operand(producer: Any, argument: str) -> Tensor | Array:
     return _with_unit_of(producer, found, argument)
 
 
-def as_target(producer: Any, argument: str) -> Tensor | Array:
+def as_target(producer: object, argument: str) -> Tensor | Array:
     return _with_unit_of(producer, imported(producer, argument), argument)
 
 
@@ -69,7 +66,7 @@ def _with_unit_of(producer: object, found: Tensor, argument: str) -> Tensor | Ar
     return with_marks_of(producer, found.numpy())
 
 
-def _imported_unless_packed(producer: Any, argument: str) -> Tensor | None:
+def _imported_unless_packed(producer: object, argument: str) -> Tensor | None:
     """DLPack cannot describe an Arrow array with gaps, with bools as bits, or with an encoding."""
     try:
         return imported(producer, argument)
@@ -83,7 +80,7 @@ class _NotShared(InvalidArgumentError):
     """The producer declined."""
 
 
-def imported(producer: Any, argument: str) -> Tensor:
+def imported(producer: object, argument: str) -> Tensor:
     """A Tensor by the DLPack protocol, whose work is ordered after the producer's."""
     try:
         device = _device_of(producer, argument)
@@ -102,7 +99,7 @@ def imported(producer: Any, argument: str) -> Tensor:
     return tensor.view(spec, memory, 0, writable)
 
 
-def _device_of(producer: Any, argument: str) -> Device:
+def _device_of(producer: object, argument: str) -> Device:
     if not hasattr(producer, "__dlpack_device__"):
         return CPU
     kind, index = producer.__dlpack_device__()

@@ -33,7 +33,7 @@ def is_array_like(value: object) -> bool:
 
 
 def host_array(
-    data: Any, argument: str, parameter: Parameter | None = None, may_round: bool = False
+    data: object, argument: str, parameter: Parameter | None = None, may_round: bool = False
 ) -> Array:
     """It keeps the labels and unit of `data`. `may_round` is for a caller who asked for floats."""
     reader = _SequenceReader(may_round)
@@ -73,7 +73,7 @@ class _SequenceReader:
     def __init__(self, may_round: bool) -> None:
         self._may_round, self.has_met_integers = may_round, False
 
-    def checked(self, data: Any, argument: str) -> tuple[Any, Marks | None]:
+    def checked(self, data: object, argument: str) -> tuple[object, Marks | None]:
         """`data` as NumPy may read it and, for a sequence, the marks that its items share."""
         if not isinstance(data, _SEQUENCES):
             return self._leaf(data, argument), None
@@ -93,7 +93,7 @@ class _SequenceReader:
                 found.append(marks)
         return items, stacked(found, argument) if found else None
 
-    def _leaf(self, data: Any, argument: str) -> Any:
+    def _leaf(self, data: object, argument: str) -> object:
         if isinstance(data, Unknown):
             data._needs_contents()
         if _holds_dask_data(data):
@@ -111,7 +111,7 @@ class _SequenceReader:
         self.has_met_integers |= not is_float
         return data
 
-    def _column(self, data: Any, argument: str) -> Array:
+    def _column(self, data: object, argument: str) -> Array:
         """Integers become floats where there is a gap among them, or a column of floats beside."""
         array = _read(np.asanyarray, data, argument)
         if self._may_round or array.dtype != np.float64:
@@ -132,7 +132,7 @@ def _holds_dask_data(data: object) -> bool:
     return graph is not None and not isinstance(data, type) and graph() is not None
 
 
-def _read(reader: Callable[[Any], Array], data: Any, argument: str) -> Array:
+def _read(reader: Callable[[object], Array], data: object, argument: str) -> Array:
     try:
         return reader(data)
     except ValueError as error:
@@ -146,7 +146,7 @@ def _has_large_floats(array: Array) -> bool:
     )
 
 
-def _exactly(data: Any, floats: Array, argument: str) -> Array:
+def _exactly(data: object, floats: Array, argument: str) -> Array:
     """NumPy reads integers as floats where some need a uint64, or are beside a float."""
     numbers = list(_numbers_in(data))
     if all(isinstance(number, int) for number in numbers):
@@ -174,7 +174,7 @@ def _numbers_in(data: Any) -> Iterator[Any]:
             yield from _numbers_in(item)
 
 
-def _refuse_rounding(numbers: Iterator[Any], argument: str, advice: str) -> None:
+def _refuse_rounding(numbers: Iterator[object], argument: str, advice: str) -> None:
     for number in numbers:
         if isinstance(number, int) and float(number) != number:
             raise InvalidArgumentError(
@@ -184,7 +184,7 @@ def _refuse_rounding(numbers: Iterator[Any], argument: str, advice: str) -> None
 
 
 def _refuse_objects(data: object, array: Array, argument: str) -> None:
-    """Any that this passes get the advice for labels."""
+    """object that this passes get the advice for labels."""
     if not array.shape:
         raise InvalidTypeError(f"{argument} must be an array or number, got {type(data).__name__}")
     kinds = set(map(type, array.flat))

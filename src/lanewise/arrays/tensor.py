@@ -206,7 +206,7 @@ class Tensor(OwnArray):
         values = np.array2string(self._on_host(), separator=", ", prefix="Tensor(")
         return f"Tensor({values}, shape={self.shape}, dtype={self.dtype}, device='{self.device}')"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {
             "version": PICKLE_VERSION,
             "dtype": self._spec.dtype.name,

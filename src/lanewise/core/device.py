@@ -35,14 +35,14 @@ class Device:
     def __hash__(self) -> int:
         return hash(self._name)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Device, (self.backend, self.index)
 
 
 CPU = Device("cpu")
 
 
-def as_device(spelling: Any) -> Device:
+def as_device(spelling: object) -> Device:
     if isinstance(spelling, Device):
         return spelling
     if not isinstance(spelling, str):

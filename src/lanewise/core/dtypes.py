@@ -43,7 +43,7 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return as_dtype, (self.name,)
 
 
@@ -62,7 +62,7 @@ DEFAULT_FOR_SCALAR: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
 _BY_NAME = {dtype.name: dtype for dtype in DTYPES}
 
 
-def as_dtype(spelling: Any, argument: str = "dtype") -> DType:
+def as_dtype(spelling: object, argument: str = "dtype") -> DType:
     """Read a string, a Python type, or a dtype object of any supported library."""
     if isinstance(spelling, DType):
         return spelling
@@ -79,7 +79,7 @@ def as_dtype(spelling: Any, argument: str = "dtype") -> DType:
     return _BY_NAME[name]
 
 
-def _name_of(spelling: Any) -> str:
+def _name_of(spelling: object) -> str:
     if isinstance(spelling, str) and spelling in _BY_NAME:
         return spelling
     if type(spelling).__module__.partition(".")[0] in ("torch", "paddle"):

@@ -6,7 +6,6 @@ import ctypes
 import itertools
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -22,11 +21,11 @@ from lanewise.system import disk_cache
 _PASSES = ("sroa", "sccp", "new_gvn", "aggressive_dce", "simplify_cfg")
 
 _library_numbers = itertools.count()
-_unused: list[Any] = []
+_unused: list[llvm.ResourceTracker] = []
 
 
 @cache
-def _machine(host: Host) -> Any:
+def _machine(host: Host) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(host.triple)
@@ -37,7 +36,7 @@ def _machine(host: Host) -> Any:
 
 
 @cache
-def _linker() -> Any:
+def _linker() -> llvm.LLJIT:
     llvm.initialize_native_target()
     # JITLink keeps a kernel's code and constants in one block. LLVM's older linker maps them
     # apart, and aborts the process if a large array comes between them.
@@ -46,7 +45,7 @@ def _linker() -> Any:
     return linker
 
 
-def _optimised(source: str, host: Host) -> Any:
+def _optimised(source: str, host: Host) -> llvm.ModuleRef:
     machine = _machine(host)
     module = llvm.parse_assembly(source)
     module.triple, module.data_layout = host.triple, str(machine.target_data)

@@ -13,7 +13,7 @@ DLTENSOR_BYTES = 48
 _CPU = 1
 
 
-class DLTensor:
+class TensorFields:
     def __init__(self, block: Register) -> None:
         self.data = block.load()
         self.start = self.data + (block + 40).load()
@@ -43,7 +43,7 @@ def is_plain(f: Procedure, record: Register, value: Register, block: Register) -
     f.give_if(answers(f, exchange.flags, cpython.on_stack(f, [value]), 1).eq(0), 0)
     reader = cpython.bytes_of(exchange.reader).load(POINTER)
     f.give_if(f.call(reader, INT32, value, block).ne(0), 0)
-    tensor = DLTensor(block)
+    tensor = TensorFields(block)
     f.give_if(~tensor.is_on_cpu | tensor.data.eq(0) | ((tensor.rank > 0) & tensor.steps.eq(0)), 0)
 
     held = f.variable(hold(value))

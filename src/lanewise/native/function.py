@@ -62,7 +62,9 @@ class Function:
         self.cache.clear()
         self.derivatives.clear()
 
-    def resolved(self, out: object, args: tuple[Any, ...]) -> tuple[Function, tuple[Any, ...]]:
+    def resolved(
+        self, out: object, args: tuple[object, ...]
+    ) -> tuple[Function, tuple[object, ...]]:
         """The function with a graph that serves this call, and the arguments that it gets."""
         return self, args
 

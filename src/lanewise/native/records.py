@@ -19,7 +19,7 @@ DESCRIBERS: dict[type, Callable[[Any], object]] = {}
 #: By type, the dtype of a NumPy scalar that can be read in place.
 SCALAR_DTYPES: dict[type, object] = {}
 #: While this holds a function, every call takes its cold path, which hands the call to that.
-INTERCEPTOR: ContextVar[Callable[..., Any] | None] = ContextVar(
+INTERCEPTOR: ContextVar[Callable[..., object] | None] = ContextVar(
     "lanewise_interceptor", default=None
 )
 
@@ -33,7 +33,7 @@ class Exchange(NamedTuple):
     reader: bytes  # the address of the C function that fills a DLTensor
     settings: tuple[Question, ...]  # asked once in a call, with no argument
     flags: tuple[Question, ...]  # asked of the tensor
-    capacity: tuple[Callable[[Any], Any], ...]  # in turn, they give the bytes of its storage
+    capacity: tuple[Callable[[Any], object], ...]  # in turn, they give the bytes of its storage
     offset: Callable[[Any], int]  # where it starts in that
     offset_is_in_bytes: bool
 
@@ -57,9 +57,9 @@ class NativeMaker(NamedTuple):
     """How one array is made."""
 
     numpy_dtype: object  # None if it is another library's
-    allocate: Callable[..., Any]  # for what the native code does not make itself
-    locate: Callable[[Any], Location]
-    finish: Callable[[Any], Any] | None
+    allocate: Callable[..., object]  # for what the native code does not make itself
+    locate: Callable[[object], Location]
+    finish: Callable[[object], object] | None
 
 
 class NativePlan(NamedTuple):
@@ -70,7 +70,7 @@ class NativePlan(NamedTuple):
     scalar_count: int
     scalar_formula: bytes | None
     scalars_of: Callable[..., bytes] | None  # from the call, where the formula has no answer
-    after: Callable[..., Any] | None  # from the answer and the call, the final answer
+    after: Callable[..., object] | None  # from the answer and the call, the final answer
     queue: Callable[[bytes, bytes], bool] | None  # off the CPU: from the script and slots, a fault
     #: Gives the address of pointers to `GOMP_parallel` and `omp_get_thread_num`, whose threads
     #: then take the place of our pool's; or 0.
@@ -79,10 +79,10 @@ class NativePlan(NamedTuple):
 
 class Template(NamedTuple):
     formula: bytes  # the guards, and the plan's words
-    run: Callable[..., Any] | None = None  # from the words and the call, the answer
+    run: Callable[..., object] | None = None  # from the words and the call, the answer
     natively: NativePlan | None = None
     #: In place of a plan: from the words, the handler to enter for the call's exact key, or None.
-    redirect: Callable[[bytes], Callable[..., Any] | None] | None = None
+    redirect: Callable[[bytes], Callable[..., object] | None] | None = None
 
 
 class Filled(NamedTuple):
@@ -96,6 +96,6 @@ class Filled(NamedTuple):
 class NativeCache(NamedTuple):
     entries: dict[Hashable, object]  # by exact key: a Filled, or a handler that takes the call over
     templates: dict[Hashable, tuple[Template, ...]]  # by family key
-    cold: Callable[..., Any]
+    cold: Callable[..., object]
     drop_oldest: Callable[[], None]
     last: list[object]  # holds the Filled that was used last, or None

@@ -34,7 +34,7 @@ from lanewise.jit.builder import Procedure, subroutine
 from lanewise.jit.values import POINTER, Number, Register
 from lanewise.native import cpython
 from lanewise.native.cpython import drop, hold, is_exactly
-from lanewise.native.exchange import DLTENSOR_BYTES, DLTensor, answers, is_plain
+from lanewise.native.exchange import DLTENSOR_BYTES, TensorFields, answers, is_plain
 from lanewise.native.records import Exchange
 
 READ, KEYLESS, FULL = range(3)  # how reading ends; a Python error is KEYLESS
@@ -266,7 +266,7 @@ class _Reader:
         return is_read.value.ne(0)
 
     def exchanged(self) -> None:
-        tensor = DLTensor(self.tensor)
+        tensor = TensorFields(self.tensor)
         self.reserve(2 * tensor.rank + 2)
         self.put("structure", -tensor.rank - 1, tensor.dtype)
         sizes = self.ends["sizes"].value

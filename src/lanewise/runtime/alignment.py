@@ -19,7 +19,7 @@ from lanewise.native.function import Function
 from lanewise.runtime.call import Call
 
 
-def checker(function: Function, out: Any, args: tuple[Any, ...]) -> Handler | None:
+def checker(function: Function, out: object, args: tuple[object, ...]) -> Handler | None:
     """A handler that takes over the calls in which there are marks to check."""
     named = {**dict(enumerate(args)), units.OUT: out}
     marked = [at for at, arg in named.items() if has_marks(arg)]
@@ -29,7 +29,7 @@ def checker(function: Function, out: Any, args: tuple[Any, ...]) -> Handler | No
         NUMPY.spec(named[at], "out" if at == units.OUT else function.name_of(at))
     known: dict[Hashable, tuple[Meetings, Graph, units.Demands]] = {}
 
-    def checked(out: Any, *given: Any) -> Any:
+    def checked(out: Any, *given: Any) -> object:
         marks = {at: marks_of(out if at == units.OUT else given[at]) for at in marked}
         plain = tuple([np.asarray(x) if at in marks else x for at, x in enumerate(given)])
         signature = (builtins().keys(None, *plain) or (object(),))[0]
@@ -50,7 +50,7 @@ def checker(function: Function, out: Any, args: tuple[Any, ...]) -> Handler | No
     return checked
 
 
-def _needs_radians(function: Function, args: tuple[Any, ...], marked: list[int]) -> bool:
+def _needs_radians(function: Function, args: tuple[object, ...], marked: list[int]) -> bool:
     """That is all that can be asked of one array's marks. Other functions derive from these."""
     if function.private:
         return False
@@ -58,7 +58,7 @@ def _needs_radians(function: Function, args: tuple[Any, ...], marked: list[int])
 
 
 def _needs(
-    function: Function, args: tuple[Any, ...], marks: dict[int, Marks]
+    function: Function, args: tuple[object, ...], marks: dict[int, Marks]
 ) -> tuple[Meetings, Graph, units.Demands]:
     call = Call(function, None, args)
     graph = function.graph(call.args)
@@ -68,6 +68,6 @@ def _needs(
     return meetings, graph, _demands(graph, args, marks)
 
 
-def _demands(graph: Graph, args: tuple[Any, ...], marks: dict[int, Marks]) -> units.Demands:
+def _demands(graph: Graph, args: tuple[object, ...], marks: dict[int, Marks]) -> units.Demands:
     with_units = [at for at, each in marks.items() if each.unit is not None]
     return units.demands_of(graph, args, with_units)

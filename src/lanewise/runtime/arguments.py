@@ -6,7 +6,7 @@ import ctypes
 import math
 from dataclasses import dataclass
 from operator import is_
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from lanewise.native.records import SCALAR_DTYPES
 from lanewise.system.host_memory import Array
 
 
-def converted(function: Function, args: tuple[Any, ...]) -> tuple[list[Any], list[int]]:
+def converted(function: Function, args: tuple[object, ...]) -> tuple[list[object], list[int]]:
     """Operands as arrays or Python numbers, and the others as plain Python values.
 
     Also returns the positions of the arrays made here, from data that has no device.
@@ -53,16 +53,16 @@ def converted(function: Function, args: tuple[Any, ...]) -> tuple[list[Any], lis
         elif is_producer(arg):
             ready[position] = as_operand(arg, name)
         elif parameter is not None or isinstance(arg, np.generic | list) or is_array_like(arg):
-            ready[position] = host_array(arg, name, parameter)
+            ready[position] = array = host_array(arg, name, parameter)
             made.append(position)
             if isinstance(arg, np.generic):
-                _read_in_place_from_now_on(arg, ready[position])
+                _read_in_place_from_now_on(arg, array)
         else:
             ready[position] = plain(arg, name)
     return _with_scalars_moved(ready), made
 
 
-def _meet_operands(op: Op, args: list[Any], number: object, argument: str) -> None:
+def _meet_operands(op: Op, args: list[object], number: object, argument: str) -> None:
     """A number such as `initial` must be in their unit. Those that are traced are replaced."""
     for position, operand in enumerate(args):
         parameter = op.parameter(position)
@@ -79,7 +79,7 @@ def _refuse_large_array(arg: Any, argument: str) -> None:
         )
 
 
-def _with_scalars_moved(args: list[Any]) -> list[Any]:
+def _with_scalars_moved(args: list[object]) -> list[object]:
     """A scalar on the CPU goes with any device, as code in the array API often assumes."""
     device = next((x.device for x in args if type(x) is Tensor and x.device != CPU), None)
     if device is None:
@@ -87,12 +87,12 @@ def _with_scalars_moved(args: list[Any]) -> list[Any]:
     return [x.to(device) if _is_a_scalar_on_the_cpu(x) else x for x in args]
 
 
-def _is_a_scalar_on_the_cpu(x: Any) -> bool:
+def _is_a_scalar_on_the_cpu(x: object) -> TypeGuard[Tensor]:
     """It may have been broadcast."""
     return type(x) is Tensor and x.device == CPU and not any(x._spec.strides)
 
 
-def placed(out: Any, args: list[Any], made: list[int]) -> list[Any]:
+def placed(out: object, args: list[Any], made: list[int]) -> list[object]:
     """The arguments, with the arrays that were `made` moved to the device of the others."""
     others = [out, *(arg for position, arg in enumerate(args) if position not in made)]
     foreign = next((x for x in others if ADAPTERS.get(type(x), NUMPY) is not NUMPY), None)
@@ -102,7 +102,9 @@ def placed(out: Any, args: list[Any], made: list[int]) -> list[Any]:
     return [beside(foreign, arg) if at in made else arg for at, arg in enumerate(args)]
 
 
-def stand_in_for_out(function: Function, out: Any, args: tuple[Any, ...], ready: list[Any]) -> Any:
+def stand_in_for_out(
+    function: Function, out: object, args: tuple[object, ...], ready: list[object]
+) -> object:
     """`out`, or an array on its memory if it is known only through DLPack."""
     if adapter_of(out):
         return out
@@ -124,7 +126,7 @@ class Deviceless:
         return self.data
 
 
-def as_array(value: Any, argument: str) -> Any:
+def as_array(value: object, argument: str) -> Any:
     """For a function that looks at its operand, or passes it to several ops."""
     if isinstance(value, StandIn) or adapter_of(value):
         return value
@@ -149,7 +151,7 @@ def require_values(
         )
 
 
-def count_in(result: Any) -> int:
+def count_in(result: object) -> int:
     """The value of an op's 0-d result, which decides a shape."""
     return (adapter_of(result) or NUMPY).count_in(result)
 

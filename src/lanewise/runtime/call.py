@@ -36,7 +36,7 @@ class Call:
     the order of Note [Signatures]."""
 
     def __init__(
-        self, function: Function, out: Any, args: tuple[Any, ...], sizes: Sizes | None = None
+        self, function: Function, out: object, args: tuple[object, ...], sizes: Sizes | None = None
     ) -> None:
         self.function = function
         self.is_one_off = sizes is None  # its plan serves no other call
@@ -66,7 +66,7 @@ class Call:
         for position, each in self.inputs.items():
             self.inputs[position] = each._replace(spec=self.args[position])
 
-    def _find_aliases(self, target: ArrayArgument, out: Any, args: tuple[Any, ...]) -> None:
+    def _find_aliases(self, target: ArrayArgument, out: object, args: tuple[object, ...]) -> None:
         location, span = target.adapter.locate(out), target.spec.span()
         for position, (adapter, spec, buffer) in self.inputs.items():
             relation = overlap(location, span, adapter.locate(args[position]), spec.span())
@@ -87,14 +87,14 @@ def symbolic(arg: Any, sizes: Sizes | None) -> Any:
     return sizes.take(arg) if type(arg) is int and LEAST <= arg <= MOST else arg
 
 
-def _describe(array: Any, argument: str) -> ArrayArgument:
+def _describe(array: object, argument: str) -> ArrayArgument:
     adapter = ADAPTERS[type(array)]
     spec = adapter.spec(array, argument)
     odd_bytes = 0 if adapter.lazy else misalignment(spec.device, adapter.locate(array))
     return ArrayArgument(adapter, spec, Buffer(misalignment=odd_bytes))
 
 
-def _check_writable(target: ArrayArgument, out: Any, name: str) -> None:
+def _check_writable(target: ArrayArgument, out: object, name: str) -> None:
     reason = target.adapter.why_read_only(out)
     if reason:
         raise InvalidArgumentError(f"{name} is {reason}; it must be writable")
@@ -171,7 +171,7 @@ class Lowered:
         )
 
 
-def lowered_as_it_is(function: Function, out: Any, args: tuple[Any, ...]) -> Lowered:
+def lowered_as_it_is(function: Function, out: object, args: tuple[object, ...]) -> Lowered:
     """On real ints, for whatever needs this one call and no template."""
     function, args = function.resolved(out, args)
     call = Call(function, out, args)

@@ -21,7 +21,7 @@ from lanewise.core.locks import run_with
 from lanewise.core.scalars import Number, encode, overflows
 from lanewise.core.shapes import as_flag
 from lanewise.core.spec import ArraySpec
-from lanewise.graph.graph import as_tuple
+from lanewise.graph.graph import as_result, as_tuple
 from lanewise.graph.op import Op, Parameter, Role, identity
 from lanewise.graph.stand_ins import current_recording
 from lanewise.lower.faults import IndexBounds, ValueBounds
@@ -42,7 +42,7 @@ OWN_RESULT = identity("own result", Parameter(Role.ARRAY, "x"))
 
 # Fills the results' Tensors, given the call's arguments with Tensors for arrays, and the ends of
 # each index's range.
-_Fill = Callable[[list[Any], list[Tensor], tuple[int, ...]], None]
+_Fill = Callable[[list[object], list[Tensor], tuple[int, ...]], None]
 
 
 @contextmanager
@@ -71,7 +71,7 @@ def kernel_plan(lowered: Lowered, choice: Choice, track: After | None) -> Plan:
     ends = [end for rule in _own_rule(lowered) for end in (rule.low, rule.high)]
     unpack_ends = struct.Struct(f"{len(ends)}q").unpack_from
 
-    def run(words: bytes, out: Any, *args: Any) -> Any:
+    def run(words: bytes, out: object, *args: object) -> object:
         host.words(args)  # checks the scalars
         given = [converters[at](arg) if at in converters else arg for at, arg in enumerate(args)]
         library.wait(device)  # kernels here run on the context's own stream
@@ -97,7 +97,7 @@ def _own_rule(lowered: Lowered) -> list[IndexRule]:
     return [rule for rule, _, _ in lowered.lowering.rules if isinstance(rule, IndexRule)][:1]
 
 
-def _by_kernel(lowered: Lowered, kernel: Callable[..., Any]) -> _Fill:
+def _by_kernel(lowered: Lowered, kernel: Callable[..., object]) -> _Fill:
     ((op, arrays, _),), context = lowered.lowering.applied, lowered.call.context
     dtype, rank = (arrays[0].element, arrays[0].ndim) if arrays else (None, 0)
     ignored = [pinned(rule.ignore) for rule in _own_rule(lowered)]
@@ -120,8 +120,7 @@ def _by_kernel(lowered: Lowered, kernel: Callable[..., Any]) -> _Fill:
             elif parameter.role is not Role.HINT:
                 read = parameter.for_kernel
                 attributes[parameter.name] = read(arg, rank) if read else arg
-        out = results[0] if len(results) == 1 else tuple(results)
-        kernel(context, *operands, **attributes, out=out)
+        kernel(context, *operands, **attributes, out=as_result(results))
 
     return fill
 
@@ -159,7 +158,7 @@ def _scalar_tensor(value: Number, beside: DType | None, device: Device) -> Tenso
 def _on_cpu(lowered: Lowered, key: Key) -> _Fill:
     ((op, _, _),), has_out = lowered.lowering.applied, lowered.call.out is not None
 
-    def fill(args: list[Any], results: list[Tensor], _ends: tuple[int, ...]) -> None:
+    def fill(args: list[object], results: list[Tensor], _ends: tuple[int, ...]) -> None:
         if not _fallback_allowed.get():
             raise KernelNotFoundError(
                 f"there is no kernel for {key}, and fall-back is off; {_existing_keys(op)}"
@@ -185,7 +184,7 @@ def _existing_keys(op: Op) -> str:
     return f"the keys that exist are {listed}"
 
 
-def _copy_out(result: Tensor, out: Any, as_tensor: Callable[[Any], Tensor]) -> None:
+def _copy_out(result: Tensor, out: object, as_tensor: Callable[[object], Tensor]) -> None:
     if isinstance(out, np.ndarray):  # which may be byte-swapped
         out[...] = result.numpy()
     else:
@@ -197,15 +196,15 @@ def stepwise_plan(lowered: Lowered) -> Plan:
     graph, library, inputs = lowered.graph, lowered.call.library, lowered.call.inputs
     first = next(position for position, each in inputs.items() if each.adapter is library)
 
-    def run(_words: bytes, _out: None, *args: Any) -> Any:
+    def run(_words: bytes, _out: None, *args: object) -> object:
         borrowed = {id(arg): arg for arg in args}  # what must be copied to be a result
 
-        def as_theirs(value: Any) -> Any:
+        def as_theirs(value: object) -> object:
             if library is NUMPY or not isinstance(value, np.ndarray | np.generic):
                 return value
             return library.beside(args[first], np.asarray(value))
 
-        def apply(op: Op, given: list[Any]) -> Any:
+        def apply(op: Op, given: list[object]) -> object:
             if op.on_host:
                 return op.rule(*given)
             if op.as_view and isinstance(given[0], Tensor):
@@ -220,6 +219,6 @@ def stepwise_plan(lowered: Lowered) -> Plan:
         for output in graph.evaluate(ready, apply):
             outputs.append(OWN_RESULT.call(None, output) if id(output) in borrowed else output)
             borrowed[id(output)] = output
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return as_result(outputs)
 
     return Plan((), partial(builtins().rounding_to_nearest, run))

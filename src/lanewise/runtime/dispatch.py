@@ -32,14 +32,16 @@ from lanewise.targets.interface import LoopContext
 
 Connected = TypeVar("Connected", bound=Function)
 #: Serves a call whose arguments are ready: (function, out, args) -> the answer.
-Serve = Callable[[Any, Any, tuple[Any, ...]], Any]
+Serve = Callable[[Any, Any, tuple[object, ...]], object]
 
 DESCRIBERS.update(dict.fromkeys((StandIn, NumberStandIn), attrgetter("description")))
 DESCRIBERS[Size] = lambda _size: None  # a key would pin it
 registry.on_change.append(forget_plans)
 
 
-def plan_call(function: Function, out: Any, args: tuple[Any, ...], sizes: Sizes | None) -> Plan:
+def plan_call(
+    function: Function, out: object, args: tuple[object, ...], sizes: Sizes | None
+) -> Plan:
     """Each stage from a call to its kernels. All of them see Sizes, and record guards on them."""
     library = library_of(ADAPTERS[type(x)] for x in (out, *args) if type(x) in ADAPTERS)
     if handler := alignment.checker(function, out, args) or library.divert(function, out, args):
@@ -68,7 +70,7 @@ def _careful(function: Function) -> Handler:
     return function.derivatives.setdefault(Careful, go_native(Careful(function))).call
 
 
-def run_new_template(function: Function, out: Any, args: tuple[Any, ...]) -> Any:
+def run_new_template(function: Function, out: object, args: tuple[object, ...]) -> object:
     generation, keys = function.cache.generation, builtins().keys(out, *args)
     if keys is None or _has_float_option(function, args):
         return _run_one_off(function, out, args)
@@ -79,7 +81,7 @@ def run_new_template(function: Function, out: Any, args: tuple[Any, ...]) -> Any
     except TooManyGuards:
         plan = _plan(function, out, args, sizes := Sizes(values, pinned=True))
 
-    def run(words: bytes, out: Any, *args: Any) -> Any:
+    def run(words: bytes, out: object, *args: object) -> object:
         try:
             return run_plan(words, out, *args)
         except NeedsOwnPlan:
@@ -93,18 +95,18 @@ def run_new_template(function: Function, out: Any, args: tuple[Any, ...]) -> Any
     return run(pack_words(list(map(value_of, plan.words))), out, *args)
 
 
-def _run_one_off(function: Function, out: Any, args: tuple[Any, ...]) -> Any:
+def _run_one_off(function: Function, out: object, args: tuple[object, ...]) -> object:
     plan = _plan(function, out, args, None)
     return plan.run(pack_words(plan.words), out, *args)
 
 
-def _plan(function: Function, out: Any, args: tuple[Any, ...], sizes: Sizes | None) -> Plan:
+def _plan(function: Function, out: object, args: tuple[object, ...], sizes: Sizes | None) -> Plan:
     if isinstance(function, OpFunction) and recording_of(args):
         return recording_plan(function.op, args, sizes)
     return plan_call(function, out, args, sizes)
 
 
-def _has_float_option(function: Function, args: tuple[Any, ...]) -> bool:
+def _has_float_option(function: Function, args: tuple[object, ...]) -> bool:
     """No key holds a float's value, and `keepdim=1.0` passes where `keepdim=0.5` does not."""
     parameters = (function.parameter(at) for at, arg in enumerate(args) if type(arg) is float)
     return any(each and each.role is Role.OPTION for each in parameters)
@@ -130,13 +132,13 @@ def go_native(function: Connected, serve: Serve = run_new_template) -> Connected
 
 
 @compilers.opaque
-def dispatch(function: Function, serve: Serve, out: Any, *args: Any) -> Any:
+def dispatch(function: Function, serve: Serve, out: object, *args: object) -> object:
     if compilers.tell_new_frameworks(dispatch):
         return dispatch(function, serve, out, *args)
     return _guarded(function, _dispatch, function, serve, out, args)
 
 
-def _guarded(function: Function, work: Callable[..., Any], *args: Any) -> Any:
+def _guarded(function: Function, work: Callable[..., object], *args: object) -> object:
     """Away from the frameworks' compilers, and from any rounding mode that a library has set."""
     try:
         return compilers.run_uncompiled(lambda: builtins().rounding_to_nearest(work, *args))
@@ -156,7 +158,7 @@ def _raise_blamed(error: Error | MemoryError, name: str) -> NoReturn:
         error = exhausted = None  # type: ignore[assignment]
 
 
-def _dispatch(function: Function, serve: Serve, out: Any, args: tuple[Any, ...]) -> Any:
+def _dispatch(function: Function, serve: Serve, out: object, args: tuple[object, ...]) -> object:
     if not function.is_native:
         go_native(function, serve)
     recording = recording_of((out, *args))
@@ -189,8 +191,8 @@ def _dispatch(function: Function, serve: Serve, out: Any, args: tuple[Any, ...])
 
 
 def _captured(
-    function: Function, recording: Recording, args: list[Any], made: list[int]
-) -> list[Any]:
+    function: Function, recording: Recording, args: list[object], made: list[int]
+) -> list[object]:
     """The arguments of one step of a fused function, with a stand-in for each array."""
     return [
         capture(recording, arg, function.name_of(at), at in made) if type(arg) in ADAPTERS else arg

@@ -36,7 +36,7 @@ class Explanation:
 
 
 def intercepted(
-    handler: Callable[[Function, Any, tuple[Any, ...]], Any], action: Callable[[], object]
+    handler: Callable[[Function, object, tuple[object, ...]], object], action: Callable[[], object]
 ) -> Any:
     """Each call that `action` makes goes to `handler(function, out, args)` and does not run."""
     return run_with(INTERCEPTOR, handler, action)

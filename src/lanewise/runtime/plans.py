@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from functools import partial, reduce
+from typing import NamedTuple, NoReturn
 
 from lanewise.arrays import tensor
 from lanewise.arrays.adapters import NUMPY, TENSOR, Adapter, After
 from lanewise.core.device import CPU, Device, Location
-from lanewise.core.dtypes import INT64, UINT8
+from lanewise.core.dtypes import INT64, UINT8, DType
 from lanewise.core.errors import OutOfRangeError
 from lanewise.core.spec import ArraySpec
-from lanewise.graph.graph import as_tuple
+from lanewise.graph.graph import as_result, as_tuple
 from lanewise.ir.expr import Buffer
 from lanewise.ir.loops import Program
 from lanewise.lower.faults import fault_finder, judge_of
@@ -32,11 +32,11 @@ class Plan(NamedTuple):
     #: All that depends on the sizes. `run` gets one call's values of these, as bytes.
     words: Sequence[int]
     #: `run(words, out, *args)` gives the call's answer.
-    run: Callable[..., Any]
+    run: Callable[..., object]
     #: For the native path to do the same without Python.
     natively: NativePlan | None = None
     #: Takes the place of `run` once the native path has failed, if a second try would be wasted.
-    after_a_fault: Callable[..., Any] | None = None
+    after_a_fault: Callable[..., object] | None = None
 
 
 def handing_over(handler: Handler) -> Plan:
@@ -58,65 +58,58 @@ class Results:
         makers = [library.maker(spec.dtype, spec.device, len(spec.shape)) for spec in specs]
         #: The library that allocates them.
         self.storage = storage = makers[0].storage if makers else library
-        self._allocators = [storage.allocator(spec.dtype, spec.device) for spec in specs]
+        self.makers = tuple(
+            _native_maker(storage, spec.dtype, spec.device, maker.finish)
+            for spec, maker in zip(specs, makers, strict=True)
+        )
         self._ranks = [len(spec.shape) for spec in specs]
-        self._finishers = [maker.finish for maker in makers]
         self._layout = struct.Struct(f"{sum(2 + 2 * rank for rank in self._ranks)}q")
         self.size = self._layout.size
         is_absent = [output is None for output in lowered.outputs]
         steps = [_with_gaps(is_absent) if any(is_absent) else None, track]
         if out and out.adapter is not NUMPY:
             steps.append(_marking(out.adapter.mark_written))
-        self.after = _in_turn([step for step in steps if step])
-        dtypes = [spec.dtype.numpy if storage is NUMPY else None for spec in specs]
-        locators = [storage.locate] * len(specs)
-        self.makers = tuple(map(NativeMaker, dtypes, self._allocators, locators, self._finishers))
+        self.after = reduce(_in_turn, filter(None, steps)) if any(steps) else None
 
     @staticmethod
     def words_for(specs: Sequence[ArraySpec]) -> list[int]:
         return [word for s in specs for word in (s.nbytes, len(s.shape), *s.shape, *s.steps)]
 
-    def allocate(self, words: bytes) -> list[Any]:
+    def allocate(self, words: bytes) -> list[object]:
         arrays, numbers, at = [], self._layout.unpack_from(words), 0
-        for allocate, rank in zip(self._allocators, self._ranks, strict=True):
+        for maker, rank in zip(self.makers, self._ranks, strict=True):
             shape, steps = at + 2, at + 2 + rank
-            arrays.append(
-                allocate(numbers[shape:steps], numbers[steps : steps + rank], numbers[at])
-            )
+            layout = numbers[shape:steps], numbers[steps : steps + rank], numbers[at]
+            arrays.append(maker.allocate(*layout))
             at = steps + rank
         return arrays
 
-    def answer(self, arrays: list[Any], out: Any, args: tuple[Any, ...]) -> Any:
+    def answer(self, arrays: list[object], out: object, args: tuple[object, ...]) -> object:
         answer = out
         if out is None:
-            done = [f(x) if f else x for f, x in zip(self._finishers, arrays, strict=True)]
-            answer = done[0] if len(done) == 1 else tuple(done)
+            made = zip(self.makers, arrays, strict=True)
+            answer = as_result([maker.finish(x) if maker.finish else x for maker, x in made])
         return self.after(answer, out, *args) if self.after else answer
 
 
 def _with_gaps(is_absent: list[bool]) -> After:
-    def after(answer: Any, *_call: object) -> Any:
+    def after(answer: object, *_call: object) -> object:
         arrays = iter(as_tuple(answer))
-        outputs = tuple([None if absent else next(arrays) for absent in is_absent])
-        return outputs if len(outputs) > 1 else outputs[0]
+        return as_result([None if absent else next(arrays) for absent in is_absent])
 
     return after
 
 
-def _marking(mark_written: Callable[[Any], None]) -> After:
-    def after(answer: Any, *_call: object) -> Any:
+def _marking(mark_written: Callable[[object], None]) -> After:
+    def after(answer: object, *_call: object) -> object:
         mark_written(answer)
         return answer
 
     return after
 
 
-def _in_turn(steps: list[After]) -> After | None:
-    if len(steps) < 2:
-        return steps[0] if steps else None
-    rest = _in_turn(steps[1:])
-    assert rest is not None
-    return lambda answer, *call: rest(steps[0](answer, *call), *call)
+def _in_turn(first: After, second: After) -> After:
+    return lambda answer, *call: second(first(answer, *call), *call)
 
 
 class Scalars:
@@ -128,7 +121,7 @@ class Scalars:
         self._pack = struct.Struct(f"{len(host.positions)}d").pack
         self._last: tuple[bytes | None, bytes] = None, b""
 
-    def __call__(self, _out: object, *args: Any) -> bytes:
+    def __call__(self, _out: object, *args: object) -> bytes:
         numbers, (last, bits) = self._pack(*[args[at] for at in self._host.positions]), self._last
         if numbers != last:
             filled = self.formula and builtins().filled(self.formula, numbers)
@@ -153,9 +146,9 @@ def compiled_plan(
     locate_out = call.out.adapter.locate if call.out else None
     locators = [(position, each.adapter.locate) for position, each in call.inputs.items()]
     # A library's own allocator knows when memory is free on its streams.
-    scratch = _scratch_maker(NUMPY if device == CPU else call.library, device)
+    scratch = _native_maker(NUMPY if device == CPU else call.library, UINT8, device)
 
-    def run(words: bytes, out: Any, *args: Any) -> Any:
+    def run(words: bytes, out: object, *args: object) -> object:
         bits = scalars(out, *args) if scalars else b""
         locations = [locate_out(out)] if locate_out else []
         locations += [locate(args[position]) for position, locate in locators]
@@ -193,9 +186,11 @@ def _on_current_stream(
     return lambda words, slots: queue(stream_of(device), words, slots)
 
 
-def _scratch_maker(library: Adapter, device: Device) -> NativeMaker:
-    dtype = UINT8.numpy if library is NUMPY else None
-    return NativeMaker(dtype, library.allocator(UINT8, device), library.locate, None)
+def _native_maker(
+    storage: Adapter, dtype: DType, device: Device, finish: Callable[[object], object] | None = None
+) -> NativeMaker:
+    numpy_dtype = dtype.numpy if storage is NUMPY else None
+    return NativeMaker(numpy_dtype, storage.allocator(dtype, device), storage.locate, finish)
 
 
 def _run(
@@ -212,7 +207,7 @@ def _run(
     return executable.run(words, [start, *arguments], scalars, stream)
 
 
-def _raise_fault(function: Function, args: tuple[Any, ...]) -> NoReturn:
+def _raise_fault(function: Function, args: tuple[object, ...]) -> NoReturn:
     """Nothing of the caller's has been written, so another program can find the first bad index."""
     lowered = lowered_as_it_is(function, None, args)
     call, lowering = lowered.call, lowered.lowering
@@ -220,7 +215,7 @@ def _raise_fault(function: Function, args: tuple[Any, ...]) -> NoReturn:
     inputs = [each.buffer for each in call.inputs.values()]
     locations: list[Location] = [x.adapter.locate(args[at]) for at, x in call.inputs.items()]
     scalars, bits = tuple(lowering.host.scalars.values()), pack_words(lowering.host.words(args))
-    scratch = _scratch_maker(TENSOR, call.device)
+    scratch = _native_maker(TENSOR, UINT8, call.device)
     call.library.wait(call.device)
     for rule, _, _ in lowering.rules:
         if rule.values.size:

@@ -48,11 +48,11 @@ class KernelEntry(NamedTuple):
 class RegisteredKernel:
     """A registered function. It can still be called, and `remove()` undoes the registration."""
 
-    def __init__(self, function: Callable[..., Any], op: str, keys: list[Key]) -> None:
+    def __init__(self, function: Callable[..., object], op: str, keys: list[Key]) -> None:
         update_wrapper(self, function)
         self._function, self._op, self._keys = function, op, keys
 
-    def __call__(self, *args: Any, **options: Any) -> Any:
+    def __call__(self, *args: object, **options: object) -> Any:
         return self._function(*args, **options)
 
     @SETUP_LOCK.around
@@ -81,9 +81,9 @@ def register_kernel(
     op: str,
     backend: str = "cpu",
     layout: str = "any",
-    dtypes: Iterable[Any] | None = None,
+    dtypes: Iterable[object] | None = None,
     replace: bool = False,
-) -> Callable[[Callable[..., Any]], RegisteredKernel]:
+) -> Callable[[Callable[..., object]], RegisteredKernel]:
     """Decorate `kernel(ctx, *operands, **attributes, out)` to serve `op` for these keys.
 
     Operands are checked Tensors and `out` is allocated. `dtypes` defaults to all that the op takes.
@@ -102,7 +102,7 @@ def register_kernel(
     keys = list(dict.fromkeys(Key(backend, layout, as_dtype(each).name) for each in listed))
 
     @SETUP_LOCK.around
-    def decorate(function: Callable[..., Any]) -> RegisteredKernel:
+    def decorate(function: Callable[..., object]) -> RegisteredKernel:
         if not callable(function):
             raise InvalidTypeError(f"a kernel must be callable, got {type(function).__name__}")
         kernel = RegisteredKernel(function, record.name, keys)

@@ -8,6 +8,7 @@ destructor frees it. Our capsules are NumPy's, with the element type and device 
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lanewise.core.device import CPU, Device
@@ -29,7 +30,7 @@ _TYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
 _BFLOAT, _COMPLEX = 4, 5
 
 
-class _Tensor(ctypes.Structure):
+class _DLTensor(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_void_p),
         ("device_type", ctypes.c_int32),
@@ -51,11 +52,11 @@ class _Versioned(ctypes.Structure):
         ("manager", ctypes.c_void_p),
         ("deleter", ctypes.c_void_p),
         ("flags", ctypes.c_uint64),
-        ("tensor", _Tensor),
+        ("tensor", _DLTensor),
     )
 
 
-def _capsule_function(name: str, result: Any) -> Any:
+def _capsule_function(name: str, result: type) -> Callable[[object, bytes | None], int]:
     # A prototype of our own, since other libraries set the types on `pythonapi`'s.
     return ctypes.PYFUNCTYPE(result, ctypes.py_object, ctypes.c_char_p)((name, ctypes.pythonapi))
 
@@ -64,9 +65,9 @@ _is_named = _capsule_function("PyCapsule_IsValid", ctypes.c_int)
 capsule_pointer = _capsule_function("PyCapsule_GetPointer", ctypes.c_void_p)
 
 
-def _open(capsule: object, argument: str) -> tuple[_Tensor, _Versioned | None]:
+def _open(capsule: object, argument: str) -> tuple[_DLTensor, _Versioned | None]:
     if _is_named(capsule, b"dltensor"):
-        return _Tensor.from_address(capsule_pointer(capsule, b"dltensor")), None
+        return _DLTensor.from_address(capsule_pointer(capsule, b"dltensor")), None
     if not _is_named(capsule, b"dltensor_versioned"):
         raise InvalidTypeError(f"{argument} gave {capsule!r}; it must give a fresh DLPack capsule")
     header = _Versioned.from_address(capsule_pointer(capsule, b"dltensor_versioned"))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanewise.core.dtypes import NumpyDtype
 from lanewise.core.errors import OutOfMemoryError
 from lanewise.core.finaliser import on_drop
 from lanewise.core.operating_system import map_memory
@@ -26,19 +27,19 @@ POOL_CAPACITY = 1 << 30
 _HUGE_PAGE = 2 << 20
 
 
-class _Block(NamedTuple):
+class _Mapped(NamedTuple):
     mapping: mmap.mmap
-    interface: dict[str, Any]
+    interface: dict[str, object]
 
 
-def _map(size: int) -> _Block:
+def _map(size: int) -> _Mapped:
     try:
         mapping = map_memory(size + _HUGE_PAGE)
     except (OSError, OverflowError, MemoryError) as error:
         raise OutOfMemoryError(f"cannot allocate {size:,} bytes of host memory") from error
     address = address_of(np.frombuffer(mapping, np.uint8))
     start = address + -address % _HUGE_PAGE
-    return _Block(
+    return _Mapped(
         mapping, {"version": 3, "shape": (size,), "typestr": "|u1", "data": (start, False)}
     )
 
@@ -51,12 +52,12 @@ class Lease:
 
     __slots__ = ("__array_interface__", "_finaliser")
 
-    def __init__(self, size: int, block: _Block) -> None:
+    def __init__(self, size: int, block: _Mapped) -> None:
         self.__array_interface__ = block.interface
         self._finaliser = on_drop(POOL.give_back, size, block)
 
 
-def allocate(dtype: np.dtype[Any], shape: Shape, steps: Sequence[int], nbytes: int) -> Array:
+def allocate(dtype: NumpyDtype, shape: Shape, steps: Sequence[int], nbytes: int) -> Array:
     """An uninitialised, dense array. `steps` are its strides in elements."""
     if not nbytes:
         return np.empty(shape, dtype)
@@ -82,7 +83,7 @@ def address_of(array: Array) -> int:
 
 
 class _Borrowed:
-    def __init__(self, interface: dict[str, Any], owner: object) -> None:
+    def __init__(self, interface: dict[str, object], owner: object) -> None:
         self.__array_interface__ = interface
         self._owner = owner
 

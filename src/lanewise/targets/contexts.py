@@ -6,7 +6,7 @@ import contextlib
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 from lanewise.backend import Backend, Context
 from lanewise.core.device import Device, as_device
@@ -39,7 +39,7 @@ def _built_in(name: str) -> type[Backend]:
     return CpuBackend
 
 
-def _plug_ins() -> dict[str, Callable[[], Any]]:
+def _plug_ins() -> dict[str, Callable[[], Callable[[], object]]]:
     from importlib.metadata import entry_points
 
     return {entry.name: entry.load for entry in entry_points(group=ENTRY_POINT_GROUP)}

@@ -37,19 +37,19 @@ _ROUND_BYTES = 1 << 27  # each thread's work between looks at Ctrl-C
 _Places = dict[object, tuple[int, int]]  # a buffer's or a scalar's slot, and what to add to it
 
 
-class _Compiled(NamedTuple):
+class _LoadedKernel(NamedTuple):
     library: Library
     requests: tuple[ParameterRead, ...]
 
 
-_Kernels = dict[KernelKey, _Compiled]
+_Kernels = dict[KernelKey, _LoadedKernel]
 
 
 @lru_cache(MAX_KERNELS)
-def _compiled(host: Host, structure: KernelKey) -> _Compiled:
+def _compiled(host: Host, structure: KernelKey) -> _LoadedKernel:
     module = Module(host)
     requests = tuple(Kernel(module, structure).requests)
-    return _Compiled(Library(module), requests)
+    return _LoadedKernel(Library(module), requests)
 
 
 def threads_for(launch: Launch) -> int:
@@ -72,7 +72,7 @@ def _buffers(parameters: Sequence[object]) -> Iterator[Any]:
 
 
 class CpuExecutable(Executable):
-    def __init__(self, kernels: Sequence[_Compiled]) -> None:
+    def __init__(self, kernels: Sequence[_LoadedKernel]) -> None:
         self._kernels = kernels  # which stay loaded while it lives
 
     def run(

@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
 
-from cuda.bindings.driver import CUstream_flags
+from cuda.bindings.driver import CUevent, CUstream_flags
 
 from lanewise.core.device import Device, Location, Memory, locate
 from lanewise.system.host_memory import Array, address_of
@@ -20,7 +19,7 @@ from lanewise.targets.simt.context import ForkGuard, SimtContext
 from lanewise.targets.simt.script import Script
 
 
-class CudaContext(SimtContext):
+class CudaContext(SimtContext[int]):
     """A Tensor's `memory.address` is a device pointer, and `stream_handle` is the stream.
 
     Pooled memory changes hands in the order of that stream, so only work on it may use the pool.
@@ -39,7 +38,7 @@ class CudaContext(SimtContext):
             # with that library's default stream.
             self.stream_handle = int(call("cuStreamCreate", CUstream_flags.CU_STREAM_DEFAULT))
         self._flags = Flags(self._current)
-        self._spare_events: list[Any] = []
+        self._spare_events: list[CUevent] = []
         self._leftovers = Leftovers(
             self._current, self.stream_handle, partial(self.order_streams, None, self.stream_handle)
         )

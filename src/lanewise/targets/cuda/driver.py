@@ -14,7 +14,7 @@ from lanewise.targets.simt.context import ForkGuard
 _SIGNATURES_OF = 12000  # the version of CUDA whose forms of the functions native code calls
 
 
-def call(name: str, *args: Any) -> Any:
+def call(name: str, *args: object) -> Any:
     """The result of a driver function, if it has one. Any status but success raises."""
     status, *results = getattr(driver, name)(*args)
     if status:
@@ -38,18 +38,18 @@ def address_of(name: str) -> int:
     return found.value
 
 
-def attribute(gpu: Any, name: str) -> int:
+def attribute(gpu: driver.CUdevice, name: str) -> int:
     which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
     return int(call("cuDeviceGetAttribute", which, gpu))
 
 
-def capability(gpu: Any) -> int:
+def capability(gpu: driver.CUdevice) -> int:
     """Such as 90, for 9.0."""
     major, minor = (attribute(gpu, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
     return 10 * major + minor
 
 
-def new_event(timed: bool = False) -> Any:
+def new_event(timed: bool = False) -> driver.CUevent:
     flags = driver.CUevent_flags
     return call("cuEventCreate", flags.CU_EVENT_DEFAULT if timed else flags.CU_EVENT_DISABLE_TIMING)
 
@@ -57,7 +57,7 @@ def new_event(timed: bool = False) -> Any:
 class Current:
     """Pushes a context and pops it, as other libraries read their device from the current one."""
 
-    def __init__(self, context: Any, guard: ForkGuard) -> None:
+    def __init__(self, context: driver.CUcontext, guard: ForkGuard) -> None:
         self.context, self.guard = context, guard
 
     def __enter__(self) -> None:

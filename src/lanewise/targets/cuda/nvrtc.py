@@ -29,7 +29,7 @@ class Image(NamedTuple):
 
 
 @cache
-def _bindings() -> Any:
+def _bindings() -> object:
     try:
         from cuda.bindings import nvrtc
 
@@ -39,7 +39,7 @@ def _bindings() -> Any:
     return nvrtc
 
 
-def _call(name: str, *args: Any) -> Any:
+def _call(name: str, *args: object) -> Any:
     status, *results = getattr(_bindings(), name)(*args)
     if status:
         raise DeviceError(f"{name} failed with {status.name}")
@@ -88,13 +88,13 @@ def _compile(source: str, arch: str, registers: int) -> Image:
     return Image(code, _figure(r"Used (\d+) registers", log), _figure(r"(\d+) bytes stack", log))
 
 
-def _fetch(program: Any, part: str) -> bytes:
+def _fetch(program: object, part: str) -> bytes:
     contents = bytearray(_call(f"nvrtcGet{part}Size", program))
     _call(f"nvrtcGet{part}", program, contents)
     return bytes(contents)
 
 
-def _log(program: Any) -> str:
+def _log(program: object) -> str:
     return _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Generic, TypeVar
 
 from lanewise.core.device import Device, Location, Memory
 from lanewise.core.errors import DeviceError, OutOfMemoryError
@@ -18,6 +18,8 @@ from lanewise.targets.simt.kernel import GridLaunch
 from lanewise.targets.simt.planner import plan
 from lanewise.targets.simt.rows import fits_a_team
 from lanewise.targets.simt.script import Script, script_of
+
+Loaded = TypeVar("Loaded")  # a kernel, as a driver holds it
 
 _POOLED_SHARE = 4  # at most this fraction of a device's memory is kept for reuse
 
@@ -43,7 +45,7 @@ class ForkGuard:
             )
 
 
-class SimtContext(LoopContext):
+class SimtContext(LoopContext, Generic[Loaded]):
     """A driver supplies the abstract methods."""
 
     max_blocks: int  # in one launch
@@ -56,18 +58,18 @@ class SimtContext(LoopContext):
         self.pool = BlockPool(self.create_block, memory_bytes // _POOLED_SHARE)
         #: Or else the collector would free the block of a lease in a cycle, as it goes back.
         self.leased: set[Memory] = set()
-        self._kernels: dict[str, Any] = {}
+        self._kernels: dict[str, Loaded] = {}
 
     @abstractmethod
     def create_block(self, nbytes: int) -> Memory:
         """New memory, aligned for any vector, which is freed when it is dropped."""
 
     @abstractmethod
-    def load_kernel(self, name: str, source: str) -> Any:
+    def load_kernel(self, name: str, source: str) -> Loaded:
         """Compile `source` after the dialect's prelude, or fetch it from the disk cache."""
 
     @abstractmethod
-    def executable(self, script: Script, kernels: list[Any]) -> Executable:
+    def executable(self, script: Script, kernels: list[Loaded]) -> Executable:
         """`kernels` has what `load_kernel` gave for each step."""
 
     @abstractmethod
@@ -119,7 +121,7 @@ class SimtContext(LoopContext):
         return ProgramReport(tuple(reports), scratch_bytes, sum(map(starts_a_pass, loops)))
 
     @SETUP_LOCK.around
-    def _kernel_for(self, launch: GridLaunch) -> Any:
+    def _kernel_for(self, launch: GridLaunch) -> Loaded:
         if launch.source not in self._kernels:
             self._kernels[launch.source] = self.load_kernel(launch.name, launch.source)
         return self._kernels[launch.source]

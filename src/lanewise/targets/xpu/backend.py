@@ -6,7 +6,8 @@ import re
 import shutil
 import subprocess
 import sys
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from lanewise.backend import Context
 from lanewise.core.device import Device
@@ -15,6 +16,9 @@ from lanewise.system import disk_cache
 from lanewise.targets.interface import LoopBackend
 from lanewise.targets.simt.context import ForkGuard
 from lanewise.targets.simt.kernel import SHARED_BYTES, THREADS
+
+if TYPE_CHECKING:
+    import pyopencl
 
 _POCL = "Portable Computing Language"
 _NEWER_POCL = "the system's (apt install pocl-opencl-icd) or conda-forge's (pocl and pyopencl)"
@@ -37,7 +41,7 @@ cl.Program(context, "__kernel void nothing() {}").build().nothing(queue, (1,), N
 class XpuBackend(LoopBackend):
     def __init__(self) -> None:
         self._guard = ForkGuard("xpu")
-        self._devices: list[Any] = []
+        self._devices: list[pyopencl.Device] = []
 
     def device_count(self) -> int:
         try:
@@ -56,7 +60,7 @@ class XpuBackend(LoopBackend):
         return XpuContext(device, self._devices[device.index], self._guard)
 
 
-def _usable_devices(cl: Any) -> list[Any]:
+def _usable_devices(cl: ModuleType) -> list[pyopencl.Device]:
     try:
         platforms = cl.get_platforms()
     except cl.Error as error:
@@ -80,7 +84,7 @@ def _usable_devices(cl: Any) -> list[Any]:
     return sorted(usable, key=lambda device: bool(device.type & cl.device_type.CPU))
 
 
-def _what_it_lacks(cl: Any, device: Any) -> str | None:
+def _what_it_lacks(cl: ModuleType, device: pyopencl.Device) -> str | None:
     floats, flags = device.single_fp_config, cl.device_fp_config
     needs = {
         "a compiler": device.compiler_available,
@@ -93,7 +97,7 @@ def _what_it_lacks(cl: Any, device: Any) -> str | None:
     return f"lacks {' and '.join(missing)}" if missing else None
 
 
-def _why_pocl_fails(platform_number: int, device: Any) -> str | None:
+def _why_pocl_fails(platform_number: int, device: pyopencl.Device) -> str | None:
     """PoCL aborts the process if it cannot link a kernel, so another process tries one first."""
 
     def probe() -> bytes:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from importlib.resources import files
-from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -32,21 +31,21 @@ _LARGE_LAUNCH, _MUCH_USE = 512, 16384  # in blocks
 
 
 @dataclass
-class _Kernel:
+class _OpenclKernel:
     """Optimising a GPU kernel for a CPU takes up to seconds, so there a draft serves small work."""
 
     source: str
-    code: Any
+    code: cl.Kernel
     is_draft: bool
     blocks_run: int = 0
 
 
-class XpuContext(SimtContext):
+class XpuContext(SimtContext[_OpenclKernel]):
     """A Tensor's `memory.handle` is a `pyopencl.Buffer`, and `queue` is the stream."""
 
     max_blocks = 1 << 23  # some drivers count a launch's threads in 32 bits
 
-    def __init__(self, device: Device, hardware: Any, guard: ForkGuard) -> None:
+    def __init__(self, device: Device, hardware: cl.Device, guard: ForkGuard) -> None:
         super().__init__(device, hardware.max_mem_alloc_size, hardware.global_mem_size, guard)
         self._hardware = hardware
         self._is_cpu = bool(hardware.type & cl.device_type.CPU)
@@ -83,11 +82,11 @@ class XpuContext(SimtContext):
             cl.enqueue_migrate_mem_objects(self.queue, [buffer], blank)
         return Memory(buffer)
 
-    def load_kernel(self, name: str, source: str) -> _Kernel:
+    def load_kernel(self, name: str, source: str) -> _OpenclKernel:
         draft = self._is_cpu
-        return _Kernel(source, self._build(source, optimised=not draft), draft)
+        return _OpenclKernel(source, self._build(source, optimised=not draft), draft)
 
-    def _build(self, source: str, optimised: bool) -> Any:
+    def _build(self, source: str, optimised: bool) -> cl.Kernel:
         hardware, text = self._hardware, PRELUDE + source
         options = [
             "-cl-std=CL1.2",
@@ -108,7 +107,7 @@ class XpuContext(SimtContext):
             binary = disk_cache.fetch(ingredients, lambda: bytes(from_source().binaries[0]))
             return self._built(options, [hardware], [binary]).all_kernels()[0]
 
-    def _built(self, options: list[str], *contents: object) -> Any:
+    def _built(self, options: list[str], *contents: object) -> cl.Program:
         """A program from source or from binaries.
 
         pyopencl's public `build` warns of any text in the log, and Intel's always has some.
@@ -123,10 +122,12 @@ class XpuContext(SimtContext):
             raise DeviceError(f"{error} on {self.device}:\n{log}") from error
         return cl.Program(program)
 
-    def executable(self, script: Script, kernels: list[Any]) -> Executable:
+    def executable(self, script: Script, kernels: list[_OpenclKernel]) -> Executable:
         return XpuExecutable(self, script, kernels)
 
-    def launch(self, kernel: _Kernel, blocks: int, threads: int, arguments: list[Any]) -> None:
+    def launch(
+        self, kernel: _OpenclKernel, blocks: int, threads: int, arguments: list[object]
+    ) -> None:
         @self._launching.around
         def enqueue() -> None:
             kernel.blocks_run += blocks

@@ -5,15 +5,17 @@ from __future__ import annotations
 from array import array
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from lanewise.core.device import Location, Memory, Region
 from lanewise.native.records import OWN_SLOT
 from lanewise.targets.interface import Executable
 from lanewise.targets.simt.script import Script
 
+Loaded = TypeVar("Loaded", contravariant=True)  # a kernel, as the driver holds it
 
-class Driver(Protocol):
+
+class Driver(Protocol[Loaded]):
     """What an executable needs of `XpuContext`."""
 
     max_blocks: int
@@ -21,11 +23,13 @@ class Driver(Protocol):
     def calling(self) -> AbstractContextManager[None]: ...
     def take_flag(self) -> Memory: ...
     def read_flag(self, flag: Memory) -> Callable[[], bool]: ...
-    def launch(self, kernel: Any, blocks: int, threads: int, arguments: list[Any]) -> None: ...
+    def launch(
+        self, kernel: Loaded, blocks: int, threads: int, arguments: list[object]
+    ) -> None: ...
 
 
 class XpuExecutable(Executable):
-    def __init__(self, driver: Driver, script: Script, kernels: list[Any]) -> None:
+    def __init__(self, driver: Driver[Loaded], script: Script, kernels: list[Loaded]) -> None:
         self._driver, self._script, self._kernels = driver, script, kernels
 
     def run(
