@@ -18,18 +18,11 @@ from typing import NamedTuple, cast
 from lanewise.core.sizes import larger, smaller
 from lanewise.core.slicing import Window
 from lanewise.core.spec import ArraySpec
-from lanewise.ir.expr import Access, Buffer, Expr, load, loads, substitute
+from lanewise.ir.expr import Access, Buffer, Expr, loads, substitute
 from lanewise.ir.loops import Loop, MapLoop, ReduceLoop, Store, expressions_of
 from lanewise.ir.routines import is_costly
 from lanewise.lower.nest import ceil_div
-from lanewise.lower.rewrites import (
-    bound,
-    partial_states,
-    relocated,
-    restricted,
-    rewritten,
-    with_axis,
-)
+from lanewise.lower.rewrites import bound, merging_parts, partial_states, restricted, rewritten
 from lanewise.lower.values import Value
 
 _MOST_PIECES = 32  # each may need a kernel of its own
@@ -157,7 +150,5 @@ def _merged(loop: ReduceLoop, pieces: Sequence[ReduceLoop]) -> list[ReduceLoop]:
             strides = tuple(0 if axis in loop.axes else state.strides[axis] for axis in range(rank))
             yield Store(Access(state.buffer, number * state.strides[-1], strides), word)
 
-    inputs = tuple(load(x, word.dtype) for x, word in zip(states, reducer.state, strict=True))
-    _, stores = relocated((), loop.stores, lambda access: with_axis(access, rank))
-    merge = ReduceLoop((*kept, len(pieces)), (rank,), reducer.of_states, inputs, stores)
+    merge = merging_parts(reducer, states, (*kept, len(pieces)), loop.stores)
     return [*(replace(x, stores=tuple(stores_of_part(n))) for n, x in enumerate(pieces)), merge]

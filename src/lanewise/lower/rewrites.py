@@ -16,6 +16,7 @@ from lanewise.ir.expr import (
     Buffer,
     Expr,
     const,
+    load,
     loads,
     move,
     scalar,
@@ -69,6 +70,16 @@ def partial_states(reducer: Reducer, kept: Shape, parts: int, parts_last: bool) 
     order = [*axes, len(kept)] if parts_last else [len(kept), *axes]
     sizes = (word.dtype.size for word in reducer.state)
     return [Access(Buffer(math.prod(shape) * n), 0, dense_strides(shape, n, order)) for n in sizes]
+
+
+def merging_parts(
+    reducer: Reducer, states: Sequence[Access], shape: Shape, stores: Sequence[Store]
+) -> ReduceLoop:
+    """The loop that merges `partial_states` over `(*kept, parts)`, into stores over `kept`."""
+    last = len(shape) - 1
+    inputs = tuple(load(x, word.dtype) for x, word in zip(states, reducer.state, strict=True))
+    _, stores = relocated((), stores, lambda access: with_axis(access, last))
+    return ReduceLoop(shape, (last,), reducer.of_states, inputs, stores)
 
 
 def with_group_sizes(stores: Sequence[Store], sizes: Expr) -> tuple[Store, ...]:
