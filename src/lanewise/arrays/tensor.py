@@ -198,7 +198,7 @@ class Tensor(OwnArray):
             source = self.to(CPU) if moving else self.copy()
         assert isinstance(source._location, int)
         writable = source._writable and not is_guarded
-        contents = dlpack.Contents(source._spec, source._location, writable)
+        contents = dlpack.CapsuleContents(source._spec, source._location, writable)
         loan = exports.lend(source._memory, source.device, stream)
         return dlpack.make(contents, loan, versioned=versioned, copied=source is not self)
 

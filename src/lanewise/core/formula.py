@@ -82,8 +82,8 @@ def assemble(inputs: int, guards: Iterable[Term], words: Sequence[Term | int]) -
                 registers[id(term)] = term.left
             else:
                 registers[id(term)] = inputs + len(steps) // 3
-                flags = LEFT_IS_CONSTANT * isinstance(term.left, int)
-                flags |= RIGHT_IS_CONSTANT * isinstance(term.right, int)
+                flags = LEFT_IS_CONSTANT if isinstance(term.left, int) else 0
+                flags |= RIGHT_IS_CONSTANT if isinstance(term.right, int) else 0
                 steps.append(term.opcode | flags)
                 steps.extend(x if isinstance(x, int) else registers[id(x)] for x in operands)
         return registers[id(root)]

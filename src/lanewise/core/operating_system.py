@@ -83,7 +83,8 @@ def _quotas(root: Path) -> Iterator[float]:
             continue
         files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
         own = Path(group.lstrip("/"))
-        for mount in {controllers, "cpu"} if controllers else {""}:
+        mounts = {controllers, "cpu"} if controllers else {""}
+        for mount in mounts:
             for level in (own, *own.parents):
                 folder = root / "sys/fs/cgroup" / mount / level
                 with contextlib.suppress(OSError, ValueError):  # absent, or "max"

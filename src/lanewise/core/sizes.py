@@ -9,6 +9,10 @@ go stale, and the only cost of a careless one is a plan that serves fewer calls.
 
 To keep plans general, use `smaller` and `larger` in place of `min` and `max`, and pin a choice,
 as in `int(smaller(size, 8))`, and not the size that it came from.
+
+With an input `n` of 1000, `(n - 1) // 256 + 1` is a Size `blocks` of 4, and `blocks > 1` is True
+and records the guard `1 < blocks`. A call with 5000 passes it, and gets the same plan with 20
+blocks. A call with 200 fails it, and is planned anew. After `range(blocks)`, only 769 to 1024 pass.
 """
 
 from __future__ import annotations

@@ -77,7 +77,8 @@ def basic_index(shape: Shape, key: object) -> Window:
 def spelt_out(key: object) -> tuple[object, ...]:
     """A key as plain data, with each slice as the tuple of its bounds."""
     items: list[object] = []
-    for item in key if isinstance(key, tuple) else (key,):
+    given = key if isinstance(key, tuple) else (key,)
+    for item in given:
         if isinstance(item, slice):
             items.append(_slice_bounds(item))
         else:

@@ -92,9 +92,8 @@ def _called_if(
     result = k.variable(usual.spread(lanes))
     with k.when(condition.any(), rarely=True):
         if body.is_long:
-            result.value = _lane_by_lane(
-                k, body, [x.spread(lanes) for x in (condition, usual, *args)]
-            )
+            values = [each.spread(lanes) for each in (condition, usual, *args)]
+            result.value = _lane_by_lane(k, body, values)
         else:
             result.value = condition.select(_inlined(k, body, args), usual)
     return result.value

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from lanewise.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
@@ -22,7 +22,7 @@ def type_name(dtype: DType, lanes: int = 1) -> str:
 
 
 class Code:
-    """A list of instructions. `builder.Function` adds loops and branches to it."""
+    """A list of instructions. `builder.Procedure` adds loops and branches to it."""
 
     def __init__(self, declarations: dict[str, str]) -> None:
         self._declarations = declarations  # the module's
@@ -107,6 +107,14 @@ def listed(values: Sequence[Register]) -> str:
     return ", ".join(map(str, values))
 
 
+def _instruction(integer: str, real: str = "") -> Callable[[Register, Number], Register]:
+    return lambda left, right: left._binary(integer, right, real)
+
+
+def _test(name: str) -> Callable[[Register, Number], Register]:
+    return lambda left, right: left._compare(name, right)
+
+
 class Register:
     """A scalar, or a vector of `lanes`. A scalar that meets a vector is spread over its lanes."""
 
@@ -123,13 +131,14 @@ class Register:
     def suffix(self) -> str:
         """Its type, in the name of an intrinsic."""
         kind = "f" if self.dtype.is_float else "i"
-        return f"v{self.lanes}" * (self.lanes > 1) + f"{kind}{self.dtype.bits}"
+        vector = f"v{self.lanes}" if self.lanes > 1 else ""
+        return f"{vector}{kind}{self.dtype.bits}"
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
     def __bool__(self) -> bool:
-        raise TypeError("a run-time value has no truth value; use Function.when")
+        raise TypeError("a run-time value has no truth value; use Procedure.when")
 
     def _like(self, text: str, dtype: DType | None = None) -> Register:
         return self.code.compute(dtype or self.dtype, self.lanes, text)
@@ -156,15 +165,23 @@ class Register:
             return self._like(f"getelementptr i8, {self}, {self.code.value(other)}")
         return self._binary("add", other, "fadd")
 
-    def __sub__(self, other: Number) -> Register:
-        return self._binary("sub", other, "fsub")
-
     def __mul__(self, other: Number) -> Register:
         if isinstance(other, int) and other in (0, 1):
             return self if other else self.code.value(0, self.dtype)
         return self._binary("mul", other, "fmul")
 
     __radd__, __rmul__ = __add__, __mul__
+    __sub__ = _instruction("sub", "fsub")
+    __floordiv__ = _instruction("udiv")  # of integers that are not negative
+    __mod__ = _instruction("urem")
+    __and__ = _instruction("and")
+    __or__ = _instruction("or")
+    __xor__ = _instruction("xor")
+    __lshift__ = _instruction("shl")
+    __lt__ = _test("lt")
+    __le__ = _test("le")
+    eq = _test("eq")
+    ne = _test("ne")
 
     def __truediv__(self, other: Number) -> Register:
         if self.dtype.is_float or self.dtype.size == 8:
@@ -174,45 +191,14 @@ class Register:
         left, right = self._paired(other)
         return (left.convert(real) / right.convert(real)).convert(self.dtype)
 
-    def __floordiv__(self, other: Number) -> Register:
-        """Of integers that are not negative."""
-        return self._binary("udiv", other)
-
-    def __mod__(self, other: Number) -> Register:
-        return self._binary("urem", other)
-
-    def __and__(self, other: Number) -> Register:
-        return self._binary("and", other)
-
-    def __or__(self, other: Number) -> Register:
-        return self._binary("or", other)
-
-    def __xor__(self, other: Number) -> Register:
-        return self._binary("xor", other)
-
-    def __lshift__(self, other: Number) -> Register:
-        return self._binary("shl", other)
-
     def __rshift__(self, other: Number) -> Register:
         return self._binary("ashr" if self.dtype.kind == "i" else "lshr", other)
-
-    def __lt__(self, other: Number) -> Register:
-        return self._compare("lt", other)
-
-    def __le__(self, other: Number) -> Register:
-        return self._compare("le", other)
 
     def __gt__(self, other: Number) -> Register:
         return self.code.value(other, self.dtype) < self
 
     def __ge__(self, other: Number) -> Register:
         return self.code.value(other, self.dtype) <= self
-
-    def eq(self, other: Number) -> Register:
-        return self._compare("eq", other)
-
-    def ne(self, other: Number) -> Register:
-        return self._compare("ne", other)
 
     def __neg__(self) -> Register:
         if self.dtype.is_float:
@@ -320,9 +306,8 @@ class Register:
 
     def store(self, value: Number) -> None:
         value = self.code.value(value)
-        self.code.emit(
-            f"store {value.convert(UINT8) if value.dtype is BOOL else value}, {self}, align 1"
-        )
+        stored = value.convert(UINT8) if value.dtype is BOOL else value
+        self.code.emit(f"store {stored}, {self}, align 1")
 
     def load_where(self, mask: Register, others: Register) -> Register:
         """It touches no memory in the lanes where `mask` is false, which get `others`."""

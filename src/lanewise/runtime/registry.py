@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from functools import cache, update_wrapper
-from itertools import starmap
+from itertools import product, starmap
 from typing import Any, NamedTuple
 
 from lanewise.core.device import CPU, Device
@@ -161,17 +161,17 @@ def kernels(op: str | None = None, backend: str | None = None) -> list[KernelEnt
 
 def entries_of(records: list[Op], backend: str | None = None) -> list[KernelEntry]:
     entries = []
-    for name in _known_backends() if backend is None else [backend]:
+    names = _known_backends() if backend is None else [backend]
+    for name in names:
         with contextlib.suppress(DeviceError):
             backend_named(name)  # a plug-in registers its kernels as it loads
         usable = [dtype for dtype in DTYPES if dtype is not FLOAT64 or _has_float64(name)]
-        for record in records:
-            for layout, dtype in ((layout, dtype) for layout in LAYOUTS for dtype in DTYPES):
-                key = Key(name, layout, dtype.name)
-                registered = bool(_registered.get((record.name, key)))
-                result = result_dtype(record, dtype)
-                if registered or (_is_built_in(record, key) and {dtype, result} <= {*usable}):
-                    entries.append(KernelEntry(record.name, *key, str(result), not registered))
+        for record, layout, dtype in product(records, LAYOUTS, DTYPES):
+            key = Key(name, layout, dtype.name)
+            registered = bool(_registered.get((record.name, key)))
+            result = result_dtype(record, dtype)
+            if registered or (_is_built_in(record, key) and {dtype, result} <= {*usable}):
+                entries.append(KernelEntry(record.name, *key, str(result), not registered))
     return entries
 
 

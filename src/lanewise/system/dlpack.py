@@ -102,13 +102,13 @@ def unserved_device(name: object, argument: str) -> InvalidArgumentError:
     )
 
 
-class Contents(NamedTuple):
+class CapsuleContents(NamedTuple):
     spec: ArraySpec
     address: int
     writable: bool
 
 
-def read(capsule: object, argument: str) -> Contents:
+def read(capsule: object, argument: str) -> CapsuleContents:
     """The array in a capsule, which is valid while the capsule lives."""
     tensor, header = _open(capsule, argument)
     dtype = _BY_CODE.get((tensor.code, tensor.bits, tensor.lanes))
@@ -126,10 +126,12 @@ def read(capsule: object, argument: str) -> Contents:
         raise InvalidArgumentError(f"{argument} has shape {shape} but no memory")
     # An unversioned capsule cannot say that it is read-only, and JAX's immutable arrays come so.
     writable = header is not None and not header.flags & _READ_ONLY
-    return Contents(spec, (tensor.data or 0) + tensor.byte_offset, writable)
+    return CapsuleContents(spec, (tensor.data or 0) + tensor.byte_offset, writable)
 
 
-def make(contents: Contents, owner: object, *, versioned: bool, copied: bool = False) -> object:
+def make(
+    contents: CapsuleContents, owner: object, *, versioned: bool, copied: bool = False
+) -> object:
     """A capsule that keeps `owner` alive. Strides must be whole elements."""
     spec, address, writable = contents
     # NumPy never reads through this array, so the address may be a device's.

@@ -129,7 +129,8 @@ def devices() -> list[Device]:
 
 def synchronize(device: str | Device | None = None) -> None:
     """Wait for the work queued on `device`, or on every device in use."""
-    for context in [*_contexts.values()] if device is None else [context_of(as_device(device))]:
+    contexts = [*_contexts.values()] if device is None else [context_of(as_device(device))]
+    for context in contexts:
         context.synchronize()
 
 

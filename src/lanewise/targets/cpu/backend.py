@@ -69,13 +69,10 @@ class CpuBackend(LoopBackend):
         return CpuContext(device)
 
 
-def _bytes(count: int) -> ArraySpec:
-    return ArraySpec.dense((count,), UINT8, CPU)
-
-
 def _view(memory: Memory, offset: int, count: int) -> Array:
     assert memory.address is not None
-    return host_memory.array_at(memory.address + offset, _bytes(count), memory)
+    spec = ArraySpec.dense((count,), UINT8, CPU)
+    return host_memory.array_at(memory.address + offset, spec, memory)
 
 
 def _report(launch: Launch) -> LaunchReport:

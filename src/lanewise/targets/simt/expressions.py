@@ -68,6 +68,11 @@ def words_of(variable: str, values: Values) -> dict[Expr, str]:
     return {value: f"{variable}.w{number}" for number, value in enumerate(values)}
 
 
+def shuffled_down(state: str, reducer: Reducer) -> list[str]:
+    """Fills `other` with the state of the thread that is `gap` further on."""
+    return [f"other.w{n} = SHUFFLE_DOWN({state}.w{n}, gap);" for n in range(len(reducer.state))]
+
+
 def reducer_functions(reducer: Reducer, tag: str = "") -> list[str]:
     """The types State and Block, and a function for each part of the reducer, with `tag` after
     each name."""
@@ -90,9 +95,8 @@ def routine_functions(nodes: Iterable[Expr]) -> list[str]:
     """A function for each routine that the nodes call, after those that it calls itself."""
     functions: list[str] = []
     for call in filter(is_call, nodes):
-        functions += _routine_functions(
-            body_of(call), call.op == "call_if" and body_of(call).is_long
-        )
+        body = body_of(call)
+        functions += _routine_functions(body, call.op == "call_if" and body.is_long)
     return functions
 
 
@@ -100,7 +104,8 @@ def routine_functions(nodes: Iterable[Expr]) -> list[str]:
 def _routine_functions(body: Body, is_rare: bool) -> tuple[str, ...]:
     names = {value: f"x{number}" for number, value in enumerate(body.parameters)}
     given = ", ".join(f"{ctype(value.dtype)} {name}" for value, name in names.items())
-    header = f"{'RARE_' * is_rare}FUNCTION {ctype(body.result.dtype)} {body.name}({given}) {{"
+    kind = "RARE_FUNCTION" if is_rare else "FUNCTION"
+    header = f"{kind} {ctype(body.result.dtype)} {body.name}({given}) {{"
     lines = [header, *_statements([body.result], names), f"return {names[body.result]};", "}"]
     return *routine_functions(walk([body.result])), "\n".join(lines)
 

@@ -16,7 +16,7 @@ from lanewise.ir.reducer import Reducer, Values
 from lanewise.lower.nest import Axis, ceil_div, floor_power_of_two, points
 from lanewise.lower.rewrites import partial_states
 from lanewise.targets.simt import tuning
-from lanewise.targets.simt.expressions import reducer_functions, words_of
+from lanewise.targets.simt.expressions import reducer_functions, shuffled_down, words_of
 from lanewise.targets.simt.kernel import VECTOR_BYTES, WARP, GridLaunch, KernelSource, fill
 from lanewise.targets.simt.patch import Patch
 from lanewise.targets.simt.space import SMALL_RANK, GridSpace, Nest, PatchStore
@@ -172,6 +172,12 @@ def kept_lanes(reducer: Reducer, wanted: int) -> int:
     return int(smaller(wanted, floor_power_of_two(tuning.STATE_BYTES // state_bytes(reducer))))
 
 
+def taking_vectors(reducer: Reducer) -> Reducer:
+    """One with no blocks, if a block could not take a vector."""
+    is_short = reducer.limit is not None and reducer.limit < VECTOR_BYTES
+    return reducer.unblocked if is_short else reducer
+
+
 def state_bytes(reducer: Reducer) -> int:
     sizes = [word.dtype.size for word in reducer.state]
     return len(sizes) * max(sizes)  # at least the struct's size, whatever its padding
@@ -199,11 +205,7 @@ def merging(job: Job, partial: Job, segments: Axis) -> Job:
 def fold_launch(
     kernel: KernelSource, strategy: str, job: Job, tiling: PatchShape, teams: Teams, span: Share
 ) -> GridLaunch:
-    reducer = job.reducer
-    if (
-        reducer.limit is not None and reducer.limit < VECTOR_BYTES
-    ):  # a block could not take a vector
-        reducer = reducer.unblocked
+    reducer = taking_vectors(job.reducer)
     fold = _fold_for(job, tiling)(kernel, job, tiling, span)
     folding = fold.code()
     states, columns = tiling.states(job), tiling.columns(job)
@@ -249,22 +251,15 @@ class _ByPatches:
     def take_patch(self, kept: list[Axis], reduced: list[Axis]) -> tuple[Axis | None, Axis | None]:
         """The patch's lanes, and its short axis, which leaves its list."""
         along, other = (kept, reduced) if self.tiling.lanes_are_kept else (reduced, kept)
-        return Axis(
-            self.tiling.lanes, along[-1].strides
-        ), other.pop() if self.tiling.short else None
+        short = other.pop() if self.tiling.short else None
+        return Axis(self.tiling.lanes, along[-1].strides), short
 
     def code(self) -> list[str]:
         per_step = self.tiling.points_per_step(self.job)
         row = self.span.row if self.tiling.lanes_are_kept else f"at * {per_step}"
         step = self.visit(row, self.lanes, _TAKE)
-        parts = [
-            fill(
-                _ROUNDS,
-                steps=_OWN_STEPS,
-                unrolling=f"UNROLL_BY({self.steps_in_flight()})",
-                step=step,
-            )
-        ]
+        unrolling = f"UNROLL_BY({self.steps_in_flight()})"
+        parts = [fill(_ROUNDS, steps=_OWN_STEPS, unrolling=unrolling, step=step)]
         if self.tiling.is_ragged(self.job):
             self.kernel.counts(extent=points(self.job.reduced))
             parts.append(fill(_TAIL, lanes=per_step, visit=self.visit("rest", None, _ABSORB)))
@@ -285,18 +280,14 @@ class _ByPatches:
         return [*self.reduced.locate(index), *before, *patch.at_each_point(within)]
 
     def tree(self) -> str:
-        words = range(len(self.job.reducer.state))
-        return fill(
-            _TREE, shuffles=[f"other.w{n} = SHUFFLE_DOWN(state[s].w{n}, gap);" for n in words]
-        )
+        return fill(_TREE, shuffles=shuffled_down("state[s]", self.job.reducer))
 
     def finish(self) -> str:
         job, nests = self.job, [self.kept, Nest(self.kernel, "group", [self.span.groups])]
         kept = (self.lanes, None) if self.tiling.lanes_are_kept else (None, self.short)
         bound = {**words_of(f"state[{self.own}]", job.reducer.state), **self.span.bound}
-        return fill(
-            _FINISH, writes=Patch(self.kernel, job.space, nests, *kept).write(job.writes, bound)
-        )
+        patch = Patch(self.kernel, job.space, nests, *kept)
+        return fill(_FINISH, writes=patch.write(job.writes, bound))
 
 
 class _InOneStep(_ByPatches):

@@ -148,6 +148,7 @@ def unrolled(variable: str, count: int | str, body: list[str]) -> list[str]:
 def _indented(source: str) -> str:
     lines, depth = [], 0
     for line in filter(None, map(str.strip, source.splitlines())):
-        lines.append("    " * (depth - line.startswith("}")) + line)
+        level = depth - 1 if line.startswith("}") else depth
+        lines.append("    " * level + line)
         depth += line.count("{") - line.count("}")
     return "\n".join(lines) + "\n"

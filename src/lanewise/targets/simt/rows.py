@@ -14,9 +14,9 @@ from lanewise.ir.reducer import Reducer
 from lanewise.lower.nest import Axis, alignment_of, ceil_div, floor_power_of_two, points
 from lanewise.lower.rows import Member, Rows
 from lanewise.targets.simt import tuning
-from lanewise.targets.simt.expressions import reducer_functions, words_of
-from lanewise.targets.simt.fold import state_bytes
-from lanewise.targets.simt.kernel import THREADS, VECTOR_BYTES, GridLaunch, KernelSource, fill
+from lanewise.targets.simt.expressions import reducer_functions, shuffled_down, words_of
+from lanewise.targets.simt.fold import state_bytes, taking_vectors
+from lanewise.targets.simt.kernel import THREADS, GridLaunch, KernelSource, fill
 from lanewise.targets.simt.patch import Patch
 from lanewise.targets.simt.space import GridSpace, Nest, PatchStore, numbers_in, writes_of
 
@@ -67,7 +67,7 @@ SHARED State$tag passed$tag[THREADS];
 }"""
 
 
-class _Loop(NamedTuple):
+class _RowLoop(NamedTuple):
     writes: list[PatchStore]
     inputs: Sequence[Expr]
     reducer: Reducer | None
@@ -94,7 +94,7 @@ def plan_rows(rows: Rows) -> GridLaunch:
             (each.inputs, each.reducer) if isinstance(each, ReduceLoop) else ((), None)
         )
         writes = space.abstract_writes(writes_of(each.stores))
-        loops.append(_Loop(writes, space.abstract(inputs), reducer, each.shape == rows.shape))
+        loops.append(_RowLoop(writes, space.abstract(inputs), reducer, each.shape == rows.shape))
     numbers = numbers_in(
         x for loop in loops for roots in (loop.inputs, *loop.writes) for x in roots
     )
@@ -112,24 +112,22 @@ def plan_rows(rows: Rows) -> GridLaunch:
     whole = Patch(kernel, space, [outer, inner], Axis(lanes, along[-1].strides))
     single, locate = Patch(kernel, space, [outer]), inner.locate(f"at * {lanes}")
 
-    def code(tag: int, loop: _Loop) -> str:
+    def code(tag: int, loop: _RowLoop) -> str:
         reducer = loop.reducer
         if reducer is None and loop.is_whole:
             return fill(_MAP, write=whole.write(loop.writes, locate=locate))
         if reducer is None:
             return fill(_ONCE, write=single.write(loop.writes))
-        if reducer.limit is not None and reducer.limit < VECTOR_BYTES:
-            reducer = reducer.unblocked
+        reducer = taking_vectors(reducer)
         kernel.helpers += reducer_functions(reducer, str(tag))
         before, within, names = whole.compute(loop.inputs)
         within.append(f"partial = take{tag}(partial, {', '.join(names[x] for x in loop.inputs)});")
-        words = range(len(reducer.state))
         return fill(
             _REDUCE,
             tag=tag,
             round=min(reducer.limit or _LONGEST_ROUND, _LONGEST_ROUND) // lanes,
             take=[*locate, *before, *whole.at_each_point(within)],
-            shuffles=[f"other.w{n} = SHUFFLE_DOWN(state.w{n}, gap);" for n in words],
+            shuffles=shuffled_down("state", reducer),
             finish=fill(_ONCE, write=single.write(loop.writes, words_of("state", reducer.state))),
         )
 

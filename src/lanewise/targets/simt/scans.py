@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lanewise.core.sizes import larger
 from lanewise.ir.reducer import Reducer, Values
-from lanewise.lower.nest import Axis, ceil_div, floor_power_of_two, points
+from lanewise.lower.nest import ceil_div, floor_power_of_two, points
 from lanewise.lower.scans import Limits, Lines
 from lanewise.targets.simt import tuning
 from lanewise.targets.simt.expressions import ctype, reducer_functions, words_of
@@ -67,7 +67,7 @@ def plan_lines(loop: Lines) -> GridLaunch:
     inputs, carry, earlier = map(space.abstract, (loop.inputs, loop.carry, loop.earlier))
     leaders = numbers_in(inputs) or [place.attr for place, _ in writes]
     axes = space.padded(space.normal_axes(loop.shape, range(1, len(loop.shape)), leaders))
-    along = Axis(larger(loop.shape[0], loop.reach), tuple(x.strides[0] for x in space.accesses))
+    along = space.along(0, larger(loop.shape[0], loop.reach))
     kept = Nest(kernel, "kept", axes)
     patch = Patch(kernel, space, [kept, Nest(kernel, "step", [along])])
     kernel.helpers += reducer_functions(loop.reducer)

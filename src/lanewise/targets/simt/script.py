@@ -16,7 +16,7 @@ from lanewise.targets.simt.kernel import FAULT, GridLaunch
 from lanewise.targets.simt.planner import Schedule
 
 
-class Step(NamedTuple):
+class ScriptStep(NamedTuple):
     threads: int
     pointers: list[int]  # the slot of each buffer; the fault flag has OWN_SLOT
     scalars: list[tuple[int, int]]  # a place in the image, and the slot that fills it
@@ -27,7 +27,7 @@ class Script(NamedTuple):
     """Kernels are safe whatever an index holds, so a call queues them before it knows of a fault.
     It waits once, for its last check alone, and only when it must: to write `out`, or to return."""
 
-    steps: list[Step]
+    steps: list[ScriptStep]
     checked_after: int  # the number of steps up to the last check, or 0 if there is none
     wait_after: int
     misalignments: list[int]  # of the arguments
@@ -50,7 +50,7 @@ def script_of(program: Program, schedule: Schedule) -> tuple[Script, list[int]]:
         image += [0 if scalar.bits is None else scalar.bits for scalar in launch.scalars]
         image += _constants(launch)
         pointers = [slots[buffer] for buffer, _ in launch.pointers]
-        steps.append(Step(launch.threads, pointers, scalars, len(image)))
+        steps.append(ScriptStep(launch.threads, pointers, scalars, len(image)))
         words += launch.blocks, *image
 
     checked = max((n for n, step in enumerate(steps, 1) if OWN_SLOT in step.pointers), default=0)

@@ -122,7 +122,7 @@ class _SegmentPlanner:
         self._loop, self._sorted = loop, rows
         count, size, space = loop.keys.count, loop.keys.size, GridSpace()
         inputs, writes = space.abstract(loop.inputs), space.abstract_writes(writes_of(loop.stores))
-        labelled = Axis(count, tuple(access.strides[0] for access in space.accesses))
+        labelled = space.along(0, count)
         row = space.axes((count, *loop.row), range(1, 1 + len(loop.row)))
         leaders = leaders_of(inputs, [labelled, *row])
         row = space.padded(normalise(row, leaders))

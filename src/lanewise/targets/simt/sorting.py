@@ -214,7 +214,7 @@ def _counting(
         compute, _, names = Patch(kernel, space, [rows]).compute([key, fault])
         report = reporting(kernel) if keys.fault is not NO_FAULT else ""
         read = fill(_MAKE_KEYS, compute=compute, key=names[key], fault=names[fault], report=report)
-    strategy = f"sort: {'keys and ' * makes_keys}count digits"
+    strategy = "sort: keys and count digits" if makes_keys else "sort: count digits"
     return kernel.launch(strategy, numbers["tiles"], fill(_COUNT_DIGITS, read=read))
 
 

@@ -36,6 +36,10 @@ class GridSpace(Operands):
     def abstract_writes(self, writes: Iterable[PatchStore]) -> list[PatchStore]:
         return [PatchStore(*self.abstract(write)) for write in writes]
 
+    def along(self, number: int, extent: int) -> Axis:
+        """An axis of the loop, which unlike those of `axes` may have a single step."""
+        return Axis(extent, tuple(access.strides[number] for access in self.accesses))
+
     def padded(self, axes: Sequence[Axis], rank: int = 1) -> list[Axis]:
         return [*[self.unit()] * (rank - len(axes)), *axes]
 

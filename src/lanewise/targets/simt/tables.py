@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Access, load, move
-from lanewise.ir.loops import ReduceLoop, SegmentLoop
-from lanewise.lower.nest import Axis, ceil_div, floor_power_of_two, normalise, pace, points
+from lanewise.ir.loops import SegmentLoop
+from lanewise.lower.nest import ceil_div, floor_power_of_two, normalise, pace, points
 from lanewise.lower.rewrites import (
     NO_FAULT,
+    merging_parts,
     partial_states,
-    relocated,
     with_axis,
     with_group_counter,
 )
@@ -120,13 +120,9 @@ def plan_tables(loop: SegmentLoop) -> list[GridLaunch] | None:
     least_rows = larger(table.rows, keys.size * tuning.TABLE_ROWS_PER_GROUP)
     most_parts = ceil_div(tuning.FULL_DEVICE, threads * strips)
     parts = smaller(ceil_div(keys.count, least_rows), most_parts)
-    shape, rank = (keys.size, *loop.row), 1 + len(loop.row)
+    shape = (keys.size, *loop.row)
     states = partial_states(loop.reducer, shape, parts, parts_last=True)
-
-    words = zip(states, loop.reducer.state, strict=True)
-    inputs = tuple(load(state, word.dtype) for state, word in words)
-    _, stores = relocated((), loop.stores, lambda access: with_axis(access, rank))
-    merge = ReduceLoop((*shape, parts), (rank,), loop.reducer.of_states, inputs, stores)
+    merge = merging_parts(loop.reducer, states, (*shape, parts), loop.stores)
     return [_launch(loop, table, states, parts, strips), *plan_reduce(merge)]
 
 
@@ -149,7 +145,7 @@ def _widest_side(loop: SegmentLoop) -> int:
     """Where the labelled axis is the dense one, neighbouring threads should share a column."""
     space, shape = GridSpace(), (loop.keys.count, *loop.row)
     inputs = space.abstract(loop.inputs)
-    labelled = Axis(shape[0], tuple(access.strides[0] for access in space.accesses))
+    labelled = space.along(0, shape[0])
     row = space.axes(shape, range(1, len(shape)))
     leaders = leaders_of(inputs, [labelled, *row])
     if all(pace(labelled, leaders) < pace(axis, leaders) for axis in row):
@@ -169,10 +165,7 @@ def _launch(
     writes = space.abstract_writes(
         PatchStore(load(state, word.dtype), word) for state, word in words
     )
-    labelled, across = (
-        Axis(extent, tuple(access.strides[axis] for access in space.accesses))
-        for extent, axis in ((larger(keys.count, keys.size), 0), (parts, rank))
-    )
+    labelled, across = space.along(0, larger(keys.count, keys.size)), space.along(rank, parts)
     row = space.axes((keys.count, *loop.row), range(1, rank))
     row = space.padded(normalise(row, leaders_of(inputs, [labelled, *row])))
 

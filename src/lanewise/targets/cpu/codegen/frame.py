@@ -106,15 +106,17 @@ class Frame:
         known = self.known[0]
         for node in loads(roots):
             if all(index in known for index in node.args):
-                self._prefetch(
-                    node.attr, self._jump(node, [known[index] for index in node.args]), ends_too
-                )
+                jump = self._jump(node, [known[index] for index in node.args])
+                self._prefetch(node.attr, jump, ends_too)
 
     def _prefetch(self, operand: int, shift: Register, ends_too: bool = False) -> None:
         step = self._strides[0][operand]
         if isinstance(step, int) and shift.lanes == 1:
             length = abs(step) * self.tile.steps
-            for offset in [*range(0, length, LINE), *[length - 1] * (ends_too and length > 1)]:
+            offsets = list(range(0, length, LINE))
+            if ends_too and length > 1:
+                offsets.append(length - 1)
+            for offset in offsets:
                 (self.cursor[operand] + shift + (offset if step > 0 else -offset)).prefetch()
 
     def read_ahead(self, operands: Iterable[int]) -> None:

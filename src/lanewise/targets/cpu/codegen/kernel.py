@@ -8,6 +8,10 @@ Each kind of kernel declares its parameters as a NamedTuple, which its planner f
 kernel is emitted, `Kernel.parameters` gives a look-alike of that type whose fields are only paths
 to the real ones. `k.number(p.batch)` then emits the load of a word, and notes the path in
 `Kernel.requests`, so that a launch lays out just the words that its kernel reads.
+
+A kernel that calls `k.number(p.rows.parts)` and then `k.passed(p.keys)` has the requests
+`("rows", "parts")` and `("keys",)`. A launch with `rows=Cut(100, 25, 4)`, whose keys lie 64 bytes
+into the scratch, then gets the three words 4, SCRATCH_SLOT and 64, and none for its other fields.
 """
 
 from __future__ import annotations

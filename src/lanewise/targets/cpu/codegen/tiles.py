@@ -143,12 +143,8 @@ class Placed:
         stores = []
         while lanes:
             line, offset = min(lanes)
-            run = list(
-                itertools.takewhile(
-                    lanes.__contains__,
-                    ((line, at) for at in itertools.count(offset, self.dtype.size)),
-                )
-            )
+            onward = ((line, at) for at in itertools.count(offset, self.dtype.size))
+            run = list(itertools.takewhile(lanes.__contains__, onward))
             chosen = [lanes.pop(place) for place in run[: floor_power_of_two(len(run))]]
             stores.append((self._address(line, offset), piece.shuffle(chosen)))
         return stores

@@ -64,9 +64,8 @@ class CompactKernel:
             step, count = strides[0][write.operand], count_of(mask)
             target = origin[write.operand] + place.value * step
             with k.when(place.value + lanes <= stop) as otherwise:
-                for address, run in Placed(frame.tile, target, [step], value.dtype).stores(
-                    0, value
-                ):
+                placed = Placed(frame.tile, target, [step], value.dtype)
+                for address, run in placed.stores(0, value):
                     address.store(run)
                 otherwise()
                 (spill := k.stack(lanes * value.dtype.size)).store(value)

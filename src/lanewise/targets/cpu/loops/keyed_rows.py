@@ -167,9 +167,8 @@ class _RowBlock:
 
     def _key(self, index: Register) -> Register:
         unsigned = UNSIGNED[self._kernel.key.dtype.size]
-        return (
-            (self._staged[self._kernel.key] + index * unsigned.size).load(unsigned).convert(INT64)
-        )
+        place = self._staged[self._kernel.key] + index * unsigned.size
+        return place.load(unsigned).convert(INT64)
 
     def _cursor(self, index: Register) -> Cursor:
         return advanced(advanced(self._first, self.by_row, index), self._by_group, self._key(index))

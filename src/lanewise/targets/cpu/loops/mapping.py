@@ -108,8 +108,9 @@ class Sweep:
         with k.steps(begin, (end + step).min(begin + 8 * step), step) as at:
             cursor = advanced(row, strides[0], at)
             Frame(k, Tile(step), cursor, strides, known).prefetch(values)
-            for write in () if self.streaming else writes:
-                cursor[write.operand].prefetch()
+            if not self.streaming:
+                for write in writes:
+                    cursor[write.operand].prefetch()
 
     def _excess(self, row: Cursor, begin: Number, target: int) -> Register:
         """How far before `begin`, within a tile, the target is as aligned as every tile can be."""
@@ -155,7 +156,9 @@ class MapKernel:
 
         sweep = partial(self.sweep.emit, k, writes=self.writes, also=self.watched, visit=watch)
         (self._in_strands if self.turn else self._row_by_row)(k, sweep)
-        for flag in seen.values() if self.watched else ():
+        if not self.watched:
+            return
+        for flag in seen.values():
             with k.when(flag.is_set):
                 if self.status != FAULT:
                     k.passed(p.found).store(k.value(1, BOOL))
@@ -233,8 +236,9 @@ def plan_map(
         turn = space.turn(strides[0], tile.steps)
     leads = space.leads(main, strides[0], outer[-1] if outer else None, strands)
     sweep = Sweep(tile, strides, overlaps, streaming, tuple(leads))
+    strategy += " map" if stores else " search"
     return Launch(
-        f"{strategy} {'map' if stores else 'search'}" + " with streaming stores" * streaming,
+        f"{strategy} with streaming stores" if streaming else strategy,
         MapKernel(
             space.count, space.writes, sweep, transposes, gathers, space.values, status, turn
         ),

@@ -16,7 +16,7 @@ from lanewise.ir.loops import ReduceLoop, Store
 from lanewise.ir.reducer import Reducer
 from lanewise.jit.host import Host
 from lanewise.lower.nest import ceil_div, floor_power_of_two
-from lanewise.lower.rewrites import bound, partial_states, relocated
+from lanewise.lower.rewrites import bound, merging_parts, partial_states, relocated
 from lanewise.system.thread_count import MAX_THREADS, get_num_threads
 from lanewise.targets.cpu.codegen.kernel import Launch, Place, cut
 from lanewise.targets.cpu.codegen.tiles import Tile
@@ -98,11 +98,8 @@ def plan_reduction(host: Host, loop: ReduceLoop) -> list[Launch]:
         if large and reduced[1:] and space.shape[reduced[-2]] >= _LONG_ROW:
             return _by_rows(problem, reduced[-2], reduced[-1:])
         return _by_columns(problem, reduced[-1:] if large else [])
-    if (
-        large
-        and space.shape[kept[-1]] <= max(SHORT, 24 // problem.point_bytes)
-        and inner >= _LONG_ROW
-    ):
+    widest = max(SHORT, 24 // problem.point_bytes)
+    if large and space.shape[kept[-1]] <= widest and inner >= _LONG_ROW:
         return _by_rows(problem, reduced[-1], kept[-1:])
     return _by_columns(problem, [])
 
@@ -150,10 +147,8 @@ def _by_rows(problem: _Problem, main: int, short: list[int]) -> list[Launch]:
     nests = space.nest(kept), space.nest(reduced)
     parameters = ReductionParameters(operands, columns, rows, results, *nests, part, woven)
     strategy = "interleaved row" if short else "multi-axis row" if reduced else "row"
-    return [
-        Launch(f"{strategy} reduction", kernel, parameters, parameters.chunks, problem.work),
-        *later,
-    ]
+    launch = Launch(f"{strategy} reduction", kernel, parameters, parameters.chunks, problem.work)
+    return [launch, *later]
 
 
 def _by_columns(problem: _Problem, short: list[int]) -> list[Launch]:
@@ -189,10 +184,8 @@ def _by_columns(problem: _Problem, short: list[int]) -> list[Launch]:
         if widened := spare > 1:
             threads = _FEW_THREADS
             columns = cut(extent, smaller(spare, WIDENING) * most_columns(reducer), 64)
-    results = cut(
-        space.extent(kept),
-        room // (smaller(columns.piece, extent) * smaller(rows.piece, row_count)),
-    )
+    result_points = smaller(columns.piece, extent) * smaller(rows.piece, row_count)
+    results = cut(space.extent(kept), room // result_points)
     space, part, later = _split(problem, rows.parts, parts_last=False)
     strides = space.tile_strides(main, short)
     strands, woven, turn = 1 if reduced else space.strands(host, main, strides[0]), None, None
@@ -238,24 +231,18 @@ def _split(
     host, space, reducer, kept, reduced = problem
     if parts == 1:
         return space, (0,) * space.count, []
-    shape = (*space.shape[: len(kept)], parts)
-    states = partial_states(reducer, shape[:-1], parts, parts_last)
-    _, stores = relocated((), space.stores, lambda a: a._replace(strides=a.strides[: len(shape)]))
-    inputs = tuple(
-        load(state, word.dtype) for state, word in zip(states, reducer.state, strict=True)
-    )
-    merge = ReduceLoop(shape, (len(kept),), reducer.of_states, inputs, stores)
+    shape = space.shape[: len(kept)]
+    states = partial_states(reducer, shape, parts, parts_last)
+    _, stores = relocated((), space.stores, lambda a: a._replace(strides=a.strides[: len(kept)]))
+    merge = merging_parts(reducer, states, (*shape, parts), stores)
     partials = [
         Store(state._replace(strides=state.strides[:-1] + (0,) * len(reduced)), word)
         for state, word in zip(states, reducer.state, strict=True)
     ]
     first = Space(space.shape, space.given, partials)
     strides = {state.buffer: state.strides[-1] for state in states}
-    return (
-        first,
-        [strides.get(each.buffer, 0) for each in first.accesses],
-        plan_reduction(host, merge),
-    )
+    pitches = [strides.get(each.buffer, 0) for each in first.accesses]
+    return first, pitches, plan_reduction(host, merge)
 
 
 def _search(host: Host, loop: ReduceLoop) -> list[Launch]:

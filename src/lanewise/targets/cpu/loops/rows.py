@@ -14,13 +14,13 @@ from typing import NamedTuple
 from lanewise.core.dtypes import INT32, INT64
 from lanewise.core.shapes import Shape, Strides, dense_strides
 from lanewise.core.sizes import larger, smaller
-from lanewise.ir.expr import Access, Buffer, Scalar, load, loads
+from lanewise.ir.expr import Access, Buffer, Scalar, loads
 from lanewise.ir.loops import MapLoop, Program, ReduceLoop, Store, buffers_read, expressions_of
 from lanewise.ir.routines import is_costly
 from lanewise.jit.values import POINTER
 from lanewise.lower.lowering import moving_strides
 from lanewise.lower.nest import Axis
-from lanewise.lower.rewrites import over, partial_states, relocated, with_axis
+from lanewise.lower.rewrites import merging_parts, over, partial_states
 from lanewise.lower.rows import Member, Rows
 from lanewise.native.records import FIRST_ARGUMENT_SLOT
 from lanewise.native.runner import SCRIPT_FIELDS, STEP_FIELDS
@@ -116,10 +116,8 @@ def plan_rows(
     """A block has at least `least` rows."""
     row_bytes, multiple = larger(_row_bytes(rows), 1), 64 if least is None else least
     least = _least_rows(rows) if least is None else least
-    wanted, outer = (
-        larger(BLOCK_BYTES // row_bytes, least),
-        [x for x in rows.order if x in rows.axes],
-    )
+    wanted = larger(BLOCK_BYTES // row_bytes, least)
+    outer = [x for x in rows.order if x in rows.axes]
     while outer[1:] and rows.shape[outer[-1]] <= wanted:
         wanted //= rows.shape[outer.pop()]
     main = outer.pop() if outer else None
@@ -143,18 +141,14 @@ def plan_rows(
     def along(axis: int | None) -> Strides:
         return 0, *(0 if axis is None else strides[axis] for _, strides in places)
 
+    slabs = Buffer()  # each thread's scratch, whose size waits for the number of threads
+    origins = [Place(slabs), *(Place(x) for x, _ in places)]
     names = (launch.strategy for launch in usual.launches)
     launch = Launch(
         f"fused rows ({', '.join(names)})",
         RowsKernel(count, len(scalars)),
         RowsParameters(
-            Addressing(
-                [Place(slabs := Buffer()), *(Place(x) for x, _ in places)],
-                scalars,
-                [],
-                [along(main)],
-                {},
-            ),
+            Addressing(origins, scalars, jumps=[], strides=[along(main)], leads={}),
             scratch,
             pieces,
             cut(others, 1),
@@ -194,10 +188,7 @@ class _Blocks:
             return loop
         kept, words = self._rows.result_shape(loop), loop.reducer.state
         states = partial_states(loop.reducer, kept, self.count, parts_last=False)
-        _, stores = relocated((), loop.stores, lambda access: with_axis(access, len(kept)))
-        inputs = tuple(load(state, word.dtype) for state, word in zip(states, words, strict=True))
-        shape, reducer = (*kept, self.count), loop.reducer.of_states
-        self.merges.append(ReduceLoop(shape, (len(kept),), reducer, inputs, stores))
+        self.merges.append(merging_parts(loop.reducer, states, (*kept, self.count), loop.stores))
         for state in states:
             self._pitches[state.buffer] = dense_strides(self._counts, state.strides[-1])
         own = (x._replace(strides=moving_strides(kept, x.strides[:-1])) for x in states)
@@ -205,20 +196,15 @@ class _Blocks:
 
     def _aliases_for(self, loop: Member) -> list[tuple[Access, Block]]:
         aliases: list[tuple[Access, Block]] = []
-        for access in (
-            *(x.attr for x in loads(expressions_of(loop))),
-            *(x for x, _ in loop.stores),
-        ):
+        read = [node.attr for node in loads(expressions_of(loop))]
+        for access in (*read, *(store.target for store in loop.stores)):
             if access.buffer not in self._rows.private and not self._alias(aliases, access):
                 readers = [each for each in self._rows.loops if access.buffer in buffers_read(each)]
                 pitch = 0 if self._main is None else access.strides[self._main] * self._piece
                 # The loop with the most time to spare fetches the next block.
                 fetcher = max(readers[::-1], key=_spare_time, default=None)
-                block = Block(
-                    self.count,
-                    is_far=bool(pitch) and (fetcher is None or fetcher is loop),
-                    ahead=pitch,
-                )
+                is_far = bool(pitch) and (fetcher is None or fetcher is loop)
+                block = Block(self.count, is_far=is_far, ahead=pitch)
                 aliases.append((access, block))
                 steps = (pitch if n == self._main else x for n, x in enumerate(access.strides))
                 pitches = self._pitches.get(access.buffer, tuple(steps))

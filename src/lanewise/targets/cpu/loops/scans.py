@@ -154,9 +154,8 @@ class AcrossKernel(_Scan):
                         frame.read_ahead(x for x in self.prefetched if x not in read_backward)
                     state = folder.restore(running)
                     for number in frame.numbers:
-                        state = whole = folder.merged(
-                            state, self.states(frame, self.inputs, number)
-                        )
+                        own = self.states(frame, self.inputs, number)
+                        state = whole = folder.merged(state, own)
                         if self.earlier:
                             later = folder.restore(suffix(running, step + number))
                             whole = folder.merged(later, state)
@@ -251,7 +250,7 @@ def plan_lines(host: Host, loop: Lines) -> Launch:
     streaming = space.wants_streaming and space.fills_lines(axes[0])
     inputs, carry, earlier = (space.values[at : at + words] for at in range(0, 3 * words, words))
     return Launch(
-        strategy + " of windows" * bool(earlier),
+        f"{strategy} of windows" if earlier else strategy,
         kernel(
             *(space.count, loop.reducer, inputs, carry, earlier, space.writes),
             *(tile, strides, streaming, tuple(leads)),

@@ -108,6 +108,7 @@ def plan_keyed(
     longest = parts * LONGEST_CHUNK // smaller(columns.piece, extent)
     spells = cut(keys.count, larger(longest, keys.count >> 12), 16)
     starts = [spell * spells.piece for spell in range(spells.parts)]
+    strategy = "tables of groups" if tables else "scatter"
     launches = []
     for start, stop in pairwise([*starts, keys.count]):
         rows = cut(stop - start, ceil_div(stop - start, parts), 16)
@@ -125,15 +126,9 @@ def plan_keyed(
             part_pitches=[pitches.get(access.buffer, 0) for access in space.accesses],
             ahead=rows_ahead(row_bytes),
         )
-        launches.append(
-            Launch(
-                "tables of groups" if tables else "scatter",
-                kernel,
-                parameters,
-                groups.parts * rows.parts * columns.parts * others.parts,
-                (stop - start) * space.extent(outer) * (2 * row_bytes + 8),
-            )
-        )
+        chunks = groups.parts * rows.parts * columns.parts * others.parts
+        work = (stop - start) * space.extent(outer) * (2 * row_bytes + 8)
+        launches.append(Launch(strategy, kernel, parameters, chunks, work))
     return launches
 
 

@@ -99,10 +99,8 @@ class _Emitter:
             if self.kernel.role == "pieces":
                 self._fold_piece(top)
                 return
-            lowest, highest = (
-                self._first_group(lambda group, at=at: self.starts[group] + group >= at)  # type: ignore[misc]
-                for at in (self.first, self.last)
-            )
+            lowest = self._first_group(lambda group: self.starts[group] + group >= self.first)
+            highest = self._first_group(lambda group: self.starts[group] + group >= self.last)
             with k.range(lowest, highest) as group:
                 start, stop = self.starts[group], self.starts[group + 1]
                 with k.when(stop > start if self.kernel.in_place else k.value(1, BOOL)):
@@ -190,9 +188,8 @@ class _Emitter:
                     advanced(top, by_row, latest)[index.attr].prefetch()
                 ahead = self._frame(advanced(top, by_row, later), column)
                 ahead.with_indices(kernel.inputs).prefetch(kernel.inputs, ends_too=True)
-                self.folder.step(
-                    block, self._frame(advanced(top, by_row, self.order[place]), column)
-                )
+                row = advanced(top, by_row, self.order[place])
+                self.folder.step(block, self._frame(row, column))
 
     def _fold_abreast(self, top: Cursor, start: Register, stop: Register, finish: Finish) -> None:
         """Each lane takes other rows of the group."""

@@ -69,9 +69,8 @@ def _plan_slab(host: Host, loop: SegmentLoop, extent: int, parts: int, copies: i
     states = _loads([with_axis(table, 1, groups * table.strides[1]) for table in tables], loop)
     _, stores = relocated((), loop.stores, lambda access: with_axis(with_axis(access, 0), 0))
     if parts * copies > 1:
-        return launches + plan_reduction(
-            host, ReduceLoop(shape, (0, 1), reducer.of_states, states, stores)
-        )
+        merge = ReduceLoop(shape, (0, 1), reducer.of_states, states, stores)
+        return launches + plan_reduction(host, merge)
     results = bound(stores, dict(zip(reducer.state, states, strict=True)))
     return [*launches, plan_map(host, shape, results)]
 
@@ -87,12 +86,8 @@ def _table_counts(loop: SegmentLoop, extent: int) -> tuple[int, int]:
     # The first few tables are worth more, since they let threads work apart.
     afforded = larger(1, smaller(rows_per_group // 4, 2), rows_per_group // _ROWS_PER_GROUP)
     copies = 1
-    if (
-        count * elements >= SMALL
-        and extent < 8
-        and table_bytes <= 4 * CACHED_TABLE
-        and afforded > 3
-    ):
+    is_large = count * elements >= SMALL
+    if is_large and extent < 8 and table_bytes <= 4 * CACHED_TABLE and afforded > 3:
         copies = 4 if 4 * table_bytes <= CACHED_TABLE else 2
     worth = smaller(count * elements * 8 // CHUNK_BYTES, _MOST_PARTS * extent // elements)
     return floor_power_of_two(smaller(worth, afforded // copies)), copies
