@@ -19,7 +19,7 @@ from lanewise.core.spec import ArraySpec
 from lanewise.graph.methods import OwnArray
 from lanewise.system import dlpack, host_memory
 from lanewise.system.host_memory import Array, address_of, array_at
-from lanewise.targets.contexts import BUILT_IN, context_of
+from lanewise.targets.contexts import BUILT_IN, context_of, streams_of
 
 PICKLE_VERSION = 1
 
@@ -198,7 +198,7 @@ class Tensor(OwnArray):
             source = self.to(CPU) if moving else self.copy()
         assert isinstance(source._location, int)
         writable = source._writable and not is_guarded
-        contents = dlpack.Contents(source._spec, source._location, writable)
+        contents = dlpack.CapsuleContents(source._spec, source._location, writable)
         loan = exports.lend(source._memory, source.device, stream)
         return dlpack.make(contents, loan, versioned=versioned, copied=source is not self)
 
@@ -206,7 +206,7 @@ class Tensor(OwnArray):
         values = np.array2string(self._on_host(), separator=", ", prefix="Tensor(")
         return f"Tensor({values}, shape={self.shape}, dtype={self.dtype}, device='{self.device}')"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {
             "version": PICKLE_VERSION,
             "dtype": self._spec.dtype.name,
@@ -239,8 +239,7 @@ def empty(spec: ArraySpec) -> Tensor:
 def give_back_when_idle(borrowed: Memory, device: Device) -> None:
     """Its owner must not recycle the memory under work that our stream still holds."""
     if device != CPU:
-        context: Any = context_of(device)
-        borrowed._when_dropped(context.end_borrowing, borrowed.handle)
+        borrowed._when_dropped(streams_of(device).end_borrowing, borrowed.handle)
 
 
 def numpy_spec(array: Array, argument: str = "the array") -> ArraySpec:

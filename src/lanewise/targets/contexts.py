@@ -6,14 +6,14 @@ import contextlib
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import cast
 
 from lanewise.backend import Backend, Context
 from lanewise.core.device import Device, as_device
 from lanewise.core.errors import DeviceError, shortened
 from lanewise.core.locks import SETUP_LOCK, uninterrupted
 from lanewise.system import host_memory
-from lanewise.targets.interface import LoopBackend
+from lanewise.targets.interface import LoopBackend, Streams
 
 BUILT_IN = "cpu", "xpu", "cuda"
 ENTRY_POINT_GROUP = "lanewise.backends"
@@ -39,7 +39,7 @@ def _built_in(name: str) -> type[Backend]:
     return CpuBackend
 
 
-def _plug_ins() -> dict[str, Callable[[], Any]]:
+def _plug_ins() -> dict[str, Callable[[], Callable[[], object]]]:
     from importlib.metadata import entry_points
 
     return {entry.name: entry.load for entry in entry_points(group=ENTRY_POINT_GROUP)}
@@ -91,6 +91,11 @@ def context_of(device: Device) -> Context:
     return _new_context(device) if context is None else context
 
 
+def streams_of(device: Device) -> Streams:
+    """For a device, other than the CPU, on which another library has arrays."""
+    return cast(Streams, context_of(device))
+
+
 @SETUP_LOCK.around
 def _new_context(device: Device) -> Context:
     if device not in _contexts:
@@ -124,7 +129,8 @@ def devices() -> list[Device]:
 
 def synchronize(device: str | Device | None = None) -> None:
     """Wait for the work queued on `device`, or on every device in use."""
-    for context in [*_contexts.values()] if device is None else [context_of(as_device(device))]:
+    contexts = [*_contexts.values()] if device is None else [context_of(as_device(device))]
+    for context in contexts:
         context.synchronize()
 
 
