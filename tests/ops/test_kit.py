@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.testing import check, kit
+from lanewise.core.device import CPU
+from lanewise.testing import check, graphs, kit, values
 from lanewise.testing.exact import BFLOAT16, cast
+from lanewise.testing.scenes import Scene
+from lanewise.testing.trial import Case, Trial
 
 OPS = list(dict.fromkeys(record.op for record in kit.ALL_RECORDS))
 DTYPES = [entry.dtype for entry in lw.kernels("copy", "cpu")]
@@ -39,6 +42,15 @@ def test_the_full_run_pairs_every_dtype_with_every_scene_of_a_thorough_op():
     usable = [np.dtype(name) for name in DTYPES]
     cases = kit._cases("flip", None, usable, quick=False)
     assert len({case[1:3] for case in cases}) == len(usable) * len(cases[0].record.scenes)
+
+
+def test_a_random_graph_never_builds_on_an_op_with_several_results():
+    usable, ops = kit.dtypes_of(CPU), set()
+    for seed in range(1000):
+        case = Case(graphs.FUSION, np.dtype("float32"), Scene((3,)), str(seed))
+        graph = Trial(case, values.few, seed, CPU, usable).options["graph"]
+        ops |= {step.op for step in graph.steps}
+    assert "abs" in ops and ops.isdisjoint({"nonzero", "unique"})
 
 
 def test_progress_counts_up_to_the_total():

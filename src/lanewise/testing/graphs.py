@@ -16,7 +16,7 @@ from lanewise.testing.records import RECORDS, Record
 from lanewise.testing.samples import Arguments, Sampler
 
 _BY_OP = {record.op: record for record in RECORDS}
-_UNARY = [r.op for r in RECORDS if r.fixed_bits and r.sample is samples.unary]
+_UNARY = [r.op for r in RECORDS if r.fixed_bits and r.has_out and r.sample is samples.unary]
 _BINARY = [r.op for r in RECORDS if r.fixed_bits and r.sample in (samples.binary, samples.compared)]
 _X, _Y, _FLOAT, _INDEX = range(4)  # the function's arguments, which are the first values
 
