@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from lanewise.arrays import tensor
 from lanewise.core.device import CPU, Device
+from lanewise.core.dtypes import NumpyDtype as Dtype
 from lanewise.core.shapes import Shape, Strides, dense_strides
-from lanewise.testing.exact import Array, Dtype
+from lanewise.system.host_memory import Array
 
 GUARD = 256
 POISON = 0xFF  # reads as NaN, -1 or true, so that a stray load spoils the result
@@ -42,7 +43,7 @@ class Operand(NamedTuple):
         return f"{self.values.dtype}{list(self.values.shape)} {self.layout}"
 
 
-class Slot(NamedTuple):
+class Placement(NamedTuple):
     shape: Shape
     dtype: Dtype
     offset: int
@@ -53,7 +54,7 @@ class Slot(NamedTuple):
         return np.ndarray(self.shape, self.dtype, block, self.offset, self.strides)
 
 
-def slot_for(operand: Operand, start: int, device: Device) -> Slot:
+def _placed(operand: Operand, start: int, device: Device) -> Placement:
     (values, layout), on_host = operand, device == CPU
     shape, dtype = values.shape, values.dtype
     strides = strides_of(layout, shape, dtype.itemsize)
@@ -62,50 +63,50 @@ def slot_for(operand: Operand, start: int, device: Device) -> Slot:
     if layout == "swapped" and on_host and dtype.kind != "V":
         dtype = dtype.newbyteorder()
     offset = start - sum(min(each, 0) for each in reach)
-    return Slot(shape, dtype, offset, strides, start + sum(map(abs, reach)) + dtype.itemsize)
+    return Placement(shape, dtype, offset, strides, start + sum(map(abs, reach)) + dtype.itemsize)
 
 
 class Arena:
     """`out`, if given, has its own layout, or lies "over" or "across" the first operand."""
 
-    def __init__(self, device: Device, arguments: Sequence[Any], out: Operand | None) -> None:
+    def __init__(self, device: Device, arguments: Sequence[object], out: Operand | None) -> None:
         self._device = device
-        self._slots: list[Slot] = []
+        self._places: list[Placement] = []
         operands = [argument for argument in arguments if isinstance(argument, Operand)]
         for operand in operands:
-            self._slots.append(slot_for(operand, self._free(), device))
+            self._places.append(_placed(operand, self._free(), device))
         self._out = None if out is None else self._place_out(out, operands[0].layout)
         self._image = np.full(self._free(), POISON, np.uint8)
-        for operand, slot in zip(operands, self._slots, strict=False):
-            slot.within(self._image)[...] = operand.values
+        for operand, place in zip(operands, self._places, strict=False):
+            place.within(self._image)[...] = operand.values
         self._block = tensor.from_numpy(self._image.copy()).to(device)
-        slots = iter(self._slots)
+        places = iter(self._places)
         self.arguments = [
-            self._view(next(slots)) if isinstance(each, Operand) else each for each in arguments
+            self._view(next(places)) if isinstance(each, Operand) else each for each in arguments
         ]
         self.out = None if self._out is None else self._view(self._out)
 
     def _free(self) -> int:
-        end = max((slot.end for slot in self._slots), default=0)
+        end = max((place.end for place in self._places), default=0)
         return end + -end % GUARD + GUARD
 
-    def _place_out(self, out: Operand, first_layout: str) -> Slot:
+    def _place_out(self, out: Operand, first_layout: str) -> Placement:
         if out.layout in ("over", "across"):
-            first, values = self._slots[0], out.values
+            first, values = self._places[0], out.values
             alike = (first.shape, first.dtype) == (values.shape, values.dtype)
             if out.layout == "over" and alike and first_layout != "broadcast":
                 return first
-            slot = slot_for(Operand(values), GUARD + values.itemsize, self._device)
+            place = _placed(Operand(values), GUARD + values.itemsize, self._device)
         else:
-            slot = slot_for(out, self._free(), self._device)
-        self._slots.append(slot)
-        return slot
+            place = _placed(out, self._free(), self._device)
+        self._places.append(place)
+        return place
 
-    def _view(self, slot: Slot) -> Any:
+    def _view(self, place: Placement) -> Array | tensor.Tensor:
         if self._device == CPU:
-            return slot.within(self._block.numpy())
-        spec = tensor.numpy_spec(slot.within(self._image))._replace(device=self._device)
-        return tensor.view(spec, self._block.memory, slot.offset)
+            return place.within(self._block.numpy())
+        spec = tensor.numpy_spec(place.within(self._image))._replace(device=self._device)
+        return tensor.view(spec, self._block.memory, place.offset)
 
     def read_out(self) -> Array:
         """The values of `out`, which from now on are not counted as damage."""

@@ -1,4 +1,11 @@
-"""The oracles' arithmetic. It needs nothing wider than float64, and shares nothing with kernels."""
+"""The oracles' arithmetic. It needs nothing wider than float64, and shares nothing with kernels.
+
+Note [Rounding once]
+A 64-bit integer reaches a narrow float by way of float64, and two roundings can differ from one.
+2**62 + 2**54 + 1 is just over a tie of bfloat16, so it must round up. But float64 drops the 1, and
+the tie would then round down, to even. So `cast` gives an inexact float64 a last bit of 1: here it
+is 2**62 + 2**54 + 2**10, which lies on the same side of every tie as the integer does.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +13,10 @@ from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import ArrayLike
 
-Array = np.ndarray[Any, Any]
-Dtype = np.dtype[Any]
+from lanewise.core.dtypes import NumpyDtype as Dtype
+from lanewise.system.host_memory import Array
 
 BOOL, INT64, UINT64 = np.dtype(bool), np.dtype("int64"), np.dtype("uint64")
 FLOAT16, FLOAT32, FLOAT64 = np.dtype("float16"), np.dtype("float32"), np.dtype("float64")
@@ -22,14 +30,24 @@ def is_float(dtype: Dtype) -> bool:
     return dtype.kind not in "biu"
 
 
-def wide(values: Any) -> Array:
+def float_dtype(x: Array) -> Dtype:
+    """Of a mean, and of all that is like one."""
+    return x.dtype if is_float(x.dtype) else FLOAT64
+
+
+def wide(values: ArrayLike) -> Array:
     """In float64, which rounds only a 64-bit integer."""
     array = np.asarray(values)
     narrow = is_float(array.dtype) and array.itemsize == 2
     return np.asarray(array.astype(np.float32) if narrow else array, FLOAT64)
 
 
-def exact_pair(values: Any) -> tuple[Array, Array]:
+def comparable(x: Array) -> Array:
+    """In a dtype that NumPy can order, with no value changed."""
+    return wide(x) if is_float(x.dtype) else x
+
+
+def exact_pair(values: ArrayLike) -> tuple[Array, Array]:
     """The wide values, and what their rounding has left out."""
     if type(values) is int:
         return np.asarray(float(values)), np.asarray(float(values - int(float(values))))
@@ -48,7 +66,7 @@ def ulp(values: Array, dtype: Dtype) -> Array:
     return np.asarray(np.ldexp(1.0, exponent - info.nmant))
 
 
-def cast(values: Any, dtype: Dtype) -> Array:
+def cast(values: ArrayLike, dtype: Dtype) -> Array:
     """One rounding to nearest even. Floats saturate into integers, and integers wrap."""
     array = np.asarray(values)
     if array.dtype == dtype or dtype == BOOL or not (is_float(dtype) or is_float(array.dtype)):
@@ -61,7 +79,7 @@ def cast(values: Any, dtype: Dtype) -> Array:
         return np.where(is_above, dtype.type(info.max), whole.astype(dtype))
     if dtype == FLOAT64:
         return exact
-    # A last bit of 1 keeps an inexact value off the ties of the second rounding.
+    # See Note [Rounding once].
     is_even = exact.view(UINT64) % 2 == 0
     exact = np.where((rest != 0) & is_even, np.nextafter(exact, np.copysign(np.inf, rest)), exact)
     if dtype == FLOAT32:
@@ -70,7 +88,7 @@ def cast(values: Any, dtype: Dtype) -> Array:
     return np.asarray(np.rint(exact / spacing) * spacing, np.float32).astype(dtype)
 
 
-def promoted(*operands: Any) -> Dtype:
+def promoted(*operands: ArrayLike | Dtype) -> Dtype:
     """NumPy 2 promotion, in which bfloat16 acts as float16 does, and the two meet in float32."""
     kinds = [getattr(operand, "dtype", operand) for operand in operands]
     dtypes = {kind for kind in kinds if isinstance(kind, np.dtype)}

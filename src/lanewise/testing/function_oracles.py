@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from lanewise.core.dtypes import NumpyDtype as Dtype
+from lanewise.core.shapes import Shape
+from lanewise.system.host_memory import Array
 from lanewise.testing.exact import (
     BOOL,
     FLOAT16,
@@ -15,23 +17,22 @@ from lanewise.testing.exact import (
     FLOAT64,
     INT64,
     UINT64,
-    Array,
-    Dtype,
     Expected,
     Refusal,
     cast,
     finfo,
+    float_dtype,
     is_float,
     promoted,
     ulp,
     wide,
 )
-from lanewise.testing.oracles import Axes, Grouping, Oracle, checked, taken
+from lanewise.testing.oracles import Axes, Formula, Grouping, Oracle, checked, taken
 
 INT8 = np.dtype("int8")
 
 
-def _floating(*operands: Any) -> Dtype:
+def _floating(*operands: ArrayLike) -> Dtype:
     dtype = promoted(*operands)
     if is_float(dtype):
         return dtype
@@ -43,10 +44,10 @@ def _quiet(x: Array) -> Array:
     return np.where(x == x, x, np.array(np.nan, x.dtype)) if is_float(x.dtype) else x
 
 
-def rounded(function: Callable[..., Any]) -> Oracle:
+def rounded(function: Formula) -> Oracle:
     """Within 1 ulp. In float64 NumPy's own error is allowed for too."""
 
-    def oracle(*operands: Any) -> Expected:
+    def oracle(*operands: ArrayLike) -> Expected:
         dtype = _floating(*operands)
         values = [_quiet(wide(taken(each, dtype))) for each in operands]
         exact = np.asarray(function(*values), FLOAT64)
@@ -66,10 +67,10 @@ def sigmoid(x: Array) -> Array:
     return np.asarray(np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))))
 
 
-def as_numpy(function: Callable[..., Any], floats: bool = True, floating: bool = False) -> Oracle:
+def as_numpy(function: Formula, floats: bool = True, floating: bool = False) -> Oracle:
     """NumPy's own result, with half floats worked in float32."""
 
-    def oracle(*operands: Any) -> Expected:
+    def oracle(*operands: ArrayLike) -> Expected:
         dtype = _floating(*operands) if floating else promoted(*operands)
         if not is_float(dtype):
             return Expected(np.asarray(function(*(cast(each, dtype) for each in operands))))
@@ -85,12 +86,10 @@ def as_numpy(function: Callable[..., Any], floats: bool = True, floating: bool =
 def reciprocal(x: Array) -> Array:
     if is_float(x.dtype):
         return 1 / x
-    return np.where(abs(wide(x)) == 1, x, 0).astype(
-        promoted(x, INT8) if x.dtype == BOOL else x.dtype
-    )
+    return np.where(abs(wide(x)) == 1, x, 0).astype(INT8 if x.dtype == BOOL else x.dtype)
 
 
-def power(x: Any, y: Any) -> Expected:
+def power(x: ArrayLike, y: ArrayLike) -> Expected:
     if is_float(dtype := promoted(x, y)):
         # NumPy takes a lone exponent of 0.5 for a square root, which differs at -inf.
         return rounded(lambda a, b: np.where((a == -np.inf) & (b == 0.5), np.inf, a**b))(x, y)
@@ -100,7 +99,7 @@ def power(x: Any, y: Any) -> Expected:
     return Expected(np.asarray(np.power(base, exponent)))
 
 
-def nextafter(x: Any, y: Any) -> Expected:
+def nextafter(x: ArrayLike, y: ArrayLike) -> Expected:
     a, b = (cast(each, _floating(x, y)) for each in (x, y))
     return Expected(np.where(a == b, b, np.nextafter(a, b)))
 
@@ -110,10 +109,6 @@ def nan_to_num(x: Array) -> Expected:
         return Expected(x)
     most = float(finfo(x.dtype).max)
     return Expected(cast(np.nan_to_num(wide(x), posinf=most, neginf=-most), x.dtype))
-
-
-def _float_dtype(x: Array) -> Dtype:
-    return x.dtype if is_float(x.dtype) else FLOAT64
 
 
 def _close(exact: Array, magnitude: Array, dtype: Dtype) -> Expected:
@@ -135,20 +130,20 @@ def _gaps_and_log_total(over: Axes, x: Array) -> tuple[Array, Array, Array]:
 
 def logsumexp(over: Axes, x: Array) -> Expected:
     peak, _, rest = _gaps_and_log_total(over, x)
-    return _close(peak + rest, abs(peak) + rest, _float_dtype(x))
+    return _close(peak + rest, abs(peak) + rest, float_dtype(x))
 
 
 def _shares(over: Axes, x: Array, logarithm: bool = False) -> Expected:
     peak, gaps, rest = _gaps_and_log_total(over, x)
-    exact = gaps - over.spread(rest)
-    if not logarithm:
-        exact = np.where(
-            over.spread(np.isinf(peak)), np.nan, np.exp(gaps) / over.spread(np.exp(rest))
-        )
-    return _close(exact, exact, _float_dtype(x))
+    if logarithm:
+        exact = gaps - over.spread(rest)
+    else:
+        shares = np.exp(gaps) / over.spread(np.exp(rest))
+        exact = np.where(over.spread(np.isinf(peak)), np.nan, shares)
+    return _close(exact, exact, float_dtype(x))
 
 
-def softmax(x: Array, axis: Any, logarithm: bool = False) -> Expected:
+def softmax(x: Array, axis: Shape | None, logarithm: bool = False) -> Expected:
     return _shares(Axes.of(axis, x.ndim), x, logarithm)
 
 
@@ -160,7 +155,7 @@ def segment_softmax(x: Array, index: Array, size: int, axis: int, ignore: int | 
 
 
 def average(over: Axes, x: Array, weights: Array, skipna: bool) -> Expected:
-    dtype = promoted(_float_dtype(x), weights)
+    dtype = promoted(float_dtype(x), weights)
     present = (x == x) & (weights == weights) if skipna else np.ones(x.shape, bool)
     terms = np.where(present, wide(x) * wide(weights), 0)
     total = over.total(np.where(present, wide(weights), 0))

@@ -13,10 +13,11 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from lanewise.core.device import Device, as_device
+from lanewise.core.dtypes import NumpyDtype as Dtype
 from lanewise.core.errors import Error
 from lanewise.testing import scenes
 from lanewise.testing.arena import LAYOUTS
-from lanewise.testing.exact import FLOAT64, Dtype
+from lanewise.testing.exact import FLOAT64
 from lanewise.testing.graphs import FUSION
 from lanewise.testing.kit import Names, Progress, dtypes_of, outcome, records_named
 from lanewise.testing.records import Record
@@ -80,8 +81,7 @@ def _family(
 
 def _row_size(scene: Scene) -> int:
     """The elements that each label stands for."""
-    along = scene.axis[0] if scene.axis else 0
-    return math.prod(extent for axis, extent in enumerate(scene.shape) if axis != along)
+    return math.prod(extent for axis, extent in enumerate(scene.shape) if axis != scene.along)
 
 
 def _near(draw: random.Random, extent: int) -> int:

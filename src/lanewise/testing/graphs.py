@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 import lanewise as lw
+from lanewise.core.dtypes import NumpyDtype as Dtype
+from lanewise.system.host_memory import Array
 from lanewise.testing import samples, scenes, values
 from lanewise.testing.arena import Operand
-from lanewise.testing.exact import Dtype, Expected, promoted
+from lanewise.testing.exact import Expected, promoted
 from lanewise.testing.records import RECORDS, Record
 from lanewise.testing.samples import Arguments, Sampler
 
-_BY_OP = {record.op: record for record in RECORDS}
+_BY_OP = {record.op: record for record in reversed(RECORDS)}  # an op's first is its plainest
 _UNARY = [r.op for r in RECORDS if r.fixed_bits and r.has_out and r.sample is samples.unary]
 _BINARY = [r.op for r in RECORDS if r.fixed_bits and r.sample in (samples.binary, samples.compared)]
 _X, _Y, _FLOAT, _INDEX = range(4)  # the function's arguments, which are the first values
@@ -24,7 +26,7 @@ _X, _Y, _FLOAT, _INDEX = range(4)  # the function's arguments, which are the fir
 class RandomStep(NamedTuple):
     op: str
     inputs: tuple[int, ...]  # the numbers of earlier values
-    options: tuple[tuple[str, Any], ...] = ()
+    options: tuple[tuple[str, object], ...] = ()
 
     def __repr__(self) -> str:
         options = (f"{name}={value}" for name, value in self.options)
@@ -35,7 +37,7 @@ class RandomGraph(NamedTuple):
     steps: tuple[RandomStep, ...]
     outputs: tuple[int, ...]
 
-    def run(self, *operands: Any) -> tuple[Any, ...]:
+    def run(self, *operands: object) -> tuple[object, ...]:
         """The function itself, to fuse or to run one op at a time."""
         known = list(operands)
         for op, inputs, options in self.steps:
@@ -43,11 +45,13 @@ class RandomGraph(NamedTuple):
         return tuple(known[each] for each in self.outputs)
 
 
-def _expect(step: RandomStep, known: Sequence[Any]) -> Expected:
-    return _BY_OP[step.op].oracle(*(known[each] for each in step.inputs), **dict(step.options))
+def _expect(step: RandomStep, known: Sequence[Array | float]) -> Expected:
+    expected = _BY_OP[step.op].oracle(*(known[each] for each in step.inputs), **dict(step.options))
+    assert isinstance(expected, Expected)
+    return expected
 
 
-def _oracle(*operands: Any, graph: RandomGraph) -> Any:
+def _oracle(*operands: Array | float, graph: RandomGraph) -> tuple[Expected, ...]:
     known, expected = list(operands), {}
     for step in graph.steps:
         expected[len(known)] = result = _expect(step, known)
@@ -61,12 +65,13 @@ class _Builder:
     def __init__(self, sampler: Sampler, x: Dtype, y: Dtype) -> None:
         self._s, self._pick = sampler, sampler.pick
         single = (1,) * len(sampler.scene.shape)
-        self._known: list[Any] = [np.ones(single, x), np.ones(single, y), 1.0, np.zeros(1, "i4")]
+        arrays = np.ones(single, x), np.ones(single, y)
+        self._known: list[Array | float] = [*arrays, 1.0, np.zeros(1, "i4")]
         self._whole = [_X]  # the values of the scene's shape
         self._partners = [_Y, _FLOAT]  # those that broadcast to it
         self.steps: list[RandomStep] = []
 
-    def _add(self, op: str, *inputs: int, **options: Any) -> int | None:
+    def _add(self, op: str, *inputs: int, **options: object) -> int | None:
         """The new value, unless the op refuses these dtypes or the device lacks the result's."""
         step = RandomStep(op, inputs, tuple(options.items()))
         if not _BY_OP[op].takes(promoted(*(self._known[each] for each in inputs))):
@@ -101,11 +106,13 @@ class _Builder:
             value = self._add("gather", x, _INDEX)
         elif kind == "count":
             counted = self._add("count_nonzero", x, axis=axis, keepdim=True)
-            self._partners += [] if counted is None else [counted]
+            if counted is not None:
+                self._partners.append(counted)
             return
         else:
             value = self._add(self._pick(*_UNARY), x)
-        self._whole += [] if value is None else [value]
+        if value is not None:
+            self._whole.append(value)
 
     def finish(self) -> int | None:
         """Add a step that is only an output."""
@@ -119,7 +126,7 @@ class _Builder:
         if op == "segment_reduce":
             return self._add(op, x, _INDEX, size=max(shape[0], 1), reduce=self._pick("sum", "max"))
         if op in ("index_add", "scatter"):
-            alike = [v for v in self._whole if self._known[v].dtype == self._known[x].dtype]
+            alike = [v for v in self._whole if promoted(self._known[v]) == promoted(self._known[x])]
             return self._add(op, self._pick(*alike), _INDEX, x)
         return self._add(op, x, axis=self._s.scene.axis)
 
@@ -135,13 +142,14 @@ def _sample(s: Sampler) -> Arguments:
     outputs: list[int] = []
     wanted = s.pick(1, 1, 2, 3)
     while len(outputs) < wanted:
-        outputs += filter(None, [builder.finish()])
+        if (output := builder.finish()) is not None:
+            outputs.append(output)
     graph = RandomGraph(tuple(builder.steps), tuple(outputs))
     return Arguments((x, y, s.rng.random() * 4 - 1, index), {"graph": graph})
 
 
 @lru_cache(maxsize=8)
-def _fused(graph: RandomGraph) -> Callable[..., Any]:
+def _fused(graph: RandomGraph) -> Callable[..., object]:
     return lw.fuse(graph.run)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from lanewise.core.device import CPU, Device, as_device
 from lanewise.core.dtypes import DTYPES, as_dtype
+from lanewise.core.dtypes import NumpyDtype as Dtype
 from lanewise.core.errors import InvalidArgumentError, KernelNotFoundError
 from lanewise.core.locks import run_with
 from lanewise.ir.loops import Program
@@ -21,7 +22,7 @@ from lanewise.runtime.call import lowered_as_it_is
 from lanewise.runtime.explain import intercepted
 from lanewise.runtime.registry import ALIASES
 from lanewise.targets.contexts import context_of
-from lanewise.testing.exact import FLOAT64, Dtype, Refusal
+from lanewise.testing.exact import FLOAT64, Refusal
 from lanewise.testing.graphs import FUSION
 from lanewise.testing.records import RECORDS, Record
 from lanewise.testing.report import Failure, Report, Status
@@ -87,13 +88,11 @@ def check_compiles(
             except Exception as error:
                 yield _failure(case, trial, f"for {target}: {error}")
             else:
-                yield (
-                    _failure(case, trial, f"{spills} bytes spill on {target}") if spills else "pass"
-                )
+                reason = f"{spills} bytes spill on {target}"
+                yield _failure(case, trial, reason) if spills else "pass"
 
-    return _report(
-        f"cuda ({', '.join(targets)})", _cases(ops, dtypes, usable, quick), run, progress
-    )
+    cases = _cases(ops, dtypes, usable, quick)
+    return _report(f"cuda ({', '.join(targets)})", cases, run, progress)
 
 
 def dtypes_of(device: Device) -> list[Dtype]:
@@ -157,6 +156,8 @@ def _cases(ops: Names, dtypes: Names, usable: Sequence[Dtype], quick: bool) -> l
     cases = []
     for record in records_named(ops):
         taken = [dtype for dtype in usable if dtype in wanted and record.takes(dtype)]
+        if not taken:
+            continue
         scenes, turn = record.scenes, ALL_RECORDS.index(record)
         if not quick:
             count = len(taken) * (len(scenes) if record.thorough else _SCENES_PER_DTYPE)
@@ -165,7 +166,7 @@ def _cases(ops: Names, dtypes: Names, usable: Sequence[Dtype], quick: bool) -> l
             count = max(count, len(scenes)) if record.thorough else count
         # Dtypes and scenes both advance in turn, from where the previous record left off.
         lap = math.lcm(len(taken), len(scenes))
-        for step in range(count if taken else 0):
+        for step in range(count):
             start = turn * _QUICK_DTYPES + step
             dtype = taken[start * _coprime_step(len(taken)) % len(taken)]
             scene = scenes[(start + step // lap) % len(scenes)]
@@ -184,7 +185,7 @@ def _programs(trial: Trial) -> list[Program]:
     """What the trial's call would compile. Nothing runs, and each op returns zeros."""
     programs = []
 
-    def lower(function: Function, out: Any, args: tuple[Any, ...]) -> Any:
+    def lower(function: Function, out: object, args: tuple[object, ...]) -> object:
         lowered = lowered_as_it_is(function, out, args)
         programs.append(lowered.scheduled())
         zeros = tuple(np.zeros(spec.shape, spec.dtype.numpy) for spec in lowered.specs)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from lanewise.core.dtypes import NumpyDtype as Dtype
+from lanewise.core.shapes import Shape
+from lanewise.system.host_memory import Array
 from lanewise.testing.exact import (
     BITS_ONLY,
     BOOL,
@@ -16,12 +20,12 @@ from lanewise.testing.exact import (
     FLOAT64,
     INT64,
     UINT64,
-    Array,
-    Dtype,
     Expected,
     Refusal,
     cast,
+    comparable,
     exact_pair,
+    float_dtype,
     is_float,
     promoted,
     ulp,
@@ -29,15 +33,16 @@ from lanewise.testing.exact import (
 )
 
 Oracle = Callable[..., Expected]  # takes the op's own arguments
+Formula = Callable[..., ArrayLike]
 
 _WEAK = bool, int, float
 
 
-def exactly(function: Callable[..., Any]) -> Oracle:
+def exactly(function: Formula) -> Oracle:
     return lambda *operands, **options: Expected(np.asarray(function(*operands, **options)))
 
 
-def taken(operand: Any, dtype: Dtype, scaling: bool = False) -> Array:
+def taken(operand: ArrayLike, dtype: Dtype, scaling: bool = False) -> Array:
     """In `dtype`, unless it is a Python scalar that this would make infinite, or a `scaling` one
     that this would make zero."""
     rounded = cast(operand, dtype)
@@ -49,10 +54,10 @@ def taken(operand: Any, dtype: Dtype, scaling: bool = False) -> Array:
     return rounded
 
 
-def elementwise(function: Callable[..., Any], at_least: Dtype | None = None) -> Oracle:
+def elementwise(function: Formula, at_least: Dtype | None = None) -> Oracle:
     """`function` of promoted operands. Integer operands are first promoted with `at_least`."""
 
-    def oracle(*operands: Any) -> Expected:
+    def oracle(*operands: ArrayLike | None) -> Expected:
         dtype = promoted(*(operand for operand in operands if operand is not None))
         if at_least is not None and not is_float(dtype):
             dtype = promoted(dtype, at_least)
@@ -60,16 +65,15 @@ def elementwise(function: Callable[..., Any], at_least: Dtype | None = None) -> 
         inner = FLOAT64 if is_float(dtype) else dtype
         scaling = function in (np.multiply, np.divide)
         values = (None if x is None else taken(x, dtype, scaling).astype(inner) for x in operands)
-        result = np.asarray(function(*values))
-        return Expected(result if result.dtype == BOOL else cast(result, dtype))
+        return Expected(cast(function(*values), dtype))
 
     return oracle
 
 
-def by_value(function: Callable[..., Any]) -> Oracle:
+def by_value(function: Formula) -> Oracle:
     """A predicate of exact values, in which a Python scalar takes a float array's dtype."""
 
-    def oracle(*operands: Any) -> Expected:
+    def oracle(*operands: ArrayLike) -> Expected:
         floats = [x.dtype for x in operands if isinstance(x, np.ndarray) and is_float(x.dtype)]
         weakly = (taken(x, floats[0]) if floats and type(x) in _WEAK else x for x in operands)
         pairs = list(map(exact_pair, weakly))
@@ -82,38 +86,47 @@ def by_value(function: Callable[..., Any]) -> Oracle:
     return oracle
 
 
-def minimum(x: Array, y: Array) -> Any:
+def minimum(x: Array, y: Array) -> Array:
     return np.where(x == y, np.where(np.signbit(x), x, y), np.minimum(x, y))
 
 
-def maximum(x: Array, y: Array) -> Any:
+def maximum(x: Array, y: Array) -> Array:
     return np.where(x == y, np.where(np.signbit(x), y, x), np.maximum(x, y))
 
 
-def clip(x: Array, low: Array | None, high: Array | None) -> Any:
+def clip(x: Array, low: Array | None, high: Array | None) -> Array:
     raised = x if low is None else maximum(x, low)
     return raised if high is None else minimum(raised, high)
 
 
-def where(condition: Array, x: Any, y: Any) -> Expected:
+def where(condition: Array, x: ArrayLike, y: ArrayLike) -> Expected:
     dtype = promoted(x, y)
     return Expected(np.where(cast(condition, BOOL), cast(x, dtype), cast(y, dtype)))
 
 
-def isclose(x: Any, y: Any, **tolerances: Any) -> Array:
+def isclose(x: ArrayLike, y: ArrayLike, rtol: float, atol: float, equal_nan: bool) -> Array:
     dtype = promoted(x, y) if is_float(promoted(x, y)) else FLOAT64
     operands = [taken(each, dtype) for each in (x, y)]
     left, right = (each.astype(promoted(*operands, FLOAT32)) for each in operands)
-    close = np.asarray(np.isclose(left, right, **tolerances))
+    close = np.asarray(np.isclose(left, right, rtol, atol, equal_nan))
     if dtype != FLOAT64:
         return close
     lost = exact_pair(x)[1] - exact_pair(y)[1]  # by 64-bit integers
-    allowed = tolerances.get("atol", 1e-8) + tolerances.get("rtol", 1e-5) * abs(right)
-    is_near = (abs(left - right + lost) <= allowed) & np.isfinite(right)
+    is_near = (abs(left - right + lost) <= atol + rtol * abs(right)) & np.isfinite(right)
     return np.where(lost == 0, close, is_near)
 
 
-def increment(x: Array, value: Any) -> Expected:
+def array_equal(x: ArrayLike, y: ArrayLike) -> np.bool | bool:
+    if np.shape(x) != np.shape(y):
+        return False
+    return by_value(np.equal)(np.asarray(x), np.asarray(y)).values.all()
+
+
+def full(shape: Shape, value: float, dtype: Dtype, device: object) -> Expected:
+    return Expected(np.full(shape, cast(value, dtype)))
+
+
+def increment(x: Array, value: ArrayLike) -> Expected:
     return elementwise(np.add)(x, value if is_float(x.dtype) else cast(value, x.dtype))
 
 
@@ -124,11 +137,22 @@ class Axes:
         self.axes = axes
 
     @staticmethod
-    def of(axis: Any, rank: int) -> Axes:
+    def of(axis: int | Shape | None, rank: int) -> Axes:
         listed = range(rank) if axis is None else np.atleast_1d(axis).tolist()
         return Axes(tuple(sorted(each % rank for each in listed)))
 
-    def fold(self, ufunc: np.ufunc, values: Array, initial: Any) -> Array:
+    def shape_left(self, shape: Shape, keepdim: bool) -> Shape:
+        if keepdim:
+            return tuple(1 if axis in self.axes else n for axis, n in enumerate(shape))
+        return tuple(n for axis, n in enumerate(shape) if axis not in self.axes)
+
+    def rows(self, x: Array) -> Array:
+        """A matrix with one row for each result."""
+        kept = [axis for axis in range(x.ndim) if axis not in self.axes]
+        height, width = (math.prod(x.shape[axis] for axis in part) for part in (kept, self.axes))
+        return x.transpose(*kept, *self.axes).reshape(height, width)
+
+    def fold(self, ufunc: np.ufunc, values: Array, initial: float) -> Array:
         folded = ufunc.reduce(values, self.axes, values.dtype, keepdims=True, initial=initial)
         return np.asarray(folded)
 
@@ -139,7 +163,12 @@ class Axes:
         return self.fold(np.maximum, values, 0)
 
     def total(self, values: Array) -> Array:
-        """Floats are cut on a grid that suits each set, so that the larger parts add exactly."""
+        """Note [Sums on a grid]
+        The oracle must err far less than a float64 kernel may, and has only float64. So each term
+        is cut in two, on a grid 26 bits below its set's largest. Up to 2**27 coarse parts add
+        exactly, and the fine parts are too small for their errors to matter. In [1, 2**-60, -1],
+        whose plain sum is 0, the coarse parts 1, 0, -1 give 0 and the fine parts give 2**-60.
+        """
         rough = self.fold(np.add, np.asarray(values), 0)
         if not is_float(rough.dtype) or not values.size:
             return rough
@@ -158,7 +187,7 @@ class Grouping(Axes):
     def __init__(self, axis: int, labels: Array, size: int) -> None:
         self.axis, self.labels, self.size = axis, labels.astype(INT64), size
 
-    def fold(self, ufunc: np.ufunc, values: Array, initial: Any) -> Array:
+    def fold(self, ufunc: np.ufunc, values: Array, initial: float) -> Array:
         rows = np.moveaxis(values, self.axis, 0)
         folded = np.full((self.size, *rows.shape[1:]), initial, values.dtype)
         ufunc.at(folded, self.labels, rows)
@@ -168,26 +197,20 @@ class Grouping(Axes):
         return np.take(folded, self.labels, self.axis)
 
 
-def _present(x: Array, skipna: bool = False) -> Array:
+def present_in(x: Array, skipna: bool = False) -> Array:
     return np.asarray(x == x if skipna else np.ones(x.shape, bool))
 
 
 def _terms(x: Array, dtype: Dtype, skipna: bool = False) -> Array:
     stored = cast(x, dtype)
     terms = wide(stored) if is_float(dtype) else stored.astype(INT64)
-    return np.where(_present(x, skipna), terms, 0)
+    return np.where(present_in(x, skipna), terms, 0)
 
 
 def _sum_dtype(x: Array, dtype: Dtype | None) -> Dtype:
     if dtype is not None:
         return dtype
     return x.dtype if is_float(x.dtype) or x.dtype == UINT64 else INT64
-
-
-def _mean_dtype(x: Array, dtype: Dtype | None) -> Dtype:
-    if dtype is not None:
-        return dtype
-    return x.dtype if is_float(x.dtype) else FLOAT64
 
 
 def _within_promise(exact: Array, magnitude: Array, dtype: Dtype) -> Expected:
@@ -204,8 +227,8 @@ def total(over: Axes, x: Array, dtype: Dtype | None = None, skipna: bool = False
 
 
 def mean(over: Axes, x: Array, dtype: Dtype | None = None, skipna: bool = False) -> Expected:
-    result = _mean_dtype(x, dtype)
-    terms, count = _terms(x, result, skipna), over.count(_present(x, skipna))
+    result = float_dtype(x) if dtype is None else dtype
+    terms, count = _terms(x, result, skipna), over.count(present_in(x, skipna))
     return _within_promise(over.total(terms) / count, over.total(abs(terms)) / count, result)
 
 
@@ -217,7 +240,8 @@ def variance(
     skipna: bool = False,
     root: bool = False,
 ) -> Expected:
-    result, present = _mean_dtype(x, dtype), _present(x, skipna)
+    result = float_dtype(x) if dtype is None else dtype
+    present = present_in(x, skipna)
     (values, rest), count = exact_pair(x if dtype is None else cast(x, dtype)), over.count(present)
     offsets = np.where(present, values - over.spread(over.fold(np.fmax, values, np.nan)) + rest, 0)
     deviations = np.where(present, offsets - over.spread(over.total(offsets) / count), 0)
@@ -230,7 +254,7 @@ def variance(
 
 def product(over: Axes, x: Array, dtype: Dtype | None = None, skipna: bool = False) -> Expected:
     result = _sum_dtype(x, dtype)
-    factors = np.where(_present(x, skipna), _terms(x, result), 1)
+    factors = np.where(present_in(x, skipna), _terms(x, result), 1)
     exact = over.fold(np.multiply, factors, 1)
     if not is_float(result):
         return Expected(cast(exact, result))
@@ -238,22 +262,22 @@ def product(over: Axes, x: Array, dtype: Dtype | None = None, skipna: bool = Fal
 
 
 def extreme(over: Axes, x: Array, largest: bool, skipna: bool = False) -> Expected:
+    pick = np.maximum if largest else np.minimum
+    if x.dtype == BOOL:
+        return Expected(over.fold(pick, x, not largest))
     if not is_float(x.dtype):
-        ends = (False, True) if x.dtype == BOOL else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-        return Expected(over.fold(np.maximum if largest else np.minimum, x, ends[not largest]))
+        info = np.iinfo(x.dtype)
+        return Expected(over.fold(pick, x, info.min if largest else info.max))
     if skipna:
         quiet = np.where(np.isnan(wide(x)), np.nan, wide(x))  # fmax heeds a signalling NaN
         exact = over.fold(np.fmax if largest else np.fmin, quiet, np.nan)
     else:
-        pick, initial = (np.maximum, -np.inf) if largest else (np.minimum, np.inf)
-        exact = over.fold(pick, wide(x), initial)
+        exact = over.fold(pick, wide(x), -np.inf if largest else np.inf)
     return Expected.near(exact, np.zeros(()), x.dtype)  # either zero will do
 
 
 def place(over: Axes, x: Array, largest: bool, skipna: bool = False) -> Expected:
-    kept = [axis for axis in range(x.ndim) if axis not in over.axes]
-    rows = (wide(x) if is_float(x.dtype) else x).transpose(*kept, *over.axes)
-    rows = rows.reshape(*rows.shape[: len(kept)], np.prod(rows.shape[len(kept) :], dtype=int))
+    rows = over.rows(comparable(x))
     if skipna and is_float(x.dtype):
         is_best = rows == (np.fmax if largest else np.fmin).reduce(rows, -1, keepdims=True)
         return Expected(np.asarray(np.where(is_best.any(-1), is_best.argmax(-1), -1), INT64))
@@ -272,20 +296,21 @@ def all_true(over: Axes, x: Array) -> Expected:
     return Expected(np.asarray(over.count(~cast(x, BOOL)) == 0))
 
 
-def along_axes(statistic: Oracle, **fixed: Any) -> Oracle:
-    def oracle(x: Array, axis: Any = None, keepdim: bool = False, **options: Any) -> Expected:
-        axes = Axes.of(axis, x.ndim).axes
-        if statistic in (extreme, place) and not all(x.shape[each] for each in axes):
+def along_axes(statistic: Oracle, **fixed: bool) -> Oracle:
+    def oracle(
+        x: Array, *rest: Array, axis: Shape | None = None, keepdim: bool = False, **options: object
+    ) -> Expected:
+        over = Axes.of(axis, x.ndim)
+        if statistic in (extreme, place) and not all(x.shape[each] for each in over.axes):
             raise Refusal(ValueError)
-        extents = ((i, 1 if i in axes else extent) for i, extent in enumerate(x.shape))
-        shape = tuple(extent for i, extent in extents if keepdim or i not in axes)
-        return statistic(Axes(axes), x, **fixed, **options).reshaped(shape)
+        expected = statistic(over, x, *rest, **fixed, **options)
+        return expected.reshaped(over.shape_left(x.shape, keepdim))
 
     return oracle
 
 
-def sum_raw(x: Array, dims: Any, keep_dim: bool, out_dtype: Dtype | None) -> Expected:
-    return along_axes(total)(x, dims or None, keep_dim, dtype=out_dtype)
+def sum_raw(x: Array, dims: Shape, keep_dim: bool, out_dtype: Dtype | None) -> Expected:
+    return along_axes(total)(x, axis=dims or None, keepdim=keep_dim, dtype=out_dtype)
 
 
 def checked(index: Array, low: int, size: int, ignore: int | None = None) -> Array:
@@ -311,10 +336,8 @@ def take_along_axis(x: Array, index: Array, axis: int) -> Expected:
     return Expected(np.take_along_axis(x, _rows_at(index, x.shape[axis]), axis))
 
 
-def joined(function: Callable[..., Any]) -> Oracle:
-    return exactly(
-        lambda *arrays, axis: function([cast(x, promoted(*arrays)) for x in arrays], axis)
-    )
+def joined(function: Formula, *arrays: Array, axis: int) -> Expected:
+    return exactly(function)([cast(x, promoted(*arrays)) for x in arrays], axis)
 
 
 def diff(x: Array, n: int, axis: int) -> Expected:
@@ -327,7 +350,7 @@ def _added(x: Array, old: Array, rows: Array, updates: Array, axis: int) -> Expe
     size = x.shape[axis]
     terms = np.concatenate([old, updates], axis)
     summed = total(Grouping(axis, np.concatenate([np.arange(size), rows]), size), terms, x.dtype)
-    return summed.unless(Grouping(axis, rows, size).count(_present(updates)) == 0, x)
+    return summed.unless(Grouping(axis, rows, size).count(present_in(updates)) == 0, x)
 
 
 def index_add(x: Array, index: Array, updates: Array, axis: int = 0) -> Expected:
@@ -345,22 +368,17 @@ def scatter(x: Array, index: Array, updates: Array, overwrite: bool = True) -> E
 
 
 def _first_where(over: Grouping, chosen: Array, last: bool = False) -> Array:
-    """Among the slices that count. A group with none gets 0."""
-    places = np.moveaxis(
-        np.moveaxis(chosen, over.axis, -1) * np.arange(1, 1 + len(over.labels)), -1, over.axis
-    )
+    """Each group's first chosen place, counted from 1. A group with none gets 0."""
+    beyond = len(over.labels) + 1
+    places = np.arange(1, beyond).reshape(-1, *[1] * (chosen.ndim - over.axis - 1))
     if last:
-        return over.fold(np.maximum, places, 0)
-    return over.fold(
-        np.minimum, np.where(chosen, places, len(over.labels) + 1), len(over.labels) + 1
-    ) % (len(over.labels) + 1)
+        return over.fold(np.maximum, np.where(chosen, places, 0), 0)
+    return over.fold(np.minimum, np.where(chosen, places, beyond), beyond) % beyond
 
 
 def _end(over: Grouping, x: Array, skipna: bool, last: bool) -> Expected:
-    padded = np.insert(x, 0, 0, over.axis)
-    return Expected(
-        np.take_along_axis(padded, _first_where(over, _present(x, skipna), last), over.axis)
-    )
+    places = _first_where(over, present_in(x, skipna), last)
+    return Expected(np.take_along_axis(np.insert(x, 0, 0, over.axis), places, over.axis))
 
 
 def _place_in_group(over: Grouping, x: Array, skipna: bool, largest: bool) -> Expected:
@@ -380,7 +398,7 @@ GROUP_STATISTICS: dict[str, Oracle] = {
     "var": variance,
     "min": partial(extreme, largest=False),
     "max": partial(extreme, largest=True),
-    "count": lambda over, x, skipna: Expected(over.count(_present(x, skipna))),
+    "count": lambda over, x, skipna: Expected(over.count(present_in(x, skipna))),
 }
 
 
@@ -390,7 +408,7 @@ def segment_reduce(
     size: int,
     reduce: str = "sum",
     axis: int = 0,
-    fill: Any = None,
+    fill: float | None = None,
     skipna: bool = False,
     ignore: int | None = None,
     statistic: Oracle | None = None,
@@ -399,13 +417,13 @@ def segment_reduce(
     heeded = checked(index, 0, size, ignore)
     groups, x = Grouping(axis, index[heeded], size), np.compress(heeded, values, axis)
     expected = (statistic or GROUP_STATISTICS[reduce])(groups, x, skipna=skipna, **ddof)
-    if reduce.startswith("arg"):
+    if reduce in ("argmin", "argmax"):
         expected = Expected(np.append(-1, np.flatnonzero(heeded))[expected.values])
     dtype = expected.values.dtype
     if fill is None:
         defaults = {"sum": 0, "prod": 1, "argmin": -1, "argmax": -1}
         fill = defaults.get(reduce, np.nan if is_float(dtype) else 0)
-    return expected.unless(groups.count(_present(x, skipna)) == 0, cast(fill, dtype))
+    return expected.unless(groups.count(present_in(x, skipna)) == 0, cast(fill, dtype))
 
 
 def bincount(index: Array, weights: Array | None, size: int, ignore: int | None) -> Expected:

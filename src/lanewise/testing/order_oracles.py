@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-import math
-from typing import Any
+from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from lanewise.core.shapes import Shape
+from lanewise.system.host_memory import Array
 from lanewise.testing import oracles
 from lanewise.testing.exact import (
     FLOAT64,
     INT64,
-    Array,
     Expected,
     Refusal,
     cast,
+    comparable,
+    float_dtype,
     is_float,
     ulp,
     wide,
 )
-from lanewise.testing.oracles import Axes, Oracle
+from lanewise.testing.oracles import Axes, Grouping, Oracle
 
 
 class Prefixes(Axes):
     """Folds that give a result for every prefix along one axis."""
 
-    def fold(self, ufunc: np.ufunc, values: Array, initial: Any) -> Array:
+    def fold(self, ufunc: np.ufunc, values: Array, initial: float) -> Array:
         return ufunc.accumulate(values, self.axes[0], values.dtype)
 
     def largest(self, values: Array) -> Array:
@@ -36,8 +39,8 @@ def _lines(x: Array, axis: int | None) -> tuple[Array, int]:
     return (x.ravel(), 0) if axis is None or not x.ndim else (x, axis % x.ndim)
 
 
-def running(statistic: Oracle, **fixed: Any) -> Oracle:
-    def oracle(x: Array, axis: int | None, **options: Any) -> Expected:
+def running(statistic: Oracle, **fixed: bool) -> Oracle:
+    def oracle(x: Array, axis: int | None, **options: bool) -> Expected:
         x, axis = _lines(x, axis)
         return statistic(Prefixes((axis,)), x, **fixed, **options)
 
@@ -55,39 +58,26 @@ def rolling(
     ddof: int,
 ) -> Expected:
     """Each window is a group of its own."""
-    length, after = x.shape[axis], (window - 1) // 2 * center
+    length, after = x.shape[axis], (window - 1) // 2 if center else 0
     places = np.arange(length)[:, None] + np.arange(after + 1 - window, after + 1)
     inside = (places >= 0) & (places < length)
-    over, values = (
-        oracles.Grouping(axis, np.nonzero(inside)[0], length),
-        x.take(places[inside], axis),
-    )
-    count = over.count(np.asarray(values == values if skipna else np.ones(values.shape, bool)))
+    over, values = Grouping(axis, np.nonzero(inside)[0], length), x.take(places[inside], axis)
+    count, dtype = over.count(oracles.present_in(values, skipna)), float_dtype(x)
     if reduce == "count":
         return Expected(count)
-    dtype = x.dtype if is_float(x.dtype) else FLOAT64
-    options: dict[str, Any] = {
-        "sum": {"dtype": dtype},
-        "var": {"ddof": ddof},
-        "std": {"ddof": ddof},
-    }
-    expected = oracles.GROUP_STATISTICS[reduce](
-        over, values, skipna=skipna, **options.get(reduce, {})
-    )
+    options: dict[str, object] = {"dtype": dtype} if reduce == "sum" else {}
+    if reduce in ("var", "std"):
+        options["ddof"], min_count = ddof, max(min_count, ddof + 1)
+    expected = oracles.GROUP_STATISTICS[reduce](over, values, skipna=skipna, **options)
     expected = expected._replace(values=cast(expected.values, dtype))
-    least = max(min_count, ddof + 1 if reduce in ("var", "std") else 0)
-    return expected.unless(count < least, cast(np.nan, dtype))
-
-
-def _comparable(x: Array) -> Array:
-    return wide(x) if is_float(x.dtype) else x
+    return expected.unless(count < min_count, cast(np.nan, dtype))
 
 
 def argsort(x: Array, axis: int | None, descending: bool = False) -> Expected:
     x, axis = _lines(x, axis)
     if not descending:
-        return Expected(np.argsort(_comparable(x), axis, stable=True))
-    mirrored = np.argsort(_comparable(np.flip(x, axis)), axis, stable=True)
+        return Expected(np.argsort(comparable(x), axis, stable=True))
+    mirrored = np.argsort(comparable(np.flip(x, axis)), axis, stable=True)
     return Expected(np.flip(x.shape[axis] - 1 - mirrored, axis))
 
 
@@ -96,54 +86,44 @@ def sort(x: Array, axis: int | None, descending: bool = False) -> Expected:
     return Expected(np.take_along_axis(x, argsort(x, axis, descending).values, axis))
 
 
-def topk(x: Array, k: int, axis: int, largest: bool) -> Any:
+def topk(x: Array, k: int, axis: int, largest: bool) -> tuple[Expected, ...]:
     return tuple(Expected(f(x, axis, largest).values.take(range(k), axis)) for f in (sort, argsort))
 
 
-def _quantile(x: Array, q: Array, axes: tuple[int, ...], skipna: bool) -> Expected:
-    dtype = x.dtype if is_float(x.dtype) else FLOAT64
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    lines = wide(x).transpose(*kept, *axes)
-    lines = lines.reshape(math.prod(lines.shape[: len(kept)]), math.prod(lines.shape[len(kept) :]))
-    numbers = (lines == lines).sum(1)
-    ordered = np.pad(np.sort(lines), [(0, 0), (0, 1)], constant_values=np.nan)
-    place = q.reshape(-1, 1) * np.maximum(numbers - 1, 0)
-    low, high = (
-        ordered[np.arange(len(lines)), f(place).astype(INT64)] for f in (np.floor, np.ceil)
-    )
+def quantile(
+    x: Array, q: ArrayLike, axis: int | Shape | None, keepdim: bool, skipna: bool = False
+) -> Expected:
+    over, dtype = Axes.of(axis, x.ndim), float_dtype(x)
+    rows = over.rows(wide(x))
+    numbers = (rows == rows).sum(1)
+    ordered = np.pad(np.sort(rows), [(0, 0), (0, 1)], constant_values=np.nan)
+    place = np.reshape(q, (-1, 1)) * np.maximum(numbers - 1, 0)
+    low, high = (ordered[np.arange(len(rows)), f(place).astype(INT64)] for f in (np.floor, np.ceil))
     share = place % 1
     exact = np.where(low == high, low, low * (1 - share) + high * share)
-    exact = exact if skipna else np.where(numbers == lines.shape[1], exact, np.nan)
+    exact = exact if skipna else np.where(numbers == rows.shape[1], exact, np.nan)
     size = np.where(low == high, 0, abs(low) * (1 - share) + abs(high) * share)
-    return Expected.near(exact, ulp(size, dtype) * (3 if dtype == FLOAT64 else 1), dtype)
+    expected = Expected.near(exact, ulp(size, dtype) * (3 if dtype == FLOAT64 else 1), dtype)
+    return expected.reshaped((*np.shape(q), *over.shape_left(x.shape, keepdim)))
 
 
-def quantile(x: Array, q: Any, axis: Any, keepdim: bool, skipna: bool = False) -> Expected:
-    axes, q = Axes.of(axis, x.ndim).axes, np.asarray(q)
-    shape = (1 if i in axes else n for i, n in enumerate(x.shape) if keepdim or i not in axes)
-    return _quantile(x, q, axes, skipna).reshaped((*q.shape, *shape))
-
-
-def group_median(over: oracles.Grouping, x: Array, skipna: bool) -> Expected:
-    members = (np.compress(over.labels == label, x, over.axis) for label in np.unique(over.labels))
+def group_median(over: Grouping, x: Array, skipna: bool) -> Expected:
     shape = (*x.shape[: over.axis], over.size, *x.shape[over.axis + 1 :])
     exact, slack = np.full(shape, np.nan), np.zeros(shape)
-    for label, rows in zip(np.unique(over.labels), members, strict=True):
+    for label in np.unique(over.labels):
+        rows = np.compress(over.labels == label, x, over.axis)
         own, at = quantile(rows, 0.5, over.axis, False, skipna), (*[slice(None)] * over.axis, label)
         exact[at], slack[at] = own.exact, own.slack
-    return Expected.near(exact, slack, x.dtype if is_float(x.dtype) else FLOAT64)
+    return Expected.near(exact, slack, float_dtype(x))
 
 
-def segment_reduce(values: Array, index: Array, reduce: str, **options: Any) -> Expected:
-    statistic = group_median if reduce == "median" else None
-    return oracles.segment_reduce(values, index, reduce=reduce, statistic=statistic, **options)
+def searchsorted(table: Array, x: Array, side: Literal["left", "right"]) -> Expected:
+    return Expected(np.asarray(np.searchsorted(comparable(table), comparable(x), side), INT64))
 
 
-def searchsorted(table: Array, x: Array, side: Any) -> Expected:
-    return Expected(np.asarray(np.searchsorted(_comparable(table), _comparable(x), side), INT64))
-
-
-def histogram(x: Array, weights: Array | None, bins: Any, range: Any) -> Any:
+def histogram(
+    x: Array, weights: Array | None, bins: int | list[float], range: tuple[float, float]
+) -> tuple[Expected, ...]:
     like = x.dtype if x.dtype.kind in "iuf" else "f4" if is_float(x.dtype) else "u1"
     edges = np.histogram_bin_edges(np.empty(0, like), bins, range)
     ends, values = (
@@ -159,16 +139,12 @@ def masked_select(x: Array, mask: Array) -> Expected:
     return Expected(x[np.broadcast_to(mask, x.shape)])
 
 
-def nonzero(x: Array) -> Any:
+def nonzero(x: Array) -> tuple[Expected, ...]:
     if not x.ndim:
         raise Refusal(ValueError)
-    return tuple(map(Expected, np.nonzero(_comparable(x))))
+    return tuple(map(Expected, np.nonzero(comparable(x))))
 
 
-def unique(x: Array, **_options: bool) -> Any:
-    _, first, inverse, counts = np.unique(_comparable(x), True, True, True)
-    return (
-        Expected(x.ravel()[first]),
-        Expected(np.asarray(inverse).reshape(x.shape)),
-        Expected(counts),
-    )
+def unique(x: Array) -> tuple[Expected, ...]:
+    _, first, inverse, counts = np.unique(comparable(x), True, True, True)
+    return tuple(map(Expected, (x.ravel()[first], np.asarray(inverse).reshape(x.shape), counts)))

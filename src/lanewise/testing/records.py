@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 import lanewise as lw
+from lanewise.core.dtypes import NumpyDtype as Dtype
 from lanewise.testing import function_oracles, oracles, order_oracles, samples, scenes, values
-from lanewise.testing.exact import BOOL, FLOAT16, FLOAT64, Dtype, cast, is_float
+from lanewise.testing.exact import BOOL, FLOAT16, FLOAT64, Expected, cast, is_float
 from lanewise.testing.function_oracles import as_numpy, rounded
-from lanewise.testing.oracles import Oracle, along_axes, by_value, elementwise, exactly
+from lanewise.testing.oracles import Formula, along_axes, by_value, elementwise, exactly
 from lanewise.testing.order_oracles import running
 from lanewise.testing.samples import Sample, binary, compared, reduction, unary
 from lanewise.testing.scenes import Scene
@@ -27,6 +28,10 @@ def _number(dtype: Dtype) -> bool:
     return dtype != BOOL
 
 
+def _whole(dtype: Dtype) -> bool:
+    return not is_float(dtype)
+
+
 def _integer(dtype: Dtype) -> bool:
     return dtype.kind in "iu"
 
@@ -36,7 +41,7 @@ class Record(NamedTuple):
 
     op: str
     sample: Sample
-    oracle: Oracle
+    oracle: Callable[..., Expected | tuple[Expected, ...]]
     takes: Callable[[Dtype], bool] = _any_dtype  # of the first operand
     scenes: Sequence[Scene] = scenes.MAPS
     flavours: Sequence[Flavour] = (values.wild, values.few)
@@ -45,10 +50,12 @@ class Record(NamedTuple):
     thorough: bool = False
     has_out: bool = True
     in_place: bool = False  # without `out`, it writes to its first operand
+    updates: bool = False  # `out` may be its first operand, which a refusal must leave alone
+    index_at: int = 1  # the operand that a plan may stand for
     integers_need_float64: bool = False  # though the result is not float64
     needs_float64: bool = False  # whatever the dtype
     fixed_bits: bool = True  # the oracle knows every bit that a later step could depend on
-    function: Callable[..., Any] | None = None  # where it is not `lanewise.<op>` alone
+    function: Callable[..., object] | None = None  # where it is not `lanewise.<op>` alone
 
 
 _SUMMED = (values.large, values.mixed, values.gappy)
@@ -58,63 +65,45 @@ _TRUTHS = (values.mostly_zero, values.mostly_one, values.mostly_zero, values.mos
 
 _ordered = partial(Record, keeps_order=False)
 _reduction = partial(_ordered, scenes=scenes.REDUCTIONS, flavours=_SUMMED)
-_ranking = partial(_reduction, sample=reduction(), flavours=_RANKED)
-_truth = partial(_reduction, sample=reduction(), flavours=_TRUTHS)
+_ranking = partial(_reduction, sample=reduction, flavours=_RANKED)
+_truth = partial(_reduction, sample=reduction, flavours=_TRUTHS)
 _verdict = partial(_ordered, flavours=(values.mixed, values.few, values.gappy), has_out=False)
-_indexing = partial(_ordered, scenes=scenes.INDEXING, flavours=_SUMMED, thorough=True)
+_indexing = partial(_ordered, scenes=scenes.INDEXING, flavours=_SUMMED)
 _moving = partial(_ordered, scenes=[x._replace(out=None) for x in scenes.FLIPS])
 _normalising = partial(_ordered, sample=samples.along_axes, scenes=scenes.ROWS, flavours=_SUMMED)
 _lines = partial(_ordered, scenes=scenes.LINES, flavours=_RANKED)
 _scan = partial(
     _lines,
-    sample=samples.along_lines("skipna"),
+    sample=partial(samples.along_lines, "skipna"),
     keeps_order=True,
     scenes=[x for x in scenes.LINES if x.axis or x.layout == "dense"],
 )
 _quantile = partial(_ranking, sample=samples.shared_out, needs_float64=True)
 _counted = partial(_lines, has_out=False)
 _DENSE_LINES = [scene for scene in scenes.LINES if scene.layout == "dense"]
-_to_any, _to_float = reduction(dtypes=_any_dtype), reduction(dtypes=is_float)
-_spread = reduction(dtypes=is_float, ddof=True)
+_to_any, _to_float = partial(reduction, dtypes=_any_dtype), partial(reduction, dtypes=is_float)
+_spread = partial(_to_float, ddof=True)
+_either_way = partial(samples.along_lines, "descending")
+_updating = partial(_indexing, updates=True)
+_scatter = partial(_updating, "scatter", oracle=oracles.scatter, thorough=True)
+_counting = partial(_indexing, oracle=oracles.bincount, takes=_integer, has_out=False, index_at=0)
 
 
-def _full(shape: Any, value: Any, dtype: Dtype, device: Any) -> Any:
-    return np.full(shape, cast(value, dtype))
-
-
-def _array_equal(x: Any, y: Any) -> Any:
-    if np.shape(x) != np.shape(y):
-        return False
-    return by_value(np.equal)(np.asarray(x), np.asarray(y)).values.all()
-
-
-def _sum_by_plan(index: Any, weights: Any, size: int, ignore: int | None) -> Any:
-    return lw.bincount(lw.plan_index(index, size, ignore=ignore), weights)
-
-
-def _whole(dtype: Dtype) -> bool:
-    return not is_float(dtype)
-
-
-def _rounded(op: str, function: Callable[..., Any], sample: Sample = unary) -> Record:
+def _rounded(op: str, function: Formula, sample: Sample = unary) -> Record:
     return Record(op, sample, rounded(function), flavours=_SPREAD, fixed_bits=False)
 
 
-def _joining(op: str, function: Callable[..., Any]) -> Record:
-    def call(*arrays: Any, **options: Any) -> Any:
+def _joining(op: str, function: Formula, stacked: bool) -> Record:
+    def call(*arrays: object, **options: object) -> object:
         return getattr(lw, op)(arrays, **options)
 
-    return _moving(op, samples.joined(op == "stack"), oracles.joined(function), function=call)
+    sample = partial(samples.joined, stacked=stacked)
+    return _moving(op, sample, partial(oracles.joined, function), function=call)
 
 
-def _by_group(sample: Sample, **fields: Any) -> Record:
-    return _indexing(
-        "segment_reduce", sample, order_oracles.segment_reduce, thorough=False, **fields
-    )
-
-
-def _average(x: Any, weights: Any, **options: Any) -> Any:
-    return along_axes(function_oracles.average)(x, weights=weights, **options)
+def _by_group(*reductions: str) -> Record:
+    sample = partial(samples.grouped_by, reductions)
+    return _indexing("segment_reduce", sample, oracles.segment_reduce)
 
 
 RECORDS = (
@@ -145,24 +134,24 @@ RECORDS = (
     Record("greater_equal", compared, by_value(np.greater_equal)),
     Record(
         "isclose",
-        samples.with_tolerances(binary),
+        partial(samples.with_tolerances, binary),
         exactly(oracles.isclose),
         integers_need_float64=True,
     ),
     _verdict(
         "allclose",
-        samples.with_tolerances(samples.nearly_equal),
+        partial(samples.with_tolerances, samples.nearly_equal),
         exactly(lambda *pair, **tolerances: oracles.isclose(*pair, **tolerances).all()),
         integers_need_float64=True,
     ),
-    _verdict("array_equal", samples.nearly_equal, exactly(_array_equal)),
+    _verdict("array_equal", samples.nearly_equal, exactly(oracles.array_equal)),
     Record("increment", samples.stepped, oracles.increment, scenes=scenes.SINGLES, in_place=True),
     Record("flip", samples.moved, exactly(np.flip), scenes=scenes.FLIPS, thorough=True),
     _ordered("copy", unary, exactly(np.copy)),
     _ordered(
         "transpose", samples.moved, exactly(np.transpose), scenes=scenes.TRANSPOSES, thorough=True
     ),
-    _ordered("full", samples.filled, exactly(_full), has_out=False),
+    _ordered("full", samples.filled, oracles.full, has_out=False),
     _reduction("sum", _to_any, along_axes(oracles.total), thorough=True),
     _reduction("sum_raw", samples.raw_sum, oracles.sum_raw),
     _reduction("nansum", _to_any, along_axes(oracles.total, skipna=True)),
@@ -172,7 +161,7 @@ RECORDS = (
     _reduction("std", _spread, along_axes(oracles.variance, root=True)),
     _reduction("nanvar", _spread, along_axes(oracles.variance, skipna=True)),
     _reduction("nanstd", _spread, along_axes(oracles.variance, skipna=True, root=True)),
-    _reduction("prod", reduction(), along_axes(oracles.product), flavours=(values.factors,)),
+    _reduction("prod", reduction, along_axes(oracles.product), flavours=(values.factors,)),
     _ranking("min", oracle=along_axes(oracles.extreme, largest=False)),
     _ranking("max", oracle=along_axes(oracles.extreme, largest=True)),
     _ranking("nanmin", oracle=along_axes(oracles.extreme, largest=False, skipna=True)),
@@ -182,23 +171,17 @@ RECORDS = (
     _truth("any", oracle=along_axes(oracles.any_true)),
     _truth("all", oracle=along_axes(oracles.all_true)),
     _truth("count_nonzero", oracle=along_axes(oracles.nonzeros)),
-    _indexing("gather", samples.gathered, oracles.gather, flavours=(values.wild,), thorough=False),
-    _indexing("scatter", samples.scattered(True), oracles.scatter, flavours=(values.wild,)),
-    _indexing("scatter", samples.scattered(False), oracles.scatter),
-    _indexing("index_add", samples.added, oracles.index_add, thorough=False),
-    _indexing("segment_reduce", samples.grouped, oracles.segment_reduce),
-    _indexing(
-        "bincount", samples.counted, oracles.bincount, _integer, thorough=False, has_out=False
-    ),
-    _indexing(
+    _indexing("gather", samples.gathered, oracles.gather, flavours=(values.wild,)),
+    _scatter(partial(samples.scattered, overwrite=True), flavours=(values.wild,)),
+    _scatter(partial(samples.scattered, overwrite=False)),
+    _updating("index_add", samples.added, oracles.index_add),
+    _indexing("segment_reduce", samples.grouped, oracles.segment_reduce, thorough=True),
+    _counting("bincount", samples.counted),
+    _counting(
         "plan_index",
         samples.planned,
-        oracles.bincount,
-        _integer,
         scenes=[scene for scene in scenes.INDEXING if scene.labels not in ("plan", "bad")],
-        thorough=False,
-        has_out=False,
-        function=_sum_by_plan,
+        function=lambda index, weights, **plan: lw.bincount(lw.plan_index(index, **plan), weights),
     ),
     *(
         _rounded(name, getattr(np, name))
@@ -231,8 +214,8 @@ RECORDS = (
     ),
     Record("bitwise_invert", unary, exactly(np.invert), _whole),
     Record("stop_gradient", unary, exactly(np.copy)),
-    _joining("concat", np.concatenate),
-    _joining("stack", np.stack),
+    _joining("concat", np.concatenate, stacked=False),
+    _joining("stack", np.stack, stacked=True),
     _moving("roll", samples.rolled, exactly(np.roll)),
     _moving("diff", samples.differenced, oracles.diff),
     _moving("pad", samples.padded, exactly(np.pad)),
@@ -242,22 +225,19 @@ RECORDS = (
         oracles.take_along_axis,
         scenes=[scene for scene in scenes.INDEXING if scene.labels != "plan"],
         flavours=(values.wild,),
-        thorough=False,
     ),
     _ranking("nanargmin", oracle=along_axes(oracles.place, largest=False, skipna=True)),
     _ranking("nanargmax", oracle=along_axes(oracles.place, largest=True, skipna=True)),
-    _reduction("logsumexp", reduction(), along_axes(function_oracles.logsumexp)),
+    _reduction("logsumexp", reduction, along_axes(function_oracles.logsumexp)),
     _reduction(
         "average",
         samples.weighted,
-        _average,
+        along_axes(function_oracles.average),
         function=lambda x, weights, **options: lw.average(x, weights=weights, **options),
     ),
     _normalising("softmax", oracle=function_oracles.softmax, thorough=True),
     _normalising("log_softmax", oracle=partial(function_oracles.softmax, logarithm=True)),
-    _indexing(
-        "segment_softmax", samples.grouped_shares, function_oracles.segment_softmax, thorough=False
-    ),
+    _indexing("segment_softmax", samples.grouped_shares, function_oracles.segment_softmax),
     _scan("cumsum", oracle=running(oracles.total), flavours=_SUMMED, thorough=True),
     _scan("cumprod", oracle=running(oracles.product), flavours=(values.factors,)),
     _scan("cummin", oracle=running(oracles.extreme, largest=False)),
@@ -270,8 +250,8 @@ RECORDS = (
         flavours=_SUMMED,
         thorough=True,
     ),
-    _lines("sort", samples.along_lines("descending"), order_oracles.sort, thorough=True),
-    _lines("argsort", samples.along_lines("descending"), order_oracles.argsort),
+    _lines("sort", _either_way, order_oracles.sort, thorough=True),
+    _lines("argsort", _either_way, order_oracles.argsort),
     _lines("topk", samples.topmost, order_oracles.topk, has_out=False),
     _ranking("median", oracle=partial(order_oracles.quantile, q=0.5)),
     _ranking("nanmedian", oracle=partial(order_oracles.quantile, q=0.5, skipna=True)),
@@ -294,11 +274,11 @@ RECORDS = (
         keeps_order=True,
         function=partial(lw.unique, return_inverse=True, return_counts=True),
     ),
-    _by_group(samples.grouped_by("var", "std")),
-    _by_group(samples.grouped_by("prod"), flavours=(values.factors,)),
-    _by_group(samples.grouped_by("first", "last", "argmin", "argmax"), flavours=_RANKED),
-    _by_group(
-        samples.grouped_by("median"),
+    _by_group("var", "std"),
+    _by_group("prod")._replace(flavours=(values.factors,)),
+    _by_group("first", "last", "argmin", "argmax")._replace(flavours=_RANKED),
+    _by_group("median")._replace(
+        oracle=partial(oracles.segment_reduce, statistic=order_oracles.group_median),
         flavours=_RANKED,
         scenes=[x for x in scenes.INDEXING if x.groups < 2000],
     ),

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from lanewise.core.device import Device
+from lanewise.core.dtypes import NumpyDtype as Dtype
 from lanewise.core.shapes import Shape
+from lanewise.system.host_memory import Array
 from lanewise.testing import values
 from lanewise.testing.arena import Operand
-from lanewise.testing.exact import BOOL, Array, Dtype, cast, is_float, wide
+from lanewise.testing.exact import BOOL, cast, comparable, is_float, wide
 from lanewise.testing.scenes import Scene
 
 Option = TypeVar("Option")
@@ -22,8 +24,8 @@ _INDEX_DTYPES = ("int64", "int32", "int16", "int8", "uint64", "uint32", "uint16"
 
 
 class Arguments(NamedTuple):
-    operands: tuple[Any, ...]  # Operands and Python values
-    options: dict[str, Any] = {}  # noqa: RUF012 - never changed
+    operands: tuple[object, ...]  # Operands and Python values
+    options: Mapping[str, Any] = {}
 
 
 @dataclass
@@ -46,19 +48,20 @@ class Sampler:
 
     def laid_out(self, array: Array, layout: str | None = None) -> Operand:
         layout = layout or self.scene.layout
-        repeats = layout == "broadcast" and array.ndim
-        return Operand(np.broadcast_to(array[:1], array.shape) if repeats else array, layout)
+        if layout == "broadcast" and array.ndim:
+            array = np.broadcast_to(array[:1], array.shape)
+        return Operand(array, layout)
 
     def array(self, shape: Shape | None = None, dtype: Dtype | None = None) -> Operand:
         shape = self.scene.shape if shape is None else shape
         return self.laid_out(self.draw(shape, self.dtype if dtype is None else dtype))
 
-    def scalar(self) -> Any:
+    def scalar(self) -> float:
         """A Python scalar that any dtype can take."""
         number = self.rng.random()
         return self.pick(int(number * 100), number * 8 - 3, number * 8 - 3, number < 0.5)
 
-    def partner(self, x: Operand, share_equal: float = 0.3) -> Any:
+    def partner(self, x: Operand, share_equal: float = 0.3) -> Operand | float:
         """A further operand for `x`, which equals it in some places."""
         kind, shape = self.scene.partner, x.values.shape
         if kind == "scalar":
@@ -127,13 +130,10 @@ def nearly_equal(s: Sampler) -> Arguments:
     return Arguments((x, s.partner(x, 1 - 1 / (x.values.size + 1))))
 
 
-def with_tolerances(sample: Sample) -> Sample:
-    def tolerant(s: Sampler) -> Arguments:
-        rtol, atol = s.rng.choice([0, 1e-5, 0.5], 2).tolist()
-        options = {"rtol": rtol, "atol": atol, "equal_nan": s.pick(True, False)}
-        return Arguments(sample(s).operands, options)
-
-    return tolerant
+def with_tolerances(sample: Sample, s: Sampler) -> Arguments:
+    rtol, atol = s.rng.choice([0, 1e-5, 0.5], 2).tolist()
+    options = {"rtol": rtol, "atol": atol, "equal_nan": s.pick(True, False)}
+    return Arguments(sample(s).operands, options)
 
 
 def selection(s: Sampler) -> Arguments:
@@ -151,7 +151,7 @@ def conversion(s: Sampler) -> Arguments:
     return Arguments((s.array(),), {"dtype": s.pick(*s.dtypes)})
 
 
-def _number_for(s: Sampler) -> Any:
+def _number_for(s: Sampler) -> float:
     number = s.draw((), s.dtype)
     return float(wide(number)) if is_float(s.dtype) else number.item()
 
@@ -168,19 +168,17 @@ def moved(s: Sampler) -> Arguments:
     return Arguments((s.array(), s.scene.axis))
 
 
-def reduction(*, dtypes: Callable[[Dtype], bool] | None = None, ddof: bool = False) -> Sample:
+def reduction(
+    s: Sampler, dtypes: Callable[[Dtype], bool] | None = None, ddof: bool = False
+) -> Arguments:
     """`dtypes` says which values of `dtype=` the op takes."""
-
-    def sample(s: Sampler) -> Arguments:
-        options: dict[str, Any] = {"axis": s.scene.axis, "keepdim": s.pick(False, False, True)}
-        # The squares of 64-bit integers would overflow a device's float32 moments.
-        if dtypes and not (ddof and s.dtype.itemsize == 8 and not is_float(s.dtype)):
-            options["dtype"] = s.pick(None, None, None, s.pick(*filter(dtypes, s.dtypes)))
-        if ddof:
-            options["ddof"] = int(s.rng.integers(0, 2))
-        return Arguments((s.array(),), options)
-
-    return sample
+    options: dict[str, object] = {"axis": s.scene.axis, "keepdim": s.pick(False, False, True)}
+    # The squares of 64-bit integers would overflow a device's float32 moments.
+    if dtypes and not (ddof and s.dtype.itemsize == 8 and not is_float(s.dtype)):
+        options["dtype"] = s.pick(None, None, None, s.pick(*filter(dtypes, s.dtypes)))
+    if ddof:
+        options["ddof"] = int(s.rng.integers(0, 2))
+    return Arguments((s.array(),), options)
 
 
 def raw_sum(s: Sampler) -> Arguments:
@@ -188,12 +186,8 @@ def raw_sum(s: Sampler) -> Arguments:
     return Arguments((s.array(),), {**options, "out_dtype": s.pick(None, s.pick(*s.dtypes))})
 
 
-def _axis(s: Sampler) -> int:
-    return s.scene.axis[0] if s.scene.axis else 0
-
-
 def gathered(s: Sampler) -> Arguments:
-    shape, axis = s.scene.shape, _axis(s)
+    shape, axis = s.scene.shape, s.scene.along
     x = s.array((*shape[:axis], s.scene.groups, *shape[axis + 1 :]))
     return Arguments((x, s.index(shape[axis], from_end=True)), {"axis": axis})
 
@@ -203,15 +197,12 @@ def added(s: Sampler) -> Arguments:
     return Arguments((x, index, s.array()), options)
 
 
-def scattered(overwrite: bool) -> Sample:
-    def sample(s: Sampler) -> Arguments:
-        row = list(s.scene.shape)
-        count = row.pop(_axis(s))  # scatter knows only axis 0
-        index = s.index(count, from_end=True, dtypes=("int32", "int64"))
-        x, updates = s.array((s.scene.groups, *row)), s.array((count, *row))
-        return Arguments((x, index, updates), {"overwrite": overwrite})
-
-    return sample
+def scattered(s: Sampler, overwrite: bool) -> Arguments:
+    row = list(s.scene.shape)
+    count = row.pop(s.scene.along)  # scatter knows only axis 0
+    index = s.index(count, from_end=True, dtypes=("int32", "int64"))
+    x, updates = s.array((s.scene.groups, *row)), s.array((count, *row))
+    return Arguments((x, index, updates), {"overwrite": overwrite})
 
 
 def _ignored(s: Sampler) -> int | None:
@@ -219,11 +210,11 @@ def _ignored(s: Sampler) -> int | None:
 
 
 def grouped(s: Sampler) -> Arguments:
-    index = s.index(s.scene.shape[_axis(s)], from_end=False)
+    index = s.index(s.scene.shape[s.scene.along], from_end=False)
     options = {
         "size": s.scene.groups,
         "reduce": s.pick("sum", "sum", "mean", "var", "min", "max", "count"),
-        "axis": _axis(s),
+        "axis": s.scene.along,
         "fill": s.pick(None, None, 1 if s.dtype == BOOL else 7),
         "skipna": s.pick(False, True),
         "ignore": _ignored(s),
@@ -232,19 +223,16 @@ def grouped(s: Sampler) -> Arguments:
 
 
 def counted(s: Sampler) -> Arguments:
-    count = s.scene.shape[_axis(s)]
-    index = s.index(count, from_end=False, dtypes=(s.dtype.name, "int64")[: 1 + _too_narrow(s)])
+    count = s.scene.shape[s.scene.along]
+    is_too_narrow = np.iinfo(s.dtype).max <= s.scene.groups + 1
+    index = s.index(count, from_end=False, dtypes=["int64" if is_too_narrow else s.dtype.name])
     weights = s.pick(None, s.array((count,), s.pick(*s.dtypes)))
     return Arguments((index, weights), {"size": s.scene.groups, "ignore": _ignored(s)})
 
 
-def _too_narrow(s: Sampler) -> bool:
-    return np.iinfo(s.dtype).max <= s.scene.groups + 1
-
-
 def planned(s: Sampler) -> Arguments:
     (index, _), options = counted(s)
-    return Arguments((index, s.array(index.values.shape, np.dtype("int32"))), options)
+    return Arguments((index, s.array((s.scene.shape[s.scene.along],), np.dtype("int32"))), options)
 
 
 def along_axes(s: Sampler) -> Arguments:
@@ -252,9 +240,8 @@ def along_axes(s: Sampler) -> Arguments:
 
 
 def weighted(s: Sampler) -> Arguments:
-    weights = s.laid_out(
-        values.large(s.rng, s.dtype, math.prod(s.scene.shape)).reshape(s.scene.shape)
-    )
+    shape = s.scene.shape
+    weights = s.laid_out(values.large(s.rng, s.dtype, math.prod(shape)).reshape(shape))
     if s.dtype.kind == "i":  # which may be all negative
         weights = s.laid_out(weights.values & 7 | 1)
     options = {"axis": s.scene.axis, "keepdim": s.pick(False, True), "skipna": s.pick(False, True)}
@@ -272,14 +259,11 @@ def taken_along(s: Sampler) -> Arguments:
     return Arguments((x, s.laid_out(index)), options)
 
 
-def joined(stacked: bool) -> Sample:
-    def sample(s: Sampler) -> Arguments:
-        shape, axis = s.scene.shape, _axis(s) % len(s.scene.shape)
-        other = shape if stacked else (*shape[:axis], s.pick(0, 1, 5), *shape[axis + 1 :])
-        arrays = s.array(), s.array(other, s.pick(s.dtype, s.pick(*s.dtypes))), s.array()
-        return Arguments(arrays[: s.pick(2, 3)], {"axis": s.pick(axis, -1) if stacked else axis})
-
-    return sample
+def joined(s: Sampler, stacked: bool) -> Arguments:
+    shape, axis = s.scene.shape, s.scene.along % len(s.scene.shape)
+    other = shape if stacked else (*shape[:axis], s.pick(0, 1, 5), *shape[axis + 1 :])
+    arrays = s.array(), s.array(other, s.pick(s.dtype, s.pick(*s.dtypes))), s.array()
+    return Arguments(arrays[: s.pick(2, 3)], {"axis": s.pick(axis, -1) if stacked else axis})
 
 
 def rolled(s: Sampler) -> Arguments:
@@ -287,7 +271,7 @@ def rolled(s: Sampler) -> Arguments:
 
 
 def differenced(s: Sampler) -> Arguments:
-    return Arguments((s.array(),), {"n": s.pick(1, 1, 2), "axis": _axis(s)})
+    return Arguments((s.array(),), {"n": s.pick(1, 1, 2), "axis": s.scene.along})
 
 
 def padded(s: Sampler) -> Arguments:
@@ -296,28 +280,22 @@ def padded(s: Sampler) -> Arguments:
     return Arguments((s.array(), widths, s.pick(*modes)))
 
 
-def grouped_by(*reductions: str) -> Sample:
-    def sample(s: Sampler) -> Arguments:
-        (operands, options), reduce = grouped(s), s.pick(*reductions)
-        ddof = {"ddof": s.pick(0, 1)} if reduce in ("var", "std") else {}
-        return Arguments(operands, {**options, "reduce": reduce, **ddof})
-
-    return sample
+def grouped_by(reductions: Sequence[str], s: Sampler) -> Arguments:
+    (operands, options), reduce = grouped(s), s.pick(*reductions)
+    ddof = {"ddof": s.pick(0, 1)} if reduce in ("var", "std") else {}
+    return Arguments(operands, {**options, "reduce": reduce, **ddof})
 
 
-def along_lines(*flags: str) -> Sample:
-    def sample(s: Sampler) -> Arguments:
-        options = {flag: s.pick(False, True) for flag in flags}
-        return Arguments((s.array(),), {"axis": s.scene.axis and s.scene.axis[0], **options})
-
-    return sample
+def along_lines(flag: str, s: Sampler) -> Arguments:
+    options = {"axis": s.scene.axis and s.scene.along, flag: s.pick(False, True)}
+    return Arguments((s.array(),), options)
 
 
 def windowed(s: Sampler) -> Arguments:
     window = s.pick(s.scene.groups, s.scene.groups + 1)
     options = {
         "reduce": s.pick("sum", "mean", "var", "std", "min", "max", "count"),
-        "axis": _axis(s) % len(s.scene.shape),
+        "axis": s.scene.along % len(s.scene.shape),
         "min_count": s.pick(window, window // 2, 1),
         "skipna": s.pick(False, True),
         "center": s.pick(False, True),
@@ -327,25 +305,23 @@ def windowed(s: Sampler) -> Arguments:
 
 
 def topmost(s: Sampler) -> Arguments:
-    length = s.scene.shape[_axis(s)]
+    length = s.scene.shape[s.scene.along]
     count = min(s.pick(1, 5, length // 3, length), length)
-    return Arguments((s.array(), count), {"axis": _axis(s), "largest": s.pick(True, False)})
+    return Arguments((s.array(), count), {"axis": s.scene.along, "largest": s.pick(True, False)})
 
 
 def shared_out(s: Sampler) -> Arguments:
-    operands, options = reduction()(s)
+    operands, options = reduction(s)
     shares = s.pick(s.rng.random(), [0.0, 0.25, 0.5, 1.0], s.rng.random((2, 1)).tolist())
-    options["keepdim"] &= len(s.scene.shape) < 30
-    return Arguments((*operands, shares), options)
+    keepdim = options["keepdim"] and len(s.scene.shape) < 30  # the shares add axes of their own
+    return Arguments((*operands, shares), {**options, "keepdim": keepdim})
 
 
 def searched(s: Sampler) -> Arguments:
     table = s.draw((s.pick(0, 1, 2, 7, 64, 1000),), s.dtype)
-    table = table[np.argsort(wide(table) if is_float(s.dtype) else table)]
-    x = s.array()
-    return Arguments(
-        (Operand(table, s.pick("dense", "stepped")), x), {"side": s.pick("left", "right")}
-    )
+    x, table = s.array(), table[np.argsort(comparable(table))]
+    operands = Operand(table, s.pick("dense", "stepped")), x
+    return Arguments(operands, {"side": s.pick("left", "right")})
 
 
 def binned(s: Sampler) -> Arguments:

@@ -22,6 +22,11 @@ class Scene(NamedTuple):
     #: The index is "uniform", "sorted", "hot", a "plan", or has a "bad" entry.
     labels: str = "uniform"
 
+    @property
+    def along(self) -> int:
+        """The axis of an op that takes only one."""
+        return self.axis[0] if self.axis else 0
+
 
 LARGE = 50_000  # elements, past which the oracle costs more than compiling does
 _LONG = 300_007  # enough for several threads, or blocks, and a ragged tail
@@ -93,7 +98,7 @@ ROWS = (
     Scene((37, 131), (1,), "padded", out="stepped"),
 )
 
-# For scans and sorts, which take the first of `axis`.
+# For scans and sorts.
 LINES = (
     Scene((1003,), (0,)),
     Scene((37, 531), (1,)),
@@ -118,11 +123,9 @@ LINES = (
 )
 
 # `groups` is the window's length.
+_LENGTHS = cycle([300, 30, 9, 5, 2, 1, 6])
 WINDOWS = (
-    *(
-        scene._replace(groups=window)
-        for scene, window in zip(LINES, cycle([300, 30, 9, 5, 2, 1, 6]), strict=False)
-    ),
+    *(scene._replace(groups=next(_LENGTHS)) for scene in LINES),
     Scene((3, 700), (1,), groups=520),
     Scene((200, 9), (0,), groups=500),
 )

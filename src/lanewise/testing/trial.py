@@ -10,8 +10,10 @@ import numpy as np
 
 import lanewise as lw
 from lanewise.core.device import CPU, Device
+from lanewise.core.dtypes import NumpyDtype as Dtype
+from lanewise.system.host_memory import Array
 from lanewise.testing.arena import REORDERED, Arena, Operand, strides_of
-from lanewise.testing.exact import FLOAT64, Array, Dtype, Expected, Refusal, is_float, promoted
+from lanewise.testing.exact import FLOAT64, Expected, Refusal, is_float, promoted
 from lanewise.testing.records import Record
 from lanewise.testing.samples import Sampler
 from lanewise.testing.scenes import Scene
@@ -66,25 +68,22 @@ class Trial:
         if not results:  # whose dtype is then unknown, and for integers may be float64
             return arrays[0].dtype == FLOAT64 or not is_float(arrays[0].dtype)
         if self._record.integers_need_float64:
-            scalars = [each for each in self.operands if not isinstance(each, Operand)]
+            scalars = [each for each in self.operands if isinstance(each, int | float)]
             common = promoted(*arrays, *scalars)
             return common == FLOAT64 or not is_float(common)
         return any(each.dtype == FLOAT64 for each in (*arrays, *(e.values for e in results)))
 
-    def prepare(self, out: Operand | None = None) -> tuple[Arena, Callable[[], Any]]:
+    def prepare(self, out: Operand | None = None) -> tuple[Arena, Callable[[], object]]:
         """The operands in place on the device, and a function that makes the call."""
         arena = Arena(self._device, self.operands, out)
         function = self._record.function or getattr(lw, self._record.op)
         options = self.options if out is None else {**self.options, "out": arena.out}
 
-        def call() -> Any:
-            arguments = list(arena.arguments)
+        def call() -> object:
+            arguments: list[Any] = list(arena.arguments)
             if self._scene.labels == "plan":
-                place = 0 if self._record.op == "bincount" else 1
-                ignore = self.options.get("ignore")
-                arguments[place] = lw.plan_index(
-                    arguments[place], self._scene.groups, ignore=ignore
-                )
+                at, ignore = self._record.index_at, self.options.get("ignore")
+                arguments[at] = lw.plan_index(arguments[at], self._scene.groups, ignore=ignore)
             return function(*arguments, **options)
 
         return arena, call
@@ -120,15 +119,14 @@ class Trial:
         _require_intact(arena)
 
     def _run_refused(self, refusal: Refusal) -> None:
-        in_place = self._record.op in ("scatter", "index_add") and self._scene.out == "over"
+        in_place = self._record.updates and self._scene.out == "over"
         arena, call = self.prepare(Operand(self._arrays[0].values, "over") if in_place else None)
         try:
             call()
         except refusal.kind as error:
             if not isinstance(error, lw.Error) or not all(w in str(error) for w in refusal.words):
-                raise Mismatch(
-                    f"{error!r} should be a lanewise error with {refusal.words}"
-                ) from None
+                message = f"{error!r} should be a lanewise error with {refusal.words}"
+                raise Mismatch(message) from None
         else:
             raise Mismatch(f"it should have raised {refusal.kind.__name__}")
         _require_intact(arena)
@@ -141,15 +139,15 @@ class Trial:
         alike = len(layouts) == 1 and len({each.values.shape for each in self._arrays}) == 1
         return layouts.pop() if alike else None
 
-    def _fetch(self, result: Any) -> Array:
+    def _fetch(self, result: object) -> Array:
         """The values of a fresh result, once its kind and its strides have been checked."""
         if isinstance(result, bool):
             return np.asarray(result)
-        is_tensor = self._device != CPU or not self._arrays
-        kind = lw.Tensor if is_tensor else np.ndarray if np.ndim(result) else np.generic
-        if not isinstance(result, kind) or (is_tensor and result.device != self._device):
+        array, is_tensor = np.asarray(result), self._device != CPU or not self._arrays
+        kind = lw.Tensor if is_tensor else np.ndarray if array.ndim else np.generic
+        is_elsewhere = isinstance(result, lw.Tensor) and result.device != self._device
+        if not isinstance(result, kind) or is_elsewhere:
             raise Mismatch(f"the result should be a {kind.__name__} on {self._device}: {result!r}")
-        array = np.asarray(result)
         if array.size and (layout := self._result_layout()):
             wanted = strides_of(layout, array.shape, array.itemsize)
             strides = getattr(result, "strides", ())

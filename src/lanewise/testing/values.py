@@ -7,7 +7,9 @@ from functools import cache
 
 import numpy as np
 
-from lanewise.testing.exact import BOOL, Array, Dtype, cast, finfo, is_float
+from lanewise.core.dtypes import NumpyDtype as Dtype
+from lanewise.system.host_memory import Array
+from lanewise.testing.exact import BOOL, cast, finfo, is_float
 
 Random = np.random.Generator
 Flavour = Callable[[Random, Dtype, int], Array]
