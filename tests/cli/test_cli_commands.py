@@ -67,6 +67,30 @@ def test_a_bad_argument_gets_one_line_that_names_it(cli, line, named):
     assert named in message
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "",
+        "--help",
+        "info",
+        "ops sum",
+        "cache",
+        "check --ops isnan --dtypes int8 --quick",
+        "bench -h",
+    ],
+)
+def test_only_bench_imports_the_benchmarks(line):
+    code = """
+import atexit, sys
+from lanewise.cli import main
+
+atexit.register(lambda: print("lanewise.cli.bench" in sys.modules))
+sys.exit(main())
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code, *line.split()], text=True)
+    assert printed.splitlines()[-1] == str(line.startswith("bench"))
+
+
 def test_a_bad_setting_is_named():
     environment = {**os.environ, "LANEWISE_NUM_THREADS": "many"}
     command = [sys.executable, "-m", "lanewise", "info"]

@@ -5,27 +5,32 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import lanewise as lw
-from lanewise.cli import bench, cache, check, info, ops
+from lanewise.cli import benchmark, cache, check, info, ops
 
-COMMANDS = {"info": info, "ops": ops, "check": check, "bench": bench, "cache": cache}
+COMMANDS = {"info": info, "ops": ops, "check": check, "bench": benchmark, "cache": cache}
 CANNOT_RUN = 2  # as argparse has it; 1 is kept for a wrong result
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(configured: Container[str] = COMMANDS) -> argparse.ArgumentParser:
+    """It lists every command, and knows the arguments of those that are `configured`."""
     parser = argparse.ArgumentParser(prog="lanewise", description=lw.__doc__)
     parser.add_argument("--version", action="version", version=f"lanewise {lw.__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
     for name, module in COMMANDS.items():
         summary = (module.__doc__ or "").partition("\n")[0]
-        module.configure(commands.add_parser(name, help=summary, description=summary))
+        command = commands.add_parser(name, help=summary, description=summary)
+        if name in configured:
+            module.configure(command)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = build_parser()
+    argv = sys.argv[1:] if argv is None else argv
+    words = [word for word in argv if not word.startswith("-")]
+    parser = build_parser(configured=words[:1])
     args = parser.parse_args(argv)
     if args.command is None:
         parser.print_help()

@@ -1,4 +1,4 @@
-"""Check each result, then time it beside the installed peers and the speed of memory."""
+"""The benchmarks, and what `lanewise bench` does with its arguments."""
 
 from __future__ import annotations
 
@@ -12,45 +12,11 @@ from lanewise.cli.bench import plot, results, tables
 from lanewise.cli.bench.libraries import PEERS, installed_peers
 from lanewise.cli.bench.runner import Request, Runner
 from lanewise.cli.bench.tiers import MAIN_TIERS, TIERS, choose
-from lanewise.cli.terminal import as_json, comma_list, progress_bar
+from lanewise.cli.terminal import as_json, progress_bar
 from lanewise.core.device import CPU, as_device
 from lanewise.core.errors import InvalidArgumentError
 
-_STDOUT = Path("-")
-
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
-        "--tier",
-        type=comma_list,
-        action="extend",
-        metavar="TIERS",
-        help=f"all, or some of {', '.join(TIERS)} (default: the first four)",
-    )
-    add("--match", default="", metavar="TEXT", help="only cases whose name holds this text")
-    add(
-        "--quick",
-        action="store_true",
-        help="one short round; of a few cases, unless some are named",
-    )
-    add("--rounds", type=int, metavar="N", help="keep each case's best median of N rounds")
-    add("--device", default="cpu", help="such as xpu or cuda:1 (default: cpu)")
-    add(
-        "--peers",
-        type=comma_list,
-        help=f"none, or some of {', '.join(PEERS)} (default: all that are installed)",
-    )
-    add(
-        "--json",
-        type=Path,
-        nargs="?",
-        const=_STDOUT,
-        metavar="FILE",
-        help="save the run as JSON; without FILE, print that in place of the tables",
-    )
-    add("--plot", type=Path, metavar="FILE", help="draw speed-ups and errors; needs matplotlib")
-    add("--load", type=Path, metavar="FILE", help="show or draw a saved run, and time nothing")
+STDOUT = Path("-")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -58,13 +24,13 @@ def run(args: argparse.Namespace) -> int:
     tiers = list(TIERS) if "all" in tiers else tiers
     # Refuse now what would otherwise fail after minutes of timing.
     for path in filter(None, (args.json, args.plot)):
-        if path != _STDOUT:
+        if path != STDOUT:
             _check_can_write(path)
     if args.plot:
         plot.check_can_draw(args.plot)
 
     measured = _load(args, tiers) if args.load else _measure(args, tiers)
-    if args.json == _STDOUT:
+    if args.json == STDOUT:
         print(as_json(measured.as_dict()))
     else:
         _save(args.json, measured)
@@ -75,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _save(path: Path | None, run: results.BenchRun) -> None:
-    if path and path != _STDOUT:
+    if path and path != STDOUT:
         path.write_text(as_json(run.as_dict()) + "\n")
 
 
