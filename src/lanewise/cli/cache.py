@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
-from lanewise.cli.terminal import as_json, size_text
+from lanewise.cli.terminal import as_json
 from lanewise.system import disk_cache
 
 
@@ -14,8 +13,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def facts() -> dict[str, Any]:
-    sizes = [status.st_size for _, status in disk_cache.entries()]
+def facts() -> dict[str, object]:
+    sizes = _sizes()
     return {
         "directory": str(disk_cache.directory()),
         "kernels": len(sizes),
@@ -24,9 +23,14 @@ def facts() -> dict[str, Any]:
     }
 
 
-def summary(cache: dict[str, Any]) -> str:
-    used, capacity = size_text(cache["bytes"]), size_text(cache["capacity_bytes"])
-    return f"{cache['directory']}: {cache['kernels']:,} kernels, {used} of {capacity}"
+def summary() -> str:
+    sizes = _sizes()
+    used, capacity = (f"{n / 2**20:,.1f} MiB" for n in (sum(sizes), disk_cache.CAPACITY_BYTES))
+    return f"{disk_cache.directory()}: {len(sizes):,} kernels, {used} of {capacity}"
+
+
+def _sizes() -> list[int]:
+    return [status.st_size for _, status in disk_cache.entries()]
 
 
 def run(args: argparse.Namespace) -> int:
@@ -36,5 +40,5 @@ def run(args: argparse.Namespace) -> int:
             path.unlink(missing_ok=True)
         if not args.json:
             print(f"Removed {len(entries):,} kernels.")
-    print(as_json(facts()) if args.json else summary(facts()))
+    print(as_json(facts()) if args.json else summary())
     return 0

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import platform
 from importlib.metadata import version
-from typing import Any
 
 import lanewise as lw
 from lanewise.backend import Device
@@ -18,8 +17,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def facts() -> dict[str, Any]:
-    threads = lw.get_num_threads()
+def _devices() -> tuple[dict[str, dict[str, str]], dict[str, str]]:
+    """The details of those that open, and why each of the others does not."""
     devices, unavailable = {}, {}
     for name in backend_names():
         try:
@@ -33,34 +32,26 @@ def facts() -> dict[str, Any]:
                 devices[str(device)] = dict(context_of(device).describe())
             except Exception as error:
                 unavailable[name if count < 2 else str(device)] = str(error)
-    return {
-        "versions": {
-            "lanewise": lw.__version__,
-            "python": platform.python_version(),
-            **{name: version(name) for name in ("numpy", "llvmlite")},
-        },
-        "platform": platform.platform(),
-        "threads": threads,
-        "cache": cache.facts(),
-        "devices": devices,
-        "unavailable": unavailable,
-    }
+    return devices, unavailable
 
 
 def run(args: argparse.Namespace) -> int:
-    found = facts()
+    threads, (devices, unavailable) = lw.get_num_threads(), _devices()
+    versions = {"lanewise": lw.__version__, "python": platform.python_version()}
+    versions |= {name: version(name) for name in ("numpy", "llvmlite")}
     if args.json:
-        print(as_json(found))
+        host = {"platform": platform.platform(), "threads": threads, "cache": cache.facts()}
+        print(as_json(dict(versions=versions, **host, devices=devices, unavailable=unavailable)))
         return 0
     rows = [
-        ("versions", ", ".join(" ".join(each) for each in found["versions"].items())),
-        ("platform", found["platform"]),
-        ("threads", str(found["threads"])),
-        ("cache", cache.summary(found["cache"])),
+        ("versions", ", ".join(" ".join(each) for each in versions.items())),
+        ("platform", platform.platform()),
+        ("threads", str(threads)),
+        ("cache", cache.summary()),
     ]
-    for device, details in found["devices"].items():
+    for device, details in devices.items():
         rows.append((device, "\n".join(f"{key}: {value}" for key, value in details.items())))
-    rows += [(name, f"unavailable: {reason}") for name, reason in found["unavailable"].items()]
+    rows += [(name, f"unavailable: {reason}") for name, reason in unavailable.items()]
     listing = table(["", ""], rows)
     listing.show_header, listing.columns[0].style = False, "bold"
     show(listing)

@@ -6,7 +6,6 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from rich import box, progress
 from rich.console import Console
@@ -46,12 +45,8 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], numbers: bool 
     return result
 
 
-def as_json(value: Any) -> str:
+def as_json(value: object) -> str:
     return json.dumps(value, indent=2, allow_nan=False)
-
-
-def size_text(nbytes: int) -> str:
-    return f"{nbytes / 2**20:,.1f} MiB"
 
 
 @contextmanager

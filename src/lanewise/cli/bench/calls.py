@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 from lanewise.cli.bench.case import Benchmark, Input, Step, index
 from lanewise.core.dtypes import as_dtype
 from lanewise.core.shapes import Shape
+from lanewise.system.host_memory import Array
 
 _NUMPY_NAMES = {"less_than": "less", "greater_than": "greater"}
 _TORCH_NAMES = {**_NUMPY_NAMES, "equal": "eq"}  # torch.equal compares whole tensors
 
 
-def _name(op: str, *operands: Input, **options: Any) -> str:
-    shapes = ("x".join(map(str, operand.shape)) for operand in operands)
+def _name(op: str, *operands: Input, **options: object) -> str:
     settings = (f"{key}={value}" for key, value in options.items() if value is not None)
-    return " ".join([op, operands[0].dtype, *shapes, *settings])
+    return " ".join([op, operands[0].dtype, *(x.extents for x in operands), *settings])
 
 
 def _steps(ours: Step, numpy: Step, torch: Step, jax: Step) -> dict[str, Step]:
@@ -25,7 +26,7 @@ def _steps(ours: Step, numpy: Step, torch: Step, jax: Step) -> dict[str, Step]:
 
 
 def total(x: Input, axis: int | Shape | None = None, **options: Any) -> Benchmark:
-    def method(_: Any, x: Any) -> Any:
+    def method(_: ModuleType, x: Array) -> object:
         return x.sum(axis)
 
     return Benchmark(
@@ -62,19 +63,19 @@ def flip(x: Input, axis: int, **options: Any) -> Benchmark:
     return Benchmark(_name("flip", x, axis=axis), (x,), steps, **options)
 
 
-def _opencv_flip_of_frames(axis: int, cv2: Any, frames: Any) -> Any:
+def _opencv_flip_of_frames(axis: int, cv2: ModuleType, frames: Array) -> object:
     image = frames.reshape(-1, *frames.shape[2:])
     flipped = cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if axis == 3 else cv2.flip(image, 1)
     return flipped.reshape(frames.shape)
 
 
-def _numpy_overwrite(_: Any, x: Any, rows: Any, updates: Any) -> Any:
+def _numpy_overwrite(_: ModuleType, x: Array, rows: Array, updates: Array) -> object:
     out = x.copy()
     out[rows] = updates
     return out
 
 
-def _numpy_accumulate(np: Any, x: Any, rows: Any, updates: Any) -> Any:
+def _numpy_accumulate(np: ModuleType, x: Array, rows: Array, updates: Array) -> object:
     out = x.copy()
     out[rows] = 0
     np.add.at(out, rows, updates)
@@ -104,9 +105,7 @@ def accumulate(x: Input, count: int, **options: Any) -> Benchmark:
     )
     steps["torch-det"] = steps["torch"]
     name = _name("scatter", x, updates, overwrite=False)
-    return Benchmark(
-        name, (x, index(count, x.shape[0]), updates), steps, rounded=x.dtype, **options
-    )
+    return Benchmark(name, (x, index(count, x.shape[0]), updates), steps, x.dtype, **options)
 
 
 def increment(x: Input) -> Benchmark:

@@ -21,7 +21,7 @@ NO_DIGIT_RIGHT = 1e9  # ulps; it stands for an infinite error, which JSON cannot
 _PERIOD = 1_048_573  # values repeat after this prime, since drawing them all outlasts the timing
 _SPOT_STEP = 97
 
-Step = Callable[..., Any]  # takes a library's module, then the operands
+Step = Callable[..., object]  # takes a library's module, then the operands
 
 
 def _uniform(rng: np.random.Generator, count: int, groups: int) -> Array:
@@ -64,6 +64,11 @@ class Input:
     def nbytes(self) -> int:
         """Before `edit`: a slice with a small step still touches every cache line."""
         return math.prod(self.shape) * as_dtype(self.dtype).size
+
+    @property
+    def extents(self) -> str:
+        """Such as 8192x4096, for a case's name."""
+        return "x".join(map(str, self.shape))
 
     def draw(self, seed: int) -> Array:
         count = math.prod(self.shape)
@@ -126,6 +131,11 @@ class Benchmark:
         series = [_lengths(len(operand)) for operand in operands]
         return lambda: function(*[x[: next(n)] for x, n in zip(operands, series, strict=True)])
 
+    def prepared(self, library: str) -> Call:
+        call = self.steps[library]()
+        assert callable(call)
+        return call
+
     def expected(self, arrays: list[Array]) -> Array:
         arrays = [self._spot(array) if array.ndim == 2 else array for array in arrays]
         widened = [
@@ -134,7 +144,7 @@ class Benchmark:
         ]
         step = self.steps["numpy"]
         if self.prepares:
-            return np.asarray(step()())
+            return np.asarray(self.prepared("numpy")())
         return np.asarray(step(*widened) if self.is_program else step(np, *widened))
 
     def error_ulps(self, result: Array, expected: Array) -> float:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 import lanewise as lw
 from lanewise.core.device import CPU, Device, locate
 from lanewise.targets.contexts import context_of
+from lanewise.targets.simt.context import SimtContext
 
 _HOST_BYTES = 1 << 30
 _BYTES = 256 << 20
@@ -32,9 +33,11 @@ class Ceiling(NamedTuple):
 def measure(device: Device) -> Ceiling | None:
     """None on a plug-in's device, which has no copy to measure."""
     if device == CPU:
-        return _of_host()
-    context: Any = context_of(device)
-    if not hasattr(context, "copy_on_device"):
+        from lanewise.cli.bench.streaming import best_rates  # which loads LLVM
+
+        return Ceiling(**best_rates(_HOST_BYTES, lw.get_num_threads()))
+    context = context_of(device)
+    if not isinstance(context, SimtContext):
         return None
     source = lw.asarray(np.ones(_BYTES, np.uint8), device=device).memory
     target = context.allocate(_BYTES)
@@ -45,9 +48,3 @@ def measure(device: Device) -> Ceiling | None:
 
     rate = 4 * 2 * _BYTES / min(context.elapsed(copy) for _ in range(_TRIES))
     return Ceiling(rate, rate, rate)
-
-
-def _of_host() -> Ceiling:
-    from lanewise.cli.bench.streaming import best_rates  # which loads LLVM
-
-    return Ceiling(**best_rates(_HOST_BYTES, lw.get_num_threads()))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def _cancelling(x: Array) -> Array:
     return np.concatenate([huge, -huge, x[2 * half :]])
 
 
-def _by_xsum(xsum: Any, x: Array) -> float:
+def _by_xsum(xsum: ModuleType, x: Array) -> float:
     accumulator = xsum.xsum_large_accumulator()
     xsum.xsum_add(accumulator, x.astype(np.float64, copy=False))
     return float(xsum.xsum_round(accumulator))
@@ -40,9 +40,9 @@ def _by_xsum(xsum: Any, x: Array) -> float:
 def _in_two_parts(add_up: Step) -> Step:
     """NumPy's own float64 sums err by too much. The leading bits of ours add up exactly."""
 
-    def step(np: Any, x: Array, *labels: Array) -> Any:
+    def step(np: ModuleType, x: Array, *labels: Array) -> object:
         leading = np.round(x * M) / M
-        return add_up(np, leading, *labels) + add_up(np, x - leading, *labels)
+        return np.add(add_up(np, leading, *labels), add_up(np, x - leading, *labels))
 
     return step
 

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sized
 from dataclasses import replace
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from lanewise.cli.bench import timers
 from lanewise.cli.bench.calls import compare, flip, total
 from lanewise.cli.bench.case import Benchmark, Input, index
+from lanewise.cli.bench.labels import numpy_sums
 from lanewise.cli.bench.training import message_pass
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _ROWS = 8192
 _LINE = Input((_ROWS,))
 
 
-def _size(labels: Any) -> int:
+def _size(labels: Sized) -> int:
     return len(labels) // 8 + 512
 
 
-def _numpy_group_sums(np: Any, values: Any, labels: Any) -> Any:
-    totals = np.zeros((_size(labels), values.shape[1]), values.dtype)
-    np.add.at(totals, labels, values)
-    return totals
-
-
-def _torch_group_sums(_: Any, values: Any, labels: Any) -> Any:
+def _torch_sums(_: ModuleType, values: Tensor, labels: Tensor) -> Tensor:
     return values.new_zeros(_size(labels), values.shape[1]).index_add_(0, labels, values)
 
 
@@ -58,8 +58,8 @@ _CASES = [
         (Input((_ROWS, 32)), index(_ROWS, 1024)),
         {
             "lanewise": lambda lw, values, labels: lw.segment_reduce(values, labels, _size(labels)),
-            "numpy": _numpy_group_sums,
-            "torch": _torch_group_sums,
+            "numpy": lambda np, values, labels: numpy_sums(np, values, labels, _size(labels)),
+            "torch": _torch_sums,
         },
         rounded="float32",
         arrays_of="torch",

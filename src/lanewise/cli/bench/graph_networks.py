@@ -9,62 +9,68 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from itertools import cycle
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 import lanewise as lw
 from lanewise.cli.bench.case import Benchmark
 from lanewise.cli.bench.timers import Call, warmed_up
+from lanewise.system.host_memory import Array
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.nn import Module
 
 _FEATURES, _HIDDEN, _HEADS, _CLASSES, _DEGREE, _BATCHES = 64, 64, 4, 16, 10, 8
 
 
 @lw.fuse
-def _normalised_sum(h: Any, source: Any, target: Any) -> Any:
+def _normalised_sum(h: Tensor, source: Tensor, target: Tensor) -> Tensor:
     scale = lw.rsqrt(lw.cast(lw.bincount(target, size=len(h)), h.dtype))[:, None]
     return lw.segment_reduce(lw.gather(h * scale, source), target, len(h)) * scale
 
 
 @lw.fuse
-def _neighbours_mean(h: Any, source: Any, target: Any) -> Any:
+def _neighbours_mean(h: Tensor, source: Tensor, target: Tensor) -> Tensor:
     return lw.segment_reduce(lw.gather(h, source), target, len(h), "mean", fill=0)
 
 
 @lw.fuse
-def _attention(of_source: Any, of_target: Any, source: Any, target: Any) -> Any:
+def _attention(of_source: Tensor, of_target: Tensor, source: Tensor, target: Tensor) -> Tensor:
     score = lw.gather(of_source, source) + lw.gather(of_target, target)
     return lw.segment_softmax(lw.where(score > 0, score, 0.2 * score), target, len(of_source))
 
 
 @lw.fuse
-def _weighted_sum(h: Any, weights: Any, source: Any, target: Any) -> Any:
+def _weighted_sum(h: Tensor, weights: Tensor, source: Tensor, target: Tensor) -> Tensor:
     return lw.segment_reduce(lw.gather(h, source) * weights[..., None], target, len(h))
 
 
-def _gcn(layer: Any, x: Any, edges: Any) -> Any:
+def _gcn(layer: Module, x: Tensor, edges: Tensor) -> Tensor:
     return _normalised_sum(layer.lin(x), *edges) + layer.bias
 
 
-def _sage(layer: Any, x: Any, edges: Any) -> Any:
+def _sage(layer: Module, x: Tensor, edges: Tensor) -> Tensor:
     return layer.lin_l(_neighbours_mean(x, *edges)) + layer.lin_r(x)
 
 
-def _gat(layer: Any, x: Any, edges: Any) -> Any:
+def _gat(layer: Module, x: Tensor, edges: Tensor) -> Tensor:
     h = layer.lin(x).view(len(x), _HEADS, -1)
     weights = _attention((h * layer.att_src).sum(-1), (h * layer.att_dst).sum(-1), *edges)
     return _weighted_sum(h, weights, *edges).flatten(1) + layer.bias
 
 
 # The batches have their self-loops already.
-_MODELS: dict[str, tuple[Callable[..., Any], Callable[[Any, int, int], Any]]] = {
+_MODELS: dict[str, tuple[Callable[..., Tensor], Callable[[ModuleType, int, int], Module]]] = {
     "GCN": (_gcn, lambda nn, a, b: nn.GCNConv(a, b, add_self_loops=False)),
     "GraphSAGE": (_sage, lambda nn, a, b: nn.SAGEConv(a, b)),
     "GAT": (_gat, lambda nn, a, b: nn.GATConv(a, b // _HEADS, _HEADS, add_self_loops=False)),
 }
 
 
-def _batch(rng: np.random.Generator, about: int, dtype: str) -> list[Any]:
+def _batch(rng: np.random.Generator, about: int, dtype: str) -> list[Array]:
     nodes = int(about * rng.uniform(0.9, 1.1))
     links = rng.integers(nodes, size=(2, int(nodes * _DEGREE * rng.uniform(0.9, 1.1))))
     edges = np.concatenate([links, np.tile(np.arange(nodes), (2, 1))], 1)
@@ -85,12 +91,12 @@ def _trainer(model: str, nodes: int, library: str) -> Call:
     batches = cycle([[*map(torch.from_numpy, _batch(rng, nodes, dtype))] for _ in range(_BATCHES)])
     first, second = (partial(ours, layer) if library == "lanewise" else layer for layer in layers)
 
-    def loss(x: Any, edges: Any, classes: Any) -> Any:
+    def loss(x: Tensor, edges: Tensor, classes: Tensor) -> Tensor:
         return torch.nn.functional.cross_entropy(second(first(x, edges).tanh(), edges), classes)
 
     loss_of = torch.compile(loss, dynamic=True) if library == "inductor" else loss
 
-    def step() -> Any:
+    def step() -> Tensor:
         optimiser.zero_grad()
         loss_of(*next(batches)).backward()
         optimiser.step()

@@ -6,40 +6,35 @@ import operator
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from lanewise.cli.bench import calls
-from lanewise.cli.bench.case import Benchmark, Input, index
+from lanewise.cli.bench.case import Benchmark, Input, Step, index
+from lanewise.system.host_memory import Array
 
 _UPDATES = 10_000_000
 
 
+def numpy_sums(np: ModuleType, values: Array, labels: Array, groups: int) -> Array:
+    totals: Array = np.zeros((groups, *values.shape[1:]), values.dtype)
+    np.add.at(totals, labels, values)
+    return totals
+
+
 def group_sums(values: Input, groups: int, **options: Any) -> Benchmark:
     shape = (groups, *values.shape[1:])
-
-    def numpy(np: Any, values: Any, labels: Any) -> Any:
-        totals = np.zeros((groups, *values.shape[1:]), values.dtype)
-        np.add.at(totals, labels, values)
-        return totals
-
-    def torch(_: Any, values: Any, labels: Any) -> Any:
-        return values.new_zeros(shape).index_add_(0, labels, values)
-
-    return Benchmark(
-        f"group sums {'x'.join(map(str, values.shape))} into {groups}",
-        (values, index(values.shape[0], groups)),
-        {
-            "lanewise": lambda lw, values, labels: lw.segment_reduce(values, labels, groups),
-            "numpy": numpy,
-            "torch": torch,
-            "torch-det": torch,
-            "jax": lambda jnp, values, labels: jnp.zeros(shape, "float32").at[labels].add(values),
-        },
-        rounded="float32",
-        **options,
-    )
+    steps: dict[str, Step] = {
+        "lanewise": lambda lw, values, labels: lw.segment_reduce(values, labels, groups),
+        "numpy": lambda np, values, labels: numpy_sums(np, values, labels, groups),
+        "torch": lambda _, values, labels: values.new_zeros(shape).index_add_(0, labels, values),
+        "jax": lambda jnp, values, labels: jnp.zeros(shape, "float32").at[labels].add(values),
+    }
+    steps["torch-det"] = steps["torch"]
+    name = f"group sums {values.extents} into {groups}"
+    return Benchmark(name, (values, index(values.shape[0], groups)), steps, "float32", **options)
 
 
 def patterns(case: Benchmark) -> Iterator[Benchmark]:
@@ -56,7 +51,7 @@ def patterns(case: Benchmark) -> Iterator[Benchmark]:
 def _short_rows(width: int) -> Benchmark:
     """A sum over a short last axis, against the peers' fastest way: adding the columns."""
 
-    def add_columns(_: Any, x: Any) -> Any:
+    def add_columns(_: ModuleType, x: Array) -> object:
         return reduce(operator.add, (x[:, column] for column in range(width)))
 
     case = calls.total(Input((1 << 19, width)), 1, streams=False)

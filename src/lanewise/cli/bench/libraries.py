@@ -5,13 +5,16 @@ from __future__ import annotations
 import importlib
 import importlib.metadata
 import platform
+import sys
+from collections.abc import Callable
 from functools import cache, partial
 from importlib.util import find_spec
-from types import FunctionType
-from typing import Any, cast
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+import lanewise as lw
 from lanewise.cli.bench.case import Benchmark, Step
 from lanewise.cli.bench.timers import Call, host_clock
 from lanewise.core.device import CPU, Device
@@ -23,20 +26,23 @@ from lanewise.targets.contexts import context_of
 class NumPy:
     """Also the base of the others, which mostly follow it."""
 
-    package = "numpy"
-    backends: tuple[str, ...] = ("cpu",)
+    def __init__(self, module: ModuleType, device: Device) -> None:
+        self.module, self.device = module, device
+        self.configure()
 
-    def __init__(self, device: Device) -> None:
-        self.device = device
-        self.module: Any = importlib.import_module(self.package)
+    def configure(self) -> None:
+        """Choose the library's device and settings, for the whole process."""
 
     def version(self) -> str:
-        return str(self.module.__version__)
+        if self.module.__name__ in sys.stdlib_module_names:
+            return platform.python_version()
+        stated = getattr(self.module, "__version__", None)
+        return str(stated or importlib.metadata.version(self.module.__name__))
 
-    def array(self, host: Array) -> Any:
+    def array(self, host: Array) -> object:
         return host
 
-    def to_numpy(self, result: Any) -> Array:
+    def to_numpy(self, result: object) -> Array:
         return np.asarray(result)
 
     def bind(self, case: Benchmark, step: str, arrays: list[Array]) -> Call:
@@ -53,23 +59,20 @@ class NumPy:
 
 
 class Lanewise(NumPy):
-    package = "lanewise"
-
-    def array(self, host: Array) -> Any:
-        return host if self.device == CPU else self.module.asarray(host, device=self.device)
+    def array(self, host: Array) -> object:
+        return host if self.device == CPU else lw.asarray(host, device=self.device)
 
     def bind(self, case: Benchmark, step: str, arrays: list[Array]) -> Call:
-        lw = self.module
         owner = self if case.arrays_of == "numpy" else load(case.arrays_of, self.device)
-        operands = [
-            lw.plan_index(owner.array(array), how.high) if how.planned else owner.array(array)
-            for how, array in zip(case.operands, arrays, strict=True)
-        ]
+        operands: list[Any] = list(map(owner.array, arrays))
+        for at, how in enumerate(case.operands):
+            if how.planned:
+                operands[at] = lw.plan_index(operands[at], int(how.high or 1))
         function = partial(case.steps[step], lw)
         return case.bound(lw.fuse(function) if case.fused else function, operands)
 
     def decorated(self, function: Step) -> Step:
-        return cast(Step, self.module.accelerate(function))
+        return lw.accelerate(function)
 
     def clock(self, call: Call) -> float:
         context = context_of(self.device)
@@ -85,25 +88,22 @@ class Lanewise(NumPy):
 
 
 class Torch(NumPy):
-    package = "torch"
-    backends: tuple[str, ...] = ("cpu", "cuda")
+    def configure(self) -> None:
+        if self.device != CPU:
+            self.module.cuda.set_device(self.device.index)
 
-    def __init__(self, device: Device) -> None:
-        super().__init__(device)
-        if device != CPU:
-            self.module.cuda.set_device(device.index)
-
-    def array(self, host: Array) -> Any:
+    def array(self, host: Array) -> object:
         if host.dtype == BFLOAT16.numpy:
-            return self.array(host.view(np.int16)).view(self.module.bfloat16)
-        return self.module.from_numpy(host).to(str(self.device))
+            tensor = self.module.from_numpy(host.view(np.int16)).view(self.module.bfloat16)
+        else:
+            tensor = self.module.from_numpy(host)
+        return tensor.to(str(self.device))
 
-    def to_numpy(self, result: Any) -> Array:
+    def to_numpy(self, result: object) -> Array:
         if not isinstance(result, self.module.Tensor):
             return np.asarray(result)
-        return np.asarray(
-            (result.float() if result.dtype == self.module.bfloat16 else result).cpu()
-        )
+        is_bfloat16 = result.dtype == self.module.bfloat16
+        return np.asarray((result.float() if is_bfloat16 else result).cpu())
 
     def clock(self, call: Call) -> float:
         if self.device == CPU:
@@ -113,17 +113,13 @@ class Torch(NumPy):
 
 
 class DeterministicTorch(Torch):
-    backends = ("cuda",)
-
-    def __init__(self, device: Device) -> None:
-        super().__init__(device)
+    def configure(self) -> None:
+        super().configure()
         self.module.use_deterministic_algorithms(True)
 
 
 class CompiledTorch(Torch):
     """`torch.compile`, which needs a C++ compiler."""
-
-    backends = ("cpu",)
 
     def bind(self, case: Benchmark, step: str, arrays: list[Array]) -> Call:
         return partial(self.decorated(case.steps[step]), self.module, *map(self.array, arrays))
@@ -134,8 +130,6 @@ class CompiledTorch(Torch):
 
 
 class Numba(NumPy):
-    package = "numba"
-
     def bind(self, case: Benchmark, step: str, arrays: list[Array]) -> Call:
         """Its steps are loops over the operands alone, with `prange` where they may run apart."""
         loops = cast(FunctionType, case.steps[step])
@@ -146,41 +140,12 @@ class Numba(NumPy):
         return cast(Step, self.module.njit(function, parallel=True))
 
 
-class OpenCV(NumPy):
-    package = "cv2"
-
-
-class Bottleneck(NumPy):
-    package = "bottleneck"
-
-
-class Numbagg(NumPy):
-    package = "numbagg"
-
-
-class Fsum(NumPy):
-    package = "math"
-
-    def version(self) -> str:
-        return platform.python_version()
-
-
-class Xsum(NumPy):
-    package = "xsum"
-
-    def version(self) -> str:
-        return importlib.metadata.version(self.package)
-
-
 class Jax(NumPy):
-    package = "jax"
-
-    def __init__(self, device: Device) -> None:
-        super().__init__(device)
+    def configure(self) -> None:
         self.module.config.update("jax_enable_x64", True)
         self.module.config.update("jax_platforms", "cpu")
 
-    def array(self, host: Array) -> Any:
+    def array(self, host: Array) -> object:
         return self.module.numpy.asarray(host).block_until_ready()
 
     def bind(self, case: Benchmark, step: str, arrays: list[Array]) -> Call:
@@ -196,13 +161,10 @@ class Jax(NumPy):
 
 
 class Paddle(NumPy):
-    package = "paddle"
-
-    def __init__(self, device: Device) -> None:
-        super().__init__(device)
+    def configure(self) -> None:
         self.module.set_device("cpu")
 
-    def array(self, host: Array) -> Any:
+    def array(self, host: Array) -> object:
         # Paddle reads a uint16 array as bfloat16.
         return self.module.to_tensor(host.view(np.uint16) if host.dtype == BFLOAT16.numpy else host)
 
@@ -212,17 +174,13 @@ class Paddle(NumPy):
 
 
 class CuPy(NumPy):
-    package = "cupy"
-    backends = ("cuda",)
+    def configure(self) -> None:
+        self.module.cuda.Device(self.device.index).use()
 
-    def __init__(self, device: Device) -> None:
-        super().__init__(device)
-        self.module.cuda.Device(device.index).use()
-
-    def array(self, host: Array) -> Any:
+    def array(self, host: Array) -> object:
         return self.module.asarray(host)
 
-    def to_numpy(self, result: Any) -> Array:
+    def to_numpy(self, result: object) -> Array:
         return np.asarray(self.module.asnumpy(result))
 
     def clock(self, call: Call) -> float:
@@ -230,7 +188,7 @@ class CuPy(NumPy):
         return float(cuda.get_elapsed_time(*_between_events(call, cuda.Event))) / 1e3
 
 
-def _between_events(call: Call, new_event: Call) -> tuple[Any, Any]:
+def _between_events(call: Call, new_event: Callable[[], Any]) -> tuple[Any, Any]:
     start, end = new_event(), new_event()
     start.record()
     call()
@@ -239,32 +197,41 @@ def _between_events(call: Call, new_event: Call) -> tuple[Any, Any]:
     return start, end
 
 
+class Peer(NamedTuple):
+    package: str
+    kind: type[NumPy] = NumPy
+    backends: tuple[str, ...] = ("cpu",)
+
+
 PEERS = {
-    "numpy": NumPy,
-    "torch": Torch,
-    "torch-det": DeterministicTorch,
-    "inductor": CompiledTorch,
-    "jax": Jax,
-    "paddle": Paddle,
-    "numba": Numba,
-    "opencv": OpenCV,
-    "bottleneck": Bottleneck,
-    "numbagg": Numbagg,
-    "fsum": Fsum,
-    "xsum": Xsum,
-    "cupy": CuPy,
+    "numpy": Peer("numpy"),
+    "torch": Peer("torch", Torch, ("cpu", "cuda")),
+    "torch-det": Peer("torch", DeterministicTorch, ("cuda",)),
+    "inductor": Peer("torch", CompiledTorch),
+    "jax": Peer("jax", Jax),
+    "paddle": Peer("paddle", Paddle),
+    "numba": Peer("numba", Numba),
+    "opencv": Peer("cv2"),
+    "bottleneck": Peer("bottleneck"),
+    "numbagg": Peer("numbagg"),
+    "fsum": Peer("math"),
+    "xsum": Peer("xsum"),
+    "cupy": Peer("cupy", CuPy, ("cuda",)),
 }
 
 
 @cache
 def load(library: str, device: Device) -> NumPy:
-    return Lanewise(device) if library == "lanewise" else PEERS[library](device)
+    if library == "lanewise":
+        return Lanewise(lw, device)
+    peer = PEERS[library]
+    return peer.kind(importlib.import_module(peer.package), device)
 
 
 def call_of(library: str, device: Device, case: Benchmark, arrays: list[Array]) -> Call:
     loaded = load(library, device)
     if case.prepares:
-        return cast(Call, case.steps[library]())
+        return case.prepared(library)
     if case.is_program:  # which may write to its operands
         return loaded.bind_program(case.steps[library], [array.copy() for array in arrays])
     return loaded.bind(case, step_of(library), arrays)

@@ -2,66 +2,71 @@
 
 from __future__ import annotations
 
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from lanewise.cli.bench.case import Benchmark, Input, M, Step, index
+from lanewise.system.host_memory import Array
+
+if TYPE_CHECKING:
+    import jax
 
 _IMAGE = Input((4320, 7680, 3), "uint8", 256)
 _GROUPS = 100_000
 
 
 def _function(name: str, x: Input, **options: Any) -> Benchmark:
-    def call(library: Any, x: Any) -> Any:
-        return getattr(library, name)(x)
-
-    steps: dict[str, Step] = dict.fromkeys(("lanewise", "numpy", "torch", "jax"), call)
+    steps: dict[str, Step] = dict.fromkeys(
+        ("lanewise", "numpy", "torch", "jax"), lambda library, x: getattr(library, name)(x)
+    )
     allowed = 3 if x.dtype == "float64" else 1  # the oracle is no wider
     return Benchmark(f"{name} {x.dtype} {x.shape[0]}", (x,), steps, x.dtype, allowed, **options)
 
 
 def _softmax(x: Input) -> Benchmark:
-    def plain(xp: Any, x: Any) -> Any:
+    def plain(xp: ModuleType, x: Array) -> object:
         terms = xp.exp(x - x.max(1, keepdims=True))
         return terms / terms.sum(1, keepdims=True)
 
     steps: dict[str, Step] = dict.fromkeys(("lanewise", "torch"), lambda xp, x: xp.softmax(x, 1))
-    name = f"softmax {x.dtype} {'x'.join(map(str, x.shape))} axis=1"
+    name = f"softmax {x.dtype} {x.extents} axis=1"
     return Benchmark(name, (x,), steps | {"numpy": plain, "jax": plain}, x.dtype, 4)
 
 
-def _group_softmax(np: Any, x: Any, groups: Any) -> Any:
+def _group_softmax(np: ModuleType, x: Array, groups: Array) -> object:
     peaks, totals = (np.full((_GROUPS, x.shape[1]), each, x.dtype) for each in (-np.inf, 0))
     np.maximum.at(peaks, groups, x)
     np.add.at(totals, groups, terms := np.exp(x - peaks[groups]))
     return terms / totals[groups]
 
 
-def _jax_group_softmax(jnp: Any, x: Any, groups: Any) -> Any:
+def _jax_group_softmax(jnp: ModuleType, x: jax.Array, groups: jax.Array) -> jax.Array:
     peaks, totals = (jnp.full((_GROUPS, x.shape[1]), each, x.dtype) for each in (-jnp.inf, 0))
     terms = jnp.exp(x - peaks.at[groups].max(x)[groups])
     return terms / totals.at[groups].add(terms)[groups]
 
 
-def _neighbours(xp: Any, x: Any) -> Any:
+def _neighbours(xp: ModuleType, x: Array) -> object:
     padded = xp.pad(x, 1, "edge")
     return padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]
 
 
-def _block_means(x: Any) -> Any:
+def _block_means(x: Array) -> Array:
     rows, columns = x.shape[0] // 2, x.shape[1] // 2
-    return x[: 2 * rows, : 2 * columns].reshape(rows, 2, columns, 2, 3).mean((1, 3))
+    means: Array = x[: 2 * rows, : 2 * columns].reshape(rows, 2, columns, 2, 3).mean((1, 3))
+    return means
 
 
-def _halved(_: Any, x: Any) -> Any:
+def _halved(_: ModuleType, x: Array) -> object:
     return (_block_means(x) + 0.5).astype("uint8")
 
 
-def _jax_halved(jnp: Any, x: Any) -> Any:
+def _jax_halved(jnp: ModuleType, x: jax.Array) -> jax.Array:
     """Once compiled, its cast alone may round up."""
     return jnp.floor(_block_means(x) + 0.5).astype("uint8")
 
 
-def _opencv_halved(cv2: Any, x: Any) -> Any:
+def _opencv_halved(cv2: ModuleType, x: Array) -> object:
     even = x[: x.shape[0] & -2, : x.shape[1] & -2]
     return cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
 

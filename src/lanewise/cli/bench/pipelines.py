@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lanewise.cli.bench.case import Benchmark, Input, M, Step, index
+from lanewise.cli.bench.labels import numpy_sums
+from lanewise.system.host_memory import Array
+
+if TYPE_CHECKING:
+    import jax
+    from torch import Tensor
 
 _PLANAR = (0, 3, 1, 2)
 _CLASSES = 21
@@ -30,30 +37,29 @@ def _pipeline(
     return Benchmark(name, operands, steps, fused=True, **options)
 
 
-def _numpy_group_means(np: Any, values: Any, groups: Any) -> Any:
-    totals = np.zeros((_GROUPS, values.shape[1]), values.dtype)
-    np.add.at(totals, groups, values)
+def _numpy_group_means(np: ModuleType, values: Array, groups: Array) -> object:
+    totals = numpy_sums(np, values, groups, _GROUPS)
     return totals / np.bincount(groups, minlength=_GROUPS).astype(values.dtype)[:, None]
 
 
-def _torch_group_means(torch: Any, values: Any, groups: Any) -> Any:
+def _torch_group_means(torch: ModuleType, values: Tensor, groups: Tensor) -> Tensor:
     totals = values.new_zeros(_GROUPS, values.shape[1]).index_add_(0, groups, values)
     return totals / torch.bincount(groups, minlength=_GROUPS)[:, None]
 
 
-def _jax_group_means(jnp: Any, values: Any, groups: Any) -> Any:
+def _jax_group_means(jnp: ModuleType, values: jax.Array, groups: jax.Array) -> jax.Array:
     totals = jnp.zeros((_GROUPS, values.shape[1]), values.dtype).at[groups].add(values)
     return totals / jnp.bincount(groups, length=_GROUPS).astype(values.dtype)[:, None]
 
 
-def _numba_differing(a: Any, b: Any) -> Any:
+def _numba_differing(a: Array, b: Array) -> object:
     count = 0
     for i in prange(len(a)):
         count += a[i] != b[i]
     return count
 
 
-def _numba_row_sums(x: Any) -> Any:
+def _numba_row_sums(x: Array) -> object:
     sums = np.empty(len(x), x.dtype)
     for row in prange(len(x)):
         total = 0.0
@@ -63,7 +69,7 @@ def _numba_row_sums(x: Any) -> Any:
     return sums
 
 
-def _numba_confusion(a: Any, b: Any) -> Any:
+def _numba_confusion(a: Array, b: Array) -> object:
     counts, parts = np.zeros((16, _CLASSES**2), np.int64), 16
     for part in prange(parts):
         for i in range(part * len(a) // parts, (part + 1) * len(a) // parts):
@@ -71,7 +77,7 @@ def _numba_confusion(a: Any, b: Any) -> Any:
     return counts.sum(0)
 
 
-def _numba_group_means(values: Any, groups: Any) -> Any:
+def _numba_group_means(values: Array, groups: Array) -> object:
     totals = np.zeros((_GROUPS, values.shape[1]), values.dtype)
     counts = np.zeros((_GROUPS, 1), values.dtype)
     for row, group in enumerate(groups):
@@ -81,11 +87,11 @@ def _numba_group_means(values: Any, groups: Any) -> Any:
     return totals / counts
 
 
-def _opencv_differing(cv2: Any, a: Any, b: Any) -> Any:
+def _opencv_differing(cv2: ModuleType, a: Array, b: Array) -> object:
     return cv2.countNonZero(cv2.compare(a.reshape(1, -1), b.reshape(1, -1), cv2.CMP_NE))
 
 
-def _opencv_deviation(cv2: Any, x: Any) -> Any:
+def _opencv_deviation(cv2: ModuleType, x: Array) -> object:
     return cv2.meanStdDev(x.reshape(-1, *x.shape[2:]))[1].ravel().astype(x.dtype)
 
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from lanewise.cli.bench.results import OURS, BenchRun, Row, speedups
 from lanewise.core.errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # Each library's marker and colour, from a palette that colour-blind readers can tell apart.
 _STYLES = {
@@ -69,7 +72,7 @@ def draw(run: BenchRun, path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def _draw_speedups(axes: Any, rows: dict[int, Row]) -> None:
+def _draw_speedups(axes: Axes, rows: dict[int, Row]) -> None:
     ratios = {y: row.speedup for y, row in rows.items() if row.speedup}
     for y, ratio in ratios.items():
         axes.barh(y, ratio - 1, 0.7, left=1, color=_STYLES[OURS][1] if ratio >= 1 else _GREY)
@@ -85,7 +88,7 @@ def _draw_speedups(axes: Any, rows: dict[int, Row]) -> None:
     axes.set_title("Speed-up over the fastest peer", loc="left", fontweight="bold", fontsize=11)
 
 
-def _draw_errors(axes: Any, rows: dict[int, Row], libraries: list[str]) -> None:
+def _draw_errors(axes: Axes, rows: dict[int, Row], libraries: list[str]) -> None:
     low, high = _ERROR_RANGE
     for y, row in rows.items():
         if row.error_ulps and not any(row.error_ulps.values()):

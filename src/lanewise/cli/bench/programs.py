@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lanewise.cli.bench.case import Benchmark, Input, M, Step, index
+from lanewise.system.host_memory import Array
+
+if TYPE_CHECKING:
+    import jax
 
 
 def _program(
@@ -26,52 +30,52 @@ def _program(
     )
 
 
-def _standardise_columns(x: Any) -> Any:
+def _standardise_columns(x: Array) -> object:
     return (x - x.mean(axis=0)) / x.std(axis=0)
 
 
-def _row_entropy(counts: Any) -> Any:
+def _row_entropy(counts: Array) -> object:
     p = (counts + 1) / (counts + 1).sum(axis=1, keepdims=True)
     return -(p * np.log(p)).sum(axis=1)
 
 
-def _wind_chill(celsius: Any, east: Any, north: Any) -> Any:
+def _wind_chill(celsius: Array, east: Array, north: Array) -> object:
     wind = (3.6 * np.hypot(east, north)) ** 0.16
     return 13.12 + 0.6215 * celsius + (0.3965 * celsius - 11.37) * wind
 
 
-def _burn_ratio(near: Any, short: Any, flags: Any) -> Any:
+def _burn_ratio(near: Array, short: Array, flags: Array) -> object:
     near, short = near.astype(np.float32), short.astype(np.float32)
     return np.where(flags & 4, np.nan, (near - short) / (near + short + 1))
 
 
-def _distance_to_nearest(points: Any, sites: Any) -> Any:
+def _distance_to_nearest(points: Array, sites: Array) -> object:
     return np.abs(points[:, None] - sites).sum(axis=2).min(axis=1)
 
 
-def _hinge_loss(scores: Any, labels: Any) -> Any:
+def _hinge_loss(scores: Array, labels: Array) -> object:
     right = scores[np.arange(len(labels)), labels]
     return np.maximum(scores - right[:, None] + 1, 0).mean()
 
 
-def _relax_in_place(u: Any) -> Any:
+def _relax_in_place(u: Array) -> object:
     for _ in range(4):
         u[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
     return u
 
 
-def _relax(u: Any) -> Any:
+def _relax(u: jax.Array) -> jax.Array:
     for _ in range(4):
         u = u.at[1:-1, 1:-1].set(0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]))
     return u
 
 
-def _trimmed_mean(x: Any) -> Any:
+def _trimmed_mean(x: Array) -> object:
     middle, spread = x.mean(), x.std()
     return x[np.abs(x - middle) < spread].mean()
 
 
-def _trimmed_mean_by_where(x: Any) -> Any:
+def _trimmed_mean_by_where(x: jax.Array) -> jax.Array:
     return x.mean(where=np.abs(x - x.mean()) < x.std())
 
 

@@ -90,12 +90,14 @@ class BenchRun:
         return _ratio(self.ceiling.seconds(*row.traffic), row.seconds.get(OURS))
 
     def times_baseline(self, row: Row) -> float | None:
-        for other in self.cases if row.baseline else ():
+        if not row.baseline:
+            return None
+        for other in self.cases:
             if (other.tier, other.name) == (row.tier, row.baseline):
                 return _ratio(row.seconds.get(OURS), other.seconds.get(OURS))
         return None
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, object]:
         cases = [
             {
                 **asdict(row),

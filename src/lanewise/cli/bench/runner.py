@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, product
 from typing import NamedTuple
 
 import lanewise as lw
@@ -45,11 +45,12 @@ def _turns(request: Request) -> Iterator[_Turn]:
     }
     for number in range(max(rounds.values())):
         for tier, chosen in request.cases.items():
+            if number >= rounds[tier]:
+                continue
             batches = [chosen] if tier == "startup" else [[case] for case in chosen]
-            for batch in batches if number < rounds[tier] else ():
-                for library in (OURS, *request.peers):
-                    if cases := [case for case in batch if _takes_part(library, tier, case)]:
-                        yield _Turn(number, tier, library, cases)
+            for batch, library in product(batches, (OURS, *request.peers)):
+                if cases := [case for case in batch if _takes_part(library, tier, case)]:
+                    yield _Turn(number, tier, library, cases)
 
 
 def _takes_part(library: str, tier: str, case: Benchmark) -> bool:
@@ -90,9 +91,11 @@ class Runner:
                 ceiling_due = time.monotonic() + _CEILING_SECONDS
             if turn.library in self._workers:
                 self._show(f"{turn.library}: {turn.cases[0].name}")
-                time.sleep(_SPIN_SECONDS * (turn.library != last))
+                if turn.library != last:
+                    time.sleep(_SPIN_SECONDS)
                 last = turn.library
-                (self._measure_startup if turn.tier == "startup" else self._measure)(turn)
+                measure = self._measure_startup if turn.tier == "startup" else self._measure
+                measure(turn)
                 self._save(run)
             self._done += 1
 

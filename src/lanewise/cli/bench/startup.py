@@ -31,12 +31,16 @@ def measure(cases: list[Benchmark], library: str) -> Iterator[tuple[str, str | N
     if library == "numpy" or not names:
         return
     with tempfile.TemporaryDirectory() as cache:
-        for warm in (False, True) if library == OURS else (False,):
-            with worker.Worker(LANEWISE_CACHE_DIR=cache) as process:
-                times = process.call(_first_calls, library, names)
-            for name, seconds in zip(names, times, strict=True):
-                cold = f"first {name}"
-                yield (f"{cold}, from disk", cold, seconds) if warm else (cold, None, seconds)
+        for name, seconds in _in_new_process(library, names, cache):
+            yield f"first {name}", None, seconds
+        if library == OURS:
+            for name, seconds in _in_new_process(library, names, cache):
+                yield f"first {name}, from disk", f"first {name}", seconds
+
+
+def _in_new_process(library: str, names: list[str], cache: str) -> Iterator[tuple[str, float]]:
+    with worker.Worker(LANEWISE_CACHE_DIR=cache) as process:
+        return zip(names, process.call(_first_calls, library, names), strict=True)
 
 
 def _import_seconds(package: str) -> float:
@@ -58,5 +62,7 @@ def _first_calls(name: str, case_names: list[str]) -> list[float]:
         result = call()
         times.append(time.perf_counter() - start)
         if name == OURS:
-            worker.require_right(case, case.error_ulps(result, case.expected(arrays)))
+            worker.require_right(
+                case, case.error_ulps(library.to_numpy(result), case.expected(arrays))
+            )
     return times

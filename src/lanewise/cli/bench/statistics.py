@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -24,7 +24,7 @@ def _random(*shape: int) -> Input:
 
 
 def _named(name: str, x: Input) -> str:
-    return f"{name}, {x.dtype} {'x'.join(map(str, x.shape))}"
+    return f"{name}, {x.dtype} {x.extents}"
 
 
 def _cumsum(shape: Shape, axis: int) -> Benchmark:
@@ -34,12 +34,12 @@ def _cumsum(shape: Shape, axis: int) -> Benchmark:
 
 
 def _rolling(reduce: str, shape: Shape, window: int, axis: int) -> Benchmark:
-    def plain(np: Any, x: Any) -> Any:
+    def plain(np: ModuleType, x: Array) -> object:
         padded = np.pad(np.moveaxis(x, axis, 1), [(0, 0), (window - 1, 0)], constant_values=np.nan)
         lines = [getattr(line, reduce)(-1) for line in sliding_window_view(padded, window, 1)]
         return np.moveaxis(np.array(lines), 1, axis)
 
-    def moving(library: Any, x: Any) -> Any:
+    def moving(library: ModuleType, x: Array) -> object:
         return getattr(library, f"move_{reduce}")(x, window=window, axis=axis)
 
     steps: dict[str, Step] = {
@@ -51,38 +51,45 @@ def _rolling(reduce: str, shape: Shape, window: int, axis: int) -> Benchmark:
     return Benchmark(name, (x,), steps, "float32", 2, spot_axis=1 - axis)
 
 
-def _order(name: str, *operands: Input, rounded: str | None = None, **steps: Step) -> Benchmark:
+def _order(
+    name: str,
+    step: Step,
+    *operands: Input,
+    also: Sequence[str] = (),
+    rounded: str | None = None,
+    **others: Step,
+) -> Benchmark:
+    """`step` serves lanewise, NumPy and those in `also`, unless `others` has their own."""
+    steps = dict.fromkeys(("lanewise", "numpy", *also), step) | others
     return Benchmark(_named(name, operands[-1]), operands, steps, rounded, streams=False)
 
 
 def _sort(x: Input) -> Benchmark:
-    return _alike("sort", "", lambda xp, x: xp.sort(x), x, torch=lambda _, x: x.sort()[0])
+    return _order("sort", lambda xp, x: xp.sort(x), x, torch=lambda _, x: x.sort()[0])
 
 
 def _argsort(x: Input) -> Benchmark:
-    steps: dict[str, Any] = dict.fromkeys(("numpy", "torch"), lambda _, x: x.argsort(stable=True))
-    return _order("stable argsort", x, lanewise=lambda lw, x: lw.argsort(x), **steps)
+    def method(_: ModuleType, x: Array) -> object:
+        return x.argsort(stable=True)
+
+    return _order("stable argsort", lambda lw, x: lw.argsort(x), x, numpy=method, torch=method)
 
 
 def _topk(k: int, x: Input) -> Benchmark:
-    steps: dict[str, Any] = dict.fromkeys(("lanewise", "torch"), lambda xp, x: xp.topk(x, k)[0])
-    return _order(f"top {k}", x, numpy=lambda np, x: np.sort(x)[:, : -k - 1 : -1], **steps)
+    def by_sorting(np: ModuleType, x: Array) -> object:
+        return np.sort(x)[:, : -k - 1 : -1]
 
-
-def _alike(name: str, libraries: str, step: Step, *operands: Input, **options: Any) -> Benchmark:
-    steps: dict[str, Any] = dict.fromkeys(("lanewise", "numpy", *libraries.split()), step)
-    return _order(name, *operands, **options | steps)
+    return _order(f"top {k}", lambda xp, x: xp.topk(x, k)[0], x, also=["torch"], numpy=by_sorting)
 
 
 def _tails(x: Input) -> Benchmark:
     name = "quantiles 0.02 and 0.98"
-    return _alike(name, "", lambda xp, x: xp.quantile(x, [0.02, 0.98]), x, rounded="float32")
+    return _order(name, lambda xp, x: xp.quantile(x, [0.02, 0.98]), x, rounded="float32")
 
 
 def _histogram(x: Input) -> Benchmark:
-    return _alike(
+    return _order(
         "histogram of 256 bins",
-        "",
         lambda xp, x: xp.histogram(x, 256, (0, 1))[0],
         x,
         torch=lambda torch, x: torch.histc(x, 256, 0, 1),
@@ -104,25 +111,25 @@ ORDER_CASES = [
     _argsort(Input((4 * M,), "int32", M)),
     _topk(8, _random(131_072, 64)),
     _topk(50, _random(256, 50257)),
-    _alike(
+    _order(
         "nanmedian along axis 0",
-        "bottleneck",
         lambda xp, x: xp.nanmedian(x, 0),
         Input((15, 1024, 1024), edit=lambda x: np.where(x < 0.1, np.nan, x)),
+        also=["bottleneck"],
         rounded="float32",
     ),
     _tails(_random(16 * M)),
     _histogram(Input((4096, 4096))),
-    _alike(
+    _order(
         "searchsorted in 1000",
-        "torch jax",
         lambda xp, edges, x: xp.searchsorted(edges, x),
         *(Input((1000,), edit=np.sort), Input((4 * M,))),
+        also=["torch", "jax"],
     ),
     _order(
         "select half by a mask",
+        lambda lw, mask, x: lw.masked_select(x, mask),
         *(Input((16 * M,), "bool"), Input((16 * M,))),
-        lanewise=lambda lw, mask, x: lw.masked_select(x, mask),
         numpy=lambda np, mask, x: np.compress(mask, x),
         torch=lambda _, mask, x: x.masked_select(mask),
     ),

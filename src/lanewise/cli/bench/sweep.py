@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import product
 
 from lanewise.cli.bench import calls
 from lanewise.cli.bench.case import Benchmark, Input, M
@@ -44,14 +45,14 @@ def _whole(x: Input) -> Iterator[Benchmark]:
 
 def sweep() -> Iterator[Benchmark]:
     for dtype in DTYPES:
-        swept = dtype.name in _SWEPT_DTYPES
-        for width in _MANY_WIDTHS if swept else _WIDTHS:
+        is_swept = dtype.name in _SWEPT_DTYPES
+        widths, layouts = (_MANY_WIDTHS, _LAYOUTS) if is_swept else (_WIDTHS, {})
+        for width in widths:
             x = _matrix(dtype, width)
             yield from _along_axes(x)
             yield calls.compare("less_than", x, replace(x, shape=(width,)), spot_axis=0)
         yield from _whole(_matrix(dtype, _WIDE))
-        for layout, view in _LAYOUTS.items() if swept else ():
-            for width in _WIDTHS:
-                x = replace(_matrix(dtype, width), edit=view)
-                for case in (*_along_axes(x), *_whole(x)):
-                    yield replace(case, name=f"{case.name}, {layout}")
+        for layout, width in product(layouts, _WIDTHS):
+            x = replace(_matrix(dtype, width), edit=layouts[layout])
+            for case in (*_along_axes(x), *_whole(x)):
+                yield replace(case, name=f"{case.name}, {layout}")

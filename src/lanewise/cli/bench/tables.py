@@ -29,11 +29,8 @@ def show_run(run: BenchRun) -> None:
         else:
             show(_table(run, rows))
         if overall := speedups(rows):
-            show(
-                "speed-up over the best peer: geomean {geomean:.2f}, worst {worst:.2f}".format(
-                    **overall
-                )
-            )
+            geomean, worst = overall["geomean"], overall["worst"]
+            show(f"speed-up over the best peer: geomean {geomean:.2f}, worst {worst:.2f}")
     show(*run.notes)
     for row in run.cases:
         if row.failure:
@@ -41,19 +38,16 @@ def show_run(run: BenchRun) -> None:
 
 
 def _show_sweep(run: BenchRun, rows: list[Row]) -> None:
-    shares = sorted(
-        ((share, row) for row in rows if (share := run.ceiling_share(row))),
-        key=lambda each: each[0],
-    )
-    cliffs = [row for share, row in shares if share < _CLIFF]
-    if listed := cliffs if shares and len(rows) > _LONGEST_SWEEP_SHOWN else rows:
-        show(_table(run, listed))
+    shares = {row.name: share for row in rows if (share := run.ceiling_share(row))}
+    cliffs = [row for row in rows if shares.get(row.name, 1) < _CLIFF]
+    if shares and len(rows) > _LONGEST_SWEEP_SHOWN:
+        rows = sorted(cliffs, key=lambda row: shares[row.name])
+    if rows:
+        show(_table(run, rows))
     if shares:
-        median = statistics.median(share for share, _ in shares)
-        show(
-            f"{len(cliffs)} of {len(shares)} cases are under half the ceiling; "
-            f"the median is {median:.0%} and the worst {shares[0][0]:.0%}"
-        )
+        median, worst = statistics.median(shares.values()), min(shares.values())
+        count = f"{len(cliffs)} of {len(shares)} cases are under half the ceiling"
+        show(f"{count}; the median is {median:.0%} and the worst {worst:.0%}")
 
 
 def _table(run: BenchRun, rows: list[Row]) -> Table:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from lanewise.cli.bench import timers
@@ -90,6 +91,7 @@ _TINY = [
         increment(Input((1,), "int64")),
     )
 ]
+_TINY_TENSORS = [replace(case, arrays_of="torch") for case in _TINY]
 
 
 def _of_size(rows: int) -> list[Benchmark]:
@@ -119,75 +121,51 @@ def _scaling() -> Iterator[Benchmark]:
 #: Stands for the import in the startup tier; it has no call to make.
 IMPORT = Benchmark("import", (), {}, streams=False)
 
+_on_cpu = partial(Tier, cpu_only=True)
+_on_gpu = partial(Tier, rounds=1, off_cpu_only=True)
+_on_tensors = partial(_on_cpu, peers=("torch",), needs="torch")
+_alone = partial(Tier, peers=())
+
 TIERS = {
     "large": Tier("single calls on arrays beyond the caches", _LARGE),
     "cached": Tier("single calls on about 1 MiB", _CACHED, unit="us"),
     "tiny": Tier("the cost of a call", _TINY, unit="us"),
     "pipeline": Tier("whole steps of work, fused", PIPELINES),
     "gigabyte": Tier("single calls on 1 GiB", _GIGABYTE, peers=("numpy", "torch"), budget=0.5),
-    "program": Tier("NumPy functions under each decorator", PROGRAMS, cpu_only=True),
-    "fresh": Tier(
-        "a new shape on every call", FRESH_CASES, unit="us", peers=("numpy", "torch"), cpu_only=True
-    ),
+    "program": _on_cpu("NumPy functions under each decorator", PROGRAMS),
+    "fresh": _on_cpu("a new shape on every call", FRESH_CASES, unit="us", peers=("numpy", "torch")),
     "labels": Tier("label patterns, plan reuse, short rows and early exits", LABEL_CASES),
     "math": Tier("transcendental functions, fused rows, stencils and blocks", MATH_CASES),
     "scan": Tier("running sums and moving windows", SCAN_CASES),
     "order": Tier("sorts, selections and bins", ORDER_CASES),
     "exact": Tier("exact sums against the default", EXACT_CASES, peers=("fsum", "xsum")),
-    "patterns": Tier(
-        "patterned data, long windows and ten times the size", PATTERN_CASES, peers=()
-    ),
-    "autograd": Tier(
-        "forward and backward on PyTorch tensors",
-        AUTOGRAD_CASES,
-        peers=("torch",),
-        cpu_only=True,
-        needs="torch",
-    ),
-    "graphs": Tier(
+    "patterns": _alone("patterned data, long windows and ten times the size", PATTERN_CASES),
+    "autograd": _on_tensors("forward and backward on PyTorch tensors", AUTOGRAD_CASES),
+    "graphs": _on_cpu(
         "training steps of graph networks, beside PyTorch Geometric",
         GRAPH_CASES,
         peers=("torch", "inductor"),
         budget=0.5,
-        cpu_only=True,
         needs="torch_geometric",
     ),
-    "frameworks": Tier(
-        "tiny calls on PyTorch tensors",
-        [replace(case, arrays_of="torch") for case in _TINY],
-        unit="us",
-        peers=("torch",),
-        cpu_only=True,
-        needs="torch",
-    ),
-    "startup": Tier(
+    "frameworks": _on_tensors("tiny calls on PyTorch tensors", _TINY_TENSORS, unit="us"),
+    "startup": _on_cpu(
         "the import, and first calls once the compiler is loaded",
         [IMPORT, *_CACHED],
         peers=("numpy", "jax"),
-        cpu_only=True,
     ),
-    "scaling": Tier(
+    "scaling": _alone(
         "ten times the size, a busy core and an idle pool",
         list(_scaling()),
-        peers=(),
         budget=0.3,
         rounds=1,
         cpu_only=True,
     ),
-    "sweep": Tier(
-        "shapes, dtypes and layouts against the memory ceiling",
-        list(sweep()),
-        peers=(),
-        budget=0.02,
-        rounds=1,
+    "sweep": _alone(
+        "shapes, dtypes and layouts against the memory ceiling", [*sweep()], budget=0.02, rounds=1
     ),
-    "huge": Tier("single calls beyond a GPU's cache", HUGE_CASES, rounds=1, off_cpu_only=True),
-    "huge-labels": Tier(
-        "scatters and group sums beyond a GPU's cache",
-        HUGE_LABEL_CASES,
-        rounds=1,
-        off_cpu_only=True,
-    ),
+    "huge": _on_gpu("single calls beyond a GPU's cache", HUGE_CASES),
+    "huge-labels": _on_gpu("scatters and group sums beyond a GPU's cache", HUGE_LABEL_CASES),
 }
 MAIN_TIERS = ["large", "cached", "tiny", "pipeline"]
 

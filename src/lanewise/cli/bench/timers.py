@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ import lanewise as lw
 from lanewise.jit.host import last_cache_bytes
 from lanewise.system.host_memory import Array
 
-Call = Callable[[], Any]
+Call = Callable[[], object]
 Clock = Callable[[Call], float]  # the seconds that one call takes, its device work included
 Timer = Callable[[Call, Clock, float], float]  # the last argument is the seconds it may spend
 

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 import lanewise as lw
 from lanewise.cli.bench.case import Benchmark, Input, Step, index
+from lanewise.system.host_memory import Array
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @lw.fuse
-def _layer_norm(x: Any, gain: Any, bias: Any) -> Any:
+def _layer_norm(x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
     deviation = lw.sqrt(lw.var(x, -1, keepdim=True) + 1e-5)
     return (x - lw.mean(x, -1, keepdim=True)) / deviation * gain + bias
 
 
-def _with_backward(forward: Step) -> Step:
+def _with_backward(forward: Callable[..., Tensor]) -> Step:
     """It works out every gradient, and gives that of the gain."""
 
-    def step(library: Any, g: Any, *operands: Any) -> Any:
+    def step(library: ModuleType, g: Tensor, *operands: Tensor) -> Tensor:
         x, gain, bias = (each.detach().requires_grad_() for each in operands)
         forward(library, x, gain, bias).backward(g)
         return gain.grad
@@ -27,12 +33,12 @@ def _with_backward(forward: Step) -> Step:
     return step
 
 
-def _gain_gradient(np: Any, g: Any, x: Any, *_: Any) -> Any:
+def _gain_gradient(np: ModuleType, g: Array, x: Array, *_: object) -> object:
     return (g * (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)).sum(0)
 
 
 def _normalising(rows: int, width: int) -> Benchmark:
-    def with_trend(x: Any) -> Any:  # so that no column's gradient cancels
+    def with_trend(x: Array) -> Array:  # so that no column's gradient cancels
         x = x.copy()
         x[:, ::2] += 2
         return x
@@ -49,7 +55,7 @@ def _normalising(rows: int, width: int) -> Benchmark:
     )
 
 
-def _gradient(step: Step, h: Any, *edges: Any) -> Any:
+def _gradient(step: Callable[..., Tensor], h: Tensor, *edges: Tensor) -> Tensor:
     """Of the step's result, weighted by `h`."""
     leaf = h.detach().requires_grad_()
     step(leaf, *edges).backward(h)
@@ -62,17 +68,17 @@ def message_pass(
     """Each node takes in its neighbours' features. Edges join the first `linked` nodes, or all."""
 
     @lw.fuse
-    def ours(h: Any, source: Any, target: Any) -> Any:
+    def ours(h: Tensor, source: Tensor, target: Tensor) -> Tensor:
         return lw.segment_reduce(lw.gather(h, source), target, len(h), reduce)
 
-    def theirs(h: Any, source: Any, target: Any) -> Any:
+    def theirs(h: Tensor, source: Tensor, target: Tensor) -> Tensor:
         rows, none = h.index_select(0, source), h.new_zeros(h.shape)
         if reduce == "max":
             return none.scatter_reduce(0, target[:, None].expand_as(rows), rows, "amax")
         sums = none.index_add_(0, target, rows)
         return sums if reduce == "sum" else sums / target.bincount(None, len(h)).clip(1)[:, None]
 
-    def plain(_: Any, h: Any, source: Any, target: Any) -> Any:
+    def plain(_: ModuleType, h: Array, source: Array, target: Array) -> object:
         shares, (peaks, totals, gradient) = np.ones_like(h[source]), np.zeros((3, *h.shape))
         if reduce == "max":
             np.maximum.at(peaks, target, h[source])

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import lanewise as lw
 from lanewise.cli.bench import libraries, tiers
@@ -39,7 +39,7 @@ class Worker:
         spawn = multiprocessing.get_context("spawn")
         return ProcessPoolExecutor(1, spawn, _prepare, (self._environment,))
 
-    def call(self, function: Callable[..., Result], *args: Any) -> Result:
+    def call(self, function: Callable[..., Result], *args: object) -> Result:
         try:
             return self._pool.submit(function, *args).result()
         except BrokenProcessPool:
