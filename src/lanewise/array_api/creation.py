@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 import numpy as np
 
 from lanewise.array_api.dtypes import Dtype, Place, Scalar
@@ -61,9 +63,8 @@ def empty_like(x: Tensor, /, *, dtype: Dtype | None = None, device: Place = None
 def full_like(
     x: Tensor, /, fill_value: Scalar, *, dtype: Dtype | None = None, device: Place = None
 ) -> Tensor:
-    return creation.full(
-        x.shape, fill_value, x.dtype if dtype is None else dtype, device or x.device
-    )
+    dtype = x.dtype if dtype is None else dtype
+    return creation.full(x.shape, fill_value, dtype, device or x.device)
 
 
 def zeros_like(x: Tensor, /, *, dtype: Dtype | None = None, device: Place = None) -> Tensor:
@@ -79,8 +80,7 @@ def counting(count: int, device: Place) -> Tensor:
 
 
 def _diagonals(rows: int, columns: int, device: Place) -> Tensor:
-    diagonals: Tensor = counting(columns, device) - counting(rows, device)[:, None]
-    return diagonals
+    return counting(columns, device) - counting(rows, device)[:, None]
 
 
 def eye(
@@ -108,6 +108,7 @@ def meshgrid(*arrays: Tensor, indexing: str = "xy") -> tuple[Tensor, ...]:
     if indexing not in ("xy", "ij"):
         raise InvalidArgumentError(f"meshgrid: indexing is {indexing!r}; use 'xy' or 'ij'")
     axes = list(range(len(arrays)))
-    axes[:2] = axes[:2][:: -1 if indexing == "xy" else 1]
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
     lines = (x.reshape(-1, *[1] * (len(axes) - 1 - at)) for x, at in zip(arrays, axes, strict=True))
-    return tuple(each.copy() for each in broadcast_arrays(*lines))
+    return tuple(cast(Tensor, each).copy() for each in broadcast_arrays(*lines))

@@ -46,11 +46,9 @@ def _dtype_of(given: Tensor | Dtype) -> Dtype:
 
 def astype(x: Tensor, dtype: Dtype, /, *, copy: bool = True, device: Place = None) -> Tensor:
     moved = x if device is None else x.to(device)
-    return (
-        moved
-        if x.dtype == _dtype_of(dtype) and (not copy or moved is not x)
-        else cast(moved, dtype)
-    )
+    if x.dtype == _dtype_of(dtype) and (not copy or moved is not x):
+        return moved
+    return cast(moved, dtype)
 
 
 def can_cast(from_: Tensor | Dtype, to: Dtype, /) -> bool:
@@ -61,8 +59,8 @@ def finfo(type: Tensor | Dtype, /) -> FloatInfo:
     import ml_dtypes  # which is slow to load
 
     info = ml_dtypes.finfo(dtype := _dtype_of(type))  # type: ignore[no-untyped-call]
-    limits = map(float, (info.eps, info.max, info.min, info.smallest_normal))
-    return FloatInfo(info.bits, *limits, dtype)  # type: ignore[call-arg,arg-type]
+    eps, most, least, normal = map(float, (info.eps, info.max, info.min, info.smallest_normal))
+    return FloatInfo(info.bits, eps, most, least, normal, dtype)
 
 
 def iinfo(type: Tensor | Dtype, /) -> np.iinfo[Any]:
@@ -97,10 +95,8 @@ class Info:
 
     def default_dtypes(self, *, device: Place = None) -> dict[str, Dtype]:
         real = np.dtype(np.float64 if _has_float64(device) else np.float32)
-        return {
-            "real floating": real,
-            **dict.fromkeys(("integral", "indexing"), np.dtype(np.int64)),
-        }
+        whole = np.dtype(np.int64)
+        return {"real floating": real, "integral": whole, "indexing": whole}
 
     def dtypes(
         self, *, device: Place = None, kind: str | tuple[str, ...] | None = None

@@ -37,8 +37,7 @@ def _check_held(op: str, dtype: DType, *ends: float) -> None:
 
 def _wrapping_steps(first: int, step: int, count: int, device: Place) -> Tensor:
     """`first + i * step` in uint64, which a cast turns into any integer dtype that holds it."""
-    steps: Tensor = cast(counting(count, device), np.uint64) * (step % 2**64) + first % 2**64
-    return steps
+    return cast(counting(count, device), np.uint64) * (step % 2**64) + first % 2**64
 
 
 def _float_steps(first: float, last: float, step: float, count: int, device: Place) -> Tensor:

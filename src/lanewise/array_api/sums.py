@@ -15,6 +15,12 @@ from lanewise.translation.table import TABLE
 
 Axes = int | tuple[int, ...] | None
 
+_NUMPY_NAMES = (
+    *("cumprod", "cumsum", "median", "quantile", "nan_to_num", "nancumprod", "nancumsum", "nanmax"),
+    *("nanmean", "nanmedian", "nanmin", "nanpercentile", "nanprod", "nanquantile", "nanstd"),
+    *("nansum", "nanvar"),
+)
+
 
 def _of_total(x: Tensor, dtype: Dtype | None) -> Dtype | None:
     return np.dtype(np.uint64) if dtype is None and x.dtype.kind == "u" else dtype
@@ -67,12 +73,9 @@ def beyond_the_standard(name: str) -> object:
     """xarray looks for NumPy's reductions here, and would otherwise compute in NumPy."""
     if name in ("nanargmin", "nanargmax"):
         return partial(_place, name)
-    function = (
-        getattr(np, name, None) if name.startswith(("nan", "cum", "median", "quantile")) else None
-    )
-    if function not in TABLE:
+    if name not in _NUMPY_NAMES:
         raise AttributeError(f"module 'lanewise.array_api' has no attribute {name!r}")
-    return lambda *args, **options: TABLE[function].built(args, options)
+    return lambda *args, **options: TABLE[getattr(np, name)].built(args, options)
 
 
 def _after(initial: int | None, totals: Tensor, axis: int | None, rank: int) -> Tensor:
