@@ -7,7 +7,6 @@ are small multiples of a quarter, so ties are common. A value that a library may
 way is `rough`, and goes only through steps that keep a small error small.
 """
 
-import contextlib
 import random
 import re
 import sys
@@ -51,24 +50,25 @@ SMOOTH_AND_ROUGH = split("""
     lw.sum(X, A) | lw.mean(X) | X.sum(dtype=D) | X / 3 | X * 0.1
 """)
 EXACT = split("""
-    X > V | V >= X | X == V | X != V | X & V | X ^ Y | ~X | abs(X) | X // V | V // X | X % V | X << 1
-    X.max() | X.min(A) | X.max(A)[0] | X.max(A)[1] | X.amax(A) | X.max(Y) | X.argmax() | X.argmin(A)
-    X.any() | X.all(A) | xp.maximum(X, Y) | xp.minimum(X, V) | X.clip(N, 1) | X.clip(max=N)
-    X.clamp(Y) | xp.clip(X, -1, 1) | X.round() | xp.floor(X) | xp.sign(X) | xp.nn.functional.relu(X)
-    xp.nn.relu(X) | X.astype(D) | X.to(D) | X.float() | X.long() | X ** 2 | xp.square(X) | X[X > 0].sum()
-    xp.logical_and(X, Y) | xp.isnan(X) | lw.maximum(X, V) | lw.argmax(X) | X.argsort() | X[Y]
-    lw.cast(X, 'float64') | X.eq(V) | xp.less_than(X, Y) | xp.sort(X) | xp.roll(X, 1) | xp.diff(X)
+    X > V | V >= X | X == V | X != V | X & V | X ^ Y | ~X | abs(X) | X // V | V // X | X % V
+    X << 1 | X.max() | X.min(A) | X.max(A)[0] | X.max(A)[1] | X.amax(A) | X.max(Y) | X.argmax()
+    X.argmin(A) | X.any() | X.all(A) | xp.maximum(X, Y) | xp.minimum(X, V) | X.clip(N, 1)
+    X.clip(max=N) | X.clamp(Y) | xp.clip(X, -1, 1) | X.round() | xp.floor(X) | xp.sign(X)
+    xp.nn.functional.relu(X) | xp.nn.relu(X) | X.astype(D) | X.to(D) | X.float() | X.long() | X ** 2
+    xp.square(X) | X[X > 0].sum() | xp.logical_and(X, Y) | xp.isnan(X) | lw.maximum(X, V)
+    lw.argmax(X) | X.argsort() | X[Y] | lw.cast(X, 'float64') | X.eq(V) | xp.less_than(X, Y)
+    xp.sort(X) | xp.roll(X, 1) | xp.diff(X)
 """)
 EXACT_TO_ROUGH = split("""
-    X / V | V / X | X ** V | V ** X | X ** 0.5 | X ** -0.5 | X ** 3 | xp.exp(X) | xp.log(X) | X.sqrt()
-    xp.sqrt(X) | X.rsqrt() | X.reciprocal() | X.std() | X.std(A) | X.prod() | X.prod(A) | xp.hypot(X, Y)
-    xp.atan2(X, Y) | lw.exp(X) | lw.divide(X, V)
+    X / V | V / X | X ** V | V ** X | X ** 0.5 | X ** -0.5 | X ** 3 | xp.exp(X) | xp.log(X)
+    X.sqrt() | xp.sqrt(X) | X.rsqrt() | X.reciprocal() | X.std() | X.std(A) | X.prod() | X.prod(A)
+    xp.hypot(X, Y) | xp.atan2(X * 1.0, Y * 1.0) | lw.exp(X) | lw.divide(X, V)
 """)
 UPDATES = [*["X += V", "X -= V", "X *= V", "X //= 2", "X &= Y"] * 4, "X[0] += 1", "X[0] = 1"]
 
 
 class Numpy:
-    xp, no_grad = np, "contextlib.nullcontext()"
+    xp, has_no_grad, avoided = np, False, ()
 
     def array(self, data, wants_gradient=False):
         return data.copy()
@@ -93,7 +93,7 @@ class Tensors(Numpy):
 
 
 class Autograd(Numpy):
-    no_grad = "xp.no_grad()"
+    has_no_grad = True
 
     def gradients(self, function, args):
         results = function(*args)
@@ -127,6 +127,8 @@ class Torch(Autograd):
 
 
 class Paddle(Autograd):
+    avoided = ":, index", "1, ..., index"  # whose gradients corrupt Paddle's heap
+
     def __init__(self):
         import paddle
 
@@ -149,6 +151,8 @@ class Paddle(Autograd):
 
 
 class Jax(Numpy):
+    avoided = ("clone",)  # which is no method of jax.Array
+
     def __init__(self):
         import jax
 
@@ -169,7 +173,9 @@ class Jax(Numpy):
 
         def loss(a, b):
             results = function(a, b, *args[2:])
-            return sum([(x * weights(x)).sum() for x in results if x.dtype.kind == "f"], 0.0), results
+            return sum(
+                [(x * weights(x)).sum() for x in results if x.dtype.kind == "f"], 0.0
+            ), results
 
         gradients, results = self.jax.grad(loss, (0, 1), has_aux=True)(*args[:2])
         return results, list(gradients)
@@ -203,7 +209,7 @@ class Case:
 
     def world(self):
         """The function's globals."""
-        names = {"xp": self.library.xp, "lw": lw, "contextlib": contextlib, "G": 2.0, "W": [3]}
+        names = {"xp": self.library.xp, "lw": lw, "G": 2.0, "W": [3]}
         names.update(box=SimpleNamespace(k=0.5), rng=np.random.default_rng(self.seed))
         names["C"] = self.library.array(np.array([1, -2, 0.5, 4], np.float32))
         exec("def helper(x): return x * G + box.k", names)
@@ -231,7 +237,9 @@ class Case:
     def statement(self):
         """Its text, the name that it makes or None, and whether its result is rough."""
         rng = self.rng
-        steps = rng.choice([SMOOTH, SMOOTH, SMOOTH_AND_ROUGH, EXACT, EXACT, EXACT_TO_ROUGH, UPDATES])
+        steps = rng.choice(
+            [SMOOTH, SMOOTH, SMOOTH_AND_ROUGH, EXACT, EXACT, EXACT_TO_ROUGH, UPDATES]
+        )
         exact = [name for name in self.arrays if name not in self.rough]
         pool = self.arrays if steps in (SMOOTH, SMOOTH_AND_ROUGH) else exact
         x, y = rng.choice(pool[-2:] + pool), rng.choice(pool)
@@ -239,17 +247,21 @@ class Case:
             return self.statement()
         words = {"X": x, "Y": y, "V": rng.choice([y, f"({rng.choice(NUMBERS)})"])}
         words.update(N=rng.choice(NUMBERS), A=rng.choice(["0", "-1", "1"]))
-        words.update(M=f"({rng.choice(exact)} > 0)", D=self.library.dtype(rng.choice(FLOATS + OTHERS)))
+        words.update(
+            M=f"({rng.choice(exact)} > 0)", D=self.library.dtype(rng.choice(FLOATS + OTHERS))
+        )
         text = re.sub(r"\b[XYVNAMD]\b", lambda found: words[found[0]], rng.choice(steps))
         if steps is UPDATES:
             return text, None, False
         name = f"v{len(self.arrays)}"
         is_rough = steps in (SMOOTH_AND_ROUGH, EXACT_TO_ROUGH) or bool({x, y} & self.rough)
-        prefix = f"with {self.library.no_grad}: " if rng.random() < 0.08 else ""
+        prefix = "with xp.no_grad(): " if self.library.has_no_grad and rng.random() < 0.1 else ""
         return f"{prefix}{name} = {text}", name, is_rough
 
     def accepts(self, statement):
         text, name, is_rough = statement
+        if any(each in text for each in self.library.avoided):
+            return False
         arrays, names = [*self.arrays, name] if name else self.arrays, self.world()
         exec(self.source([*self.lines, text], arrays), names)
         try:
@@ -309,14 +321,18 @@ class Case:
         except lw.Error as error:
             line, reason = re.match(r"(?:.*?line (\d+) of <string>: )?([^;]*)", str(error)).groups()
             step = self.source(self.lines, self.results).splitlines()[int(line or 1) - 1]
-            self.reason = reason[:120] + (step if "no contents" in reason or "cannot take" in reason else "")
+            self.reason = reason[:120] + (
+                step if "no contents" in reason or "cannot take" in reason else ""
+            )
             return "refused"
         return "same"
 
     def compare(self, got, wanted, what):
         (kind, got), (wanted_kind, wanted) = got, wanted
         assert kind is wanted_kind, f"{what} is a {kind}, for a {wanted_kind}"
-        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), f"{what}: {got!r}, {wanted!r}"
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), (
+            f"{what}: {got!r}, {wanted!r}"
+        )
         if got.dtype.kind != "f" or not (self.rough or what == "a gradient"):
             np.testing.assert_array_equal(got, wanted, what)
         else:

@@ -165,7 +165,9 @@ class Watched(Retraced):
         example = family.library.example_of
         with contextlib.suppress(Exception):
             trace = self._trace(args, family, infer, _same)
-            plain = self._trace(tuple(map(example, args)), family, None, example)
+            plain = self._trace(
+                tuple(map(example, args)), family, None, lambda n: int(cast(int, example(n)))
+            )
             if _contents(trace, example) == _contents(plain, example):
                 return trace
         self._refuse_to_repeat_a_change()

@@ -233,16 +233,19 @@ class Traced(StandIn):
             setattr(cls, f"__i{each.name}__", lambda x, y, each=each: x._updated(each, y))
 
     @classmethod
+    def first_in(cls, nested: object) -> Traced | None:
+        leaves: list[object] = []
+        trees.flatten(nested, leaves)
+        return next((leaf for leaf in leaves if isinstance(leaf, cls)), None)
+
+    @classmethod
     def intercept(cls, function: Callable[..., object], meaning: Meaning) -> None:
         """For a function that its library does not let a stand-in take over."""
 
         def twin(*args: object, **options: object) -> object:
-            leaves: list[object] = []
-            trees.flatten((args, options), leaves)
-            for leaf in leaves:
-                if type(leaf) is cls:
-                    return leaf.call(name_of(function), function, meaning, args, options)
-            return function(*args, **options)
+            if (speaker := cls.first_in((args, options))) is None:
+                return function(*args, **options)
+            return speaker.call(name_of(function), function, meaning, args, options)
 
         TWINS[id(function)] = twin
         declare_pure(function)

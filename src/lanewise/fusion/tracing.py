@@ -156,7 +156,7 @@ def _raise_explained(cause: BaseException, error: Exception) -> NoReturn:
         raise TracingError(f"{where}{cause}").with_traceback(cause.__traceback__) from None
     if TracedNumber.__name__ in str(cause):
         raise FloatsNeeded
-    is_named = any(each.complaint in str(cause) for each in (Traced, *DIALECTS.values()))
+    is_named = any(each.complaint in str(cause) for each in DIALECTS.values())
     is_complaint = isinstance(cause, Exception) and (is_named or is_in_a_library)
     if is_complaint and not isinstance(cause, Error):
         raise TracingError(

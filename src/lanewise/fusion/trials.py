@@ -23,7 +23,7 @@ _MOST_LONG_AXES = 6
 _OPERATOR_FUNCTIONS = {f for x in OPERATORS if x.name != "pow" for f in (x.function, x.in_place)}
 
 
-class Library(Protocol):
+class Library(Hashable, Protocol):
     def example(self, shape: Shape, sample: Sample, device: Device) -> object:
         """An array of ones."""
 
@@ -62,7 +62,7 @@ def tried(
     return _remembered(library, function, structure, given, device, library.settings())
 
 
-def _typical(leaf: object, is_operand: bool) -> tuple[type, object]:
+def _typical(leaf: object, is_operand: bool) -> tuple[type, Hashable]:
     """A number counts by its type alone, unless it is an int that may be an axis."""
     kind: type = (
         leaf.kind if isinstance(leaf, NumberStandIn) else SYMBOLS.get(type(leaf), type(leaf))
@@ -80,7 +80,7 @@ def _remembered(
     library: Library,
     function: Callable[..., object],
     structure: trees.Structure | None,
-    given: tuple[Sample | tuple[type, object], ...],
+    given: tuple[Sample | tuple[type, Hashable], ...],
     device: Device,
     _settings: Hashable,
 ) -> Verdict | None:

@@ -80,10 +80,10 @@ class AutogradTraced(FrameworkTraced):
         return super().built(meaning, dtype, args, named)
 
 
-def held(x: Operand, dtype: DType) -> OwnArray:
+def held(x: Operand, dtype: DType) -> StandIn:
     """An operand in the dtype of its call."""
     if not is_number(x):
-        assert isinstance(x, OwnArray)
+        assert isinstance(x, StandIn)
         return x if x.dtype == dtype.numpy else cast(x, dtype)
     if dtype.is_float and dtype.size == 2 and (overflows(known(x), dtype) or vanishes(x, dtype)):
         raise NoTranslation(f"{x} is beyond {dtype}, and the library's kernels differ on that")
@@ -101,7 +101,7 @@ def _dividing(op: Build) -> Meaning:
     def build(dtype: DType, x: Operand, y: Operand, /) -> OwnArray:
         if not dtype.is_float:
             advice = "the library fails on it, or leaves the result open"
-            within.call(None, held(y, dtype) == 0, ("the count of zero divisors", 0, 0, advice))
+            within.call(None, held(y, dtype) == 0, ("divisor == 0", 0, 0, advice))
         elif dtype.size == 2:
             raise NoTranslation(f"the library's kernels round {dtype} in ways of their own")
         return op(held(x, dtype), held(y, dtype))
@@ -190,7 +190,8 @@ def along(op: Build, default: int | None) -> Meaning:
     ) -> OwnArray:
         if axis is None and op is not scans.cumsum:
             raise NoTranslation("it is given no axis")
-        return held(op(converted(result, x), axis), result)
+        whole = held(op(converted(result, x), axis), result)
+        return whole if x.ndim or axis is None else whole.reshape(())
 
     return Meaning(build)
 
@@ -216,8 +217,13 @@ def _squeezed(x: OwnArray, /, axis: Ints | None = None) -> OwnArray:
     return x.squeeze(tuple(each for each in axes if x.shape[each] == 1))
 
 
+def ints_in(given: Args) -> tuple[int, ...]:
+    """For a method that takes a sequence or its items."""
+    return as_ints(movement.unpacked(given), "an argument")
+
+
 def _expanded(x: OwnArray, /, *sizes: object) -> OwnArray:
-    shape = as_ints(movement.unpacked(sizes), "the sizes")
+    shape = ints_in(sizes)
     old = (-1,) * (len(shape) - x.ndim) + x.shape
     return broadcast_to(x, tuple(a if b == -1 else b for a, b in zip(old, shape, strict=False)))
 
@@ -244,11 +250,7 @@ ELEMENTWISE: dict[str, Meaning] = {
         f"logical_{x}": as_given(_op_of(getattr(np, f"logical_{x}")))
         for x in ("and", "or", "xor", "not")
     },
-    **{
-        each.method: promoting(_op_of(each.function))
-        for each in OPERATORS
-        if TABLE[each.function].op
-    },
+    **{x.method: promoting(_op_of(x.function)) for x in OPERATORS if TABLE[x.function].op},
     **{each.method: _comparing(_op_of(each.function)) for each in COMPARISONS},
     **dict.fromkeys(("__floordiv__", "floor_divide"), _dividing(exact.floor_divide)),
     **dict.fromkeys(("__mod__", "remainder"), _dividing(exact.remainder)),
@@ -286,6 +288,7 @@ AUTOGRAD: dict[str, Meaning] = {
     "mT": viewing(lambda x: x.mT),
     "squeeze": viewing(_squeezed),
     "unsqueeze": viewing(lambda x, /, axis: movement.expand_dims(x, operator.index(axis))),
+    "ravel": viewing(lambda x, /: x.ravel()),
     "expand": viewing(_expanded),
     "expand_as": viewing(lambda x, y, /: broadcast_to(x, y.shape)),
     "dim": as_given(lambda x: x.ndim, Effect.DESCRIBE),

@@ -6,7 +6,7 @@ import math
 from typing import Annotated
 
 from lanewise.arrays.tensor import Tensor
-from lanewise.core.dtypes import INT64, DType
+from lanewise.core.dtypes import INT64, DType, as_dtype
 from lanewise.core.shapes import Shape, as_permutation
 from lanewise.core.slicing import Window, as_key, basic_index, resolved_shape, spelt_out
 from lanewise.graph.methods import method_of
@@ -98,6 +98,7 @@ def stored(x: Array) -> Value:
 
 @private("filled")
 def _filled(shape: _Shape, value: _Number, dtype: _Dtype) -> Value:
+    dtype = as_dtype(dtype)  # a stored program has its name
     return Value(shape, dtype, const(0, dtype) if value is None else passed(value, dtype))
 
 

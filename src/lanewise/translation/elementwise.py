@@ -26,7 +26,15 @@ from lanewise.translation.operands import (
     strong,
     written,
 )
-from lanewise.translation.table import Cost, Effect, NoTranslation, declare, named, translates
+from lanewise.translation.table import (
+    Build,
+    Cost,
+    Effect,
+    NoTranslation,
+    declare,
+    named,
+    translates,
+)
 from lanewise.translation.ufuncs import apply
 
 _elementwise = partial(translates, cost=Cost.ELEMENTWISE)
@@ -52,8 +60,9 @@ def select(
 
 def _between(a: Traced, low: OperandParameter, high: OperandParameter) -> OwnArray:
     """Between two numbers, a zero keeps its sign."""
-    raised: OwnArray = elementwise.where((a >= low) | isnan(a), a, low)
-    return elementwise.where((raised <= high) | isnan(raised), raised, high)
+    pick: Build = elementwise.where
+    raised = pick((a >= low) | isnan(a), a, low)
+    return pick((raised <= high) | isnan(raised), raised, high)
 
 
 _clipped = composed("clip between numbers", _between, None, "clip")  # one pass for a Tensor too

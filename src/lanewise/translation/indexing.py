@@ -169,9 +169,9 @@ def assign(x: Tensor, key: object, value: Operand) -> None:
     view, items = _without_masks(x, items_of(key))
     x = cast(Tensor, view)
     spelt = (_beside(x, item) if is_array(item) else spelt_out(item)[0] for item in items)
-    places: Tensor = _places.call(None, x, *spelt)
+    places = cast(Tensor, _places.call(None, x, *spelt))
     flat, none = x.ravel(), _beside(x, np.zeros((), x.dtype))
-    updates = strong(where(True, value, none))
+    updates = cast(OwnArray, where(True, value, none))
     updates = broadcast_to(updates.squeeze(tuple(range(updates.ndim - places.ndim))), places.shape)
     scatter(flat, places.ravel(), updates.ravel(), out=flat)
     if flat.memory is not x.memory:

@@ -8,7 +8,7 @@ import paddle
 
 from lanewise.core.device import CPU, Device
 from lanewise.core.dtypes import DType
-from lanewise.core.shapes import Shape, as_ints
+from lanewise.core.shapes import Shape
 from lanewise.fusion.constants import CONSTANT_TYPES, declare_pure
 from lanewise.fusion.traced import Meaning
 from lanewise.fusion.trials import Sample
@@ -22,6 +22,7 @@ from lanewise.interop.dialect import (
     converted,
     flattened,
     held,
+    ints_in,
     reducing,
     viewing,
 )
@@ -88,7 +89,7 @@ def _indexed(x: OwnArray, key: object) -> OwnArray:
 
 def _reshaped(x: OwnArray, /, *given: object, shape: object = None) -> OwnArray:
     """A 0 stands for the old extent."""
-    sizes = as_ints(movement.unpacked(given) if shape is None else shape, "shape")
+    sizes = ints_in(given if shape is None else (shape,))
     return x.reshape([x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)])
 
 

@@ -14,7 +14,6 @@ from lanewise.core.shapes import Shape, as_axis
 from lanewise.fusion.constants import CONSTANT_TYPES, declare_pure
 from lanewise.fusion.traced import Args, Meaning, Options, Traced, UserRecording
 from lanewise.fusion.trials import Sample
-from lanewise.graph import trees
 from lanewise.graph.methods import OwnArray
 from lanewise.graph.operators import COMPARISONS
 from lanewise.graph.stand_ins import StandIn
@@ -27,6 +26,7 @@ from lanewise.interop.dialect import (
     converted,
     flattened,
     held,
+    ints_in,
     viewing,
 )
 from lanewise.interop.torch import state
@@ -38,6 +38,7 @@ from lanewise.translation.operands import Operand, strong
 from lanewise.translation.table import Effect, NoTranslation
 
 _SYNONYMS = {"sub": "subtract", "mul": "multiply", "div": "divide", "cat": "concat"}
+_DEVICES = "cpu", "cuda"
 _CASTS = "float", "double", "half", "bfloat16", "int", "long", "bool", "type_as"
 
 
@@ -48,30 +49,29 @@ class TorchTraced(AutogradTraced, torch.Tensor):  # type: ignore[misc]
 
     def __new__(cls, *_args: object) -> Self:
         with state.eagerly():
-            shell: Self = state.tensor_without_memory(
-                cls, (), dispatch_sizes_strides_policy="sizes"
-            )
+            shell: Self = state.empty_shell(cls, (), dispatch_sizes_strides_policy="sizes")
         return shell
 
     @classmethod
     def __torch_function__(
         cls, function: Callable[..., object], _: object, args: Args, options: Options | None = None
     ) -> object:
-        leaves: list[object] = []
-        trees.flatten((args, options), leaves)
-        speaker = next(leaf for leaf in leaves if type(leaf) is cls)
-        name = getattr(function, "__name__", "")
+        speaker = cls.first_in((args, options))
+        assert speaker is not None
+        is_property = getattr(function, "__name__", "") == "__get__"
+        named = getattr(function, "__self__", None) if is_property else function
+        title = f"PyTorch's {getattr(named, '__name__', function)}"
         if function not in _FUNCTIONS:
-            owner = getattr(function, "__self__", None) if name == "__get__" else function
-            speaker.refuse(f"PyTorch's {getattr(owner, '__name__', name)}")
-        return speaker.call(
-            f"PyTorch's {name}", function, _FUNCTIONS[function], args, options or {}
-        )
+            speaker.refuse(title)
+        return speaker.call(title, function, _FUNCTIONS[function], args, options or {})
 
     @classmethod
-    def __torch_dispatch__(cls, _function: object, _: object, args: Args, *_more: object) -> None:
-        speaker = next(leaf for leaf in args if type(leaf) is cls)
-        speaker.refuse("this call", "it is an autograd.Function, or other code that needs memory")
+    def __torch_dispatch__(cls, function: object, _: object, args: Args, *_more: object) -> int:
+        speaker = cls.first_in(args)
+        assert speaker is not None
+        if function is not torch.ops.aten.dim.default:  # which chooses among overloads
+            speaker.refuse("this call", "it is an autograd.Function, or it needs a tensor's memory")
+        return speaker.ndim
 
     @classmethod
     def result(cls, recording: UserRecording, plain: StandIn) -> Traced:
@@ -84,7 +84,11 @@ class TorchTraced(AutogradTraced, torch.Tensor):  # type: ignore[misc]
 
     @classmethod
     def settings(cls) -> Hashable:
-        return torch.get_default_dtype(), state.is_autocasting() and _autocast_dtypes()
+        if not state.is_autocasting():
+            settings: Hashable = torch.get_default_dtype()
+            return settings
+        casts = [torch.is_autocast_enabled(x) and torch.get_autocast_dtype(x) for x in _DEVICES]
+        return torch.get_default_dtype(), *casts
 
     @classmethod
     def example(cls, shape: Shape, sample: Sample, device: Device) -> object:
@@ -113,12 +117,6 @@ class TorchTraced(AutogradTraced, torch.Tensor):  # type: ignore[misc]
 
     def is_floating_point(self) -> bool:
         return self.element.is_float
-
-
-def _autocast_dtypes() -> Hashable:
-    return tuple(
-        torch.is_autocast_enabled(x) and torch.get_autocast_dtype(x) for x in ("cpu", "cuda")
-    )
 
 
 def _extreme(name: str) -> Meaning:
@@ -158,9 +156,8 @@ def _indexed(x: OwnArray, key: object) -> OwnArray:
 def _clamped(
     dtype: DType, x: OwnArray, /, min: Operand | None = None, max: Operand | None = None
 ) -> OwnArray:
-    return clip(
-        held(x, dtype), *[None if each is None else held(each, dtype) for each in (min, max)]
-    )
+    low, high = (None if each is None else held(each, dtype) for each in (min, max))
+    return clip(held(x, dtype), low, high)
 
 
 def _moved(result: DType, x: OwnArray, /, dtype: object) -> OwnArray:
@@ -176,14 +173,13 @@ def _gathered(x: OwnArray, /, axis: int, index: OwnArray) -> OwnArray:
     return gathering.take_along_axis(part, index, along)
 
 
-_reshape = viewing(lambda x, /, *shape: x.reshape(*shape))
 _MEANINGS = {
     **AUTOGRAD,
     **{name: AUTOGRAD[other] for name, other in _SYNONYMS.items()},
     **{each.name: AUTOGRAD[each.method] for each in COMPARISONS},
     **dict.fromkeys(_CASTS, Meaning(lambda dtype, x, *_like: converted(dtype, x))),
     **dict.fromkeys(("clamp", "clip"), Meaning(_clamped)),
-    **dict.fromkeys(("reshape", "view"), _reshape),
+    **dict.fromkeys(("reshape", "view"), viewing(lambda x, /, *shape: x.reshape(*shape))),
     "to": Meaning(_moved),
     "min": _extreme("min"),
     "max": _extreme("max"),
@@ -191,11 +187,12 @@ _MEANINGS = {
     "log_softmax": along(normalisation.log_softmax, None),
     "masked_fill": Meaning(lambda dtype, x, /, mask, value: where(mask, held(value, dtype), x)),
     "gather": as_given(_gathered),
-    "repeat": as_given(lambda x, /, *counts: movement.tile(x, movement.unpacked(counts))),
-    "flip": as_given(lambda x, /, *dims: +movement.flip(x, movement.unpacked(dims))),
+    **dict.fromkeys(("repeat", "tile"), as_given(lambda x, /, *n: movement.tile(x, ints_in(n)))),
+    **dict.fromkeys(("transpose", "swapaxes"), viewing(lambda x, /, a, b: x.swapaxes(a, b))),
+    "roll": as_given(lambda x, /, shifts, dims=None: movement.roll(x, shifts, dims)),
+    "flip": as_given(lambda x, /, *dims: +movement.flip(x, ints_in(dims))),
     "flatten": viewing(lambda x, /, start_dim=0, end_dim=-1: flattened(x, start_dim, end_dim)),
     "permute": viewing(lambda x, /, *dims: x.transpose(*dims)),
-    "transpose": viewing(lambda x, /, dim0, dim1: x.swapaxes(dim0, dim1)),
     "__getitem__": as_given(_indexed, Effect.VIEW_OR_COPY),
 }
 _FUNCTIONS = {

@@ -40,7 +40,7 @@ empty_on_cpu = _hook(
 cuda_stream = _hook(
     "_C._cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream
 )
-tensor_without_memory = _hook("Tensor._make_wrapper_subclass", None)
+empty_shell = _hook("Tensor._make_wrapper_subclass", None)
 is_autocasting = _hook("_C._is_any_autocast_enabled", lambda: True)
 _has_forward_mode = _hook("_C._is_fwd_grad_enabled", lambda: False)
 _no_dispatch_modes = _hook("_C._DisableTorchDispatch", nullcontext)
