@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.acceleration import pending
+from lanewise.acceleration import Entry, pending
 
 FORMAT_1 = Path(__file__).parents[1] / "data" / "accelerated_format_1.pickle"
 N = 750
@@ -213,7 +213,7 @@ def test_pickles():
     entry = pickle.loads(FORMAT_1.read_bytes())
     assert entry.call((np.array([1, 2]),), {}).tolist() == [1, 4]
     with pytest.raises(lw.InvalidArgumentError, match=r"format 2.*upgrade"):
-        type(entry)(np.square, 2)
+        Entry(np.square, 2)
 
 
 @pytest.mark.parametrize("value", [3, Model])
@@ -296,3 +296,13 @@ def test_only_a_large_matrix_by_a_vector_is_our_product(dtype):
     assert "fused: matmul, matmul" in text and "no kernel for it (2 times)" in text
     with pytest.raises(ValueError, match="mismatch in its core dimension"):
         lw.accelerate(products)(a, v, u)
+
+
+def test_a_wrapper_is_run_whatever_its_name():
+    inner = lw.accelerate(lambda x: x + 1)
+
+    @functools.wraps(inner)
+    def accelerated(x):
+        return inner(x) * 2
+
+    assert lw.accelerate(lambda x: accelerated(x))(np.ones((N, N)))[0, 0] == 4

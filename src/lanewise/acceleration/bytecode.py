@@ -39,7 +39,7 @@ class Instruction:
     positions: dis.Positions | None = None
     handler: Handler | None = None
     target: Instruction | None = None
-    meaning: Any = None  # of `arg`: a name, or an operator's sign
+    meaning: str = ""  # of `arg`: a name, or an operator's sign
 
     def copy(self) -> Instruction:
         return self.beside(self.name, self.arg, self.target)
@@ -51,19 +51,22 @@ class Instruction:
 
 def decoded(code: CodeType) -> list[Instruction]:
     listing: Any = dis.Bytecode(code)
-    whole = list(listing)
-    steps, at = [each for each in whole if each.opname != "EXTENDED_ARG"], {}
-    instructions = [Instruction(x.opname, x.arg or 0, x.positions, meaning=x.argval) for x in steps]
-    places = iter(instructions)
-    own = next(places)
-    for step in whole:  # a jump may land on a prefix
-        at[step.offset] = own
-        own = own if step.opname == "EXTENDED_ARG" else next(places, own)
-    for step, instruction in zip(steps, instructions, strict=True):
+    instructions, at, jumps, offsets = list[Instruction](), {}, {}, []
+    for step in listing:
+        offsets.append(step.offset)  # a jump may land on a prefix
+        if step.opname == "EXTENDED_ARG":
+            continue
+        instructions.append(own := Instruction(step.opname, step.arg or 0, step.positions))
+        at.update(dict.fromkeys(offsets, own))
+        offsets.clear()
         if step.opcode in dis.hasjrel:
-            instruction.target = at[step.argval]
-        if step.opname == "BINARY_OP":
-            instruction.meaning = step.argrepr
+            jumps[own] = step.argval
+        elif step.opname == "BINARY_OP":
+            own.meaning = step.argrepr
+        elif isinstance(step.argval, str):
+            own.meaning = step.argval
+    for own, offset in jumps.items():
+        own.target = at[offset]
     for entry in listing.exception_entries:
         handler = Handler(at[entry.target], entry.depth << 1 | entry.lasti)
         for offset in at.keys() & range(entry.start, entry.end, 2):
@@ -111,7 +114,7 @@ def locals_dropped(instruction: Instruction) -> tuple[int, ...]:
     return (instruction.arg,) if instruction.name in ("STORE_FAST", "DELETE_FAST") else ()
 
 
-def encoded(instructions: Sequence[Instruction], like: CodeType, **changes: Any) -> CodeType:
+def encoded(instructions: Sequence[Instruction], like: CodeType) -> CodeType:
     numbers = {each: number for number, each in enumerate(instructions)}
     for each in instructions:
         if each.target:
@@ -136,13 +139,12 @@ def encoded(instructions: Sequence[Instruction], like: CodeType, **changes: Any)
         co_code=b"".join(map(_units, instructions)),
         co_linetable=b"".join(_locations(instructions, starts, like.co_firstlineno)),
         co_exceptiontable=bytes(handlers),
-        **changes,
     )
 
 
 def _directed(name: str, is_backward: bool) -> str:
     if name in JUMPS:
-        return JUMPS[is_backward]
+        return "JUMP_BACKWARD" if is_backward else "JUMP_FORWARD"
     turned = name.replace("BACKWARD", "FORWARD")
     turned = turned.replace("FORWARD", "BACKWARD") if is_backward else turned
     assert is_backward == ("BACKWARD" in turned), name

@@ -6,12 +6,22 @@ import contextlib
 import math
 import operator
 from collections.abc import Callable, Iterable
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
 
 from lanewise.acceleration.inertness import is_inert
-from lanewise.acceleration.recipes import SCALARS_TAKEN, allocated, is_taken, own_step
+from lanewise.acceleration.recipes import (
+    RESHAPES,
+    SCALARS_TAKEN,
+    Args,
+    Callee,
+    Options,
+    allocated,
+    is_taken,
+    own_step,
+)
 from lanewise.acceleration.regions import form_of
 from lanewise.acceleration.run import DECLINED, Run
 from lanewise.graph.methods import OwnArray
@@ -25,28 +35,21 @@ from lanewise.translation.operands import broadcast_to
 from lanewise.translation.products import matmul
 from lanewise.translation.table import TABLE, Cost, Effect, named
 
-Args = tuple[Any, ...]
-Options = dict[str, Any]
 #: `(run, least, function, args, options)` to the result, or to DECLINED once NumPy may be called.
 Rule = Callable[[Run, int, Any, Args, Options], object]
+Maker = Callable[..., Array]
 
+#: By a function, or by an Effect for the calls in NumPy's table that have it.
 RULES: dict[object, Rule] = {}
 LEAST_MATRIX_BYTES = 48 << 20
 
-_BY_EFFECT: dict[Effect, Rule] = {}
 # They write, or check a number's value only when it is known.
 _AT_ONCE = asarray, full, increment, quantile, nanquantile
 
 
 def _rule_for(*subjects: object) -> Callable[[Rule], Rule]:
-    """For the calls in NumPy's table that have an Effect, or for particular functions."""
-
     def declare(rule: Rule) -> Rule:
-        for subject in subjects:
-            if isinstance(subject, Effect):
-                _BY_EFFECT[subject] = rule
-            else:
-                RULES[subject] = rule
+        RULES.update(dict.fromkeys(subjects, rule))
         return rule
 
     return declare
@@ -64,7 +67,7 @@ def _arrays_among(values: Iterable[object]) -> list[Array] | None:
 
 
 @_rule_for(Effect.NEW, Effect.WRITE)
-def _translated(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
+def _translated(run: Run, least: int, function: Callee, args: Args, options: Options) -> object:
     call = TABLE[function]
     if call.cost is Cost.NO_GAIN:
         return _reading(run, least, function, args, options)
@@ -84,14 +87,14 @@ def _translated(run: Run, least: int, function: Any, args: Args, options: Option
     return None if call.effect is Effect.WRITE and result is not DECLINED else result
 
 
-def ours(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
+def ours(run: Run, least: int, function: Callee, args: Args, options: Options) -> object:
     if "out" in options or registry.has_users_kernels() or function in _AT_ONCE:
         return run.foreign(function, "it runs at once")
     return run.step(function, (*args, *options.values()), least, None, tuple(options))
 
 
 @_rule_for(Effect.VIEW, Effect.DESCRIBE, len)
-def _viewing(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
+def _viewing(run: Run, least: int, function: Callee, args: Args, options: Options) -> object:
     given = [*args, *options.values()]
     if function is len and len(args) == 1 and type(args[0]) in (tuple, list, dict):
         return DECLINED
@@ -107,14 +110,16 @@ def _viewing(run: Run, least: int, function: Any, args: Args, options: Options) 
 
 
 @_rule_for(isinstance)
-def _asking_for_class(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
+def _asking_for_class(
+    run: Run, least: int, function: Callee, args: Args, options: Options
+) -> object:
     if not (len(args) == 2 and is_inert(args[1]) and _arrays_among(args[:1]) is not None):
         run.barrier()
     return DECLINED
 
 
 @_rule_for(list.append)
-def _appending(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
+def _appending(run: Run, least: int, function: Callee, args: Args, options: Options) -> object:
     """Another thread may be watching the list. It is no step for `explain` to name."""
     run.barrier()
     return DECLINED
@@ -126,7 +131,7 @@ def _appending(run: Run, least: int, function: Any, args: Args, options: Options
     *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.can_cast, np.promote_types),
     *SCALARS_TAKEN,
 )
-def _reading(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
+def _reading(run: Run, least: int, function: Callee, args: Args, options: Options) -> object:
     """These have no effect but their result."""
     arrays, call = _arrays_among([*args, *options.values()]), TABLE.get(function)
     may_write = call is not None and call.may_write_elsewhere(len(args), tuple(options))
@@ -148,7 +153,7 @@ def _matrix_by_vector(a: StandIn, b: StandIn) -> OwnArray:
 
 
 @_rule_for(np.matmul, *named("dot"))
-def multiplied(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
+def multiplied(run: Run, least: int, function: Callee, args: Args, options: Options) -> object:
     """BLAS is quicker, unless a vector meets a matrix that lies beyond the caches."""
     if len(args) == 2 and not options:
         a, b = args
@@ -163,16 +168,12 @@ def multiplied(run: Run, least: int, function: Any, args: Args, options: Options
 
 
 @_rule_for(Effect.VIEW_OR_COPY)
-def _reshaping(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
+def _reshaping(run: Run, least: int, function: Callee, args: Args, options: Options) -> object:
     """A view if NumPy's is one."""
-    if (
-        not args
-        or type(x := args[0]) is not np.ndarray
-        or options
-        or not all(map(is_inert, args[1:]))
-    ):
+    x = args[0] if args else None
+    if type(x) is not np.ndarray or options or not all(map(is_inert, args[1:])):
         return run.foreign(function, "it has such arguments")
-    if function in named("reshape"):
+    if function in RESHAPES:
         with contextlib.suppress(ValueError):
             return function(*args, copy=False)
     elif len(args) == 1 and x.flags.c_contiguous:
@@ -181,14 +182,13 @@ def _reshaping(run: Run, least: int, function: Any, args: Args, options: Options
 
 
 @_rule_for(Effect.SAME_OR_COPY)
-def _converting(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
+def _converting(run: Run, least: int, function: Callee, args: Args, options: Options) -> object:
     """The array itself, if NumPy gives that."""
-    if not args or type(x := args[0]) is not np.ndarray:
+    x = args[0] if args else None
+    if type(x) is not np.ndarray:
         return _reading(run, least, function, args, options)
-    dtype, is_astype = (
-        args[1] if len(args) > 1 else options.get("dtype"),
-        function in named("astype"),
-    )
+    dtype: Any = args[1] if len(args) > 1 else options.get("dtype")
+    is_astype = function in named("astype")
     copy = options.get("copy", is_astype or function is np.array)
     if len(args) > 2 or options.keys() - {"dtype", "copy"} or not is_inert([dtype, copy]):
         return _reading(run, least, function, args, options)
@@ -208,28 +208,29 @@ def _filled(like: StandIn, value: StandIn) -> OwnArray:
 
 
 @_rule_for(np.zeros)
-def _zeroed(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
+def _zeroed(run: Run, least: int, function: Maker, args: Args, options: Options) -> object:
     """NumPy's own are pages that the system has yet to supply, and may never have to."""
     if not all(map(is_inert, (*args, *options.values()))):
         return run.foreign(function, "it has such arguments")
     try:
-        zeros = np.zeros(*args, **options)
+        zeros = function(*args, **options)
     except Exception:  # NumPy's own call will raise it
         return DECLINED
     return _new(run, zeros, zeros.dtype.type(0), zeros) if _gains(zeros, least) else zeros
 
 
 @_rule_for(Effect.FILL)
-def _creating(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
+def _creating(run: Run, least: int, function: Maker, args: Args, options: Options) -> object:
     """NumPy's own small array says which dtype, order and element the large one has."""
     if not all(map(is_inert, (*args, *options.values()))):
         return run.foreign(function, "it has such arguments")
     if not args or not _is_real(function, args[1:]):
         return DECLINED
+    shape: Any = args[0]  # which NumPy checks
     try:
         with np.errstate(all="raise"):
             sample = function((2, 2), *args[1:], **options)
-        like = np.empty(args[0], sample.dtype, "C" if sample.flags.c_contiguous else "F")
+        like = np.empty(shape, sample.dtype, "C" if sample.flags.c_contiguous else "F")
     except Exception:  # NumPy's own call will raise it
         return DECLINED
     if sample.ndim != 2 or not _gains(like, least):  # a dtype may bring axes of its own
@@ -238,15 +239,16 @@ def _creating(run: Run, least: int, function: Any, args: Args, options: Options)
 
 
 @_rule_for(Effect.FILL_LIKE)
-def _creating_alike(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
+def _creating_alike(run: Run, least: int, function: Maker, args: Args, options: Options) -> object:
     given = (*args[1:], *options.values())
     if not (args and type(args[0]) is np.ndarray and all(map(is_inert, given))):
         return run.foreign(function, "it has such arguments")
     if not _is_real(function, args[1:]):
         return DECLINED
     values, rest = (args[1:2], args[2:]) if function is np.full_like else ((), args[1:])
+    empty_like: Maker = np.empty_like
     try:
-        like = np.empty_like(args[0], *rest, **options)
+        like = empty_like(args[0], *rest, **options)
         if not _gains(like, least):
             return DECLINED
         with np.errstate(all="raise"):
@@ -274,13 +276,14 @@ def _new(run: Run, like: Array, element: object, filled: Array | None = None) ->
 
 
 @_rule_for(np.ndarray.fill)
-def _filling(run: Run, least: int, function: Any, args: Args, options: Options) -> object:
-    if len(args) == 2 and type(args[1]) in (bool, int, float) and not options:
-        return DECLINED if assigned(run, least, args[0], ..., args[1]) is DECLINED else None
+def _filling(run: Run, least: int, function: Callee, args: Args, options: Options) -> object:
+    match args:
+        case np.ndarray() as x, value if type(value) in (bool, int, float) and not options:
+            return DECLINED if assigned(run, least, x, ..., value) is DECLINED else None
     return run.foreign(function, "it has such arguments")
 
 
-def assigned(run: Run, least: int, x: Array, key: Any, value: Any) -> object:
+def assigned(run: Run, least: int, x: Array, key: Array | EllipsisType, value: Any) -> object:
     """`x[key] = value`, for `...` or a mask. NumPy converts a number, by its rules for that."""
     if type(value) is not np.ndarray and is_taken(x.dtype) and is_inert(value):
         with contextlib.suppress(Exception), np.errstate(all="raise"):
@@ -295,7 +298,8 @@ def assigned(run: Run, least: int, x: Array, key: Any, value: Any) -> object:
     return run.step(operator.setitem, (x, key, value), least, 0)
 
 
+# These take any object, and only their instructions have hooks.
+_OF_OPERATOR = set(filter(callable, vars(operator).values()))
 for _function, _call in TABLE.items():
-    # The functions of `operator` take any object, and only their instructions have hooks.
-    if getattr(_function, "__module__", "") != "_operator" and _call.cost is not Cost.IN_PYTHON:
-        RULES.setdefault(_function, _BY_EFFECT[_call.effect])
+    if _function not in _OF_OPERATOR and _call.cost is not Cost.IN_PYTHON:
+        RULES.setdefault(_function, RULES[_call.effect])

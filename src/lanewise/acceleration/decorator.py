@@ -14,6 +14,7 @@ import numpy as np
 from lanewise.acceleration.bytecode import why_unknown
 from lanewise.acceleration.hooks import LEAST_BYTES, followed, package_of
 from lanewise.acceleration.inertness import own_attributes
+from lanewise.acceleration.recipes import Args, Callee, Options
 from lanewise.acceleration.report import LineReport, reported
 from lanewise.acceleration.run import CURRENT, Run
 from lanewise.core.errors import FallbackWarning, InvalidTypeError, check_format
@@ -63,7 +64,7 @@ def entry_of(function: object) -> Accelerated | None:
     return entry if isinstance(entry, Accelerated) else None
 
 
-def Entry(function: Callable[..., object], version: int) -> Accelerated:
+def Entry(function: Callee, version: int) -> Accelerated:
     """Pickles call this."""
     check_format("accelerated function", version, PICKLE_VERSION)
     return Accelerated(function)
@@ -75,14 +76,14 @@ Entry.__module__ = "lanewise.acceleration"  # so that pickles do not name this f
 class Accelerated:
     """All that an accelerated function holds. It pickles as the user's function."""
 
-    def __init__(self, function: Callable[..., object]) -> None:
+    def __init__(self, function: Callee) -> None:
         self.function = function
         self._plain_calls: dict[Hashable, int] = {}  # that are still to come
 
     def __reduce__(self) -> tuple[object, ...]:
         return Entry, (self.function, PICKLE_VERSION)
 
-    def call(self, args: tuple[object, ...], options: dict[str, object]) -> object:
+    def call(self, args: Args, options: Options) -> object:
         sizes = tuple(map(_scale_of, (*args, *options.values()) if options else args))
         if (left := self._plain_calls.get(sizes, 0)) > 0:
             self._plain_calls[sizes] = left - 1
@@ -99,14 +100,11 @@ class Accelerated:
             self._plain_calls[sizes] = _PLAIN_CALLS
         return result
 
-    def _watched(self, run: Run, args: tuple[object, ...], options: dict[str, object]) -> object:
-        function: Any = self.function
+    def _watched(self, run: Run, args: Args, options: Options) -> object:
+        function = self.function
         while type(function) is functools.partial:
-            function, args, options = (
-                function.func,
-                function.args + args,
-                function.keywords | options,
-            )
+            args, options = function.args + args, function.keywords | options
+            function = function.func
         outer = CURRENT.set(run)  # in this context, which holds NumPy's errstate too
         try:
             return followed(function, run, is_wanted=True)(*args, **options)
@@ -118,7 +116,7 @@ class Accelerated:
                 run.barrier()  # an interrupt must not leave the caller's arrays half updated
                 run.dropped.watched.clear()
 
-    def explained(self, args: tuple[object, ...], options: dict[str, object]) -> LineReport:
+    def explained(self, args: Args, options: Options) -> LineReport:
         run = Run(package_of(inspect.unwrap(self.function)))
         name = getattr(self.function, "__name__", "accelerated function")
         return reported(name, run, functools.partial(self._watched, run), args, options)
@@ -129,7 +127,7 @@ _LARGE = "large"
 
 def _scale_of(value: Any, looks_inside: bool = True) -> object:
     """Calls that agree in this for each argument are taken to do work of like size."""
-    kind: Any = type(value)
+    kind = type(value)
     if kind is np.ndarray:
         return _LARGE if value.nbytes >= LEAST_BYTES["alone"] else value.nbytes.bit_length()
     if kind is int or kind is bool:

@@ -6,7 +6,7 @@ import gc
 import operator
 import sys
 import sysconfig
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from types import (
     BuiltinMethodType,
@@ -16,11 +16,11 @@ from types import (
     MethodType,
     ModuleType,
 )
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
-from lanewise.acceleration.calls import RULES, assigned, multiplied, ours
+from lanewise.acceleration.calls import RULES, Rule, assigned, multiplied, ours
 from lanewise.acceleration.inertness import (
     ATOMS,
     SHALLOW,
@@ -28,6 +28,7 @@ from lanewise.acceleration.inertness import (
     is_bound_to,
     is_inert,
 )
+from lanewise.acceleration.recipes import Callee
 from lanewise.acceleration.regions import is_same_view
 from lanewise.acceleration.rewriting import Hook, rewritten
 from lanewise.acceleration.run import CURRENT, DECLINED, LoopState, Run, current
@@ -39,6 +40,7 @@ from lanewise.translation.table import TABLE, Cost
 #: The bytes of a step that gains alone, and of one that gains among many.
 LEAST_BYTES = {"alone": 3584 << 10, "among many": 416 << 10}
 
+#: Callees are unknown until they run, so code is weighed by its names. That only sets a threshold.
 _SLOW_NAMES = {
     name for name, x in vars(np).items() if callable(x) and x in TABLE and TABLE[x].is_slow
 }
@@ -59,7 +61,7 @@ _HASHED_BY_IDENTITY = {
 #: By its sign, each operator's function.
 _OPERATORS = {
     **{each.symbol: each.function for each in OPERATORS},
-    **{f"{each.symbol}=": each.in_place for each in ARITHMETIC},
+    **{f"{each.symbol}=": each.in_place for each in ARITHMETIC if each.in_place},
 }
 _WITHOUT_ASSIGNMENT = {f"{each.symbol}=": each.function for each in ARITHMETIC}
 
@@ -75,9 +77,11 @@ class Answer:
     def _give(self, *_operands: object) -> object:
         return self.result
 
+    __getitem__ = __setitem__ = _give
 
-for _function in (*_OPERATORS.values(), operator.getitem, operator.setitem):
-    setattr(Answer, f"__{getattr(_function, '__name__', '').strip('_')}__", Answer._give)
+
+for _method in (*(x.method for x in OPERATORS), *(f"__i{x.name}__" for x in ARITHMETIC)):
+    setattr(Answer, _method, Answer._give)
 
 
 class Hooks:
@@ -93,7 +97,7 @@ class Hooks:
             return partial(_item if sign == "[]" else _item_assigned, least)
         function, target = _OPERATORS[sign], 0 if sign in _WITHOUT_ASSIGNMENT else None
 
-        def hook(*operands: Any) -> Any:
+        def hook(*operands: object) -> object:
             first, last = operands[0], operands[-1]
             if type(first) in ATOMS and type(last) in ATOMS:
                 return first
@@ -153,7 +157,7 @@ class Hooks:
 
         return is_idle
 
-    def callee(self, function: Any) -> Callable[..., Any]:
+    def callee(self, function: Any) -> Callee:
         run, kind, known, bound = current(), type(function), function, list[object]()
         if kind is MethodDescriptorType and function.__objclass__ is np.ufunc:
             return partial(self._ufunc_method, function)
@@ -168,7 +172,9 @@ class Hooks:
                 return partial(_in_python, known)
         return followed(function, run)
 
-    def _ufunc_method(self, method: Any, /, *args: Any, **options: Any) -> Any:
+    def _ufunc_method(
+        self, method: MethodDescriptorType, /, *args: object, **options: object
+    ) -> object:
         """Python may pass the ufunc beside its method, and our rules are for bound methods."""
         if args and type(args[0]) is np.ufunc:
             return self.callee(method.__get__(args[0]))(*args[1:], **options)
@@ -215,16 +221,18 @@ class Hooks:
         CURRENT.get().barrier()
 
 
-def _by_rule(rule: Any, run: Run, least: int, function: Any, /, *args: Any, **options: Any) -> Any:
-    is_method = type(function) is MethodDescriptorType
-    if is_method and not (args and type(args[0]) is function.__objclass__):
+def _by_rule(
+    rule: Rule, run: Run, least: int, function: Callee, /, *args: object, **options: object
+) -> object:
+    owner = function.__objclass__ if type(function) is MethodDescriptorType else None
+    if owner and not (args and type(args[0]) is owner):
         run.barrier()
     elif (result := rule(run, least, function, args, options)) is not DECLINED:
         return result
     return function(*args, **options)
 
 
-def _in_python(function: Any, /, *args: Any, **options: Any) -> Any:
+def _in_python(function: Any, /, *args: object, **options: object) -> object:
     run = current()
     if all(type(x) is np.ndarray or is_inert(x) for x in (*args, *options.values())):
         return followed(function.__wrapped__, run, is_wanted=True)(*args, **options)
@@ -232,7 +240,7 @@ def _in_python(function: Any, /, *args: Any, **options: Any) -> Any:
     return function(*args, **options)
 
 
-def _is_basic(key: Any) -> bool:
+def _is_basic(key: object) -> bool:
     for item in key if type(key) is tuple else (key,):
         if type(item) is slice:
             if not (
@@ -244,16 +252,16 @@ def _is_basic(key: Any) -> bool:
     return True
 
 
-def _is_mask_of(x: Array, key: Any) -> bool:
+def _is_mask_of(key: object, x: Array) -> TypeGuard[Array]:
     return type(key) is np.ndarray and key.dtype == bool and key.shape == x.shape and x.ndim > 0
 
 
-def _is_contained(container: Any, key: Any) -> bool:
+def _is_contained(container: object, key: object) -> bool:
     kind = type(container)
     return (kind is list or kind is tuple or kind is dict or kind is str) and is_inert(key)
 
 
-def _item(least: int, x: Any, key: Any) -> Any:
+def _item(least: int, x: object, key: object) -> object:
     run = current()
     if type(x) is not np.ndarray:
         if not _is_contained(x, key):
@@ -265,12 +273,14 @@ def _item(least: int, x: Any, key: Any) -> Any:
         if run.cells and len(items) == x.ndim and slice not in map(type, items):  # one element
             run.before_reading(x)
         return x
-    is_mask = _is_mask_of(x, key)
-    result = run.selected(x, key, least) if is_mask else run.step(operator.getitem, (x, key), least)
+    if _is_mask_of(key, x):
+        result = run.selected(x, key, least)
+    else:
+        result = run.step(operator.getitem, (x, key), least)
     return x if result is DECLINED else Answer(result)
 
 
-def _item_assigned(least: int, x: Any, key: Any, value: Any) -> Any:
+def _item_assigned(least: int, x: object, key: object, value: object) -> object:
     run, result = current(), DECLINED
     if type(x) is not np.ndarray:
         if not (run.cells and _holds_already(x, key, value)):
@@ -292,7 +302,7 @@ def _item_assigned(least: int, x: Any, key: Any, value: Any) -> Any:
         else:
             result = assigned(run, least, part, ..., value)
     elif type(key) is np.ndarray and key.dtype == bool:
-        if _is_mask_of(x, key) and type(value) is np.ndarray:
+        if _is_mask_of(key, x) and type(value) is np.ndarray:
             result = run.merged(x, key, value)
         result = assigned(run, least, x, key, value) if result is DECLINED else result
     else:
@@ -300,12 +310,13 @@ def _item_assigned(least: int, x: Any, key: Any, value: Any) -> Any:
     return x if result is DECLINED else Answer(None)
 
 
-def _holds_already(container: Any, key: object, value: object) -> bool:
+def _holds_already(container: object, key: object, value: object) -> bool:
     """As after `container[key] += 1`, for an array."""
     if type(container) is dict and type(key) in (str, int):
         return key in container and container[key] is value
-    is_place = type(container) is list and type(key) is int and abs(key) < len(container)
-    return is_place and container[key] is value
+    if type(container) is list and type(key) is int:
+        return abs(key) < len(container) and container[key] is value
+    return False
 
 
 @lru_cache(1024)
@@ -314,14 +325,15 @@ def hooked(code: CodeType, _file: str) -> CodeType | str:
     return rewritten(code, Hooks)
 
 
-def followed(function: Any, run: Run, is_wanted: bool = False) -> Callable[..., Any]:
+def followed(function: Callee, run: Run, is_wanted: bool = False) -> Callee:
     """The function with hooks, if it is the user's own. Any other may do anything."""
     if type(function) is MethodType and type(function.__func__) is FunctionType:
         return MethodType(followed(function.__func__, run, is_wanted), function.__self__)
     reason = "lanewise has no kernel for it"
     if type(function) is FunctionType:
-        entry = function.__closure__ and getattr(function, "_accelerated", None)
-        if entry and function.__code__.co_name == "accelerated":
+        # A wrapper from `functools.wraps` has the attribute too, but does not close over its value.
+        entry = getattr(function, "_accelerated", None)
+        if entry and any(x is entry for x in gc.get_referents(*function.__closure__ or ())):
             return followed(entry.function, run, is_wanted=True)
         code = function.__code__
         run.followed += 1
@@ -334,7 +346,7 @@ def followed(function: Any, run: Run, is_wanted: bool = False) -> Callable[..., 
             return copy
         reason = new
     run.foreign(function, reason)
-    return function  # type: ignore[no-any-return]
+    return function
 
 
 def package_of(function: object) -> str:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import types
-from typing import Any, cast
+from collections import namedtuple
+from typing import cast
 
 import numpy as np
 
@@ -22,7 +23,7 @@ SHALLOW = ATOMS | {tuple, list, dict, type(iter(())), type(iter([])), type(iter(
 MOST_ITEMS = 32
 _PLAIN_DESCRIPTORS = (
     *(types.FunctionType, types.MethodDescriptorType, types.MemberDescriptorType, staticmethod),
-    *(classmethod, types.WrapperDescriptorType),
+    *(classmethod, types.WrapperDescriptorType, type(vars(namedtuple("Named", "field"))["field"])),
 )
 _OWN_ATTRIBUTES = ATOMS - {type} | {
     np.ndarray,
@@ -34,20 +35,19 @@ _OWN_ATTRIBUTES = ATOMS - {type} | {
 }
 
 
-def is_inert(value: Any) -> bool:
+def is_inert(value: object) -> bool:
     """Whether all of it is numbers, strings and the like."""
-    kind = type(value)
-    if kind is tuple or kind is list:
+    if type(value) is tuple or type(value) is list:
         return len(value) <= MOST_ITEMS and all(type(x) in ATOMS or _is_slice(x) for x in value)
-    return kind in ATOMS or _is_slice(value)
+    return type(value) in ATOMS or _is_slice(value)
 
 
-def _is_slice(x: Any) -> bool:
+def _is_slice(x: object) -> bool:
     return type(x) is slice and ATOMS.issuperset(map(type, (x.start, x.stop, x.step)))
 
 
 def has_plain_attribute(owner: object, name: str, is_stored: bool) -> bool:
-    kind: Any = type(owner)
+    kind = type(owner)
     if kind is types.ModuleType:
         return name in vars(owner)
     if kind in _OWN_ATTRIBUTES:
@@ -63,7 +63,7 @@ def _is_plain(kind: type, name: str, is_stored: bool) -> bool:
         return False
     own = type(class_attribute(kind, name))
     is_descriptor = hasattr(own, "__get__") or hasattr(own, "__set__")
-    return own in _PLAIN_DESCRIPTORS or own.__name__ == "_tuplegetter" or not is_descriptor
+    return own in _PLAIN_DESCRIPTORS or not is_descriptor
 
 
 def is_bound_to(owner: object, name: str, value: object) -> bool:

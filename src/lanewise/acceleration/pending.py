@@ -2,11 +2,29 @@
 
 A term means what memory held when it was read. So before anything writes to memory that a term
 reads, every pending write is made.
+
+Note [Scalars]
+A scalar cannot be deferred, as it has no memory to fill in later. `Pending.value` works it out at
+once, and must choose which of the pending arrays to store in the same pass.
+
+    d = x - y
+    e = d * 2
+    s = np.sum(e * e)
+
+The sum reads `x` and `y` and stores nothing. `d`, `e` and `e * e` stay pending, and if they die
+first they are never written. If another scalar needs them, they are worked out again. That must not
+go on and on, so there are three exceptions.
+
+- In a loop, `d` and `e` are stored, or each turn would repeat the steps of all earlier turns. The
+  sum's own operand is still spared, as it is mostly a temporary that dies with the call.
+- Once a step has been run more than `_MOST_RUNS` times, that operand is stored too.
+- After `x += 1`, the sum depends on a write that has to be made anyway, so the pass is a flush. It
+  spares that operand, and new arrays that the sum does not need, unless one of them reads memory
+  that is about to be overwritten.
 """
 
 from __future__ import annotations
 
-import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -16,19 +34,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.acceleration.finalisers import ONLY_REFERENCE, OwnReference
-from lanewise.acceleration.recipes import Deferred, Recipe, allocated, stand_in
+from lanewise.acceleration.recipes import Deferred, Leaf, Recipe, allocated, stand_in
 from lanewise.acceleration.regions import (
     Form,
     Span,
+    bytes_of,
+    dense_like,
     form_of,
     is_foreign,
-    memory_order,
     owner_of,
     span_of,
     window_on,
 )
 from lanewise.core.device import CPU
-from lanewise.core.shapes import Shape, dense_strides
+from lanewise.core.shapes import Shape
 from lanewise.core.slicing import Window
 from lanewise.graph.graph import Graph
 from lanewise.graph.stand_ins import Recording, StandIn
@@ -72,7 +91,7 @@ class Pending:
     def __init__(self) -> None:
         self.cells: dict[int, Cell] = {}  # by address; no two overlap
         self.steps = 0  # since nothing was pending
-        self.observer: Callable[[list[Deferred], Function, list[Any]], None] | None = None
+        self.observer: Callable[[list[Deferred], Function, list[object]], None] | None = None
         #: The ids of the new arrays that no other thread can have seen yet.
         self.unshared: set[int] = set()
         self.touches_foreign_memory = False
@@ -98,7 +117,7 @@ class Pending:
             if cells := self.meeting(array):
                 cell = cells[0]
                 found = window_on(cell.form, form, address - cell.address)
-                if found and (array.size >= _size(cell.form) or not whole_only):
+                if found and (array.nbytes >= bytes_of(cell.form) or not whole_only):
                     return Deferred(form, _viewing(cell.form, form, *found), (cell.term,))
                 self.settle(cells)
         term = Deferred(form)
@@ -166,28 +185,21 @@ class Pending:
             self.unshared.clear()
 
     def value(self, term: Deferred, is_in_a_loop: bool) -> Array:
-        """What it depends on stays pending, to be worked out again, unless that would go on and on.
-
-        Its own operands are often temporaries, which end as soon as this has been made.
-        """
+        """The term's result, now. See Note [Scalars]."""
         own, sources = _own_cell(term), set(_upstream([term]))
         cells = tuple(self.cells.values())
         needed = [cell for cell in cells if cell.term in sources]
-        operands = [each for each in term.operands if type(each) is Deferred]
         is_stale = any(each.runs > _MOST_RUNS for each in sources)
-        spared = [
-            x
-            for x in cells
-            if x.owner and (x not in needed or (x.term in operands and not is_stale))
-        ]
-        if all(cell.owner for cell in needed):
-            self.compute(
-                [own, *(x for x in needed if x not in spared and (is_stale or is_in_a_loop))]
-            )
-        else:
+        temporaries = [] if is_stale else [x for x in term.operands if type(x) is Deferred]
+        spared = [x for x in cells if x.owner and (x not in needed or x.term in temporaries)]
+        if not all(cell.owner for cell in needed):
             spans = [x.span for x in cells if not x.owner]
             done = [x.term for x in cells if x not in spared]
             self.flush([own], () if _reads([x.term for x in spared], spans, done) else spared)
+        elif is_stale or is_in_a_loop:
+            self.compute([own, *(x for x in needed if x not in spared)])
+        else:
+            self.compute([own])
         assert own.array is not None
         return own.array
 
@@ -243,12 +255,12 @@ class _Batch:
     """Terms as the steps and the arguments of one function."""
 
     def __init__(self) -> None:
-        self.args: list[Any] = []
+        self.args: list[Any] = []  # arrays and floats
         self.steps: list[Step] = []
         self.numbers: dict[Deferred, int] = {}
         self._positions: dict[tuple[int, Form], int] = {}
 
-    def number(self, term: Any) -> int:
+    def number(self, term: Leaf) -> int:
         """That of the term's step, or `~position` of its argument."""
         if type(term) is not Deferred:
             self.args.append(term if type(term) is float else np.asarray(term))
@@ -279,18 +291,9 @@ class _Batch:
         return Writes(tuple(targets), frozenset(read), frozenset(overlapping), len(self.args) - 1)
 
 
-def _size(form: Form) -> int:
-    return math.prod(form[1])
-
-
 def _own_cell(term: Deferred) -> Cell:
     assert term.recipe
     return Cell(allocated(dense_like(term.form)), term)
-
-
-def dense_like(form: Form) -> Form:
-    dtype, shape, strides = form
-    return dtype, shape, dense_strides(shape, dtype.itemsize, memory_order(strides))
 
 
 def _reads(terms: Sequence[Deferred], spans: Sequence[Span], done: Sequence[Deferred] = ()) -> bool:
@@ -307,7 +310,7 @@ def _orphaned_bytes(terms: Iterable[Deferred]) -> int:
     """
     inputs = [x for x in _upstream(terms) if not x.recipe]
     ours = Counter(id(x.array) for x in inputs)
-    arrays = {id(x.array): x.array for x in inputs}
+    arrays: dict[int, Any] = {id(x.array): x.array for x in inputs}
     total = 0
     for _ in "views", "owners":
         orphans = [x for x in arrays if sys.getrefcount(arrays[x]) == ours[x] + ONLY_REFERENCE]
@@ -345,7 +348,7 @@ def _viewing(whole: Form, part: Form, flattening: Shape | None, window: Window) 
 @lru_cache(1024)
 def _plan(
     steps: tuple[Step, ...], outputs: tuple[int, ...], writes: Writes
-) -> tuple[Function, list[Any]]:
+) -> tuple[Function, list[object]]:
     recording, results = Recording(CPU), list[StandIn]()
 
     def run() -> None:

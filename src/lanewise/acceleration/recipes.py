@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar, final
 
 import numpy as np
 
 from lanewise.acceleration.inertness import MOST_ITEMS
-from lanewise.acceleration.regions import Form, memory_order
-from lanewise.acceleration.trials import Outcome, Tiny, tried
+from lanewise.acceleration.regions import Form, bytes_of, dense_like
+from lanewise.acceleration.trials import Tiny, TrialResult, tried
 from lanewise.core.device import CPU
-from lanewise.core.dtypes import BFLOAT16, DTYPES, as_dtype
+from lanewise.core.dtypes import BFLOAT16, DTYPES, NumpyDtype, as_dtype
 from lanewise.core.shapes import Shape, dense_strides
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import ARGUMENT, ref
@@ -28,12 +27,18 @@ SCALARS_TAKEN = frozenset(each.numpy.type for each in DTYPES if each is not BFLO
 _TWINS = frozenset(np.dtype(code).type for code in "ilqILQ") - SCALARS_TAKEN
 _DTYPE_CLASSES = frozenset(type(np.dtype(each)) for each in SCALARS_TAKEN)
 _CONSTANTS = frozenset([bool, int, str, type(None), type(...), type])
+RESHAPES = named("reshape")
 _TRIAL_EXTENTS = 3, 8
 _MOST_AXES = 8
 _MOST_KEPT = 4096
 
+Callee = Callable[..., object]
+Args = tuple[object, ...]
+Options = dict[str, object]
+#: An array or a float among a call's arguments.
+Leaf: TypeAlias = "host_memory.Array | np.generic | float | Deferred"
 Kept = TypeVar("Kept")
-Step = TypeVar("Step", bound=Callable[..., object])
+Declared = TypeVar("Declared", bound=Callee)
 
 
 class OwnStep(NamedTuple):
@@ -46,8 +51,8 @@ class OwnStep(NamedTuple):
 OWN_STEPS: dict[object, OwnStep] = {}
 
 
-def own_step(cost: Cost, title: str = "getitem") -> Callable[[Step], Step]:
-    def declare(function: Step) -> Step:
+def own_step(cost: Cost, title: str = "getitem") -> Callable[[Declared], Declared]:
+    def declare(function: Declared) -> Declared:
         OWN_STEPS[function] = OwnStep(title, cost)
         return function
 
@@ -64,7 +69,7 @@ class Foreign(Exception):
     """An argument is of a type whose methods may do anything, or that no key can describe."""
 
 
-def is_taken(dtype: np.dtype[Any]) -> bool:
+def is_taken(dtype: NumpyDtype) -> bool:
     """Equality cannot tell, as it ignores metadata, and takes `long long` for `long`."""
     return dtype.type in SCALARS_TAKEN and dtype.isnative and dtype.metadata is None
 
@@ -84,22 +89,23 @@ class Recipe:
     work: int = 0  # bytes
 
 
+@final
 class Deferred:
-    """A value: a recipe's result, or what an array holds now."""
+    """A value: a recipe's result or, if it has no recipe, what `array` holds now."""
 
     __slots__ = ("address", "array", "form", "operands", "recipe", "runs")
+    array: host_memory.Array
 
     def __init__(
-        self, form: Form, recipe: Recipe | None = None, operands: Sequence[Any] = ()
+        self, form: Form, recipe: Recipe | None = None, operands: Sequence[Leaf] = ()
     ) -> None:
         self.form, self.recipe, self.operands = form, recipe, operands
-        self.array: Any = None
         self.address = self.runs = 0
 
 
-def described(value: Any, leaves: list[Any]) -> Hashable:
+def described(value: Any, leaves: list[Leaf]) -> Hashable:
     """All of a call that its recipe depends on. Its arrays and floats go to `leaves`."""
-    kind: Any = type(value)
+    kind: type = type(value)
     if kind is np.ndarray:
         if value.dtype.type in _TWINS or value.dtype.metadata is not None:
             raise Foreign
@@ -137,7 +143,7 @@ def _magnitude(number: float) -> int:
     return 4 if 1e-44 < abs(number) < 3e38 else 8
 
 
-def _rebuilt(key: Any, leaves: Iterator[Any]) -> Any:
+def _rebuilt(key: Any, leaves: Iterator[object]) -> Any:
     kind, *parts = key
     if kind is None:
         return parts[1]
@@ -156,25 +162,27 @@ def _parts(key: Any) -> Iterator[Any]:
 
 
 class Site(NamedTuple):
-    function: Any
+    function: Callee
     names: tuple[str, ...]  # of the last arguments
     key: Hashable  # of all the arguments
     target: int | None  # which argument it writes to
 
-    def arguments(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return self.split(_rebuilt(self.key, iter(leaves)))
+    def given(self, leaves: Iterable[object]) -> Args:
+        """The arguments, with these in place of their arrays and floats."""
+        given: Args = _rebuilt(self.key, iter(leaves))
+        return given
 
-    def split(self, given: tuple[Any, ...]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def split(self, given: Args) -> tuple[Args, Options]:
         count = len(given) - len(self.names)
         return given[:count], dict(zip(self.names, given[count:], strict=True))
 
 
 _BY_VALUE = "a float's value matters"
 _recipes: dict[Hashable, Recipe | str] = {}
-_trials: dict[Hashable, Outcome] = {}
+_trials: dict[Hashable, TrialResult] = {}
 
 
-def recipe_for(site: Site, leaves: Sequence[Any]) -> Recipe | str:
+def recipe_for(site: Site, leaves: Sequence[Leaf]) -> Recipe | str:
     """Or why there is none."""
     found = _recipes.get(site) or _remembered(_recipes, site, _made(site, leaves, False))
     if found is _BY_VALUE:
@@ -189,21 +197,26 @@ def _remembered(memo: dict[Hashable, Kept], key: Hashable, value: Kept) -> Kept:
     return memo.setdefault(key, value)
 
 
-def stand_in(recording: Recording, position: int, form: Form | None) -> Any:
+def stand_in(recording: Recording, position: int, form: Form | None) -> StandIn | NumberStandIn:
     if form is None:
         return NumberStandIn(recording, ref(ARGUMENT, position), float)
     return StandIn(recording, ref(ARGUMENT, position), form[1], as_dtype(form[0]))
 
 
-def _made(site: Site, leaves: Sequence[Any], by_value: bool) -> Recipe | str:
-    parts = [part for part in _parts(site.key) if part[0] in (Deferred, np.generic, float)]
-    forms = [None if kind is float else form for kind, form in parts]
+def _form_of_leaf(leaf: Leaf) -> Form | None:
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.dtype, leaf.shape, leaf.strides
+    return leaf.form if type(leaf) is Deferred else None
+
+
+def _made(site: Site, leaves: Sequence[Leaf], by_value: bool) -> Recipe | str:
+    forms = list(map(_form_of_leaf, leaves))
     arrays = [form for form in forms if form]
     fixed = [leaf if by_value and type(leaf) is float else None for leaf in leaves]
 
-    def build(*operands: Any) -> Any:
+    def build(*operands: object) -> Any:
         given = [x if number is None else number for x, number in zip(operands, fixed, strict=True)]
-        args, options = site.arguments(given)
+        args, options = site.split(site.given(given))
         if site.function in TABLE:
             return TABLE[site.function].built(args, options)
         return site.function(*args, **options)
@@ -218,7 +231,7 @@ def _made(site: Site, leaves: Sequence[Any], by_value: bool) -> Recipe | str:
             return "its result is not one array with elements"
         if recording.checks_values:
             return "its operands' values may be an error, which cannot wait"
-        form, scalar = _result_of(site, parts, leaves, by_value, result)
+        form, scalar = _result_of(site, leaves, by_value, result)
         _check_numbers(site, [form, *arrays])
     except FloatsNeeded:
         return _BY_VALUE
@@ -227,7 +240,7 @@ def _made(site: Site, leaves: Sequence[Any], by_value: bool) -> Recipe | str:
     graph, cost = recording.graph([result]), cost_of(site.function) or Cost.PASS
     reads = sorted(at - graph.literals for at in graph.positions_read() if at >= graph.literals)
     has_index = any(each.is_index for op, _ in graph.nodes for each in op.parameters)
-    sizes = [math.prod(shape) * dtype.itemsize for dtype, shape, _ in (form, *arrays)]
+    sizes = [bytes_of(each) for each in (form, *arrays)]
     work = sizes[0] if cost is Cost.MOVEMENT else max(sizes)
     return Recipe(site.function, build, forms, reads, form, cost, scalar, has_index, work)
 
@@ -246,37 +259,31 @@ def _check_numbers(site: Site, forms: Sequence[Form]) -> None:
 
 
 def _result_of(
-    site: Site, parts: Sequence[Any], leaves: Sequence[Any], by_value: bool, ours: StandIn
+    site: Site, leaves: Sequence[Leaf], by_value: bool, ours: StandIn
 ) -> tuple[Form, type | None]:
     """Its form, and its type if NumPy gives a scalar."""
-    if site.function in OWN_STEPS or site.function in named("reshape"):
+    if site.function in OWN_STEPS or site.function in RESHAPES:
         dtype, shape, strides = ours.element.numpy, ours.shape, dense_strides(ours.shape, 1)
         scalar = None
     else:
         numbers = [leaf if by_value or type(leaf) is not float else 1.0 for leaf in leaves]
-        dtype, shape, strides, scalar = _telling_trial(site, parts, numbers, ours.shape)
+        dtype, shape, strides, scalar = _telling_trial(site, numbers, ours.shape)
     if not is_taken(dtype) or (dtype, len(shape)) != (ours.element.numpy, ours.ndim):
         raise NoTranslation(f"NumPy gives {dtype} of rank {len(shape)}")
     if site.target is not None:
-        args, options = site.arguments([form for _, form in parts])
-        form: Form = [*args, *options.values()][site.target]
+        form: Form = _rebuilt(site.key, map(_form_of_leaf, leaves))[site.target]
         if ArraySpec(form[1], form[2], ours.element, CPU).may_overlap_itself():
             raise NoTranslation("it writes to an array that overlaps itself")
         return form, None
-    order = memory_order(strides)
-    return (dtype, ours.shape, dense_strides(ours.shape, dtype.itemsize, order)), scalar
+    return dense_like((dtype, ours.shape, strides)), scalar
 
 
-def _telling_trial(
-    site: Site, parts: Sequence[Any], numbers: Sequence[object], shape: Shape
-) -> Outcome:
+def _telling_trial(site: Site, leaves: Sequence[Leaf], shape: Shape) -> TrialResult:
     """One whose result shows the order of `shape`'s axes. An axis of 1 could lie anywhere."""
     long_axes = [axis for axis, extent in enumerate(shape) if extent > 1]
     for longest in _TRIAL_EXTENTS:
-        small = [
-            _small(kind, form, x, longest) for (kind, form), x in zip(parts, numbers, strict=True)
-        ]
-        key = site.function, site.names, repr(site.arguments(small)), site.target
+        small = [_small(leaf, longest) for leaf in leaves]
+        key = site.function, site.names, repr(site.given(small)), site.target
         outcome = _trials.get(key) or _remembered(_trials, key, _tried(site, small))
         if len(long_axes) < 2 or len(outcome.shape) != len(shape):
             return outcome
@@ -285,25 +292,26 @@ def _telling_trial(
     raise NoTranslation("tiny arrays do not show the layout that NumPy gives")
 
 
-def _small(kind: type, form: Form, number: object, longest: int) -> object:
-    if kind is Deferred:
-        return Tiny.like(form, longest)
-    return form[0].type(1) if kind is np.generic else number
+def _small(leaf: Leaf, longest: int) -> object:
+    if isinstance(leaf, np.generic):
+        return leaf.dtype.type(1)
+    form = _form_of_leaf(leaf)
+    return leaf if form is None else Tiny.like(form, longest)
 
 
-def _tried(site: Site, small: Sequence[object]) -> Outcome:
-    args, options = site.arguments([x.array() if type(x) is Tiny else x for x in small])
+def _tried(site: Site, small: Sequence[object]) -> TrialResult:
+    args, options = site.split(site.given(x.array() if type(x) is Tiny else x for x in small))
     if site.function in TABLE:
         return tried(site.function, args, options, site.target)
     spec = intercepted(
         lambda *call: lowered_as_it_is(*call).specs[0], lambda: site.function(*args, **options)
     )
     scalar = None if spec.shape else spec.dtype.numpy.type
-    return Outcome(spec.dtype.numpy, spec.shape, spec.strides, scalar)
+    return TrialResult(spec.dtype.numpy, spec.shape, spec.strides, scalar)
 
 
 def allocated(form: Form) -> host_memory.Array:
     dtype, shape, strides = form
-    if (nbytes := math.prod(shape) * dtype.itemsize) < host_memory.POOLED_BYTES:
+    if (nbytes := bytes_of(form)) < host_memory.POOLED_BYTES:
         return np.ndarray(shape, dtype, None, 0, strides)
     return host_memory.allocate(dtype, shape, [step // dtype.itemsize for step in strides], nbytes)

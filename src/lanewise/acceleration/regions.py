@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from lanewise.core.dtypes import NumpyDtype
 from lanewise.core.shapes import Shape, Strides, dense_strides
 from lanewise.core.slicing import Window
 from lanewise.system.host_memory import Array, Lease, address_of
 
-Form = tuple[np.dtype[Any], Shape, Strides]
+Form = tuple[NumpyDtype, Shape, Strides]
 
 
 @lru_cache(4096)
@@ -26,6 +28,10 @@ def reach(form: Form) -> tuple[int, int]:
 
 def form_of(array: Array) -> Form:
     return array.dtype, array.shape, array.strides
+
+
+def bytes_of(form: Form) -> int:
+    return math.prod(form[1]) * form[0].itemsize
 
 
 class Span(NamedTuple):
@@ -69,12 +75,14 @@ def memory_order(strides: Strides) -> tuple[int, ...]:
     return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
 
-def is_dense(form: Form) -> bool:
+def dense_like(form: Form) -> Form:
     dtype, shape, strides = form
-    dense = dense_strides(shape, dtype.itemsize, memory_order(strides))
-    return all(
-        n == 1 or got == wanted for n, got, wanted in zip(shape, strides, dense, strict=True)
-    )
+    return dtype, shape, dense_strides(shape, dtype.itemsize, memory_order(strides))
+
+
+def is_dense(form: Form) -> bool:
+    axes = zip(form[1], form[2], dense_like(form)[2], strict=True)
+    return all(extent == 1 or got == wanted for extent, got, wanted in axes)
 
 
 @lru_cache(4096)

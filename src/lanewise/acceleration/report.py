@@ -5,12 +5,10 @@ from __future__ import annotations
 import copy
 import sys
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any
 
-from lanewise.acceleration.recipes import OWN_STEPS, Deferred
+from lanewise.acceleration.recipes import OWN_STEPS, Args, Callee, Deferred, Options
 from lanewise.acceleration.run import Run
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.native.function import Function
@@ -30,9 +28,7 @@ class LineReport(Explanation):
     __str__ = __repr__
 
 
-def reported(
-    name: str, run: Run, call: Callable[..., object], args: tuple[Any, ...], options: dict[str, Any]
-) -> LineReport:
+def reported(name: str, run: Run, call: Callee, args: Args, options: Options) -> LineReport:
     """The function runs, as its branches need values, but on copies of its arguments."""
     try:
         args, options = copy.deepcopy((args, options))
@@ -54,7 +50,7 @@ def reported(
         else:
             origins[outcome] = _place(name), step
 
-    def observe(terms: list[Deferred], function: Function, given: list[Any]) -> None:
+    def observe(terms: list[Deferred], function: Function, given: list[object]) -> None:
         parts.append(part := explanation(lowered_as_it_is(function, None, tuple(given))))
         steps = [origins[term] for term in terms if term in origins]
         places = ", ".join(sorted({place for place, _ in steps}, key=lambda x: (len(x), x)))

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
 from types import CodeType
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from lanewise.acceleration.bytecode import (
     JUMPS,
@@ -29,7 +29,7 @@ from lanewise.acceleration.bytecode import (
     why_unknown,
 )
 
-Hook = Callable[..., Any]
+Hook = Callable[..., object]
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _MOST_INSTRUCTIONS = 5000
@@ -58,7 +58,7 @@ class HookMaker(Protocol):
     def attribute(self, name: str) -> Hook: ...
     def stored_attribute(self, name: str) -> Hook: ...
     def loop(self) -> Hook: ...
-    def callee(self, function: object) -> object: ...
+    def callee(self, function: Hook) -> Hook: ...
     def glance(self, value: object) -> None: ...
     def iterating(self, iterator: object) -> None: ...
     def look(self, *values: object) -> None: ...
@@ -129,12 +129,9 @@ class _Rewriter:
                 own.append(own[-1].beside("JUMP_FORWARD", target=old[loops[head]]))
             _relink(own, hooked, twin)
             plain += own
-        return encoded(
-            [*body[:start], *plain, *body[start:]],
-            self._code,
-            co_consts=tuple(self._constants),
-            co_stacksize=self._code.co_stacksize + _ROOM_FOR_A_HOOK,
-        )
+        room = self._code.co_stacksize + _ROOM_FOR_A_HOOK
+        like = self._code.replace(co_consts=tuple(self._constants), co_stacksize=room)
+        return encoded([*body[:start], *plain, *body[start:]], like)
 
     def _with_hooks(self, number: int) -> list[Instruction]:
         step, added = self._old[number], list[Instruction]()

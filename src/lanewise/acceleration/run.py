@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast, final
 
 import numpy as np
 
@@ -15,8 +15,11 @@ from lanewise.acceleration.finalisers import Dropped
 from lanewise.acceleration.inertness import ATOMS
 from lanewise.acceleration.pending import Pending
 from lanewise.acceleration.recipes import (
+    Args,
+    Callee,
     Deferred,
     Foreign,
+    Leaf,
     Recipe,
     Site,
     cost_of,
@@ -24,7 +27,7 @@ from lanewise.acceleration.recipes import (
     own_step,
     recipe_for,
 )
-from lanewise.acceleration.regions import Form, is_same_view, span_of
+from lanewise.acceleration.regions import Form, bytes_of, is_same_view, span_of
 from lanewise.acceleration.shortcuts import SPARSE, shortcut_for
 from lanewise.acceleration.warning_filters import Heeded, heeded, warning_log
 from lanewise.core.errors import OutOfRangeError
@@ -39,7 +42,7 @@ from lanewise.translation.reductions import OF_SELECTIONS, of_selection
 from lanewise.translation.table import TABLE, Cost
 
 #: The step is NumPy's to take.
-DECLINED: Any = object()
+DECLINED = object()
 
 _IN_PLACE = {each.in_place for each in ARITHMETIC}
 _MOST_STEPS = 96
@@ -68,6 +71,7 @@ class LoopState:
     idle_turns: int = 0
 
 
+@final
 class Declined(NamedTuple):
     """NumPy must take the step."""
 
@@ -90,7 +94,7 @@ class Run(Pending):
         self.dropped = Dropped()
         self._warning_log = warning_log()
         self._heeded: Heeded | None = None  # None if it may have changed
-        self.note: Callable[[Any, Deferred | str], None] | None = None
+        self.note: Callable[[object, Deferred | str], None] | None = None
 
     def barrier(self) -> None:
         """Before code that may do anything."""
@@ -115,19 +119,19 @@ class Run(Pending):
 
     def step(
         self,
-        function: Any,
-        given: tuple[Any, ...],
+        function: Callee,
+        given: Args,
         least: int,
         target: int | None = None,
         names: tuple[str, ...] = (),
         may_write: bool = False,
-    ) -> Any:
+    ) -> object:
         """The call's result, or DECLINED once it is safe for NumPy to make it.
 
         The last of the arguments have `names`. It writes to number `target`, and if it is declined
         it `may_write` to any.
         """
-        leaves: list[Any] = []
+        leaves: list[Leaf] = []
         try:
             site = Site(function, names, described(given, leaves), target)
         except Foreign:
@@ -152,13 +156,13 @@ class Run(Pending):
             self.before_allocating(least)
         return DECLINED
 
-    def foreign(self, function: Any, reason: str) -> Any:
+    def foreign(self, function: object, reason: str) -> object:
         if self.note:
             self.note(function, reason)
         self.barrier()
         return DECLINED
 
-    def _defer(self, site: Site, given: tuple[Any, ...], leaves: list[Any], least: int) -> Any:
+    def _defer(self, site: Site, given: Args, leaves: list[Leaf], least: int) -> object:
         """Defer the step and give its result, or say why NumPy must take it."""
         for leaf in leaves:
             if type(leaf) is np.ndarray and leaf.nbytes >= least:
@@ -177,7 +181,7 @@ class Run(Pending):
             return Declined("it writes to something that is no writable array")
         if not (is_large or self._follows(leaves)):
             return _TOO_SMALL
-        if target is not None and (reason := _why_order_matters(site, recipe, given, leaves)):
+        if target is not None and (reason := _why_order_matters(recipe, target, leaves)):
             return Declined(reason)
         if reason := shortcut_for(self, site.function, *site.split(given)):
             return Declined(reason)
@@ -192,9 +196,7 @@ class Run(Pending):
             operand = leaves[at]
             if type(operand) is np.ndarray:
                 operand = self.read(operand, not (is_large or recipe.has_index))
-                has_selection |= (
-                    operand.recipe is not None and operand.recipe.function is _selection
-                )
+                has_selection |= _mask_of(operand) is not None
             operands.append(operand)
         if not (is_large or any(type(x) is Deferred and x.recipe for x in operands)):
             return _TOO_SMALL
@@ -208,12 +210,12 @@ class Run(Pending):
         self._heeded = self._heeded or heeded(self._warning_log)
         return self._heeded.statistics if cost is Cost.PASS else self._heeded.arithmetic
 
-    def _follows(self, leaves: Sequence[Any]) -> bool:
+    def _follows(self, leaves: Sequence[Leaf]) -> bool:
         return bool(self.cells) and any(type(x) is np.ndarray and self.meeting(x) for x in leaves)
 
     def _delivered(
-        self, function: Any, term: Deferred, recipe: Recipe, target: Any, is_large: bool
-    ) -> Any:
+        self, function: Callee, term: Deferred, recipe: Recipe, target: Array | None, is_large: bool
+    ) -> object:
         if self.note:
             self.note(function, term)
         if recipe.has_index:
@@ -223,7 +225,7 @@ class Run(Pending):
                 return Declined("an index is out of range")
         self.steps += 1
         if cost_of(function) is Cost.PASS and not recipe.scalar:
-            self.stored_bytes += math.prod(recipe.form[1]) * recipe.form[0].itemsize
+            self.stored_bytes += bytes_of(recipe.form)
         self.has_selected |= function is _selection
         if recipe.cost is Cost.MOVEMENT:
             self.turns_with_joins.add(self.turns)
@@ -236,15 +238,14 @@ class Run(Pending):
             return recipe.scalar(self.value(term, self.is_in_a_loop)[()])
         return self.promise(term)
 
-    def _term(self, function: Any, *args: Any, target: int | None = None) -> Deferred | None:
-        leaves: list[Any] = []
+    def _term(
+        self, function: Callee, given: Args, target: int | None = None, names: tuple[str, ...] = ()
+    ) -> Deferred | None:
+        leaves: list[Leaf] = []
         try:
-            site = Site(function, (), described(args, leaves), target)
+            site = Site(function, names, described(given, leaves), target)
         except Foreign:
             return None
-        return self._applied(site, leaves)
-
-    def _applied(self, site: Site, leaves: list[Any]) -> Deferred | None:
         recipe = recipe_for(site, leaves)
         if isinstance(recipe, str):
             return None
@@ -253,9 +254,9 @@ class Run(Pending):
             recipe.form, recipe, [self.read(x) if type(x) is np.ndarray else x for x in operands]
         )
 
-    def created(self, form: Form, filling: Any, element: object, filled: Array | None) -> Any:
+    def created(self, form: Form, filling: Callee, element: object, filled: Array | None) -> object:
         """A new array of `element`. NumPy may have `filled` one already, at no cost."""
-        term = self._term(filling, Deferred(form), element)
+        term = self._term(filling, (Deferred(form), element))
         if not term:
             return DECLINED
         term.form, self.steps = form, self.steps + 1
@@ -263,14 +264,14 @@ class Run(Pending):
             self.note(np.full, term)
         return self.promise(term, filled)
 
-    def selected(self, x: Array, mask: Array, least: int) -> Any:
+    def selected(self, x: Array, mask: Array, least: int) -> object:
         """`x[mask]`. Its elements are counted now, and gathered only if that is needed."""
         if x.dtype.hasobject:
             return self.foreign(operator.getitem, "it is of objects")
         # A small selection is NumPy's anyway, and sampling its mask would cost more than it does.
         reason = shortcut_for(self, operator.getitem, (x, mask), {}) if x.nbytes >= least else None
         count = DECLINED if reason else self.step(np.count_nonzero, (mask,), least // x.itemsize)
-        if count is not DECLINED:
+        if isinstance(count, int | np.integer):
             if count >= SPARSE * mask.size:
                 return self.step(_selection, (x, mask, int(count)), 0)
             reason = "its mask is sparse"
@@ -280,20 +281,20 @@ class Run(Pending):
         self.before_reading(mask)
         return DECLINED
 
-    def merged(self, x: Array, mask: Array, values: Array) -> Any:
+    def merged(self, x: Array, mask: Array, values: Array) -> object:
         """`x[mask] = values`, if those were worked out from a selection by the same mask."""
         if not (self.meeting(values) and x.flags.writeable):
             return DECLINED
         self.make_way(x)
         chosen, _, selection = self.read(mask), self.read(x), self.read(values)
         if (own := _mask_of(selection)) and _are_equal(own, chosen):
-            term = self._term(_merged, x, chosen, selection.operands[0], target=0)
+            term = self._term(_merged, (x, chosen, selection.operands[0]), target=0)
             if term and term.recipe:
                 return self._delivered(operator.setitem, term, term.recipe, x, True)
         return DECLINED
 
     def _of_selections(
-        self, site: Site, recipe: Recipe, leaves: list[Any], operands: Sequence[Any]
+        self, site: Site, recipe: Recipe, leaves: list[Leaf], operands: Sequence[Leaf]
     ) -> Deferred | None:
         """An elementwise step is done on the whole arrays, and a reduction skips by the mask."""
         terms = [x for x in operands if type(x) is Deferred]
@@ -301,29 +302,22 @@ class Run(Pending):
         if not (mask and all((own := _mask_of(x)) and _are_equal(own, mask) for x in terms)):
             return None
         if call and call.name in OF_SELECTIONS and site.key == described((terms[0],), []):
-            return self._term(_reduced, terms[0].operands[0], mask, call.name)
+            return self._term(_reduced, (terms[0].operands[0], mask, call.name))
         if recipe.cost is not Cost.ELEMENTWISE or len(operands) < len(leaves):
             return None
         if any(x.form[1] != recipe.form[1] for x in terms):
             return None
-        args, options = site.arguments(
-            [x.operands[0] if type(x) is Deferred else x for x in operands]
-        )
-        wide = site._replace(key=described((*args, *options.values()), leaves := []))
-        whole = self._applied(wide, leaves)
-        return whole and self._term(_selection, whole, mask, recipe.form[1][0])
+        wide = site.given([x.operands[0] if type(x) is Deferred else x for x in operands])
+        whole = self._term(site.function, wide, site.target, site.names)
+        return whole and self._term(_selection, (whole, mask, recipe.form[1][0]))
 
 
-def _why_order_matters(
-    site: Site, recipe: Recipe, given: tuple[Any, ...], leaves: Sequence[Any]
-) -> str | None:
+def _why_order_matters(recipe: Recipe, target: Array, leaves: Sequence[Leaf]) -> str | None:
     """Our writes act as if all operands had been read first. NumPy's ufuncs do too, if they can
     see the overlap, but its other functions read and write in an order of their own."""
-    assert site.target is not None
-    target = given[site.target]
     span = span_of(target)
-    is_copy = site.function in (operator.setitem, np.copyto)
-    is_ufunc = type(site.function) is np.ufunc or site.function in _IN_PLACE
+    is_copy = recipe.function in (operator.setitem, np.copyto)
+    is_ufunc = type(recipe.function) is np.ufunc or recipe.function in _IN_PLACE
     met = [x for x in leaves if type(x) is np.ndarray and span_of(x).meets(span)]
     if len(met) == 1:  # the target itself
         return None
@@ -338,10 +332,10 @@ def _why_order_matters(
 
 def _mask_of(term: Deferred) -> Deferred | None:
     is_selection = term.recipe is not None and term.recipe.function is _selection
-    return term.operands[1] if is_selection else None
+    return cast(Deferred, term.operands[1]) if is_selection else None
 
 
-def _are_equal(a: Any, b: Any) -> bool:
+def _are_equal(a: Leaf, b: Leaf) -> bool:
     if a is b or type(a) is not Deferred or type(b) is not Deferred:
         return a is b or (type(a) is type(b) and repr(a) == repr(b))
     if a.recipe is None:
@@ -349,7 +343,7 @@ def _are_equal(a: Any, b: Any) -> bool:
     return a.recipe is b.recipe and all(map(_are_equal, a.operands, b.operands))
 
 
-def _most_bytes(leaves: Sequence[Any]) -> int:
+def _most_bytes(leaves: Sequence[Leaf]) -> int:
     """That the arrays could take if they were broadcast together."""
     shapes = {leaf.shape for leaf in leaves if type(leaf) is np.ndarray}
     return 8 * math.prod(map(math.prod, shapes)) if len(shapes) > 1 else -1

@@ -8,11 +8,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, Protocol, TypeGuard
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lanewise.acceleration.pending import Pending
+from lanewise.acceleration.recipes import Args, Options
 from lanewise.system.host_memory import Array
 from lanewise.translation.table import named
 
@@ -29,20 +31,13 @@ _STOPS_EARLY = "NumPy stops at the element that decides it"
 _IN_ORDER = "NumPy gains from the order that is already there"
 
 
-class DeferredMemory(Protocol):
-    def is_stored(self, array: Array) -> bool: ...
-    def before_reading(self, array: Array) -> None: ...
-
-
 #: Given the memory and a call's arguments, it says why NumPy should make the call, or gives None.
 Shortcut = Callable[..., str | None]
 
 _SHORTCUTS: dict[object, Shortcut] = {}
 
 
-def shortcut_for(
-    memory: DeferredMemory, function: object, args: tuple[Any, ...], options: dict[str, Any]
-) -> str | None:
+def shortcut_for(memory: Pending, function: object, args: Args, options: Options) -> str | None:
     """For a call whose arguments its translation takes."""
     if _is_sparse(memory, options.get("where")):
         return "its mask is sparse"
@@ -64,7 +59,7 @@ def _neighbours(array: Array) -> tuple[Array, Array]:
     return array.flat[places], array.flat[np.minimum(places + 1, array.size - 1)]
 
 
-def _is_sparse(memory: DeferredMemory, mask: object) -> bool:
+def _is_sparse(memory: Pending, mask: object) -> bool:
     """NumPy pays only for the elements that a mask picks, and for each run of them."""
     if type(mask) is not np.ndarray or mask.dtype != bool or not mask.size:
         return False
@@ -82,19 +77,19 @@ def _is_ordered(array: Array) -> bool:
 
 
 @_shortcut_of(operator.getitem, operator.setitem)
-def _masking(memory: DeferredMemory, x: Array, key: object, value: object = None) -> str | None:
+def _masking(memory: Pending, x: Array, key: object, value: object = None) -> str | None:
     return "its mask is sparse" if memory.is_stored(x) and _is_sparse(memory, key) else None
 
 
 @_shortcut_of(np.add.at, np.subtract.at, np.minimum.at, np.maximum.at)
-def _scattering(memory: DeferredMemory, a: Array, indices: ArrayLike, b: object) -> str | None:
+def _scattering(memory: Pending, a: Array, indices: ArrayLike, b: object) -> str | None:
     """NumPy's loop is quick if the array and the index have one axis each, and otherwise slow."""
     is_quick = a.ndim == np.ndim(indices) == 1
     least = len(a) * _UPDATES_OF_AN_ELEMENT if is_quick else len(a)
     return "it makes few updates for the array's size" if np.size(indices) < least else None
 
 
-def _is_scanned(a: object, axis: object, memory: DeferredMemory) -> TypeGuard[Array]:
+def _is_scanned(a: object, axis: object, memory: Pending) -> TypeGuard[Array]:
     """Whether each result comes from a long run of neighbours that are in memory already."""
     if type(a) is not np.ndarray or not a.ndim or not memory.is_stored(a):
         return False
@@ -104,9 +99,7 @@ def _is_scanned(a: object, axis: object, memory: DeferredMemory) -> TypeGuard[Ar
 
 
 @_shortcut_of(*named("argmin", "argmax"))
-def _locating(
-    memory: DeferredMemory, a: object, axis: object = None, **options: object
-) -> str | None:
+def _locating(memory: Pending, a: object, axis: object = None, **options: object) -> str | None:
     """NumPy's search runs at the speed of memory, and stops at a NaN or a deciding bool."""
     if _is_scanned(a, axis, memory) and a.dtype != np.float16 and a.flags.c_contiguous:
         return _STOPS_EARLY
@@ -114,22 +107,18 @@ def _locating(
 
 
 @_shortcut_of(*named("any", "all", "min", "max", "amin", "amax", "nanmin", "nanmax"))
-def _searching(
-    memory: DeferredMemory, a: object, axis: object = None, **options: object
-) -> str | None:
+def _searching(memory: Pending, a: object, axis: object = None, **options: object) -> str | None:
     return _STOPS_EARLY if _is_scanned(a, axis, memory) and a.dtype == bool else None
 
 
 @_shortcut_of(*(x.reduce for x in (np.logical_and, np.logical_or, np.minimum, np.maximum)))
-def _reducing(
-    memory: DeferredMemory, array: object, axis: object = 0, **options: object
-) -> str | None:
+def _reducing(memory: Pending, array: object, axis: object = 0, **options: object) -> str | None:
     return _searching(memory, array, axis)
 
 
 @_shortcut_of(np.sort, *named("argsort"))
 def _sorting(
-    memory: DeferredMemory, a: object, axis: int | None = -1, *kind: object, **options: object
+    memory: Pending, a: object, axis: int | None = -1, *kind: object, **options: object
 ) -> str | None:
     if type(a) is not np.ndarray or not a.ndim:
         return None
@@ -139,7 +128,7 @@ def _sorting(
 
 @_shortcut_of(*named("searchsorted"))
 def _bisecting(
-    memory: DeferredMemory, a: object, v: object, *side: object, **options: object
+    memory: Pending, a: object, v: object, *side: object, **options: object
 ) -> str | None:
     is_stored = type(v) is np.ndarray and v.ndim > 0 and memory.is_stored(v)
     return _IN_ORDER if is_stored and _is_ordered(np.asarray(v)) else None

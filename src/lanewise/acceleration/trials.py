@@ -17,7 +17,7 @@ from lanewise.system.host_memory import Array
 from lanewise.translation.table import NoTranslation
 
 
-class Outcome(NamedTuple):
+class TrialResult(NamedTuple):
     dtype: NumpyDtype
     shape: Shape
     strides: Strides
@@ -52,7 +52,7 @@ def tried(
     args: Sequence[object],
     options: Mapping[str, object],
     target: int | None,
-) -> Outcome:
+) -> TrialResult:
     """`target` is the argument that the function writes to, if there is one."""
     options = {name: _for_few_elements(name, value) for name, value in options.items()}
     result, has_warned = quietly(partial(function, *args, **options))
@@ -67,7 +67,7 @@ def tried(
     if target is None and any(np.may_share_memory(array, x) for x in arrays):
         raise NoTranslation("NumPy gives a view")
     scalar = None if array is result else type(result)
-    return Outcome(array.dtype, array.shape, array.strides, scalar)
+    return TrialResult(array.dtype, array.shape, array.strides, scalar)
 
 
 def _for_few_elements(name: str, value: object) -> object:
