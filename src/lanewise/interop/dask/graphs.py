@@ -6,17 +6,19 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import accumulate, chain, count, islice, product, zip_longest
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.layers import ArraySliceDep
+from numpy.typing import DTypeLike
 
 from lanewise.core.shapes import Shape
 from lanewise.interop.dask.kernels import Blocks, TileKernel, merge_states, run, run_tile
-from lanewise.interop.dask.views import is_lazy
+from lanewise.interop.dask.views import Operand, is_lazy
+from lanewise.system.host_memory import Array
 
 FAN_IN = 8  # not Dask's setting `split_every`, since the bits of a result depend on it
 
@@ -42,7 +44,7 @@ class Tiling(NamedTuple):
         return cls(tiles, tuple(results), tuple(members))
 
 
-def common_chunks(shape: Shape, operands: Sequence[Any], spare: Mapping[int, Sizes]) -> Chunks:
+def common_chunks(shape: Shape, operands: Sequence[Operand], spare: Mapping[int, Sizes]) -> Chunks:
     """Cut wherever an operand is cut. An axis that no operand spans is cut as `spare` suggests."""
     chunks = []
     for axis, extent in enumerate(shape):
@@ -56,11 +58,11 @@ def common_chunks(shape: Shape, operands: Sequence[Any], spare: Mapping[int, Siz
 def build(
     name: str,
     kernel: TileKernel,
-    operands: Sequence[Any],
+    operands: Sequence[Operand],
     tiling: Tiling,
     merge: TileKernel | None = None,
     carried: int | None = None,
-) -> Sequence[Any]:
+) -> Sequence[Operand]:
     """The kernel's results: NumPy arrays if it has one tile and no lazy operand, else Dask's.
 
     Along a `carried` axis, each result takes in all the tiles up to its own.
@@ -75,7 +77,7 @@ def build(
     declared = tuple(
         (x.dtype.name, tuple(s[0] if len(s) == 1 else None for s in x.chunks)) for x in arrays
     )
-    given: list[Any] = [(ArraySliceDep(tiles), axes), (ArraySliceDep(kept), axes)]
+    given = [(ArraySliceDep(tiles), axes), (ArraySliceDep(kept), axes)]
     further = count(len(axes))  # an array's further axes are its own, and whole
     given += [(x, (*axes, *islice(further, x.ndim - len(axes)))) for x in arrays]
     # Each block of this array is a tuple, with a block of every result.
@@ -100,38 +102,38 @@ def build(
     ]
 
 
-def meta(rank: int, dtype: Any) -> Any:
+def meta(rank: int, dtype: DTypeLike) -> Array:
     """Zeroed, unlike Dask's own: a 0-d meta holds a value, which goes into the tasks' names."""
     return np.zeros((0,) * rank, dtype)
 
 
-def _cut(operand: Any, tiles: Chunks) -> Any:
+def _cut(operand: Operand, tiles: Chunks) -> da.Array:
     """An axis that does not span the tiles is whole."""
     pairs = zip_longest(operand.shape, tiles, fillvalue=())
     chunks = tuple(sizes if n == sum(sizes) else (n,) for n, sizes in pairs)
-    return (
-        operand.rechunk(chunks) if is_lazy(operand) else da.from_array(np.asarray(operand), chunks)
-    )
+    if is_lazy(operand):
+        return operand.rechunk(chunks)
+    return da.from_array(np.asarray(operand), chunks)
 
 
-def tile_by_tile(operand: Any, tiles: Chunks) -> Any:
+def tile_by_tile(operand: Operand, tiles: Chunks) -> Operand:
     """The elements in one line, with a chunk for each tile, so that none changes its chunk."""
     if math.prod(operand.shape[: len(tiles)]) == 1:
         return operand.reshape(1, *operand.shape[len(tiles) :])
-    operand = _cut(operand, tiles)
-    name = f"ravel-{tokenize(operand.name)}"
-    blocks = enumerate(np.ndindex(operand.numblocks))
-    graph = {(name, number): (np.ravel, (operand.name, *block)) for number, block in blocks}
+    cut = _cut(operand, tiles)
+    name = f"ravel-{tokenize(cut.name)}"
+    blocks = enumerate(np.ndindex(cut.numblocks))
+    graph = {(name, number): (np.ravel, (cut.name, *block)) for number, block in blocks}
     sizes = tuple(map(math.prod, product(*tiles)))
-    layers = HighLevelGraph.from_collections(name, graph, [operand])
+    layers = HighLevelGraph.from_collections(name, graph, [cut])
     return da.Array(layers, name, (sizes,), dtype=operand.dtype)
 
 
-def _pick(number: int, blocks: Blocks) -> Any:
+def _pick(number: int, blocks: Blocks) -> Array:
     return blocks[number]
 
 
-def _merged(label: str, states: Any, merge: TileKernel, tiling: Tiling) -> Any:
+def _merged(label: str, states: da.Array, merge: TileKernel, tiling: Tiling) -> da.Array:
     token = tokenize(states.name, merge.text, tiling.members)
     name, inner = f"{label}_state-{token}", f"{label}_merge-{token}"
     task = partial(merge_states, merge.text)
@@ -139,7 +141,7 @@ def _merged(label: str, states: Any, merge: TileKernel, tiling: Tiling) -> Any:
         [range(end - n, end) for n, end in zip(counts, accumulate(counts), strict=True)]
         for counts in tiling.members
     ]
-    graph: dict[Any, Any] = {}
+    graph: dict[object, object] = {}
     for block in np.ndindex(*map(len, spans)):
         ranges = (spans[axis][number] for axis, number in enumerate(block))
         level = [(states.name, *tile) for tile in product(*ranges)]
@@ -152,23 +154,20 @@ def _merged(label: str, states: Any, merge: TileKernel, tiling: Tiling) -> Any:
     return da.Array(layers, name, tiling.results, meta=states._meta)
 
 
-def _running(label: str, totals: Any, merge: TileKernel, axis: int) -> Any:
+def _running(label: str, totals: da.Array, merge: TileKernel, axis: int) -> da.Array:
     """Each block of states merged with those before it along `axis`, so that chunks can stream."""
-    name, task = (
-        f"{label}_carry-{tokenize(totals.name, merge.text)}",
-        partial(merge_states, merge.text),
-    )
-    graph: dict[Any, Any] = {}
+    name = f"{label}_carry-{tokenize(totals.name, merge.text)}"
+    task = partial(merge_states, merge.text)
+    graph: dict[object, object] = {}
     for block in np.ndindex(totals.numblocks):
-        earlier = (
-            [(name, *block[:axis], block[axis] - 1, *block[axis + 1 :])] if block[axis] else []
-        )
+        previous = name, *block[:axis], block[axis] - 1, *block[axis + 1 :]
+        earlier = [previous] if block[axis] else []
         graph[(name, *block)] = (task, *earlier, (totals.name, *block))
     layers = HighLevelGraph.from_collections(name, graph, [totals])
     return da.Array(layers, name, totals.chunks, meta=totals._meta)
 
 
-def route(keys: Any, groups: Sizes, tiling: Tiling) -> tuple[Any, Any, Tiling]:
+def route(keys: Array, groups: Sizes, tiling: Tiling) -> tuple[Array, Array, Tiling]:
     """Send rows, in order and in batches, to the chunks of `groups` that their keys fall in.
 
     Returns the rows, their keys within their chunks, and `tiling` with the batches along axis 0.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Annotated, Any, NamedTuple
 
@@ -41,10 +41,11 @@ from lanewise.lower.rewrites import bound
 from lanewise.lower.values import Value
 from lanewise.ops.declaration import Array, option, private
 from lanewise.ops.movement import copy
+from lanewise.system import host_memory
 from lanewise.system.thread_count import ALONE
 
 Box = tuple[slice, ...]  # a tile's place in the whole
-Blocks = tuple[Any, ...]  # a NumPy array for each result
+Blocks = tuple[host_memory.Array, ...]  # one for each result
 
 
 class TileKernel(NamedTuple):
@@ -59,29 +60,28 @@ def table_of(leaf: Expr) -> Expr:
 
 
 def describe(
-    operands: Sequence[Expr],
-    results: Values,
     bits: Mapping[Scalar, int],
-    *,
+    leaves: Iterable[Expr],
+    results: Values,
     dtypes: Sequence[DType] = (),
     reducer: Reducer | None = None,
     inputs: Values = (),
     key: Values = (),
-    along: Mapping[str, Any] | None = None,
+    along: Mapping[str, object] | None = None,
 ) -> TileKernel:
     """A map; with `reducer`, a reduction of `inputs`; with a `key` too, a reduction by group.
     With `along`, a scan or else an order, which has those fields.
 
-    The leaves in `operands` stand for the chunks that the kernel is given.
+    The `leaves` stand for the chunks that the kernel is given.
     """
-    fields = dataclasses.fields(reducer) if reducer else ()
+    operands, fields = list(leaves), dataclasses.fields(reducer) if reducer else ()
     parts = {"results": results, "inputs": inputs, "key": key, "along": along}
     parts |= {f"reducer.{field.name}": getattr(reducer, field.name) for field in fields}
     lists = {name: part for name, part in parts.items() if isinstance(part, tuple)}
     roots = [root for part in lists.values() for root in part]
     numbers = {node: number for number, node in enumerate(walk(roots))}
 
-    def entry(node: Expr) -> list[Any]:
+    def entry(node: Expr) -> list[object]:
         op, attr = node.op, node.attr
         if node in operands:
             op, attr = "operand", operands.index(node)
@@ -173,7 +173,7 @@ def _tile(
     return tuple(lowering().produce(specs, emit))
 
 
-def run(text: str, shape: Shape, kept: Shape, chunks: Sequence[Any], at: Shape = ()) -> Blocks:
+def run(text: str, shape: Shape, kept: Shape, chunks: Sequence[object], at: Shape = ()) -> Blocks:
     return as_tuple(_tile.call(None, text, shape, kept, np.array(at, np.int64), *chunks))
 
 
@@ -183,7 +183,7 @@ def run_tile(
     declared: Sequence[tuple[str, Sequence[int | None]]],
     box: Box,
     kept: Box,
-    *chunks: Any,
+    *chunks: object,
 ) -> Blocks:
     """`declared` has each chunk's dtype, and its extents, with None where it spans the tile."""
     shape = _shape_of(box)
@@ -203,7 +203,9 @@ def _shape_of(box: Box) -> Shape:
     return tuple(int(side.stop - side.start) for side in box)
 
 
-def _checked(chunk: Any, tile: Shape, dtype: str, extents: Sequence[int | None]) -> Any:
+def _checked(
+    chunk: object, tile: Shape, dtype: str, extents: Sequence[int | None]
+) -> host_memory.Array:
     """Dask takes an array's word for its chunks. Trusting a wrong one would give a wrong answer."""
     shape = tuple(extent or tile[axis] for axis, extent in enumerate(extents))
     plain = isinstance(chunk, np.ndarray | np.generic | int | float) and not hasattr(chunk, "_mask")

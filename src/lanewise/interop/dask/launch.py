@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import dask.array as da
 
@@ -20,7 +19,7 @@ from lanewise.native.function import Function
 from lanewise.runtime.call import lowered_as_it_is
 
 
-def run_lazily(function: Function, _out: None, *args: Any) -> Any:
+def run_lazily(function: Function, _out: None, *args: object) -> object:
     dense = list(args)
     for place, arg in enumerate(args):
         if ADAPTERS.get(type(arg)) is NUMPY:  # only dense strides can be read back as slices
@@ -37,9 +36,11 @@ def run_lazily(function: Function, _out: None, *args: Any) -> Any:
     return as_result([_result(builder, *each, checks) for each in results.items()])
 
 
-def _result(builder: Builder, buffer: Buffer, spec: ArraySpec, checks: Sequence[Any]) -> Any:
+def _result(
+    builder: Builder, buffer: Buffer, spec: ArraySpec, checks: Sequence[da.Array]
+) -> da.Array:
     if spec.size:
-        array = builder.sources[buffer].view(Access(buffer, 0, spec.strides), spec.shape)
+        array: da.Array = builder.sources[buffer].view(Access(buffer, 0, spec.strides), spec.shape)
         array = array if is_lazy(array) else da.from_array(array, chunks=-1)
     else:
         array = da.empty(spec.shape, dtype=spec.dtype.numpy, chunks=-1)
@@ -47,11 +48,11 @@ def _result(builder: Builder, buffer: Buffer, spec: ArraySpec, checks: Sequence[
     return array.map_blocks(_once_checked, *checks, meta=like) if checks else array
 
 
-def _once_checked(block: Any, *_checks: Any) -> Any:
+def _once_checked(block: object, *_checks: None) -> object:
     return block
 
 
-def _check(builder: Builder, rule: Rule) -> Any:
+def _check(builder: Builder, rule: Rule) -> da.Array | None:
     """Raise for the first bad index of all: now if it is in memory, else in the returned array."""
     index = rule.values
     first, inputs = first_fault(rule)
@@ -59,6 +60,7 @@ def _check(builder: Builder, rule: Rule) -> Any:
     states = builder.reduce(shape, tuple(range(len(shape))), first, inputs)
     found = [word.reshape(()) for word in states.values()]
     judge = judge_of(rule)
-    return (
-        da.map_blocks(judge, *found, meta=meta(0, object)) if is_lazy(found[0]) else judge(*found)
-    )
+    if is_lazy(found[0]):
+        return da.map_blocks(judge, *found, meta=meta(0, object))
+    judge(*map(int, found))
+    return None

@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
 
 from lanewise.interop.dask.graphs import Chunks, Sizes, meta
+from lanewise.interop.dask.views import Operand, sliced
+from lanewise.system.host_memory import Array
 
 
 def with_sizes(chunks: Chunks, axis: int, sizes: Sizes) -> Chunks:
     return (*chunks[:axis], sizes, *chunks[axis + 1 :])
 
 
-def sliced(array: Any, axis: int, start: int, stop: int | None) -> Any:
-    return array[(*[slice(None)] * axis, slice(start, stop))]
-
-
-def spread_over_next(totals: Any, sizes: Sizes, axis: int) -> Any:
+def spread_over_next(totals: da.Array, sizes: Sizes, axis: int) -> da.Array:
     """From a slice for each chunk, that slice all along the next chunk."""
-    earlier = sliced(totals, axis, 0, -1)
+    earlier: da.Array = sliced(totals, axis, 0, -1)
     chunks, like = with_sizes(earlier.chunks, axis, sizes[1:]), meta(totals.ndim, totals.dtype)
     return da.map_blocks(_stretched, earlier, chunks=chunks, meta=like)
 
 
-def _stretched(block: Any, block_info: Any = None) -> Any:
+def _stretched(block: Array, block_info: Mapping[None, Mapping[str, Sizes]]) -> Array:
     return np.broadcast_to(block, block_info[None]["chunk-shape"])
 
 
@@ -47,10 +46,10 @@ class Halos(NamedTuple):
     def wider_sizes(self) -> Sizes:
         return tuple(stop - start for start, stop in self._spans)
 
-    def added(self, array: Any) -> Any:
+    def added(self, array: Operand) -> Operand:
         return np.concatenate([sliced(array, self.axis, *span) for span in self._spans], self.axis)
 
-    def removed(self, array: Any) -> Any:
+    def removed(self, array: Operand) -> Operand:
         starts = zip(
             accumulate(self.wider_sizes, initial=0), accumulate(self.sizes, initial=0), strict=True
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -24,8 +24,8 @@ from lanewise.interop.dask.graphs import (
     tile_by_tile,
 )
 from lanewise.interop.dask.kernels import describe, table_of
-from lanewise.interop.dask.lines import Halos, sliced, spread_over_next, with_sizes
-from lanewise.interop.dask.views import Source, is_lazy, without_empty_chunks
+from lanewise.interop.dask.lines import Halos, spread_over_next, with_sizes
+from lanewise.interop.dask.views import Operand, Source, is_lazy, sliced, without_empty_chunks
 from lanewise.ir.expr import Buffer, Expr, const, loads, move, select, substitute, variables, walk
 from lanewise.ir.loops import (
     GROUP_SIZE,
@@ -43,8 +43,9 @@ from lanewise.ir.loops import (
 )
 from lanewise.ir.reducer import Reducer, Values, define, dtypes_of
 from lanewise.runtime.call import Lowered
+from lanewise.system.host_memory import Array
 
-Operands = dict[Expr, Any]  # the array, of the loop's rank, that each leaf stands for
+Operands = dict[Expr, Operand]  # the array, of the loop's rank, that each leaf stands for
 SMALL_CHUNK = 1 << 16  # elements; a result is not cut finer along its groups
 _LARGEST_TILE = 1 << 24  # elements, where we choose
 _LARGEST_STATE = 1 << 34  # elements of one task's groups
@@ -58,13 +59,14 @@ class Builder:
     """Holds an array for each buffer: Dask's, or NumPy's if it depends on nothing lazy."""
 
     def __init__(
-        self, lowered: Lowered, args: Sequence[Any], results: Mapping[Buffer, ArraySpec]
+        self, lowered: Lowered, args: Sequence[object], results: Mapping[Buffer, ArraySpec]
     ) -> None:
         call, host = lowered.call, lowered.lowering.host
         self._name = call.function.name
-        self._bits = dict(zip(host.scalars.values(), host.words(args), strict=True))
+        bits = dict(zip(host.scalars.values(), host.words(args), strict=True))
+        self._describe = partial(describe, bits)
         self._dtypes: dict[Buffer | None, DType] = {b: spec.dtype for b, spec in results.items()}
-        self._joins, self._parts = lowered.lowering.joins, defaultdict[object, list[Any]](list)
+        self._joins, self._parts = lowered.lowering.joins, defaultdict[object, list[Operand]](list)
         self._mapped: dict[Buffer | None, Expr] = {}  # what a map stored in each buffer
         self._spare: dict[int, Sizes] = {}  # how some input cuts an axis of each extent
         self.sources: dict[Buffer | None, Source] = {}
@@ -148,16 +150,15 @@ class Builder:
             for axis, extent in enumerate(shape):
                 most = max(_LARGEST_TILE * max(tiles[axis]) // math.prod(map(max, tiles)), 1)
                 is_free = not any(is_lazy(x) and x.shape[axis] == extent for x in arrays)
-                tiles[axis] = (
-                    pieces(extent, most) if is_free and most < max(tiles[axis]) else tiles[axis]
-                )
+                if is_free and most < max(tiles[axis]):
+                    tiles[axis] = pieces(extent, most)
         return tuple(tiles)
 
     def _map(
         self, shape: Shape, values: Values, states: Operands, dtypes: Sequence[DType] = ()
-    ) -> Sequence[Any]:
+    ) -> Sequence[Operand]:
         operands = self._operands(shape, values) | states
-        kernel = describe(list(operands), values, self._bits, dtypes=dtypes)
+        kernel = self._describe(operands, values, dtypes)
         tiling = Tiling.of(self._tiles(shape, operands), {})
         return build(self._name, kernel, list(operands.values()), tiling)
 
@@ -168,7 +169,7 @@ class Builder:
     def _dtypes_of(self, stores: Sequence[Store]) -> list[DType]:
         return [self._dtypes.get(target.buffer, value.dtype) for target, value in stores]
 
-    def _keep(self, stores: Sequence[Store], arrays: Sequence[Any]) -> None:
+    def _keep(self, stores: Sequence[Store], arrays: Sequence[Operand]) -> None:
         for (target, _), array in zip(stores, arrays, strict=True):
             if join := self._joins.get(target.buffer):
                 (parts := self._parts[target.buffer]).append(array)
@@ -197,10 +198,8 @@ class Builder:
         others = variables("other", dtypes_of(words))
         pairs = zip(tallies, others[len(reducer.state) :], strict=True)
         merged = reducer.merge + tuple(a | b if a.dtype is BOOL else a + b for a, b in pairs)
-        merge = describe(words + others, merged, self._bits)
-        kernel = describe(
-            list(operands), words, self._bits, reducer=reducer, inputs=inputs, key=key
-        )
+        merge = self._describe(words + others, merged)
+        kernel = self._describe(operands, words, reducer=reducer, inputs=inputs, key=key)
         arrays = build(self._name, kernel, list(operands.values()), tiling, merge, carried)
         return dict(zip(words, arrays, strict=True))
 
@@ -211,16 +210,10 @@ class Builder:
         tiles = self._tiles(shape, operands)
         sizes, along = tiles[axis], {"axis": axis, "before": loop.before, "after": loop.after}
 
-        def scanned(results: Values, tiles: Chunks, dtypes: Sequence[DType] = ()) -> Sequence[Any]:
-            kernel = describe(
-                list(operands),
-                results,
-                self._bits,
-                dtypes=dtypes,
-                reducer=reducer,
-                inputs=inputs,
-                along=along,
-            )
+        def scanned(
+            results: Values, tiles: Chunks, dtypes: Sequence[DType] = ()
+        ) -> Sequence[Operand]:
+            kernel = self._describe(operands, results, dtypes, reducer, inputs, along=along)
             return build(self._name, kernel, list(operands.values()), Tiling.of(tiles, {}))
 
         values, dtypes = tuple(store.value for store in loop.stores), self._dtypes_of(loop.stores)
@@ -234,17 +227,15 @@ class Builder:
             carries = (spread_over_next(each, sizes, axis) for each in totals.values())
             later = {word: sliced(x, axis, sizes[0], None) for word, x in own.items()}
             later |= dict(zip(reducer.other, carries, strict=True))
-            merged = dict(
-                zip(reducer.state, reducer.merged(reducer.other, reducer.state), strict=True)
-            )
+            totalled = reducer.merged(reducer.other, reducer.state)
+            merged = dict(zip(reducer.state, totalled, strict=True))
             first = {word: sliced(x, axis, 0, sizes[0]) for word, x in own.items()}
             parts = (
                 self._map(states[reducer.state[0]].shape, results, states, dtypes)
                 for results, states in ((values, first), (substitute(values, merged), later))
             )
-            self._keep(
-                loop.stores, [np.concatenate(pair, axis) for pair in zip(*parts, strict=True)]
-            )
+            joined = [np.concatenate(pair, axis) for pair in zip(*parts, strict=True)]
+            self._keep(loop.stores, joined)
         else:
             halos = Halos(sizes, axis, loop.before, loop.after)
             stored = self._stored(shape, inputs)
@@ -264,17 +255,12 @@ class Builder:
             (operands[_RANK],) = self._map(loop.result_shape, loop.inputs[1:], {})
         tiles = self._tiles(loop.shape, keys)
         tiling = Tiling.of(tiles, {axis: loop.result_shape[axis] for axis in loop.axes})
-        values, along = (
-            tuple(x.value for x in loop.stores),
-            {"axes": loop.axes, "count": loop.count},
-        )
-        dtypes = self._dtypes_of(loop.stores)
-        kernel = describe(
-            list(operands), values, self._bits, dtypes=dtypes, inputs=tuple(operands), along=along
-        )
+        values, dtypes = tuple(store.value for store in loop.stores), self._dtypes_of(loop.stores)
+        along = {"axes": loop.axes, "count": loop.count}
+        kernel = self._describe(operands, values, dtypes, inputs=tuple(operands), along=along)
         self._keep(loop.stores, build(self._name, kernel, list(operands.values()), tiling))
 
-    def _keys_in_memory(self, keys: Keys) -> Any:
+    def _keys_in_memory(self, keys: Keys) -> Array:
         (array,) = self._map((keys.count,), (keys.key,), {})
         if is_lazy(array):
             raise InvalidArgumentError(
@@ -283,7 +269,7 @@ class Builder:
             )
         return array
 
-    def _segment(self, loop: SegmentLoop, keys: Any = None) -> None:
+    def _segment(self, loop: SegmentLoop, keys: Array | None = None) -> None:
         """A tile's state spans one chunk of the result. With several, rows are sent to theirs."""
         shape, kept = (loop.keys.count, *loop.row), (loop.keys.size, *loop.row)
         values = tuple(store.value for store in loop.stores)
@@ -329,7 +315,7 @@ class Builder:
         self._segment(SegmentLoop(loop.keys, loop.row, union, (bits,), (store,)), winners)
 
 
-def _count_chunks(array: Any) -> int:
+def _count_chunks(array: Operand) -> int:
     return math.prod(array.numblocks) if is_lazy(array) else 1
 
 
@@ -344,10 +330,11 @@ def _chunks_of_groups(size: int, wanted: int, tiles: Chunks) -> Sizes:
     return pieces(size, most)
 
 
-def _joinable(table: Any, rank: int) -> Any:
+def _joinable(table: Operand, rank: int) -> Operand:
     """Refuses a table whose chunks would have to be joined into one that is too large."""
-    is_cut = is_lazy(table) and math.prod(table.numblocks[rank:]) > 1
-    if is_cut and math.prod((*table.chunksize[:rank], *table.shape[rank:])) > _LARGEST_TILE:
+    if not is_lazy(table) or math.prod(table.numblocks[rank:]) <= 1:
+        return table
+    if math.prod((*table.chunksize[:rank], *table.shape[rank:])) > _LARGEST_TILE:
         raise _unsupported("gathering along a long axis that is cut in chunks")
     return table
 

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias, TypeGuard
 
+import dask.array as da
 import numpy as np
 
 from lanewise.core.errors import KernelNotFoundError
 from lanewise.core.shapes import Shape, Strides, common_order
 from lanewise.ir.expr import Access
 from lanewise.lower.lowering import moving_strides
+from lanewise.system.host_memory import Array
+
+#: NumPy's, if it depends on nothing lazy.
+Operand: TypeAlias = da.Array | Array
 
 
 class Source(NamedTuple):
     """An array, with the dense strides that the program takes it to have."""
 
-    array: Any
+    array: Operand
     strides: Strides
 
-    def view(self, access: Access, shape: Shape) -> Any:
+    def view(self, access: Access, shape: Shape) -> Operand:
         """What `access` reads at the points of `shape`, with extent 1 where it does not move."""
         steps = moving_strides(shape, access.strides)
         if self.array.shape == shape and steps == moving_strides(shape, self.strides):
@@ -33,7 +38,7 @@ class Source(NamedTuple):
             )
         return view[tuple(slice(None) if step else None for step in steps)]
 
-    def _split(self, axis: int, offset: int, steps: Strides, shape: Shape) -> Any:
+    def _split(self, axis: int, offset: int, steps: Strides, shape: Shape) -> Operand | None:
         """`_sliced`, where a reshape has made several axes of one."""
         (array, strides), moves = self, list(zip(shape, steps, strict=True))
         unit, extent = strides[axis], array.shape[axis]
@@ -44,7 +49,7 @@ class Source(NamedTuple):
         start = min(lowest, extent - count * length)
         if start < 0 or length == 1:
             return None
-        part = array[(*[slice(None)] * axis, slice(start, start + count * length))]
+        part = sliced(array, axis, start, start + count * length)
         part = part.reshape(*array.shape[:axis], count, length, *array.shape[axis + 1 :])
         finer = Source(part, (*strides[:axis], unit * length, *strides[axis:]))
         return finer._sliced(offset - start * unit, steps, shape)
@@ -57,13 +62,13 @@ class Source(NamedTuple):
         moving = (axis for axis, extent in enumerate(self.array.shape) if extent > 1)
         return sorted(moving, key=lambda axis: -self.strides[axis])
 
-    def _sliced(self, offset: int, steps: Strides, shape: Shape) -> Any:
+    def _sliced(self, offset: int, steps: Strides, shape: Shape) -> Operand | None:
         """The axes that move, each as a slice of one of the array's. None if one is not that."""
         (array, strides), axes = self, self._axes()
-        key: list[Any] = [0] * array.ndim
-        whole_offset = offset
+        starts, left = [0] * array.ndim, offset
         for axis in axes:
-            key[axis], offset = divmod(offset, strides[axis])
+            starts[axis], left = divmod(left, strides[axis])
+        key = list[int | slice](starts)
         moved: list[int] = []
         for extent, stride in (pair for pair in zip(shape, steps, strict=True) if pair[1]):
             axis = next(axis for axis in axes if strides[axis] <= abs(stride))
@@ -71,21 +76,25 @@ class Source(NamedTuple):
             if rest:
                 return None
             if axis in moved:
-                return self._split(axis, whole_offset, steps, shape)
-            stop = key[axis] + step * extent
+                return self._split(axis, offset, steps, shape)
+            stop = starts[axis] + step * extent
             if not 0 <= stop - step < array.shape[axis]:
                 return None
-            key[axis] = slice(key[axis], stop if stop >= 0 else None, step)
+            key[axis] = slice(starts[axis], stop if stop >= 0 else None, step)
             moved.append(axis)
         view, order = array[(*key, ...)], [sorted(moved).index(axis) for axis in moved]
         return view if order == sorted(order) else view.transpose(order)
 
 
-def is_lazy(array: Any) -> bool:
+def sliced(array: Operand, axis: int, start: int, stop: int | None) -> Operand:
+    return array[(*[slice(None)] * axis, slice(start, stop))]
+
+
+def is_lazy(array: object) -> TypeGuard[da.Array]:
     return not isinstance(array, np.ndarray | np.generic)
 
 
-def without_empty_chunks(array: Any) -> Any:
+def without_empty_chunks(array: da.Array) -> da.Array:
     for axis, sizes in enumerate(array.chunks if array.size else ()):
         if 0 in sizes:
             array = array.blocks[(*(slice(None),) * axis, np.flatnonzero(sizes).tolist())]
