@@ -6,11 +6,12 @@ Importing this also registers `torch.ops.lanewise`, which a program from `torch.
 from __future__ import annotations
 
 import math
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import torch
 
 import lanewise as lw
+from lanewise.interop.torch.adapter import copied_into
 from lanewise.interop.torch.operators import register_all
 
 __all__ = [
@@ -66,7 +67,7 @@ class _Groups:
         else:
             self.given, self.axis = (src, index, dim_size), dim
 
-    def shaped(self, result: Any) -> Tensor:
+    def shaped(self, result: Tensor) -> Tensor:
         return result.reshape(self.shape) if self.is_flat else result
 
     def reduced(self, reduce: str, fill: int | None = 0) -> Tensor:
@@ -118,13 +119,15 @@ def _checked(src: Tensor, index: Tensor, dim: int) -> tuple[int, Tensor]:
 
 
 @lw.fuse
-def _labels(places: Any, index: Any, dim: int) -> Any:
+def _labels(places: Tensor, index: Tensor, dim: int) -> Tensor:
     """A negative index stays, so that it is reported and not counted from the end."""
     return lw.where(index < 0, index, lw.take_along_axis(places, lw.maximum(index, 0), dim))
 
 
 @lw.fuse
-def _taken(src: Any, places: Any, axis: int, inner: int, length: int) -> Any:
+def _taken(
+    src: Tensor, places: Tensor, axis: int, inner: int, length: int
+) -> tuple[Tensor, Tensor]:
     values = lw.take_along_axis(src, lw.maximum(places, 0), axis)
     along = lw.remainder(lw.floor_divide(places, inner), length)
     return lw.where(places < 0, False, values), lw.where(places < 0, length, along)
@@ -213,7 +216,7 @@ def scatter_std(
 
 
 @lw.fuse
-def _corrected(deviations: Any, counts: Any, ddof: int, start: Any) -> Any:
+def _corrected(deviations: Tensor, counts: Tensor, ddof: int, start: Tensor | None) -> Tensor:
     freedom = lw.cast(lw.maximum(counts - ddof, 1), "float64")
     result = lw.multiply(deviations, lw.sqrt(lw.divide(counts, freedom)))
     result = result if start is None else lw.sqrt(result * result + lw.divide(start, freedom))
@@ -284,14 +287,9 @@ def segment_csr(
     # Two more groups take what lies before the first offset, and after the last.
     labels = lw.cumsum(starts, dim).narrow(dim, 0, length)
     result = scatter(src, labels, dim, None, count + 1, reduce).narrow(dim, 1, count - 1)
-    if out is not None and (out.shape, out.dtype) != (result.shape, result.dtype):
-        raise lw.InvalidArgumentError(
-            f"out has shape {tuple(out.shape)} and dtype {out.dtype}, "
-            f"but the result has shape {tuple(result.shape)} and dtype {result.dtype}"
-        )
-    return _written(out, result.contiguous())
+    return result.contiguous() if out is None else copied_into(out, result)
 
 
 @lw.fuse
-def _rising(offsets: Any) -> Any:
+def _rising(offsets: Tensor) -> Tensor:
     return lw.where(offsets < lw.cummax(offsets, -1), -1, offsets)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import cast
 
 import cupy
 
@@ -17,32 +17,32 @@ from lanewise.interop.framework import FrameworkAdapter
 from lanewise.system.dlpack import unserved_device
 
 
-class _CupyAdapter(FrameworkAdapter):
+class _CupyAdapter(FrameworkAdapter[cupy.ndarray]):
     name = "CuPy"
 
-    def describe(self, x: Any) -> Description:
+    def describe(self, x: cupy.ndarray) -> Description:
         dtype, data = x.dtype, x.data
         kind = dtype, data.device_id, data.ptr % DEVICE_ALIGNMENT
         return kind, x.shape, x.strides, 1, dtype.itemsize, data.ptr, None
 
-    def spec(self, x: Any, argument: str) -> ArraySpec:
+    def spec(self, x: cupy.ndarray, argument: str) -> ArraySpec:
         if cupy.cuda.runtime.is_hip:
             raise unserved_device("ROCm", argument)
         dtype = as_dtype(x.dtype, f"the dtype of {argument}")
         return ArraySpec(within_limits(x.shape), x.strides, dtype, Device("cuda", x.data.device_id))
 
-    def locate(self, x: Any) -> Location:
+    def locate(self, x: cupy.ndarray) -> Location:
         return int(x.data.ptr)
 
-    def allocator(self, dtype: DType, device: Device) -> Allocate:
-        def allocate(shape: Shape, steps: Sequence[int], nbytes: int) -> Any:
+    def allocator(self, dtype: DType, device: Device) -> Allocate[cupy.ndarray]:
+        def allocate(shape: Shape, steps: Sequence[int], nbytes: int) -> cupy.ndarray:
             strides = tuple([step * dtype.size for step in steps])
             with cupy.cuda.Device(device.index):
                 return cupy.ndarray(shape, dtype.numpy, cupy.cuda.alloc(nbytes), strides)
 
         return allocate
 
-    def why_read_only(self, x: Any) -> str | None:
+    def why_read_only(self, x: cupy.ndarray) -> str | None:
         return None
 
     def class_for(self, dtype: DType, rank: int) -> type:
@@ -59,5 +59,5 @@ class CupyTraced(LikeNumpyTraced):
     adapter = CUPY
 
 
-def adapter_for(value: Any) -> Adapter | None:
+def adapter_for(value: object) -> Adapter | None:
     return CUPY if isinstance(value, cupy.ndarray) else None

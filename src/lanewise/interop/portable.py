@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import starmap
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from lanewise.arrays.adapters import ADAPTERS, NUMPY, Adapter, adapter_of
+from lanewise.arrays.adapters import ADAPTERS, NUMPY, Adapter, Own, adapter_of
 from lanewise.core.device import CPU
 from lanewise.core.dtypes import DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError
@@ -28,6 +27,7 @@ from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import Recording, StandIn
 from lanewise.ir.expr import Buffer
 from lanewise.lower.lowering import Lowering
+from lanewise.lower.values import Value
 from lanewise.native.function import Function, GraphFunction, Writes
 from lanewise.runtime.dispatch import go_native
 from lanewise.runtime.recorder import record
@@ -40,24 +40,26 @@ _MOST_KEPT = 512
 
 #: The dtype of each, and its axes from the slowest in memory.
 Results = Sequence[tuple[DType, Shape]]
+#: The dtype and the rank of each.
+Ranks = tuple[tuple[DType, int], ...]
 
 
-class Staged(NamedTuple):
+class Staged(NamedTuple, Generic[Own]):
     """A call that has been checked, and not run."""
 
     text: str
     ints: list[int]
     floats: list[float]
-    arrays: list[Any]
+    arrays: list[Own]
     results: list[StandIn]
     is_absent: list[bool]  # for each output; a backward pass gives None for zeros
 
-    def answer(self, arrays: Sequence[Any]) -> Any:
+    def answer(self, arrays: Sequence[Own]) -> object:
         each = iter(arrays)
         return as_result([None if absent else next(each) for absent in self.is_absent])
 
 
-def staged(function: Function, args: Sequence[Any], library: Adapter) -> Staged:
+def staged(function: Function, args: Sequence[object], library: Adapter[Own]) -> Staged[Own]:
     specs = {
         at: ADAPTERS[type(x)].spec(x, function.name_of(at))
         for at, x in enumerate(args)
@@ -94,7 +96,7 @@ def staged(function: Function, args: Sequence[Any], library: Adapter) -> Staged:
     own = [lifted(arg) if at in read or at in specs else None for at, arg in enumerate(args)]
     first = {LITERAL: 0, ARGUMENT: graph.literals}
 
-    def rewired(arg: Any) -> object:
+    def rewired(arg: object) -> object:
         if type(arg) is Ref:
             is_result = arg.scope == RESULT
             return {"result": arg[1:]} if is_result else own[first[arg.scope] + arg.number]
@@ -117,36 +119,41 @@ def staged(function: Function, args: Sequence[Any], library: Adapter) -> Staged:
 
 
 def _orders(
-    graph: Graph, specs: dict[int, ArraySpec], args: Sequence[Any], library: Adapter
+    graph: Graph, specs: dict[int, ArraySpec], args: Sequence[object], library: Adapter[Own]
 ) -> list[Shape]:
     """The results' memory orders, as in an eager call."""
-    lowering = Lowering(CPU)
 
-    def example(arg: Any) -> Any:
-        return (
-            tuple(map(example, arg)) if isinstance(arg, tuple | list) else library.example_of(arg)
-        )
+    def example(arg: object) -> Any:
+        if isinstance(arg, tuple | list):
+            return tuple(map(example, arg))
+        return library.example_of(arg)
 
-    def given(at: int, arg: Any) -> Any:
-        if spec := specs.get(at):
-            shape = example(spec.shape)
-            strides = example(spec.strides) or dense_strides(shape, spec.dtype.size)
-            return lowering.input(ArraySpec(shape, strides, spec.dtype, CPU), Buffer())
-        return lowering.host.argument(at, float) if type(arg) is float else example(arg)
+    def example_array(spec: ArraySpec) -> ArraySpec:
+        shape = example(spec.shape)
+        strides = example(spec.strides) or dense_strides(shape, spec.dtype.size)
+        return ArraySpec(shape, strides, spec.dtype, CPU)
 
-    values = graph.evaluate(list(starmap(given, enumerate(args))), lowering.apply)
+    given = [example_array(specs[at]) if at in specs else example(x) for at, x in enumerate(args)]
+    values = _lowered(graph, given, Lowering(CPU))
     return [common_order(each.shape, [each.layout]) for each in values if each is not None]
 
 
-def in_c_order(shape: Shape) -> Shape:
-    return tuple(range(len(shape)))
+def _lowered(graph: Graph, args: Sequence[object], lowering: Lowering) -> Sequence[Value | None]:
+    """Each array is given by its spec."""
+    given = list(args)
+    for at, arg in enumerate(args):
+        if isinstance(arg, ArraySpec):
+            given[at] = lowering.input(arg, Buffer())
+        elif type(arg) is float:
+            given[at] = lowering.host.argument(at, float)
+    return graph.evaluate(given, lowering.apply)
 
 
-def _text(fields: dict[str, Any]) -> str:
+def _text(fields: Mapping[str, object]) -> str:
     return json.dumps(fields, separators=(",", ":"))
 
 
-def _encoded(value: Any) -> object:
+def _encoded(value: object) -> object:
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, tuple | list | range):
@@ -163,15 +170,19 @@ def _packed(array: Array) -> list[object]:
 
 @lru_cache(_MOST_KEPT)
 def derived(
-    text: str, kind: str, wanted: Shape, outputs: Shape, results: Results, absent: Shape = ()
+    text: str, kind: str, arrays: Ranks, wanted: Shape, outputs: Shape, absent: Shape = ()
 ) -> str:
-    """The text of one of DERIVATIVES. `wanted` and `absent` count back from the last of the call's
-    arrays. The absent ones have only their shapes, as `Loaded.dependence` found them unread."""
+    """The text of one of DERIVATIVES. The `absent` arrays have only their shapes, as
+    `Loaded.dependence` found them unread. In the text, places count back from the last array."""
     fields = json.loads(text)
-    added = len(outputs if kind == "backward" else wanted)
-    fields["absent"] = [at - added for at in absent]
-    fields["derivatives"].append([kind, wanted, outputs])
-    return _text(fields | {"results": [[dtype.name, order] for dtype, order in results]})
+    if kind == "backward":
+        results = [[arrays[at][0].name, list(range(arrays[at][1]))] for at in wanted]
+    else:
+        results = [fields["results"][at] for at in outputs]
+    count = len(arrays) + len(outputs if kind == "backward" else wanted)  # with the seeds
+    fields["absent"] = [at - count for at in absent]
+    fields["derivatives"].append([kind, [at - len(arrays) for at in wanted], outputs])
+    return _text(fields | {"results": results})
 
 
 class Dependence(NamedTuple):
@@ -193,6 +204,7 @@ class Loaded:
                 f"format {FORMAT}; upgrade lanewise"
             )
         self.results = [(as_dtype(name), tuple(order)) for name, order in fields["results"]]
+        self.float_outputs = [at for at, (dtype, _) in enumerate(self.results) if dtype.is_float]
         self.derivatives: list[tuple[str, list[int], list[int]]] = fields["derivatives"]
         self._absent: list[int] = fields.get("absent", [])
         self.own_name: str = fields["name"]
@@ -219,10 +231,12 @@ class Loaded:
             body = partial(DERIVATIVES[kind], body, wanted, outputs)
         return Composed(self.name, body, self._absent)
 
-    def __call__(self, numbers: Sequence[float], arrays: Sequence[Any]) -> Any:
+    def __call__(self, numbers: Sequence[float], arrays: Sequence[object]) -> object:
         return self._function.call(None, *self._arguments(numbers, arrays))
 
-    def into(self, targets: Sequence[Any], numbers: Sequence[float], arrays: Sequence[Any]) -> None:
+    def into(
+        self, targets: Sequence[object], numbers: Sequence[float], arrays: Sequence[object]
+    ) -> None:
         """The targets are new arrays that the framework has made."""
         args = self._arguments(numbers, arrays)
         if self._writer is None:
@@ -246,16 +260,11 @@ class Loaded:
         """Whether the host waits for a device: to upload a constant, or for a check's verdict."""
         if self._constants:
             return True
-        lowering = Lowering(CPU)
-        given: list[object] = [
-            lowering.host.argument(at, float) if type(number) is float else number
-            for at, number in enumerate(numbers)
-        ]
-        given += [lowering.input(spec, Buffer()) for spec in specs]
-        self._function.graph([*numbers, *specs]).evaluate(given, lowering.apply)
+        args, lowering = [*numbers, *specs], Lowering(CPU)
+        _lowered(self._function.graph(args), args, lowering)
         return bool(lowering.checks)
 
-    def _arguments(self, numbers: Sequence[float], arrays: Sequence[Any]) -> list[Any]:
+    def _arguments(self, numbers: Sequence[float], arrays: Sequence[object]) -> list[object]:
         beside = partial((adapter_of(arrays[0]) or NUMPY).beside, arrays[0])
         return [*numbers, *map(beside, self._constants), *arrays]
 
@@ -275,7 +284,7 @@ class _Writer(Function):
         return self._function.graph(args[: self._arguments])
 
 
-def _decoded(counts: Sequence[int], value: Any) -> Any:
+def _decoded(counts: Sequence[int], value: object) -> Any:
     match value:
         case list():
             return tuple([_decoded(counts, item) for item in value])

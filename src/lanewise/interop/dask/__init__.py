@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import Any, NoReturn, cast
+from typing import TYPE_CHECKING, NoReturn, cast
 
 import numpy as np
 
@@ -22,16 +22,19 @@ from lanewise.fusion.numpy_dialect import LikeNumpyTraced
 from lanewise.native.cache import Handler
 from lanewise.native.function import Function
 
+if TYPE_CHECKING:
+    import dask.array as da
 
-class _DaskAdapter(Adapter):
+
+class _DaskAdapter(Adapter["da.Array"]):
     name = "Dask"
     lazy = True
 
-    def describe(self, x: Any) -> Description:
+    def describe(self, x: da.Array) -> Description:
         shape = tuple([-1 if math.isnan(extent) else int(extent) for extent in x.shape])
         return (x.dtype, x._meta.__class__, -1 in shape), shape, (), 0, 0, 0, None
 
-    def spec(self, x: Any, argument: str) -> ArraySpec:
+    def spec(self, x: da.Array, argument: str) -> ArraySpec:
         if type(x._meta) not in (np.ndarray, np.memmap):
             raise InvalidTypeError(
                 f"{argument} is a Dask array of {type(x._meta).__name__} chunks; "
@@ -44,7 +47,7 @@ class _DaskAdapter(Adapter):
         dtype = as_dtype(x.dtype, f"the dtype of {argument}")
         return ArraySpec.dense(within_limits(tuple(map(int, x.shape))), dtype, CPU)
 
-    def divert(self, function: Function, out: Any, args: tuple[Any, ...]) -> Handler:
+    def divert(self, function: Function, out: object, args: tuple[object, ...]) -> Handler:
         from lanewise.interop.dask.launch import run_lazily
 
         if out is not None:
@@ -54,7 +57,7 @@ class _DaskAdapter(Adapter):
             )
         return partial(run_lazily, function)
 
-    def why_read_only(self, x: Any) -> str:
+    def why_read_only(self, x: da.Array) -> str:
         return "a Dask array"
 
     def class_for(self, dtype: DType, rank: int) -> type:
@@ -62,13 +65,13 @@ class _DaskAdapter(Adapter):
 
         return cast(type, dask.array.Array)
 
-    def as_tensor(self, x: Any, argument: str = "the array") -> NoReturn:
+    def as_tensor(self, x: da.Array, argument: str = "the array") -> NoReturn:
         raise InvalidTypeError(
             f"{argument} is a Dask array, but its values are needed now; call its compute(), or "
             "if a fused function captures it, pass it as an argument"
         )
 
-    def locate(self, x: Any) -> NoReturn:
+    def locate(self, x: da.Array) -> NoReturn:
         self.as_tensor(x)
 
     def allocator(self, dtype: DType, device: Device) -> NoReturn:
@@ -82,7 +85,7 @@ class DaskTraced(LikeNumpyTraced):
     adapter = _ADAPTER
 
 
-def adapter_for(value: Any) -> Adapter | None:
+def adapter_for(value: object) -> Adapter | None:
     import dask.array
 
     if isinstance(value, dask.array.Array):

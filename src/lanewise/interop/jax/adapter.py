@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import jax
 
 from lanewise.arrays import tensor
@@ -21,18 +19,19 @@ from lanewise.interop.portable import staged
 from lanewise.native.cache import Handler
 from lanewise.native.function import Function
 from lanewise.system.dlpack import unserved_device
+from lanewise.system.host_memory import Array
 
 
-class _JaxAdapter(Adapter):
+class _JaxAdapter(Adapter[jax.Array]):
     name = "JAX"
 
-    def describe(self, x: Any) -> Description | None:
+    def describe(self, x: jax.Array) -> Description | None:
         """Enough for a fused function's signature. The call on Tensors has the strides."""
         if self.is_abstract(x):
             return None
         return (x.dtype, x.sharding), x.shape, (), 0, 0, 0, None
 
-    def as_tensor(self, x: Any, argument: str = "the array") -> Tensor:
+    def as_tensor(self, x: jax.Array, argument: str = "the array") -> Tensor:
         as_dtype(x.dtype, f"the dtype of {argument}")
         if self.is_abstract(x):
             raise InvalidTypeError(
@@ -51,20 +50,20 @@ class _JaxAdapter(Adapter):
         shared = imported(x, argument)
         return tensor.view(shared._spec, shared.memory, writable=False)
 
-    def spec(self, x: Any, argument: str) -> ArraySpec:
+    def spec(self, x: jax.Array, argument: str) -> ArraySpec:
         if self.is_abstract(x):  # XLA places it
             return ArraySpec(x.shape, (), as_dtype(x.dtype, f"the dtype of {argument}"), CPU)
         return self.as_tensor(x, argument)._spec
 
-    def is_abstract(self, x: Any) -> bool:
+    def is_abstract(self, x: object) -> bool:
         return isinstance(x, jax.core.Tracer)
 
     is_live = is_abstract
 
-    def verdict_in(self, x: Any) -> Any:
+    def verdict_in(self, x: jax.Array) -> object:
         return x if self.is_abstract(x) else bool(x)
 
-    def count_in(self, x: Any) -> int:
+    def count_in(self, x: jax.Array) -> int:
         try:
             return int(x)
         except jax.errors.JAXTypeError as error:
@@ -73,29 +72,29 @@ class _JaxAdapter(Adapter):
                 "or a reduction's where="
             ) from error
 
-    def locate(self, x: Any) -> Location:
+    def locate(self, x: jax.Array) -> Location:
         return self.as_tensor(x)._location
 
-    def allocator(self, dtype: DType, device: Device) -> Allocate:
+    def allocator(self, dtype: DType, device: Device) -> Allocate[jax.Array]:
         return TENSOR.allocator(dtype, device)
 
-    def why_read_only(self, x: Any) -> str:
+    def why_read_only(self, x: jax.Array) -> str:
         return "a JAX array, which is immutable"
 
     def class_for(self, dtype: DType, rank: int) -> type:
         kind: type = jax.Array
         return kind
 
-    def beside(self, x: Any, data: Any) -> Any:
+    def beside(self, x: jax.Array, data: Array) -> jax.Array | Array:
         device = self.spec(x, "an operand").device
         if device == CPU:
             return data
         return _to_jax(tensor.from_numpy(data).to(device), x)
 
-    def copy_of(self, source: Tensor) -> Any:
+    def copy_of(self, source: Tensor) -> jax.Array:
         return jax.dlpack.from_dlpack(_narrowed(source.copy()))
 
-    def divert(self, function: Function, out: Any, args: tuple[Any, ...]) -> Handler:
+    def divert(self, function: Function, out: object, args: tuple[object, ...]) -> Handler:
         if isinstance(out, jax.Array):
             name = function.name_of(0) if args and out is args[0] else "out"
             raise InvalidArgumentError(
@@ -107,7 +106,7 @@ class _JaxAdapter(Adapter):
                 raise InvalidArgumentError("out cannot be written under JAX's tracing")
             return lambda _out, *given: primitive.called(staged(function, given, self))
 
-        def handler(target: Any, *given: Any) -> Any:
+        def handler(target: object, *given: object) -> object:
             ready = list(given)
             for place in places:
                 ready[place] = self.as_tensor(given[place], function.name_of(place))
@@ -119,7 +118,7 @@ class _JaxAdapter(Adapter):
         return handler
 
 
-def _to_jax(result: Tensor, like: Any) -> Any:
+def _to_jax(result: Tensor, like: jax.Array) -> jax.Array:
     (device,) = like.devices()
     return jax.dlpack.from_dlpack(_narrowed(result), device=device)
 
@@ -131,5 +130,5 @@ def _narrowed(result: Tensor) -> Tensor:
 JAX = _JaxAdapter()
 
 
-def adapter_for(value: Any) -> Adapter | None:
+def adapter_for(value: object) -> Adapter | None:
     return JAX if isinstance(value, jax.Array) else None

@@ -8,24 +8,24 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
+from jax.experimental.buffer_callback import Buffer, ExecutionContext, buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from lanewise.arrays import tensor
-from lanewise.core.dtypes import as_dtype
+from lanewise.core.dtypes import NumpyDtype, as_dtype
 from lanewise.core.errors import InvalidTypeError
 from lanewise.core.shapes import Shape
 from lanewise.graph.graph import as_tuple
 from lanewise.interop.jax.narrowing import dtype_in_jax, narrowed
-from lanewise.interop.portable import Staged, derived, in_c_order, loaded
+from lanewise.interop.portable import Staged, derived, loaded
 from lanewise.ops.creation import asarray
 from lanewise.runtime import registry
-from lanewise.targets.contexts import context_of
+from lanewise.targets.contexts import streams_of
 
-Arrays = Sequence[Any]
-Forms = tuple[tuple[Shape, np.dtype[Any]], ...]
+Arrays = Sequence[jax.Array]
+Tangents = Sequence[jax.Array | ad.Zero]
+Forms = tuple[tuple[Shape, NumpyDtype], ...]
 
 
 class _PrimitiveCall(NamedTuple):
@@ -41,23 +41,21 @@ class _PrimitiveCall(NamedTuple):
     def derivative(
         self, kind: str, arrays: Arrays, wanted: tuple[int, ...], outputs: tuple[int, ...]
     ) -> _PrimitiveCall:
+        types = list(map(jax.typeof, arrays))
+        ranks = tuple((as_dtype(x.dtype), x.ndim) for x in types)
+        text = derived(self.text, kind, ranks, wanted, outputs)
         if kind == "backward":
-            forms = tuple((x.shape, x.dtype) for x in (jax.typeof(arrays[at]) for at in wanted))
-            results = tuple((as_dtype(dtype), in_c_order(shape)) for shape, dtype in forms)
-        else:
-            forms = tuple(self.results[at] for at in outputs)
-            results = tuple(loaded(self.text).results[at] for at in outputs)
-        text = derived(self.text, kind, tuple(at - len(arrays) for at in wanted), outputs, results)
-        return _PrimitiveCall(
-            text, self.numbers, forms, (self, wanted, outputs) if kind == "tangent" else None
-        )
+            forms = tuple((types[at].shape, types[at].dtype) for at in wanted)
+            return _PrimitiveCall(text, self.numbers, forms)
+        forms = tuple(self.results[at] for at in outputs)
+        return _PrimitiveCall(text, self.numbers, forms, (self, wanted, outputs))
 
 
 _PRIMITIVE = Primitive("lanewise")
 _PRIMITIVE.multiple_results = True
 
 
-def called(call: Staged) -> Any:
+def called(call: Staged[jax.Array]) -> object:
     if any(jax.typeof(x).manual_axis_type.varying for x in call.arrays):
         raise InvalidTypeError(
             "an argument varies over a mesh, which our gradients would ignore; give shard_map "
@@ -69,12 +67,16 @@ def called(call: Staged) -> Any:
 
 
 def _run(
-    call: _PrimitiveCall, numbers: list[float], context: Any, outs: Arrays, *buffers: Any
+    call: _PrimitiveCall,
+    numbers: list[float],
+    context: ExecutionContext,
+    outs: Sequence[Buffer],
+    *buffers: Buffer,
 ) -> None:
     targets = [tensor.view((x := asarray(each))._spec, x.memory) for each in outs]
     arrays, function, device = list(map(asarray, buffers)), loaded(call.text), targets[0].device
-    streams: Any = context_of(device)
-    if device.backend == "cuda":
+    streams = streams_of(device) if device.backend == "cuda" else None
+    if streams:
         streams.order_streams(context.stream, streams.stream_handle)
     dtypes = [each._spec.dtype for each in targets]
     if dtypes == [dtype for dtype, _ in function.results] and not registry.has_users_kernels():
@@ -83,30 +85,29 @@ def _run(
         results = as_tuple(function(numbers, arrays))
         for result, dtype, target in zip(results, dtypes, targets, strict=True):
             narrowed(result, dtype, target)
-    if device.backend == "cuda":
+    if streams:
         streams.order_streams(streams.stream_handle, context.stream)
 
 
-def _through_xla(*arrays: Any, call: _PrimitiveCall) -> Arrays:
+def _through_xla(*arrays: jax.Array, call: _PrimitiveCall) -> Arrays:
     callback = partial(_run, call, json.loads(call.numbers))
     with jax.named_scope(repr(call)):
         forms = [jax.ShapeDtypeStruct(*each) for each in call.results]
-        results: Arrays = buffer_callback(callback, forms)(*arrays)
-    return results
+        return list(buffer_callback(callback, forms)(*arrays))
 
 
-def _at_once(*arrays: Any, call: _PrimitiveCall) -> Arrays:
+def _at_once(*arrays: jax.Array, call: _PrimitiveCall) -> Arrays:
     """Outside `jit`, with no XLA program to compile."""
     given = [jax.numpy.asarray(x) for x in arrays]
     return list(as_tuple(loaded(call.text)(json.loads(call.numbers), given)))
 
 
 def _with_tangents(
-    arrays: Arrays, tangents: Arrays, *, call: _PrimitiveCall
-) -> tuple[Arrays, Arrays]:
+    arrays: Arrays, tangents: Tangents, *, call: _PrimitiveCall
+) -> tuple[Arrays, Tangents]:
     results = _PRIMITIVE.bind(*arrays, call=call)
     wanted = tuple(at for at, each in enumerate(tangents) if type(each) is not ad.Zero)
-    outputs = tuple(at for at, (_, dtype) in enumerate(call.results) if as_dtype(dtype).is_float)
+    outputs = tuple(loaded(call.text).float_outputs)
     found = {}
     if wanted and outputs:
         tangent = call.derivative("tangent", arrays, wanted, outputs)
@@ -116,7 +117,7 @@ def _with_tangents(
     return results, [found.get(at, zero) for at, zero in enumerate(zeros)]
 
 
-def _transposed(seeds: Arrays, *args: Any, call: _PrimitiveCall) -> Arrays:
+def _transposed(seeds: Tangents, *args: Any, call: _PrimitiveCall) -> Sequence[object]:
     primal, wanted, outputs = call.tangent_of or (call, (), ())
     arrays = args[: len(args) - len(wanted)]
     if not wanted or any(map(ad.is_undefined_primal, arrays)):
@@ -125,25 +126,22 @@ def _transposed(seeds: Arrays, *args: Any, call: _PrimitiveCall) -> Arrays:
     if not given:
         return [None] * len(args)
     backward = primal.derivative("backward", arrays, wanted, tuple(given))
-    found = zip(
-        _PRIMITIVE.bind(*arrays, *given.values(), call=backward), args[len(arrays) :], strict=True
-    )
+    gradients = _PRIMITIVE.bind(*arrays, *given.values(), call=backward)
+    found = zip(gradients, args[len(arrays) :], strict=True)
     return [*[None] * len(arrays), *(g if ad.is_undefined_primal(t) else None for g, t in found)]
 
 
 def _one_by_one(
     arrays: Arrays, dims: Sequence[int | None], *, call: _PrimitiveCall
-) -> tuple[Arrays, Any]:
+) -> tuple[Arrays, list[int]]:
     """Each example gets the bits that it would get alone."""
     batches = {
         at: jax.numpy.moveaxis(arrays[at], dim, 0) for at, dim in enumerate(dims) if dim is not None
     }
 
-    def example(own: dict[int, Any]) -> Arrays:
-        results: Arrays = _PRIMITIVE.bind(
-            *(own.get(at, x) for at, x in enumerate(arrays)), call=call
-        )
-        return results
+    def example(own: dict[int, jax.Array]) -> Arrays:
+        given = [own.get(at, x) for at, x in enumerate(arrays)]
+        return list(_PRIMITIVE.bind(*given, call=call))
 
     return jax.lax.map(example, batches), [0] * len(call.results)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import Any, cast
 
 import paddle
 
@@ -17,14 +16,14 @@ from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, blamed_
 from lanewise.core.shapes import Shape, within_limits
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import Graph
-from lanewise.interop.autograd import AutogradAdapter, TrackedCall
+from lanewise.interop.autograd import AutogradAdapter
 from lanewise.interop.framework import POOLED_BYTES, read_natively
 from lanewise.interop.paddle import hooks, nodes
 from lanewise.native.function import Function
 from lanewise.system.dlpack import unserved_device
 
 
-def _obstacle(x: Any) -> str | None:
+def _obstacle(x: paddle.Tensor) -> str | None:
     """Completes "x is ...", if our kernels cannot serve it."""
     if not x.is_dense() or x.is_dist():
         return "a sparse or distributed tensor; it must be dense and local"
@@ -52,7 +51,7 @@ if hooks.capacity and hooks.offset:
     )
 
 
-def _may_be_a_view(x: Any) -> bool:
+def _may_be_a_view(x: paddle.Tensor) -> bool:
     if not x.size:
         return False
     place = hooks.place_in_block(x)
@@ -76,10 +75,12 @@ def _refuse_empty_axes(graph: Graph) -> None:
                 )
 
 
-class _PaddleAdapter(AutogradAdapter):
+class _PaddleAdapter(AutogradAdapter[paddle.Tensor]):
     name = "Paddle"
+    library = paddle
+    attach = staticmethod(nodes.attached)
 
-    def describe(self, x: Any) -> Description:
+    def describe(self, x: paddle.Tensor) -> Description:
         if obstacle := _obstacle(x):
             return obstacle, (), (), 0, 0, 0, None
         tracked, at, size = self.needs_gradient(x), x.data_ptr(), x.element_size()
@@ -87,7 +88,7 @@ class _PaddleAdapter(AutogradAdapter):
         kind = x.dtype, place, tracked, tracked and x.is_leaf, at % DEVICE_ALIGNMENT
         return kind, tuple(x.shape), tuple(x.strides), size, size, at, None
 
-    def spec(self, x: Any, argument: str) -> ArraySpec:
+    def spec(self, x: paddle.Tensor, argument: str) -> ArraySpec:
         if obstacle := _obstacle(x):
             raise InvalidTypeError(f"{argument} is {obstacle}")
         place = x.place
@@ -101,15 +102,15 @@ class _PaddleAdapter(AutogradAdapter):
         strides = tuple(step * dtype.size for step in x.strides)
         return ArraySpec(within_limits(tuple(x.shape)), strides, dtype, device)
 
-    def locate(self, x: Any) -> int:
+    def locate(self, x: paddle.Tensor) -> int:
         return int(x.data_ptr())
 
-    def allocator(self, dtype: DType, device: Device) -> Allocate:
+    def allocator(self, dtype: DType, device: Device) -> Allocate[paddle.Tensor]:
         if dtype is UINT16:
             raise InvalidTypeError("the result's dtype is uint16, which Paddle takes for bfloat16")
         place = paddle.CPUPlace() if device == CPU else paddle.CUDAPlace(device.index)
 
-        def allocate(shape: Shape, steps: Sequence[int], nbytes: int) -> Any:
+        def allocate(shape: Shape, steps: Sequence[int], nbytes: int) -> paddle.Tensor:
             spec = ArraySpec(shape, tuple([step * dtype.size for step in steps]), dtype, device)
             in_c_order = len(shape) < 2 or spec.is_c_contiguous
             ordinary = in_c_order and nbytes < POOLED_BYTES and dtype not in (UINT32, UINT64)
@@ -123,45 +124,33 @@ class _PaddleAdapter(AutogradAdapter):
 
         return allocate
 
-    def why_read_only(self, x: Any) -> str | None:
+    def why_read_only(self, x: paddle.Tensor) -> str | None:
         if self.needs_gradient(x) and x.is_leaf:
             return "a leaf that needs a gradient, outside paddle.no_grad()"
         return None
 
-    def class_for(self, dtype: DType, rank: int) -> type:
-        return cast(type, paddle.Tensor)
-
-    def dtype_for(self, dtype: DType) -> object:
-        return getattr(paddle, dtype.name)
-
-    def mark_written(self, x: Any) -> None:
+    def mark_written(self, x: paddle.Tensor) -> None:
         hooks.bump_version(x)
 
     def cuda_stream(self, index: int) -> int:
         return int(paddle.device.current_stream(paddle.CUDAPlace(index)).stream_base.raw_stream)
 
-    def divert(self, function: Function, out: Any, args: tuple[Any, ...]) -> None:
+    def divert(self, function: Function, out: object, args: tuple[object, ...]) -> None:
         # Backward passes sum over no axes, and for a 0-d tensor the two meanings are one.
         has_axes = any(isinstance(x, paddle.Tensor) and x.ndim for x in args)
         if has_axes and not function.private:
             _refuse_empty_axes(function.graph(args))
 
-    def records_gradients(self) -> bool:
-        return bool(paddle.is_grad_enabled())
-
-    def is_live(self, x: Any) -> bool:
+    def is_live(self, x: paddle.Tensor) -> bool:
         return not x.stop_gradient
 
-    def as_tensor(self, x: Any, argument: str = "the array") -> Tensor:
+    def as_tensor(self, x: paddle.Tensor, argument: str = "the array") -> Tensor:
         self.spec(x, argument)
         # The alias holds the memory even if an in-place op gives `x` other memory.
         alias = paddle.Tensor(x.get_tensor(), place=x.place) if x.size else x
         return super().as_tensor(alias, argument)
 
-    def attach(self, record: TrackedCall, wanted: Sequence[Any]) -> Sequence[Any]:
-        return nodes.attached(record, wanted)
-
-    def assign(self, target: Any, value: Any) -> None:
+    def assign(self, target: paddle.Tensor, value: object) -> None:
         if _may_be_a_view(target):
             raise InvalidArgumentError(
                 "out is a view, and Paddle would lose the gradient of the tensor that it views; "
@@ -176,7 +165,7 @@ class _PaddleAdapter(AutogradAdapter):
 PADDLE = _PaddleAdapter()
 
 
-def adapter_for(value: Any) -> Adapter | None:
+def adapter_for(value: object) -> Adapter | None:
     if isinstance(value, hooks.StaticValue):
         raise InvalidTypeError(
             "an argument belongs to a static Paddle graph, and has no values: call lanewise "

@@ -7,20 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from operator import attrgetter
-from typing import Any
 
 import paddle
 
+from lanewise.interop.framework import private_name
 
-def _hook(path: str, otherwise: Any = None) -> Any:
-    try:
-        return attrgetter(path)(paddle)
-    except AttributeError:
-        return otherwise
+_hook = partial(private_name, paddle)
 
 
-def _reshape_in_place(x: Any) -> None:
+def _reshape_in_place(x: paddle.Tensor) -> None:
     """Each in-place op counts as a write, and these two leave the tensor as it was."""
     with paddle.no_grad():
         x.unsqueeze_(0).squeeze_(0)
@@ -35,14 +30,14 @@ capacity, offset = _hook("Tensor._holder_size"), _hook("Tensor._offset")
 StaticValue = _hook("pir.Value", ())
 
 
-def place_in_block(x: Any) -> tuple[int, int] | None:
+def place_in_block(x: paddle.Tensor) -> tuple[int, int] | None:
     """The bytes before the first element and from there on, if Paddle will say."""
     if capacity is None or offset is None:
         return None
     return offset(x), capacity(x) - offset(x)
 
 
-def wrap_grad(wrapper: Callable[..., Any]) -> None:
+def wrap_grad(wrapper: Callable[..., object]) -> None:
     """Send each `paddle.grad` through `wrapper(run, outputs, ...)`.
 
     The function behind it is the better place, as users may have imported `grad` by name.

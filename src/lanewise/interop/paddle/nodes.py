@@ -12,20 +12,23 @@ import paddle
 from lanewise.interop.autograd import TrackedCall
 from lanewise.interop.paddle import hooks
 
+Tensors = Sequence[paddle.Tensor]
+Bypass = dict[int, paddle.Tensor]  # gradients, by their inputs' places
 
-def _version(x: Any) -> int | None:
+
+def _version(x: object) -> int | None:
     return x.inplace_version if isinstance(x, paddle.Tensor) else None
 
 
 class _Backward:
     """What one call's node holds, until Paddle drops it at the end of a `backward()`."""
 
-    def __init__(self, record: TrackedCall, wanted: Sequence[Any]) -> None:
+    def __init__(self, record: TrackedCall[paddle.Tensor], wanted: Tensors) -> None:
         self._derivative, self._kept = record.derivative, record.kept
         self._versions = list(map(_version, record.kept))  # a PyLayer does not check these itself
         self._zeros = [partial(paddle.zeros, x.shape, x.dtype, device=x.place) for x in wanted]
 
-    def __call__(self, gradients: Sequence[Any]) -> list[Any]:
+    def __call__(self, gradients: Tensors) -> list[paddle.Tensor]:
         if self._versions != list(map(_version, self._kept)):
             raise RuntimeError(
                 "a tensor that a lanewise gradient needs has been modified by an inplace operation"
@@ -39,26 +42,26 @@ class _Backward:
 # and their gradients go round it in a dict.
 class _Inlet(paddle.autograd.PyLayer):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, take_gradient: Callable[[], Any], _x: Any) -> Any:
+    def forward(ctx: Any, take_gradient: Callable[[], paddle.Tensor], _x: object) -> paddle.Tensor:
         ctx.take_gradient = take_gradient
         return _token()
 
     @staticmethod
-    def backward(ctx: Any, _token: Any) -> Any:
+    def backward(ctx: Any, _token: object) -> paddle.Tensor:
         return ctx.take_gradient()
 
 
 class _PaddleNode(paddle.autograd.PyLayer):  # type: ignore[misc]
     @staticmethod
     def forward(
-        ctx: Any, record: TrackedCall, backward: _Backward, bypass: dict[int, Any], _input: Any
-    ) -> tuple[Any, ...]:
+        ctx: Any, record: TrackedCall, backward: _Backward, bypass: Bypass, _x: object
+    ) -> tuple[object, ...]:
         ctx.run, ctx.bypass = backward, bypass
         ctx.set_materialize_grads(False)
         return tuple(record.results)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Any) -> Any:
+    def backward(ctx: Any, *gradients: paddle.Tensor) -> paddle.Tensor:
         found = ctx.run(gradients)
         if len(found) == 1:
             return found[0]
@@ -66,7 +69,7 @@ class _PaddleNode(paddle.autograd.PyLayer):  # type: ignore[misc]
         return _token()
 
 
-def _token() -> Any:
+def _token() -> paddle.Tensor:
     return paddle.zeros([], "float32")
 
 
@@ -84,7 +87,7 @@ class _Guard:
             self._is_spent = True
             _SPENT[self._node] = self
 
-    def refuse_if_spent(self, _gradient: Any = None) -> None:
+    def refuse_if_spent(self, _gradient: object = None) -> None:
         if self._is_spent:
             raise RuntimeError(
                 "Paddle cannot go twice through a lanewise call once backward() has run, even with "
@@ -95,7 +98,9 @@ class _Guard:
 _SPENT: weakref.WeakValueDictionary[int, _Guard] = weakref.WeakValueDictionary()  # by node
 
 
-def _guarded_grad(run: Callable[..., Any], outputs: Any, *rest: Any, **more: Any) -> Any:
+def _guarded_grad(
+    run: Callable[..., object], outputs: paddle.Tensor | Tensors, *rest: object, **more: object
+) -> object:
     """`paddle.grad` crashes as it copies the graph, before any hook has run."""
     listed = [outputs] if isinstance(outputs, paddle.Tensor) else outputs
     waiting, seen = [x.grad_fn for x in listed if _SPENT], set()
@@ -112,13 +117,13 @@ def _guarded_grad(run: Callable[..., Any], outputs: Any, *rest: Any, **more: Any
 hooks.wrap_grad(_guarded_grad)
 
 
-def attached(record: TrackedCall, wanted: Sequence[Any]) -> Sequence[Any]:
-    backward, bypass, joined = _Backward(record, wanted), dict[int, Any](), wanted[0]
+def attached(record: TrackedCall[paddle.Tensor], wanted: Tensors) -> Tensors:
+    backward, bypass, joined = _Backward(record, wanted), Bypass(), wanted[0]
     if len(wanted) > 1:
         joined = paddle.add_n(
             [_Inlet.apply(partial(bypass.pop, place), x) for place, x in enumerate(wanted)]
         )
-    results: Sequence[Any] = _PaddleNode.apply(record, backward, bypass, joined)
+    results: Tensors = _PaddleNode.apply(record, backward, bypass, joined)
     guard = _Guard(backward, results[0].grad_fn.node_ptr())
     for result in results:
         result.register_hook(guard.refuse_if_spent)
@@ -134,7 +139,7 @@ _OF_VIEWS = (
 )
 
 
-def is_from_a_view(x: Any) -> bool:
+def is_from_a_view(x: paddle.Tensor) -> bool:
     """Our own results are views too, but of a tensor that nobody else has."""
     node = x.grad_fn
     if node is None or not node.name().startswith(_OF_VIEWS):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 from operator import attrgetter
-from typing import Any, cast
+from typing import Any
 
 import torch
 
@@ -60,7 +60,7 @@ for _kind in torch.Tensor, torch.nn.Parameter:
     )
 
 
-def _describe(x: Any) -> Description | None:
+def _describe(x: torch.Tensor) -> Description | None:
     """For what the native path leaves. A tensor that needs a gradient asks as little as it can."""
     try:
         if (
@@ -91,12 +91,12 @@ def _is_unnamed() -> bool:
     return bool(is_profiling()) and not state.IS_NAMED.get()
 
 
-def _named(function: Function, out: Any, *args: Any) -> Any:
+def _named(function: Function, out: object, *args: object) -> object:
     with torch.profiler.record_function(f"lanewise::{function.name}"):
         return run_with(state.IS_NAMED, True, function.call, out, *args)
 
 
-def _is_lazy(x: Any) -> bool:
+def _is_lazy(x: object) -> bool:
     """Whether the values are other than what its memory holds."""
     return isinstance(x, torch.Tensor) and bool(
         state.is_graph_index(x) or x.is_neg() or state.is_zeros(x)
@@ -109,23 +109,27 @@ def _resolved(x: Any) -> Any:
     return x.as_tensor() if state.is_graph_index(x) else x.clone()
 
 
-def _by_operator(function: Function, out: Any, *args: Any) -> Any:
+def _by_operator(function: Function, out: object, *args: object) -> object:
     # The backward pass may need the values that are about to be overwritten.
     given = [x.clone() if x is out and isinstance(x, torch.Tensor) else x for x in args]
-    answer = operators.called(staged(function, given, TORCH))
+    answer: Any = operators.called(staged(function, given, TORCH))
     if out is None:
         return answer
     if not isinstance(out, torch.Tensor):
         raise InvalidArgumentError("out must be a PyTorch tensor, as this call is being traced")
-    if (out.shape, out.dtype) != (answer.shape, answer.dtype):
+    return copied_into(out, answer)
+
+
+def copied_into(out: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+    if (out.shape, out.dtype) != (result.shape, result.dtype):
         raise InvalidArgumentError(
             f"out has shape {tuple(out.shape)} and dtype {out.dtype}, "
-            f"but the result has shape {tuple(answer.shape)} and dtype {answer.dtype}"
+            f"but the result has shape {tuple(result.shape)} and dtype {result.dtype}"
         )
-    return out.copy_(answer)
+    return out.copy_(result)
 
 
-def _autograd_role(x: Any) -> str | None:
+def _autograd_role(x: torch.Tensor) -> str | None:
     if not (x.requires_grad and torch.is_grad_enabled()):
         return None
     owner = x if x._base is None else x._base
@@ -134,7 +138,9 @@ def _autograd_role(x: Any) -> str | None:
 
 class _Node(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, record: TrackedCall, *_wanted: Any) -> tuple[Any, ...]:
+    def forward(
+        ctx: Any, record: TrackedCall[torch.Tensor], *_wanted: object
+    ) -> tuple[object, ...]:
         ctx.derivative = record.derivative
         ctx.set_materialize_grads(False)
         ctx.others = [None if isinstance(x, torch.Tensor) else x for x in record.kept]
@@ -142,7 +148,7 @@ class _Node(torch.autograd.Function):  # type: ignore[misc]
         return tuple(record.results)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+    def backward(ctx: Any, *gradients: object) -> tuple[object, ...]:
         pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
         return None, *ctx.derivative([other if x is None else x for x, other in pairs], gradients)
 
@@ -152,7 +158,7 @@ class _Storage(Revocable):
 
     __slots__ = ("_place", "_storage")
 
-    def __init__(self, alias: Any) -> None:
+    def __init__(self, alias: torch.Tensor) -> None:
         super().__init__(alias, _address(alias))
         self._storage = storage = alias.untyped_storage()
         self._place = storage.data_ptr(), storage.nbytes()
@@ -169,14 +175,15 @@ class _Storage(Revocable):
         return not self._storage.resizable()
 
 
-class _TorchAdapter(AutogradAdapter):
+class _TorchAdapter(AutogradAdapter[torch.Tensor]):
     name = "PyTorch"
+    library = torch
     describe = staticmethod(_describe)
     locate = staticmethod(_address)
     example_of = staticmethod(state.example_of)
     team = staticmethod(team)
 
-    def spec(self, x: Any, argument: str) -> ArraySpec:
+    def spec(self, x: torch.Tensor, argument: str) -> ArraySpec:
         if obstacle := state.obstacle(x):
             raise InvalidTypeError(f"{argument} is {obstacle}")
         if not (x.is_cpu or (x.is_cuda and not torch.version.hip)):
@@ -187,11 +194,11 @@ class _TorchAdapter(AutogradAdapter):
         shape = tuple(x.shape) if state.is_abstract(x) else within_limits(tuple(x.shape))
         return ArraySpec(shape, strides, dtype, device)
 
-    def allocator(self, dtype: DType, device: Device) -> Allocate:
+    def allocator(self, dtype: DType, device: Device) -> Allocate[torch.Tensor]:
         own = getattr(torch, dtype.name)
         place = None if device == CPU else torch.device(str(device))
 
-        def allocate(shape: Shape, steps: Sequence[int], nbytes: int) -> Any:
+        def allocate(shape: Shape, steps: Sequence[int], nbytes: int) -> torch.Tensor:
             try:
                 if place:
                     return torch.empty_strided(shape, steps, dtype=own, device=place)
@@ -204,24 +211,18 @@ class _TorchAdapter(AutogradAdapter):
 
         return allocate
 
-    def why_read_only(self, x: Any) -> str | None:
+    def why_read_only(self, x: torch.Tensor) -> str | None:
         if _autograd_role(x) == "leaf":
             return "a leaf that needs a gradient, or a view of one, outside torch.no_grad()"
         return "a lazily negated or zero tensor" if _is_lazy(x) else None
 
-    def class_for(self, dtype: DType, rank: int) -> type:
-        return cast(type, torch.Tensor)
-
-    def dtype_for(self, dtype: DType) -> object:
-        return getattr(torch, dtype.name)
-
-    def mark_written(self, x: Any) -> None:
+    def mark_written(self, x: torch.Tensor) -> None:
         torch.autograd.graph.increment_version(x)
 
     def cuda_stream(self, index: int) -> int:
         return int(state.cuda_stream(index))
 
-    def divert(self, function: Function, out: Any, args: tuple[Any, ...]) -> Handler | None:
+    def divert(self, function: Function, out: object, args: tuple[object, ...]) -> Handler | None:
         tensors = [x for x in (out, *args) if isinstance(x, torch.Tensor)]
         if any(map(state.obstacle, tensors)):
             return None
@@ -231,39 +232,34 @@ class _TorchAdapter(AutogradAdapter):
             return lambda target, *given: function.call(target, *map(_resolved, given))
         return partial(_named, function) if _is_unnamed() else None
 
-    def inference(self, args: Sequence[Any]) -> Infer | None:
-        def is_symbolic(x: Any) -> bool:
+    def inference(self, args: Sequence[object]) -> Infer | None:
+        def is_symbolic(x: object) -> bool:
             items = x.shape if isinstance(x, torch.Tensor) else x
-            return (
-                any(map(is_symbolic, items))
-                if isinstance(items, tuple | list)
-                else type(x) in SYMBOLS
-            )
+            if isinstance(items, tuple | list):
+                return any(map(is_symbolic, items))
+            return type(x) in SYMBOLS
 
         return infer_symbolic if is_symbolic(args) else None
 
-    def verdict_in(self, x: Any) -> Any:
+    def verdict_in(self, x: torch.Tensor) -> object:
         return state.note(x.item())
 
-    def count_in(self, x: Any) -> int:
+    def count_in(self, x: torch.Tensor) -> int:
         count: int = state.note(x.item())
         if type(count) is not int:
             torch._check(count >= 0)
         return count
 
-    def to_python(self, x: Any) -> Any:
+    def to_python(self, x: torch.Tensor) -> object:
         return x.tolist() if state.is_abstract(x) else super().to_python(x)
 
-    def records_gradients(self) -> bool:
-        return bool(torch.is_grad_enabled())
-
-    def is_live(self, x: Any) -> bool:
+    def is_live(self, x: torch.Tensor) -> bool:
         return bool(x.requires_grad) or state.is_abstract(x)
 
-    def needs_gradient(self, x: Any) -> bool:
+    def needs_gradient(self, x: torch.Tensor) -> bool:
         return bool(x.requires_grad and torch.is_grad_enabled())
 
-    def as_tensor(self, x: Any, argument: str = "the array") -> Tensor:
+    def as_tensor(self, x: torch.Tensor, argument: str = "the array") -> Tensor:
         self.spec(x, argument)
         if state.is_abstract(x):
             raise InvalidTypeError(
@@ -274,22 +270,23 @@ class _TorchAdapter(AutogradAdapter):
         alias = _resolved(x) if mode_count() else _resolved(x).detach()
         return super().as_tensor(alias, argument)
 
-    def lend(self, x: Any, argument: str) -> Tensor:
+    def lend(self, x: torch.Tensor, argument: str) -> Tensor:
         borrowed = self.as_tensor(x, argument)
         if not borrowed.size:
             return borrowed
         return tensor.view(borrowed._spec, _Storage(borrowed.memory.handle), 0, borrowed._writable)
 
-    def attach(self, record: TrackedCall, wanted: Sequence[Any]) -> Sequence[Any]:
-        attached: Sequence[Any] = _Node.apply(record, *wanted)
-        return attached
+    def attach(
+        self, record: TrackedCall[torch.Tensor], wanted: operators.Tensors
+    ) -> operators.Tensors:
+        return tuple(_Node.apply(record, *wanted))
 
-    def assign(self, target: Any, value: Any) -> None:
+    def assign(self, target: torch.Tensor, value: object) -> None:
         target.copy_(value)
 
 
 TORCH = _TorchAdapter()
 
 
-def adapter_for(value: Any) -> Adapter | None:
+def adapter_for(value: object) -> Adapter | None:
     return TORCH if isinstance(value, torch.Tensor) else None

@@ -10,7 +10,7 @@ op's call that waits. A fused function that never waits goes to `fused_capturabl
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, partial
@@ -26,7 +26,7 @@ from lanewise.core.shapes import Shape
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import as_tuple
 from lanewise.graph.op import OPS
-from lanewise.interop.portable import Staged, derived, in_c_order, loaded, shapes_in
+from lanewise.interop.portable import Staged, derived, loaded, shapes_in
 from lanewise.interop.torch.state import (
     IS_IN_OPERATOR,
     IS_NAMED,
@@ -41,7 +41,9 @@ _FUSED, _CAPTURABLE = "fused", "fused_capturable"
 _LIBRARY = torch.library.Library("lanewise", "FRAGMENT")
 _HAS_TANGENT_RULE = ContextVar("lanewise_has_tangent_rule", default=False)
 
-Tensors = Sequence[Any]
+Tensors = Sequence[torch.Tensor]
+Operator = Callable[..., Tensors]
+Gradients = list[torch.Tensor | None]
 
 
 def _name_for(own_name: str) -> str:
@@ -65,13 +67,13 @@ def register_all() -> None:
 
 
 @cache
-def _registered(name: str) -> Any:
+def _registered(name: str) -> Operator:
     tags = [torch.Tag.pt2_compliant_tag]
     if _may_wait(name) and hasattr(torch.Tag, "cudagraph_unsafe"):  # older releases lack it
         tags.append(torch.Tag.cudagraph_unsafe)
     _LIBRARY.define(name + _SCHEMA, tags=tags)
     _LIBRARY.impl(name, partial(_run, name), "CompositeExplicitAutograd")
-    own = getattr(torch.ops.lanewise, name).default
+    own: Operator = getattr(torch.ops.lanewise, name).default
     torch.library.register_fake(own, _promised, lib=_LIBRARY)
     torch.library.register_autograd(own, _gradients, setup_context=_keep, lib=_LIBRARY)
     torch.library.register_vmap(own, partial(_one_by_one, own), lib=_LIBRARY)
@@ -79,7 +81,7 @@ def _registered(name: str) -> Any:
 
 
 def _run(
-    name: str, arrays: Tensors, ints: list[int], floats: list[float], extents: Any, text: str
+    name: str, arrays: Tensors, ints: list[int], floats: list[float], extents: Shape, text: str
 ) -> Tensors:
     call = loaded(text)
     if known_dual_level() >= 0 and not _HAS_TANGENT_RULE.get():
@@ -104,19 +106,21 @@ def _run(
     ]
 
 
-def _empty(beside: Any, shape: Shape, dtype: DType, order: Shape) -> Any:
+def _empty(beside: torch.Tensor, shape: Shape, dtype: DType, order: Shape) -> torch.Tensor:
     own = getattr(torch, dtype.name)
     return torch.empty_permuted(shape, order, dtype=own, device=beside.device)
 
 
-def _promised(arrays: Tensors, _ints: Any, _floats: Any, extents: Any, text: str) -> Tensors:
+def _promised(
+    arrays: Tensors, _ints: object, _floats: object, extents: Shape, text: str
+) -> Tensors:
     results = loaded(text).results
     pairs = zip(shapes_in(extents, results), results, strict=True)
     return [_empty(arrays[0], shape, *each) for shape, each in pairs]
 
 
 def _one_by_one(
-    operator: Any, info: Any, dims: Any, arrays: Tensors, *rest: Any
+    operator: Operator, info: Any, dims: Any, arrays: Tensors, *rest: Any
 ) -> tuple[Tensors, list[int]]:
     """Each example gets the bits that it would get alone."""
     count = info.batch_size
@@ -167,31 +171,25 @@ class _Call:
     def derivative(
         self, kind: str, arrays: Tensors, wanted: list[int], outputs: list[int], seeds: Tensors
     ) -> Tensors:
-        own = loaded(self.text).results
+        ranks = tuple((as_dtype(x.dtype), x.ndim) for x in arrays)
+        text = derived(self.text, kind, ranks, tuple(wanted), tuple(outputs), tuple(self.absent))
         if kind == "backward":
-            results = [(as_dtype(arrays[at].dtype), in_c_order(arrays[at].shape)) for at in wanted]
             shapes = [arrays[at].shape for at in wanted]
         else:
-            results = [own[at] for at in outputs]
-            shapes = [shapes_in(self.extents, own)[at] for at in outputs]
-        places, absent = (tuple(at - len(arrays) for at in each) for each in (wanted, self.absent))
-        text = derived(self.text, kind, places, tuple(outputs), tuple(results), absent)
+            shapes = [shapes_in(self.extents, loaded(self.text).results)[at] for at in outputs]
         extents = [extent for shape in shapes for extent in shape]
         return _Call(self.ints, self.floats, extents, text).apply([*arrays, *seeds])
 
     def gradients(
         self, arrays: Tensors, wanted: list[int], outputs: list[int], seeds: Tensors
-    ) -> list[Any]:
+    ) -> Gradients:
         outputs = [at for at in outputs if seeds[at] is not None]
         given = [seeds[at] for at in outputs]
         found = self.derivative("backward", arrays, wanted, outputs, given) if given else ()
         return _placed(found, wanted, len(arrays))
 
-    def float_outputs(self) -> list[int]:
-        return [at for at, (dtype, _) in enumerate(loaded(self.text).results) if dtype.is_float]
 
-
-def _placed(values: Tensors, places: Sequence[int], count: int) -> list[Any]:
+def _placed(values: Tensors, places: Sequence[int], count: int) -> Gradients:
     return list(map(dict(zip(places, values, strict=False)).get, range(count)))
 
 
@@ -207,11 +205,11 @@ def _keep(ctx: Any, inputs: Sequence[Any], output: Tensors) -> None:
     ctx.save_for_backward(*(x.new_empty(()) if at in absent else x for at, x in enumerate(arrays)))
 
 
-def _gradients(ctx: Any, seeds: Tensors) -> tuple[Any, ...]:
+def _gradients(ctx: Any, seeds: Tensors) -> tuple[object, ...]:
     pairs = enumerate(zip(ctx.saved_tensors, ctx.shapes, strict=True))
     arrays = [x.expand(shape) if at in ctx.call.absent else x for at, (x, shape) in pairs]
     # An empty list counts as one of tensors.
-    none: list[Any] = [[] if each == [] else None for each in ctx.needs_input_grad[1:]]
+    none: list[object] = [[] if each == [] else None for each in ctx.needs_input_grad[1:]]
     return ctx.call.gradients(arrays, ctx.found.inputs, ctx.found.outputs, seeds), *none
 
 
@@ -221,29 +219,30 @@ class _Transformed(torch.autograd.Function):  # type: ignore[misc]
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(call: _Call, *arrays: Any) -> tuple[Any, ...]:
+    def forward(call: _Call, *arrays: torch.Tensor) -> tuple[object, ...]:
         return tuple(call.operate(arrays))
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: Sequence[Any], output: Tensors) -> None:
+    def setup_context(ctx: Any, inputs: Sequence[object], output: Tensors) -> None:
         ctx.call, *arrays = inputs
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*arrays)
         ctx.save_for_forward(*arrays)
 
     @staticmethod
-    def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
+    def backward(ctx: Any, *seeds: torch.Tensor) -> tuple[object, ...]:
         call, wanted = ctx.call, [at for at, each in enumerate(ctx.needs_input_grad[1:]) if each]
-        return None, *call.gradients(ctx.saved_tensors, wanted, call.float_outputs(), seeds)
+        outputs = loaded(call.text).float_outputs
+        return None, *call.gradients(ctx.saved_tensors, wanted, outputs, seeds)
 
     @staticmethod
-    def jvp(ctx: Any, _call: None, *tangents: Any) -> tuple[Any, ...]:
+    def jvp(ctx: Any, _call: None, *tangents: Any) -> tuple[object, ...]:
         call, wanted = ctx.call, [at for at, each in enumerate(tangents) if each is not None]
-        outputs, seeds = call.float_outputs(), [tangents[at] for at in wanted]
+        outputs, seeds = loaded(call.text).float_outputs, [tangents[at] for at in wanted]
         found = outputs and call.derivative("tangent", ctx.saved_tensors, wanted, outputs, seeds)
         return tuple(_placed(found, outputs, len(loaded(call.text).results)))
 
 
-def called(call: Staged) -> Any:
+def called(call: Staged[torch.Tensor]) -> object:
     extents = [extent for each in call.results for extent in each.shape]
     return call.answer(_Call(call.ints, call.floats, extents, call.text).apply(call.arrays))

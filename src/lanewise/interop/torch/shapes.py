@@ -27,7 +27,7 @@ from lanewise.graph.stand_ins import StandIn
 from lanewise.interop.torch.state import example_of
 from lanewise.lower.inference import infer
 
-Steps = dict[Opcode, Callable[[Any, Any], Any]]
+Steps = dict[Opcode, Callable[[int, int], int]]
 
 _GUARDS: Steps = {
     Opcode.EQUAL: operator.eq,
@@ -40,15 +40,15 @@ _ON_SYMBOLS: Steps = _ON_INTS | {Opcode.MIN: torch.sym_min, Opcode.MAX: torch.sy
 _EXTREMES = 0, 2, 1 << 24
 
 
-def _mapped(arg: Any, change: Callable[[Any], int]) -> Any:
+def _mapped(arg: object, change: Callable[[torch.SymInt], int]) -> Any:
     if isinstance(arg, StandIn):
         return ArraySpec(_mapped(arg._shape, change), (), arg.element, CPU)
-    if type(arg) in (tuple, list):
+    if type(arg) is tuple or type(arg) is list:
         return tuple([_mapped(item, change) for item in arg])
     return change(arg) if type(arg) is torch.SymInt else arg
 
 
-def _evaluated(term: Term | int, inputs: Sequence[Any], steps: Steps) -> Any:
+def _evaluated(term: Term | int, inputs: Sequence[int], steps: Steps) -> int:
     if not isinstance(term, Term):
         return term
     if term.opcode is Opcode.INPUT:
@@ -64,8 +64,8 @@ def _probes(examples: Sequence[int]) -> Iterator[tuple[int, ...]]:
         yield tuple(extreme if at in moved else examples[at] for at in places)
 
 
-def infer_symbolic(op: Op, args: Sequence[Any]) -> tuple[list[Shape], list[DType]]:
-    found: dict[str, Any] = {}
+def infer_symbolic(op: Op, args: Sequence[object]) -> tuple[list[Shape], list[DType]]:
+    found: dict[str, torch.SymInt] = {}
     _mapped(args, lambda size: found.setdefault(str(size), size))
     symbols = list(found.values())
     if not symbols:
@@ -83,7 +83,7 @@ def infer_symbolic(op: Op, args: Sequence[Any]) -> tuple[list[Shape], list[DType
             seen[probe] = inferred(probe)[0]
     needed = [x for x in sizes.guards if x.opcode is Opcode.EQUAL and isinstance(x.right, Term)]
 
-    def extent(formula: Term | int, result: int, axis: int) -> Any:
+    def extent(formula: Term | int, result: int, axis: int) -> Term | int:
         def misses(term: Term | int) -> list[tuple[int, ...]]:
             return [at for at, each in seen.items() if not _gives(term, at, each[result][axis])]
 

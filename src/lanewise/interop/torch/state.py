@@ -3,25 +3,23 @@ takes its place in a release that lacks it. That is slower, and gives the same r
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
-from operator import attrgetter, mul
+from operator import mul
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
+from lanewise.interop.framework import private_name
 
-def _hook(path: str, otherwise: Any) -> Any:
-    try:
-        return attrgetter(path)(torch)
-    except AttributeError:
-        return otherwise
+_hook = partial(private_name, torch)
 
 
-def _variable(module: Any, name: str, otherwise: object) -> Any:
+def _variable(module: ModuleType, name: str, otherwise: int) -> Callable[[], int]:
     return partial(getattr, module, name, otherwise)
 
 
@@ -52,7 +50,7 @@ IS_IN_OPERATOR = ContextVar("lanewise_in_operator", default=False)
 IS_NAMED = ContextVar("lanewise_named", default=False)
 #: Gains what `torch.compile` must see of a call beside its results: the numbers that it read from
 #: tensors.
-NOTED: ContextVar[list[Any] | None] = ContextVar("lanewise_noted", default=None)
+NOTED: ContextVar[list[object] | None] = ContextVar("lanewise_noted", default=None)
 
 
 def note(value: Any) -> Any:
@@ -75,7 +73,7 @@ def example_of(value: Any) -> Any:
     return 100_003 if value.node.hint is None else int(value.node.hint)
 
 
-def _has_own_dispatch(x: Any) -> bool:
+def _has_own_dispatch(x: torch.Tensor) -> bool:
     return type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
@@ -84,19 +82,19 @@ def is_in_a_custom_function() -> bool:
     return not _has_forward_mode()
 
 
-def is_graph_index(x: Any) -> bool:
+def is_graph_index(x: torch.Tensor) -> bool:
     """PyTorch Geometric's `Index` or `EdgeIndex`, which wrap a plain tensor."""
     return _has_own_dispatch(x) and type(x).__module__.startswith("torch_geometric.")
 
 
-def is_abstract(x: Any) -> bool:
+def is_abstract(x: torch.Tensor) -> bool:
     """Whether its values are hidden, or not all that it holds, so that only operators serve it."""
     if _has_own_dispatch(x):
         return bool(mode_count()) or type(x).__module__.startswith("torch._subclasses.")
     return bool(_is_functional(x)) or is_transformed(x)
 
 
-def is_transformed(x: Any) -> bool:
+def is_transformed(x: torch.Tensor) -> bool:
     """By `torch.func`, whose wrappers have no storage, or by the forward mode."""
     try:
         x.untyped_storage()
@@ -105,11 +103,11 @@ def is_transformed(x: Any) -> bool:
     return dual_level() >= 0 and forward_ad.unpack_dual(x).tangent is not None
 
 
-def is_traced(x: Any) -> bool:
+def is_traced(x: torch.Tensor) -> bool:
     return bool(mode_count() and not IS_IN_OPERATOR.get()) or is_abstract(x)
 
 
-def obstacle(x: Any) -> str | None:
+def obstacle(x: torch.Tensor) -> str | None:
     """Completes "x is ...", if neither our kernels nor our operators can serve it."""
     if is_jit_tracing():
         return "being traced by torch.jit, which would fix its sizes; use torch.export"
@@ -126,10 +124,12 @@ def obstacle(x: Any) -> str | None:
     return None
 
 
-def fits_its_storage(x: Any) -> Any:
+def fits_its_storage(x: torch.Tensor) -> bool:
     """PyTorch lets a storage shrink under the tensors that view it."""
-    room = x.untyped_storage().nbytes() - x.storage_offset() * x.itemsize
+    room: int = x.untyped_storage().nbytes() - x.storage_offset() * x.itemsize
     if x.is_contiguous():
-        return x.nbytes <= room
-    steps = x.stride()
-    return (1 + sum(map(mul, x.shape, steps)) - sum(steps)) * x.itemsize <= room
+        reach: int = x.nbytes
+    else:
+        steps = x.stride()
+        reach = (1 + sum(map(mul, x.shape, steps)) - sum(steps)) * x.itemsize
+    return reach <= room
