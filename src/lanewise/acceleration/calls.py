@@ -37,7 +37,7 @@ from lanewise.translation.table import TABLE, Cost, Effect, named
 
 #: `(run, least, function, args, options)` to the result, or to DECLINED once NumPy may be called.
 Rule = Callable[[Run, int, Any, Args, Options], object]
-Maker = Callable[..., Array]
+Creator = Callable[..., Array]
 
 #: By a function, or by an Effect for the calls in NumPy's table that have it.
 RULES: dict[object, Rule] = {}
@@ -208,7 +208,7 @@ def _filled(like: StandIn, value: StandIn) -> OwnArray:
 
 
 @_rule_for(np.zeros)
-def _zeroed(run: Run, least: int, function: Maker, args: Args, options: Options) -> object:
+def _zeroed(run: Run, least: int, function: Creator, args: Args, options: Options) -> object:
     """NumPy's own are pages that the system has yet to supply, and may never have to."""
     if not all(map(is_inert, (*args, *options.values()))):
         return run.foreign(function, "it has such arguments")
@@ -220,7 +220,7 @@ def _zeroed(run: Run, least: int, function: Maker, args: Args, options: Options)
 
 
 @_rule_for(Effect.FILL)
-def _creating(run: Run, least: int, function: Maker, args: Args, options: Options) -> object:
+def _creating(run: Run, least: int, function: Creator, args: Args, options: Options) -> object:
     """NumPy's own small array says which dtype, order and element the large one has."""
     if not all(map(is_inert, (*args, *options.values()))):
         return run.foreign(function, "it has such arguments")
@@ -239,14 +239,16 @@ def _creating(run: Run, least: int, function: Maker, args: Args, options: Option
 
 
 @_rule_for(Effect.FILL_LIKE)
-def _creating_alike(run: Run, least: int, function: Maker, args: Args, options: Options) -> object:
+def _creating_alike(
+    run: Run, least: int, function: Creator, args: Args, options: Options
+) -> object:
     given = (*args[1:], *options.values())
     if not (args and type(args[0]) is np.ndarray and all(map(is_inert, given))):
         return run.foreign(function, "it has such arguments")
     if not _is_real(function, args[1:]):
         return DECLINED
     values, rest = (args[1:2], args[2:]) if function is np.full_like else ((), args[1:])
-    empty_like: Maker = np.empty_like
+    empty_like: Creator = np.empty_like
     try:
         like = empty_like(args[0], *rest, **options)
         if not _gains(like, least):

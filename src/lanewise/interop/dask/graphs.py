@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 
 from lanewise.core.shapes import Shape
 from lanewise.interop.dask.kernels import Blocks, TileKernel, merge_states, run, run_tile
-from lanewise.interop.dask.views import Operand, is_lazy
+from lanewise.interop.dask.views import EitherArray, is_lazy
 from lanewise.system.host_memory import Array
 
 FAN_IN = 8  # not Dask's setting `split_every`, since the bits of a result depend on it
@@ -44,7 +44,9 @@ class Tiling(NamedTuple):
         return cls(tiles, tuple(results), tuple(members))
 
 
-def common_chunks(shape: Shape, operands: Sequence[Operand], spare: Mapping[int, Sizes]) -> Chunks:
+def common_chunks(
+    shape: Shape, operands: Sequence[EitherArray], spare: Mapping[int, Sizes]
+) -> Chunks:
     """Cut wherever an operand is cut. An axis that no operand spans is cut as `spare` suggests."""
     chunks = []
     for axis, extent in enumerate(shape):
@@ -58,11 +60,11 @@ def common_chunks(shape: Shape, operands: Sequence[Operand], spare: Mapping[int,
 def build(
     name: str,
     kernel: TileKernel,
-    operands: Sequence[Operand],
+    operands: Sequence[EitherArray],
     tiling: Tiling,
     merge: TileKernel | None = None,
     carried: int | None = None,
-) -> Sequence[Operand]:
+) -> Sequence[EitherArray]:
     """The kernel's results: NumPy arrays if it has one tile and no lazy operand, else Dask's.
 
     Along a `carried` axis, each result takes in all the tiles up to its own.
@@ -107,7 +109,7 @@ def meta(rank: int, dtype: DTypeLike) -> Array:
     return np.zeros((0,) * rank, dtype)
 
 
-def _cut(operand: Operand, tiles: Chunks) -> da.Array:
+def _cut(operand: EitherArray, tiles: Chunks) -> da.Array:
     """An axis that does not span the tiles is whole."""
     pairs = zip_longest(operand.shape, tiles, fillvalue=())
     chunks = tuple(sizes if n == sum(sizes) else (n,) for n, sizes in pairs)
@@ -116,7 +118,7 @@ def _cut(operand: Operand, tiles: Chunks) -> da.Array:
     return da.from_array(np.asarray(operand), chunks)
 
 
-def tile_by_tile(operand: Operand, tiles: Chunks) -> Operand:
+def tile_by_tile(operand: EitherArray, tiles: Chunks) -> EitherArray:
     """The elements in one line, with a chunk for each tile, so that none changes its chunk."""
     if math.prod(operand.shape[: len(tiles)]) == 1:
         return operand.reshape(1, *operand.shape[len(tiles) :])

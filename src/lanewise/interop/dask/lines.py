@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 
 from lanewise.interop.dask.graphs import Chunks, Sizes, meta
-from lanewise.interop.dask.views import Operand, sliced
+from lanewise.interop.dask.views import EitherArray, sliced
 from lanewise.system.host_memory import Array
 
 
@@ -46,10 +46,10 @@ class Halos(NamedTuple):
     def wider_sizes(self) -> Sizes:
         return tuple(stop - start for start, stop in self._spans)
 
-    def added(self, array: Operand) -> Operand:
+    def added(self, array: EitherArray) -> EitherArray:
         return np.concatenate([sliced(array, self.axis, *span) for span in self._spans], self.axis)
 
-    def removed(self, array: Operand) -> Operand:
+    def removed(self, array: EitherArray) -> EitherArray:
         starts = zip(
             accumulate(self.wider_sizes, initial=0), accumulate(self.sizes, initial=0), strict=True
         )

@@ -25,7 +25,7 @@ from lanewise.interop.dask.graphs import (
 )
 from lanewise.interop.dask.kernels import describe, table_of
 from lanewise.interop.dask.lines import Halos, spread_over_next, with_sizes
-from lanewise.interop.dask.views import Operand, Source, is_lazy, sliced, without_empty_chunks
+from lanewise.interop.dask.views import EitherArray, Source, is_lazy, sliced, without_empty_chunks
 from lanewise.ir.expr import Buffer, Expr, const, loads, move, select, substitute, variables, walk
 from lanewise.ir.loops import (
     GROUP_SIZE,
@@ -45,7 +45,7 @@ from lanewise.ir.reducer import Reducer, Values, define, dtypes_of
 from lanewise.runtime.call import Lowered
 from lanewise.system.host_memory import Array
 
-Operands = dict[Expr, Operand]  # the array, of the loop's rank, that each leaf stands for
+Operands = dict[Expr, EitherArray]  # the array, of the loop's rank, that each leaf stands for
 SMALL_CHUNK = 1 << 16  # elements; a result is not cut finer along its groups
 _LARGEST_TILE = 1 << 24  # elements, where we choose
 _LARGEST_STATE = 1 << 34  # elements of one task's groups
@@ -66,7 +66,10 @@ class Builder:
         bits = dict(zip(host.scalars.values(), host.words(args), strict=True))
         self._describe = partial(describe, bits)
         self._dtypes: dict[Buffer | None, DType] = {b: spec.dtype for b, spec in results.items()}
-        self._joins, self._parts = lowered.lowering.joins, defaultdict[object, list[Operand]](list)
+        self._joins, self._parts = (
+            lowered.lowering.joins,
+            defaultdict[object, list[EitherArray]](list),
+        )
         self._mapped: dict[Buffer | None, Expr] = {}  # what a map stored in each buffer
         self._spare: dict[int, Sizes] = {}  # how some input cuts an axis of each extent
         self.sources: dict[Buffer | None, Source] = {}
@@ -156,7 +159,7 @@ class Builder:
 
     def _map(
         self, shape: Shape, values: Values, states: Operands, dtypes: Sequence[DType] = ()
-    ) -> Sequence[Operand]:
+    ) -> Sequence[EitherArray]:
         operands = self._operands(shape, values) | states
         kernel = self._describe(operands, values, dtypes)
         tiling = Tiling.of(self._tiles(shape, operands), {})
@@ -169,7 +172,7 @@ class Builder:
     def _dtypes_of(self, stores: Sequence[Store]) -> list[DType]:
         return [self._dtypes.get(target.buffer, value.dtype) for target, value in stores]
 
-    def _keep(self, stores: Sequence[Store], arrays: Sequence[Operand]) -> None:
+    def _keep(self, stores: Sequence[Store], arrays: Sequence[EitherArray]) -> None:
         for (target, _), array in zip(stores, arrays, strict=True):
             if join := self._joins.get(target.buffer):
                 (parts := self._parts[target.buffer]).append(array)
@@ -212,7 +215,7 @@ class Builder:
 
         def scanned(
             results: Values, tiles: Chunks, dtypes: Sequence[DType] = ()
-        ) -> Sequence[Operand]:
+        ) -> Sequence[EitherArray]:
             kernel = self._describe(operands, results, dtypes, reducer, inputs, along=along)
             return build(self._name, kernel, list(operands.values()), Tiling.of(tiles, {}))
 
@@ -315,7 +318,7 @@ class Builder:
         self._segment(SegmentLoop(loop.keys, loop.row, union, (bits,), (store,)), winners)
 
 
-def _count_chunks(array: Operand) -> int:
+def _count_chunks(array: EitherArray) -> int:
     return math.prod(array.numblocks) if is_lazy(array) else 1
 
 
@@ -330,7 +333,7 @@ def _chunks_of_groups(size: int, wanted: int, tiles: Chunks) -> Sizes:
     return pieces(size, most)
 
 
-def _joinable(table: Operand, rank: int) -> Operand:
+def _joinable(table: EitherArray, rank: int) -> EitherArray:
     """Refuses a table whose chunks would have to be joined into one that is too large."""
     if not is_lazy(table) or math.prod(table.numblocks[rank:]) <= 1:
         return table

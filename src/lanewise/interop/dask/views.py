@@ -14,16 +14,16 @@ from lanewise.lower.lowering import moving_strides
 from lanewise.system.host_memory import Array
 
 #: NumPy's, if it depends on nothing lazy.
-Operand: TypeAlias = da.Array | Array
+EitherArray: TypeAlias = da.Array | Array
 
 
 class Source(NamedTuple):
     """An array, with the dense strides that the program takes it to have."""
 
-    array: Operand
+    array: EitherArray
     strides: Strides
 
-    def view(self, access: Access, shape: Shape) -> Operand:
+    def view(self, access: Access, shape: Shape) -> EitherArray:
         """What `access` reads at the points of `shape`, with extent 1 where it does not move."""
         steps = moving_strides(shape, access.strides)
         if self.array.shape == shape and steps == moving_strides(shape, self.strides):
@@ -38,7 +38,7 @@ class Source(NamedTuple):
             )
         return view[tuple(slice(None) if step else None for step in steps)]
 
-    def _split(self, axis: int, offset: int, steps: Strides, shape: Shape) -> Operand | None:
+    def _split(self, axis: int, offset: int, steps: Strides, shape: Shape) -> EitherArray | None:
         """`_sliced`, where a reshape has made several axes of one."""
         (array, strides), moves = self, list(zip(shape, steps, strict=True))
         unit, extent = strides[axis], array.shape[axis]
@@ -62,7 +62,7 @@ class Source(NamedTuple):
         moving = (axis for axis, extent in enumerate(self.array.shape) if extent > 1)
         return sorted(moving, key=lambda axis: -self.strides[axis])
 
-    def _sliced(self, offset: int, steps: Strides, shape: Shape) -> Operand | None:
+    def _sliced(self, offset: int, steps: Strides, shape: Shape) -> EitherArray | None:
         """The axes that move, each as a slice of one of the array's. None if one is not that."""
         (array, strides), axes = self, self._axes()
         starts, left = [0] * array.ndim, offset
@@ -86,7 +86,7 @@ class Source(NamedTuple):
         return view if order == sorted(order) else view.transpose(order)
 
 
-def sliced(array: Operand, axis: int, start: int, stop: int | None) -> Operand:
+def sliced(array: EitherArray, axis: int, start: int, stop: int | None) -> EitherArray:
     return array[(*[slice(None)] * axis, slice(start, stop))]
 
 

@@ -42,7 +42,7 @@ _LIBRARY = torch.library.Library("lanewise", "FRAGMENT")
 _HAS_TANGENT_RULE = ContextVar("lanewise_has_tangent_rule", default=False)
 
 Tensors = Sequence[torch.Tensor]
-Operator = Callable[..., Tensors]
+Overload = Callable[..., Tensors]
 Gradients = list[torch.Tensor | None]
 
 
@@ -67,13 +67,13 @@ def register_all() -> None:
 
 
 @cache
-def _registered(name: str) -> Operator:
+def _registered(name: str) -> Overload:
     tags = [torch.Tag.pt2_compliant_tag]
     if _may_wait(name) and hasattr(torch.Tag, "cudagraph_unsafe"):  # older releases lack it
         tags.append(torch.Tag.cudagraph_unsafe)
     _LIBRARY.define(name + _SCHEMA, tags=tags)
     _LIBRARY.impl(name, partial(_run, name), "CompositeExplicitAutograd")
-    own: Operator = getattr(torch.ops.lanewise, name).default
+    own: Overload = getattr(torch.ops.lanewise, name).default
     torch.library.register_fake(own, _promised, lib=_LIBRARY)
     torch.library.register_autograd(own, _gradients, setup_context=_keep, lib=_LIBRARY)
     torch.library.register_vmap(own, partial(_one_by_one, own), lib=_LIBRARY)
@@ -120,7 +120,7 @@ def _promised(
 
 
 def _one_by_one(
-    operator: Operator, info: Any, dims: Any, arrays: Tensors, *rest: Any
+    operator: Overload, info: Any, dims: Any, arrays: Tensors, *rest: Any
 ) -> tuple[Tensors, list[int]]:
     """Each example gets the bits that it would get alone."""
     count = info.batch_size

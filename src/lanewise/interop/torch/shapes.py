@@ -1,8 +1,13 @@
 """Our ops' shapes for PyTorch's symbolic sizes.
 
+Note [Symbolic shapes]
 A rule runs on Sizes, whose formulas and guards are then replayed on the SymInts. Most guards only
 choose how to compute, and would narrow an exported program for nothing. So each is replayed only if
 it is an equality, or if the rule gives other shapes beyond it. The operator checks its results.
+
+Say that a rule gives `n if n < 8 else 8` rows. For 20 it gives 8, with the guard `8 <= n`. We then
+*probe* it with 0, 2 and 2**24. At 2 it gives 2, not 8, so the guard is replayed. Had both branches
+given `n` rows, no probe would differ, and the guard would be dropped.
 """
 
 from __future__ import annotations
