@@ -212,7 +212,7 @@ def _hooks_before(
         call = next(each for each in code[number : number + 3] if each.name in _CALLS)
         if with_null is not None and call not in with_null:
             return [_HookCall(hooks.barrier)]
-        given = call.arg + (call.name == "CALL_KW")
+        given = call.arg + 1 if call.name == "CALL_KW" else call.arg
         if call.name == "CALL_FUNCTION_EX":
             given = 2 if VERSION >= (3, 14) else 1 + call.arg % 2
         callee = _HookCall(hooks.callee, (given + (2 if with_null is None else 1),), True)

@@ -86,7 +86,7 @@ def staged(function: Function, args: Sequence[object], library: Adapter[Own]) ->
         if kind in ADAPTERS:
             group = 3 if ADAPTERS[kind] is library else 2
         elif kind in SYMBOLS or kind is float or (kind is int and LEAST <= value <= MOST):
-            group = int(kind is float)
+            group = 1 if kind is float else 0
         else:
             return _encoded(value)
         groups[group].append(value)
