@@ -68,7 +68,10 @@ UPDATES = [*["X += V", "X -= V", "X *= V", "X //= 2", "X &= Y"] * 4, "X[0] += 1"
 
 
 class Numpy:
-    xp, has_no_grad, avoided = np, False, ()
+    xp, has_no_grad = np, False
+
+    def avoids(self, step, shape):
+        return False
 
     def array(self, data, wants_gradient=False):
         return data.copy()
@@ -127,7 +130,9 @@ class Torch(Autograd):
 
 
 class Paddle(Autograd):
-    avoided = ":, index", "1, ..., index"  # whose gradients corrupt Paddle's heap
+    def avoids(self, step, shape):
+        """Paddle checks no index, and one that is out of range corrupts its heap."""
+        return step == "X[Y]" or (("index" in step or "[[" in step) and 1 in shape)
 
     def __init__(self):
         import paddle
@@ -151,7 +156,8 @@ class Paddle(Autograd):
 
 
 class Jax(Numpy):
-    avoided = ("clone",)  # which is no method of jax.Array
+    def avoids(self, step, shape):
+        return "clone" in step  # which is no method of jax.Array
 
     def __init__(self):
         import jax
@@ -202,6 +208,7 @@ class Case:
         self.forms = [(rng.choice(SHAPES), dtype) for dtype in dtypes]
         self.has_gradients = rng.random() < 0.5
         self.lines, self.rough, self.arrays = [], set(), ["a", "b", "c"]
+        self.shapes = {name: shape for name, (shape, _) in zip("abc", self.forms, strict=True)}
         self.largest, self.epsilon = 1.0, 1e-15
         for _ in range(rng.randint(1, 6)):
             next(filter(self.accepts, (self.statement() for _ in range(50))), None)
@@ -242,15 +249,16 @@ class Case:
         )
         exact = [name for name in self.arrays if name not in self.rough]
         pool = self.arrays if steps in (SMOOTH, SMOOTH_AND_ROUGH) else exact
-        x, y = rng.choice(pool[-2:] + pool), rng.choice(pool)
-        if steps is UPDATES and x in "abc" and rng.random() < 0.85:  # which is always refused
+        step, x, y = rng.choice(steps), rng.choice(pool[-2:] + pool), rng.choice(pool)
+        is_sure_refusal = steps is UPDATES and x in "abc" and rng.random() < 0.85
+        if is_sure_refusal or self.library.avoids(step, self.shapes[x]):
             return self.statement()
         words = {"X": x, "Y": y, "V": rng.choice([y, f"({rng.choice(NUMBERS)})"])}
         words.update(N=rng.choice(NUMBERS), A=rng.choice(["0", "-1", "1"]))
         words.update(
             M=f"({rng.choice(exact)} > 0)", D=self.library.dtype(rng.choice(FLOATS + OTHERS))
         )
-        text = re.sub(r"\b[XYVNAMD]\b", lambda found: words[found[0]], rng.choice(steps))
+        text = re.sub(r"\b[XYVNAMD]\b", lambda found: words[found[0]], step)
         if steps is UPDATES:
             return text, None, False
         name = f"v{len(self.arrays)}"
@@ -260,8 +268,6 @@ class Case:
 
     def accepts(self, statement):
         text, name, is_rough = statement
-        if any(each in text for each in self.library.avoided):
-            return False
         arrays, names = [*self.arrays, name] if name else self.arrays, self.world()
         exec(self.source([*self.lines, text], arrays), names)
         try:
@@ -275,7 +281,7 @@ class Case:
         if values[-1].size > 200 or not hasattr(results[-1], "dtype"):
             return False
         self.lines.append(text)
-        self.arrays = arrays
+        self.arrays, self.shapes[name] = arrays, values[-1].shape
         if is_rough or (name and values[-1].dtype == np.float16):
             self.rough.add(name)
         return True

@@ -17,7 +17,7 @@ from lanewise.fusion.lifting import Substitution
 from lanewise.fusion.nesting import Nesting
 from lanewise.fusion.reuse import Reuse
 from lanewise.fusion.traced import DIALECTS, TWINS, Traced
-from lanewise.fusion.tracing import Args, Family, Trace, traced
+from lanewise.fusion.tracing import Args, Family, Sizer, Trace, traced
 from lanewise.graph.graph import ARGUMENT, LITERAL, Ref
 from lanewise.graph.stand_ins import FloatsNeeded, Infer, StandIn, Unknown
 from lanewise.native import builtins
@@ -146,7 +146,7 @@ class Watched(Retraced):
             )
 
     def _trace(
-        self, args: Args, family: Family, infer: Infer | None = None, size: Callable[..., int] = int
+        self, args: Args, family: Family, infer: Infer | None = None, size: Sizer = int
     ) -> Trace:
         try:
             trace = traced(self, args, family, infer, size)
@@ -165,9 +165,7 @@ class Watched(Retraced):
         example = family.library.example_of
         with contextlib.suppress(Exception):
             trace = self._trace(args, family, infer, _same)
-            plain = self._trace(
-                tuple(map(example, args)), family, None, lambda n: int(cast(int, example(n)))
-            )
+            plain = self._trace(tuple(map(example, args)), family, None, cast(Sizer, example))
             if _contents(trace, example) == _contents(plain, example):
                 return trace
         self._refuse_to_repeat_a_change()

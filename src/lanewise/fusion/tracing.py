@@ -28,6 +28,8 @@ from lanewise.runtime.arguments import device_of
 from lanewise.runtime.dispatch import go_native
 
 Args = tuple[object, ...]
+#: Gives what the function sees of an array's extent.
+Sizer = Callable[[int], int]
 
 _HARMLESS = frozenset([type(None), bool, int, float])  # in the key of a graph's call
 
@@ -81,9 +83,8 @@ def traced(
     args: Args,
     family: Family,
     infer: Infer | None = None,
-    size: Callable[..., int] = int,
+    size: Sizer = int,
 ) -> Trace:
-    """`size` gives what the function sees of an array's extent."""
     recording = UserRecording(family.device, infer)
     given = list(args)
     for at, arg in enumerate(args):
@@ -122,7 +123,7 @@ def traced(
 
 
 def _stand_in(
-    recording: UserRecording, at: int, array: object, size: Callable[..., int], kind: type | None
+    recording: UserRecording, at: int, array: object, size: Sizer, kind: type | None
 ) -> Traced:
     # The graph's argument 0 is the `out` of this call, which is passed on with it.
     own, adapter = ref(ARGUMENT, at + 1), ADAPTERS[type(array)]

@@ -23,7 +23,7 @@ _MOST_LONG_AXES = 6
 _OPERATOR_FUNCTIONS = {f for x in OPERATORS if x.name != "pow" for f in (x.function, x.in_place)}
 
 
-class Library(Hashable, Protocol):
+class Library(Protocol):
     def example(self, shape: Shape, sample: Sample, device: Device) -> object:
         """An array of ones."""
 
@@ -59,7 +59,8 @@ def tried(
     """The call's leaves have a Sample for each array."""
     are_operands = function in _OPERATOR_FUNCTIONS or type(function) is np.ufunc
     given = tuple([x if type(x) is Sample else _typical(x, are_operands) for x in leaves])
-    return _remembered(library, function, structure, given, device, library.settings())
+    remembered: Callable[..., Verdict | None] = _remembered
+    return remembered(library, function, structure, given, device, library.settings())
 
 
 def _typical(leaf: object, is_operand: bool) -> tuple[type, Hashable]:

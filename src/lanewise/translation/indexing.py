@@ -171,7 +171,7 @@ def assign(x: Tensor, key: object, value: Operand) -> None:
     spelt = (_beside(x, item) if is_array(item) else spelt_out(item)[0] for item in items)
     places = cast(Tensor, _places.call(None, x, *spelt))
     flat, none = x.ravel(), _beside(x, np.zeros((), x.dtype))
-    updates = cast(OwnArray, where(True, value, none))
+    updates: OwnArray = where(True, value, none)
     updates = broadcast_to(updates.squeeze(tuple(range(updates.ndim - places.ndim))), places.shape)
     scatter(flat, places.ravel(), updates.ravel(), out=flat)
     if flat.memory is not x.memory:
@@ -198,7 +198,7 @@ def _declare_at(ufunc: np.ufunc, reduce: str) -> None:
     def at(a: OwnArray, indices: OwnArray, b: OwnArray, /) -> OwnArray:
         if isinstance(indices, tuple) or not is_array(indices) or is_mask(indices):
             raise NoTranslation("its index is not one array of integers")
-        indices, b = strong(indices), where(True, b, False) if is_number(b) else strong(b)
+        indices, b = strong(indices), strong(where(True, b, False) if is_number(b) else b)
         if result_type(a, b) != a.dtype or a.dtype.kind == "b":
             raise NoTranslation("its operands have other dtypes")
         rows = broadcast_to(converted(b, a.dtype), (*indices.shape, *a.shape[1:]))
