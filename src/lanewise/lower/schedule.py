@@ -1,10 +1,35 @@
-"""From stages to loops: where each result lands, what is needed, and what shares a pass."""
+"""From stages to loops: where each result lands, what is needed, and what shares a pass.
+
+Note [Where results land]
+A call must act as if it had read all its inputs and passed all its checks before it wrote to
+memory that is *in use*: `out`, or a target that is also an input. So the loops come in two parts.
+
+The early part has the checks, all that the results need, and the results whose memory is not in
+use. If a stage already writes just such a result, the result's memory becomes that stage's buffer,
+and nothing is copied.
+
+The late part writes the memory that is in use. A loop is *safe* there if all that it reads of such
+memory is the element that it is about to write. If one loop can safely write them all, it does.
+Otherwise each has loops of its own, and a value whose loops are not safe is first stored early.
+
+Take `a[:], b[:], c[:] = a + b, a - b, sum(m, 0)`, where nothing reads `c`:
+
+    early   c = sum(m, 0)          the reduction's own stage, with `c` for its buffer
+    late    a, b = a + b, a - b    one loop, which loads both elements before it stores either
+
+With `a[::-1] - b` for the second value, that loop would read elements of `a` that it has written:
+
+    early   c = sum(m, 0)
+            s, t = a + b, a[::-1] - b    alone, each reads a target that is not its own
+    late    a = s
+            b = t
+"""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, zip_longest
 from typing import NamedTuple
 
 from lanewise.core.shapes import common_order
@@ -32,107 +57,116 @@ from lanewise.lower.values import Value
 MAX_SHARED_PASS = 8  # results of one loop; more would no longer fit in registers
 
 
-def into_new_arrays(
-    lowering: Lowering, results: Sequence[Value]
-) -> tuple[list[Buffer], list[Loop]]:
-    """The buffers that will hold `results`, laid out as `lowering.spec_for` says, and the loops."""
-    buffers: list[Buffer] = []
-    for value in results:
-        buffers.append(_in_memory(lowering, value, taken=buffers).expr.attr.buffer)
-    needed = _needed(lowering.producers[buffer] for buffer in buffers)
-    checks = [
-        check
-        for _, enforcer, check in lowering.rules
-        if not (enforcer in needed and _reports_faults(enforcer))
-    ]
-    return buffers, without_repeated_checks(
-        loops_for(lowering, [*needed, *checks, *lowering.doubts])
-    )
-
-
-def into_out(
-    lowering: Lowering, value: Value, spec: ArraySpec, out: Buffer, overlapping: Collection[Buffer]
-) -> list[Loop]:
-    """Loops that write `value` to the caller's memory, once every index has been checked."""
-    target = Access(out, 0, moving_strides(spec.shape, spec.strides))
-    held = _in_memory(lowering, value)
-    stage = lowering.producers[held.expr.attr.buffer]
-    direct = stage.emit(target)
-    if not (spec.swapped or stage in _needed(lowering.doubts)) and all(
-        buffers_read(loop).isdisjoint(overlapping) and can_write_in_place(loop, out)
-        for loop in direct
-    ):
-        before, writes = list(stage.needs), list(direct)
-    else:
-        stored = swap_bytes(held.expr) if spec.swapped else held.expr
-        before = [stage]
-        writes = [MapLoop(spec.shape, (Store(target, stored),))] if spec.size else []
-    return without_repeated_checks(loops_for(lowering, [*before, *lowering.checks]) + writes)
-
-
 class Target(NamedTuple):
+    """Memory that the caller gives for a result."""
+
     spec: ArraySpec
     buffer: Buffer
-    is_read: bool  # some input is this memory, or a part of it
+    is_in_use: bool  # an input may be this memory, and a fault must leave it as it was
+
+    @property
+    def access(self) -> Access:
+        return Access(self.buffer, 0, moving_strides(self.spec.shape, self.spec.strides))
 
 
-def into_targets(
+def scheduled(
     lowering: Lowering,
     values: Sequence[Value],
-    targets: Sequence[Target],
-    overlapping: Collection[Buffer],
+    targets: Sequence[Target] = (),
+    overlapping: Collection[Buffer] = (),
 ) -> tuple[list[Buffer], list[Loop]]:
-    """Loops that write each value to its target as if all inputs had been read first, and the
-    buffers by which they know the targets. `overlapping` are the inputs that meet one unevenly."""
+    """The results' buffers, and the loops that fill them. See Note [Where results land].
+
+    With no `targets`, the results are new arrays, laid out as `lowering.spec_for` says.
+    `overlapping` are the inputs that share some of a target's memory, but not its start.
+    """
     buffers: list[Buffer] = []
-    early, late = lowering.checks, dict[Stage, Value]()
-    for value, (spec, buffer, is_read) in zip(values, targets, strict=True):
-        if not is_read and _is_whole(lowering, value, spec, buffers):
-            buffers.append(value.expr.attr.buffer)
-            early.append(lowering.producers[buffers[-1]])
-            continue
-        buffers.append(buffer)
-        stage = _writing(
-            lowering, value, Access(buffer, 0, moving_strides(spec.shape, spec.strides))
-        )
-        if is_read:
-            late[stage] = value
+    early: list[Stage] = []
+    writes: list[_Write] = []
+    for value, target in zip_longest(values, targets):
+        if target and (target.is_in_use or not _is_whole(lowering, value, target.spec, buffers)):
+            stage = _aimed(lowering, value, target, is_only_result=len(values) == 1)
+            writes.append(_Write(value, target, stage))
+            buffers.append(target.buffer)
         else:
-            early.append(stage)
+            held = value if target else _in_memory(lowering, value, taken=buffers)
+            buffers.append(held.expr.attr.buffer)
+            early.append(lowering.producers[buffers[-1]])
+    checks = lowering.checks if targets else _checks_beside(lowering, early)
+    before, late = _in_two_parts(lowering, writes, overlapping)
+    loops = loops_for(lowering, [*early, *checks, *before]) + late
+    return buffers, without_repeated_checks(loops)
 
-    changing = {*overlapping, *(stage.targets[0].buffer for stage in late)}
 
-    def is_safe(loop: Loop) -> bool:
-        own = [store.target.buffer for store in stores_of(loop)]
-        return all(
-            each in own and can_write_in_place(loop, each) for each in buffers_read(loop) & changing
-        )
+class _Write(NamedTuple):
+    value: Value
+    target: Target
+    stage: Stage
 
-    last = [loop for stage in late for loop in stage.loops]
-    together = 0 < len(late) == len(last) <= MAX_SHARED_PASS
-    if together and all(_can_share(last[0], x) for x in last) and is_safe(_joined(last)):
-        for stage in list(early):
-            is_write = stage.targets and stage.targets[0].buffer not in lowering.producers
-            wider = [*last, *stage.loops]
-            fits = is_write and len(wider) == len(last) + 1 <= MAX_SHARED_PASS
-            if fits and _can_share(last[0], wider[-1]) and is_safe(_joined(wider)):
+
+def _aimed(lowering: Lowering, value: Value, target: Target, is_only_result: bool) -> Stage:
+    """A stage that writes `value` to `target`.
+
+    That is the value's own, such as a reduction, unless something else may read what it stores.
+    """
+    can_move = is_only_result and target.is_in_use and not target.spec.swapped
+    if can_move and _is_whole(lowering, value, lowering.spec_for(value)):
+        own = lowering.producers[value.expr.attr.buffer]
+        if own not in _needed(lowering.doubts):
+            return replace(own, targets=(target.access,), loops=own.emit(target.access))
+    return _copying(lowering, value, target)
+
+
+def _copying(lowering: Lowering, value: Value, target: Target) -> Stage:
+    stored = swap_bytes(value.expr) if target.spec.swapped else value.expr
+
+    def emit(access: Access) -> list[Loop]:
+        return [MapLoop(value.shape, (Store(access, stored),))] if value.size else []
+
+    return lowering.add_stage(emit, (target.access,))
+
+
+def _in_two_parts(
+    lowering: Lowering, writes: Sequence[_Write], overlapping: Collection[Buffer]
+) -> tuple[list[Stage], list[Loop]]:
+    """The stages that the writes add to the early part, and the loops of the late part."""
+    early = [each.stage for each in writes if not each.target.is_in_use]
+    in_use = [each for each in writes if each.target.is_in_use]
+    changing = {*overlapping, *(each.target.buffer for each in in_use)}
+    late = [each.stage for each in in_use]
+    if len(writes) > 1 and _is_one_safe_pass(late, changing):
+        for stage in list(early):  # it saves a pass by joining them
+            if _is_one_safe_pass([*late, stage], changing):
                 early.remove(stage)
-                early, last = [*early, *stage.needs], wider
-        writes, last = list(late), [_joined(last)]
+                late.append(stage)
+        loops = [_joined([stage.loops[0] for stage in late])]
     else:
-        writes = [
-            stage
-            if all(map(is_safe, stage.loops))
-            else _writing(lowering, lowering.stored(value), stage.targets[0])
-            for stage, value in late.items()
-        ]
-        last = [loop for stage in writes for loop in stage.loops]
-    early += [need for stage in writes for need in stage.needs]
-    return buffers, without_repeated_checks(loops_for(lowering, early) + last)
+        for number, (value, target, stage) in enumerate(in_use):
+            if not all(_is_safe(loop, changing) for loop in stage.loops):
+                late[number] = _copying(lowering, _in_memory(lowering, value), target)
+        loops = [loop for stage in late for loop in stage.loops]
+    return early + [need for stage in late for need in stage.needs], loops
 
 
-def _writing(lowering: Lowering, value: Value, target: Access) -> Stage:
-    return lowering.add_stage(lambda x: [MapLoop(value.shape, (Store(x, value.expr),))], (target,))
+def _is_one_safe_pass(stages: Sequence[Stage], changing: set[Buffer]) -> bool:
+    if not 0 < len(stages) <= MAX_SHARED_PASS or any(len(each.loops) != 1 for each in stages):
+        return False
+    loops = [stage.loops[0] for stage in stages]
+    return all(_can_share(loops[0], loop) for loop in loops) and _is_safe(_joined(loops), changing)
+
+
+def _is_safe(loop: Loop, changing: set[Buffer]) -> bool:
+    own = [store.target.buffer for store in stores_of(loop)]
+    read = buffers_read(loop) & changing
+    return all(buffer in own and can_write_in_place(loop, buffer) for buffer in read)
+
+
+def _checks_beside(lowering: Lowering, stages: Iterable[Stage]) -> list[Stage]:
+    """Those that these stages do not make as they go. A fault may spoil a new array."""
+    needed = _needed(stages)
+    rules = lowering.rules
+    left = (check for _, by, check in rules if not (by in needed and _reports_faults(by)))
+    return [*left, *lowering.doubts]
 
 
 def loops_for(lowering: Lowering, wanted: Iterable[Stage]) -> list[Loop]:
@@ -163,15 +197,16 @@ def _in_memory(lowering: Lowering, value: Value, taken: Collection[Buffer] = ())
     return value if is_whole else lowering.stored(value)
 
 
-def _is_whole(lowering: Lowering, value: Value, spec: ArraySpec, taken: Collection[Buffer]) -> bool:
+def _is_whole(
+    lowering: Lowering, value: Value, spec: ArraySpec, taken: Collection[Buffer] = ()
+) -> bool:
     """Whether a stage writes just `value`, as `spec` lays it out, to a buffer that is not taken."""
     if value.expr.op != "load" or (buffer := value.expr.attr.buffer) not in lowering.producers:
         return False
     whole = Access(buffer, 0, moving_strides(spec.shape, spec.strides))
     written = lowering.producers[buffer].targets
-    return (
-        value.expr.attr == whole in written and buffer.nbytes == spec.nbytes and buffer not in taken
-    )
+    fills_it = whole in written and buffer.nbytes == spec.nbytes
+    return value.expr.attr == whole and fills_it and buffer not in taken
 
 
 def _needed(wanted: Iterable[Stage]) -> set[Stage]:

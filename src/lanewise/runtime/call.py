@@ -151,7 +151,7 @@ class Lowered:
             named = {position: each.buffer for position, each in call.inputs.items()}
             targets = [Target(*call.inputs[at][1:], at in writes.read) for at in writes.targets]
             overlapping = {named[at] for at in writes.overlapping}
-            buffers, loops = schedule.into_targets(lowering, self._values, targets, overlapping)
+            buffers, loops = schedule.scheduled(lowering, self._values, targets, overlapping)
             arguments = tuple((named | dict(zip(writes.targets, buffers, strict=True))).values())
             outs = [named[at] for at in writes.read]
             receipt = None if writes.receipt is None else named[writes.receipt]
@@ -160,10 +160,11 @@ class Lowered:
             _, spec, buffer = call.out
             outs = [buffer]
             aliased = outs if call.overlapping else []
-            loops = schedule.into_out(lowering, self.results[0], spec, buffer, call.overlapping)
+            targets = [Target(spec, buffer, is_in_use=True)]
+            _, loops = schedule.scheduled(lowering, self.results[:1], targets, call.overlapping)
             arguments = buffer, *inputs
         else:
-            buffers, loops = schedule.into_new_arrays(lowering, self.results)
+            buffers, loops = schedule.scheduled(lowering, self.results)
             arguments = *inputs, *buffers
         scalars = tuple(lowering.host.scalars.values())
         return Program(
