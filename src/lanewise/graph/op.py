@@ -28,6 +28,8 @@ class Parameter:
     name: str = ""
     optional: bool = False  # an array that may be None
     is_index: bool = False
+    #: A flag that no registered kernel sees. None of those serves a call in which it is set.
+    is_private: bool = False
     #: A typical value, with which the registry works out the op's result dtypes.
     example: object = None
     #: From the argument and the first array's rank, what a registered kernel receives.

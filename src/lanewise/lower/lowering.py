@@ -91,6 +91,7 @@ class Applied(NamedTuple):
     op: Op
     operands: list[Value]  # those that are arrays
     result: Value | tuple[Value, ...]
+    private_flag: str  # the name of one that is set, such as "exact"
 
 
 class Lowering:
@@ -130,9 +131,10 @@ class Lowering:
     def _run_rule(self, op: Op, args: Sequence[Any]) -> Any:
         ready = [self._operand(op, position, arg) for position, arg in enumerate(args)]
         result = op.rule(*ready)
-        operands = [x for at, x in enumerate(ready) if op.parameter(at).is_operand]
-        operands = [x for x in operands if isinstance(x, Value)]
-        self.applied.append(Applied(op, operands, result))
+        named = [(op.parameter(position), arg) for position, arg in enumerate(ready)]
+        operands = [x for each, x in named if each.is_operand and isinstance(x, Value)]
+        flag = next((each.name for each, x in named if each.is_private and x), "")
+        self.applied.append(Applied(op, operands, result, flag))
         return result
 
     def step(self, op: Op, args: Sequence[Any]) -> Any:

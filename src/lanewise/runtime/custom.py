@@ -98,7 +98,7 @@ def _own_rule(lowered: Lowered) -> list[IndexRule]:
 
 
 def _by_kernel(lowered: Lowered, kernel: Callable[..., Any]) -> _Fill:
-    ((op, arrays, _),), context = lowered.lowering.applied, lowered.call.context
+    ((op, arrays, *_),), context = lowered.lowering.applied, lowered.call.context
     dtype, rank = (arrays[0].element, arrays[0].ndim) if arrays else (None, 0)
     ignored = [pinned(rule.ignore) for rule in _own_rule(lowered)]
     rules = (rule for rule, _, _ in lowered.lowering.rules if isinstance(rule, ValueRule))
@@ -117,7 +117,7 @@ def _by_kernel(lowered: Lowered, kernel: Callable[..., Any]) -> _Fill:
                 if parameter.name in ranges:
                     _check_values(op, arg, ranges[parameter.name])
                 operands.append(arg)
-            elif parameter.role is not Role.HINT:
+            elif not (parameter.role is Role.HINT or parameter.is_private):
                 read = parameter.for_kernel
                 attributes[parameter.name] = read(arg, rank) if read else arg
         out = results[0] if len(results) == 1 else tuple(results)
@@ -157,17 +157,18 @@ def _scalar_tensor(value: Number, beside: DType | None, device: Device) -> Tenso
 
 
 def _on_cpu(lowered: Lowered, key: Key) -> _Fill:
-    ((op, _, _),), has_out = lowered.lowering.applied, lowered.call.out is not None
+    ((op, _, _, flag),), has_out = lowered.lowering.applied, lowered.call.out is not None
+    name = f"{flag} {op.name}" if flag else op.name
 
     def fill(args: list[Any], results: list[Tensor], _ends: tuple[int, ...]) -> None:
         if not _fallback_allowed.get():
             raise KernelNotFoundError(
                 f"there is no kernel for {key}, and fall-back is off; {_existing_keys(op)}"
             )
-        if (op.name, key) not in _warned and not IS_FALLBACK_QUIET.get():
-            message = f"{op.name} has no kernel for {key}, so it runs on the CPU, with copies"
+        if (name, key) not in _warned and not IS_FALLBACK_QUIET.get():
+            message = f"{name} has no kernel for {key}, so it runs on the CPU, with copies"
             warn(message, FallbackWarning)
-            _warned.add((op.name, key))
+            _warned.add((name, key))
         on_host = [arg.to(CPU) if isinstance(arg, Tensor) else arg for arg in args]
         spec = ArraySpec.dense(results[0].shape, results[0]._spec.dtype, CPU)
         computed: object = op.call(tensor.empty(spec) if has_out else None, *on_host)

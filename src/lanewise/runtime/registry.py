@@ -131,7 +131,7 @@ class Choice(NamedTuple):
 def choose(lowered: Lowered) -> Choice:
     call, keys = lowered.call, []
     for step in lowered.lowering.applied:
-        if not (step.op.private or call.function.private):
+        if not (step.op.private or step.private_flag or call.function.private):
             key, kernel = _find(step, lowered)
             if kernel or key.backend not in BUILT_IN:
                 return Choice(key, kernel=kernel)
