@@ -19,7 +19,6 @@ from lanewise.core.errors import (
 )
 from lanewise.explaining import explain
 from lanewise.fusion import fuse
-from lanewise.ops import group_medians as _group_medians  # noqa: F401 - it defines an op
 from lanewise.ops.averages import average
 from lanewise.ops.binning import histogram, searchsorted
 from lanewise.ops.compaction import masked_select, nonzero, unique

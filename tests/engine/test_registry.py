@@ -71,11 +71,37 @@ def test_the_exact_layout_comes_before_any(register):
 def test_a_kernel_gets_checked_tensors_and_plain_attributes(register):
     kernel = register("sum", 7, replace=True)
     result = lw.sum(X, [-1, 0], "f8")
-    context, (x,), attributes, out = kernel.seen
+    context, (x, where), attributes, out = kernel.seen
     assert repr(result) == "np.float64(7.0)"
     assert str(context.device) == "cpu" and np.shares_memory(x.numpy(), X)
     assert attributes == {"axis": (0, 1), "keepdim": False, "dtype": np.float64}
-    assert isinstance(out, lw.Tensor)
+    assert isinstance(out, lw.Tensor) and where is None
+
+
+def test_a_reductions_kernel_gets_the_mask_and_the_initial_value(register):
+    kernel = register("max", 7, replace=True)
+    assert lw.max(X, where=[True, False, True], initial=2) == 7
+    _, (_, where), attributes, _ = kernel.seen
+    assert where.numpy().tolist() == [True, False, True]
+    assert attributes == {"axis": (0, 1), "keepdim": False, "initial": 2}
+
+
+def test_a_kernel_serves_every_statistic_of_groups(register):
+    kernel = register("segment_reduce", 7, replace=True)
+    for reduce in "sum", "std", "argmax", "median":
+        assert lw.segment_reduce(X, [[0, 1, 0], [1, 0, 0]], 2, reduce, ddof=1).tolist() == [7, 7]
+        options = {"size": 2, "axis": 0, "fill": None, "skipna": False, "ignore": None}
+        assert kernel.seen[2] == {**options, "reduce": reduce, "ddof": 1}
+
+
+def test_no_kernel_is_asked_for_an_exact_sum(register):
+    for op in "sum", "segment_reduce", "scatter", "index_add":
+        register(op, 7, replace=True)
+    x, index = np.array([1e30, 1, -1e30]), [0, 0, 0]
+    assert lw.sum(x, exact=True) == 1
+    assert lw.segment_reduce(x, index, 1, exact=True).tolist() == [1]
+    assert lw.scatter(np.ones(1), index, x, overwrite=False, exact=True).tolist() == [1]
+    assert lw.index_add(np.ones(1), index, x, exact=True).tolist() == [2]
 
 
 def test_scalar_operands_arrive_as_0_d_tensors(register):

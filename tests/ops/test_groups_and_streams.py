@@ -32,17 +32,6 @@ def test_what_an_empty_group_gives():
         np.testing.assert_equal(lw.segment_reduce([2.0], [1], reduce=reduce)[0], wanted)
 
 
-def test_a_registered_kernel_is_not_asked_for_forms_that_it_cannot_know():
-    kernel = lw.register_kernel("segment_reduce", "cpu", dtypes="float64", replace=True)(
-        pytest.fail
-    )
-    try:
-        assert lw.segment_reduce([1.0, 3.0], [0, 0], 1, "std").tolist() == [1]
-        assert lw.segment_reduce([1.0, 3.0], [0, 0], 1, "var", ddof=1).tolist() == [2]
-    finally:
-        kernel.remove()
-
-
 def test_minlength():
     assert lw.bincount([1], minlength=3).tolist() == [0, 1, 0]
     assert lw.bincount([2], minlength=1).tolist() == [0, 0, 1]

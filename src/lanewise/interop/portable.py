@@ -29,13 +29,14 @@ from lanewise.graph.stand_ins import Recording, StandIn
 from lanewise.ir.expr import Buffer
 from lanewise.lower.lowering import Lowering
 from lanewise.native.function import Function, GraphFunction, Writes
+from lanewise.ops.upgrades import node_of_format_1
 from lanewise.runtime.dispatch import go_native
 from lanewise.runtime.recorder import record
 from lanewise.system.host_memory import Array
 from lanewise.transforms.backward import Backward
 from lanewise.transforms.derivatives import DERIVATIVES, Body, Composed
 
-FORMAT = 1
+FORMAT = 2
 _MOST_KEPT = 512
 
 #: The dtype of each, and its axes from the slowest in memory.
@@ -187,11 +188,13 @@ class Loaded:
 
     def __init__(self, text: str) -> None:
         fields = json.loads(text)
-        if fields["format"] != FORMAT:
+        if fields["format"] not in (1, FORMAT):
             raise InvalidArgumentError(
                 f"this program was exported in format {fields['format']}, and this release reads "
-                f"format {FORMAT}; upgrade lanewise"
+                f"up to format {FORMAT}; upgrade lanewise"
             )
+        if fields["format"] == 1:
+            fields["nodes"] = starmap(node_of_format_1, fields["nodes"])
         self.results = [(as_dtype(name), tuple(order)) for name, order in fields["results"]]
         self.derivatives: list[tuple[str, list[int], list[int]]] = fields["derivatives"]
         self._absent: list[int] = fields.get("absent", [])

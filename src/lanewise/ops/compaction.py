@@ -59,7 +59,7 @@ def _spread(x: Value, mask: Value) -> tuple[Value, Value]:
 def _count_selected(x: Array, mask: Array) -> Value:
     if mask.element is not BOOL:
         raise InvalidTypeError(f"mask has dtype {mask.element}; it must be bool")
-    return reduced(_spread(x, mask)[1], folds.nonzeros_of, None, False)
+    return reduced(_spread(x, mask)[1], folds.nonzeros_of)
 
 
 def _masked_select(x: Array, mask: Array, size: Ints = 1) -> Value:

@@ -237,7 +237,7 @@ def array_equal(x: A | Data, y: A | Data) -> bool | A:
 
 
 def _everywhere(truth: Value) -> Value:
-    return reduced(truth, folds.all_of, None, False)
+    return reduced(truth, folds.all_of)
 
 
 def _verdict(result: Any) -> Any:

@@ -17,8 +17,9 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from types import FunctionType
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, Protocol, TypeVar, get_args
 
 from lanewise.core.dtypes import as_dtype
 from lanewise.core.errors import Error, absolve
@@ -33,12 +34,16 @@ from lanewise.ops.types import Binary, Unary
 from lanewise.runtime.compilers import opaque
 from lanewise.runtime.dispatch import define
 
-Gradients = tuple[Any, ...]
+Gradients = tuple[StandIn | None, ...]
 Gradient = Callable[..., Gradients]
 Public = TypeVar("Public", bound=Callable[..., object])
 
 #: The functions that users call on arrays, by name.
 FUNCTIONS: dict[str, Callable[..., object]] = {}
+
+
+class Declarer(Protocol):
+    def __call__(self, function: Public, /) -> Public: ...
 
 
 def option(for_kernel: Callable[[Any, int], object] | None = None) -> Parameter:
@@ -51,6 +56,7 @@ def _numpy_dtype(dtype: object, _rank: int) -> object:
 
 Array = Annotated[Value, Parameter(Role.ARRAY)]
 OptionalArray = Annotated[Value | None, Parameter(Role.ARRAY, optional=True)]
+Mask = Annotated[Value | None, Parameter(Role.ARRAY, optional=True)]  # a reduction's `where`
 Index = Annotated[Value, Parameter(Role.ARRAY, is_index=True)]
 Hint = Annotated[Value | None, Parameter(Role.HINT)]
 Operand = Annotated[values.Operand, Parameter(Role.OPERAND)]
@@ -62,6 +68,7 @@ OptionalTraced = Annotated[StandIn | None, Parameter(Role.ARRAY, optional=True)]
 Number = Annotated[object, Parameter(Role.NUMBER)]
 Ints = Annotated[object, Parameter(Role.SIZE)]
 Option = Annotated[object, option()]
+Flag = Annotated[object, Parameter(Role.OPTION, is_private=True)]
 Axis = Annotated[object, option(as_axis)]
 Dtype = Annotated[object, option(_numpy_dtype)]
 
@@ -76,9 +83,7 @@ def is_public(function: object) -> bool:
     return type(function) is FunctionType and FUNCTIONS.get(function.__name__) is function
 
 
-def declare(
-    rule: Callable[..., object], gradient: Gradient | None = None
-) -> Callable[[Public], Public]:
+def declare(rule: Callable[..., object], gradient: Gradient | None = None) -> Declarer:
     """Make an op with the decorated function's name."""
 
     def decorate(function: Public) -> Public:
@@ -88,9 +93,7 @@ def declare(
     return decorate
 
 
-def compose(
-    composition: Callable[..., object], gradient: Gradient | None = None
-) -> Callable[[Public], Public]:
+def compose(composition: Callable[..., object], gradient: Gradient | None = None) -> Declarer:
     """As `declare`, for an op that is other ops. Theirs are its gradient, unless it has its own."""
 
     def decorate(function: Public) -> Public:
@@ -103,16 +106,19 @@ def compose(
 def composed(
     name: str, composition: Callable[..., object], gradient: Gradient | None, part_of: str = ""
 ) -> Op:
-    def rule(*args: object) -> object:
-        try:
-            graph = graph_of(composition, args)
-        except Error as error:
-            absolve(error)  # so that this op is named, and not its step
-            raise
-        return as_result(graph.evaluate(args, lowering().step))
+    rule, parameters = partial(run_composition, composition), _parameters_of(composition)
+    return define(Op(name, rule, parameters, gradient, bool(part_of), part_of, False, composition))
 
-    parameters, is_private = _parameters_of(composition), bool(part_of)
-    return define(Op(name, rule, parameters, gradient, is_private, part_of, False, composition))
+
+def run_composition(composition: Callable[..., object], *args: object) -> Value:
+    """In a rule, run the rules of other ops."""
+    try:
+        graph = graph_of(composition, args)
+    except Error as error:
+        absolve(error)  # so that the running op is named, and not its step
+        raise
+    result: Value = as_result(graph.evaluate(args, lowering().step))
+    return result
 
 
 def private(

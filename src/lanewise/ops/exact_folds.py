@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
 from lanewise.core.dtypes import FLOAT64, DType, holds
-from lanewise.core.errors import InvalidTypeError
 from lanewise.ir import exact_sums
 from lanewise.ir.expr import Expr
 from lanewise.ir.pairs import halves_of
@@ -17,12 +14,6 @@ from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
 from lanewise.ops import folds
 from lanewise.ops.folds import Fold
-
-
-def is_exact(op: str, exact: object) -> bool:
-    if not isinstance(exact, bool | np.bool_):
-        raise InvalidTypeError(f"{op}: exact must be a bool, got {type(exact).__name__}")
-    return bool(exact)
 
 
 def _terms(x: Value, dtype: object, result: DType, skip_nan: bool) -> Values:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, SupportsIndex
+from typing import SupportsIndex
 
 from lanewise.core.dtypes import INT64, UINT8
 from lanewise.core.errors import InvalidArgumentError
@@ -85,12 +85,18 @@ def _gather(x: Array, index: Index, order: Hint, starts: Hint, axis: Axis = 0) -
 
 
 def _gather_gradient(
-    g: StandIn, result: StandIn, x: StandIn, index: StandIn, order: Any, starts: Any, axis: object
+    g: StandIn,
+    result: StandIn,
+    x: StandIn,
+    index: StandIn,
+    order: object,
+    starts: object,
+    axis: object,
 ) -> Gradients:
     along = as_axis(axis, x.ndim)
     rows = reshaped(g, (*x.shape[:along], index.size, *x.shape[along + 1 :]))
     flat, none = reshaped(index, (index.size,)), zeros(x.shape, g.element)
-    return OPS["index_add"].call(None, none, flat, rows, order, starts, along), None
+    return OPS["index_add"].call(None, none, flat, rows, order, starts, along, False), None
 
 
 @declare(_gather, gradient=_gather_gradient)
@@ -125,7 +131,7 @@ def taken_gradient(
     places[as_axis(axis, x.ndim)] = index
     flat: StandIn = flat_index.call(None, x, 0, *places)
     total: StandIn = OPS["index_add"].call(
-        None, zeros((x.size,), g.element), flat.ravel(), g.ravel(), None, None, 0
+        None, zeros((x.size,), g.element), flat.ravel(), g.ravel(), None, None, 0, False
     )
     return reshaped(total, x.shape), None
 

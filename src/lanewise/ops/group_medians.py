@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any
 
 from lanewise.core.dtypes import INT32, INT64, SIGNED
 from lanewise.core.errors import InvalidArgumentError
@@ -14,30 +13,18 @@ from lanewise.graph.op import stopped
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.expr import scalar, select
 from lanewise.lower.values import Value
-from lanewise.ops.declaration import (
-    Array,
-    Gradients,
-    Hint,
-    Index,
-    Ints,
-    Number,
-    Option,
-    Traced,
-    TracedIndex,
-    composed,
-    private,
-)
+from lanewise.ops.declaration import Array, Index, Ints, Option, private
 from lanewise.ops.elementwise import cast, clip, isnan, where
 from lanewise.ops.folds import mean_dtype
 from lanewise.ops.gathering import taken
-from lanewise.ops.grouping import LabelledSets, or_filled
+from lanewise.ops.group_sets import LabelledSets, or_filled
 from lanewise.ops.joining import concat
 from lanewise.ops.keys import Keyed, keyed, like, places_of_least
 from lanewise.ops.labels import as_size, read_labels
 from lanewise.ops.quantiles import halves, middle_of
 from lanewise.ops.reduction_gradients import of_extreme
 from lanewise.ops.scans import cumsum
-from lanewise.ops.views import along_axis, broadcast_to, places_along, reshaped, zeros
+from lanewise.ops.views import along_axis, broadcast_to, places_along, zeros
 
 
 @private("ranked by label", gradient=stopped, part_of="segment_reduce")
@@ -64,7 +51,7 @@ def _ranked_by_label(
     return taken(x, taken(order, places, along), along)
 
 
-def _middles(groups: LabelledSets, x: StandIn) -> tuple[StandIn, Any, Any]:
+def _middles(groups: LabelledSets, x: StandIn) -> tuple[StandIn, StandIn | bool, StandIn]:
     """The groups' lower middle values and then their upper ones, along the axis of groups; whether
     each is free of NaN that count; and whether it has any values."""
     counts = replace(groups, axis=0).reduce("count", groups.index)
@@ -82,32 +69,25 @@ def _middles(groups: LabelledSets, x: StandIn) -> tuple[StandIn, Any, Any]:
     return ends, numbers == sizes, sizes > 0
 
 
-def _median(
-    values: Traced,
-    index: TracedIndex,
-    order: Hint,
-    starts: Hint,
-    size: Ints,
-    reduce: Option,
-    axis: Option,
-    fill: Number,
-    skipna: Option,
-    ignore: Ints,
+def median_by_label(
+    values: StandIn,
+    index: StandIn,
+    order: object,
+    starts: object,
+    size: object,
+    axis: object,
+    ignore: object,
+    skipna: object,
+    fill: object,
 ) -> StandIn:
-    options = order, starts, size, reduce, axis, fill, skipna, ignore
-    groups, x = LabelledSets.of(values, index, *options)
+    groups, x = LabelledSets.of(values, index, (order, starts), size, axis, ignore, skipna)
     ends, is_number, occupied = _middles(groups, x)
     middle = where(is_number, middle_of(ends, groups.axis), math.nan)
     return or_filled.call(None, cast(middle, mean_dtype(x.element)), occupied, fill)
 
 
-def _median_gradient(g: StandIn, result: StandIn, values: StandIn, *rest: Any) -> Gradients:
-    groups, x = LabelledSets.of(values, *rest)
+def of_median(groups: LabelledSets, g: StandIn, result: StandIn, x: StandIn) -> StandIn:
     ends, is_number, _ = _middles(groups, x)
     lower, upper = halves(ends, groups.axis)
-    low = groups.gradient(of_extreme, g / 2, where(is_number, lower, math.nan), x)
-    high = groups.gradient(of_extreme, g / 2, upper, x)
-    return (reshaped(low + high, values.shape),)
-
-
-composed("segment median", _median, _median_gradient, "segment_reduce")
+    low = of_extreme(groups, g / 2, where(is_number, lower, math.nan), x)
+    return low + of_extreme(groups, g / 2, upper, x)

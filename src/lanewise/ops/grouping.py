@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, SupportsIndex
 
-import numpy as np
-
 from lanewise.arrays.adapters import adapter_of
-from lanewise.core.dtypes import INT64, DType
+from lanewise.core.dtypes import INT64
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, TracingError, blamed_on
-from lanewise.core.shapes import Shape, as_axis, as_flag, as_int, as_shape, axis_first, line_up
+from lanewise.core.shapes import as_axis, as_flag, as_int, as_shape, axis_first, line_up
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn, Unknown
 from lanewise.ir import accumulators
-from lanewise.ir.expr import Expr, const, scalar, select
+from lanewise.ir.expr import const, scalar, select
 from lanewise.ir.loops import GROUP_SIZE, GROUP_TOUCHED
 from lanewise.ir.reducer import define as define_reducer
 from lanewise.ir.reducer import product
-from lanewise.lower.lowering import computed, lowering, passed
-from lanewise.lower.scalars import NATIVE_FORMS
-from lanewise.lower.values import Value, as_number
+from lanewise.lower.lowering import lowering
+from lanewise.lower.values import Value
 from lanewise.ops import exact_folds, folds
 from lanewise.ops.declaration import (
     Array,
     Axis,
+    Flag,
     Gradients,
     Hint,
     Index,
@@ -36,34 +33,27 @@ from lanewise.ops.declaration import (
     OptionalArray,
     declare,
     private,
+    run_composition,
 )
 from lanewise.ops.elementwise import isnan, maximum, where
-from lanewise.ops.exact_folds import is_exact, vouched
+from lanewise.ops.exact_folds import vouched
 from lanewise.ops.folds import Fold
-from lanewise.ops.gathering import gather
+from lanewise.ops.group_medians import median_by_label, of_median
+from lanewise.ops.group_sets import GroupRule, LabelledSets, check_labels, filling, in_slices
 from lanewise.ops.index_plan import IndexPlan, check_plan_size, unpack_plan
 from lanewise.ops.labels import as_size, by_group, flattened, in_shape, read_labels, sorted_keys
 from lanewise.ops.reduction import MakeFold, reduced
 from lanewise.ops.reduction_gradients import (
-    SetRule,
-    Sets,
     of_deviation,
     of_extreme,
     of_mean,
     of_product,
+    of_significand,
     of_sum,
     of_variance,
 )
-from lanewise.ops.types import A, Data, NumberLike
-from lanewise.ops.views import (
-    along_axis,
-    broadcast_to,
-    counting,
-    places_along,
-    reshaped,
-    stored,
-    zeros,
-)
+from lanewise.ops.types import A, Data, NumberLike, NumPyArray
+from lanewise.ops.views import along_axis, broadcast_to, counting, places_along, reshaped
 from lanewise.runtime.arguments import count_in
 
 
@@ -73,8 +63,8 @@ def _count_of(x: Value, count: int, skip_nan: bool) -> Fold:
     return Fold(define_reducer([], (), lambda _a, _b: ()), (), lambda _, size: size, INT64)
 
 
-def _at_end(last: bool) -> SetRule:
-    def rule(sets: LabelledSets, g: StandIn, result: StandIn, x: StandIn) -> Any:
+def _at_end(last: bool) -> GroupRule:
+    def rule(sets: LabelledSets, g: StandIn, result: StandIn, x: StandIn) -> StandIn:
         places = along_axis(counting(sets.index.size), sets.axis, x.ndim)
         if sets.skips_nan:
             places = where(isnan(x), -1 if last else sets.index.size, places)
@@ -84,25 +74,22 @@ def _at_end(last: bool) -> SetRule:
     return rule
 
 
-def _at_extreme(name: str) -> SetRule:
+def _at_extreme(name: str) -> GroupRule:
     """Its ties are counted in the pass that finds it."""
     return lambda sets, g, top, x: of_extreme(sets, g, top, x, sets.reduce(f"ties of {name}", x))
 
 
-def _of_part(sets: Sets, g: StandIn, part: StandIn, x: StandIn) -> Any:
-    return sets.spread(g * part) / x
-
-
 class _GroupReduction(NamedTuple):
     fold: MakeFold
-    gradient: SetRule | None
+    gradient: GroupRule | None
     empty: int | None = None  # what an empty group gives, if that is not NaN or 0
     takes: str = ""  # beside the values
 
 
-# Kernels that users have registered know only these, so the others are a private op's.
-_RELEASED = "sum", "mean", "var", "min", "max", "count"
-_NAMES = (*_RELEASED, "std", "prod", "first", "last", "argmin", "argmax", "median")
+_NAMES = (
+    *("sum", "mean", "var", "min", "max", "count", "std", "prod"),
+    *("first", "last", "argmin", "argmax", "median"),
+)
 _REDUCTIONS = {
     "sum": _GroupReduction(folds.sum_of, of_sum, 0),
     "mean": _GroupReduction(folds.mean_of, of_mean),
@@ -120,30 +107,11 @@ _REDUCTIONS = {
     "exact mean": _GroupReduction(partial(exact_folds.mean_of, in_blocks=False), of_mean),
     "ties of min": _GroupReduction(partial(folds.ties_of, largest=False), None, 0),
     "ties of max": _GroupReduction(partial(folds.ties_of, largest=True), None, 0),
-    "significand of prod": _GroupReduction(partial(folds.product_part_of, part=0), _of_part, 1),
+    "significand of prod": _GroupReduction(
+        partial(folds.product_part_of, part=0), of_significand, 1
+    ),
     "exponent of prod": _GroupReduction(partial(folds.product_part_of, part=1), None, 0),
 }
-
-
-def _unknown(reduce: object) -> InvalidArgumentError:
-    return InvalidArgumentError(f"reduce is {reduce!r}; use one of {', '.join(_NAMES)}")
-
-
-def _exactly(fill: float, dtype: DType) -> float:
-    is_whole = not isinstance(fill, float) or fill.is_integer()
-    if not dtype.is_float and not (is_whole and dtype.min <= fill <= dtype.max):
-        raise InvalidArgumentError(f"fill is {fill}, which the result's dtype {dtype} cannot hold")
-    return fill
-
-
-NATIVE_FORMS[_exactly] = lambda fill, dtype: fill if dtype.is_float else None
-
-
-def _filling(default: int | None, dtype: DType, fill: object) -> Expr:
-    """What an empty group gets."""
-    if fill is None:
-        return const(math.nan if dtype.is_float and default is None else default or 0, dtype)
-    return passed(computed(_exactly, as_number(fill, "fill"), dtype), dtype, "fill")
 
 
 def _segment_reduce(
@@ -157,56 +125,39 @@ def _segment_reduce(
     fill: Number = None,
     skipna: Option = False,
     ignore: Ints = None,
+    ddof: Number = 0,
+    exact: Flag = False,
+    inner: Flag = False,  # `reduce` may be a step of a gradient
 ) -> Value:
-    return _by_fold(values, index, order, starts, size, reduce, axis, fill, skipna, ignore, 0)
-
-
-def check_labels(values: Value | StandIn, index: Value | StandIn, axis: int) -> None:
-    wanted = values.shape[axis:][: index.ndim or 1]
-    if index.shape != wanted:
-        raise InvalidArgumentError(
-            f"index has shape {index.shape}; it must be {wanted}, "
-            f"one label for each slice along axis {axis}"
-        )
-    line_up(index.shape, wanted)
-
-
-def _by_fold(
-    values: Array,
-    index: Index,
-    order: Hint,
-    starts: Hint,
-    size: Ints,
-    reduce: Option,
-    axis: Option,
-    fill: Number,
-    skipna: Option,
-    ignore: Ints,
-    ddof: Number,
-) -> Value:
+    if as_flag(exact, "exact") and reduce not in ("sum", "mean"):
+        raise InvalidArgumentError(f"reduce is {reduce!r}; only sum and mean take exact")
+    if not inner and reduce not in _NAMES:
+        raise InvalidArgumentError(f"reduce is {reduce!r}; use one of {', '.join(_NAMES)}")
+    if reduce == "median":
+        given = values, index, order, starts, size, axis, ignore, skipna, fill
+        return run_composition(median_by_label, *given)
+    name = f"exact {reduce}" if exact else str(reduce)
     along, groups = as_axis(axis, values.ndim), as_size(size)
-    if not isinstance(reduce, str) or reduce not in _REDUCTIONS:
-        raise _unknown(reduce)
     check_labels(values, index, along)
-    index, values = flattened(index), in_shape(values, _in_slices(values, index, along))
+    index, values = flattened(index), in_shape(values, in_slices(values, index, along))
     check_plan_size(starts, groups)
     labels = read_labels(index, groups, from_end=False, ignore=ignore)
     rows = values.permuted(axis_first(values.ndim, along))
     skipping = as_flag(skipna, "skipna") and values.element.is_float
-    reduction = _REDUCTIONS[reduce]
-    given = {"ddof": ddof, "places": places_along(rows.shape, 0)}
-    taken = {name: each for name, each in given.items() if name == reduction.takes}
+    reduction = _REDUCTIONS[name]
+    offered = {"ddof": ddof, "places": places_along(rows.shape, 0)}
+    taken = {key: each for key, each in offered.items() if key == reduction.takes}
     fold = reduction.fold(rows, index.size, skip_nan=skipping, **taken)
     reducer, inputs, occupied = fold.reducer, fold.inputs, GROUP_TOUCHED
-    empty = _filling(reduction.empty, fold.dtype, fill)
+    empty = filling(reduction.empty, fold.dtype, fill)
     result = fold.finish(reducer.state, GROUP_SIZE)
-    if skipping and (fill is not None or reduce in ("first", "last")):
+    if skipping and (fill is not None or name in ("first", "last")):
         # A group of nothing but NaN is empty too.
         reducer = product(reducer, accumulators.tally())
         inputs, occupied = inputs + folds.numbers_of(rows, 0).inputs, reducer.state[-1] > 0
     # With the default fill, the other folds give it for an untouched state by themselves.
     is_own = (
-        reduce not in ("sum", "first", "last") if fold.dtype.is_float else not fold.needs_elements
+        name not in ("sum", "first", "last") if fold.dtype.is_float else not fold.needs_elements
     )
     if fill is not None or not is_own:
         result = select(occupied, result, empty)
@@ -221,74 +172,17 @@ def _by_fold(
         empty=empty,
         groups=sorted_keys(order, starts),
     )
-    return vouched(grouped) if reduce.startswith("exact") else grouped
-
-
-def _in_slices(values: Value | StandIn, index: Value | StandIn, axis: int) -> Shape:
-    """The shape in which all the axes that the labels span are one."""
-    return (*values.shape[:axis], index.size, *values.shape[axis + index.ndim :])
-
-
-@dataclass
-class LabelledSets(Sets):
-    index: StandIn
-    plan: tuple[StandIn | None, StandIn | None]
-    size: int
-    axis: int = 0
-    skips_nan: bool = False
-    ignore: int | None = None
-
-    @classmethod
-    def of(cls, values: StandIn, index: StandIn, *rest: Any) -> tuple[LabelledSets, StandIn]:
-        """From the arguments of `segment_reduce`. The values come with one axis of slices."""
-        order, starts, size, _, axis, _, skipna, ignore, *_ = rest
-        check_labels(values, index, along := as_axis(axis, values.ndim))
-        skips, flat = as_flag(skipna, "skipna"), reshaped(index, (index.size,))
-        groups = cls(flat, (order, starts), as_size(size), along, skips, ignore)
-        return groups, reshaped(values, _in_slices(values, index, along))
-
-    def reduce(self, name: str, x: Any, *ddof: Any) -> Any:
-        args = x, self.index, *self.plan, self.size, name, self.axis, None, self.skips_nan
-        if name in _RELEASED and not ddof:
-            return OPS["segment_reduce"].call(None, *args, self.ignore)
-        return _any_fold.call(None, *args, self.ignore, *ddof or (0,))
-
-    def count(self, x: Any) -> Any:
-        if self.skips_nan:
-            return self.reduce("count", x)
-        shape = (*x.shape[: self.axis], self.size, *x.shape[self.axis + 1 :])
-        sizes = replace(self, axis=0).reduce("count", self.index)
-        return broadcast_to(along_axis(sizes, self.axis, x.ndim), shape)
-
-    def spread(self, each: Any) -> Any:
-        valid = self.index if self.ignore is None else where(self._ignored, 0, self.index)
-        return gather(stored.call(None, each), valid, self.axis)
-
-    def heeded(self, x: StandIn, gradient: Any) -> Any:
-        if self.ignore is not None:
-            gradient = where(along_axis(self._ignored, self.axis, x.ndim), 0, gradient)
-        return super().heeded(x, gradient)
-
-    @cached_property
-    def _ignored(self) -> Any:
-        return self.index == self.ignore
-
-    def gradient(self, rule: SetRule, g: StandIn, result: StandIn, x: StandIn, *more: Any) -> Any:
-        if not self.size:  # every label is ignored
-            return zeros(x.shape, g.element)
-        return self.heeded(x, rule(self, g, result, x, *more))
+    return vouched(grouped) if exact else grouped
 
 
 def _segment_gradient(
     g: StandIn, result: StandIn, values: StandIn, index: StandIn, *rest: Any
 ) -> Gradients:
-    (groups, x), reduction = LabelledSets.of(values, index, *rest), _REDUCTIONS[rest[3]]
-    assert reduction.gradient is not None
-    ddof = rest[8:] if reduction.takes == "ddof" else ()
-    return reshaped(groups.gradient(reduction.gradient, g, result, x, *ddof), values.shape), None
-
-
-_any_fold = private("segment fold", _segment_gradient, "segment_reduce")(_by_fold)
+    order, starts, size, reduce, axis, _fill, skipna, ignore, ddof, *_flags = rest
+    groups, x = LabelledSets.of(values, index, (order, starts), size, axis, ignore, skipna)
+    rule = of_median if reduce == "median" else _REDUCTIONS[reduce].gradient
+    assert rule is not None
+    return reshaped(replace(groups, ddof=ddof).gradient(rule, g, result, x), values.shape), None
 
 
 @declare(_segment_reduce, gradient=_segment_gradient)
@@ -322,29 +216,22 @@ def segment_reduce(
     if isinstance(size, str):
         raise InvalidTypeError(f"segment_reduce: size is {size!r}; did you mean reduce={size!r}?")
     size = size_to_cover("segment_reduce", index, values, ignore) if size is None else size
-    args = values, index, order, starts, size, reduce, axis, fill, skipna, ignore
-    if exact is not False and is_exact("segment_reduce", exact):
-        if not isinstance(reduce, str) or reduce not in ("sum", "mean"):
-            raise InvalidArgumentError(
-                f"segment_reduce: reduce is {reduce!r}; only sum and mean take exact"
-            )
-        return _any_fold.call(out, *args[:5], f"exact {reduce}", *args[6:], ddof)
-    rank = np.ndim(index[:1]) if type(index) is list else getattr(index, "ndim", 1)
-    if type(reduce) is str and reduce in _RELEASED and rank == 1 and type(ddof) is int and not ddof:
-        return OPS["segment_reduce"].call(out, *args)
-    if not isinstance(reduce, str) or reduce not in _NAMES:
-        with blamed_on("segment_reduce"):
-            raise _unknown(reduce)
-    if reduce == "median":
-        return OPS["segment median"].call(out, *args)
-    return _any_fold.call(out, *args, ddof)
-
-
-@private("or filled", gradient=lambda g, _, x, occupied, fill: (where(occupied, g, 0),))
-def or_filled(x: Array, occupied: Array, fill: Number) -> Value:
-    occupied = occupied.broadcast_to(x.shape)
-    chosen = select(occupied.expr, x.expr, _filling(None, x.element, fill))
-    return lowering().result(x.shape, x.element, chosen, x, occupied).in_c_order()
+    return OPS["segment_reduce"].call(
+        out,
+        values,
+        index,
+        order,
+        starts,
+        size,
+        reduce,
+        axis,
+        fill,
+        skipna,
+        ignore,
+        ddof,
+        exact,
+        False,
+    )
 
 
 def _bincount(
@@ -382,7 +269,7 @@ def _size_to_cover(index: Index, ignore: Ints) -> Value:
         return Value((), INT64, const(0, INT64))
     kept = select(labels.used, labels.wrapped + 1, scalar(0, INT64))
     heeded = lowering().result(index.shape, INT64, kept, index)
-    return reduced(heeded, _REDUCTIONS["max"].fold, None, False)
+    return reduced(heeded, _REDUCTIONS["max"].fold)
 
 
 @declare(_bincount, gradient=_bincount_gradient)
@@ -431,5 +318,5 @@ def size_to_cover(op: str, index: object, values: object, ignore: object, least:
                 f"index is a {adapter.name} array, so give size=; "
                 "finding the largest label would compute it"
             )
-        size: Any = _size_to_cover.call(None, index, ignore)
+        size: NumPyArray = _size_to_cover.call(None, index, ignore)
         return count_in(maximum(size, least) if least else size)

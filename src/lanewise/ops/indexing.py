@@ -16,9 +16,9 @@ from lanewise.ir.loops import GROUP_SIZE, GROUP_TOUCHED, Groups, Loop, MapLoop, 
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
 from lanewise.ops import exact_folds, folds
-from lanewise.ops.declaration import Array, Axis, Gradients, Hint, Index, Option, declare, private
+from lanewise.ops.declaration import Array, Axis, Flag, Gradients, Hint, Index, Option, declare
 from lanewise.ops.elementwise import where
-from lanewise.ops.exact_folds import is_exact, vouched
+from lanewise.ops.exact_folds import vouched
 from lanewise.ops.gathering import gather
 from lanewise.ops.index_plan import IndexPlan, check_plan_size, unpack_plan
 from lanewise.ops.labels import Labels, by_group, flattened, read_labels, sorted_keys
@@ -34,21 +34,15 @@ def _check_dtypes_match(x: Value, updates: Value) -> None:
 
 
 def _scatter(
-    x: Array, index: Index, updates: Array, order: Hint, starts: Hint, overwrite: Option = True
-) -> Value:
-    return _scattered(x, index, updates, order, starts, overwrite, False)
-
-
-def _scattered(
     x: Array,
     index: Index,
     updates: Array,
     order: Hint,
     starts: Hint,
-    overwrite: Option,
-    exact: Option,
+    overwrite: Option = True,
+    exact: Flag = False,
 ) -> Value:
-    replacing = as_flag(overwrite, "overwrite")
+    is_exact, replacing = as_flag(exact, "exact"), as_flag(overwrite, "overwrite")
     if not x.ndim:
         raise InvalidArgumentError("x is 0-d; it must have rows")
     if index.element not in (INT32, INT64) and starts is None:
@@ -64,11 +58,11 @@ def _scattered(
     rows = rows[: index.size]
     line_up(rows.shape, (*(index.shape[:1] or (1,)), *row))
     labels = read_labels(flattened(index), x.shape[0], from_end=True)
-    if replacing and exact:
+    if replacing and is_exact:
         raise InvalidArgumentError("exact is for sums; give overwrite=False too")
     if replacing:
         return _overwritten(x, labels, rows)
-    return _accumulated(x, labels, rows, 0, sorted_keys(order, starts), False, bool(exact))
+    return _accumulated(x, labels, rows, 0, sorted_keys(order, starts), False, is_exact)
 
 
 def _overwritten(x: Value, labels: Labels, rows: Value) -> Value:
@@ -127,14 +121,14 @@ def _scatter_gradient(
     x: StandIn,
     index: StandIn,
     updates: StandIn,
-    order: Any,
-    starts: Any,
+    order: object,
+    starts: object,
     overwrite: bool,
-    _exact: bool = False,
+    _exact: bool,
 ) -> Gradients:
     flat, places = reshaped(index, (index.size,)), counting(index.size)
     untouched = filled(x.shape[:1], -1, INT64)
-    last: StandIn = OPS["scatter"].call(None, untouched, flat, places, order, starts, True)
+    last: StandIn = OPS["scatter"].call(None, untouched, flat, places, order, starts, True, False)
     rows = gather(g, flat)
     if overwrite:  # an update that a later one replaces has no effect
         rows = where(along_axis(gather(last, flat) == places, 0, x.ndim), rows, 0)
@@ -143,9 +137,6 @@ def _scatter_gradient(
     elif rows.shape != updates.shape:  # nor have the rows beyond the index
         rows = embedded(rows, updates.shape, Window(rows.shape, range(x.ndim)))
     return where(along_axis(last < 0, 0, x.ndim), g, 0), None, rows
-
-
-_exact_scatter = private("exact scatter", _scatter_gradient, "scatter")(_scattered)
 
 
 @declare(_scatter, gradient=_scatter_gradient)
@@ -172,21 +163,19 @@ def scatter(
     order = starts = None
     if type(index) is IndexPlan:
         index, order, starts = unpack_plan("scatter", index, None, False)
-    if exact is not False and is_exact("scatter", exact):
-        return _exact_scatter.call(out, x, index, updates, order, starts, overwrite, True)
-    return OPS["scatter"].call(out, x, index, updates, order, starts, overwrite)
+    return OPS["scatter"].call(out, x, index, updates, order, starts, overwrite, exact)
 
 
 def _index_add(
-    x: Array, index: Index, updates: Array, order: Hint, starts: Hint, axis: Axis = 0
+    x: Array,
+    index: Index,
+    updates: Array,
+    order: Hint,
+    starts: Hint,
+    axis: Axis = 0,
+    exact: Flag = False,
 ) -> Value:
-    return _added(x, index, updates, order, starts, axis, False)
-
-
-def _added(
-    x: Array, index: Index, updates: Array, order: Hint, starts: Hint, axis: Axis, exact: Option
-) -> Value:
-    along = as_axis(axis, x.ndim)
+    is_exact, along = as_flag(exact, "exact"), as_axis(axis, x.ndim)
     if index.ndim > 1:
         raise InvalidArgumentError(f"index has shape {index.shape}; it must be 1-d or 0-d")
     _check_dtypes_match(x, updates)
@@ -197,14 +186,12 @@ def _added(
     line_up(updates.shape, wanted)
     rows = updates if index.ndim else updates[(*(slice(None),) * along, None)]
     labels = read_labels(flattened(index), x.shape[along], from_end=True)
-    return _accumulated(x, labels, rows, along, sorted_keys(order, starts), True, bool(exact))
+    return _accumulated(x, labels, rows, along, sorted_keys(order, starts), True, is_exact)
 
 
 def _added_gradient(g: StandIn, _: StandIn, x: StandIn, index: StandIn, *rest: Any) -> Gradients:
-    return g, None, gather(g, index, rest[3])
-
-
-_exact_index_add = private("exact index_add", _added_gradient, "index_add")(_added)
+    *_arrays, axis, _exact = rest
+    return g, None, gather(g, index, axis)
 
 
 @declare(_index_add, gradient=_added_gradient)
@@ -231,6 +218,4 @@ def index_add(
     order = starts = None
     if type(index) is IndexPlan:
         index, order, starts = unpack_plan("index_add", index, None, False)
-    if exact is not False and is_exact("index_add", exact):
-        return _exact_index_add.call(out, x, index, updates, order, starts, axis, True)
-    return OPS["index_add"].call(out, x, index, updates, order, starts, axis)
+    return OPS["index_add"].call(out, x, index, updates, order, starts, axis, exact)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, SupportsIndex
+from typing import SupportsIndex
 
 from lanewise.core.dtypes import FLOAT64, UINT64
 from lanewise.core.shapes import Shape, as_reduced_axes
@@ -31,11 +31,11 @@ from lanewise.ops.declaration import (
 from lanewise.ops.elementwise import add, cast, multiply, negative, subtract, where
 from lanewise.ops.exact import reciprocal
 from lanewise.ops.folds import is_long_integer, mean_dtype
-from lanewise.ops.grouping import LabelledSets, size_to_cover
+from lanewise.ops.group_sets import LabelledSets
+from lanewise.ops.grouping import size_to_cover
 from lanewise.ops.index_plan import IndexPlan, unpack_plan
 from lanewise.ops.movement import stop_gradient
-from lanewise.ops.reduction import Axes, keeps
-from lanewise.ops.selection import check_mask
+from lanewise.ops.reduction import Axes, check_mask, keeps
 from lanewise.ops.transcendental import exp, log1p
 from lanewise.ops.types import A, AxesLike, Data
 from lanewise.ops.views import reshaped, stored, zeros
@@ -50,7 +50,7 @@ def _wide(x: StandIn) -> StandIn:
     return cast(x, working(mean_dtype(x.element)))
 
 
-def _peak(x: StandIn, axis: Any) -> StandIn:
+def _peak(x: StandIn, axis: AxesLike) -> StandIn:
     """No result depends on it but for rounding."""
     if x.element.is_float:
         return _wide(stop_gradient(statistics.max(x, axis, keepdim=True, initial=-math.inf)))
@@ -74,16 +74,16 @@ def _terms(x: StandIn, peak: StandIn) -> StandIn:
     return _exp_below.call(None, _wide(x), peak)
 
 
-def _total(x: StandIn, axis: Any) -> StandIn:
+def _total(x: StandIn, axis: AxesLike) -> StandIn:
     return statistics.sum(x, axis, keepdim=True)
 
 
-def _shares(x: StandIn, axis: Any) -> StandIn:
+def _shares(x: StandIn, axis: AxesLike) -> StandIn:
     terms = _terms(x, _peak(x, axis))
     return multiply(terms, reciprocal(_total(terms, axis)))
 
 
-def _log_total(x: StandIn, peak: StandIn, axis: Any) -> StandIn:
+def _log_total(x: StandIn, peak: StandIn, axis: AxesLike) -> StandIn:
     """The terms that equal the peak are counted apart, since 1 would swallow the small ones."""
     is_peak = _wide(x) == peak
     others = _total(where(is_peak, 0, _terms(x, peak)), axis)
@@ -95,7 +95,7 @@ def _softmax(x: Traced, axis: Axes = -1) -> StandIn:
     return cast(_shares(_from_top_along(x, axes), axes), mean_dtype(x.element)).copy()
 
 
-def _softmax_gradient(g: StandIn, result: StandIn, x: StandIn, axis: object) -> Gradients:
+def _softmax_gradient(g: StandIn, result: StandIn, x: StandIn, axis: AxesLike) -> Gradients:
     shares = _shares(x, axis)
     return (shares * (g - _total(shares * g, axis)),)
 
@@ -166,11 +166,9 @@ def logsumexp(
     return OPS["logsumexp"].call(out, x, where, axis, keepdim or keepdims)
 
 
-def _group_shares(values: StandIn, index: StandIn, *rest: Any) -> tuple[LabelledSets, StandIn]:
+def _group_shares(values: StandIn, index: StandIn, *rest: object) -> tuple[LabelledSets, StandIn]:
     order, starts, size, axis, ignore = rest
-    groups, values = LabelledSets.of(
-        values, index, order, starts, size, "", axis, None, False, ignore
-    )
+    groups, values = LabelledSets.of(values, index, (order, starts), size, axis, ignore)
     if groups.size:
         values = _from_top(values, lambda x: groups.spread(groups.reduce("max", x)))
     x = values if values.element.is_float else _wide(values)
@@ -195,8 +193,10 @@ def _segment_softmax(
     return reshaped(cast(shares, mean_dtype(values.element)), values.shape)
 
 
-def _segment_softmax_gradient(g: StandIn, result: StandIn, *args: Any) -> Gradients:
-    groups, shares = _group_shares(*args)
+def _segment_softmax_gradient(
+    g: StandIn, result: StandIn, values: StandIn, index: StandIn, *rest: object
+) -> Gradients:
+    groups, shares = _group_shares(values, index, *rest)
     if not groups.size:
         return (zeros(g.shape, g.element),)
     g = reshaped(g, shares.shape)

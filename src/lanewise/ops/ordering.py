@@ -51,7 +51,7 @@ def _sorted_line(x: Value, descending: bool) -> Value:
     """Wider keys would take twice the time, so its zeros are written again afterwards."""
     keys = keyed(x, descending)
     is_before = keys.keys.expr < -descending
-    first = reduced(like(x, is_before), folds.nonzeros_of, None, False).expr
+    first = reduced(like(x, is_before), folds.nonzeros_of).expr
 
     def emit(target: Access) -> list[Loop]:
         start = Value((), INT64, first).broadcast_to(x.shape).expr

@@ -5,53 +5,54 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from itertools import product
-from typing import Annotated, Any
+from typing import Annotated
 
-from lanewise.core.dtypes import INT64
-from lanewise.core.errors import InvalidArgumentError
-from lanewise.core.shapes import Shape, as_flag, as_ints, as_reduced_axes, dense_strides
+from lanewise.core.dtypes import BOOL, INT64
+from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
+from lanewise.core.shapes import Shape, as_flag, as_ints, as_reduced_axes, broadcast
 from lanewise.core.slicing import Window
 from lanewise.core.spec import ArraySpec
-from lanewise.ir.expr import Access, Expr, const, position, scalar
+from lanewise.graph.stand_ins import StandIn
+from lanewise.ir.expr import Access, Expr, const, scalar
 from lanewise.ir.loops import Loop, ReduceLoop, Store
 from lanewise.ir.reducer import Reducer, Values
 from lanewise.lower.lowering import Emit, lowering
 from lanewise.lower.values import Value
 from lanewise.ops import folds
-from lanewise.ops.declaration import Array, Dtype, Number, Option, option
-from lanewise.ops.exact_folds import vouched
+from lanewise.ops.declaration import Array, Dtype, Mask, Option, option
 from lanewise.ops.folds import Fold
 
 _SMALL_BLOCK = 16
 MakeFold = Callable[..., Fold]  # (x, count, **attributes)
 
 
-class Selection(Value):
-    """An array with the `where` and `initial` of a reduction, for a rule to pass to `reduced`."""
-
-    __slots__ = ("initial", "mask")
-
-    def __init__(self, x: Value, mask: Value | None, initial: Expr | None) -> None:
-        steps = x.steps | mask.steps if mask else x.steps
-        super().__init__(x.shape, x.element, x.expr, x.layout, steps)
-        self.mask, self.initial = mask, initial
-
-    def applied_to(self, fold: Fold, attributes: dict[str, Any]) -> Fold:
-        if self.initial is not None:
-            fold = folds.starting_from(fold, self.initial, **attributes)
-        return folds.only_where(fold, self.mask.expr) if self.mask else fold
+def check_mask(mask: Value | StandIn, x: Value | StandIn) -> None:
+    if mask.element is not BOOL:
+        raise InvalidTypeError(f"where has dtype {mask.element}; it must be bool")
+    if broadcast({"x": x.shape, "where": mask.shape}) != x.shape:
+        raise InvalidArgumentError(f"where has shape {mask.shape}; it must broadcast to {x.shape}")
 
 
 def keeps(keepdim: object) -> bool:
     return keepdim == 1 or as_flag(keepdim, "keepdim")  # NumPy takes keepdims=1
 
 
-def reduced(x: Value, make: MakeFold, axis: object, keepdim: object, **attributes: object) -> Value:
-    axes = as_reduced_axes(axis, x.ndim)
-    keep = keeps(keepdim)
+def reduced(
+    x: Value,
+    make: MakeFold,
+    axis: object = None,
+    keepdim: object = False,
+    where: Value | None = None,
+    **attributes: object,
+) -> Value:
+    if where is not None:
+        check_mask(where, x)
+        where = where.broadcast_to(x.shape)
+        x = Value(x.shape, x.element, x.expr, x.layout, x.steps | where.steps)
+    axes, keep = as_reduced_axes(axis, x.ndim), keeps(keepdim)
     count = math.prod(x.shape[each] for each in axes)
     fold = make(x, count, **attributes)
-    fold = x.applied_to(fold, attributes) if isinstance(x, Selection) else fold
+    fold = fold if where is None else folds.only_where(fold, where.expr)
     reducer = fold.reducer
     surviving = [each for each in range(x.ndim) if keep or each not in axes]
     shape = tuple(1 if each in axes else x.shape[each] for each in surviving)
@@ -128,44 +129,11 @@ Axes = Annotated[object, option(as_reduced_axes)]
 Rule = Callable[..., Value]
 
 
-def along_axes(make: MakeFold, **fixed: object) -> Rule:
-    def rule(x: Array, axis: Axes = None, keepdim: Option = False) -> Value:
-        return reduced(x, make, axis, keepdim, **fixed)
-
-    return rule
-
-
 def with_dtype(make: MakeFold, **fixed: object) -> Rule:
-    def rule(x: Array, axis: Axes = None, keepdim: Option = False, dtype: Dtype = None) -> Value:
-        return reduced(x, make, axis, keepdim, dtype=dtype, **fixed)
-
-    return rule
-
-
-def exactly(make: MakeFold, **fixed: object) -> Rule:
-    def rule(x: Array, axis: Axes = None, keepdim: Option = False, dtype: Dtype = None) -> Value:
-        return vouched(reduced(x, make, axis, keepdim, dtype=dtype, **fixed))
-
-    return rule
-
-
-def variance(**fixed: object) -> Rule:
     def rule(
-        x: Array, axis: Axes = None, keepdim: Option = False, dtype: Dtype = None, ddof: Number = 0
+        x: Array, where: Mask, axis: Axes = None, keepdim: Option = False, dtype: Dtype = None
     ) -> Value:
-        return reduced(x, folds.variance_of, axis, keepdim, dtype=dtype, ddof=ddof, **fixed)
-
-    return rule
-
-
-def place_of_extreme(**fixed: object) -> Rule:
-    def rule(x: Array, axis: Axes = None, keepdim: Option = False) -> Value:
-        axes = as_reduced_axes(axis, x.ndim)
-        steps = iter(dense_strides(tuple(x.shape[each] for each in axes), 1))
-        strides = tuple(next(steps) if each in axes else 0 for each in range(x.ndim))
-        single = math.prod(x.shape[each] for each in axes) == 1
-        places = const(0, INT64) if single else position(strides)
-        return reduced(x, folds.place_of, axis, keepdim, places=places, **fixed)
+        return reduced(x, make, axis, keepdim, where, dtype=dtype, **fixed)
 
     return rule
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from lanewise.core.dtypes import BOOL, FLOAT64, INT64
-from lanewise.core.shapes import as_reduced_axes
+from lanewise.core.shapes import Shape, as_reduced_axes
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ops import folds
@@ -17,32 +18,34 @@ from lanewise.ops.elementwise import cast, isfinite, isinf, isnan, maximum, mult
 from lanewise.ops.float_parts import frexp, ldexp, safe_scale
 from lanewise.ops.movement import stop_gradient
 from lanewise.ops.reduction import raw_axes, with_dtype
-from lanewise.ops.selection import with_selection
 from lanewise.ops.views import broadcast_to, filled
+
+PRODUCT_PARTS = "significand of prod", "exponent of prod"
 
 
 class Sets(ABC):
     """How a reduction divides its input among its results."""
 
     skips_nan: bool
+    ddof: float
 
     @abstractmethod
-    def reduce(self, name: str, x: Any, *ddof: Any) -> Any:
+    def reduce(self, name: str, x: StandIn) -> StandIn:
         """The sum, mean or the like of each set, in the shape of the result."""
 
     @abstractmethod
-    def count(self, x: Any) -> Any:
+    def count(self, x: StandIn) -> StandIn:
         """How many elements each result takes in."""
 
     @abstractmethod
-    def spread(self, each: Any) -> Any:
+    def spread(self, each: StandIn) -> StandIn:
         """Gives every element the value of its set."""
 
-    def heeded(self, x: StandIn, gradient: Any) -> Any:
+    def heeded(self, x: StandIn, gradient: StandIn) -> StandIn:
         """The gradient, with zeros for the elements that the reduction skipped."""
         return where(isnan(x), 0, gradient) if self.skips_nan else gradient
 
-    def rescaled(self, x: StandIn) -> tuple[Any, Any]:
+    def rescaled(self, x: StandIn) -> tuple[StandIn, StandIn | None]:
         """Each set in float64, moved near its mean and into a safe range, and the factor used."""
         if x.element is not FLOAT64:  # so float64 has digits and range to spare
             return cast(x, FLOAT64), None
@@ -50,47 +53,49 @@ class Sets(ABC):
         pivot = stop_gradient(self.reduce("mean", x)) * scale
         return x * self.spread(scale) - self.spread(pivot), scale
 
-    def deviations(self, x: StandIn) -> Any:
+    def deviations(self, x: StandIn) -> StandIn:
         return self.heeded(x, x - self.spread(self.reduce("mean", x)))
 
 
-#: `(sets, g, result, x, ddof if it has one)` to the gradient of `x`.
-SetRule = Callable[..., Any]
+#: `(sets, g, result, x)` to the gradient of `x`.
+SetRule = Callable[[Sets, StandIn, StandIn, StandIn], StandIn]
 
 
-def of_sum(sets: Sets, g: StandIn, result: StandIn, x: StandIn) -> Any:
+def of_sum(sets: Sets, g: StandIn, result: StandIn, x: StandIn) -> StandIn:
     return sets.spread(g)
 
 
-def of_mean(sets: Sets, g: StandIn, result: StandIn, x: StandIn) -> Any:
+def of_mean(sets: Sets, g: StandIn, result: StandIn, x: StandIn) -> StandIn:
     return sets.spread(_shared(g, sets.count(x)))
 
 
-def _per_freedom(sets: Sets, g: Any, x: StandIn, ddof: Any) -> Any:
-    count = sets.count(x)
+def _per_freedom(sets: Sets, g: StandIn, x: StandIn) -> StandIn:
+    count, ddof = sets.count(x), sets.ddof
     freedom = where(count > ddof, count - ddof, where(count > 0, math.nan, 1))
     share = cast(g, FLOAT64) / freedom
     return where((g == 0) & (count <= ddof), 0, share)  # an unused NaN stays out of it
 
 
-def of_variance(sets: Sets, g: Any, result: StandIn, x: StandIn, ddof: Any = 0) -> Any:
+def of_variance(sets: Sets, g: StandIn, result: StandIn, x: StandIn) -> StandIn:
     offsets, scale = sets.rescaled(x)
-    gradient = sets.deviations(offsets) * sets.spread(_per_freedom(sets, g, x, ddof) * 2)
+    gradient = sets.deviations(offsets) * sets.spread(_per_freedom(sets, g, x) * 2)
     return gradient if scale is None else gradient * sets.spread(1 / scale)
 
 
-def of_deviation(sets: Sets, g: StandIn, result: StandIn, x: StandIn, ddof: Any) -> Any:
+def of_deviation(sets: Sets, g: StandIn, result: StandIn, x: StandIn) -> StandIn:
     offsets, scale = sets.rescaled(x)
-    deviation = sets.reduce("std", offsets, ddof)  # `result` may have overflowed
+    deviation = sets.reduce("std", offsets)  # `result` may have overflowed
     constant = ~(deviation > 0)  # or empty
     inverse = 1 / where(constant, 1, deviation)
-    share = _per_freedom(sets, where(constant, 0, g), x, ddof)
+    share = _per_freedom(sets, where(constant, 0, g), x)
     if scale is None:
         return sets.deviations(offsets) * sets.spread(inverse * share)
     return sets.deviations(offsets) * sets.spread(inverse) * sets.spread(share)
 
 
-def of_extreme(sets: Sets, g: StandIn, result: StandIn, x: StandIn, ties: Any = None) -> Any:
+def of_extreme(
+    sets: Sets, g: StandIn, result: StandIn, x: StandIn, ties: StandIn | None = None
+) -> StandIn:
     """Ties share evenly."""
     reached = x == sets.spread(result)
     reached = reached if sets.skips_nan else reached | isnan(x)
@@ -108,15 +113,15 @@ def times_specials(terms: StandIn, specials: StandIn, g: StandIn) -> StandIn:
     return multiply(terms, where((g == 0) & ~isfinite(specials), 0, specials))
 
 
-def of_product(sets: Sets, g: StandIn, result: StandIn, x: StandIn) -> Any:
+def of_product(sets: Sets, g: StandIn, result: StandIn, x: StandIn) -> StandIn:
     """The product of the others. Zeros, infinities and NaN are counted, and never divided by."""
 
-    def of_others(each: Any) -> Any:
+    def of_others(each: StandIn) -> StandIn:
         return sets.spread(sets.reduce("sum", each)) - each
 
     factors, zero = ordinary_factors(x), x == 0
     # The whole product may overflow or vanish where that of the others does not.
-    significand, power = (sets.reduce(part.name, factors) for part in _PRODUCT_PARTS)
+    significand, power = (sets.reduce(part, factors) for part in PRODUCT_PARTS)
     (own, own_power), (seed, seed_power) = frexp(factors), frexp(cast(g, FLOAT64))
     others = sets.spread(seed * significand) / own
     other_zeros, lone_zero = of_others(zero), of_others(where(zero, x, 0))  # it has a gradient
@@ -128,86 +133,70 @@ def of_product(sets: Sets, g: StandIn, result: StandIn, x: StandIn) -> Any:
     return ldexp(others, sets.spread(power + seed_power) - own_power)
 
 
-def _shared(g: StandIn, count: Any) -> Any:
+def of_significand(sets: Sets, g: StandIn, part: StandIn, x: StandIn) -> StandIn:
+    return sets.spread(g * part) / x
+
+
+def _shared(g: StandIn, count: StandIn) -> StandIn:
     wide = widened(g)
     return wide / cast(maximum(count, 1), wide.element)
 
 
-class _Axes(Sets):
-    def __init__(self, x: StandIn, axis: Any, keepdim: bool, skips_nan: bool = False) -> None:
-        self.skips_nan = skips_nan
-        self._shape, self._axes, self._keepdim = x.shape, as_reduced_axes(axis, x.ndim), keepdim
+@dataclass
+class _AxisSets(Sets):
+    shape: Shape
+    axes: Shape
+    keepdim: bool
+    mask: StandIn | None = None
+    skips_nan: bool = False
+    ddof: float = 0
 
-    def reduce(self, name: str, x: Any, *ddof: Any) -> Any:
+    def reduce(self, name: str, x: StandIn) -> StandIn:
         op = OPS[f"nan{name}" if self.skips_nan else name]
-        return op.call(None, x, self._axes, self._keepdim, None, *ddof)
+        ddof = [self.ddof] if name == "std" else []
+        return op.call(None, x, self.mask, self.axes, self.keepdim, None, *ddof)
 
-    def count(self, x: Any) -> Any:
+    def count(self, x: StandIn) -> StandIn:
         if self.skips_nan:
             return self.reduce("sum", ~isnan(x))
-        return filled((), math.prod(self._shape[axis] for axis in self._axes), INT64)
+        if self.mask is not None:
+            return self.reduce("sum", filled(x.shape, True, BOOL))
+        return filled((), math.prod(self.shape[axis] for axis in self.axes), INT64)
 
-    def spread(self, each: Any) -> Any:
-        if not self._keepdim:
-            axes = range(len(self._shape))
-            each = each[tuple(None if axis in self._axes else slice(None) for axis in axes)]
-        return broadcast_to(each, self._shape)
+    def spread(self, each: StandIn) -> StandIn:
+        if not self.keepdim:
+            axes = range(len(self.shape))
+            each = each[tuple(None if axis in self.axes else slice(None) for axis in axes)]
+        return broadcast_to(each, self.shape)
 
-
-class _MaskedAxes(_Axes):
-    def __init__(
-        self, mask: StandIn, x: StandIn, axis: Any, keepdim: bool, skips_nan: bool
-    ) -> None:
-        super().__init__(x, axis, keepdim, skips_nan)
-        self._mask = mask
-
-    def reduce(self, name: str, x: Any, *ddof: Any) -> Any:
-        op = OPS[f"{'nan' * self.skips_nan}{name} where"]
-        return op.call(None, x, self._mask, None, self._axes, self._keepdim, None, *ddof)
-
-    def count(self, x: Any) -> Any:
-        return self.reduce("sum", ~isnan(x) if self.skips_nan else filled(x.shape, True, BOOL))
-
-    def heeded(self, x: StandIn, gradient: Any) -> Any:
-        return where(self._mask, super().heeded(x, gradient), 0)
+    def heeded(self, x: StandIn, gradient: StandIn) -> StandIn:
+        gradient = super().heeded(x, gradient)
+        return gradient if self.mask is None else where(self.mask, gradient, 0)
 
 
-def over_axes(rule: SetRule, skips_nan: bool = False) -> Gradient:
-    def gradient(
-        g: StandIn,
-        result: StandIn,
-        x: StandIn,
-        axis: Any,
-        keepdim: bool,
-        _: Any = None,
-        *ddof: Any,
-        mask: StandIn | None = None,
-    ) -> Gradients:
+def over_axes(rule: SetRule, skips_nan: bool = False, takes_ddof: bool = False) -> Gradient:
+    def gradient(g: StandIn, result: StandIn, x: StandIn, *rest: Any) -> Gradients:
+        mask, axis, keepdim, *options = rest
         x = x if mask is None else where(mask, x, 1)  # a skipped NaN would reach second derivatives
-        given = x, axis, keepdim, skips_nan
-        sets = _Axes(*given) if mask is None else _MaskedAxes(mask, *given)
-        return (sets.heeded(x, rule(sets, g, result, x, *ddof)),)
+        axes, ddof = as_reduced_axes(axis, x.ndim), options[-1] if takes_ddof else 0
+        sets = _AxisSets(x.shape, axes, keepdim, mask, skips_nan, ddof)
+        return (sets.heeded(x, rule(sets, g, result, x)),)
 
     return gradient
 
 
 def of_raw_sum(
     g: StandIn,
-    result: StandIn,
+    _: StandIn,
     x: StandIn,
     dims: object,
     keep_dim: bool,
     reduce_all: bool,
-    _: object,
+    _dtype: object,
 ) -> Gradients:
-    return (_Axes(x, raw_axes(dims, reduce_all, x.ndim), keep_dim).spread(g),)
+    axes = as_reduced_axes(raw_axes(dims, reduce_all, x.ndim), x.ndim)
+    return (_AxisSets(x.shape, axes, keep_dim).spread(g),)
 
 
-_PRODUCT_PARTS = (
-    private("significand of prod", over_axes(lambda sets, g, part, x: sets.spread(g * part) / x))(
-        with_dtype(folds.product_part_of, part=0)
-    ),
-    private("exponent of prod")(with_dtype(folds.product_part_of, part=1)),
-)
-for _part in _PRODUCT_PARTS:
-    with_selection(_part)
+private(PRODUCT_PARTS[0], over_axes(of_significand))(with_dtype(folds.product_part_of, part=0))
+private(PRODUCT_PARTS[1])(with_dtype(folds.product_part_of, part=1))

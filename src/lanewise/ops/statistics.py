@@ -1,4 +1,4 @@
-"""The reductions. They stand apart from their shared rule, as their names hide built-ins.
+"""The reductions. They stand apart from their rules, as their names hide built-ins.
 
 All take `keepdim`, also spelt `keepdims`, and `where`, a mask of the elements that count. With
 `exact`, a sum or mean is the exact value rounded once, so no order of the elements changes it.
@@ -10,32 +10,15 @@ import numpy as np
 
 from lanewise.core.errors import InvalidTypeError
 from lanewise.graph.op import OPS
-from lanewise.ops import exact_folds, folds
-from lanewise.ops.declaration import declare, private
-from lanewise.ops.exact_folds import is_exact
-from lanewise.ops.reduction import (
-    along_axes,
-    exactly,
-    place_of_extreme,
-    raw_sum,
-    variance,
-    with_dtype,
-)
-from lanewise.ops.reduction_gradients import (
-    of_deviation,
-    of_extreme,
-    of_mean,
-    of_product,
-    of_raw_sum,
-    of_sum,
-    of_variance,
-    over_axes,
-)
-from lanewise.ops.selection import with_selection
+from lanewise.ops import folds
+from lanewise.ops.declaration import declare
+from lanewise.ops.reduction import raw_sum
+from lanewise.ops.reduction_families import extreme, of_truths, place, product, total, variance
+from lanewise.ops.reduction_gradients import of_raw_sum
 from lanewise.ops.types import A, AxesLike, Data, DTypeLike, NumberLike
 
 
-@declare(with_dtype(folds.sum_of), gradient=over_axes(of_sum))
+@total()
 def sum(
     x: A | Data,
     axis: AxesLike = None,
@@ -55,11 +38,7 @@ def sum(
     """
     if keepdim is not False and hasattr(keepdim, "shape") and not isinstance(keepdim, np.generic):
         raise InvalidTypeError("sum: keepdim is an array, as if in NumPy's order; pass it as out=")
-    if exact is not False and is_exact("sum", exact):
-        return OPS["exact sum where"].call(out, x, where, None, axis, keepdim or keepdims, dtype)
-    if where is not None:
-        return OPS["sum where"].call(out, x, where, None, axis, keepdim or keepdims, dtype)
-    return OPS["sum"].call(out, x, axis, keepdim or keepdims, dtype)
+    return OPS["sum"].call(out, x, where, axis, keepdim or keepdims, dtype, exact)
 
 
 @declare(raw_sum, gradient=of_raw_sum)
@@ -78,7 +57,7 @@ def sum_raw(
     return OPS["sum_raw"].call(out, x, dims, keep_dim or keepdims, reduce_all, dtype)
 
 
-@declare(with_dtype(folds.mean_of), gradient=over_axes(of_mean))
+@total(is_mean=True)
 def mean(
     x: A | Data,
     axis: AxesLike = None,
@@ -92,14 +71,10 @@ def mean(
     name: str | None = None,
 ) -> A:
     """The mean, accumulated wide and rounded once. Integers give float64, and nothing gives NaN."""
-    if exact is not False and is_exact("mean", exact):
-        return OPS["exact mean where"].call(out, x, where, None, axis, keepdim or keepdims, dtype)
-    if where is not None:
-        return OPS["mean where"].call(out, x, where, None, axis, keepdim or keepdims, dtype)
-    return OPS["mean"].call(out, x, axis, keepdim or keepdims, dtype)
+    return OPS["mean"].call(out, x, where, axis, keepdim or keepdims, dtype, exact)
 
 
-@declare(variance(), gradient=over_axes(of_variance))
+@variance()
 def var(
     x: A | Data,
     axis: AxesLike = None,
@@ -116,12 +91,10 @@ def var(
 
     It takes one pass, and is accurate under a large mean.
     """
-    if where is not None:
-        return OPS["var where"].call(out, x, where, None, axis, keepdim or keepdims, dtype, ddof)
-    return OPS["var"].call(out, x, axis, keepdim or keepdims, dtype, ddof)
+    return OPS["var"].call(out, x, where, axis, keepdim or keepdims, dtype, ddof)
 
 
-@declare(variance(root=True), gradient=over_axes(of_deviation))
+@variance(root=True)
 def std(
     x: A | Data,
     axis: AxesLike = None,
@@ -135,12 +108,10 @@ def std(
     name: str | None = None,
 ) -> A:
     """The square root of `var`, taken before rounding."""
-    if where is not None:
-        return OPS["std where"].call(out, x, where, None, axis, keepdim or keepdims, dtype, ddof)
-    return OPS["std"].call(out, x, axis, keepdim or keepdims, dtype, ddof)
+    return OPS["std"].call(out, x, where, axis, keepdim or keepdims, dtype, ddof)
 
 
-@declare(with_dtype(folds.product_of), gradient=over_axes(of_product))
+@product()
 def prod(
     x: A | Data,
     axis: AxesLike = None,
@@ -153,12 +124,10 @@ def prod(
     name: str | None = None,
 ) -> A:
     """The product, in the dtype that `sum` would give. Only the result can overflow."""
-    if where is not None:
-        return OPS["prod where"].call(out, x, where, None, axis, keepdim or keepdims, dtype)
-    return OPS["prod"].call(out, x, axis, keepdim or keepdims, dtype)
+    return OPS["prod"].call(out, x, where, axis, keepdim or keepdims, dtype)
 
 
-@declare(along_axes(folds.extreme_of, largest=False), gradient=over_axes(of_extreme))
+@extreme(largest=False)
 def min(
     x: A | Data,
     axis: AxesLike = None,
@@ -171,12 +140,10 @@ def min(
     name: str | None = None,
 ) -> A:
     """The least element. NaN wins, and an empty axis is an error."""
-    if where is not None or initial is not None:
-        return OPS["min where"].call(out, x, where, initial, axis, keepdim or keepdims)
-    return OPS["min"].call(out, x, axis, keepdim or keepdims)
+    return OPS["min"].call(out, x, where, axis, keepdim or keepdims, initial)
 
 
-@declare(along_axes(folds.extreme_of, largest=True), gradient=over_axes(of_extreme))
+@extreme(largest=True)
 def max(
     x: A | Data,
     axis: AxesLike = None,
@@ -189,12 +156,10 @@ def max(
     name: str | None = None,
 ) -> A:
     """The greatest element. NaN wins, and an empty axis is an error."""
-    if where is not None or initial is not None:
-        return OPS["max where"].call(out, x, where, initial, axis, keepdim or keepdims)
-    return OPS["max"].call(out, x, axis, keepdim or keepdims)
+    return OPS["max"].call(out, x, where, axis, keepdim or keepdims, initial)
 
 
-@declare(place_of_extreme(largest=False))
+@place(largest=False)
 def argmin(
     x: A | Data,
     axis: AxesLike = None,
@@ -206,12 +171,10 @@ def argmin(
     name: str | None = None,
 ) -> A:
     """The first position of the least element or of a NaN, counted in C order over `axis`."""
-    if where is not None:
-        return OPS["argmin where"].call(out, x, where, None, axis, keepdim or keepdims)
-    return OPS["argmin"].call(out, x, axis, keepdim or keepdims)
+    return OPS["argmin"].call(out, x, where, axis, keepdim or keepdims)
 
 
-@declare(place_of_extreme(largest=True))
+@place(largest=True)
 def argmax(
     x: A | Data,
     axis: AxesLike = None,
@@ -223,12 +186,10 @@ def argmax(
     name: str | None = None,
 ) -> A:
     """The first position of the greatest element or of a NaN, counted in C order over `axis`."""
-    if where is not None:
-        return OPS["argmax where"].call(out, x, where, None, axis, keepdim or keepdims)
-    return OPS["argmax"].call(out, x, axis, keepdim or keepdims)
+    return OPS["argmax"].call(out, x, where, axis, keepdim or keepdims)
 
 
-@declare(along_axes(folds.any_of))
+@of_truths(folds.any_of)
 def any(
     x: A | Data,
     axis: AxesLike = None,
@@ -240,12 +201,10 @@ def any(
     name: str | None = None,
 ) -> A:
     """Whether some element is non-zero."""
-    if where is not None:
-        return OPS["any where"].call(out, x, where, None, axis, keepdim or keepdims)
-    return OPS["any"].call(out, x, axis, keepdim or keepdims)
+    return OPS["any"].call(out, x, where, axis, keepdim or keepdims)
 
 
-@declare(along_axes(folds.all_of))
+@of_truths(folds.all_of)
 def all(
     x: A | Data,
     axis: AxesLike = None,
@@ -257,12 +216,10 @@ def all(
     name: str | None = None,
 ) -> A:
     """Whether every element is non-zero."""
-    if where is not None:
-        return OPS["all where"].call(out, x, where, None, axis, keepdim or keepdims)
-    return OPS["all"].call(out, x, axis, keepdim or keepdims)
+    return OPS["all"].call(out, x, where, axis, keepdim or keepdims)
 
 
-@declare(along_axes(folds.nonzeros_of))
+@of_truths(folds.nonzeros_of)
 def count_nonzero(
     x: A | Data,
     axis: AxesLike = None,
@@ -274,12 +231,10 @@ def count_nonzero(
     name: str | None = None,
 ) -> A:
     """The number of non-zero elements, as int64."""
-    if where is not None:
-        return OPS["count_nonzero where"].call(out, x, where, None, axis, keepdim or keepdims)
-    return OPS["count_nonzero"].call(out, x, axis, keepdim or keepdims)
+    return OPS["count_nonzero"].call(out, x, where, axis, keepdim or keepdims)
 
 
-@declare(with_dtype(folds.sum_of, skip_nan=True), gradient=over_axes(of_sum, skips_nan=True))
+@total(skip_nan=True)
 def nansum(
     x: A | Data,
     axis: AxesLike = None,
@@ -293,14 +248,10 @@ def nansum(
     name: str | None = None,
 ) -> A:
     """`sum`, skipping NaN."""
-    if exact is not False and is_exact("nansum", exact):
-        return OPS["exact nansum where"].call(out, x, where, None, axis, keepdim or keepdims, dtype)
-    if where is not None:
-        return OPS["nansum where"].call(out, x, where, None, axis, keepdim or keepdims, dtype)
-    return OPS["nansum"].call(out, x, axis, keepdim or keepdims, dtype)
+    return OPS["nansum"].call(out, x, where, axis, keepdim or keepdims, dtype, exact)
 
 
-@declare(with_dtype(folds.mean_of, skip_nan=True), gradient=over_axes(of_mean, skips_nan=True))
+@total(is_mean=True, skip_nan=True)
 def nanmean(
     x: A | Data,
     axis: AxesLike = None,
@@ -314,16 +265,10 @@ def nanmean(
     name: str | None = None,
 ) -> A:
     """`mean`, skipping NaN. It is NaN where all are."""
-    if exact is not False and is_exact("nanmean", exact):
-        return OPS["exact nanmean where"].call(
-            out, x, where, None, axis, keepdim or keepdims, dtype
-        )
-    if where is not None:
-        return OPS["nanmean where"].call(out, x, where, None, axis, keepdim or keepdims, dtype)
-    return OPS["nanmean"].call(out, x, axis, keepdim or keepdims, dtype)
+    return OPS["nanmean"].call(out, x, where, axis, keepdim or keepdims, dtype, exact)
 
 
-@declare(variance(skip_nan=True), gradient=over_axes(of_variance, skips_nan=True))
+@variance(skip_nan=True)
 def nanvar(
     x: A | Data,
     axis: AxesLike = None,
@@ -336,12 +281,10 @@ def nanvar(
     out: A | Data | None = None,
 ) -> A:
     """`var`, skipping NaN."""
-    if where is not None:
-        return OPS["nanvar where"].call(out, x, where, None, axis, keepdim or keepdims, dtype, ddof)
-    return OPS["nanvar"].call(out, x, axis, keepdim or keepdims, dtype, ddof)
+    return OPS["nanvar"].call(out, x, where, axis, keepdim or keepdims, dtype, ddof)
 
 
-@declare(variance(root=True, skip_nan=True), gradient=over_axes(of_deviation, skips_nan=True))
+@variance(root=True, skip_nan=True)
 def nanstd(
     x: A | Data,
     axis: AxesLike = None,
@@ -354,15 +297,10 @@ def nanstd(
     out: A | Data | None = None,
 ) -> A:
     """`std`, skipping NaN."""
-    if where is not None:
-        return OPS["nanstd where"].call(out, x, where, None, axis, keepdim or keepdims, dtype, ddof)
-    return OPS["nanstd"].call(out, x, axis, keepdim or keepdims, dtype, ddof)
+    return OPS["nanstd"].call(out, x, where, axis, keepdim or keepdims, dtype, ddof)
 
 
-@declare(
-    along_axes(folds.extreme_of, largest=False, skip_nan=True),
-    gradient=over_axes(of_extreme, skips_nan=True),
-)
+@extreme(largest=False, skip_nan=True)
 def nanmin(
     x: A | Data,
     axis: AxesLike = None,
@@ -374,15 +312,10 @@ def nanmin(
     out: A | Data | None = None,
 ) -> A:
     """`min`, skipping NaN. It is NaN where all are."""
-    if where is not None or initial is not None:
-        return OPS["nanmin where"].call(out, x, where, initial, axis, keepdim or keepdims)
-    return OPS["nanmin"].call(out, x, axis, keepdim or keepdims)
+    return OPS["nanmin"].call(out, x, where, axis, keepdim or keepdims, initial)
 
 
-@declare(
-    along_axes(folds.extreme_of, largest=True, skip_nan=True),
-    gradient=over_axes(of_extreme, skips_nan=True),
-)
+@extreme(largest=True, skip_nan=True)
 def nanmax(
     x: A | Data,
     axis: AxesLike = None,
@@ -394,12 +327,10 @@ def nanmax(
     out: A | Data | None = None,
 ) -> A:
     """`max`, skipping NaN. It is NaN where all are."""
-    if where is not None or initial is not None:
-        return OPS["nanmax where"].call(out, x, where, initial, axis, keepdim or keepdims)
-    return OPS["nanmax"].call(out, x, axis, keepdim or keepdims)
+    return OPS["nanmax"].call(out, x, where, axis, keepdim or keepdims, initial)
 
 
-@declare(place_of_extreme(largest=False, skip_nan=True))
+@place(largest=False, skip_nan=True)
 def nanargmin(
     x: A | Data,
     axis: AxesLike = None,
@@ -410,12 +341,10 @@ def nanargmin(
     out: A | Data | None = None,
 ) -> A:
     """`argmin`, skipping NaN. It is -1 where all are."""
-    if where is not None:
-        return OPS["nanargmin where"].call(out, x, where, None, axis, keepdim or keepdims)
-    return OPS["nanargmin"].call(out, x, axis, keepdim or keepdims)
+    return OPS["nanargmin"].call(out, x, where, axis, keepdim or keepdims)
 
 
-@declare(place_of_extreme(largest=True, skip_nan=True))
+@place(largest=True, skip_nan=True)
 def nanargmax(
     x: A | Data,
     axis: AxesLike = None,
@@ -426,15 +355,4 @@ def nanargmax(
     out: A | Data | None = None,
 ) -> A:
     """`argmax`, skipping NaN. It is -1 where all are."""
-    if where is not None:
-        return OPS["nanargmax where"].call(out, x, where, None, axis, keepdim or keepdims)
-    return OPS["nanargmax"].call(out, x, axis, keepdim or keepdims)
-
-
-for _op in [op for op in OPS.values() if op.name in globals() and op.name != "sum_raw"]:
-    with_selection(_op, needs_initial=_op.name in ("min", "max", "nanmin", "nanmax"))
-
-for _name in "sum", "mean", "nansum", "nanmean":
-    _fold = exact_folds.mean_of if _name.endswith("mean") else exact_folds.sum_of
-    _rule = exactly(_fold, skip_nan=_name.startswith("nan"))
-    with_selection(private(f"exact {_name}", OPS[_name].gradient, _name)(_rule))
+    return OPS["nanargmax"].call(out, x, where, axis, keepdim or keepdims)

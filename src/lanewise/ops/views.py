@@ -31,7 +31,7 @@ _Dtype = Annotated[DType, option()]
 def _view_gradient(g: StandIn, _result: StandIn, x: StandIn, window: Window) -> Gradients:
     window = Window(*window)
     repeated = tuple(axis for axis, source in enumerate(window.sources) if source is None)
-    total: StandIn = OPS["sum"].call(None, g, repeated, True, None)
+    total: StandIn = OPS["sum"].call(None, g, None, repeated, True, None, False)
     return (embedded(total, x.shape, window._replace(shape=total.shape)),)
 
 
