@@ -30,6 +30,8 @@ class Parameter:
     is_index: bool = False
     #: A flag that no registered kernel sees. None of those serves a call in which it is set.
     is_private: bool = False
+    #: Its unit, if it has one, need not be that of the other operands and numbers.
+    has_own_unit: bool = False
     #: A typical value, with which the registry works out the op's result dtypes.
     example: object = None
     #: From the argument and the first array's rank, what a registered kernel receives.
@@ -42,6 +44,10 @@ class Parameter:
     @property
     def takes_floats(self) -> bool:
         return self.is_operand or self.role is Role.NUMBER
+
+    @property
+    def shares_the_unit(self) -> bool:
+        return self.takes_floats and not (self.is_index or self.has_own_unit)
 
     @property
     def takes_arrays(self) -> bool:
@@ -77,6 +83,13 @@ class Op:
     composition: Callable[..., Any] | None = None
     #: Of an op whose result views its first operand: the same on a Tensor, with no kernel.
     as_view: Callable[..., object] | None = None
+    #: The unit of its result, as Note [Units] describes. With None, that of its operands.
+    unit: Callable[..., object] | None = None
+    #: Its new axis counts groups, bins or ranks, so it has none of the operands' labels. That of
+    #: any other op is taken to hold the labels that the op has used up, in some unknown order.
+    starts_afresh: bool = False
+    #: It reads its first argument at the places in its second, along the axis that is its last.
+    picks_by_index: bool = False
     call: Caller = field(init=False, repr=False)
 
     def parameter(self, position: int) -> Parameter:
