@@ -1,7 +1,11 @@
 """Folds a concatenation into the loop that reads it, by cutting that loop at the seams.
 
-So a stencil on a padded array is one loop over the interior and a few thin ones. A loop that cannot
-be cut reads the concatenation from memory.
+Note [Joins]
+With `p = concat([a[:1], a])`, the loop for `p[1:] - p[:-1]` reads `p` twice. The first load lies
+wholly in `a`, and the second crosses the seam after one step. So there are two loops, for
+`a[:1] - a[:1]` and for `a[1:] - a[:-1]`, and `p` is never stored. Likewise a stencil on a padded
+array is one loop over the interior and a few thin ones. A loop that cannot be cut reads the
+concatenation from memory.
 
 Cuts must not compound. A stencil of a stencil would cut each piece again for every load, so a join
 whose parts read other joins in several places is stored, and its readers start afresh.

@@ -117,7 +117,7 @@ class Lowering:
         self.rules: list[tuple[Rule, Stage | None, Stage]] = []
         self.host = HostProgram()
 
-    def apply(self, op: Op, args: Sequence[Any]) -> Any:
+    def apply(self, op: Op, args: Sequence[object]) -> Any:
         """Run the op's rule."""
         if op.on_host:
             return self._arithmetic(op.rule, args)
@@ -128,7 +128,7 @@ class Lowering:
             blame(error, op.title)
             raise
 
-    def _run_rule(self, op: Op, args: Sequence[Any]) -> Any:
+    def _run_rule(self, op: Op, args: Sequence[object]) -> object:
         ready = [self._operand(op, position, arg) for position, arg in enumerate(args)]
         result = op.rule(*ready)
         named = [(op.parameter(position), arg) for position, arg in enumerate(ready)]
@@ -137,7 +137,7 @@ class Lowering:
         self.applied.append(Applied(op, operands, result, flag))
         return result
 
-    def step(self, op: Op, args: Sequence[Any]) -> Any:
+    def step(self, op: Op, args: Sequence[object]) -> object:
         """Run the rule of a step of the running op."""
         if op.on_host:
             return self._arithmetic(op.rule, args)
@@ -152,7 +152,7 @@ class Lowering:
         dtype = DEFAULT_FOR_SCALAR[kind_of(arg)]
         return Value((), dtype, passed(arg, dtype, parameter.name))
 
-    def _arithmetic(self, function: Callable[..., Any], operands: Sequence[Weak]) -> Any:
+    def _arithmetic(self, function: Callable[..., object], operands: Sequence[object]) -> object:
         known = [int(x) if isinstance(x, Size) else x for x in operands]
         example = function(*(x.kind(1) if isinstance(x, HostValue) else x for x in known))
         if not any(isinstance(x, HostValue) for x in known):
@@ -258,7 +258,7 @@ def moving_strides(shape: Shape, strides: Strides) -> Strides:
     return tuple(0 if n == 1 else stride for n, stride in zip(shape, strides, strict=True))
 
 
-def computed(function: Callable[..., Any], *operands: object) -> Any:
+def computed(function: Callable[..., object], *operands: object) -> Any:
     """`function(*operands)`: now, or on each call where an operand is a HostValue."""
     if any(isinstance(operand, HostValue) for operand in operands):
         return lowering().host.add(function, operands, object, lowering().op)

@@ -8,23 +8,13 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from lanewise.core.shapes import Shape, Strides
+from lanewise.core.shapes import Strides
 from lanewise.core.sizes import larger
-from lanewise.ir.expr import Access
 
 
 class Axis(NamedTuple):
     extent: int
     strides: Strides  # one for each operand
-
-
-def axes_of(shape: Shape, accesses: Sequence[Access], chosen: Iterable[int]) -> list[Axis]:
-    """The chosen axes that have more than one step."""
-    return [
-        Axis(shape[axis], tuple(access.strides[axis] for access in accesses))
-        for axis in chosen
-        if shape[axis] != 1
-    ]
 
 
 def normalise(axes: Iterable[Axis], leaders: Sequence[int]) -> list[Axis]:

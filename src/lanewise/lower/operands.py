@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from lanewise.core.dtypes import DType
 from lanewise.core.shapes import Shape
 from lanewise.ir.expr import Access, Expr, Scalar, has_access, rewrite
-from lanewise.lower.nest import Axis, axes_of, normalise
+from lanewise.lower.nest import Axis, normalise, unit_axis
 
 
 class Operands:
@@ -31,7 +31,8 @@ class Operands:
 
     def axes(self, shape: Shape, chosen: Iterable[int]) -> list[Axis]:
         """The chosen axes that have more than one step."""
-        return axes_of(shape, self.accesses, chosen)
+        moving = (axis for axis in chosen if shape[axis] != 1)
+        return [Axis(shape[n], tuple(each.strides[n] for each in self.accesses)) for n in moving]
 
     def normal_axes(
         self, shape: Shape, chosen: Iterable[int], leaders: Sequence[int]
@@ -39,7 +40,7 @@ class Operands:
         return normalise(self.axes(shape, chosen), leaders)
 
     def unit(self) -> Axis:
-        return Axis(1, (0,) * len(self.accesses))
+        return unit_axis(len(self.accesses))
 
     def abstract(self, roots: Sequence[Expr]) -> tuple[Expr, ...]:
         """The expressions with each Access and Scalar replaced by its number."""

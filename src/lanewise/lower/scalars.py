@@ -27,8 +27,8 @@ class NeedsOwnPlan(Exception):
     """A step met a number that its plan cannot serve. A plan made for that very number can."""
 
 
-class _Step(NamedTuple):
-    function: Callable[..., Any] | None  # None: take the call's argument at `operands[0]`
+class _HostStep(NamedTuple):
+    function: Callable[..., object] | None  # None: take the call's argument at `operands[0]`
     operands: tuple[Any, ...]
     kind: type  # that the result is made into, unless that is `object`
     op: str
@@ -59,7 +59,7 @@ def _arithmetic(opcode: Opcode) -> Callable[..., Term | None]:
 
 #: For a function, the Term that does the same natively, or None. A Term may have no answer for
 #: rare values, which then go to the function itself.
-NATIVE_FORMS: dict[Callable[..., Any], Callable[..., Term | None]] = {
+NATIVE_FORMS: dict[Callable[..., object], Callable[..., Term | None]] = {
     encode: encoding,
     operator.add: _arithmetic(Opcode.FLOAT_ADD),
     operator.sub: _arithmetic(Opcode.FLOAT_SUB),
@@ -77,28 +77,28 @@ class HostProgram:
     def __init__(self) -> None:
         self.scalars: dict[int, Scalar] = {}  # by the slot that holds its bits
         self.positions: list[int] = []  # of the arguments that it reads
-        self._steps: list[_Step] = []
+        self._steps: list[_HostStep] = []
         self._known: dict[Hashable, HostValue] = {}
 
     def argument(self, position: int, kind: type) -> HostValue:
         self.positions.append(position)
-        self._steps.append(_Step(None, (position,), kind, ""))
+        self._steps.append(_HostStep(None, (position,), kind, ""))
         return HostValue(len(self._steps) - 1, kind)
 
     def add(
-        self, function: Callable[..., Any], operands: Sequence[object], kind: type, op: str
+        self, function: Callable[..., object], operands: Sequence[object], kind: type, op: str
     ) -> HostValue:
         pinned = tuple(int(x) if isinstance(x, Size) else x for x in operands)
         key = (function, *map(repr, pinned))
         if key not in self._known:
-            self._steps.append(_Step(function, pinned, kind, op))
+            self._steps.append(_HostStep(function, pinned, kind, op))
             self._known[key] = HostValue(len(self._steps) - 1, kind)
         return self._known[key]
 
     def scalar_for(self, bits: HostValue) -> Scalar:
         return self.scalars.setdefault(bits.slot, Scalar())
 
-    def words(self, args: Sequence[Any]) -> list[int]:
+    def words(self, args: Sequence[object]) -> list[int]:
         """The unsigned bits of `scalars` for one call."""
         values: list[Any] = []
         for function, operands, kind, op in self._steps:

@@ -2,8 +2,11 @@
 
 A long line is cut in pieces, and each starts from the merged totals of those before it.
 
+Note [Windows]
 Windows go in blocks, after van Herk: each is a suffix of one block, the whole blocks between, and
 a prefix of the block that it ends in. Nothing is subtracted, and any window costs the same.
+With blocks of 4, the window of elements 2 to 10 merges the suffix 2 to 3, the total of 4 to 7, and
+the prefix 8 to 10. The totals between are themselves a window over the blocks, and go the same way.
 
 Here the axis that is scanned comes first. Every choice follows from lengths along it alone.
 """
@@ -71,12 +74,12 @@ def _moved(stores: Stores, change: Change) -> Stores:
     return relocated((), stores, change)[1]
 
 
-class _Source(NamedTuple):
+class _Elements(NamedTuple):
     reducer: Reducer
     inputs: Values
     are_states: bool = True
 
-    def seen(self, change: Change) -> _Source:
+    def seen(self, change: Change) -> _Elements:
         return self._replace(inputs=move(self.inputs, change))
 
     @property
@@ -89,7 +92,10 @@ def in_lines(loop: ScanLoop, limits: Limits) -> list[Step]:
     length, *kept = (loop.shape[axis] for axis in order)
     inputs, stores = relocated(loop.inputs, loop.stores, partial(permuted, order=order))
     before, after = smaller(loop.before, length - 1), smaller(loop.after, length - 1)
-    source, plan = _Source(loop.reducer, inputs, False), _Plan(tuple(kept), loop.reducer, limits)
+    source, plan = (
+        _Elements(loop.reducer, inputs, False),
+        _LineSteps(tuple(kept), loop.reducer, limits),
+    )
 
     # Windows that reach the start, then the end, then neither, and then both.
     plan.growing(source, after, smaller(before + 1, length - after), stores)
@@ -106,7 +112,7 @@ def in_lines(loop: ScanLoop, limits: Limits) -> list[Step]:
     return plan.steps
 
 
-class _Plan:
+class _LineSteps:
     def __init__(self, kept: Shape, reducer: Reducer, limits: Limits) -> None:
         self._kept, self._merging, self._limits = kept, reducer.of_states, limits
         self.steps: list[Step] = []
@@ -115,7 +121,7 @@ class _Plan:
         named = dict(zip(self._merging.state, states, strict=True))
         self.steps.append(MapLoop((count, *self._kept), bound(stores, named)))
 
-    def _scratch(self, count: int, like: _Source) -> tuple[Stores, _Source]:
+    def _scratch(self, count: int, like: _Elements) -> tuple[Stores, _Elements]:
         """A line of states, in the memory order of a source: how to write it, and to read it."""
         shape, words = (count, *self._kept), self._merging.state
         order = common_order(shape, [node.attr.strides for node in loads(like.inputs)])
@@ -124,25 +130,25 @@ class _Plan:
             Access(Buffer(math.prod(shape) * n), 0, dense_strides(shape, n, order)) for n in sizes
         ]
         inputs = tuple(load(place, word.dtype) for place, word in zip(places, words, strict=True))
-        return tuple(map(Store, places, words)), _Source(self._merging, inputs)
+        return tuple(map(Store, places, words)), _Elements(self._merging, inputs)
 
-    def totals(self, source: _Source, count: int, piece: int) -> _Source:
+    def totals(self, source: _Elements, count: int, piece: int) -> _Elements:
         """The state of each of the first `count` pieces."""
         if piece == 1:
-            return _Source(self._merging, source.states)
+            return _Elements(self._merging, source.states)
         stores, totals = self._scratch(count, source)
         reducer, inputs, _ = source.seen(_in_pieces(piece))
         stores = _moved(stores, partial(with_axis, place=0))
         self.steps.append(ReduceLoop((piece, count, *self._kept), (0,), reducer, inputs, stores))
         return totals
 
-    def growing(self, source: _Source, skipped: int, count: int, stores: Stores) -> None:
+    def growing(self, source: _Elements, skipped: int, count: int, stores: Stores) -> None:
         """Result `i` takes in the elements up to `skipped + i`."""
         if count > 0:
             carry = self.totals(source, 1, skipped).inputs if skipped else self._merging.identity
             self._running(source.seen(_from(skipped)), count, move(carry, _from(0, 0)), stores)
 
-    def _running(self, source: _Source, count: int, carry: Values, stores: Stores) -> None:
+    def _running(self, source: _Elements, count: int, carry: Values, stores: Stores) -> None:
         piece = self._limits.piece
         if count <= 2 * piece:
             shape = (count, *self._kept)
@@ -155,7 +161,7 @@ class _Plan:
         self._running(totals, earlier, carry, _moved(saving, _from(1)))
         self._walk(source.states, count, piece, carries.inputs, stores)
 
-    def sliding(self, source: _Source, width: int, count: int, stores: Stores) -> None:
+    def sliding(self, source: _Elements, width: int, count: int, stores: Stores) -> None:
         """Result `i` takes in the `width` elements from `i` on."""
         if width <= _WRITTEN_OUT:
             each = (source.seen(_from(shift)).states for shift in range(width))

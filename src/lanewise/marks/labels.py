@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.extents import Extent, Meetings, Stretch, lined_up, stretches_of
@@ -16,11 +15,6 @@ from lanewise.lower.lowering import Lowering
 from lanewise.lower.values import Value
 from lanewise.marks.labelled import ALIGN, AxisLabels, Marks
 from lanewise.native.function import Function
-
-# The new axis of these counts groups, bins or ranks, so it has none of the operands' labels. That
-# of any other op is taken to hold the labels that the op has used up, in some unknown order.
-_START_AFRESH = "segment_reduce", "bincount", "histogram", "quantile", "nanquantile", "topk"
-_PICK_BY_INDEX = "gather", "take_along_axis"
 
 
 def meetings_in(
@@ -45,13 +39,13 @@ class _Follower:
         self.lowering, self.met = lowering, Meetings()
         self._picked_from: dict[Value, int] = {}  # by index, the axis that it was first used on
 
-    def apply(self, op: Op, args: list[Any]) -> Any:
+    def apply(self, op: Op, args: list[object]) -> object:
         answer = self.lowering.apply(op, args)
-        if op.name in _PICK_BY_INDEX:
+        if op.picks_by_index:
             self._note_pick(args[0], args[1], args[-1])
         results = [x for x in as_tuple(answer) if isinstance(x, Value)]
         operands = [x for x in args if isinstance(x, Value)]
-        lost = [] if op.title in _START_AFRESH else _used_up(operands, results)
+        lost = [] if op.starts_afresh else _used_up(operands, results)
         for result in results:
             result.shape = tuple(self._inheriting(extent, lost) for extent in result.shape)
         return answer

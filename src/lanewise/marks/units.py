@@ -1,19 +1,24 @@
 """Which units a call combines, and whether they agree.
 
-An op that no table here names is taken to need one unit in all its operands and numbers, and to
-give a result in that unit. So an op that changes the unit must be named here.
+Note [Units]
+A graph is run on `InUnit`s, each a product of powers of the arguments' units, to gather the pairs
+that must agree. Those *demands* hold no real unit, so they are kept, and each call checks its own
+units against them. For `a * b + c`, multiply's rule gives the unit of `a` times that of `b`, and
+add demands that this be the unit of `c`. So km/h, h and km pass, and km/h, s and km do not.
+
+By default an op needs one unit in all its operands and numbers, and gives a result in that unit.
+Each other op declares a `unit=` rule, such as those here, or marks a parameter as `OwnUnit`.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from lanewise.core.dtypes import BOOL, as_dtype
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.graph.graph import Graph
 from lanewise.graph.op import Op, Parameter, Role, identity
@@ -22,66 +27,36 @@ from lanewise.marks import unit_algebra
 from lanewise.marks.labelled import CONVERT, Marks, is_same_unit, unit_of
 from lanewise.native.function import Function
 
+Operand = TypeVar("Operand")
+
 #: The position of `out` among the arguments.
 OUT = -1
 #: It computes nothing, and is in a graph so that the units of its two operands are compared.
 IN_UNIT_OF = identity("in unit of", Parameter(Role.ARRAY, "x"), Parameter(Role.ARRAY, "quantity"))
-
-# Each is by the op's name, or by its `reduce`.
-_UNITLESS_RESULT = {
-    *("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal"),
-    *("isclose", "allclose", "array_equal", "floor_divide", "searchsorted", "sign", "signbit"),
-    *("isnan", "isinf", "isfinite", "logical_not", "any", "all", "count", "count_nonzero"),
-    *("argmin", "argmax", "nanargmin", "nanargmax", "argsort", "asin", "acos", "atan", "atan2"),
-    "nonzero",
-}
-# No power of the operand's unit is known to be the result's.
-_OBSCURE_RESULT = {
-    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "erf", "sigmoid"),
-    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "prod", "cumprod", "pow"),
-    *("softmax", "log_softmax", "segment_softmax"),
-}
-_POWER_OF_RESULT = {
-    "square": 2,
-    "var": 2,
-    "nanvar": 2,
-    "sqrt": 0.5,
-    "rsqrt": -0.5,
-    "reciprocal": -1,
-}
-_POWERS_OF_FACTORS = {"multiply": (1, 1), "matmul": (1, 1), "divide": (1, -1)}
-_TAKE_ANY = "logical_and", "logical_or", "logical_xor"
-_TAKE_RADIANS = "sin", "cos", "tan"
-# Operands whose unit, if any, is their own affair.
-_APART = {
-    *(("where", "condition"), ("masked_select", "mask"), ("copysign", "y"), ("pow", "y")),
-    *(("average", "weights"), ("histogram", "weights")),
-}
-_PURE_NUMBERS = "where", "q", "rtol", "ddof"
 
 #: A product of powers of the arguments' units: (position, power) for each.
 Powers = tuple[tuple[int, float], ...]
 
 
 @dataclass(frozen=True)
-class _InUnit:
+class InUnit:
     """A value of a graph. With no powers it may be in any unit, as a plain number may."""
 
     powers: Powers = ()
     #: The op, such as `log`, that made it from a value in that unit. Its own unit is then unknown.
     obscured_by: str = ""
 
-    def __getitem__(self, _item: int) -> _InUnit:
+    def __getitem__(self, _item: int) -> InUnit:
         return self
 
     @property
     def is_known(self) -> bool:
         return bool(self.powers) and not self.obscured_by
 
-    def to_the(self, power: float) -> _InUnit:
+    def to_the(self, power: float) -> InUnit:
         if not self.is_known:
-            return _InUnit()
-        return _InUnit(tuple((position, each * power) for position, each in self.powers))
+            return InUnit()
+        return InUnit(tuple((position, each * power) for position, each in self.powers))
 
 
 @dataclass(frozen=True)
@@ -89,7 +64,7 @@ class _Computed:
     """A number that the host works out from others."""
 
     op: Op
-    args: list[Any]
+    args: list[object]
 
 
 @dataclass
@@ -103,51 +78,104 @@ class Demands:
     #: Whether they follow from an exponent's value, which the next call may change.
     reads_exponents: bool = False
 
-    def apply(self, op: Op, args: list[Any]) -> object:
+    def apply(self, op: Op, args: list[object]) -> object:
         """The unit of the op's result."""
         if op.on_host:
             return _Computed(op, args)
-        named = [(op.parameter(position), arg) for position, arg in enumerate(args)]
-        by_name = {parameter.name: arg for parameter, arg in named}
-        name = str(by_name.get("reduce", op.title))
-        units = [_as_unit(arg) for parameter, arg in named if shares_the_unit(op, parameter)]
-        if name in _TAKE_ANY or (name == "cast" and as_dtype(by_name["dtype"]) is BOOL):
-            return _InUnit()
-        if name in _POWERS_OF_FACTORS:
-            return _product(units, _POWERS_OF_FACTORS[name])
-        common = self.meet(units)
-        if name in _TAKE_RADIANS:
-            if common.is_known:
-                self.radians.append(common.powers)
-            return _InUnit()
-        if name == "pow" and common.is_known:
-            self.reads_exponents = True
-            if math.isfinite(exponent := _number(by_name["y"])):
-                return common.to_the(exponent)
-        if name in _OBSCURE_RESULT:
-            return _InUnit(common.powers, name) if common.is_known else _InUnit()
-        if name in _POWER_OF_RESULT:
-            return common.to_the(_POWER_OF_RESULT[name])
-        if op.title == "histogram":
-            return _as_unit(by_name["weights"]), common
-        if op.name == "topk":
-            return common, _InUnit()
-        return _InUnit() if name in _UNITLESS_RESULT else common
+        given = [(op.parameter(position), arg) for position, arg in enumerate(args)]
+        named = {parameter.name: arg for parameter, arg in given}
+        shared = [as_unit(arg) for parameter, arg in given if parameter.shares_the_unit]
+        return (op.unit or common)(UnitStep(self, op.title, named, shared))
 
-    def meet(self, units: Sequence[_InUnit]) -> _InUnit:
-        firsts: dict[str, _InUnit] = {}
+    def meet(self, units: Sequence[InUnit]) -> InUnit:
+        firsts: dict[str, InUnit] = {}
         for unit in units:
             if unit.powers and (first := firsts.setdefault(unit.obscured_by, unit)) != unit:
                 pairs = self.equal if unit.is_known else self.alike
                 pairs.append((first.powers, unit.powers))
-        return firsts.get("") or next(iter(firsts.values()), _InUnit())
+        return firsts.get("") or next(iter(firsts.values()), InUnit())
 
 
-def _as_unit(arg: object) -> _InUnit:
-    return arg if type(arg) is _InUnit else _InUnit()
+class UnitStep(NamedTuple):
+    """What an op's rule for units is given."""
+
+    demands: Demands
+    name: str
+    args: dict[str, object]
+    shared: list[InUnit]  # of the arguments that have no unit of their own
 
 
-def _number(value: Any) -> Any:
+UnitRule = Callable[[UnitStep], object]
+
+
+def as_unit(arg: object) -> InUnit:
+    return arg if type(arg) is InUnit else InUnit()
+
+
+def common(step: UnitStep) -> InUnit:
+    """The one unit that the operands must have."""
+    return step.demands.meet(step.shared)
+
+
+def unitless(step: UnitStep) -> InUnit:
+    """The operands must agree, as for a comparison, but the result has no unit."""
+    common(step)
+    return InUnit()
+
+
+def of_truths(_step: UnitStep) -> InUnit:
+    """Zero is zero in any unit, so the operands need not agree."""
+    return InUnit()
+
+
+def of_an_angle(step: UnitStep) -> InUnit:
+    if (angle := common(step)).is_known:
+        step.demands.radians.append(angle.powers)
+    return InUnit()
+
+
+def obscure(step: UnitStep) -> InUnit:
+    """No power of the operands' unit is known to be the result's."""
+    unit = common(step)
+    return InUnit(unit.powers, step.name) if unit.is_known else InUnit()
+
+
+def to_the(power: float) -> UnitRule:
+    return lambda step: common(step).to_the(power)
+
+
+def to_the_argument(name: str) -> UnitRule:
+    def rule(step: UnitStep) -> InUnit:
+        if (base := common(step)).is_known:
+            step.demands.reads_exponents = True
+            if math.isfinite(exponent := _number(step.args[name])):
+                return base.to_the(exponent)
+        return obscure(step)
+
+    return rule
+
+
+def product_of(*powers: int) -> UnitRule:
+    def rule(step: UnitStep) -> InUnit:
+        if not all(unit.is_known for unit in step.shared):
+            return InUnit()  # a plain factor may be a conversion
+        factors = (unit.to_the(n).powers for unit, n in zip(step.shared, powers, strict=True))
+        return InUnit(sum(factors, ()))
+
+    return rule
+
+
+def by_option(option: str, **rules: UnitRule) -> UnitRule:
+    """For an op that gives one of several statistics. Those not named keep the unit."""
+
+    def rule(step: UnitStep) -> object:
+        name = str(step.args[option])
+        return rules.get(name, common)(step._replace(name=name))
+
+    return rule
+
+
+def _number(value: object) -> float:
     """NaN, unless it is one number that is known before the call runs."""
     if type(value) is _Computed:
         try:
@@ -159,23 +187,12 @@ def _number(value: Any) -> Any:
     return value if isinstance(value, int | float) and abs(value) < 2**63 else math.nan
 
 
-def _product(units: Sequence[_InUnit], powers: Sequence[int]) -> _InUnit:
-    if not all(unit.is_known for unit in units):
-        return _InUnit()  # a plain factor may be a conversion
-    return _InUnit(sum((x.to_the(n).powers for x, n in zip(units, powers, strict=False)), ()))
-
-
-def shares_the_unit(op: Op, parameter: Parameter) -> bool:
-    is_apart = parameter.name in _PURE_NUMBERS or (op.title, parameter.name) in _APART
-    return parameter.takes_floats and not (parameter.is_index or is_apart)
-
-
 def demands_of(graph: Graph, args: Sequence[object], with_units: Sequence[int]) -> Demands:
     demands = Demands()
-    given = [_InUnit(((at, 1),)) if at in with_units else arg for at, arg in enumerate(args)]
+    given = [InUnit(((at, 1),)) if at in with_units else arg for at, arg in enumerate(args)]
     results = graph.evaluate(given, demands.apply)
     if OUT in with_units:
-        demands.meet([_as_unit(results[0]), _InUnit(((OUT, 1),))])
+        demands.meet([as_unit(results[0]), InUnit(((OUT, 1),))])
     return demands
 
 
@@ -203,7 +220,7 @@ def check(function: Function, demands: Demands, marks: dict[int, Marks]) -> None
             )
 
 
-def quantities_in(value: Any) -> Iterator[Any]:
+def quantities_in(value: object) -> Iterator[object]:
     """Whatever has a unit, of a value or among its items."""
     if isinstance(value, list | tuple):
         for item in value:
@@ -213,7 +230,7 @@ def quantities_in(value: Any) -> Iterator[Any]:
         yield value
 
 
-def without_units(value: Any) -> Any:
+def without_units(value: object) -> object:
     if isinstance(value, list | tuple):
         return list(map(without_units, value)) if any(True for _ in quantities_in(value)) else value
     return value if unit_of(value) is None else np.asarray(value)
@@ -225,7 +242,7 @@ def refuse_units(value: object, argument: str) -> None:
             raise InvalidArgumentError(f"{argument} is in {unit}; it must be a pure number")
 
 
-def in_unit_of(x: Any, value: object, argument: str, name: str = "x") -> Any:
+def in_unit_of(x: Operand, value: object, argument: str, name: str = "x") -> Operand:
     """`x`, which must be in the unit of an argument that is about to be read as plain numbers."""
     for quantity in quantities_in(value):
         if isinstance(x, StandIn):  # its unit is known only at each call

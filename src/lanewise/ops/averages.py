@@ -17,20 +17,13 @@ from lanewise.ir.reducer import Reducer, Values, product
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
 from lanewise.ops import statistics
-from lanewise.ops.declaration import (
-    Array,
-    Gradients,
-    Option,
-    OptionalTraced,
-    Traced,
-    compose,
-    private,
-)
+from lanewise.ops.declaration import Gradients, compose, private
 from lanewise.ops.elementwise import cast, isfinite, isnan, where
 from lanewise.ops.exact_folds import vouched
 from lanewise.ops.float_parts import frexp, keeping_digits, ldexp
 from lanewise.ops.folds import Fold
 from lanewise.ops.reduction import keeps, reduced
+from lanewise.ops.roles import Array, Option, OptionalTraced, OwnUnit, Traced
 from lanewise.ops.types import A, AxesLike, Data
 from lanewise.ops.views import broadcast_to
 
@@ -103,7 +96,7 @@ def _weighted_gradient(
 
 
 @private("weighted mean", _weighted_gradient, "average")
-def _weighted_mean(x: Array, weights: Array, axes: Option) -> Value:
+def _weighted_mean(x: Array, weights: OwnUnit[Array], axes: Option) -> Value:
     """Both are float32 or both float64. The axes are kept."""
     weights = weights.broadcast_to(x.shape)
     both = Value(x.shape, x.element, x.expr, x.layout, x.steps | weights.steps)
@@ -113,7 +106,7 @@ def _weighted_mean(x: Array, weights: Array, axes: Option) -> Value:
 
 def _average(
     x: Traced,
-    weights: OptionalTraced,
+    weights: OwnUnit[OptionalTraced],
     axis: Option = None,
     skipna: Option = False,
     keepdim: Option = False,

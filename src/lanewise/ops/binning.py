@@ -18,26 +18,19 @@ from lanewise.ir.expr import Expr, const, scalar, select
 from lanewise.ir.numerics import is_nan, less_equal, unpack, working
 from lanewise.lower.lowering import lowering, passed
 from lanewise.lower.values import Value, as_number
+from lanewise.marks import units
 from lanewise.marks.units import in_unit_of, without_units
 from lanewise.ops import statistics
-from lanewise.ops.declaration import (
-    Array,
-    Number,
-    Option,
-    OptionalArray,
-    OptionalTraced,
-    Traced,
-    compose,
-    composed,
-    declare,
-    private,
-)
+from lanewise.ops.declaration import Facts, compose, composed, declare, private
 from lanewise.ops.folds import is_long_integer
 from lanewise.ops.gathering import looked_up
 from lanewise.ops.grouping import bincount
+from lanewise.ops.roles import Array, Number, Option, OptionalArray, OptionalTraced, OwnUnit, Traced
 from lanewise.ops.types import A, Data, NumPyArray
 from lanewise.ops.views import stored
 from lanewise.runtime.arguments import Deviceless, as_array, plain, require_values
+
+_Weights = OwnUnit[OptionalTraced]
 
 _MOST_BINS = 1 << 28  # whose edges and counts take 4 GiB
 
@@ -72,7 +65,7 @@ def _searchsorted(sorted_values: Array, x: Array, side: Option = "left") -> Valu
     return lowering().result(x.shape, INT64, place, x)
 
 
-@declare(_searchsorted)
+@declare(_searchsorted, unit=units.unitless)
 def searchsorted(
     sorted_values: A | Data,
     x: A | Data,
@@ -113,7 +106,7 @@ def _bin(x: Array, edges: Array, scale: Number, counted: OptionalArray) -> Value
 
 
 def _histogram(
-    x: Traced, bins: Traced, weights: OptionalTraced, scale: Number = None, is_even: Option = False
+    x: Traced, bins: Traced, weights: _Weights, scale: Number = None, is_even: Option = False
 ) -> tuple[StandIn, StandIn]:
     if is_even and is_long_integer(x.element):
         x = x.astype(bins.element)  # which rounds only what is far outside these edges
@@ -121,13 +114,18 @@ def _histogram(
 
 
 def _histogram_within(
-    x: Traced, bins: Traced, weights: OptionalTraced, scale: Number, ends: Traced
+    x: Traced, bins: Traced, weights: _Weights, scale: Number, ends: Traced
 ) -> tuple[StandIn, StandIn]:
     """For a range of integers so large that its outer edges may have rounded its `ends`."""
     return _counts(x, bins, weights, scale, (x >= ends[0]) & (x <= ends[1]))
 
 
-_within = composed("histogram within", _histogram_within, None, "histogram")
+def _units(step: units.UnitStep) -> tuple[units.InUnit, units.InUnit]:
+    return units.as_unit(step.args["weights"]), units.common(step)
+
+
+_FACTS = Facts(unit=_units, starts_afresh=True)
+_within = composed("histogram within", _histogram_within, None, "histogram", **_FACTS)
 
 
 def _counts(
@@ -154,7 +152,9 @@ def _scale_of(edges: NumPyArray, element: DType) -> float | None:
 
 
 @lru_cache(64, typed=True)
-def _even_edges(element: DType, bins: int, low: Any, high: Any) -> tuple[NumPyArray, float | None]:
+def _even_edges(
+    element: DType, bins: int, low: float, high: float
+) -> tuple[NumPyArray, float | None]:
     if not 0 < bins <= _MOST_BINS:
         raise InvalidArgumentError(f"bins is {bins}; it must be at least 1, and at most 2^28")
     like = {BOOL: np.uint8, BFLOAT16: np.float32}.get(element, element.numpy)
@@ -168,7 +168,7 @@ def _even_edges(element: DType, bins: int, low: Any, high: Any) -> tuple[NumPyAr
     return _given_edges(edges), _scale_of(edges, element)
 
 
-def _given_edges(bins: Any) -> NumPyArray:
+def _given_edges(bins: object) -> NumPyArray:
     require_values(bins, "bins", "give a number of bins, or edges that are in memory")
     array = as_array(bins, "bins")
     edges = np.asarray(array if isinstance(array, np.ndarray) else plain(array, "bins"))
@@ -188,7 +188,7 @@ def _range_of(x: Any, element: DType) -> tuple[Any, ...]:
     return (low, high) if low <= high else (0, 1)
 
 
-@compose(_histogram)
+@compose(_histogram, **_FACTS)
 def histogram(
     x: A | Data,
     bins: SupportsIndex | A | Data = 10,
@@ -226,14 +226,14 @@ def _holds_its_integers(edges: NumPyArray) -> bool:
     return bool(reach < 1 << as_dtype(edges.dtype).precision)
 
 
-def _integers_within(ends: tuple[Any, ...], element: DType) -> tuple[int, int]:
+def _integers_within(ends: tuple[float, ...], element: DType) -> tuple[int, int]:
     """The least and the greatest."""
     low, high = (end.item() if isinstance(end, np.generic) else end for end in ends)
     least, most = max(math.ceil(low), element.min), min(math.floor(high), element.max)
     return (least, most) if least <= most else (1, 0)
 
 
-def _given_range(ends: Any) -> tuple[Any, ...]:
+def _given_range(ends: object) -> tuple[Any, ...]:
     listed = ends if isinstance(ends, tuple | list | np.ndarray) else plain(ends, "range")
     if not hasattr(listed, "__len__") or len(listed) != 2 or list in map(type, listed):
         raise InvalidArgumentError(f"range is {ends}; it must be (low, high)")

@@ -26,7 +26,7 @@ from lanewise.ir.routines import is_costly
 from lanewise.lower.lowering import computed, lowering, passed, passed_bits
 from lanewise.lower.scalars import NATIVE_FORMS, HostValue, NeedsOwnPlan, encoding, rounding
 from lanewise.lower.values import Value, Weak, kind_of
-from lanewise.ops.declaration import Operand
+from lanewise.ops.roles import Operand
 
 
 def common_dtype(operands: Iterable[Operand]) -> DType:

@@ -10,7 +10,8 @@ from lanewise.graph.op import stopped
 from lanewise.lower.lowering import Range, lowering
 from lanewise.lower.values import Value
 from lanewise.ops import elementwise
-from lanewise.ops.declaration import Array, Option, private
+from lanewise.ops.declaration import private
+from lanewise.ops.roles import Array, Option
 
 
 @private("within", stopped)

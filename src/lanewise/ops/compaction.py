@@ -15,18 +15,20 @@ from lanewise.ir.loops import CompactLoop, Loop, Store
 from lanewise.ir.numerics import cast
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
+from lanewise.marks import units
 from lanewise.ops import folds
 from lanewise.ops.binning import searchsorted
-from lanewise.ops.declaration import Array, Gradients, Ints, declare, private
+from lanewise.ops.declaration import Gradients, declare, private
 from lanewise.ops.elementwise import where
 from lanewise.ops.gathering import gather
 from lanewise.ops.keys import keyed, like
 from lanewise.ops.labels import as_size, flattened
 from lanewise.ops.ordering import sort
 from lanewise.ops.reduction import reduced
+from lanewise.ops.roles import Array, Ints, OwnUnit
 from lanewise.ops.scans import cumsum
 from lanewise.ops.statistics import count_nonzero
-from lanewise.ops.types import A, Data
+from lanewise.ops.types import A, Data, NumPyArray
 from lanewise.ops.views import broadcast_to, places_along, zeros
 from lanewise.runtime.arguments import as_array, count_in, plain, require_values
 
@@ -56,13 +58,13 @@ def _spread(x: Value, mask: Value) -> tuple[Value, Value]:
 
 
 @private("count selected", part_of="masked_select")
-def _count_selected(x: Array, mask: Array) -> Value:
+def _count_selected(x: Array, mask: OwnUnit[Array]) -> Value:
     if mask.element is not BOOL:
         raise InvalidTypeError(f"mask has dtype {mask.element}; it must be bool")
     return reduced(_spread(x, mask)[1], folds.nonzeros_of)
 
 
-def _masked_select(x: Array, mask: Array, size: Ints = 1) -> Value:
+def _masked_select(x: Array, mask: OwnUnit[Array], size: Ints = 1) -> Value:
     return _compacted(*_spread(x, like(mask, cast(mask.expr, mask.element, BOOL))), size)
 
 
@@ -80,7 +82,7 @@ def masked_select(x: A | Data, mask: A | Data, *, name: str | None = None) -> A:
     return OPS["masked_select"].call(None, x, mask, count_in(_count_selected.call(None, x, mask)))
 
 
-def _nonzero(x: Array, size: Ints = 1) -> Any:
+def _nonzero(x: Array, size: Ints = 1) -> Value | tuple[Value, ...]:
     if not x.ndim:
         raise InvalidArgumentError("x is 0-d; it must have an axis")
     mask = like(x, cast(x.expr, x.element, BOOL))
@@ -89,10 +91,10 @@ def _nonzero(x: Array, size: Ints = 1) -> Any:
     for stride in dense_strides(x.shape, 1)[:-1]:
         places.append(like(rest, rest.expr / scalar(stride, INT64)))
         rest = like(rest, rest.expr - places[-1].expr * scalar(stride, INT64))
-    return as_result([*places, rest])
+    return (*places, rest) if places else rest
 
 
-@declare(_nonzero)
+@declare(_nonzero, unit=units.unitless)
 def nonzero(x: A | Data, *, name: str | None = None) -> tuple[A, ...]:
     """For each axis, the int64 places of the elements that are not zero, in C order."""
     (x,) = _in_memory("nonzero", x=x)
@@ -144,12 +146,12 @@ def unique(
             as_flag(plain(return_inverse, "return_inverse"), "return_inverse"),
             as_flag(plain(return_counts, "return_counts"), "return_counts"),
         )
-    (x,) = _in_memory("unique", x=x)
-    ordered: Any = sort(x, None)
-    starts: Any = _run_starts.call(None, ordered)
-    results: list[Any] = [OPS["unique"].call(None, ordered, count_in(count_nonzero(starts)))]
+    (array,) = _in_memory("unique", x=x)
+    ordered = sort(array, None)
+    starts: NumPyArray = _run_starts.call(None, ordered)
+    results: list[NumPyArray] = [OPS["unique"].call(None, ordered, count_in(count_nonzero(starts)))]
     if wanted[0]:
-        results.append(searchsorted(results[0], x))
+        results.append(searchsorted(results[0], array))
     if wanted[1]:
         results.append(_run_lengths.call(None, *nonzero(starts), ordered.shape[0]))
     return as_result(results)

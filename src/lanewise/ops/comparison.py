@@ -12,7 +12,7 @@ from lanewise.core.formula import Opcode, Term, signed
 from lanewise.core.scalars import encode, largest, overflows
 from lanewise.core.shapes import as_flag
 from lanewise.core.sizes import larger, smaller
-from lanewise.graph.op import OPS
+from lanewise.graph.op import OPS, Op
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir import numerics
 from lanewise.ir.expr import Expr, const
@@ -21,11 +21,13 @@ from lanewise.ir.numerics import less_and_equal, unpack, working
 from lanewise.lower.lowering import computed, passed, passed_bits
 from lanewise.lower.scalars import NATIVE_FORMS, HostValue, encoding, real, rounding
 from lanewise.lower.values import Value, as_number, kind_of
+from lanewise.marks import units
 from lanewise.ops import folds
 from lanewise.ops.broadcasting import as_floats, combine, common_dtype, stored_as
-from lanewise.ops.declaration import Array, Number, Operand, Option, binary, declare
+from lanewise.ops.declaration import binary, declare
 from lanewise.ops.float_parts import lost_digits
 from lanewise.ops.reduction import reduced
+from lanewise.ops.roles import X_AND_Y, Array, Number, Operand, Option, OwnUnit
 from lanewise.ops.types import A, Binary, Data, NumberLike
 
 _RELATIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
@@ -35,6 +37,7 @@ _RELATIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "<=": numerics.less_equal,
     ">=": lambda x, y: numerics.less_equal(y, x),
 }
+_Ratio = OwnUnit[Number]
 _MIRRORED = {"==": "==", "<": ">", ">": "<", "<=": ">=", ">=": "<="}
 
 
@@ -105,7 +108,7 @@ def _comparison(compute: Callable[[Operand, Operand], Expr]) -> Binary:
     def rule(x: Operand, y: Operand) -> Value:
         return combine({"x": x, "y": y}, BOOL, compute)
 
-    return binary(compute.__name__, compute, rule, None)
+    return binary(Op(compute.__name__, rule, X_AND_Y, unit=units.unitless), compute)
 
 
 @_comparison
@@ -159,7 +162,7 @@ def _may_be_rounded(x: Operand, weak: DType) -> bool:
 
 
 def _isclose(
-    x: Operand, y: Operand, rtol: Number = 1e-5, atol: Number = 1e-8, equal_nan: Option = False
+    x: Operand, y: Operand, rtol: _Ratio = 1e-5, atol: Number = 1e-8, equal_nan: Option = False
 ) -> Value:
     weak = common_dtype([x, y])  # what a Python scalar takes
     dtype = weak if weak.is_float else FLOAT64
@@ -187,7 +190,7 @@ def _isclose(
     return combine({"x": x, "y": y}, BOOL, element)
 
 
-@declare(_isclose)
+@declare(_isclose, unit=units.unitless)
 def isclose(
     x: A | Data,
     y: A | Data,
@@ -203,12 +206,12 @@ def isclose(
 
 
 def _allclose(
-    x: Operand, y: Operand, rtol: Number = 1e-5, atol: Number = 1e-8, equal_nan: Option = False
+    x: Operand, y: Operand, rtol: _Ratio = 1e-5, atol: Number = 1e-8, equal_nan: Option = False
 ) -> Value:
     return _everywhere(_isclose(x, y, rtol, atol, equal_nan))
 
 
-@declare(_allclose)
+@declare(_allclose, unit=units.unitless)
 def allclose(
     x: A | Data,
     y: A | Data,
@@ -219,8 +222,8 @@ def allclose(
     name: str | None = None,
 ) -> bool | A:
     """Whether `isclose` holds everywhere, as a bool. It builds no mask."""
-    verdict: bool | A = _verdict(OPS["allclose"].call(None, x, y, rtol, atol, equal_nan))
-    return verdict
+    result: A = OPS["allclose"].call(None, x, y, rtol, atol, equal_nan)
+    return _verdict(result)
 
 
 def _array_equal(x: Array, y: Array) -> Value:
@@ -229,18 +232,18 @@ def _array_equal(x: Array, y: Array) -> Value:
     return _everywhere(OPS["equal"].rule(x, y))
 
 
-@declare(_array_equal)
+@declare(_array_equal, unit=units.unitless)
 def array_equal(x: A | Data, y: A | Data) -> bool | A:
     """Whether the shapes and all values are equal, as a bool. It builds no mask."""
-    verdict: bool | A = _verdict(OPS["array_equal"].call(None, x, y))
-    return verdict
+    result: A = OPS["array_equal"].call(None, x, y)
+    return _verdict(result)
 
 
 def _everywhere(truth: Value) -> Value:
     return reduced(truth, folds.all_of)
 
 
-def _verdict(result: Any) -> Any:
+def _verdict(result: A) -> bool | A:
     """A Python bool, unless the result is still to be computed."""
     adapter = adapter_of(result)
     if isinstance(result, StandIn) or (adapter and adapter.lazy):

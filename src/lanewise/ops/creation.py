@@ -23,8 +23,9 @@ from lanewise.lower.lowering import passed
 from lanewise.lower.values import Value, as_number, kind_of
 from lanewise.marks.columns import not_of_floats
 from lanewise.marks.units import without_units
-from lanewise.ops.declaration import Dtype, Ints, Number, declare, public
+from lanewise.ops.declaration import declare, public
 from lanewise.ops.elementwise import cast
+from lanewise.ops.roles import Dtype, Ints, Number
 from lanewise.ops.types import AxesLike, DTypeLike, NumberLike, NumPyArray
 from lanewise.runtime.arguments import plain
 

@@ -1,13 +1,15 @@
 """How an op is declared.
 
-The annotations on its *rule* say what each argument is, and the rule's defaults are examples for
-the registry. The decorated function is what users call.
+The annotations on its *rule*, from `ops.roles`, say what each argument is, and the rule's defaults
+are examples for the registry. The decorated function is what users call.
 
     def _flip(x: Array, axis: Annotated[object, option(as_axes)] = None) -> Value: ...
 
     @declare(_flip, gradient=_flip_gradient)
     def flip(x: A | Data, axis: AxesLike = None, *, out: A | Data | None = None) -> A:
         return OPS["flip"].call(out, x, axis)
+
+Keywords give the op's other `Facts`, such as the unit of its result.
 
 An op that has the name of one of Paddle's also takes Paddle's `name=`, and ignores it.
 """
@@ -19,18 +21,17 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from types import FunctionType
-from typing import Annotated, Any, Protocol, TypeVar, get_args
+from typing import Protocol, TypedDict, TypeVar, Unpack, get_args
 
-from lanewise.core.dtypes import as_dtype
 from lanewise.core.errors import Error, absolve
-from lanewise.core.shapes import as_axis
 from lanewise.graph.graph import as_result
-from lanewise.graph.op import Op, Parameter, Role
+from lanewise.graph.op import Op, Parameter
 from lanewise.graph.stand_ins import StandIn, graph_of
-from lanewise.lower import values
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
-from lanewise.ops.types import Binary, Unary
+from lanewise.marks.units import UnitRule
+from lanewise.ops.roles import OWN_UNIT
+from lanewise.ops.types import A, Binary, Data, Unary
 from lanewise.runtime.compilers import opaque
 from lanewise.runtime.dispatch import define
 
@@ -42,35 +43,16 @@ Public = TypeVar("Public", bound=Callable[..., object])
 FUNCTIONS: dict[str, Callable[..., object]] = {}
 
 
+class Facts(TypedDict, total=False):
+    """See the fields of `Op`."""
+
+    unit: UnitRule | None
+    starts_afresh: bool
+    picks_by_index: bool
+
+
 class Declarer(Protocol):
     def __call__(self, function: Public, /) -> Public: ...
-
-
-def option(for_kernel: Callable[[Any, int], object] | None = None) -> Parameter:
-    return Parameter(Role.OPTION, for_kernel=for_kernel)
-
-
-def _numpy_dtype(dtype: object, _rank: int) -> object:
-    return None if dtype is None else as_dtype(dtype).numpy
-
-
-Array = Annotated[Value, Parameter(Role.ARRAY)]
-OptionalArray = Annotated[Value | None, Parameter(Role.ARRAY, optional=True)]
-Mask = Annotated[Value | None, Parameter(Role.ARRAY, optional=True)]  # a reduction's `where`
-Index = Annotated[Value, Parameter(Role.ARRAY, is_index=True)]
-Hint = Annotated[Value | None, Parameter(Role.HINT)]
-Operand = Annotated[values.Operand, Parameter(Role.OPERAND)]
-OptionalOperand = Annotated[values.Operand | None, Parameter(Role.OPERAND, optional=True)]
-Traced = Annotated[StandIn, Parameter(Role.ARRAY)]  # an array, in a composition
-TracedIndex = Annotated[StandIn, Parameter(Role.ARRAY, is_index=True)]
-OptionalTraced = Annotated[StandIn | None, Parameter(Role.ARRAY, optional=True)]
-# These are as the caller gave them, and the rule must check them.
-Number = Annotated[object, Parameter(Role.NUMBER)]
-Ints = Annotated[object, Parameter(Role.SIZE)]
-Option = Annotated[object, option()]
-Flag = Annotated[object, Parameter(Role.OPTION, is_private=True)]
-Axis = Annotated[object, option(as_axis)]
-Dtype = Annotated[object, option(_numpy_dtype)]
 
 
 def public(function: Public) -> Public:
@@ -83,31 +65,40 @@ def is_public(function: object) -> bool:
     return type(function) is FunctionType and FUNCTIONS.get(function.__name__) is function
 
 
-def declare(rule: Callable[..., object], gradient: Gradient | None = None) -> Declarer:
+def declare(
+    rule: Callable[..., object], gradient: Gradient | None = None, **facts: Unpack[Facts]
+) -> Declarer:
     """Make an op with the decorated function's name."""
 
     def decorate(function: Public) -> Public:
-        define(Op(function.__name__, rule, _parameters_of(rule), gradient))
+        define(Op(function.__name__, rule, _parameters_of(rule), gradient, **facts))
         return public(function)
 
     return decorate
 
 
-def compose(composition: Callable[..., object], gradient: Gradient | None = None) -> Declarer:
+def compose(
+    composition: Callable[..., object], gradient: Gradient | None = None, **facts: Unpack[Facts]
+) -> Declarer:
     """As `declare`, for an op that is other ops. Theirs are its gradient, unless it has its own."""
 
     def decorate(function: Public) -> Public:
-        composed(function.__name__, composition, gradient)
+        composed(function.__name__, composition, gradient, **facts)
         return public(function)
 
     return decorate
 
 
 def composed(
-    name: str, composition: Callable[..., object], gradient: Gradient | None, part_of: str = ""
+    name: str,
+    composition: Callable[..., object],
+    gradient: Gradient | None,
+    part_of: str = "",
+    **facts: Unpack[Facts],
 ) -> Op:
     rule, parameters = partial(run_composition, composition), _parameters_of(composition)
-    return define(Op(name, rule, parameters, gradient, bool(part_of), part_of, False, composition))
+    op = Op(name, rule, parameters, gradient, bool(part_of), part_of, False, composition, **facts)
+    return define(op)
 
 
 def run_composition(composition: Callable[..., object], *args: object) -> Value:
@@ -126,38 +117,34 @@ def private(
     gradient: Gradient | None = None,
     part_of: str = "",
     as_view: Callable[..., object] | None = None,
+    **facts: Unpack[Facts],
 ) -> Callable[[Callable[..., object]], Op]:
     """Make the decorated rule into an op that only other ops use."""
     return lambda rule: define(
-        Op(name, rule, _parameters_of(rule), gradient, True, part_of, as_view=as_view)
+        Op(name, rule, _parameters_of(rule), gradient, True, part_of, as_view=as_view, **facts)
     )
 
 
-def unary(
-    name: str, like: Callable[..., object], rule: Callable[..., Value], gradient: Gradient | None
-) -> Unary:
-    """An op of one operand, and its function, which takes the place of the function `like`."""
-    op = define(Op(name, rule, (Parameter(Role.OPERAND, "x"),), gradient))
+def unary(op: Op, like: Callable[..., object]) -> Unary:
+    """Define an op of one operand, and give its function, which takes the place of `like`."""
 
-    def function(x: Any, *, out: Any = None, name: str | None = None) -> Any:
+    def function(x: A | Data, *, out: A | Data | None = None, name: str | None = None) -> A:
         return op.call(out, x)
 
-    return _in_place_of(like, function)
+    return _in_place_of(like, function, op)
 
 
-def binary(
-    name: str, like: Callable[..., object], rule: Callable[..., Value], gradient: Gradient | None
-) -> Binary:
-    operands = Parameter(Role.OPERAND, "x"), Parameter(Role.OPERAND, "y")
-    op = define(Op(name, rule, operands, gradient))
-
-    def function(x: Any, y: Any, *, out: Any = None, name: str | None = None) -> Any:
+def binary(op: Op, like: Callable[..., object]) -> Binary:
+    def function(
+        x: A | Data, y: A | Data, *, out: A | Data | None = None, name: str | None = None
+    ) -> A:
         return op.call(out, x, y)
 
-    return _in_place_of(like, function)
+    return _in_place_of(like, function, op)
 
 
-def _in_place_of(like: Callable[..., object], function: Public) -> Public:
+def _in_place_of(like: Callable[..., object], function: Public, op: Op) -> Public:
+    define(op)
     for name in ("__module__", "__name__", "__qualname__", "__doc__"):
         setattr(function, name, getattr(like, name))
     return public(function)
@@ -167,5 +154,9 @@ def _parameters_of(rule: Callable[..., object]) -> tuple[Parameter, ...]:
     parameters = []
     for each in inspect.signature(rule, eval_str=True).parameters.values():
         example = None if each.default is each.empty else each.default
-        parameters.append(replace(get_args(each.annotation)[1], name=each.name, example=example))
+        _, parameter, *notes = get_args(each.annotation)
+        own_unit = parameter.has_own_unit or OWN_UNIT in notes
+        parameters.append(
+            replace(parameter, name=each.name, example=example, has_own_unit=own_unit)
+        )
     return tuple(parameters)

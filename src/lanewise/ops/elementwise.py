@@ -8,35 +8,29 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, overload
+from typing import TypeVar, overload
 
 from lanewise.core.device import CPU
 from lanewise.core.dtypes import BOOL, FLOAT32, FLOAT64, UNSIGNED, DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.sizes import larger, smaller
-from lanewise.graph.op import OPS
+from lanewise.graph.op import OPS, Op
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir import numerics
 from lanewise.ir.expr import Expr, select
 from lanewise.ir.numerics import pack, unpack
 from lanewise.lower.lowering import computed, lowering, passed
 from lanewise.lower.values import Value, as_number
+from lanewise.marks import units
 from lanewise.ops.broadcasting import as_floats, combine, common_dtype, floating_dtype, stored_as
-from lanewise.ops.declaration import (
-    Array,
-    Dtype,
-    Gradient,
-    Gradients,
-    Number,
-    Operand,
-    OptionalOperand,
-    binary,
-    declare,
-    unary,
-)
+from lanewise.ops.declaration import Gradient, Gradients, binary, declare, unary
+from lanewise.ops.roles import X_AND_Y, Array, Dtype, Number, Operand, OptionalOperand, OwnUnit
 from lanewise.ops.types import A, Binary, Data, DTypeLike, NumberLike, Unary
 
 Compute = Callable[..., Expr]
+#: An operand, as a gradient rule is given it.
+TracedOperand = StandIn | float
+_Given = TypeVar("_Given")
 
 
 @dataclass(frozen=True)
@@ -51,6 +45,7 @@ class elementwise:
     on_bits: Callable[[Expr, int], Expr] | None = None
     scaling: bool = False  # a scalar operand must not round to zero
     floating: bool = False  # integers go to the smallest float that holds each
+    unit: units.UnitRule | None = None
     name: str | None = None
 
     @overload
@@ -58,9 +53,9 @@ class elementwise:
     @overload
     def __call__(self, compute: Callable[[Expr, Expr], Expr]) -> Binary: ...
     def __call__(self, compute: Compute) -> Unary | Binary:
-        function = unary if compute.__code__.co_argcount == 1 else binary
-        rule = partial(self._rule, compute)
-        return function(self.name or compute.__name__, compute, rule, self.gradient)
+        operands, rule = X_AND_Y[: compute.__code__.co_argcount], partial(self._rule, compute)
+        op = Op(self.name or compute.__name__, rule, operands, self.gradient, unit=self.unit)
+        return unary(op, compute) if len(operands) == 1 else binary(op, compute)
 
     def _rule(self, compute: Compute, *given: Operand) -> Value:
         dtype = floating_dtype(given) if self.floating else self.promote(common_dtype(given))
@@ -105,7 +100,7 @@ def _as_bool(_dtype: DType) -> DType:
     return BOOL
 
 
-def widened(g: Any) -> Any:
+def widened(g: _Given) -> _Given | StandIn:
     """Half floats in float32, so that a gradient rule of several steps rounds once."""
     return cast(g, FLOAT32) if isinstance(g, StandIn) and g.element.is_half else g
 
@@ -122,20 +117,26 @@ def subtract(x: Expr, y: Expr) -> Expr:
     return x - y
 
 
-@elementwise(gradient=lambda g, _, x, y: (widened(g) * y, widened(g) * x), scaling=True)
+def _product_gradient(g: StandIn, _: StandIn, x: TracedOperand, y: TracedOperand) -> Gradients:
+    return widened(g) * y, widened(g) * x
+
+
+@elementwise(gradient=_product_gradient, scaling=True, unit=units.product_of(1, 1))
 def multiply(x: Expr, y: Expr) -> Expr:
     """`x * y`. Integers wrap, and bools give `x and y`."""
     return x & y if x.dtype is BOOL else x * y
 
 
-def _quotient_gradient(g: StandIn, result: StandIn, x: Any, y: Any) -> Gradients:
+def _quotient_gradient(
+    g: StandIn, result: StandIn, x: TracedOperand, y: TracedOperand
+) -> Gradients:
     over_y = widened(g) / y
     if result.element.is_half:  # which may have overflowed where the gradient does not
-        result = widened(x) / widened(y)
+        return over_y, -over_y * (widened(x) / widened(y))
     return over_y, -over_y * result
 
 
-@elementwise(_as_float64, gradient=_quotient_gradient, scaling=True)
+@elementwise(_as_float64, gradient=_quotient_gradient, scaling=True, unit=units.product_of(1, -1))
 def divide(x: Expr, y: Expr) -> Expr:
     """`x / y`, in float64 for integers. Division by zero gives an infinity or NaN."""
     return x / y
@@ -157,13 +158,15 @@ def absolute(x: Expr) -> Expr:
     return select(x < 0, -x, x) if x.dtype.kind == "i" else x
 
 
-@elementwise(floating=True, gradient=lambda g, root, _: (g / (widened(root) * 2),))
+@elementwise(
+    floating=True, gradient=lambda g, root, _: (g / (widened(root) * 2),), unit=units.to_the(0.5)
+)
 def sqrt(x: Expr) -> Expr:
     """The correctly rounded square root, and NaN below zero."""
     return x.sqrt()
 
 
-def _to_the_greater(g: StandIn, result: StandIn, x: Any, y: Any) -> Gradients:
+def _to_the_greater(g: StandIn, result: StandIn, x: TracedOperand, y: TracedOperand) -> Gradients:
     share = where(x == y, g * 0.5, g)
     return where(x < y, 0, share), where(y < x, 0, share)
 
@@ -180,49 +183,49 @@ def maximum(x: Expr, y: Expr) -> Expr:
     return numerics.maximum(x, y)
 
 
-@elementwise(_as_bool)
+@elementwise(_as_bool, unit=units.of_truths)
 def logical_and(x: Expr, y: Expr) -> Expr:
     """Whether both are non-zero."""
     return x & y
 
 
-@elementwise(_as_bool)
+@elementwise(_as_bool, unit=units.of_truths)
 def logical_or(x: Expr, y: Expr) -> Expr:
     """Whether either is non-zero."""
     return x | y
 
 
-@elementwise(_as_bool)
+@elementwise(_as_bool, unit=units.of_truths)
 def logical_xor(x: Expr, y: Expr) -> Expr:
     """Whether exactly one is non-zero."""
     return x ^ y
 
 
-@elementwise(_as_bool)
+@elementwise(_as_bool, unit=units.of_truths)
 def logical_not(x: Expr) -> Expr:
     """Whether `x` is zero."""
     return ~x
 
 
-@elementwise(predicate=True)
+@elementwise(predicate=True, unit=units.of_truths)
 def isnan(x: Expr) -> Expr:
     """Whether `x` is NaN."""
     return numerics.is_nan(x)
 
 
-@elementwise(predicate=True)
+@elementwise(predicate=True, unit=units.of_truths)
 def isinf(x: Expr) -> Expr:
     """Whether `x` is an infinity of either sign."""
     return numerics.is_inf(x)
 
 
-@elementwise(predicate=True)
+@elementwise(predicate=True, unit=units.of_truths)
 def isfinite(x: Expr) -> Expr:
     """Whether `x` is neither NaN nor infinite."""
     return numerics.is_finite(x)
 
 
-def _where(condition: Operand, x: Operand, y: Operand) -> Value:
+def _where(condition: OwnUnit[Operand], x: Operand, y: Operand) -> Value:
     dtype = common_dtype([x, y])
 
     def element(truth: Operand, a: Operand, b: Operand) -> Expr:
@@ -231,7 +234,7 @@ def _where(condition: Operand, x: Operand, y: Operand) -> Value:
     return combine({"condition": condition, "x": x, "y": y}, dtype, element)
 
 
-def _where_gradient(g: StandIn, result: StandIn, condition: Any, *_: object) -> Gradients:
+def _where_gradient(g: StandIn, result: StandIn, condition: TracedOperand, *_: object) -> Gradients:
     return None, where(condition, g, 0), where(condition, 0, g)
 
 
@@ -269,7 +272,13 @@ def _clip(x: Operand, min: OptionalOperand, max: OptionalOperand) -> Value:
     return combine({"x": x, **bounds}, dtype, element)
 
 
-def _clip_gradient(g: StandIn, result: StandIn, x: Any, low: Any, high: Any) -> Gradients:
+def _clip_gradient(
+    g: StandIn,
+    result: StandIn,
+    x: TracedOperand,
+    low: TracedOperand | None,
+    high: TracedOperand | None,
+) -> Gradients:
     # The first of the three that equals the result takes the gradient. NaN equals none.
     takes_x = result == x if low is None else (result == x) & (result >= low)  # bounds may cross
     gradients: list[StandIn | None] = [where(takes_x, g, 0)]
@@ -298,7 +307,11 @@ def _cast(x: Array, dtype: Dtype = FLOAT32) -> Value:
     return lowering().result(x.shape, target, stored_as(x, target), x)
 
 
-@declare(_cast, gradient=lambda g, *_: (g,))
+def _unit_of_cast(step: units.UnitStep) -> units.InUnit:
+    return units.of_truths(step) if as_dtype(step.args["dtype"]) is BOOL else units.common(step)
+
+
+@declare(_cast, gradient=lambda g, *_: (g,), unit=_unit_of_cast)
 def cast(
     x: A | Data, dtype: DTypeLike, *, out: A | Data | None = None, name: str | None = None
 ) -> A:

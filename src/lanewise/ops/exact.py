@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from lanewise.core.dtypes import BOOL, FLOAT16, INT8, SIGNED, DType
 from lanewise.core.errors import InvalidTypeError
@@ -16,9 +15,11 @@ from lanewise.ir.expr import Expr, const, select, storage
 from lanewise.ir.numerics import is_nan, unpack
 from lanewise.lower.lowering import lowering, passed
 from lanewise.lower.values import Value, as_number
+from lanewise.marks import units
 from lanewise.ops.broadcasting import combine, floating_dtype, stored_as
-from lanewise.ops.declaration import Array, Gradients, Number, Operand, declare
-from lanewise.ops.elementwise import elementwise, isfinite, not_bool, where, widened
+from lanewise.ops.declaration import Gradients, declare
+from lanewise.ops.elementwise import TracedOperand, elementwise, isfinite, not_bool, where, widened
+from lanewise.ops.roles import Array, Number, Operand, OwnUnit
 from lanewise.ops.transcendental import by_slopes
 from lanewise.ops.types import A, Data, NumberLike
 
@@ -37,13 +38,13 @@ def _flat(g: StandIn, *_args: object) -> Gradients:
     return (zeros := where(False, g, 0)), zeros
 
 
-@elementwise(_as_number, gradient=lambda g, _, x: (widened(g) * x * 2,))
+@elementwise(_as_number, gradient=lambda g, _, x: (widened(g) * x * 2,), unit=units.to_the(2))
 def square(x: Expr) -> Expr:
     """`x * x`. Integers wrap."""
     return x * x
 
 
-@elementwise(_as_number, gradient=by_slopes(lambda x: -1 / x / x))
+@elementwise(_as_number, gradient=by_slopes(lambda x: -1 / x / x), unit=units.to_the(-1))
 def reciprocal(x: Expr) -> Expr:
     """`1 / x`. For integers it is cut toward zero, and 0 gives 0."""
     if x.dtype.is_float:
@@ -75,7 +76,7 @@ def round(x: Expr) -> Expr:
     return numerics.nearest_whole(x) if x.dtype.is_float else x
 
 
-@elementwise(not_bool, gradient=_flat)
+@elementwise(not_bool, gradient=_flat, unit=units.unitless)
 def sign(x: Expr) -> Expr:
     """-1, 0 or 1. NaN stays."""
     zero = select(x.eq(0), x.like(0), x)
@@ -90,17 +91,17 @@ def _signbit(x: Array) -> Value:
     return lowering().result(x.shape, BOOL, truth, x)
 
 
-@declare(_signbit)
+@declare(_signbit, unit=units.unitless)
 def signbit(x: A | Data, *, out: A | Data | None = None, name: str | None = None) -> A:
     """Whether the sign is negative, as that of -0.0 is."""
     return OPS["signbit"].call(out, x)
 
 
-def _copysign_gradient(g: StandIn, result: StandIn, x: Any, _y: object) -> Gradients:
+def _copysign_gradient(g: StandIn, result: StandIn, x: TracedOperand, _y: object) -> Gradients:
     return where(x == 0, 0, where((x < 0) == (result < 0), g, -g)), _flat(g)[0]
 
 
-def _copysign(x: Operand, y: Operand) -> Value:
+def _copysign(x: Operand, y: OwnUnit[Operand]) -> Value:
     dtype = floating_dtype([x, y])
 
     def element(size: Operand, sign: Operand) -> Expr:
@@ -170,7 +171,7 @@ def nan_to_num(
     return OPS["nan_to_num"].call(out, x, nan, posinf, neginf)
 
 
-@elementwise(_as_number, gradient=_flat)
+@elementwise(_as_number, gradient=_flat, unit=units.unitless)
 def floor_divide(x: Expr, y: Expr) -> Expr:
     """`x // y`, rounded down. An integer over 0 gives 0, and the least one over -1 wraps."""
     return floor_divmod(x, y)[0]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from lanewise.core.dtypes import FLOAT64, INT64, DType
 from lanewise.graph.stand_ins import StandIn
@@ -13,9 +12,10 @@ from lanewise.ir.pairs import exact_integer
 from lanewise.lower.lowering import computed, lowering, passed
 from lanewise.lower.values import Value
 from lanewise.ops.broadcasting import combine
-from lanewise.ops.declaration import Array, Operand, private
+from lanewise.ops.declaration import private
 from lanewise.ops.elementwise import cast, isfinite, where
 from lanewise.ops.folds import is_long_integer
+from lanewise.ops.roles import Array, Operand
 
 SHRINKING = 2.0**-100  # the `safe_scale` of a huge number
 
@@ -65,10 +65,10 @@ def _remainders(x: Array) -> Value:
     return lowering().result(x.shape, FLOAT64, lost_digits(x), x)
 
 
-def keeping_digits(linear: Callable[[StandIn], Any], x: StandIn, dtype: DType) -> StandIn:
+def keeping_digits(linear: Callable[[StandIn], StandIn], x: StandIn, dtype: DType) -> StandIn:
     """A linear function of `x` as a float, and of what the cast takes from 64-bit integers."""
-    rough: StandIn = linear(cast(x, dtype))
+    rough = linear(cast(x, dtype))
     if not is_long_integer(x.element):
         return rough
-    lost: StandIn = linear(_remainders.call(None, x))
+    lost = linear(_remainders.call(None, x))
     return where(isfinite(rough), rough + lost, rough)

@@ -16,9 +16,10 @@ from lanewise.ir.routines import is_costly
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
 from lanewise.ops.broadcasting import combine
-from lanewise.ops.declaration import Array, Axis, Gradients, Hint, Index, Ints, declare, private
+from lanewise.ops.declaration import Gradients, declare, private
 from lanewise.ops.index_plan import IndexPlan, check_plan_size, unpack_plan
 from lanewise.ops.labels import read_labels
+from lanewise.ops.roles import Array, Axis, Hint, Index, Ints
 from lanewise.ops.types import A, Data
 from lanewise.ops.views import along_axis, counting, reshaped, zeros
 
@@ -99,7 +100,7 @@ def _gather_gradient(
     return OPS["index_add"].call(None, none, flat, rows, order, starts, along, False), None
 
 
-@declare(_gather, gradient=_gather_gradient)
+@declare(_gather, gradient=_gather_gradient, picks_by_index=True)
 def gather(
     x: A | Data,
     index: A | Data | IndexPlan,
@@ -124,19 +125,22 @@ def _take_along_axis(x: Array, index: Index, axis: Axis = -1) -> Value:
     return _read_at(x, Window.stretching(others, shape), along, rows)
 
 
-def taken_gradient(
-    g: StandIn, result: StandIn, x: StandIn, index: StandIn, axis: object
-) -> Gradients:
+def returned_along(g: StandIn, x: StandIn, index: StandIn, axis: object) -> StandIn:
+    """Each of `g`, added at the place of `x` from which `take_along_axis` takes."""
     places = [along_axis(counting(extent), each, x.ndim) for each, extent in enumerate(x.shape)]
     places[as_axis(axis, x.ndim)] = index
     flat: StandIn = flat_index.call(None, x, 0, *places)
     total: StandIn = OPS["index_add"].call(
         None, zeros((x.size,), g.element), flat.ravel(), g.ravel(), None, None, 0, False
     )
-    return reshaped(total, x.shape), None
+    return reshaped(total, x.shape)
 
 
-@declare(_take_along_axis, gradient=taken_gradient)
+def taken_gradient(g: StandIn, _: StandIn, x: StandIn, index: StandIn, axis: object) -> Gradients:
+    return (returned_along(g, x, index, axis),)
+
+
+@declare(_take_along_axis, gradient=taken_gradient, picks_by_index=True)
 def take_along_axis(
     x: A | Data,
     index: A | Data,

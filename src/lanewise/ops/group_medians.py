@@ -13,7 +13,7 @@ from lanewise.graph.op import stopped
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.expr import scalar, select
 from lanewise.lower.values import Value
-from lanewise.ops.declaration import Array, Index, Ints, Option, private
+from lanewise.ops.declaration import private
 from lanewise.ops.elementwise import cast, clip, isnan, where
 from lanewise.ops.folds import mean_dtype
 from lanewise.ops.gathering import taken
@@ -23,11 +23,12 @@ from lanewise.ops.keys import Keyed, keyed, like, places_of_least
 from lanewise.ops.labels import as_size, read_labels
 from lanewise.ops.quantiles import halves, middle_of
 from lanewise.ops.reduction_gradients import of_extreme
+from lanewise.ops.roles import Array, Index, Ints, Option
 from lanewise.ops.scans import cumsum
 from lanewise.ops.views import along_axis, broadcast_to, places_along, zeros
 
 
-@private("ranked by label", gradient=stopped, part_of="segment_reduce")
+@private("ranked by label", gradient=stopped, part_of="segment_reduce", starts_afresh=True)
 def _ranked_by_label(
     x: Array, index: Index, ranks: Index, axis: Option, size: Ints, ignore: Ints
 ) -> Value:

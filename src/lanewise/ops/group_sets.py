@@ -16,11 +16,12 @@ from lanewise.ir.expr import Expr, const, select
 from lanewise.lower.lowering import computed, lowering, passed
 from lanewise.lower.scalars import NATIVE_FORMS
 from lanewise.lower.values import Value, as_number
-from lanewise.ops.declaration import Array, Number, private
+from lanewise.ops.declaration import private
 from lanewise.ops.elementwise import where
 from lanewise.ops.gathering import gather
 from lanewise.ops.labels import as_size
 from lanewise.ops.reduction_gradients import PRODUCT_PARTS, Sets
+from lanewise.ops.roles import Array, Number
 from lanewise.ops.views import along_axis, broadcast_to, reshaped, stored, zeros
 
 _FOR_GRADIENTS = (*PRODUCT_PARTS, "ties of min", "ties of max")  # no caller may name these

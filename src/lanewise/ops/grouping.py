@@ -19,22 +19,9 @@ from lanewise.ir.reducer import define as define_reducer
 from lanewise.ir.reducer import product
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
+from lanewise.marks import units
 from lanewise.ops import exact_folds, folds
-from lanewise.ops.declaration import (
-    Array,
-    Axis,
-    Flag,
-    Gradients,
-    Hint,
-    Index,
-    Ints,
-    Number,
-    Option,
-    OptionalArray,
-    declare,
-    private,
-    run_composition,
-)
+from lanewise.ops.declaration import Gradients, declare, private, run_composition
 from lanewise.ops.elementwise import isnan, maximum, where
 from lanewise.ops.exact_folds import vouched
 from lanewise.ops.folds import Fold
@@ -51,6 +38,18 @@ from lanewise.ops.reduction_gradients import (
     of_significand,
     of_sum,
     of_variance,
+)
+from lanewise.ops.roles import (
+    Array,
+    Axis,
+    Flag,
+    Hint,
+    Index,
+    Ints,
+    Number,
+    Option,
+    OptionalArray,
+    OwnUnit,
 )
 from lanewise.ops.types import A, Data, NumberLike, NumPyArray
 from lanewise.ops.views import along_axis, broadcast_to, counting, places_along, reshaped
@@ -125,7 +124,7 @@ def _segment_reduce(
     fill: Number = None,
     skipna: Option = False,
     ignore: Ints = None,
-    ddof: Number = 0,
+    ddof: OwnUnit[Number] = 0,
     exact: Flag = False,
     inner: Flag = False,  # `reduce` may be a step of a gradient
 ) -> Value:
@@ -185,7 +184,15 @@ def _segment_gradient(
     return reshaped(replace(groups, ddof=ddof).gradient(rule, g, result, x), values.shape), None
 
 
-@declare(_segment_reduce, gradient=_segment_gradient)
+_UNIT = units.by_option(
+    "reduce",
+    var=units.to_the(2),
+    prod=units.obscure,
+    **dict.fromkeys(("count", "argmin", "argmax"), units.unitless),
+)
+
+
+@declare(_segment_reduce, gradient=_segment_gradient, unit=_UNIT, starts_afresh=True)
 def segment_reduce(
     values: A | Data,
     index: A | Data | IndexPlan,
@@ -253,10 +260,12 @@ def _bincount(
 
 
 def _bincount_gradient(
-    g: StandIn, result: StandIn, index: StandIn, weights: StandIn, *rest: Any
+    g: StandIn, result: StandIn, index: StandIn, weights: StandIn, *rest: object
 ) -> Gradients:
     order, starts, size, ignore = rest
-    groups = LabelledSets(reshaped(index, (index.size,)), (order, starts), size, ignore=ignore)
+    groups = LabelledSets(
+        reshaped(index, (index.size,)), (order, starts), as_size(size), ignore=ignore
+    )
     flat = groups.gradient(of_sum, g, result, reshaped(weights, (index.size,)))
     return None, reshaped(flat, index.shape)
 
@@ -272,7 +281,7 @@ def _size_to_cover(index: Index, ignore: Ints) -> Value:
     return reduced(heeded, _REDUCTIONS["max"].fold)
 
 
-@declare(_bincount, gradient=_bincount_gradient)
+@declare(_bincount, gradient=_bincount_gradient, starts_afresh=True)
 def bincount(
     index: A | Data | IndexPlan,
     weights: A | Data | None = None,

@@ -12,15 +12,18 @@ from lanewise.ir.expr import Access, const
 from lanewise.ir.loops import Groups, Loop, MapLoop, SortLoop, Store
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
-from lanewise.ops.declaration import Index, Ints, declare
+from lanewise.ops.declaration import declare
 from lanewise.ops.labels import as_size, flattened, read_labels
-from lanewise.ops.types import A, Data
+from lanewise.ops.roles import Index, Ints
+from lanewise.ops.types import A, Data, Shaped
 
 
 class IndexPlan(Branch):
     """A snapshot of an index with its rows grouped. Make one with `plan_index`."""
 
-    def __init__(self, index: Any, order: Any, starts: Any, size: int, ignore: int | None) -> None:
+    def __init__(
+        self, index: Shaped, order: object, starts: object, size: int, ignore: int | None
+    ) -> None:
         self._arrays = index, order, starts
         self._size, self._ignore = size, ignore
 
@@ -32,7 +35,7 @@ class IndexPlan(Branch):
     def ignore(self) -> int | None:
         return self._ignore
 
-    def children(self) -> tuple[Any, ...]:
+    def children(self) -> tuple[object, ...]:
         return *self._arrays, self._size, self._ignore
 
     def __repr__(self) -> str:
@@ -62,7 +65,7 @@ def plan_index(
     index: A | Data, size: SupportsIndex, *, ignore: SupportsIndex | None = None
 ) -> IndexPlan:
     """Sort `index` once. The plan stands in for it in the indexing ops, and is a snapshot."""
-    arrays: tuple[Any, Any, Any] = OPS["plan_index"].call(None, index, size, ignore)
+    arrays: tuple[Shaped, Shaped, Shaped] = OPS["plan_index"].call(None, index, size, ignore)
     return IndexPlan(*arrays, arrays[2].shape[0] - 1, None if ignore is None else int(ignore))
 
 

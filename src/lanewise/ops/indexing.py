@@ -16,12 +16,13 @@ from lanewise.ir.loops import GROUP_SIZE, GROUP_TOUCHED, Groups, Loop, MapLoop, 
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
 from lanewise.ops import exact_folds, folds
-from lanewise.ops.declaration import Array, Axis, Flag, Gradients, Hint, Index, Option, declare
+from lanewise.ops.declaration import Gradients, declare
 from lanewise.ops.elementwise import where
 from lanewise.ops.exact_folds import vouched
 from lanewise.ops.gathering import gather
 from lanewise.ops.index_plan import IndexPlan, check_plan_size, unpack_plan
 from lanewise.ops.labels import Labels, by_group, flattened, read_labels, sorted_keys
+from lanewise.ops.roles import Array, Axis, Flag, Hint, Index, Option
 from lanewise.ops.types import A, Data
 from lanewise.ops.views import along_axis, counting, embedded, filled, reshaped
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import typing
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, product
-from typing import Any, SupportsIndex
+from typing import SupportsIndex
 
 import numpy as np
 
@@ -22,25 +22,14 @@ from lanewise.lower.lowering import Range, lowering, passed
 from lanewise.lower.values import Value
 from lanewise.marks.units import in_unit_of
 from lanewise.ops.broadcasting import common_dtype, stored_as
-from lanewise.ops.declaration import (
-    Array,
-    Axis,
-    Dtype,
-    Gradients,
-    Ints,
-    Operand,
-    Option,
-    Traced,
-    compose,
-    declare,
-    private,
-)
+from lanewise.ops.declaration import Gradients, compose, declare, private
+from lanewise.ops.default_axes import FLAT, LAST, default_axis
 from lanewise.ops.gathering import CHANNELS, chosen
 from lanewise.ops.labels import flattened
-from lanewise.ops.marks import FLAT, LAST, default_axis
-from lanewise.ops.types import A, AxesLike, Data
+from lanewise.ops.roles import Array, Axis, Dtype, Ints, Operand, Option, Traced
+from lanewise.ops.types import A, AxesLike, Data, NumPyArray
 from lanewise.ops.views import broadcast_to, reshaped
-from lanewise.runtime.recorder import record
+from lanewise.runtime.recorder import record_one
 
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 _MOST_DIFFERENCES = 4096  # each is a step to compile
@@ -50,7 +39,7 @@ def _along(axis: int, *bounds: int | None) -> tuple[slice, ...]:
     return (*[slice(None)] * axis, slice(*bounds))
 
 
-def _listed(name: str, arrays: Any) -> Sequence[Any]:
+def _listed(name: str, arrays: object) -> Sequence[object]:
     if not isinstance(arrays, list | tuple):
         raise InvalidTypeError(
             f"{name}: arrays must be a list or a tuple, got {type(arrays).__name__}"
@@ -190,13 +179,12 @@ def diff(
     return OPS["diff"].call(out, x, n, axis)
 
 
-def _for_each_side(value: Any, rank: int, argument: str) -> list[list[Any]]:
+def _for_each_side(value: object, rank: int, argument: str) -> list[list[object]]:
     """NumPy's forms: one for all, (before, after), or a pair or a single for each axis."""
-    rows = value if isinstance(value, list | tuple) else [value]
-    rows = rows if any(isinstance(row, list | tuple) for row in rows) else [rows]
-    if len(rows) not in (1, rank) or not all(
-        isinstance(row, list | tuple) and len(row) in (1, 2) for row in rows
-    ):
+    items = value if isinstance(value, list | tuple) else [value]
+    given = items if any(isinstance(item, list | tuple) for item in items) else [items]
+    rows = [row for row in given if isinstance(row, list | tuple) and len(row) in (1, 2)]
+    if len(rows) != len(given) or len(rows) not in (1, rank):
         raise InvalidArgumentError(
             f"{argument} is {value}; it must be a number, a pair, or a pair for each of {rank} axes"
         )
@@ -243,8 +231,7 @@ def _constant(value: object, x: StandIn) -> StandIn:
         if value.size != 1:
             raise InvalidArgumentError(f"a constant has shape {value.shape}; it must be one number")
         value = value.reshape(())
-    constant: StandIn = record(_as_constant, (value, x.element))
-    return constant
+    return record_one(_as_constant, (value, x.element))
 
 
 def _between(ends: Sequence[StandIn], x: StandIn, axis: int, before: int, after: int) -> StandIn:
@@ -294,13 +281,8 @@ def pad(
         with blamed_on("pad"):
             x = in_unit_of(x, constant_values, "constant_values")
         constant_values = np.asarray(constant_values).tolist()
-    values = [constant_values]
+    values: Iterable[object] = [constant_values]
     if isinstance(constant_values, list | tuple):
-        values = [
-            *chain(
-                *_for_each_side(
-                    constant_values, np.ndim(typing.cast(Any, x)), "pad: constant_values"
-                )
-            )
-        ]
+        rank = np.ndim(typing.cast(NumPyArray, x))
+        values = chain(*_for_each_side(constant_values, rank, "pad: constant_values"))
     return OPS["pad"].call(out, x, pad_width, mode, *values)

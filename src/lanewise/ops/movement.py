@@ -8,7 +8,8 @@ from lanewise.core.shapes import as_axes, as_permutation
 from lanewise.graph.op import OPS, stopped
 from lanewise.graph.stand_ins import StandIn
 from lanewise.lower.values import Value
-from lanewise.ops.declaration import Array, Gradients, declare, option
+from lanewise.ops.declaration import Gradients, declare
+from lanewise.ops.roles import Array, option
 from lanewise.ops.types import A, AxesLike, Data
 from lanewise.ops.views import transpose_gradient
 

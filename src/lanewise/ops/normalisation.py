@@ -13,21 +13,10 @@ from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.elementary.exponentials import exp_below
 from lanewise.ir.numerics import working
 from lanewise.lower.values import Value
+from lanewise.marks import units
 from lanewise.ops import statistics
 from lanewise.ops.broadcasting import combine
-from lanewise.ops.declaration import (
-    Array,
-    Axis,
-    Gradients,
-    Hint,
-    Ints,
-    Option,
-    OptionalTraced,
-    Traced,
-    TracedIndex,
-    compose,
-    private,
-)
+from lanewise.ops.declaration import Gradients, compose, private
 from lanewise.ops.elementwise import add, cast, multiply, negative, subtract, where
 from lanewise.ops.exact import reciprocal
 from lanewise.ops.folds import is_long_integer, mean_dtype
@@ -36,6 +25,17 @@ from lanewise.ops.grouping import size_to_cover
 from lanewise.ops.index_plan import IndexPlan, unpack_plan
 from lanewise.ops.movement import stop_gradient
 from lanewise.ops.reduction import Axes, check_mask, keeps
+from lanewise.ops.roles import (
+    Array,
+    Axis,
+    Hint,
+    Ints,
+    Option,
+    OptionalTraced,
+    OwnUnit,
+    Traced,
+    TracedIndex,
+)
 from lanewise.ops.transcendental import exp, log1p
 from lanewise.ops.types import A, AxesLike, Data
 from lanewise.ops.views import reshaped, stored, zeros
@@ -100,7 +100,7 @@ def _softmax_gradient(g: StandIn, result: StandIn, x: StandIn, axis: AxesLike) -
     return (shares * (g - _total(shares * g, axis)),)
 
 
-@compose(_softmax, gradient=_softmax_gradient)
+@compose(_softmax, gradient=_softmax_gradient, unit=units.obscure)
 def softmax(
     x: A | Data, axis: AxesLike = -1, *, out: A | Data | None = None, name: str | None = None
 ) -> A:
@@ -116,7 +116,9 @@ def _log_softmax(x: Traced, axis: Axes = -1) -> StandIn:
 
 
 @compose(
-    _log_softmax, gradient=lambda g, _, x, axis: (g - _shares(x, axis) * _total(_wide(g), axis),)
+    _log_softmax,
+    gradient=lambda g, _, x, axis: (g - _shares(x, axis) * _total(_wide(g), axis),),
+    unit=units.obscure,
 )
 def log_softmax(
     x: A | Data, axis: AxesLike = -1, *, out: A | Data | None = None, name: str | None = None
@@ -134,7 +136,7 @@ def _without(axes: tuple[int, ...], x: StandIn, keepdim: object) -> StandIn:
 
 
 def _logsumexp(
-    x: Traced, where: OptionalTraced, axis: Axes = None, keepdim: Option = False
+    x: Traced, where: OwnUnit[OptionalTraced], axis: Axes = None, keepdim: Option = False
 ) -> StandIn:
     if where is not None:
         check_mask(where, x)
@@ -204,7 +206,7 @@ def _segment_softmax_gradient(
     return (reshaped(groups.heeded(g, slopes), result.shape),)
 
 
-@compose(_segment_softmax, gradient=_segment_softmax_gradient)
+@compose(_segment_softmax, gradient=_segment_softmax_gradient, unit=units.obscure)
 def segment_softmax(
     values: A | Data,
     index: A | Data | IndexPlan,

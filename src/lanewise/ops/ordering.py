@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, SupportsIndex
+from typing import SupportsIndex
 
 from lanewise.arrays.adapters import ADAPTERS
 from lanewise.core.dtypes import FLOAT32, INT64, SIGNED
@@ -14,23 +14,15 @@ from lanewise.ir.expr import Access
 from lanewise.ir.loops import CompactLoop, Loop, Store
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
+from lanewise.marks import units
 from lanewise.ops import folds
-from lanewise.ops.declaration import (
-    Array,
-    Axis,
-    Index,
-    Ints,
-    Option,
-    Traced,
-    compose,
-    declare,
-    private,
-)
-from lanewise.ops.gathering import taken, taken_gradient
+from lanewise.ops.declaration import compose, declare, private
+from lanewise.ops.default_axes import LAST, default_axis
+from lanewise.ops.gathering import returned_along, taken, taken_gradient
 from lanewise.ops.keys import keyed, like, places_of_least, room_for_zeros, with_zeros_in_place
 from lanewise.ops.labels import flattened, in_shape
-from lanewise.ops.marks import LAST, default_axis
 from lanewise.ops.reduction import reduced
+from lanewise.ops.roles import Array, Axis, Index, Ints, Option, Traced
 from lanewise.ops.scans import AxisOrAll, along_lines, as_lines
 from lanewise.ops.types import A, Data
 
@@ -61,8 +53,8 @@ def _sorted_line(x: Value, descending: bool) -> Value:
     return lowering().produce_dense(x.shape, x.element, emit)
 
 
-def _of_sort(g: StandIn, x: StandIn, axis: int, descending: bool) -> Any:
-    return taken_gradient(g, g, x, argsort(x, axis, descending=descending), axis)[0]
+def _of_sort(g: StandIn, x: StandIn, axis: int, descending: bool) -> StandIn:
+    return returned_along(g, x, argsort(x, axis, descending=descending), axis)
 
 
 @declare(_sort, gradient=along_lines(_of_sort))
@@ -86,7 +78,7 @@ def _argsort(x: Array, axis: AxisOrAll = -1, descending: Option = False) -> Valu
     return places_of_least(keys, along, x.shape[along])
 
 
-@declare(_argsort)
+@declare(_argsort, unit=units.unitless)
 def argsort(
     x: A | Data,
     axis: SupportsIndex | None = LAST,
@@ -101,7 +93,7 @@ def argsort(
     return OPS["argsort"].call(out, x, axis, descending)
 
 
-@private("top places", part_of="topk")
+@private("top places", part_of="topk", starts_afresh=True)
 def _top_places(x: Array, k: Ints, axis: Option, largest: Option) -> Value:
     along, count = as_axis(axis, x.ndim), as_int(k, "k")
     if not 0 <= count <= x.shape[along]:
@@ -109,7 +101,7 @@ def _top_places(x: Array, k: Ints, axis: Option, largest: Option) -> Value:
     return places_of_least(keyed(x, as_flag(largest, "largest")).keys, along, count)
 
 
-@private("taken", gradient=taken_gradient, part_of="topk")
+@private("taken", gradient=taken_gradient, part_of="topk", starts_afresh=True)
 def _taken(x: Array, index: Index, axis: Option) -> Value:
     return taken(x, index, as_axis(axis, x.ndim))
 
@@ -119,7 +111,7 @@ def _topk(x: Traced, k: Ints = 1, axis: Axis = -1, largest: Option = True) -> tu
     return _taken.call(None, x, places, axis), places
 
 
-@compose(_topk)
+@compose(_topk, unit=lambda step: (units.common(step), units.InUnit()), starts_afresh=True)
 def topk(
     x: A | Data,
     k: SupportsIndex,

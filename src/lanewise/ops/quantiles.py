@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from lanewise.arrays.adapters import adapter_of
 from lanewise.arrays.host_data import host_array
 from lanewise.core.dtypes import FLOAT64, INT64
 from lanewise.core.errors import InvalidArgumentError, blamed_on
-from lanewise.core.shapes import MAX_RANK, as_reduced_axes
+from lanewise.core.shapes import MAX_RANK, Shape, as_reduced_axes
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn, Unknown
 from lanewise.ir.expr import Expr, fma, select
@@ -23,7 +22,7 @@ from lanewise.lower.values import Value
 from lanewise.marks.units import refuse_units
 from lanewise.ops import statistics
 from lanewise.ops.broadcasting import combine
-from lanewise.ops.declaration import Array, Gradients, Index, Option, Traced, compose, private
+from lanewise.ops.declaration import Gradients, compose, private
 from lanewise.ops.elementwise import (
     cast,
     isfinite,
@@ -39,12 +38,13 @@ from lanewise.ops.folds import mean_dtype
 from lanewise.ops.joining import concat
 from lanewise.ops.keys import keyed
 from lanewise.ops.reduction import Axes, keeps
+from lanewise.ops.roles import Array, Index, Option, OwnUnit, Traced
 from lanewise.ops.types import A, AxesLike, Data
 from lanewise.ops.views import along_axis, broadcast_to, counting, filled, reshaped
 from lanewise.runtime.arguments import plain
 
 
-def _ranked_gradient(g: StandIn, result: StandIn, x: StandIn, _: StandIn, axes: Any) -> Gradients:
+def _ranked_gradient(g: StandIn, result: StandIn, x: StandIn, _: StandIn, axes: Shape) -> Gradients:
     """Ties share evenly."""
     reached = x == result
     ties = statistics.sum(reached, axes[1:], keepdim=True)
@@ -148,13 +148,15 @@ def _median(skip: bool) -> Callable[..., StandIn]:
 
 
 def _quantile(skip: bool) -> Callable[..., StandIn]:
-    def composition(x: Traced, q: Traced, axis: Axes = None, keepdim: Option = False) -> StandIn:
+    def composition(
+        x: Traced, q: OwnUnit[Traced], axis: Axes = None, keepdim: Option = False
+    ) -> StandIn:
         return _quantiles(x, q, axis, keepdim, skip)
 
     return composition
 
 
-def _shares(q: Array) -> Value:
+def _shares(q: OwnUnit[Array]) -> Value:
     lowering().require_within(q, Range("q", 0, 1, "it must lie in [0, 1]"))
     return q
 
@@ -206,7 +208,7 @@ def nanmedian(
     return OPS["nanmedian"].call(out, x, axis, keepdim or keepdims)
 
 
-@compose(_quantile(skip=False))
+@compose(_quantile(skip=False), starts_afresh=True)
 def quantile(
     x: A | Data,
     q: A | Data,
@@ -224,7 +226,7 @@ def quantile(
     return OPS["quantile"].call(out, x, _checked("quantile", q), axis, keepdim or keepdims)
 
 
-@compose(_quantile(skip=True))
+@compose(_quantile(skip=True), starts_afresh=True)
 def nanquantile(
     x: A | Data,
     q: A | Data,

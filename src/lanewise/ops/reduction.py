@@ -19,8 +19,8 @@ from lanewise.ir.reducer import Reducer, Values
 from lanewise.lower.lowering import Emit, lowering
 from lanewise.lower.values import Value
 from lanewise.ops import folds
-from lanewise.ops.declaration import Array, Dtype, Mask, Option, option
 from lanewise.ops.folds import Fold
+from lanewise.ops.roles import Array, Dtype, Mask, Option, option
 
 _SMALL_BLOCK = 16
 MakeFold = Callable[..., Fold]  # (x, count, **attributes)

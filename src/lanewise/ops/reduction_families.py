@@ -11,8 +11,9 @@ from lanewise.core.shapes import as_flag, as_reduced_axes, dense_strides
 from lanewise.ir.expr import const, position
 from lanewise.lower.lowering import passed
 from lanewise.lower.values import Value, as_number
+from lanewise.marks import units
 from lanewise.ops import exact_folds, folds
-from lanewise.ops.declaration import Array, Declarer, Dtype, Flag, Mask, Number, Option, declare
+from lanewise.ops.declaration import Declarer, declare
 from lanewise.ops.reduction import Axes, MakeFold, reduced, with_dtype
 from lanewise.ops.reduction_gradients import (
     of_deviation,
@@ -23,6 +24,7 @@ from lanewise.ops.reduction_gradients import (
     of_variance,
     over_axes,
 )
+from lanewise.ops.roles import Array, Dtype, Flag, Mask, Number, Option, OwnUnit
 
 
 def total(is_mean: bool = False, skip_nan: bool = False) -> Declarer:
@@ -49,17 +51,17 @@ def variance(root: bool = False, skip_nan: bool = False) -> Declarer:
         axis: Axes = None,
         keepdim: Option = False,
         dtype: Dtype = None,
-        ddof: Number = 0,
+        ddof: OwnUnit[Number] = 0,
     ) -> Value:
         make = partial(folds.variance_of, dtype=dtype, ddof=ddof, skip_nan=skip_nan, root=root)
         return reduced(x, make, axis, keepdim, where)
 
     gradient = over_axes(of_deviation if root else of_variance, skip_nan, takes_ddof=True)
-    return declare(rule, gradient)
+    return declare(rule, gradient, unit=None if root else units.to_the(2))
 
 
 def product() -> Declarer:
-    return declare(with_dtype(folds.product_of), over_axes(of_product))
+    return declare(with_dtype(folds.product_of), over_axes(of_product), unit=units.obscure)
 
 
 def extreme(largest: bool, skip_nan: bool = False) -> Declarer:
@@ -90,11 +92,11 @@ def place(largest: bool, skip_nan: bool = False) -> Declarer:
         make = partial(folds.place_of, largest=largest, places=places, skip_nan=skip_nan)
         return reduced(x, make, axis, keepdim, where)
 
-    return declare(rule)
+    return declare(rule, unit=units.unitless)
 
 
 def of_truths(make: MakeFold) -> Declarer:
     def rule(x: Array, where: Mask, axis: Axes = None, keepdim: Option = False) -> Value:
         return reduced(x, make, axis, keepdim, where)
 
-    return declare(rule)
+    return declare(rule, unit=units.unitless)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, SupportsIndex
+from typing import Annotated, SupportsIndex
 
 from lanewise.arrays.adapters import ADAPTERS
 from lanewise.core.dtypes import FLOAT64, INT32, INT64
@@ -21,27 +21,19 @@ from lanewise.ir.reducer import Values
 from lanewise.lower.lowering import lowering
 from lanewise.lower.rewrites import bound
 from lanewise.lower.values import Value
+from lanewise.marks import units
 from lanewise.ops import folds, statistics
-from lanewise.ops.declaration import (
-    Array,
-    Dtype,
-    Gradient,
-    Gradients,
-    Ints,
-    Option,
-    declare,
-    option,
-    private,
-)
+from lanewise.ops.declaration import Gradient, Gradients, declare, private
+from lanewise.ops.default_axes import FLAT, default_axis
 from lanewise.ops.elementwise import cast, isfinite, isinf, isnan, where, widened
 from lanewise.ops.float_parts import frexp, ldexp
 from lanewise.ops.folds import Fold
-from lanewise.ops.gathering import taken_gradient
+from lanewise.ops.gathering import returned_along
 from lanewise.ops.labels import flattened
-from lanewise.ops.marks import FLAT, default_axis
 from lanewise.ops.movement import flip
 from lanewise.ops.reduction import MakeFold, Rule
 from lanewise.ops.reduction_gradients import ordinary_factors, times_specials
+from lanewise.ops.roles import Array, Dtype, Ints, Option, option
 from lanewise.ops.types import A, Data, DTypeLike
 from lanewise.ops.views import places_along, reshaped
 
@@ -54,10 +46,10 @@ def as_lines(x: Value, axis: object) -> tuple[Value, int]:
     return flattened(x) if axis is None or not x.ndim else x, along
 
 
-def along_lines(rule: Callable[..., Any]) -> Gradient:
+def along_lines(rule: Callable[..., StandIn]) -> Gradient:
     """For a gradient rule that knows only arrays as `as_lines` gives them."""
 
-    def gradient(g: StandIn, result: StandIn, x: StandIn, axis: object, *rest: Any) -> Gradients:
+    def gradient(g: StandIn, result: StandIn, x: StandIn, axis: object, *rest: object) -> Gradients:
         lines, along = reshaped(x, result.shape), as_axis(axis or 0, result.ndim)
         return (reshaped(rule(g, lines, along, *rest), x.shape),)
 
@@ -118,15 +110,15 @@ def _running_extreme(largest: bool) -> Rule:
     return rule
 
 
-def heeded_only(x: StandIn, skipna: bool, gradient: Any) -> Any:
+def heeded_only(x: StandIn, skipna: bool, gradient: StandIn) -> StandIn:
     return where(isnan(x), 0, gradient) if skipna else gradient
 
 
-def _from_the_end(g: Any, axis: int) -> Any:
+def _from_the_end(g: StandIn, axis: int) -> StandIn:
     return flip(cumsum(flip(g, axis), axis), axis)
 
 
-def _of_cumsum(g: StandIn, x: StandIn, axis: int, _dtype: object, skipna: bool) -> Any:
+def _of_cumsum(g: StandIn, x: StandIn, axis: int, _dtype: object, skipna: bool) -> StandIn:
     return heeded_only(x, skipna, _from_the_end(widened(g), axis))
 
 
@@ -175,7 +167,7 @@ def _scaled_from_the_end(x: StandIn, powers: StandIn, axis: int) -> tuple[StandI
     return flip(significands, axis), flip(exponents, axis)
 
 
-def _of_cumprod(g: StandIn, x: StandIn, axis: int, _dtype: object, skipna: bool) -> Any:
+def _of_cumprod(g: StandIn, x: StandIn, axis: int, _dtype: object, skipna: bool) -> StandIn:
     """Each element gets the sum of `g` times the prefixes that hold it, over itself.
 
     A prefix is a significand and a power of two, so that none overflows or vanishes. Zeros,
@@ -226,12 +218,12 @@ def _place_in_window(
 
 
 def of_running_extreme(
-    largest: bool, g: Any, x: StandIn, axis: int, skipna: bool, *reach: int
-) -> Any:
+    largest: bool, g: StandIn, x: StandIn, axis: int, skipna: bool, *reach: int
+) -> StandIn:
     """Of several that tie, the first gets it all."""
     reach = reach or (x.shape[axis], 0)
     places: StandIn = _place_in_window.call(None, x, axis, largest, skipna, *reach)
-    return taken_gradient(where(places < 0, 0, g), g, x, places, axis)[0]
+    return returned_along(where(places < 0, 0, g), x, places, axis)
 
 
 @declare(_running_total(_prefix_sum_of), gradient=along_lines(_of_cumsum))
@@ -250,7 +242,7 @@ def cumsum(
     return OPS["cumsum"].call(out, x, axis, dtype, skipna)
 
 
-@declare(_running_total(folds.product_of), gradient=along_lines(_of_cumprod))
+@declare(_running_total(folds.product_of), gradient=along_lines(_of_cumprod), unit=units.obscure)
 def cumprod(
     x: A | Data,
     axis: SupportsIndex | None = FLAT,

@@ -16,10 +16,11 @@ from lanewise.ir.reducer import Reducer, Values, product
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
 from lanewise.ops import folds
-from lanewise.ops.declaration import Array, Number, Option, private
+from lanewise.ops.declaration import private
 from lanewise.ops.folds import Fold
 from lanewise.ops.keys import like
 from lanewise.ops.reduction import reduced_state
+from lanewise.ops.roles import Array, Number, Option, OwnUnit
 
 
 def _folds(x: Value, skipna: object, ddof: object = 0) -> dict[str, Fold]:
@@ -63,7 +64,9 @@ def merged(dtype: Option, skipna: Option, *words: Array) -> tuple[Value, ...]:
 
 
 @private("statistic", part_of="RunningStats")
-def statistic(name: Option, dtype: Option, skipna: Option, ddof: Number, *words: Array) -> Value:
+def statistic(
+    name: Option, dtype: Option, skipna: Option, ddof: OwnUnit[Number], *words: Array
+) -> Value:
     named, remaining = _folds_of(dtype, skipna, ddof), (word.expr for word in words)
     states = {key: tuple(next(remaining) for _ in key[0].state) for key in _distinct(named)}
     fold = named[str(name)]

@@ -19,20 +19,24 @@ from lanewise.ir.numerics import pack, working
 from lanewise.lower.lowering import Range, computed, lowering
 from lanewise.lower.scalars import HostValue
 from lanewise.lower.values import Value, kind_of
+from lanewise.marks import units
 from lanewise.ops.broadcasting import as_floats, combine, common_dtype, stored_as
-from lanewise.ops.declaration import Gradient, Gradients, Operand, declare
-from lanewise.ops.elementwise import cast, elementwise, where
+from lanewise.ops.declaration import Gradient, Gradients, declare
+from lanewise.ops.elementwise import TracedOperand, cast, elementwise, where
+from lanewise.ops.roles import Operand, OwnUnit
 from lanewise.ops.types import A, Data
 from lanewise.ops.views import filled
 
-# The slopes use functions that are declared further down.
+# mypy cannot type a slope's use of a function that is declared further down.
 _own: Any = sys.modules[__name__]
+#: From the operands, the derivative by each.
+Slopes = Callable[..., StandIn | tuple[TracedOperand, ...]]
 
 
-def by_slopes(slopes: Callable[..., Any]) -> Gradient:
+def by_slopes(slopes: Slopes) -> Gradient:
     """The gradient rule for these derivatives, which take arrays of at least 32 bits."""
 
-    def gradient(g: StandIn, _result: StandIn, *operands: Any) -> Gradients:
+    def gradient(g: StandIn, _result: StandIn, *operands: TracedOperand) -> Gradients:
         dtype = working(g.element)
         wide = (cast(x, dtype) if type(x) is StandIn else filled((), x, dtype) for x in operands)
         return tuple(g * slope for slope in as_tuple(slopes(*wide)))
@@ -40,8 +44,8 @@ def by_slopes(slopes: Callable[..., Any]) -> Gradient:
     return gradient
 
 
-def _function(slopes: Callable[..., Any]) -> elementwise:
-    return elementwise(gradient=by_slopes(slopes), floating=True)
+def _function(slopes: Slopes, unit: units.UnitRule = units.obscure) -> elementwise:
+    return elementwise(gradient=by_slopes(slopes), floating=True, unit=unit)
 
 
 def _length_or_one(x: StandIn, y: StandIn) -> StandIn:
@@ -60,7 +64,7 @@ def exp2(x: Expr) -> Expr:
     return exponentials.exp2(x)
 
 
-@_function(lambda x: _own.exp(x))
+@_function(lambda x: exp(x))
 def expm1(x: Expr) -> Expr:
     """`exp(x) - 1`, accurate near 0."""
     return exponentials.expm1(x)
@@ -101,19 +105,19 @@ def logaddexp(x: Expr, y: Expr) -> Expr:
     return log_sums.logaddexp(x, y)
 
 
-@_function(lambda x, y: (x / (length := _length_or_one(x, y)), y / length))
+@_function(lambda x, y: (x / (length := _length_or_one(x, y)), y / length), units.common)
 def hypot(x: Expr, y: Expr) -> Expr:
     """`sqrt(x * x + y * y)`, with no overflow on the way."""
     return geometry.hypot(x, y)
 
 
-@_function(lambda x: _own.rsqrt(x) * -0.5 / x)
+@_function(lambda x: _own.rsqrt(x) * -0.5 / x, units.to_the(-0.5))
 def rsqrt(x: Expr) -> Expr:
     """`1 / sqrt(x)`."""
     return geometry.rsqrt(x)
 
 
-@_function(lambda x: _own.exp(-x * x) * (2 / math.sqrt(math.pi)))
+@_function(lambda x: exp(-x * x) * (2 / math.sqrt(math.pi)))
 def erf(x: Expr) -> Expr:
     """The error function."""
     return exponentials.erf(x)
@@ -125,43 +129,46 @@ def sigmoid(x: Expr) -> Expr:
     return exponentials.sigmoid(x)
 
 
-@_function(lambda x: _own.cos(x))
+@_function(lambda x: _own.cos(x), units.of_an_angle)
 def sin(x: Expr) -> Expr:
     """The sine of an angle in radians, however large."""
     return trigonometry.sin(x)
 
 
-@_function(lambda x: -_own.sin(x))
+@_function(lambda x: -sin(x), units.of_an_angle)
 def cos(x: Expr) -> Expr:
     """The cosine of an angle in radians, however large."""
     return trigonometry.cos(x)
 
 
-@_function(lambda x: 1 + _own.tan(x) ** 2)
+@_function(lambda x: 1 + _own.tan(x) ** 2, units.of_an_angle)
 def tan(x: Expr) -> Expr:
     """The tangent of an angle in radians, however large."""
     return trigonometry.tan(x)
 
 
-@_function(lambda x: _own.rsqrt((1 - x) * (1 + x)))
+@_function(lambda x: rsqrt((1 - x) * (1 + x)), units.unitless)
 def asin(x: Expr) -> Expr:
     """The angle in [-pi/2, pi/2] whose sine is `x`."""
     return geometry.asin(x)
 
 
-@_function(lambda x: -_own.rsqrt((1 - x) * (1 + x)))
+@_function(lambda x: -rsqrt((1 - x) * (1 + x)), units.unitless)
 def acos(x: Expr) -> Expr:
     """The angle in [0, pi] whose cosine is `x`."""
     return geometry.acos(x)
 
 
-@_function(lambda x: 1 / (1 + x * x))
+@_function(lambda x: 1 / (1 + x * x), units.unitless)
 def atan(x: Expr) -> Expr:
     """The angle in [-pi/2, pi/2] whose tangent is `x`."""
     return geometry.atan(x)
 
 
-@_function(lambda x, y: (y / (length := _length_or_one(x, y)) / length, -x / length / length))
+@_function(
+    lambda x, y: (y / (length := _length_or_one(x, y)) / length, -x / length / length),
+    units.unitless,
+)
 def atan2(x: Expr, y: Expr) -> Expr:
     """The angle in [-pi, pi] whose tangent is `x / y`, in the quadrant that their signs give."""
     return geometry.atan2(x, y)
@@ -173,7 +180,7 @@ def sinh(x: Expr) -> Expr:
     return exponentials.sinh(x)
 
 
-@_function(lambda x: _own.sinh(x))
+@_function(lambda x: sinh(x))
 def cosh(x: Expr) -> Expr:
     """The hyperbolic cosine."""
     return exponentials.cosh(x)
@@ -185,13 +192,13 @@ def tanh(x: Expr) -> Expr:
     return exponentials.tanh(x)
 
 
-@_function(lambda x: 1 / _own.hypot(x, 1))
+@_function(lambda x: 1 / hypot(x, 1))
 def asinh(x: Expr) -> Expr:
     """The inverse of `sinh`."""
     return logarithms.asinh(x)
 
 
-@_function(lambda x: _own.rsqrt(x - 1) * _own.rsqrt(x + 1))
+@_function(lambda x: rsqrt(x - 1) * rsqrt(x + 1))
 def acosh(x: Expr) -> Expr:
     """The inverse of `cosh`, and NaN below 1."""
     return logarithms.acosh(x)
@@ -212,9 +219,9 @@ def _not_negative(exponent: int) -> int:
     return exponent
 
 
-def _pow(x: Operand, y: Operand) -> Value:
+def _pow(x: Operand, y: OwnUnit[Operand]) -> Value:
     dtype = INT8 if common_dtype([x, y]) is BOOL else common_dtype([x, y])
-    known: Any = None if isinstance(y, Value | HostValue) or kind_of(y) is not int else y
+    known = None if isinstance(y, Value | HostValue) or kind_of(y) is not int else y
     if dtype.is_integer and not isinstance(y, Value):
         y = computed(_not_negative, y)
     elif dtype.is_integer and isinstance(y, Value) and y.element.kind == "i":
@@ -229,14 +236,14 @@ def _pow(x: Operand, y: Operand) -> Value:
     return combine({"x": x, "y": y}, dtype, element)
 
 
-def _pow_slopes(x: StandIn, y: StandIn) -> Gradients:
+def _pow_slopes(x: StandIn, y: StandIn) -> tuple[StandIn, StandIn]:
     """Where 0 would meet an infinity, they are 0, as PyTorch's are."""
     by_base = y * pow(where((x == 0) & (y == 0), 1, x), y - 1)
     base = where((x == 0) & (y >= 0), 1, x)
     return by_base, pow(base, y) * log(base)
 
 
-@declare(_pow, gradient=by_slopes(_pow_slopes))
+@declare(_pow, gradient=by_slopes(_pow_slopes), unit=units.to_the_argument("y"))
 def pow(x: A | Data, y: A | Data, *, out: A | Data | None = None, name: str | None = None) -> A:
     """`x` to the power `y`, which is exact wherever the dtype holds the result. Integers wrap.
 

@@ -16,6 +16,13 @@ class _SharesMemory(Protocol):
     def __dlpack__(self, *args: Any, **options: Any) -> object: ...
 
 
+class Shaped(Protocol):
+    """An array of any library."""
+
+    @property
+    def shape(self) -> Sequence[int]: ...
+
+
 class _IsLazy(Protocol):
     def __dask_graph__(self) -> object: ...
 

@@ -16,8 +16,9 @@ from lanewise.ir.expr import Access, Expr, const, position
 from lanewise.ir.loops import Loop, MapLoop, Store
 from lanewise.lower.lowering import lowering, passed
 from lanewise.lower.values import Value, Weak
-from lanewise.ops.declaration import Array, Gradients, Option, option, private
+from lanewise.ops.declaration import Gradients, private
 from lanewise.ops.labels import in_shape
+from lanewise.ops.roles import Array, Option, option
 from lanewise.runtime.recorder import record_one
 
 # Only our own code calls these, so their arguments need no checks.

@@ -18,13 +18,15 @@ from lanewise.ir.expr import Expr, const, scalar, select
 from lanewise.ir.moments import mean_of_moments, moments, weighted_offsets
 from lanewise.ir.reducer import Values, product
 from lanewise.lower.values import Value
+from lanewise.marks import units
 from lanewise.ops import folds
-from lanewise.ops.declaration import Array, Axis, Gradients, Ints, Number, Option, declare, private
+from lanewise.ops.declaration import Gradients, declare, private
+from lanewise.ops.default_axes import LAST, default_axis
 from lanewise.ops.elementwise import cast, isfinite, maximum, where, widened
 from lanewise.ops.float_parts import SHRINKING, safe_scale
 from lanewise.ops.folds import Fold, mean_dtype
-from lanewise.ops.marks import LAST, default_axis
 from lanewise.ops.movement import flip, stop_gradient
+from lanewise.ops.roles import Array, Axis, Ints, Number, Option, OwnUnit
 from lanewise.ops.scans import heeded_only, of_running_extreme, scanned
 from lanewise.ops.types import A, Data, NumberLike
 from lanewise.ops.views import filled
@@ -32,13 +34,13 @@ from lanewise.ops.views import filled
 _OF_WINDOWS = "sum", "mean", "var", "std", "min", "max", "count"
 
 
-class _Window(NamedTuple):
+class _Span(NamedTuple):
     length: int
     least: int  # the values that it needs
     is_centred: bool
 
     @classmethod
-    def of(cls, window: object, min_count: object, center: object) -> _Window:
+    def of(cls, window: object, min_count: object, center: object) -> _Span:
         length = as_int(window, "window")
         least = length if min_count is None else as_int(min_count, "min_count")
         if length < 1:
@@ -76,9 +78,9 @@ def _rolling(
     min_count: Ints = None,
     skipna: Option = False,
     center: Option = False,
-    ddof: Number = 0,
+    ddof: OwnUnit[Number] = 0,
 ) -> Value:
-    along, span = as_axis(axis, x.ndim), _Window.of(window, min_count, center)
+    along, span = as_axis(axis, x.ndim), _Span.of(window, min_count, center)
     if not isinstance(reduce, str) or reduce not in _OF_WINDOWS:
         raise InvalidArgumentError(f"reduce is {reduce!r}; use one of {', '.join(_OF_WINDOWS)}")
     skipping, most = as_flag(skipna, "skipna"), smaller(span.length, x.shape[along])
@@ -121,16 +123,13 @@ def _word_of_mean(
 
 
 class _Windows(NamedTuple):
-    span: _Window
+    span: _Span
     axis: int
     skipna: bool
 
-    def reduce(self, name: str, x: StandIn, ddof: Any = 0) -> StandIn:
+    def reduce(self, name: str, x: StandIn, ddof: float = 0) -> StandIn:
         length, _, center = self.span
-        result: StandIn = OPS["rolling"].call(
-            None, x, length, name, self.axis, 0, self.skipna, center, ddof
-        )
-        return result
+        return OPS["rolling"].call(None, x, length, name, self.axis, 0, self.skipna, center, ddof)
 
     def shared(self, each: StandIn) -> StandIn:
         """Every element's total over the windows that hold it, which are its own mirrored."""
@@ -138,9 +137,9 @@ class _Windows(NamedTuple):
         return flip(totals, self.axis)
 
 
-def _rolling_gradient(g: Any, result: StandIn, x: StandIn, *options: Any) -> Gradients:
+def _rolling_gradient(g: StandIn, result: StandIn, x: StandIn, *options: Any) -> Gradients:
     window, reduce, axis, min_count, skipna, center, ddof = options
-    along, span = as_axis(axis, x.ndim), _Window.of(window, min_count, center)
+    along, span = as_axis(axis, x.ndim), _Span.of(window, min_count, center)
     windows = _Windows(span, along, skipna)
     count = windows.reduce("count", x)
     is_given, g = count >= span.least, widened(g)
@@ -169,7 +168,7 @@ def _rolling_gradient(g: Any, result: StandIn, x: StandIn, *options: Any) -> Gra
 
 
 def _of_spread(
-    windows: _Windows, is_root: bool, ddof: Any, slope: StandIn, x: StandIn, is_given: StandIn
+    windows: _Windows, is_root: bool, ddof: float, slope: StandIn, x: StandIn, is_given: StandIn
 ) -> StandIn:
     """The gradient from the variances, or their roots, of the given windows."""
     (span, along, skipna), exact = windows, cast(x, FLOAT64)
@@ -194,13 +193,14 @@ def _of_spread(
     accurate = (stop_gradient(exact) - words[0]) * words[1] - words[2] - correction
     # This form cancels, but has a gradient.
     plain = exact * windows.shared(slope) - windows.shared(slope * mean)
-    gradient: StandIn = heeded_only(
-        x, skipna, accurate + where(isfinite(plain), plain - stop_gradient(plain), 0)
-    )
-    return gradient
+    accurate = accurate + where(isfinite(plain), plain - stop_gradient(plain), 0)
+    return heeded_only(x, skipna, accurate)
 
 
-@declare(_rolling, gradient=_rolling_gradient)
+_UNIT = units.by_option("reduce", var=units.to_the(2), count=units.unitless)
+
+
+@declare(_rolling, gradient=_rolling_gradient, unit=_UNIT)
 def rolling(
     x: A | Data,
     window: SupportsIndex,

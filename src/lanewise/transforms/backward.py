@@ -34,12 +34,12 @@ class Backward(Function):
         super().__init__(f"{forward.name} backward")
         self._forward, self._dtypes, self._wanted, self._device = forward, dtypes, wanted, device
 
-    def graph(self, args: Sequence[Any]) -> Graph:
+    def graph(self, args: Sequence[object]) -> Graph:
         count = len(self._dtypes)
         return self.recorded(args[:count], lambda _outputs: args[count:])[0]
 
     def recorded(
-        self, args: Sequence[Any], gradients_of: Callable[[list[StandIn]], Sequence[object]]
+        self, args: Sequence[object], gradients_of: Callable[[list[StandIn]], Sequence[object]]
     ) -> tuple[Graph, list[int]]:
         """The graph, and the places of the forward outputs that have a gradient."""
         specs = [
@@ -52,8 +52,8 @@ class Backward(Function):
         def differentiated() -> tuple[Graph, list[int]]:
             inputs = [_stand_in(recording, *each) for each in enumerate(specs)]
             forward = Forward(graph, inputs, [inputs[at] for at in self._wanted])
-            places = [at for at, each in enumerate(forward.outputs) if forward.is_active(each)]
-            outputs: list[Any] = [forward.outputs[place] for place in places]
+            active = {at: y for at, y in enumerate(forward.outputs) if forward.is_active(y)}
+            places, outputs = list(active), list(active.values())
             given = enumerate(gradients_of(outputs), len(specs))
             pairs = zip(outputs, (_stand_in(recording, *each) for each in given), strict=True)
             gradients = forward.gradients(pair for pair in pairs if pair[1] is not None)
@@ -93,11 +93,11 @@ class Derivative:
             _shape_of if dtype and at not in read else _snapshot for at, dtype in enumerate(dtypes)
         ]
 
-    def kept(self, args: Sequence[Any]) -> list[Any]:
+    def kept(self, args: Sequence[object]) -> list[object]:
         """What the backward pass needs of a call's arguments."""
         return [keep(arg) for keep, arg in zip(self._keepers, args, strict=True)]
 
-    def __call__(self, kept: Sequence[Any], gradients: Sequence[Any]) -> tuple[Any, ...]:
+    def __call__(self, kept: Sequence[object], gradients: Sequence[object]) -> tuple[Any, ...]:
         """From the gradients of the `outputs`. None stands for zeros."""
         if all(g is None for g in gradients):
             return (None,) * len(self._wanted)
@@ -108,7 +108,7 @@ def _shape_of(array: Any) -> tuple[int, ...]:
     return tuple(array.shape)
 
 
-def _snapshot(value: Any) -> Any:
+def _snapshot(value: object) -> object:
     """A framework notices a later write to its tensor. Nothing would for these."""
     if isinstance(value, np.ndarray):
         return copy(value)

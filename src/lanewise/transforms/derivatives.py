@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import SimpleNamespace
-from typing import Any
 
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.spec import ArraySpec
@@ -19,18 +18,18 @@ Body = Callable[..., tuple[StandIn, ...]]
 Places = Sequence[int]
 
 
-def _backward(body: Body, wanted: Places, outputs: Places, *args: Any) -> tuple[StandIn, ...]:
+def _backward(body: Body, wanted: Places, outputs: Places, *args: StandIn) -> tuple[StandIn, ...]:
     """After the body's arguments comes a gradient for each of `outputs`."""
     primals, seeds = args[: -len(outputs)], args[-len(outputs) :]
     inputs = [primals[at] for at in wanted]
     forward = Forward(graph_of(body, primals), primals, inputs)
-    results: list[Any] = [forward.outputs[at] for at in outputs]
+    results = [forward.outputs[at] for at in outputs]
     pairs = [(y, g) for y, g in zip(results, seeds, strict=True) if forward.is_active(y)]
     found = zip(forward.gradients(pairs), inputs, strict=True)
     return tuple(zeros(x.shape, x.element) if g is None else g for g, x in found)
 
 
-def _tangent(body: Body, wanted: Places, outputs: Places, *args: Any) -> tuple[StandIn, ...]:
+def _tangent(body: Body, wanted: Places, outputs: Places, *args: StandIn) -> tuple[StandIn, ...]:
     """After the body's arguments comes a tangent for each of `wanted`. A backward pass is linear
     in its gradients, so its own backward pass is the forward mode."""
     primals, tangents = args[: -len(wanted)], args[-len(wanted) :]

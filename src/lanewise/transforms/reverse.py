@@ -10,7 +10,7 @@ The backward graph computes again whatever it needs of the forward one, so only 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TypeGuard
 
 from lanewise.core.errors import KernelNotFoundError, blame
 from lanewise.graph.graph import Graph, Ref, as_result, as_tuple
@@ -28,10 +28,10 @@ class Forward:
     def __init__(self, graph: Graph, inputs: Sequence[object], wanted: Sequence[StandIn]) -> None:
         self._wanted = wanted
         self._active = {each.ref for each in wanted}
-        self._steps: list[tuple[Op, list[Any], StandIn]] = []
+        self._steps: list[tuple[Op, list[object], StandIn]] = []
         self.outputs: list[StandIn | None] = graph.evaluate(inputs, self._step)
 
-    def _step(self, op: Op, args: list[Any]) -> object:
+    def _step(self, op: Op, args: list[object]) -> object:
         if op.composition and op.gradient is None:
             args = self._as_arrays(op, args)
             return as_result(graph_of(op.composition, args).evaluate(args, self._step))
@@ -46,7 +46,7 @@ class Forward:
             self._steps.append((op, args, result))
         return result
 
-    def is_active(self, value: object) -> bool:
+    def is_active(self, value: object) -> TypeGuard[StandIn]:
         """Whether it is a float array that changes with the wanted inputs."""
         return type(value) is StandIn and value.ref in self._active
 
@@ -69,7 +69,7 @@ class Forward:
                         add(operand, part)
         return [totals.get(each.ref) for each in self._wanted]
 
-    def _as_arrays(self, op: Op, args: list[Any]) -> list[Any]:
+    def _as_arrays(self, op: Op, args: list[object]) -> list[object]:
         """The arguments as the op's rule saw them, where it takes a number as a 0-d array."""
         return [
             record_one(sliced, [arg, ()])
