@@ -42,7 +42,7 @@ def converted(function: Function, args: tuple[Any, ...]) -> tuple[list[Any], lis
         if parameter is not None and not parameter.takes_arrays:
             role = parameter.role
             _refuse_large_array(arg, name)
-            if isinstance(function, OpFunction) and units.shares_the_unit(function.op, parameter):
+            if isinstance(function, OpFunction) and parameter.shares_the_unit:
                 _meet_operands(function.op, ready, arg, name)
                 arg = units.without_units(arg)
             ready[position] = plain(arg, name, role is Role.NUMBER, role is not Role.OPTION)
@@ -66,7 +66,7 @@ def _meet_operands(op: Op, args: list[Any], number: object, argument: str) -> No
     """A number such as `initial` must be in their unit. Those that are traced are replaced."""
     for position, operand in enumerate(args):
         parameter = op.parameter(position)
-        if parameter.is_operand and units.shares_the_unit(op, parameter):
+        if parameter.is_operand and parameter.shares_the_unit:
             args[position] = units.in_unit_of(operand, number, argument, parameter.name)
 
 

@@ -11,9 +11,10 @@ from numpy.typing import DTypeLike
 from lanewise.core.dtypes import NumpyDtype
 from lanewise.graph.methods import OwnArray
 from lanewise.ops import elementwise, exact, movement
-from lanewise.ops.declaration import Operand as OperandParameter
-from lanewise.ops.declaration import Traced, composed
+from lanewise.ops.declaration import composed
 from lanewise.ops.elementwise import isfinite, isnan
+from lanewise.ops.roles import Operand as OperandParameter
+from lanewise.ops.roles import Traced
 from lanewise.translation.operands import (
     Operand,
     as_operand,

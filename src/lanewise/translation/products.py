@@ -11,9 +11,11 @@ from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import as_axis, as_ints
 from lanewise.graph.methods import OwnArray
 from lanewise.graph.stand_ins import StandIn
+from lanewise.marks import units
 from lanewise.ops import statistics
-from lanewise.ops.declaration import Traced, composed
+from lanewise.ops.declaration import composed
 from lanewise.ops.elementwise import cast, widened
+from lanewise.ops.roles import Traced
 from lanewise.translation.movement import moveaxis
 from lanewise.translation.operands import Ints, result_type, strong
 from lanewise.translation.table import Cost, Effect, declare, named, translates
@@ -26,7 +28,7 @@ def _summed(x: Traced, y: Traced) -> StandIn:
     return cast(total, dtype)
 
 
-_sum_of_products = composed("sum of products", _summed, None, "matmul")
+_sum_of_products = composed("sum of products", _summed, None, "matmul", unit=units.product_of(1, 1))
 
 
 @translates(np.vecdot)

@@ -39,8 +39,9 @@ from lanewise.ir.reducer import Reducer, Values
 from lanewise.lower.lowering import lowering, moving_strides
 from lanewise.lower.rewrites import bound
 from lanewise.lower.values import Value
-from lanewise.ops.declaration import Array, option, private
+from lanewise.ops.declaration import private
 from lanewise.ops.movement import copy
+from lanewise.ops.roles import Array, option
 from lanewise.system.thread_count import ALONE
 
 Box = tuple[slice, ...]  # a tile's place in the whole
