@@ -114,16 +114,12 @@ def _aimed(lowering: Lowering, value: Value, target: Target, is_only_result: boo
         own = lowering.producers[value.expr.attr.buffer]
         if own not in _needed(lowering.doubts):
             return replace(own, targets=(target.access,), loops=own.emit(target.access))
-    return _copying(lowering, value, target)
+    return lowering.add_stage(lambda _: _copy_loops(value, target), (target.access,))
 
 
-def _copying(lowering: Lowering, value: Value, target: Target) -> Stage:
+def _copy_loops(value: Value, target: Target) -> list[Loop]:
     stored = swap_bytes(value.expr) if target.spec.swapped else value.expr
-
-    def emit(access: Access) -> list[Loop]:
-        return [MapLoop(value.shape, (Store(access, stored),))] if value.size else []
-
-    return lowering.add_stage(emit, (target.access,))
+    return [MapLoop(value.shape, (Store(target.access, stored),))] if value.size else []
 
 
 def _in_two_parts(
@@ -139,13 +135,18 @@ def _in_two_parts(
             if _is_one_safe_pass([*late, stage], changing):
                 early.remove(stage)
                 late.append(stage)
-        loops = [_joined([stage.loops[0] for stage in late])]
-    else:
-        for number, (value, target, stage) in enumerate(in_use):
-            if not all(_is_safe(loop, changing) for loop in stage.loops):
-                late[number] = _copying(lowering, _in_memory(lowering, value), target)
-        loops = [loop for stage in late for loop in stage.loops]
-    return early + [need for stage in late for need in stage.needs], loops
+        early += [need for stage in late for need in stage.needs]
+        return early, [_joined([stage.loops[0] for stage in late])]
+    loops: list[Loop] = []
+    for value, target, stage in in_use:
+        if all(_is_safe(loop, changing) for loop in stage.loops):
+            early += stage.needs
+            loops += stage.loops
+        else:  # The copy is no stage, as that would fold a join and so read its parts again.
+            held = _in_memory(lowering, value)
+            early.append(lowering.producers[held.expr.attr.buffer])
+            loops += _copy_loops(held, target)
+    return early, loops
 
 
 def _is_one_safe_pass(stages: Sequence[Stage], changing: set[Buffer]) -> bool:
