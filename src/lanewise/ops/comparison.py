@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from lanewise.arrays.adapters import adapter_of
 from lanewise.core.dtypes import BOOL, FLOAT64, UINT8, DType
@@ -248,4 +248,4 @@ def _verdict(result: A) -> bool | A:
     adapter = adapter_of(result)
     if isinstance(result, StandIn) or (adapter and adapter.lazy):
         return result
-    return adapter.verdict_in(result) if adapter else bool(result)
+    return cast("bool | A", adapter.verdict_in(result)) if adapter else bool(result)

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from functools import cache, update_wrapper
-from itertools import starmap
+from itertools import product, starmap
 from typing import Any, NamedTuple
 
 from lanewise.core.device import CPU, Device
@@ -48,11 +48,11 @@ class KernelEntry(NamedTuple):
 class RegisteredKernel:
     """A registered function. It can still be called, and `remove()` undoes the registration."""
 
-    def __init__(self, function: Callable[..., Any], op: str, keys: list[Key]) -> None:
+    def __init__(self, function: Callable[..., object], op: str, keys: list[Key]) -> None:
         update_wrapper(self, function)
         self._function, self._op, self._keys = function, op, keys
 
-    def __call__(self, *args: Any, **options: Any) -> Any:
+    def __call__(self, *args: object, **options: object) -> Any:
         return self._function(*args, **options)
 
     @SETUP_LOCK.around
@@ -81,9 +81,9 @@ def register_kernel(
     op: str,
     backend: str = "cpu",
     layout: str = "any",
-    dtypes: Iterable[Any] | None = None,
+    dtypes: Iterable[object] | None = None,
     replace: bool = False,
-) -> Callable[[Callable[..., Any]], RegisteredKernel]:
+) -> Callable[[Callable[..., object]], RegisteredKernel]:
     """Decorate `kernel(ctx, *operands, **attributes, out)` to serve `op` for these keys.
 
     Operands are checked Tensors and `out` is allocated. `dtypes` defaults to all that the op takes.
@@ -102,7 +102,7 @@ def register_kernel(
     keys = list(dict.fromkeys(Key(backend, layout, as_dtype(each).name) for each in listed))
 
     @SETUP_LOCK.around
-    def decorate(function: Callable[..., Any]) -> RegisteredKernel:
+    def decorate(function: Callable[..., object]) -> RegisteredKernel:
         if not callable(function):
             raise InvalidTypeError(f"a kernel must be callable, got {type(function).__name__}")
         kernel = RegisteredKernel(function, record.name, keys)
@@ -161,17 +161,17 @@ def kernels(op: str | None = None, backend: str | None = None) -> list[KernelEnt
 
 def entries_of(records: list[Op], backend: str | None = None) -> list[KernelEntry]:
     entries = []
-    for name in _known_backends() if backend is None else [backend]:
+    names = _known_backends() if backend is None else [backend]
+    for name in names:
         with contextlib.suppress(DeviceError):
             backend_named(name)  # a plug-in registers its kernels as it loads
         usable = [dtype for dtype in DTYPES if dtype is not FLOAT64 or _has_float64(name)]
-        for record in records:
-            for layout, dtype in ((layout, dtype) for layout in LAYOUTS for dtype in DTYPES):
-                key = Key(name, layout, dtype.name)
-                registered = bool(_registered.get((record.name, key)))
-                result = result_dtype(record, dtype)
-                if registered or (_is_built_in(record, key) and {dtype, result} <= {*usable}):
-                    entries.append(KernelEntry(record.name, *key, str(result), not registered))
+        for record, layout, dtype in product(records, LAYOUTS, DTYPES):
+            key = Key(name, layout, dtype.name)
+            registered = bool(_registered.get((record.name, key)))
+            result = result_dtype(record, dtype)
+            if registered or (_is_built_in(record, key) and {dtype, result} <= {*usable}):
+                entries.append(KernelEntry(record.name, *key, str(result), not registered))
     return entries
 
 

@@ -8,6 +8,7 @@ destructor frees it. Our capsules are NumPy's, with the element type and device 
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lanewise.core.device import CPU, Device
@@ -29,7 +30,7 @@ _TYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
 _BFLOAT, _COMPLEX = 4, 5
 
 
-class _Tensor(ctypes.Structure):
+class _DLTensor(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_void_p),
         ("device_type", ctypes.c_int32),
@@ -51,11 +52,11 @@ class _Versioned(ctypes.Structure):
         ("manager", ctypes.c_void_p),
         ("deleter", ctypes.c_void_p),
         ("flags", ctypes.c_uint64),
-        ("tensor", _Tensor),
+        ("tensor", _DLTensor),
     )
 
 
-def _capsule_function(name: str, result: Any) -> Any:
+def _capsule_function(name: str, result: type) -> Callable[[object, bytes | None], int]:
     # A prototype of our own, since other libraries set the types on `pythonapi`'s.
     return ctypes.PYFUNCTYPE(result, ctypes.py_object, ctypes.c_char_p)((name, ctypes.pythonapi))
 
@@ -64,9 +65,9 @@ _is_named = _capsule_function("PyCapsule_IsValid", ctypes.c_int)
 capsule_pointer = _capsule_function("PyCapsule_GetPointer", ctypes.c_void_p)
 
 
-def _open(capsule: object, argument: str) -> tuple[_Tensor, _Versioned | None]:
+def _open(capsule: object, argument: str) -> tuple[_DLTensor, _Versioned | None]:
     if _is_named(capsule, b"dltensor"):
-        return _Tensor.from_address(capsule_pointer(capsule, b"dltensor")), None
+        return _DLTensor.from_address(capsule_pointer(capsule, b"dltensor")), None
     if not _is_named(capsule, b"dltensor_versioned"):
         raise InvalidTypeError(f"{argument} gave {capsule!r}; it must give a fresh DLPack capsule")
     header = _Versioned.from_address(capsule_pointer(capsule, b"dltensor_versioned"))
@@ -101,13 +102,13 @@ def unserved_device(name: object, argument: str) -> InvalidArgumentError:
     )
 
 
-class Contents(NamedTuple):
+class CapsuleContents(NamedTuple):
     spec: ArraySpec
     address: int
     writable: bool
 
 
-def read(capsule: object, argument: str) -> Contents:
+def read(capsule: object, argument: str) -> CapsuleContents:
     """The array in a capsule, which is valid while the capsule lives."""
     tensor, header = _open(capsule, argument)
     dtype = _BY_CODE.get((tensor.code, tensor.bits, tensor.lanes))
@@ -125,10 +126,12 @@ def read(capsule: object, argument: str) -> Contents:
         raise InvalidArgumentError(f"{argument} has shape {shape} but no memory")
     # An unversioned capsule cannot say that it is read-only, and JAX's immutable arrays come so.
     writable = header is not None and not header.flags & _READ_ONLY
-    return Contents(spec, (tensor.data or 0) + tensor.byte_offset, writable)
+    return CapsuleContents(spec, (tensor.data or 0) + tensor.byte_offset, writable)
 
 
-def make(contents: Contents, owner: object, *, versioned: bool, copied: bool = False) -> object:
+def make(
+    contents: CapsuleContents, owner: object, *, versioned: bool, copied: bool = False
+) -> object:
     """A capsule that keeps `owner` alive. Strides must be whole elements."""
     spec, address, writable = contents
     # NumPy never reads through this array, so the address may be a device's.
