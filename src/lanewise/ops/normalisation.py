@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, SupportsIndex
+from typing import SupportsIndex
 
 from lanewise.core.dtypes import FLOAT64, UINT64
 from lanewise.core.shapes import Shape, as_reduced_axes
@@ -13,29 +13,29 @@ from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.elementary.exponentials import exp_below
 from lanewise.ir.numerics import working
 from lanewise.lower.values import Value
+from lanewise.marks import units
 from lanewise.ops import statistics
 from lanewise.ops.broadcasting import combine
-from lanewise.ops.declaration import (
+from lanewise.ops.declaration import Gradients, compose, private
+from lanewise.ops.elementwise import add, cast, multiply, negative, subtract, where
+from lanewise.ops.exact import reciprocal
+from lanewise.ops.folds import is_long_integer, mean_dtype
+from lanewise.ops.group_sets import LabelledSets
+from lanewise.ops.grouping import size_to_cover
+from lanewise.ops.index_plan import IndexPlan, unpack_plan
+from lanewise.ops.movement import stop_gradient
+from lanewise.ops.reduction import Axes, check_mask, keeps
+from lanewise.ops.roles import (
     Array,
     Axis,
-    Gradients,
     Hint,
     Ints,
     Option,
     OptionalTraced,
+    OwnUnit,
     Traced,
     TracedIndex,
-    compose,
-    private,
 )
-from lanewise.ops.elementwise import add, cast, multiply, negative, subtract, where
-from lanewise.ops.exact import reciprocal
-from lanewise.ops.folds import is_long_integer, mean_dtype
-from lanewise.ops.grouping import LabelledSets, size_to_cover
-from lanewise.ops.index_plan import IndexPlan, unpack_plan
-from lanewise.ops.movement import stop_gradient
-from lanewise.ops.reduction import Axes, keeps
-from lanewise.ops.selection import check_mask
 from lanewise.ops.transcendental import exp, log1p
 from lanewise.ops.types import A, AxesLike, Data
 from lanewise.ops.views import reshaped, stored, zeros
@@ -50,7 +50,7 @@ def _wide(x: StandIn) -> StandIn:
     return cast(x, working(mean_dtype(x.element)))
 
 
-def _peak(x: StandIn, axis: Any) -> StandIn:
+def _peak(x: StandIn, axis: AxesLike) -> StandIn:
     """No result depends on it but for rounding."""
     if x.element.is_float:
         return _wide(stop_gradient(statistics.max(x, axis, keepdim=True, initial=-math.inf)))
@@ -74,16 +74,16 @@ def _terms(x: StandIn, peak: StandIn) -> StandIn:
     return _exp_below.call(None, _wide(x), peak)
 
 
-def _total(x: StandIn, axis: Any) -> StandIn:
+def _total(x: StandIn, axis: AxesLike) -> StandIn:
     return statistics.sum(x, axis, keepdim=True)
 
 
-def _shares(x: StandIn, axis: Any) -> StandIn:
+def _shares(x: StandIn, axis: AxesLike) -> StandIn:
     terms = _terms(x, _peak(x, axis))
     return multiply(terms, reciprocal(_total(terms, axis)))
 
 
-def _log_total(x: StandIn, peak: StandIn, axis: Any) -> StandIn:
+def _log_total(x: StandIn, peak: StandIn, axis: AxesLike) -> StandIn:
     """The terms that equal the peak are counted apart, since 1 would swallow the small ones."""
     is_peak = _wide(x) == peak
     others = _total(where(is_peak, 0, _terms(x, peak)), axis)
@@ -95,12 +95,12 @@ def _softmax(x: Traced, axis: Axes = -1) -> StandIn:
     return cast(_shares(_from_top_along(x, axes), axes), mean_dtype(x.element)).copy()
 
 
-def _softmax_gradient(g: StandIn, result: StandIn, x: StandIn, axis: object) -> Gradients:
+def _softmax_gradient(g: StandIn, result: StandIn, x: StandIn, axis: AxesLike) -> Gradients:
     shares = _shares(x, axis)
     return (shares * (g - _total(shares * g, axis)),)
 
 
-@compose(_softmax, gradient=_softmax_gradient)
+@compose(_softmax, gradient=_softmax_gradient, unit=units.obscure)
 def softmax(
     x: A | Data, axis: AxesLike = -1, *, out: A | Data | None = None, name: str | None = None
 ) -> A:
@@ -116,7 +116,9 @@ def _log_softmax(x: Traced, axis: Axes = -1) -> StandIn:
 
 
 @compose(
-    _log_softmax, gradient=lambda g, _, x, axis: (g - _shares(x, axis) * _total(_wide(g), axis),)
+    _log_softmax,
+    gradient=lambda g, _, x, axis: (g - _shares(x, axis) * _total(_wide(g), axis),),
+    unit=units.obscure,
 )
 def log_softmax(
     x: A | Data, axis: AxesLike = -1, *, out: A | Data | None = None, name: str | None = None
@@ -134,7 +136,7 @@ def _without(axes: tuple[int, ...], x: StandIn, keepdim: object) -> StandIn:
 
 
 def _logsumexp(
-    x: Traced, where: OptionalTraced, axis: Axes = None, keepdim: Option = False
+    x: Traced, where: OwnUnit[OptionalTraced], axis: Axes = None, keepdim: Option = False
 ) -> StandIn:
     if where is not None:
         check_mask(where, x)
@@ -166,11 +168,9 @@ def logsumexp(
     return OPS["logsumexp"].call(out, x, where, axis, keepdim or keepdims)
 
 
-def _group_shares(values: StandIn, index: StandIn, *rest: Any) -> tuple[LabelledSets, StandIn]:
+def _group_shares(values: StandIn, index: StandIn, *rest: object) -> tuple[LabelledSets, StandIn]:
     order, starts, size, axis, ignore = rest
-    groups, values = LabelledSets.of(
-        values, index, order, starts, size, "", axis, None, False, ignore
-    )
+    groups, values = LabelledSets.of(values, index, (order, starts), size, axis, ignore)
     if groups.size:
         values = _from_top(values, lambda x: groups.spread(groups.reduce("max", x)))
     x = values if values.element.is_float else _wide(values)
@@ -195,8 +195,10 @@ def _segment_softmax(
     return reshaped(cast(shares, mean_dtype(values.element)), values.shape)
 
 
-def _segment_softmax_gradient(g: StandIn, result: StandIn, *args: Any) -> Gradients:
-    groups, shares = _group_shares(*args)
+def _segment_softmax_gradient(
+    g: StandIn, result: StandIn, values: StandIn, index: StandIn, *rest: object
+) -> Gradients:
+    groups, shares = _group_shares(values, index, *rest)
     if not groups.size:
         return (zeros(g.shape, g.element),)
     g = reshaped(g, shares.shape)
@@ -204,7 +206,7 @@ def _segment_softmax_gradient(g: StandIn, result: StandIn, *args: Any) -> Gradie
     return (reshaped(groups.heeded(g, slopes), result.shape),)
 
 
-@compose(_segment_softmax, gradient=_segment_softmax_gradient)
+@compose(_segment_softmax, gradient=_segment_softmax_gradient, unit=units.obscure)
 def segment_softmax(
     values: A | Data,
     index: A | Data | IndexPlan,

@@ -16,8 +16,9 @@ from lanewise.ir.expr import Access, Expr, const, position
 from lanewise.ir.loops import Loop, MapLoop, Store
 from lanewise.lower.lowering import lowering, passed
 from lanewise.lower.values import Value, Weak
-from lanewise.ops.declaration import Array, Gradients, Option, option, private
+from lanewise.ops.declaration import Gradients, private
 from lanewise.ops.labels import in_shape
+from lanewise.ops.roles import Array, Option, option
 from lanewise.runtime.recorder import record_one
 
 # Only our own code calls these, so their arguments need no checks.
@@ -31,7 +32,7 @@ _Dtype = Annotated[DType, option()]
 def _view_gradient(g: StandIn, _result: StandIn, x: StandIn, window: Window) -> Gradients:
     window = Window(*window)
     repeated = tuple(axis for axis, source in enumerate(window.sources) if source is None)
-    total: StandIn = OPS["sum"].call(None, g, repeated, True, None)
+    total: StandIn = OPS["sum"].call(None, g, None, repeated, True, None, False)
     return (embedded(total, x.shape, window._replace(shape=total.shape)),)
 
 
