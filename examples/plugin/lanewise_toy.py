@@ -40,10 +40,8 @@ class ToyBackend(Backend):
         lw.register_kernel("sum", backend="toy", dtypes=["float32", "float64"])(toy_sum)
 
 
-def toy_sum(ctx, x, where, *, axis, keepdim, dtype, out):
+def toy_sum(ctx, x, *, axis, keepdim, dtype, out):
     """`axis` is a sorted tuple, and `out` is dense and has the result's shape and dtype."""
-    if where is not None:  # it broadcasts to `x`
-        x = lw.where(where, x, 0)
     if out.dtype != x.dtype:  # `dtype=` casts first, which other kernels can do
         lw.sum(lw.cast(x, dtype), axis, dtype, keepdim, out=out)
         return

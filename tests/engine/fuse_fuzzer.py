@@ -132,7 +132,8 @@ class Torch(Autograd):
 class Paddle(Autograd):
     def avoids(self, step, shape):
         """Paddle checks no index, and one that is out of range corrupts its heap."""
-        return step == "X[Y]" or (("index" in step or "[[" in step) and 1 in shape)
+        is_picked = "index" in step or "[[" in step
+        return step == "X[Y]" or (is_picked and (1 in shape or len(shape) <= step.count(",")))
 
     def __init__(self):
         import paddle

@@ -92,10 +92,10 @@ def test_its_kernel_sees_views(toy):
         assert lw.sum(toy[::-1, 1::2], axis=-1).numpy().tolist() == [20, 12, 4]
 
 
-def test_its_kernel_takes_a_mask_and_leaves_exact_sums_to_the_cpu(toy):
-    with pytest.warns(lw.FallbackWarning, match="^where has no kernel"):
+def test_masks_and_exact_sums_are_left_to_the_cpu(toy):
+    with pytest.warns(lw.FallbackWarning, match="^sum has no kernel"):
         assert lw.sum(toy, 0, where=[True, False, False, True]).numpy().tolist() == [12, 0, 0, 21]
-    with pytest.warns(lw.FallbackWarning, match="^exact sum has no kernel"):
+    with pytest.warns(lw.FallbackWarning, match="^sum with exact= has no kernel"):
         assert lw.sum(toy, exact=True).item() == 66
 
 

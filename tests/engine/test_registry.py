@@ -71,19 +71,17 @@ def test_the_exact_layout_comes_before_any(register):
 def test_a_kernel_gets_checked_tensors_and_plain_attributes(register):
     kernel = register("sum", 7, replace=True)
     result = lw.sum(X, [-1, 0], "f8")
-    context, (x, where), attributes, out = kernel.seen
+    context, (x,), attributes, out = kernel.seen
     assert repr(result) == "np.float64(7.0)"
     assert str(context.device) == "cpu" and np.shares_memory(x.numpy(), X)
     assert attributes == {"axis": (0, 1), "keepdim": False, "dtype": np.float64}
-    assert isinstance(out, lw.Tensor) and where is None
+    assert isinstance(out, lw.Tensor)
 
 
-def test_a_reductions_kernel_gets_the_mask_and_the_initial_value(register):
-    kernel = register("max", 7, replace=True)
-    assert lw.max(X, where=[True, False, True], initial=2) == 7
-    _, (_, where), attributes, _ = kernel.seen
-    assert where.numpy().tolist() == [True, False, True]
-    assert attributes == {"axis": (0, 1), "keepdim": False, "initial": 2}
+def test_no_kernel_is_asked_for_a_mask_or_an_initial_value(register):
+    register("max", 7, replace=True)
+    x = np.array([-1.0, -2.0, -3.0])
+    assert [lw.max(x), lw.max(x, where=[False, True, True]), lw.max(x, initial=0)] == [7, -2, 0]
 
 
 def test_a_kernel_serves_every_statistic_of_groups(register):

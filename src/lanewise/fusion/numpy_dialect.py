@@ -42,13 +42,10 @@ class PlainCallNeeded(BaseException):
 
 @cache
 def _meaning_of(call: NumpyCall) -> Meaning:
-    def build(dtype: DType | None, /, *args: object, **options: object) -> object:
+    def build(_dtype: DType | None, /, *args: object, **options: object) -> object:
         if call.op is not None:
             args = _with_numbers_rounded(args)
-        result = call.built(args, options)
-        if dtype is not None and isinstance(result, StandIn) and result.element is not dtype:
-            raise NoTranslation(f"NumPy would give {dtype}")
-        return result
+        return call.built(args, options)
 
     return Meaning(build, call.effect)
 
@@ -127,7 +124,7 @@ class NumpyTraced(Traced, _AnswersNumpy):
             raise NoTranslation(f"NumPy gives a Python {type(result).__name__}")
         is_0d = isinstance(result, np.ndarray) and not result.ndim
         is_view = any(np.may_share_memory(result, np.asarray(each)) for each in examples)
-        return Verdict(as_dtype(np.asarray(result).dtype), is_0d, is_view)
+        return Verdict(as_dtype(np.asarray(result).dtype), np.ndim(result), is_0d, is_view)
 
     @staticmethod
     def mode() -> object:

@@ -273,6 +273,8 @@ class Traced(StandIn):
             given, named = trees.rebuild_call(structure, map(_plain, leaves))
             dtype = verdict and verdict.dtype
             answer = recording.building(dialect.built, meaning, dtype, given, named)
+            if verdict and isinstance(answer, StandIn) and not meaning.trial:
+                verdict.confirm(answer)
         except NoTranslation as reason:
             self.refuse(title, reason)
         operands = [leaf for leaf in leaves if isinstance(leaf, Traced)]

@@ -15,7 +15,7 @@ from lanewise.core.shapes import Shape
 from lanewise.core.sizes import SYMBOLS
 from lanewise.graph import trees
 from lanewise.graph.operators import OPERATORS
-from lanewise.graph.stand_ins import NumberStandIn
+from lanewise.graph.stand_ins import NumberStandIn, StandIn
 from lanewise.translation.table import NoTranslation
 
 _MOST_LONG_AXES = 6
@@ -45,8 +45,14 @@ class Sample(NamedTuple):
 
 class Verdict(NamedTuple):
     dtype: DType
+    rank: int
     variant: bool
     is_operand: bool  # the library gave back the array that it was given
+
+    def confirm(self, result: StandIn) -> None:
+        """So a builder that has missed one of the library's ways is refused."""
+        if (result.element, result.ndim) != (self.dtype, self.rank):
+            raise NoTranslation(f"its library would give {self.dtype} of rank {self.rank}")
 
 
 def tried(

@@ -28,7 +28,7 @@ class Parameter:
     name: str = ""
     optional: bool = False  # an array that may be None
     is_index: bool = False
-    #: A flag that no registered kernel sees. None of those serves a call in which it is set.
+    #: No registered kernel sees it, or serves a call in which it is neither None nor False.
     is_private: bool = False
     #: Its unit, if it has one, need not be that of the other operands and numbers.
     has_own_unit: bool = False

@@ -24,7 +24,7 @@ from lanewise.graph.stand_ins import StandIn
 from lanewise.ops import elementwise, exact, joining, normalisation, scans, statistics
 from lanewise.ops import transcendental as functions
 from lanewise.ops.checks import truncated, within
-from lanewise.ops.elementwise import cast, where
+from lanewise.ops.elementwise import cast, clip, where
 from lanewise.ops.movement import stop_gradient
 from lanewise.ops.views import filled
 from lanewise.translation import movement, products
@@ -32,10 +32,17 @@ from lanewise.translation.operands import Ints, Operand, broadcast_to, is_number
 from lanewise.translation.table import TABLE, Build, Effect, NoTranslation, mismatch
 from lanewise.translation.ufuncs import apply
 
-_KEYWORDS = {"dim": "axis", "keepdims": "keepdim"}
+_KEYWORDS = {
+    **dict.fromkeys(("dim", "dims"), "axis"),
+    "keepdims": "keepdim",
+    "start_dim": "start_axis",
+    "end_dim": "stop_axis",
+}
+_SYNONYMS = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative"}
+_CASTS = "float", "double", "half", "bfloat16", "int", "long", "bool", "type_as"
 _UNUSED = "out", "inplace", "name", "_stacklevel"
 _AS_NUMPYS = """exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh
-    acosh atanh atan2 hypot sqrt square reciprocal abs negative floor ceil trunc add subtract
+    acosh atanh atan2 sqrt square reciprocal abs negative floor ceil trunc add subtract
     multiply divide"""
 
 
@@ -52,7 +59,7 @@ class FrameworkTraced(Traced):
         if not hasattr(first, "dtype"):
             raise NoTranslation(f"it gives a {type(result).__name__}")
         is_weak, is_operand = getattr(first, "weak_type", False), id(first) in map(id, examples)
-        return Verdict(as_dtype(first.dtype), is_weak, is_operand)
+        return Verdict(as_dtype(first.dtype), first.ndim, is_weak, is_operand)
 
     @classmethod
     def run(cls, call: Callable[..., object], examples: Sequence[object]) -> object:
@@ -190,8 +197,7 @@ def along(op: Build, default: int | None) -> Meaning:
     ) -> OwnArray:
         if axis is None and op is not scans.cumsum:
             raise NoTranslation("it is given no axis")
-        whole = held(op(converted(result, x), axis), result)
-        return whole if x.ndim or axis is None else whole.reshape(())
+        return held(op(converted(result, x), axis), result)
 
     return Meaning(build)
 
@@ -201,13 +207,13 @@ def converted(dtype: DType, x: OwnArray) -> OwnArray:
     return truncated(x, dtype) if is_open else held(x, dtype)
 
 
-def joined(op: Build) -> Meaning:
+def _joined(op: Build) -> Meaning:
     return Meaning(lambda dtype, arrays, /, axis=0: op([held(x, dtype) for x in arrays], axis))
 
 
-def flattened(x: OwnArray, /, first: int = 0, last: int = -1) -> OwnArray:
+def _flattened(x: OwnArray, /, start_axis: int = 0, stop_axis: int = -1) -> OwnArray:
     shape = x.shape or (1,)
-    first, last = as_axis(first, len(shape)), as_axis(last, len(shape))
+    first, last = as_axis(start_axis, len(shape)), as_axis(stop_axis, len(shape))
     return x.reshape(*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :])
 
 
@@ -226,6 +232,13 @@ def _expanded(x: OwnArray, /, *sizes: object) -> OwnArray:
     shape = ints_in(sizes)
     old = (-1,) * (len(shape) - x.ndim) + x.shape
     return broadcast_to(x, tuple(a if b == -1 else b for a, b in zip(old, shape, strict=False)))
+
+
+def _clamped(
+    dtype: DType, x: OwnArray, /, min: Operand | None = None, max: Operand | None = None
+) -> OwnArray:
+    low, high = (None if each is None else held(each, dtype) for each in (min, max))
+    return clip(held(x, dtype), low, high)
 
 
 def _filling(value: int) -> Meaning:
@@ -267,8 +280,14 @@ AUTOGRAD: dict[str, Meaning] = {
     **{x: promoting(getattr(functions, x)) for x in ("rsqrt", "sigmoid", "erf")},
     **{x: reducing(getattr(statistics, x)) for x in ("sum", "mean", "prod")},
     **{x: reducing(getattr(statistics, x), False) for x in ("argmin", "argmax", "any", "all")},
+    **{name: ELEMENTWISE[other] for name, other in _SYNONYMS.items()},
+    **{each.name: ELEMENTWISE[each.method] for each in COMPARISONS},
+    **dict.fromkeys(_CASTS, Meaning(lambda dtype, x, *_like: converted(dtype, x))),
+    **dict.fromkeys(("clamp", "clip"), Meaning(_clamped)),
+    **dict.fromkeys(("cat", "concat"), _joined(joining.concat)),
+    **dict.fromkeys(("repeat", "tile"), as_given(lambda x, /, *n: movement.tile(x, ints_in(n)))),
     **dict.fromkeys(("__pow__", "pow"), power(takes_roots=True)),
-    "neg": ELEMENTWISE["negative"],
+    "hypot": promoting(functions.hypot),
     "round": Meaning(lambda _, x, /: exact.round(x)),
     "sign": promoting(lambda x: where(x != x, False, exact.sign(x))),
     "relu": promoting(lambda x: where(x <= 0, False, x)),
@@ -279,8 +298,10 @@ AUTOGRAD: dict[str, Meaning] = {
     "var": _spread(statistics.var),
     "std": _spread(statistics.std),
     "cumsum": along(scans.cumsum, None),
-    "concat": joined(joining.concat),
-    "stack": joined(joining.stack),
+    "stack": _joined(joining.stack),
+    "masked_fill": Meaning(lambda dtype, x, /, mask, value: where(mask, held(value, dtype), x)),
+    "roll": as_given(lambda x, /, shifts, axis=None: movement.roll(x, shifts, axis)),
+    "flip": as_given(lambda x, /, *more, axis=(): +movement.flip(x, ints_in(more or (axis,)))),
     "clone": promoting(lambda x: +x),
     "detach": viewing(lambda x, /: stop_gradient(x)),
     "contiguous": viewing(lambda x, /: x),
@@ -288,6 +309,9 @@ AUTOGRAD: dict[str, Meaning] = {
     "mT": viewing(lambda x: x.mT),
     "squeeze": viewing(_squeezed),
     "unsqueeze": viewing(lambda x, /, axis: movement.expand_dims(x, operator.index(axis))),
+    "flatten": viewing(_flattened),
+    "permute": viewing(lambda x, /, *axes: x.transpose(ints_in(axes))),
+    "swapaxes": viewing(lambda x, /, first, second: x.swapaxes(first, second)),
     "ravel": viewing(lambda x, /: x.ravel()),
     "expand": viewing(_expanded),
     "expand_as": viewing(lambda x, y, /: broadcast_to(x, y.shape)),

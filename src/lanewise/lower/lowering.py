@@ -133,7 +133,8 @@ class Lowering:
         result = op.rule(*ready)
         named = [(op.parameter(position), arg) for position, arg in enumerate(ready)]
         operands = [x for each, x in named if each.is_operand and isinstance(x, Value)]
-        flag = next((each.name for each, x in named if each.is_private and x), "")
+        given = (each for each, x in named if x is not None and x is not False)
+        flag = next((each.name for each in given if each.is_private), "")
         self.applied.append(Applied(op, operands, result, flag))
         return result
 

@@ -24,7 +24,7 @@ from lanewise.ops.reduction_gradients import (
     of_variance,
     over_axes,
 )
-from lanewise.ops.roles import Array, Dtype, Flag, Mask, Number, Option, OwnUnit
+from lanewise.ops.roles import Array, Dtype, Flag, Initial, Mask, Number, Option, OwnUnit
 
 
 def total(is_mean: bool = False, skip_nan: bool = False) -> Declarer:
@@ -75,7 +75,7 @@ def extreme(largest: bool, skip_nan: bool = False) -> Declarer:
         return fold
 
     def rule(
-        x: Array, where: Mask, axis: Axes = None, keepdim: Option = False, initial: Number = None
+        x: Array, where: Mask, axis: Axes = None, keepdim: Option = False, initial: Initial = None
     ) -> Value:
         return reduced(x, make, axis, keepdim, where, is_masked=where is not None, initial=initial)
 

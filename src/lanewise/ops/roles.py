@@ -26,7 +26,9 @@ def _numpy_dtype(dtype: object, _rank: int) -> object:
 
 Array = Annotated[Value, Parameter(Role.ARRAY)]
 OptionalArray = Annotated[Value | None, Parameter(Role.ARRAY, optional=True)]
-Mask = Annotated[Value | None, Parameter(Role.ARRAY, optional=True, has_own_unit=True)]
+Mask = Annotated[
+    Value | None, Parameter(Role.ARRAY, optional=True, is_private=True, has_own_unit=True)
+]
 Index = Annotated[Value, Parameter(Role.ARRAY, is_index=True)]
 Hint = Annotated[Value | None, Parameter(Role.HINT)]
 Operand = Annotated[values.Operand, Parameter(Role.OPERAND)]
@@ -36,6 +38,7 @@ TracedIndex = Annotated[StandIn, Parameter(Role.ARRAY, is_index=True)]
 OptionalTraced = Annotated[StandIn | None, Parameter(Role.ARRAY, optional=True)]
 # These are as the caller gave them, and the rule must check them.
 Number = Annotated[object, Parameter(Role.NUMBER)]
+Initial = Annotated[object, Parameter(Role.NUMBER, is_private=True)]
 Ints = Annotated[object, Parameter(Role.SIZE)]
 Option = Annotated[object, option()]
 Flag = Annotated[object, Parameter(Role.OPTION, is_private=True)]

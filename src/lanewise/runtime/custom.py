@@ -108,6 +108,8 @@ def _by_kernel(lowered: Lowered, kernel: Callable[..., object]) -> _Fill:
         operands, attributes = [], {}
         for position, arg in enumerate(args):
             parameter = op.parameter(position)
+            if parameter.is_private:
+                continue
             if parameter.is_operand:
                 if type(arg) in DEFAULT_FOR_SCALAR:
                     weak = dtype if parameter.role is Role.OPERAND else None
@@ -117,7 +119,7 @@ def _by_kernel(lowered: Lowered, kernel: Callable[..., object]) -> _Fill:
                 if parameter.name in ranges:
                     _check_values(op, arg, ranges[parameter.name])
                 operands.append(arg)
-            elif not (parameter.role is Role.HINT or parameter.is_private):
+            elif parameter.role is not Role.HINT:
                 read = parameter.for_kernel
                 attributes[parameter.name] = read(arg, rank) if read else arg
         kernel(context, *operands, **attributes, out=as_result(results))

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import paddle
 
 from lanewise.core.device import CPU, Device
-from lanewise.core.dtypes import DType
 from lanewise.core.shapes import Shape
 from lanewise.fusion.constants import CONSTANT_TYPES, declare_pure
 from lanewise.fusion.traced import Meaning
@@ -20,19 +19,14 @@ from lanewise.interop.dialect import (
     along,
     as_given,
     converted,
-    flattened,
-    held,
     ints_in,
-    reducing,
     viewing,
 )
 from lanewise.interop.paddle.adapter import PADDLE
-from lanewise.ops import normalisation, statistics
-from lanewise.ops.elementwise import isfinite, where
-from lanewise.ops.movement import stop_gradient
-from lanewise.translation import indexing, movement
-from lanewise.translation.operands import Ints, Operand, strong
-from lanewise.translation.table import Build, Effect, NoTranslation
+from lanewise.ops import normalisation
+from lanewise.translation import indexing
+from lanewise.translation.operands import strong
+from lanewise.translation.table import Effect, NoTranslation
 
 _COMPARING = "equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal"
 
@@ -57,30 +51,6 @@ class PaddleTraced(AutogradTraced):
         return size
 
 
-def _extreme(op: Build) -> Meaning:
-    """Each element that ties gets the whole gradient."""
-
-    def extreme(x: OwnArray, axis: Ints | None, keepdim: bool) -> OwnArray:
-        fixed = stop_gradient(x)
-        if x.dtype.kind in "biu":
-            return op(x, axis, keepdim=keepdim)
-        zeros = where((fixed == op(fixed, axis, keepdim=True)) & isfinite(x), fixed - x, False)
-        return op(fixed, axis, keepdim=keepdim) - statistics.sum(zeros, axis, keepdim=keepdim)
-
-    return reducing(extreme)
-
-
-def _clipped(
-    dtype: DType, x: OwnArray, /, min: Operand | None = None, max: Operand | None = None
-) -> OwnArray:
-    """An element that equals a bound gets no gradient."""
-    if isinstance(min, OwnArray) or isinstance(max, OwnArray):
-        raise NoTranslation("a bound is a tensor")
-    x = held(x, dtype)
-    x = x if min is None else where(x <= held(min, dtype), held(min, dtype), x)
-    return x if max is None else where(x >= held(max, dtype), held(max, dtype), x)
-
-
 def _indexed(x: OwnArray, key: object) -> OwnArray:
     if any(indexing.is_array(item) and not strong(item).ndim for item in indexing.items_of(key)):
         raise NoTranslation("it has a 0-d array")
@@ -93,22 +63,19 @@ def _reshaped(x: OwnArray, /, *given: object, shape: object = None) -> OwnArray:
     return x.reshape([x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)])
 
 
+def _transposed(x: OwnArray, /, perm: int | Sequence[int], other: int | None = None) -> OwnArray:
+    return x.transpose(perm) if other is None else x.swapaxes(perm, other)
+
+
 _MEANINGS = {
     **AUTOGRAD,
     **{name: AUTOGRAD[each.method] for name, each in zip(_COMPARING, COMPARISONS, strict=True)},
     **dict.fromkeys(("astype", "cast"), Meaning(lambda result, x, /, dtype: converted(result, x))),
-    "min": _extreme(statistics.min),
-    "max": _extreme(statistics.max),
-    "clip": Meaning(_clipped),
+    "min": AUTOGRAD["amin"],
+    "max": AUTOGRAD["amax"],
     "softmax": along(normalisation.softmax, -1),
-    "log_softmax": along(normalisation.log_softmax, -1),
-    "tile": as_given(lambda x, /, repeat_times: movement.tile(x, repeat_times)),
-    "flip": as_given(lambda x, /, axis: +movement.flip(x, axis)),
     "reshape": viewing(_reshaped),
-    "flatten": viewing(
-        lambda x, /, start_axis=0, stop_axis=-1: flattened(x, start_axis, stop_axis)
-    ),
-    "transpose": viewing(lambda x, /, perm: x.transpose(perm)),
+    "transpose": viewing(_transposed),
     "__getitem__": as_given(_indexed, Effect.VIEW_OR_COPY),
 }
 

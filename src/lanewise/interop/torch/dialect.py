@@ -15,7 +15,6 @@ from lanewise.fusion.constants import CONSTANT_TYPES, declare_pure
 from lanewise.fusion.traced import Args, Meaning, Options, Traced, UserRecording
 from lanewise.fusion.trials import Sample
 from lanewise.graph.methods import OwnArray
-from lanewise.graph.operators import COMPARISONS
 from lanewise.graph.stand_ins import StandIn
 from lanewise.interop.dialect import (
     AUTOGRAD,
@@ -24,22 +23,16 @@ from lanewise.interop.dialect import (
     as_given,
     checked_axes,
     converted,
-    flattened,
-    held,
-    ints_in,
     viewing,
 )
 from lanewise.interop.torch import state
 from lanewise.interop.torch.adapter import TORCH
 from lanewise.ops import gathering, normalisation, statistics
-from lanewise.ops.elementwise import clip, where
-from lanewise.translation import indexing, movement
-from lanewise.translation.operands import Operand, strong
+from lanewise.translation import indexing
+from lanewise.translation.operands import strong
 from lanewise.translation.table import Effect, NoTranslation
 
-_SYNONYMS = {"sub": "subtract", "mul": "multiply", "div": "divide", "cat": "concat"}
 _DEVICES = "cpu", "cuda"
-_CASTS = "float", "double", "half", "bfloat16", "int", "long", "bool", "type_as"
 
 
 class TorchTraced(AutogradTraced, torch.Tensor):  # type: ignore[misc]
@@ -153,13 +146,6 @@ def _indexed(x: OwnArray, key: object) -> OwnArray:
     return x[first][tuple(y if indexing.is_array(y) or y is ... else whole for y in kept)]
 
 
-def _clamped(
-    dtype: DType, x: OwnArray, /, min: Operand | None = None, max: Operand | None = None
-) -> OwnArray:
-    low, high = (None if each is None else held(each, dtype) for each in (min, max))
-    return clip(held(x, dtype), low, high)
-
-
 def _moved(result: DType, x: OwnArray, /, dtype: object) -> OwnArray:
     if not isinstance(dtype, torch.dtype | OwnArray):
         raise NoTranslation("it may change the device")
@@ -175,24 +161,14 @@ def _gathered(x: OwnArray, /, axis: int, index: OwnArray) -> OwnArray:
 
 _MEANINGS = {
     **AUTOGRAD,
-    **{name: AUTOGRAD[other] for name, other in _SYNONYMS.items()},
-    **{each.name: AUTOGRAD[each.method] for each in COMPARISONS},
-    **dict.fromkeys(_CASTS, Meaning(lambda dtype, x, *_like: converted(dtype, x))),
-    **dict.fromkeys(("clamp", "clip"), Meaning(_clamped)),
     **dict.fromkeys(("reshape", "view"), viewing(lambda x, /, *shape: x.reshape(*shape))),
     "to": Meaning(_moved),
     "min": _extreme("min"),
     "max": _extreme("max"),
     "softmax": along(normalisation.softmax, None),
     "log_softmax": along(normalisation.log_softmax, None),
-    "masked_fill": Meaning(lambda dtype, x, /, mask, value: where(mask, held(value, dtype), x)),
     "gather": as_given(_gathered),
-    **dict.fromkeys(("repeat", "tile"), as_given(lambda x, /, *n: movement.tile(x, ints_in(n)))),
-    **dict.fromkeys(("transpose", "swapaxes"), viewing(lambda x, /, a, b: x.swapaxes(a, b))),
-    "roll": as_given(lambda x, /, shifts, dims=None: movement.roll(x, shifts, dims)),
-    "flip": as_given(lambda x, /, *dims: +movement.flip(x, ints_in(dims))),
-    "flatten": viewing(lambda x, /, start_dim=0, end_dim=-1: flattened(x, start_dim, end_dim)),
-    "permute": viewing(lambda x, /, *dims: x.transpose(*dims)),
+    "transpose": AUTOGRAD["swapaxes"],
     "__getitem__": as_given(_indexed, Effect.VIEW_OR_COPY),
 }
 _FUNCTIONS = {
