@@ -32,15 +32,15 @@ FAMILIES = [
     (
         "Tensors",
         "operators.md#methods-operators-and-indexing",
-        ["ops.creation", "runtime.tensor", "runtime.exchange"],
+        ["ops.creation", "arrays.tensor", "arrays.exchange"],
     ),
-    ("Whole functions", "fusion.md", ["acceleration", "runtime.fuse", "runtime.explain"]),
-    ("Devices and threads", "devices.md", ["runtime.contexts", "targets"]),
+    ("Whole functions", "fusion.md", ["acceleration", "fusion", "explaining"]),
+    ("Devices and threads", "devices.md", ["targets", "system"]),
     ("Kernels", "plugins.md", ["runtime.registry", "runtime.custom"]),
     ("Errors", "operators.md#errors", ["core.errors"]),
 ]
 #: Classes whose `__module__` is the package's, so that their pickles outlive a move.
-HOMES = {"RunningStats": "ops.streams", "Tensor": "runtime.tensor"}
+HOMES = {"RunningStats": "ops.streams", "Tensor": "arrays.tensor"}
 #: Ops that lend their names to a rule for dtypes that is too long to repeat.
 MODELS = ["sum", "mean", "sqrt"]
 #: Where the registry's example call would mislead.

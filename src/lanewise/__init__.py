@@ -1,6 +1,7 @@
 """Tensor kernels that give the right answer, the same bits every time, at the speed of memory."""
 
 from lanewise import array_api as _array_api  # noqa: F401 - it gives Tensors their namespace
+from lanewise import moved as _moved  # noqa: F401 - stored pickles need it
 from lanewise.acceleration import accelerate
 from lanewise.arrays import libraries as _libraries
 from lanewise.arrays.exchange import from_dlpack

@@ -7,10 +7,10 @@ import pytest
 from fusing import FusedSteps, whatever_the_size
 
 import lanewise as lw
-from lanewise.graph.op import FROM_NUMPY
+from lanewise.translation.table import TABLE
 
 FLOATS = [0.0, -0.0, 1.5, -2.5, np.nan, np.inf, -np.inf, 300.7, 3e9, -1e-3, 2, 7]
-UFUNCS = sorted((each for each in FROM_NUMPY if type(each) is np.ufunc), key=str)
+UFUNCS = sorted((each for each in TABLE if type(each) is np.ufunc), key=str)
 ROUNDED = "exp log sin cos tan hypot pow"  # parts of the names of those that are not exact
 EXACT = [
     *(
@@ -212,8 +212,8 @@ def test_calls(source):
         assert_same(got := outcome(lw.accelerate(function), *arrays), wanted, source in EXACT)
     assert bool(fused.total) == (source not in NUMPYS)
     assert np.asarray(got).flags.c_contiguous == np.asarray(wanted).flags.c_contiguous
-    # These are NumPy's to compute, or are operators and methods with rules of their own in `fuse`.
-    if not any(part in source for part in ["astype", "1e60", "x.clip", "allclose", "2 ** "]):
+    # NumPy's own loops disagree on the first, and `fuse` gives a NumPy bool for the second.
+    if source not in ("x.astype('u4')", "np.allclose(x, y)"):
         assert_same(lw.fuse(function)(*arrays), wanted, source in EXACT)
 
 
@@ -224,7 +224,7 @@ def test_calls(source):
         (np.cbrt, "cbrt cannot be fused"),
         (lambda x: np.sum(x, 0, None, None), "numpy.sum cannot be fused, as .* positional"),
         (lambda x: np.exp(x, out=x), "exp cannot be fused, as it writes"),
-        (lambda x: x[x > 0] + 1, "can only be reduced"),
+        (lambda x: x[x > 0] + 1, "can only be summed"),
         (np.asarray, "no contents"),
     ],
 )

@@ -60,7 +60,8 @@ EXACT = split("""
     xp.sort(X) | xp.roll(X, 1) | xp.diff(X)
 """)
 EXACT_TO_ROUGH = split("""
-    X / V | V / X | X ** V | V ** X | X ** 0.5 | X ** -0.5 | X ** 3 | xp.exp(X) | xp.log(X)
+    X / V | V / X | X ** V | (X * 1.0) ** V
+    V ** X | X ** 0.5 | X ** -0.5 | X ** 3 | xp.exp(X) | xp.log(X)
     X.sqrt() | xp.sqrt(X) | X.rsqrt() | X.reciprocal() | X.std() | X.std(A) | X.prod() | X.prod(A)
     xp.hypot(X, Y) | xp.atan2(X * 1.0, Y * 1.0) | lw.exp(X) | lw.divide(X, V)
 """)
@@ -132,6 +133,8 @@ class Torch(Autograd):
 class Paddle(Autograd):
     def avoids(self, step, shape):
         """Paddle checks no index, and one that is out of range corrupts its heap."""
+        if step in ("X ** V", "V ** X"):  # it never ends a negative power of an integer
+            return True
         is_picked = "index" in step or "[[" in step
         return step == "X[Y]" or (is_picked and (1 in shape or len(shape) <= step.count(",")))
 

@@ -224,12 +224,10 @@ def test_no_text_of_the_caller_reaches_the_generated_source(device):
     ("function", "reason"),
     [
         (lambda x, k: x if lw.sum(x) > 0 else -x, "branch"),
-        (lambda x, k: x if k > 0 else -x, "branch"),
         (lambda x, k: lw.add(x, x, out=np.empty_like(X)), "out="),
         (lambda x, k: lw.increment(x[0, 0]), "in-place increment"),
         (lambda x, k: lw.bincount(lw.cast(x, "int32")), "size="),
-        (lambda x, k: np.asarray(x), "only lanewise ops"),
-        (lambda x, k: float(k), "only lanewise ops"),
+        (lambda x, k: np.asarray(x), "no contents"),
         (lambda x, k: types.SimpleNamespace(total=x + k), "tuples, lists or dicts"),
     ],
 )

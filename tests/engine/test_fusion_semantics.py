@@ -6,7 +6,6 @@ import functools
 import numbers
 import threading
 import tracemalloc
-import warnings
 
 import numpy as np
 import pytest
@@ -53,7 +52,7 @@ def test_signatures_share_one_copy_of_what_they_capture():
     tracemalloc.stop()
     assert held < 4 * table.nbytes
     table[-1] = 2
-    assert (fused(np.ones(50)), fused(np.ones(2))) == (51 + table.size, 2 + table.size)
+    assert (fused(np.ones(50)), fused(np.ones(2))) == (51 + table.size, 3 + table.size)
 
 
 def test_many_captured_arrays_are_each_shared():
@@ -247,61 +246,114 @@ class Model:
         lw.fuse,
     ],
 )
-def test_state_behind_an_identity_hash_is_warned_of_once(make, own):
+def test_an_objects_attributes_are_live(make, own):
     vars(model := Model()).update(own)
     call = make(model)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        for length in (2, 3, 4):
-            call(X[:length])
-    (warning,) = caught
-    assert "Model is hashed by identity" in str(warning.message) and warning.filename == __file__
+    assert [call(X)[1] for _ in range(2)] == [model.k] * 2
+    for k in 5, 0.5, np.full(4, 7.0):
+        model.k = k
+        assert [call(X)[1] for _ in range(2)] == [np.max(k)] * 2
+    model.k[1] = 8
+    model.scale = None  # which the bound method does not read
+    assert call(X)[1] == 8
 
 
-def test_stateless_arguments_bring_no_warning():
+def test_any_object_may_be_an_argument():
     fused = lw.fuse(lambda x, *_: x + 1)
-    assert fused(X, abs, lw.sum, np, np.float32, np.add, object(), Frozen(1), "a", None)[0] == 1
+    assert fused(X, abs, lw.sum, np, np.float32, np.add, object(), Frozen(1), {1}, None)[0] == 1
 
 
 def through_a_view(x):
     y = x + 1
-    row = y[0]
+    row = y[:1]
     row += 100
     return y
-
-
-def through_an_alias(x):
-    y = z = x + 1
-    z *= 2
-    return y, z
 
 
 def in_the_argument(x):
     x -= 1
 
 
-@pytest.mark.parametrize("function", [through_a_view, through_an_alias, in_the_argument])
-def test_a_lost_augmented_assignment_is_warned_of(function):
-    with pytest.warns(UserWarning, match="augmented assignment"):
-        lw.fuse(function)(X)
+def in_a_view_of_the_argument(x):
+    first = x[:2]
+    first += 1
+    return first
 
 
-def test_an_augmented_assignment_that_is_used_is_fine():
-    @lw.fuse
+def in_a_captured_array(x, total=np.zeros(4)):  # noqa: B008
+    total += x
+    return total
+
+
+@pytest.mark.parametrize(
+    "function", [through_a_view, in_the_argument, in_a_view_of_the_argument, in_a_captured_array]
+)
+def test_a_write_that_would_be_lost_is_refused(function):
+    with pytest.raises(lw.TracingError, match=r"line \d+ of .*test_fusion_semantics|in place"):
+        lw.fuse(function)(x := X.copy())
+    assert x.tolist() == X.tolist() and not in_a_captured_array.__defaults__[0].any()
+
+
+def test_a_write_to_a_temporary_reaches_all_its_names():
     def function(x):
-        first, total = x[:2], x * x
-        first += 1
-        total += 1
-        total /= 2
-        return first + x[2:], total
+        y = z = x + 1
+        z *= 2
+        total = before = x.sum()
+        total += 1  # a scalar is replaced, and not changed
+        return y, z, total, before
 
-    assert function(X)[0].tolist() == [3, 5]
+    np.testing.assert_equal(lw.fuse(function)(X), function(X))
 
 
-def test_habits_from_elsewhere_are_told_what_to_do():
+def test_random_numbers_are_drawn_on_each_call():
+    def dropped(x):
+        return x * (rng.random(x.shape) > 0.5) + np.random.rand()
+
+    results = []
+    for function in dropped, lw.fuse(dropped):
+        rng, _ = np.random.default_rng(0), np.random.seed(0)
+        results.append([function(np.ones(50)) for _ in range(3)])
+    np.testing.assert_equal(*results)
+
+
+@pytest.mark.parametrize(
+    ("function", "args"),
+    [
+        (lambda x: x.sum(), [np.full(3, 200, np.uint8)]),
+        (lambda x, p: x**p, [np.array([-np.inf, -0.0, 2.0]), 0.5]),
+        (lambda x: (x**3, np.power(x, 3)), [np.linspace(0.1, 7, 99)]),
+        (lambda x, k: x * float(k) if k > 0 else -x, [X, 1.5]),
+        (lambda x: x * np.float64(0.1), [X.astype(np.float32)]),
+        (lambda x: x * 2, [[1.0, 2.0]]),
+    ],
+)
+def test_operators_and_methods_mean_what_they_do_unfused(function, args):
+    with np.errstate(invalid="ignore"):
+        got, wanted = lw.fuse(function)(*args), function(*args)
+    assert type(got) is type(wanted)
+    np.testing.assert_allclose(got, wanted, 1e-15, strict=True)
+
+
+def test_a_float_argument_is_checked_on_each_call():
+    fused = lw.fuse(lambda x, q: lw.quantile(x, q))
+    assert fused(X, 0.5) == 1.5
+    with pytest.raises(lw.InvalidArgumentError, match=r"1\.5"):
+        fused(X, 1.5)
+
+
+def test_errors_that_errstate_asks_for_are_not_lost():
+    @lw.fuse
+    def strict(x):
+        with np.errstate(divide="raise"):
+            return 1 / x
+
+    with pytest.raises(lw.TracingError, match="errstate"):
+        strict(X)
+
+
+def test_an_assignment_to_elements_is_told_what_to_do():
     def assigns(x):
-        x[0] += 1
+        x[0] = 1
 
-    with pytest.raises(lw.InvalidTypeError, match=r"x\.shape\[0\]"):
-        lw.fuse(lambda x: x / x.size(0))(X)
     with pytest.raises(lw.InvalidTypeError, match=r"lw\.where or lw\.scatter"):
         lw.fuse(assigns)(X)

@@ -58,8 +58,8 @@ KM, METRES = quantity(2, "km"), quantity(500, "m")
         lw.allclose,
         lambda a, b: lw.where([True], a, b),
         lambda a, b: lw.index_add(a, [0], b),
-        lw.fuse(lambda a, b: lw.mean(a[:1]) - abs(b)),
-        lambda a, b: lw.fuse(lambda a: a + b)(a),
+        lw.fuse(lambda a, b: lw.subtract(lw.mean(lw.flip(a, 0)), lw.abs(b))),
+        lambda a, b: lw.fuse(lambda a: lw.add(a, b))(a),
     ],
 )
 def test_units_that_disagree_are_named(call):
@@ -73,13 +73,13 @@ def test_units_that_disagree_are_named(call):
 @pytest.mark.parametrize("step", [lambda x: lw.max(x, initial=0), lw.average, lw.nan_to_num])
 def test_a_unit_is_followed_through(step):
     with pytest.raises(lw.InvalidArgumentError, match="is in km but"):
-        lw.fuse(lambda a, b: step(a) + b)(KM, METRES)
+        lw.fuse(lambda a, b: lw.add(step(a), b))(KM, METRES)
 
 
 def test_units_may_differ_where_the_numbers_stay_right():
     assert lw.divide(METRES, KM) == 250
-    assert lw.fuse(lambda a, b: a * 1000 + b)(KM, METRES) == 2500
-    assert lw.fuse(lambda a, b: lw.where(a > 1, b, 0))(KM, METRES) == 500
+    assert lw.fuse(lambda a, b: lw.add(lw.multiply(a, 1000), b))(KM, METRES) == 2500
+    assert lw.fuse(lambda a, b: lw.where(lw.greater(a, 1), b, 0))(KM, METRES) == 500
 
 
 def line(unit):
@@ -139,7 +139,7 @@ def test_a_pure_number_has_no_unit_and_an_angle_is_in_radians():
         call("")
         with pytest.raises(lw.InvalidArgumentError, match="is in %; it must be a pure number"):
             call("%")
-    for sine in lw.sin, lw.fuse(lambda x: lw.sin(-abs(x)) * -1):
+    for sine in lw.sin, lw.fuse(lambda x: lw.sin(lw.negative(lw.abs(x))) * -1):
         np.testing.assert_allclose(sine(line("rad")), np.sin([1, 2, 4]))
         with pytest.raises(lw.InvalidArgumentError, match=r"is in deg.*radians"):
             sine(line("deg"))
@@ -155,22 +155,22 @@ STEPS_IN_THE_UNIT = [
     lambda x: lw.logsumexp(x),
     lambda x: lw.copysign(x, -1),
     lambda x: lw.sqrt(lw.var(x)),
-    lambda x: lw.sqrt(x * x + x**2),
-    lambda x: x * x / x,
+    lambda x: lw.sqrt(lw.add(lw.multiply(x, x), lw.pow(x, 2))),
+    lambda x: lw.divide(lw.square(x), x),
     lambda x: lw.topk(x, 3)[0],
 ]
 
 
 @pytest.mark.parametrize("step", STEPS_IN_THE_UNIT)
 def test_no_op_drops_a_unit(step):
-    fused = lw.fuse(lambda a, b: step(a) - b)
+    fused = lw.fuse(lambda a, b: lw.subtract(step(a), b))
     plain = np.asarray(line("km"))
     np.testing.assert_allclose(fused(line("km"), line("km")), step(plain) - plain)
     with pytest.raises(lw.InvalidArgumentError, match=r"is in km but .* is in m"):
         fused(line("km"), line("m"))
 
 
-@pytest.mark.parametrize("step", [lw.var, lw.log, lw.square, lw.prod, lambda x: x * x])
+@pytest.mark.parametrize("step", [lw.var, lw.log, lw.square, lw.prod, lambda x: lw.multiply(x, x)])
 def test_like_functions_of_unlike_units_do_not_meet(step):
     with pytest.raises(lw.InvalidArgumentError, match=r"is in km.* but .* is in m"):
         lw.fuse(lambda a, b: step(a) - step(b))(line("km"), line("m"))
@@ -181,11 +181,20 @@ def test_like_functions_of_unlike_units_do_not_meet(step):
 )
 def test_a_count_or_a_place_has_no_unit(step):
     plain = np.asarray(line("m"))
-    found = lw.fuse(lambda a, b: step(a) + b)(line("km"), line("m"))
+    found = lw.fuse(lambda a, b: lw.add(step(a), b))(line("km"), line("m"))
     np.testing.assert_array_equal(found, step(plain) + plain)
 
 
 def test_a_power_of_a_name_may_have_another_name():
-    assert lw.fuse(lambda a, b: a * a - b)(KM, quantity(4, "km2")) == 0
+    assert lw.fuse(lambda a, b: lw.subtract(lw.square(a), b))(KM, quantity(4, "km2")) == 0
     with pytest.raises(lw.InvalidArgumentError, match=r"is in km\^2 but .* is in m\^2"):
-        lw.fuse(lambda a, b: a**2 - b**2)(KM, METRES)
+        lw.fuse(lambda a, b: lw.pow(a, 2) - lw.pow(b, 2))(KM, METRES)
+
+
+def test_a_subclasss_operators_keep_their_own_meaning():
+    class Doubling(np.ndarray):
+        def __add__(self, other):
+            return 2 * np.add(np.asarray(self), other)
+
+    fused = lw.fuse(lambda a, b: lw.abs(a + b))
+    assert [fused(np.ones(1).view(kind), 2.0)[0] for kind in (Doubling, np.ndarray)] == [6, 3]

@@ -45,11 +45,22 @@ def test_a_later_format_asks_for_an_upgrade():
 
 
 def test_a_fused_function_of_format_1_opens():
-    """The rest of such a pickle is bytecode, which reads these names."""
+    """The rest of such a pickle is bytecode, which passes the entry to `call_fused`."""
     stored = FORMAT_1.with_name("fused_format_1.pickle").read_bytes()
     entry, x = pickle.loads(stored), np.arange(2)
-    assert entry.call_nested((x,), {"y": 1}).tolist() == [-1, 0]
-    assert entry.flat.call(None, x, 2).tolist() == [-2, -1]
-    assert not entry.are_flat([tuple])
+    call_fused = named_in_a_pickle("lanewise.runtime.fuse", "call_fused")
+    assert call_fused(entry, (x,), {"y": 1}).tolist() == [-1, 0]
+    assert call_fused(entry, (x, 2), {}).tolist() == [-2, -1]
+    assert pickle.dumps(entry, 4) == stored
     with pytest.raises(lw.InvalidArgumentError, match=r"format 2.*upgrade"):
-        type(entry)(lw.subtract, 2)
+        entry.__reduce__()[0](lw.subtract, 2)
+
+
+def named_in_a_pickle(module, name):
+    return pickle.loads(f"c{module}\n{name}\n.".encode())
+
+
+def test_every_name_that_a_released_pickle_may_hold_is_found():
+    for line in FORMAT_1.with_name("pickled_names.txt").read_text().splitlines():
+        module, name = line.split()
+        assert named_in_a_pickle(module, name).__name__ == name

@@ -93,7 +93,7 @@ def test_its_kernel_sees_views(toy):
 
 
 def test_masks_and_exact_sums_are_left_to_the_cpu(toy):
-    with pytest.warns(lw.FallbackWarning, match="^sum has no kernel"):
+    with pytest.warns(lw.FallbackWarning, match="^sum with where= has no kernel"):
         assert lw.sum(toy, 0, where=[True, False, False, True]).numpy().tolist() == [12, 0, 0, 21]
     with pytest.warns(lw.FallbackWarning, match="^sum with exact= has no kernel"):
         assert lw.sum(toy, exact=True).item() == 66

@@ -79,9 +79,9 @@ def test_a_kernel_gets_checked_tensors_and_plain_attributes(register):
 
 
 def test_no_kernel_is_asked_for_a_mask_or_an_initial_value(register):
-    register("max", 7, replace=True)
+    register("max", 7, replace=True), register("sum", 7, replace=True)
     x = np.array([-1.0, -2.0, -3.0])
-    assert [lw.max(x), lw.max(x, where=[False, True, True]), lw.max(x, initial=0)] == [7, -2, 0]
+    assert [lw.max(x), lw.max(x, initial=0), lw.sum(x, where=x < -1)] == [7, 0, -5]
 
 
 def test_a_kernel_serves_every_statistic_of_groups(register):

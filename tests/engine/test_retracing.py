@@ -1,4 +1,4 @@
-"""When a new shape runs a fused function's body again, and what the body sees then."""
+"""When a fused function's body runs again, and what the body sees then."""
 
 import enum
 import functools
@@ -151,19 +151,17 @@ def ways_to_capture():
 
 
 @pytest.mark.parametrize("way", range(len(ways_to_capture())))
-def test_a_captured_value_is_fixed_for_a_signature_and_read_again_for_a_new_one(
-    way, monkeypatch, set_threads
-):
+def test_a_captured_value_is_read_on_each_call(way, monkeypatch, set_threads):
     set_threads(2)
     monkeypatch.setitem(globals(), "GAIN", 2.0)
     function, change = ways_to_capture()[way]
     fused = lw.fuse(function)
     assert [fused(X[1:n])[0] for n in (5, 6, 7)] == [2, 2, 2]
     change(3.0)
-    assert [fused(X[1:n])[0] for n in (5, 6, 7, 8, 9, 7)] == [2, 2, 2, 3, 3, 2]
+    assert [fused(X[1:n])[0] for n in (5, 6, 7, 8, 9, 7)] == [3] * 6
 
 
-def test_a_function_that_changes_what_it_captures_runs_for_each_shape():
+def test_a_function_that_changes_what_it_captures_runs_on_each_call():
     queue, count = [3, 2, 1], 0
 
     @lw.fuse
@@ -173,10 +171,9 @@ def test_a_function_that_changes_what_it_captures_runs_for_each_shape():
         return x * count
 
     for fused in counted, lw.fuse(lambda x: x * queue.pop()):
-        assert [fused(X[1:n])[0] for n in (5, 6, 7)] == [1, 2, 3]
+        assert [fused(X[1:n])[0] for n in (5, 5, 7)] == [1, 2, 3]
 
 
-@pytest.mark.filterwarnings("ignore:.*hashed by identity")
 def test_an_argument_does_not_outlive_the_fused_function():
     class Model:
         def __init__(self):
@@ -210,3 +207,17 @@ def test_a_new_shape_that_does_not_fit_names_the_step():
         fused(X[:6], X[:5])
     with pytest.raises(lw.OutOfRangeError, match="<lambda>: index 3 is out of range"):
         fused(X[:3], X[:3])
+
+
+def test_a_captured_array_is_read_with_no_new_trace():
+    traces, bias = [], np.zeros(100)
+
+    @lw.fuse
+    def shifted(x):
+        traces.append(None)
+        return x * GAIN + bias
+
+    for value in range(5):
+        bias[:] = value
+        assert shifted(X)[1] == 2 + value
+    assert len(traces) == 1

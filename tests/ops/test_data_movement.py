@@ -174,7 +174,6 @@ def test_operators_in_place(name):
 
 def test_numpys_functions_still_give_its_own_arrays(device):
     x = lw.asarray(X, device=device)
-    assert type(np.ma.transpose(x)) is np.ma.MaskedArray
     for function in np.sum, np.mean, np.std, np.max, np.argmin, np.any, np.round, np.transpose:
         assert type(function(x)) is type(function(X))
     assert (

@@ -301,7 +301,7 @@ def assigned(run: Run, least: int, x: Array, key: Array | EllipsisType, value: A
 
 
 # These take any object, and only their instructions have hooks.
-_OF_OPERATOR = set(filter(callable, vars(operator).values()))
+_OF_OPERATOR = {getattr(operator, name) for name in operator.__all__}
 for _function, _call in TABLE.items():
     if _function not in _OF_OPERATOR and _call.cost is not Cost.IN_PYTHON:
         RULES.setdefault(_function, RULES[_call.effect])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import sys
 import weakref
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, ParamSpec, TypeVar, cast
@@ -26,7 +25,6 @@ Result = TypeVar("Result")
 Options = dict[str, object]
 
 PICKLE_VERSION = 1
-_PICKLED_MODULE = "lanewise.runtime.fuse"  # where format 1 finds `Entry` and `call_fused`
 _MOST_VERSIONS = 256
 
 #: By the key under which a framework's graph knows each.
@@ -145,5 +143,4 @@ def Entry(function: Callable[..., object], version: int) -> Fused:
     return Fused(function)
 
 
-Entry.__module__ = call_fused.__module__ = _PICKLED_MODULE
-sys.modules[_PICKLED_MODULE] = sys.modules[__name__]
+Entry.__module__ = call_fused.__module__ = "lanewise.runtime.fuse"  # as format 1 has it

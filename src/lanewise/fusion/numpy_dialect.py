@@ -78,7 +78,7 @@ def _function_call(
     dialect = dialect_of(leaves)
     dialect = NumpyTraced if dialect is TensorTraced else dialect
     title, call = name_of(function), TABLE.get(function)
-    if call is None or not issubclass(dialect, NumpyTraced):
+    if call is None or call.build is None or not issubclass(dialect, NumpyTraced):
         speaker.refuse(title, "lanewise has no kernel for it")
     if options.pop("out", None) is not None or call.effect is Effect.WRITE:
         speaker.refuse(title, "it writes to an array")
@@ -120,7 +120,7 @@ class NumpyTraced(Traced, _AnswersNumpy):
             result = call(*examples)
         except (ValueError, IndexError, ArithmeticError):  # which may be for the tiny shapes
             return None
-        if type(result) is not bool and not isinstance(result, np.ndarray | np.generic):
+        if not isinstance(result, np.ndarray | np.generic | int):
             raise NoTranslation(f"NumPy gives a Python {type(result).__name__}")
         is_0d = isinstance(result, np.ndarray) and not result.ndim
         is_view = any(np.may_share_memory(result, np.asarray(each)) for each in examples)

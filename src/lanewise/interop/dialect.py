@@ -56,7 +56,7 @@ class FrameworkTraced(Traced):
         except Exception as error:
             raise NoTranslation(f"{cls.adapter.name} says {str(error).strip()!r}") from error
         first = result[0] if isinstance(result, tuple) else result
-        if not hasattr(first, "dtype"):
+        if not (hasattr(first, "dtype") and hasattr(first, "ndim")):
             raise NoTranslation(f"it gives a {type(result).__name__}")
         is_weak, is_operand = getattr(first, "weak_type", False), id(first) in map(id, examples)
         return Verdict(as_dtype(first.dtype), first.ndim, is_weak, is_operand)

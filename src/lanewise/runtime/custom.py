@@ -159,7 +159,7 @@ def _scalar_tensor(value: Number, beside: DType | None, device: Device) -> Tenso
 
 def _on_cpu(lowered: Lowered, key: Key) -> _Fill:
     ((op, _, _, flag),), has_out = lowered.lowering.applied, lowered.call.out is not None
-    name = f"{flag} {op.name}" if flag else op.name
+    name = f"{op.name} with {flag}=" if flag else op.name
 
     def fill(args: list[object], results: list[Tensor], _ends: tuple[int, ...]) -> None:
         if not _fallback_allowed.get():

@@ -69,7 +69,7 @@ def _between(a: Traced, low: OperandParameter, high: OperandParameter) -> OwnArr
 _clipped = composed("clip between numbers", _between, None, "clip")  # one pass for a Tensor too
 
 
-@_elementwise(*named("clip"))
+@_elementwise(np.clip)
 def clip(
     a: Operand,
     a_min: Operand | None = None,
@@ -88,6 +88,9 @@ def clip(
         x = x if low is None else apply(np.maximum, x, low)
         return x if high is None else apply(np.minimum, x, high)
     return _clipped.call(None, x, low, high)
+
+
+_elementwise(np.ndarray.clip)(lambda a, min=None, max=None: clip(a, min, max))
 
 
 @_elementwise(*named("round", "around"))

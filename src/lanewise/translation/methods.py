@@ -5,18 +5,20 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
 from lanewise.core.dtypes import as_dtype
 from lanewise.graph.methods import OwnArray, method_of
 from lanewise.graph.operators import ARITHMETIC, OPERATORS, Operator
+from lanewise.ops import elementwise as ops
 from lanewise.ops import ordering
-from lanewise.ops.elementwise import cast
+from lanewise.ops.declaration import FUNCTIONS
 
 # Importing these fills the table.
 from lanewise.translation import elementwise, indexing, movement, products, reductions  # noqa: F401
-from lanewise.translation.table import TABLE, Build, NumpyCall
+from lanewise.translation.table import TABLE, Build, Cost, NumpyCall, mismatch
 
 #: By the name of each method, property and special method that has a builder, NumPy's spelling.
 METHODS: dict[str, object] = {
@@ -32,15 +34,28 @@ METHODS: dict[str, object] = {
 
 
 def _method(call: NumpyCall) -> Build:
+    build = cast(Build, call.build)
+
     def method(self: OwnArray, *args: object, **options: object) -> OwnArray:
         result, out = call.built((self, *args), options), options.get("out")
         if out is None:
             return result
         out[...] = result  # type: ignore[index]
-        return out  # type: ignore[return-value]
+        return cast(OwnArray, out)
 
-    method.__name__, method.__doc__ = call.name, f"As `numpy.ndarray.{call.name}`."
-    return method
+    def reduction(
+        self: OwnArray, axis: object = None, *args: object, **options: object
+    ) -> OwnArray:
+        """It also takes the keywords of our own function, such as `exact`."""
+        is_ours = options and mismatch(build, 2 + len(args), tuple(options))
+        function = cast(Build, FUNCTIONS[call.name]) if is_ours else method
+        return function(self, axis, *args, **options)
+
+    first, *others = inspect.signature(build).parameters.values()
+    vars(method)["__signature__"] = inspect.Signature([first.replace(name="self"), *others])
+    made: Build = reduction if call.cost is Cost.PASS and others[0].name == "axis" else method
+    made.__name__, made.__doc__ = call.name, f"As `numpy.ndarray.{call.name}`."
+    return made
 
 
 def _attach_operator(each: Operator) -> None:
@@ -72,7 +87,7 @@ method_of(OwnArray, "__getitem__")(indexing.getitem)
 @method_of(OwnArray, "astype")
 def astype(self: OwnArray, dtype: object, *, copy: bool = True) -> OwnArray:
     """As `lanewise.cast`, which saturates floats into integers."""
-    return cast(self, dtype) if copy or as_dtype(dtype).numpy != self.dtype else self
+    return ops.cast(self, dtype) if copy or as_dtype(dtype).numpy != self.dtype else self
 
 
 @method_of(OwnArray, "argsort")

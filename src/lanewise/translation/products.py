@@ -18,7 +18,7 @@ from lanewise.ops.elementwise import cast, widened
 from lanewise.ops.roles import Traced
 from lanewise.translation.movement import moveaxis
 from lanewise.translation.operands import Ints, result_type, strong
-from lanewise.translation.table import Cost, Effect, declare, named, translates
+from lanewise.translation.table import Cost, Effect, declare, translates
 from lanewise.translation.ufuncs import apply
 
 
@@ -68,12 +68,15 @@ def tensordot(a: OwnArray, b: OwnArray, axes: int | Sequence[Ints] = 2) -> OwnAr
 declare(operator.imatmul, effect=Effect.WRITE)
 
 
-@translates(*named("dot"))
+@translates(np.dot)
 def dot(a: OwnArray, b: OwnArray) -> OwnArray:
     a, b = strong(a), strong(b)
     return (
         tensordot(a, b, (-1, max(b.ndim - 2, 0))) if a.ndim and b.ndim else apply(np.multiply, a, b)
     )
+
+
+translates(np.ndarray.dot)(lambda a, other: dot(a, other))
 
 
 @translates(np.outer, cost=Cost.MOVEMENT)
