@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from types import MethodType
 
 from lanewise.acceleration.decorator import entry_of
-from lanewise.core.errors import InvalidArgumentError
+from lanewise.core.errors import InvalidArgumentError, TracingError
 from lanewise.fusion import fuse
+from lanewise.fusion.numpy_dialect import PlainCallNeeded
+from lanewise.native.function import Function
 from lanewise.ops.declaration import is_public
 from lanewise.runtime.call import lowered_as_it_is
 from lanewise.runtime.explain import Explanation, explanation, intercepted
@@ -28,13 +31,22 @@ def explain(function: Callable[..., object], /, *args: object, **options: object
     if not hasattr(function, "__wrapped__") and not is_public(function):
         function = fuse(function)  # shows what fusing a plain function would give
 
+    try:
+        return explanation(lowered_as_it_is(*_call_made_by(partial(function, *args, **options))))
+    except PlainCallNeeded:
+        raise TracingError(
+            "explain: the function runs as it is, as it uses an argument's own operators or "
+            "methods, and those are not NumPy's; pass NumPy arrays to have it fused"
+        ) from None
+
+
+def _call_made_by(action: Callable[[], object]) -> tuple[Function, object, tuple[object, ...]]:
     def stop(*call: object) -> None:
         raise _Reached(*call)
 
     try:
-        intercepted(stop, lambda: function(*args, **options))
+        intercepted(stop, action)
     except _Reached as reached:
-        call = reached.args
-    else:
-        raise InvalidArgumentError("explain: function must be an op or a fused function")
-    return explanation(lowered_as_it_is(*call))
+        function, out, args = reached.args
+        return function, out, args
+    raise InvalidArgumentError("explain: function must be an op or a fused function")

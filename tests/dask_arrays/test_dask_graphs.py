@@ -173,7 +173,6 @@ class Labelled:
         (lw.bincount, "give size="),
         (lw.asarray, "compute"),
         (lambda x: lw.sum(VALUES, axis=x[0, 0]), "compute"),
-        (lambda x: lw.fuse(lambda a: a + x)(VALUES), "pass it as an argument"),
         (lambda x: lw.add(x, lw.asarray(VALUES)), "mix"),
         (lambda x: lw.sum([x, x]), "Dask"),
         (lambda x: lw.sum(x.to_delayed()[0, 0]), "Dask Delayed"),

@@ -103,7 +103,7 @@ def test_a_fused_function_returns_its_structure():
         assert_same(got["y"], y)
         assert_same(got["range"][0], y.min())
         assert_same(got["range"][1], y.max())
-        assert_same(got["scale"], scale)
+        assert got["scale"] == scale
         assert got["label"] == "text"
 
 

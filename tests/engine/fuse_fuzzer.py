@@ -21,7 +21,8 @@ import lanewise as lw
 FLOATS = ["float32"] * 4 + ["float64"] * 2 + ["float16"]
 OTHERS = ["int64", "int32", "int8", "uint8", "bool"]
 SHAPES = [(3, 4), (3, 4), (3, 4), (4,), (3, 1), (2, 3, 4), ()]
-NUMBERS = ["2", "3", "-1", "0", "1", "0.5", "1.5", "-0.25", "True", "p", "n", "G", "box.k", "W[0]"]
+NUMBERS = [*map(str, [2, 3, -1, 0, 1, 0.5, 1.5, -0.25, True]), "p", "n", "G", "box.k", "W[0]"]
+NUMBERS += ["np.float64(1.5)", "np.int64(2)", "np.float32(p)"]
 
 
 def split(text):
@@ -220,7 +221,7 @@ class Case:
 
     def world(self):
         """The function's globals."""
-        names = {"xp": self.library.xp, "lw": lw, "G": 2.0, "W": [3]}
+        names = {"xp": self.library.xp, "lw": lw, "np": np, "G": 2.0, "W": [3]}
         names.update(box=SimpleNamespace(k=0.5), rng=np.random.default_rng(self.seed))
         names["C"] = self.library.array(np.array([1, -2, 0.5, 4], np.float32))
         exec("def helper(x): return x * G + box.k", names)

@@ -9,7 +9,7 @@ import lanewise as lw
 @lw.fuse
 def message_pass(h, weight, index, scale):
     rows = lw.gather(h, index) * weight * (scale / 2)
-    return lw.segment_reduce(rows, index[::-1], len(h)) / len(index)
+    return lw.segment_reduce(rows, lw.flip(index, 0), len(h)) / len(index)
 
 
 @lw.fuse

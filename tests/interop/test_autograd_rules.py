@@ -155,11 +155,11 @@ def test_uses_that_would_drop_a_gradient_are_refused(library):
             use()
 
 
-def test_a_fused_function_is_differentiated_as_it_was_traced(library):
+def test_a_fused_function_is_differentiated_as_each_call_ran(library):
     draws = iter([2.0, 3.0, 4.0])
     function = lw.fuse(lambda x: x * np.array([next(draws)]))
     x = leaf(library, [1])
-    assert (function(x).tolist(), gradient(function(x), x)) == ([2], [2])
+    assert (function(x).tolist(), gradient(function(x), x)) == ([2], [3])
 
 
 def test_unused_results_and_arguments(library):
@@ -181,9 +181,9 @@ def test_captured_weights_get_gradients_even_if_first_seen_without(library):
 
 
 @pytest.mark.parametrize("on_numpy", [False, True])
-def test_a_function_that_captures_weights_keeps_our_operators(library, on_numpy):
+def test_captured_weights_meet_the_librarys_arrays_and_numpys(library, on_numpy):
     weight, data = leaf(library, [1, 1]), np.array([3.0, 4.0])
-    function = lw.fuse(lambda x: x[::-1] * x.size * weight)
+    function = lw.fuse(lambda x: lw.multiply(lw.flip(x, 0) * len(x), weight))
     assert gradient(function(data if on_numpy else library.array(data)), weight) == [8, 6]
 
 

@@ -29,7 +29,7 @@ def each(makers):
 
 
 @each(COLUMNS)
-@pytest.mark.parametrize("read", [lw.copy, lw.asarray, lw.fuse(lambda x: x + 0)])
+@pytest.mark.parametrize("read", [lw.copy, lw.asarray, lw.fuse(lambda x: lw.add(x, 0))])
 def test_a_gap_is_nan_unless_that_would_round_an_integer(make, read):
     np.testing.assert_array_equal(read(make([5, None, 2**60])), [5, np.nan, 2**60])
     assert read(make([ODD, 2**53])).tolist() == [ODD, 2**53]
@@ -94,7 +94,7 @@ DOWN_COLUMNS = {
 @pytest.mark.parametrize("name", DOWN_COLUMNS)
 def test_a_table_must_be_given_an_axis(make, name):
     (call, in_pandas), data = DOWN_COLUMNS[name], {"a": [3.0, 1.0, 2.0], "b": [5.0, 9.0, 4.0]}
-    frame, fused = pd.DataFrame(data), lw.fuse(lambda x: call(x + 0))
+    frame, fused = pd.DataFrame(data), lw.fuse(lambda x: call(lw.add(x, 0)))
     np.testing.assert_array_equal(call(make(data), axis=0), in_pandas(frame))
     np.testing.assert_array_equal(call(make(data), axis=-1), call(frame.to_numpy(), axis=1))
     np.testing.assert_array_equal(fused(frame.to_numpy()), call(frame.to_numpy()))
@@ -108,11 +108,12 @@ def test_a_table_must_be_given_an_axis(make, name):
 def test_an_array_beside_a_table_is_no_table(name):
     call, frame = DOWN_COLUMNS[name][0], pd.DataFrame([[1.0, 2.0], [4.0, 3.0]])
     w = np.array([[2.0, 1.0], [3.0, 5.0]])
-    found = lw.fuse(lambda d, w: d.sum() + call(w * d.max()))(frame, w)
+    found = lw.fuse(lambda d, w: lw.sum(d) + call(w * lw.max(d)))(frame, w)
     np.testing.assert_array_equal(found, 10 + call(w * 4))
-    for mixed in lambda d, w: call(w * d), lambda _, w: call(w * frame):
-        with pytest.raises(lw.InvalidArgumentError, match="is a table"):
-            lw.fuse(mixed)(frame, w)
+    with pytest.raises(lw.InvalidArgumentError, match="is a table"):
+        lw.fuse(lambda d, w: call(lw.multiply(w, d)))(frame, w)
+    with pytest.raises(lw.InvalidArgumentError, match="is a table"):
+        lw.fuse(lambda w: call(lw.multiply(w, frame)))(w)
 
 
 @pytest.mark.parametrize("name", ["cumsum", "cumprod", "cummin", "cummax", "roll", "sort"])
@@ -124,6 +125,6 @@ def test_a_table_is_flattened_on_request(name):
 
 
 @pytest.mark.parametrize("scan", [np.cumsum, np.cumprod, lambda x: x.cumsum()])
-def test_numpys_scans_of_a_table_need_an_axis_as_pandas_serves_them(scan):
-    with pytest.raises(lw.InvalidArgumentError, match="is a table"):
-        lw.fuse(scan)(pd.DataFrame(np.ones((2, 2))))
+def test_numpys_scans_of_a_table_are_pandas_own(scan):
+    frame = pd.DataFrame([[1.0, 2.0], [np.nan, 3.0]])
+    pd.testing.assert_frame_equal(lw.fuse(scan)(frame), scan(frame))

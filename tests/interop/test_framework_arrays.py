@@ -132,12 +132,13 @@ def test_complex_arrays_are_refused_by_name(library):
 
 @everywhere
 @pytest.mark.parametrize("registered", [False, True])
-def test_fused_functions_use_our_operators_even_when_unfused(library, registered):
+def test_fused_functions_give_the_librarys_arrays_even_when_unfused(library, registered):
     offset, calls = np.float32([1, 2, 3, 4]), []
 
     @lw.fuse
     def function(x, scale):
-        return {"shifted": x[::-1] * (scale + 1) - offset, "same": x, "size": x.size}
+        shifted = lw.subtract(lw.flip(x, 0) * (scale + 1), offset)
+        return {"shifted": shifted, "same": x, "size": len(x) * x.shape[1]}
 
     def subtract(ctx, x, y, *, out):
         calls.append(out.shape)

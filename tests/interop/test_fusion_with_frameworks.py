@@ -3,11 +3,11 @@
 import pickle
 import subprocess
 import sys
-import warnings
+import types
 
 import numpy as np
 import pytest
-from framework_libraries import JAX, PADDLE, TORCH, each_of, paddle, torch
+from framework_libraries import JAX, PADDLE, TORCH, each_of, jax, paddle, torch
 
 import lanewise as lw
 
@@ -32,24 +32,115 @@ def test_a_stand_in_has_its_librarys_class_and_dtype(library):
     assert is_tensor == [library is TORCH, library is PADDLE]
 
 
-def test_pytorchs_own_functions_are_not_deceived():
-    def function(x):
-        return isinstance(x, torch.Tensor) and torch.add(x, x)
+@each_of(TORCH, PADDLE)
+def test_a_captured_tensor_is_read_on_each_call_with_no_new_trace(library):
+    weight, traces = library.array(ONES * 2), []
+    fused = lw.fuse(lambda x: traces.append(None) or weight * x)
+    for value in 2, 3, 4:
+        assert fused(library.array(ONES)).tolist() == [value] * 3
+        lw.add(weight, 1, out=weight)
+    assert len(traces) == 1
 
-    with pytest.raises(TypeError):
+
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(_, x, work):
+        return work(x)
+
+    @staticmethod
+    def backward(_, gradient):
+        return -gradient, None
+
+
+@pytest.mark.parametrize(
+    "work", [lambda x: x, lambda x: x.clone(), lw.copy, lambda x: x.view_as(x)]
+)
+def test_a_custom_backward_is_never_dropped(work):
+    a = torch.tensor([1.0, 2.0], requires_grad=True)
+    with pytest.raises(lw.TracingError, match=r"line \d+ of .*outside the fused function"):
+        lw.fuse(lambda a: Reverse.apply(a, work) * 2)(a)
+
+
+def test_the_other_libraries_custom_gradients_are_refused():
+    class Layer(paddle.autograd.PyLayer):
+        forward = staticmethod(lambda _, x: x * 1)
+        backward = staticmethod(lambda _, gradient: -gradient)
+
+    custom = jax.custom_vjp(lambda x: x * 1)
+    custom.defvjp(lambda x: (x, None), lambda _, gradient: (-gradient,))
+    for function, library in (Layer.apply, PADDLE), (custom, JAX):
+        with pytest.raises(lw.TracingError, match="outside the fused function"):
+            lw.fuse(lambda x, function=function: function(x) * 2)(library.array(ONES))
+
+
+def scaled_with_no_gradient(a):
+    with torch.no_grad():
+        largest = a.max()
+    return a / largest
+
+
+LONGS, INDEX = torch.tensor([3, 4]), torch.tensor([1, 0, 1])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        scaled_with_no_gradient,
+        *(lambda a: a.repeat(2), lambda a: a * LONGS, lambda a: a + (a > 1) * 0.5),
+        *(lambda a: a.var(), lambda a: a.max(0).values, lambda a: torch.exp(a).sum(dim=0)),
+        lambda a: (a[:, None] * a.exp()).transpose(0, 1),
+        lambda a: (a[:, None, None] * torch.arange(4.0).reshape(2, 2))[0, :, INDEX],
+        lambda a: torch.nn.functional.softmax(torch.nn.functional.relu(a - 1), dim=0) * a.size(0),
+    ],
+)
+def test_pytorchs_calls_have_pytorchs_meaning(function):
+    a = torch.tensor([1.0, 2.0], requires_grad=True)
+    got, wanted = (each(a) for each in (lw.fuse(function), function))
+    assert "_Node" in got.grad_fn.name(), "our kernels made it"
+    torch.testing.assert_close(got, wanted)
+    torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), a) for y in (got, wanted)))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda a: a[(a > 1).to(torch.uint8)], lambda a: a.erfinv(), lambda a: np.exp(a)],
+)
+def test_a_refusal_names_the_line_and_the_way_out(function):
+    with pytest.raises(
+        lw.TracingError, match=r"line \d+ of .*frameworks.py: .*lanewise's operators"
+    ):
         lw.fuse(function)(torch.ones(2))
 
 
-@each_of(TORCH, JAX)
-def test_a_captured_tensor_that_can_change_is_warned_of_once(library):
-    weight = library.array(ONES * 2)
-    fused = lw.fuse(lambda x: weight * x)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        results = [fused(library.array(x)).tolist() for x in (ONES, ONES[:1])]
-    assert results == [[2, 2, 2]] * 2
-    assert ["pass it as an argument" in str(each.message) for each in caught] == [True] * (
-        library is TORCH
-    )
+def test_pytorchs_settings_are_heeded_on_each_call():
+    halved, product = lw.fuse(lambda x: x / 2), lw.fuse(lambda x: x @ x)
+    assert (halved(LONGS).dtype, product(torch.eye(2)).dtype) == (torch.float32, torch.float32)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert product(torch.eye(2)).dtype == torch.bfloat16
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert halved(LONGS).dtype == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_captures_are_live_under_torch_compile():
+    settings = types.SimpleNamespace(gain=2.0, bias=torch.zeros(3))
+    fused = lw.fuse(lambda x: x * settings.gain + settings.bias)
+    compiled = torch.compile(lambda x: fused(x) + 1, fullgraph=True, backend="aot_eager")
+    assert compiled(torch.ones(3)).tolist() == [3] * 3
+    settings.bias += 1
+    assert compiled(torch.ones(3)).tolist() == [4] * 3
+    settings.gain = 5.0
+    assert compiled(torch.ones(3)).tolist() == [7] * 3
+    settings.bias = torch.ones(3, requires_grad=True)
+    compiled(torch.ones(3)).sum().backward()
+    assert settings.bias.grad.tolist() == [1] * 3
+
+
+def test_random_numbers_are_drawn_on_each_call_under_torch_compile():
+    compiled = torch.compile(lw.fuse(lambda x: x * np.random.rand()), backend="aot_eager")
+    assert len({compiled(torch.ones(())).item() for _ in range(3)}) == 3
 
 
 def test_a_fused_function_of_a_script_travels_by_cloudpickle():

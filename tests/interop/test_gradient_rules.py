@@ -253,15 +253,6 @@ def test_layer_norm_has_pytorchs_gradients_over_many_blocks():
     torch.testing.assert_close(*(torch.autograd.grad(each, inputs, weights) for each in results))
 
 
-def test_a_method_that_pytorch_means_otherwise_warns():
-    with pytest.warns(UserWarning, match=r"std\(\) has ddof=0, as in NumPy"):
-        lw.fuse(lambda x: x.std())(sample((3,), 0))
-    with pytest.warns(UserWarning, match="gives the values alone"):
-        lw.fuse(lambda x: x.max(1)[0])(sample((3, 3), 0))
-    with pytest.warns(UserWarning, match="changes nothing"):
-        lw.fuse(lambda x: x.transpose(0, 1))(sample((3, 3), 0))
-
-
 def test_an_op_without_a_rule_is_an_error(monkeypatch):
     lw.sqrt(sample(1, 0))
     monkeypatch.setattr(OPS["sqrt"], "gradient", None)

@@ -13,6 +13,24 @@ FIELD = xr.DataArray(np.arange(9.0).reshape(3, 3), {"lat": [0, 10, 20], "lon": [
 BY_LAT, BY_LON = FIELD.sum("lon"), FIELD.sum("lat")
 
 
+def by_position(function):
+    """Fused, on the results of an op. The arguments' own operators would be their library's."""
+    return lw.fuse(lambda *args: function(*[x if np.isscalar(x) else lw.copy(x) for x in args]))
+
+
+def test_the_operators_of_labelled_arguments_are_their_librarys():
+    def function(a, b):
+        return (a - b).sum() + lw.sum(a), a * b
+
+    fused = lw.fuse(function)
+    for _ in range(2):
+        total, product = fused(SERIES, SERIES[::-1])
+        assert total == SERIES.sum()
+        pd.testing.assert_series_equal(product, SERIES * SERIES[::-1])
+    with pytest.raises(lw.TracingError, match="runs as it is"):
+        lw.explain(lw.fuse(function), SERIES, SERIES)
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -23,10 +41,10 @@ BY_LAT, BY_LON = FIELD.sum("lon"), FIELD.sum("lat")
         lambda a, b: lw.bincount(a, b),
         lambda a, b: lw.index_add(np.arange(3), a, b),
         lambda a, b: lw.scatter(np.arange(3), a, b),
-        lw.fuse(lambda a, b: lw.sum((a - lw.mean(a)) * (b + 1))),
-        lw.fuse(lambda a, b: a[1:] - b[1:]),
-        lw.fuse(lambda a, b: a[1:] - b[:-1]),
-        lambda a, b: lw.fuse(lambda a: a - b)(a),
+        by_position(lambda a, b: lw.sum((a - lw.mean(a)) * (b + 1))),
+        by_position(lambda a, b: a[1:] - b[1:]),
+        by_position(lambda a, b: a[1:] - b[:-1]),
+        lambda a, b: lw.fuse(lambda a: lw.subtract(a, b))(a),
     ],
 )
 def test_series_must_have_one_index(call):
@@ -37,7 +55,7 @@ def test_series_must_have_one_index(call):
         call(SERIES, SERIES[::-1])
 
 
-@pytest.mark.parametrize("multiply", [lw.multiply, lw.fuse(lambda a, b: a * b)])
+@pytest.mark.parametrize("multiply", [lw.multiply, by_position(lambda a, b: a * b)])
 def test_dimensions_must_meet_their_namesakes(multiply):
     assert np.array_equal(multiply(FIELD, BY_LON), FIELD * BY_LON)
     for other in BY_LAT, FIELD.T, BY_LAT[:1]:
@@ -50,7 +68,7 @@ def test_dimensions_must_meet_their_namesakes(multiply):
 def test_a_fused_function_is_judged_by_the_axes_that_it_pairs():
     traces = []
 
-    @lw.fuse
+    @by_position
     def weighted(x, w):
         traces.append(None)
         return x * w[:, None], lw.sum(x, 1) / w
@@ -60,9 +78,9 @@ def test_a_fused_function_is_judged_by_the_axes_that_it_pairs():
     with pytest.raises(lw.InvalidArgumentError, match="disagree"):
         weighted(FIELD, BY_LON)
     assert len(traces) == 1
-    assert lw.fuse(lambda a, b: lw.sum(a) - lw.sum(b))(BY_LAT, BY_LON) == 0
+    assert by_position(lambda a, b: lw.sum(a) - lw.sum(b))(BY_LAT, BY_LON) == 0
     assert np.array_equal(
-        lw.fuse(lambda a, b: a - lw.transpose(b))(FIELD, FIELD), FIELD.values - FIELD.values.T
+        by_position(lambda a, b: a - lw.transpose(b))(FIELD, FIELD), FIELD.values - FIELD.values.T
     )
 
 
@@ -76,7 +94,7 @@ def test_a_frame_meets_a_series_along_the_axis_that_the_op_pairs():
 
 
 def test_labels_agree_by_value_in_the_parts_that_meet():
-    assert not lw.fuse(lambda a, b: a[::-1][1:] - b)(SERIES, SERIES[::-1][1:]).any()
+    assert not by_position(lambda a, b: a[::-1][1:] - b)(SERIES, SERIES[::-1][1:]).any()
     plain = pd.Series([1, 2, 0])
     assert not lw.subtract(plain, plain.set_axis(pd.Index([0, 1, 2], "Int64"))).any()
     assert lw.scatter(np.arange(3), plain[:2], plain).tolist() == [0, 1, 2]
@@ -112,7 +130,7 @@ REARRANGEMENTS = {
 
 @pytest.mark.parametrize("step", REARRANGEMENTS.values(), ids=list(REARRANGEMENTS))
 def test_no_op_drops_labels(step):
-    fused, plain = lw.fuse(lambda a, b: step(a) - step(b * 2)), SERIES.to_numpy()
+    fused, plain = by_position(lambda a, b: step(a) - step(b * 2)), SERIES.to_numpy()
     np.testing.assert_allclose(fused(SERIES, SERIES.copy()), fused(plain, plain))
     with pytest.raises(lw.InvalidArgumentError, match="disagree"):
         fused(SERIES, SERIES[::-1])
@@ -130,7 +148,7 @@ def test_no_op_drops_labels(step):
         lambda a, b: lw.masked_select(a, b > 0),
         lambda a, b: lw.sum([a, b], 0),
         lambda a, b: lw.subtract([a, a], b),
-        lw.fuse(lambda a, b: a @ b),
+        by_position(lambda a, b: a @ b),
     ],
 )
 def test_every_pair_of_operands_is_checked(call):
@@ -141,7 +159,10 @@ def test_every_pair_of_operands_is_checked(call):
 
 def test_labels_are_followed_through_a_join():
     other = pd.Series([7, 8], index=list("xy"))
-    whole, fused = pd.concat([SERIES, other]), lw.fuse(lambda a, b, c: lw.concat([a, b])[::-2] - c)
+    whole, fused = (
+        pd.concat([SERIES, other]),
+        by_position(lambda a, b, c: lw.concat([a, b])[::-2] - c),
+    )
     assert not fused(SERIES, other, whole[::-2]).any()
     with pytest.raises(lw.InvalidArgumentError, match="disagree"):
         fused(SERIES, other[::-1], whole[::-2])
@@ -162,14 +183,14 @@ def test_labels_are_followed_through_a_join():
 )
 def test_a_summary_keeps_the_labels_of_the_other_axis(summary, columns):
     frame = pd.DataFrame(np.ones((3, len(columns))), list("abc"), list(columns))
-    fused, means = lw.fuse(lambda x, m: summary(x) - m), frame.mean()
+    fused, means = by_position(lambda x, m: summary(x) - m), frame.mean()
     np.testing.assert_allclose(fused(frame, means), summary(frame.to_numpy()) - 1)
     with pytest.raises(lw.InvalidArgumentError, match="disagree"):
         fused(frame, means[::-1])
 
 
 def test_groups_of_differently_labelled_rows_may_meet():
-    fused = lw.fuse(lambda a, b: lw.bincount(a, size=3) - lw.bincount(b, size=3))
+    fused = by_position(lambda a, b: lw.bincount(a, size=3) - lw.bincount(b, size=3))
     assert not fused(SERIES, SERIES[::-1]).any()
 
 
@@ -179,7 +200,7 @@ def test_real_units_are_multiplied_by_their_library(library):
     module = pytest.importorskip(library)
     unit = module.UnitRegistry().Unit if library == "pint" else module.Unit
     speed, time, km, m = (np.array([2.0, 3.0]) * unit(x) for x in ("km/s", "s", "km", "m"))
-    travelled = lw.fuse(lambda speed, time, start: speed * time + start)
+    travelled = by_position(lambda speed, time, start: speed * time + start)
     assert travelled(speed, time, km).tolist() == [6, 12]
     assert lw.histogram(km, km)[0].tolist() == [2]
     assert lw.add(km, km, out=(total := km * 0)) is total and all(total == km * 2)
@@ -233,7 +254,7 @@ stripping_units = pytest.mark.filterwarnings("ignore:The unit of the quantity is
     ],
 )
 def test_units_follow_powers_and_functions(of, function, right, wrong):
-    fused, names = lw.fuse(function), right.split()
+    fused, names = by_position(function), right.split()
     np.testing.assert_allclose(fused(*map(of, names)), function(*[VALUES] * len(names)))
     if wrong:
         with pytest.raises(lw.InvalidArgumentError, match="units are not converted"):
@@ -242,7 +263,7 @@ def test_units_follow_powers_and_functions(of, function, right, wrong):
 
 @stripping_units
 def test_each_calls_exponent_decides_the_unit(of):
-    fused = lw.fuse(lambda a, n, b: a ** (n + 1) - b)
+    fused = by_position(lambda a, n, b: a ** (n + 1) - b)
     for n in 2, 3, 2.0, 3.0, np.float64(2), np.float64(3):
         right, wrong = of(f"km**{n:g}"), of(f"km**{5 - n:g}")
         assert lw.pow(of("km"), n, out=right) is right
@@ -259,7 +280,7 @@ def test_each_calls_exponent_decides_the_unit(of):
 @stripping_units
 def test_units_that_cannot_be_multiplied():
     u, pint = pytest.importorskip("astropy.units"), pytest.importorskip("pint").UnitRegistry()
-    spread = lw.fuse(lambda a, b: lw.var(a) - lw.var(b))
+    spread = by_position(lambda a, b: lw.var(a) - lw.var(b))
     celsius, fahrenheit = pint.Quantity(VALUES, "degC"), pint.Quantity(VALUES, "degF")
     for a, b in (VALUES * u.ABmag, VALUES * u.STmag), (celsius, fahrenheit):
         assert spread(a, a.copy()) == 0
@@ -267,7 +288,7 @@ def test_units_that_cannot_be_multiplied():
             spread(a, b)
     with pytest.raises(lw.InvalidArgumentError, match="units are not converted"):
         lw.add(celsius, pint.Quantity(VALUES, "K"))
-    heat = lw.fuse(lambda k, t, q: k * (t - t[0]) + q)
+    heat = by_position(lambda k, t, q: k * (t - t[0]) + q)
     found = heat(pint.Quantity(VALUES, "W/K"), celsius, pint.Quantity(VALUES, "W"))
     assert found.tolist() == [1, 4, 16]
 
@@ -276,7 +297,7 @@ def test_units_that_cannot_be_multiplied():
 def test_a_data_array_has_the_unit_of_its_data(of):
     km, m = xr.DataArray(of("km")), xr.DataArray(of("m"))
     assert lw.add(km, km).tolist() == [2, 4, 8]
-    for call in lw.add, lw.fuse(lambda a, b: a - b), lambda a, b: lw.sum([a, b]):
+    for call in lw.add, by_position(lambda a, b: a - b), lambda a, b: lw.sum([a, b]):
         for other in m, of("m"):
             with pytest.raises(lw.InvalidArgumentError, match="units are not converted"):
                 call(km, other)

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.frameworks
     [
         *(lw.sum, lw.mean, lw.max, lw.any, lw.var, lw.logsumexp, lw.count_nonzero, lw.median),
         lambda x, axis: lw.nansum(x, axis, where=x > 0, exact=True),
-        lambda x, axis: lw.fuse(lambda x: (x * 1).sum(axis))(x),
+        lambda x, axis: lw.fuse(lambda x: lw.sum(x * 1, axis))(x),
     ],
 )
 def test_an_empty_axis_is_refused_naming_both_meanings(call, axis):

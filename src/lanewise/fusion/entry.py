@@ -17,6 +17,7 @@ from lanewise.fusion.tracing import Args
 from lanewise.graph import trees
 from lanewise.graph.stand_ins import recording_of
 from lanewise.native.function import Function
+from lanewise.native.records import INTERCEPTOR
 from lanewise.runtime.compilers import hidden_from_paddle, opaque, run_uncompiled
 from lanewise.runtime.dispatch import connect
 
@@ -113,6 +114,8 @@ class Fused:
             except PlainCallNeeded:
                 assert nesting is not None
                 self._nested[nesting] = version._replace(function=None)
+        if INTERCEPTOR.get():
+            raise PlainCallNeeded  # which `explain` reports
         return self.function(*args, **options)
 
     def _new_version(self, nesting: Nesting | None, objects: Sequence[object]) -> Version:

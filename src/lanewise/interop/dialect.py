@@ -89,9 +89,11 @@ class AutogradTraced(FrameworkTraced):
 
 def held(x: Operand, dtype: DType) -> StandIn:
     """An operand in the dtype of its call."""
+    if isinstance(x, StandIn):
+        return x if x.element is dtype else cast(x, dtype)
+    x = x.item() if isinstance(x, np.generic) else x
     if not is_number(x):
-        assert isinstance(x, StandIn)
-        return x if x.dtype == dtype.numpy else cast(x, dtype)
+        raise NoTranslation(f"an operand is a {type(x).__name__}")
     if dtype.is_float and dtype.size == 2 and (overflows(known(x), dtype) or vanishes(x, dtype)):
         raise NoTranslation(f"{x} is beyond {dtype}, and the library's kernels differ on that")
     return filled((), x, dtype)

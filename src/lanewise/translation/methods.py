@@ -33,7 +33,7 @@ METHODS: dict[str, object] = {
 }
 
 
-def _method(call: NumpyCall) -> Build:
+def _method(call: NumpyCall) -> Callable[..., object]:
     build = cast(Build, call.build)
 
     def method(self: OwnArray, *args: object, **options: object) -> OwnArray:
@@ -53,7 +53,9 @@ def _method(call: NumpyCall) -> Build:
 
     first, *others = inspect.signature(build).parameters.values()
     vars(method)["__signature__"] = inspect.Signature([first.replace(name="self"), *others])
-    made: Build = reduction if call.cost is Cost.PASS and others[0].name == "axis" else method
+    made: Callable[..., object] = (
+        reduction if call.cost is Cost.PASS and others[0].name == "axis" else method
+    )
     made.__name__, made.__doc__ = call.name, f"As `numpy.ndarray.{call.name}`."
     return made
 

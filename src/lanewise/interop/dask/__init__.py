@@ -67,8 +67,7 @@ class _DaskAdapter(Adapter["da.Array"]):
 
     def as_tensor(self, x: da.Array, argument: str = "the array") -> NoReturn:
         raise InvalidTypeError(
-            f"{argument} is a Dask array, but its values are needed now; call its compute(), or "
-            "if a fused function captures it, pass it as an argument"
+            f"{argument} is a Dask array, but its values are needed now; call its compute()"
         )
 
     def locate(self, x: da.Array) -> NoReturn:
