@@ -15,9 +15,7 @@ from lanewise.acceleration.inertness import is_inert
 from lanewise.acceleration.recipes import (
     RESHAPES,
     SCALARS_TAKEN,
-    Args,
     Callee,
-    Options,
     allocated,
     is_taken,
     own_step,
@@ -26,6 +24,7 @@ from lanewise.acceleration.regions import form_of
 from lanewise.acceleration.run import DECLINED, Run
 from lanewise.graph.methods import OwnArray
 from lanewise.graph.stand_ins import StandIn
+from lanewise.graph.trees import Args, Options
 from lanewise.ops.creation import asarray, full
 from lanewise.ops.elementwise import increment
 from lanewise.ops.quantiles import nanquantile, quantile

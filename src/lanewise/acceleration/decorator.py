@@ -14,11 +14,12 @@ import numpy as np
 from lanewise.acceleration.bytecode import why_unknown
 from lanewise.acceleration.hooks import LEAST_BYTES, followed, package_of
 from lanewise.acceleration.inertness import own_attributes
-from lanewise.acceleration.recipes import Args, Callee, Options
+from lanewise.acceleration.recipes import Callee
 from lanewise.acceleration.report import LineReport, reported
 from lanewise.acceleration.run import CURRENT, Run
 from lanewise.core.errors import FallbackWarning, InvalidTypeError, check_format
 from lanewise.graph.stand_ins import open_recording
+from lanewise.graph.trees import Args, Options
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")

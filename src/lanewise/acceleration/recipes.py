@@ -17,6 +17,7 @@ from lanewise.core.shapes import Shape, dense_strides
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import ARGUMENT, ref
 from lanewise.graph.stand_ins import FloatsNeeded, NumberStandIn, Recording, StandIn
+from lanewise.graph.trees import Args, Options
 from lanewise.runtime.call import lowered_as_it_is
 from lanewise.runtime.explain import intercepted
 from lanewise.system import host_memory
@@ -33,8 +34,6 @@ _MOST_AXES = 8
 _MOST_KEPT = 4096
 
 Callee = Callable[..., object]
-Args = tuple[object, ...]
-Options = dict[str, object]
 #: An array or a float among a call's arguments.
 Leaf: TypeAlias = "host_memory.Array | np.generic | float | Deferred"
 Kept = TypeVar("Kept")

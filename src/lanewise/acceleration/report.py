@@ -8,9 +8,10 @@ from collections import Counter
 from dataclasses import dataclass
 from types import FunctionType
 
-from lanewise.acceleration.recipes import OWN_STEPS, Args, Callee, Deferred, Options
+from lanewise.acceleration.recipes import OWN_STEPS, Callee, Deferred
 from lanewise.acceleration.run import Run
 from lanewise.core.errors import InvalidArgumentError
+from lanewise.graph.trees import Args, Options
 from lanewise.native.function import Function
 from lanewise.runtime.call import lowered_as_it_is
 from lanewise.runtime.explain import Explanation, explanation

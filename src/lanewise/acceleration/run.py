@@ -15,7 +15,6 @@ from lanewise.acceleration.finalisers import Dropped
 from lanewise.acceleration.inertness import ATOMS
 from lanewise.acceleration.pending import Pending
 from lanewise.acceleration.recipes import (
-    Args,
     Callee,
     Deferred,
     Foreign,
@@ -35,6 +34,7 @@ from lanewise.graph.methods import OwnArray
 from lanewise.graph.op import OPS
 from lanewise.graph.operators import ARITHMETIC
 from lanewise.graph.stand_ins import StandIn
+from lanewise.graph.trees import Args
 from lanewise.ops.elementwise import where
 from lanewise.system.host_memory import Array
 from lanewise.translation.operands import written

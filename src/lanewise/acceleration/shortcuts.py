@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lanewise.acceleration.pending import Pending
-from lanewise.acceleration.recipes import Args, Options
+from lanewise.graph.trees import Args, Options
 from lanewise.system.host_memory import Array
 from lanewise.translation.table import named
 

@@ -60,12 +60,17 @@ UNSIGNED = {dtype.size: dtype for dtype in (UINT8, UINT16, UINT32, UINT64)}
 DTYPES = (BOOL, *SIGNED.values(), *UNSIGNED.values(), FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
 DEFAULT_FOR_SCALAR: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
 _BY_NAME = {dtype.name: dtype for dtype in DTYPES}
+_BY_NUMPYS_CLASS: dict[type, DType] = {
+    type(np.dtype(x.name)): x for x in DTYPES if x is not BFLOAT16
+}
 
 
 def as_dtype(spelling: object, argument: str = "dtype") -> DType:
     """Read a string, a Python type, or a dtype object of any supported library."""
     if isinstance(spelling, DType):
         return spelling
+    if known := _BY_NUMPYS_CLASS.get(type(spelling)):  # as NumPy is slow to give a name
+        return known
     name = _name_of(spelling)
     if name.startswith("string") or name == "object":
         raise InvalidTypeError(

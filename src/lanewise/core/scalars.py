@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from functools import cache
 
 from lanewise.core.dtypes import BFLOAT16, BOOL, DTYPES, FLOAT16, FLOAT32, FLOAT64, DType
 from lanewise.core.errors import InvalidArgumentError
@@ -47,6 +48,7 @@ def largest(dtype: DType) -> float:
     return decode(encode(math.inf, dtype) - 1, dtype)
 
 
+@cache
 def rounding_limits(dtype: DType) -> tuple[float, int]:
     """Magnitudes up to the first round to zero in a float type, and from the second to infinity."""
     top, precision = dtype.max_exponent, dtype.precision
@@ -59,6 +61,13 @@ def overflows(value: Number, dtype: DType) -> bool:
 
 def vanishes(value: Number, dtype: DType) -> bool:
     return isinstance(value, float) and 0 < abs(value) <= rounding_limits(dtype)[0]
+
+
+def is_modest(value: object) -> bool:
+    """Whether it is an int or a float that no float dtype rounds to 0 or to infinity."""
+    if type(value) is int or type(value) is float:
+        return not (overflows(value, FLOAT16) or vanishes(value, FLOAT16))
+    return False
 
 
 def _as_float(value: Number, dtype: DType) -> float:

@@ -20,7 +20,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, EnumType
 from types import (
     BuiltinFunctionType,
@@ -39,6 +39,7 @@ from lanewise.core.errors import Error
 from lanewise.fusion import lifting
 from lanewise.fusion.constants import is_constant
 from lanewise.fusion.lifting import Contents, Place, Slot
+from lanewise.fusion.nesting import FLAT_TYPES
 from lanewise.fusion.reads import Path, reads_of
 from lanewise.fusion.traced import is_foreign
 from lanewise.native import builtins
@@ -84,8 +85,18 @@ class Captures:
         self.is_opaque |= not lifting.can_replace(self.arrays, self.links)
         if self.is_opaque:
             self.arrays = ()
-        #: Gives a true value while all is as it was.
-        self.hold = builtins().watch(tuple(self._watches.values()))
+        #: Gives a true value while all is as it was, and any arguments that it is shown are flat.
+        self.hold = self._watcher()
+
+    def _watcher(self) -> Callable[..., bool | None]:
+        return builtins().watch((tuple(self._watches.values()), FLAT_TYPES))
+
+    def heed(self, settings: Iterable[Callable[[], object]]) -> None:
+        """Also watch what these give, as a trace has depended on it."""
+        new = {(id(x), None): Watch(x, None, x()) for x in settings}
+        if not new.keys() <= self._watches.keys():
+            self._watches = new | self._watches
+            self.hold = self._watcher()
 
     def containers_hold(self) -> bool:
         return all(each.hold() for each in self._containers)

@@ -11,11 +11,11 @@ from typing import NamedTuple, ParamSpec, TypeVar, cast
 from lanewise.core.errors import InvalidTypeError, check_format
 from lanewise.fusion.captures import FUSED, Captures
 from lanewise.fusion.functions import Retraced, Watched
-from lanewise.fusion.nesting import FLAT_TYPES, Nesting, is_flat, taken_apart
+from lanewise.fusion.nesting import Nesting, is_flat, taken_apart
 from lanewise.fusion.numpy_dialect import PlainCallNeeded
-from lanewise.fusion.tracing import Args
 from lanewise.graph import trees
 from lanewise.graph.stand_ins import recording_of
+from lanewise.graph.trees import Args, Options
 from lanewise.native.function import Function
 from lanewise.native.records import INTERCEPTOR
 from lanewise.runtime.compilers import hidden_from_paddle, opaque, run_uncompiled
@@ -23,7 +23,6 @@ from lanewise.runtime.dispatch import connect
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
-Options = dict[str, object]
 
 PICKLE_VERSION = 1
 _MOST_VERSIONS = 256
@@ -31,7 +30,6 @@ _MOST_VERSIONS = 256
 #: By the key under which a framework's graph knows each.
 ENTRIES: weakref.WeakValueDictionary[str, Fused] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
-_are_flat = FLAT_TYPES.issuperset
 
 
 def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -56,20 +54,18 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
 
 @opaque
 def call_fused(entry: Fused, args: Args, options: Options) -> object:
-    version = entry.flat
-    if options or version is None or not (_are_flat(map(type, args)) and version.holds()):
-        return entry.call(args, options)
-    assert version.function is not None
-    return version.function.call(None, *(args + version.arrays))
+    if entry.flat and not options:
+        captures, function = entry.flat
+        if captures.hold(args):
+            return function.call(None, *args, *captures.arrays)
+    return entry.call(args, options)
 
 
 class Version(NamedTuple):
     """A function with its captures as they are now, for one nesting of its arguments."""
 
-    holds: Callable[[], bool | None]
-    function: Function | None  # None if it must run as it is
-    arrays: Args
     captures: Captures
+    function: Function | None  # None if it must run as it is
 
 
 class Fused:
@@ -77,8 +73,9 @@ class Fused:
 
     def __init__(self, function: Callable[..., object]) -> None:
         self.function, self.name = function, str(getattr(function, "__name__", "fused function"))
-        self.flat: Version | None = None
-        self._nested: dict[Nesting, Version] = {}
+        #: For arguments that are not nested. A plain tuple is the quickest to unpack.
+        self.flat: tuple[Captures, Function] | None = None
+        self._versions: dict[Nesting | None, Version] = {}
         self._captures: Captures | None = None
         self.key = f"{self.name} {next(_numbers)}"
         ENTRIES[self.key] = self
@@ -95,25 +92,23 @@ class Fused:
     @opaque
     def call(self, args: Args, options: Options, lifted: Args | None = None) -> object:
         """A framework's compiler gives its own `lifted` arrays, in place of the captured ones."""
-        leaves: list[object] = []
-        structure = trees.flatten((args, options), leaves)
+        structure, leaves = trees.flatten_call(args, options)
         if recording_of(leaves):  # a step of another fused function
             return self.function(*args, **options)
         nesting, objects = None, list[object]()
-        if options or not all(map(is_flat, args)):
+        if structure or not all(map(is_flat, args)):
             nesting, objects = taken_apart(structure, leaves)
-        version = self._nested.get(nesting) if nesting else self.flat
-        if version is None or not version.holds():
+        version = self._versions.get(nesting)
+        if version is None or not version.captures.hold():
             version = run_uncompiled(lambda: self._new_version(nesting, objects))
         if lifted is not None and (version.captures is not self._captures or not version.function):
             raise InvalidTypeError("its arguments hold objects that a compiler cannot watch")
         if version.function is not None:
             try:
-                given = version.arrays if lifted is None else lifted
+                given = version.captures.arrays if lifted is None else lifted
                 return version.function.call(None, *leaves, *given)
             except PlainCallNeeded:
-                assert nesting is not None
-                self._nested[nesting] = version._replace(function=None)
+                self._versions[nesting] = version._replace(function=None)
         if INTERCEPTOR.get():
             raise PlainCallNeeded  # which `explain` reports
         return self.function(*args, **options)
@@ -130,13 +125,11 @@ class Fused:
             function = connect(Watched(self.name, captures, nesting), Watched.serve)
         elif not (nesting and nesting.foreign):  # which might need a second run, and repeat effects
             function = connect(Retraced(self.name, captures.roots, nesting), Retraced.serve)
-        version = Version(captures.hold, function, captures.arrays, captures)
-        if nesting is None:
-            self.flat = version
-            return version
-        if len(self._nested) >= _MOST_VERSIONS:
-            self._nested.clear()
-        self._nested[nesting] = version
+        if function and nesting is None:
+            self.flat = captures, function
+        if len(self._versions) >= _MOST_VERSIONS:
+            self._versions.clear()
+        self._versions[nesting] = version = Version(captures, function)
         return version
 
 

@@ -16,10 +16,11 @@ from lanewise.fusion.constants import is_constant
 from lanewise.fusion.lifting import Substitution
 from lanewise.fusion.nesting import Nesting
 from lanewise.fusion.reuse import Reuse
-from lanewise.fusion.traced import DIALECTS, TWINS, Traced
-from lanewise.fusion.tracing import Args, Family, Sizer, Trace, traced
+from lanewise.fusion.traced import TWINS, Traced
+from lanewise.fusion.tracing import Family, Sizer, Trace, traced
 from lanewise.graph.graph import ARGUMENT, LITERAL, Ref
 from lanewise.graph.stand_ins import FloatsNeeded, Infer, StandIn, Unknown
+from lanewise.graph.trees import Args
 from lanewise.native import builtins
 from lanewise.native.cache import MAX_FAMILIES, Handler
 from lanewise.native.function import Function
@@ -118,7 +119,7 @@ class Watched(Retraced):
         if key is None or not self._captures.hold():
             return trace.handler(None, *args)
 
-        handler = self._heeding_settings(self._heeding_floats(trace, family, args), trace, family)
+        handler = self._heeding_floats(trace, family, args)
         self._make_room_for(trace)
         self.cache.keep(exact, handler)
         if not family.sees_floats:
@@ -157,6 +158,9 @@ class Watched(Retraced):
         for leaf in trace.leaves:
             if not (isinstance(leaf, Traced) or is_constant(leaf) or type(leaf) in SYMBOLS):
                 raise _Unwatchable  # each call must make its own, as the caller may change it
+        if family.library.describe(args[min(family.arrays)]) is not None:  # else it is not kept
+            for dialect in trace.recording.consulted:
+                self._captures.heed(dialect.settings())
         return trace
 
     def _symbolic_trace(self, args: Args, family: Family, infer: Infer) -> Trace:
@@ -201,25 +205,10 @@ class Watched(Retraced):
             if len(handlers) >= _MOST_VARIANTS or trace.recording.captured:
                 handlers.clear()
             if self._captures.hold():
-                handlers[bits] = self._heeding_settings(trace.handler, trace, family)
+                handlers[bits] = trace.handler
             return trace.handler(None, *args)
 
         return handler
-
-    def _heeding_settings(self, handler: Handler, trace: Trace, family: Family) -> Handler:
-        """A trial's outcome holds only under the library's settings, such as its default dtype."""
-        settings = DIALECTS[family.library].settings
-        expected = settings()
-        if expected is None or not (trace.recording.has_tried or trace.recording.captured):
-            return handler
-
-        def checked(out: None, *args: object) -> object:
-            if settings() == expected:
-                return handler(out, *args)
-            self.forget()
-            return self.call(out, *args)
-
-        return checked
 
 
 def _same(size: int) -> int:

@@ -39,9 +39,9 @@ class Nesting(NamedTuple):
         for (place, _), value in zip(self.objects, objects, strict=True):
             given[place] = value
         args, options = trees.rebuild_call(self.structure, given)
-        result, after = function(*args, **options), list[object]()
-        is_whole = trees.flatten((args, options), after) == self.structure
-        if not (is_whole and all(map(operator.is_, given, after))):
+        result = function(*args, **options)
+        structure, after = trees.flatten_call(args, options)
+        if not (structure == self.structure and all(map(operator.is_, given, after))):
             raise TracingError(
                 "the function changes a list or a dict that it was given, which its caller would "
                 "not see; return the new values"

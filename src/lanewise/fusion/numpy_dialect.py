@@ -10,19 +10,20 @@ import numpy as np
 
 from lanewise.arrays.adapters import NUMPY, TENSOR, Adapter, adapter_of
 from lanewise.core.dtypes import DType, as_dtype
-from lanewise.core.scalars import overflows, vanishes
+from lanewise.core.scalars import is_modest, overflows, vanishes
 from lanewise.core.shapes import Shape
-from lanewise.fusion.traced import Args, Meaning, Options, Traced, UserRecording, dialect_of
+from lanewise.fusion.traced import Meaning, Traced, UserRecording, dialect_of
 from lanewise.fusion.trials import Verdict
 from lanewise.graph import trees
 from lanewise.graph.graph import Ref
 from lanewise.graph.stand_ins import NumberStandIn, StandIn, Unknown
+from lanewise.graph.trees import Args, Options
 from lanewise.native.records import DESCRIBERS
 from lanewise.ops.creation import asarray
 from lanewise.ops.views import filled
 from lanewise.translation.indexing import items_of
 from lanewise.translation.methods import METHODS
-from lanewise.translation.operands import as_operand, is_number, result_type, weak_dtype_of
+from lanewise.translation.operands import as_operand, result_type, weak_dtype_of
 from lanewise.translation.table import (
     TABLE,
     Effect,
@@ -52,7 +53,7 @@ def _meaning_of(call: NumpyCall) -> Meaning:
 
 def _with_numbers_rounded(operands: Args) -> Args:
     """A ufunc first rounds a Python number to its arrays' dtype, where our ops keep a large one."""
-    if not any(map(is_number, operands)):
+    if all(isinstance(x, StandIn) or is_modest(x) for x in operands):
         return operands
     dtype = as_dtype(result_type(*map(as_operand, operands)))
 
@@ -67,8 +68,7 @@ def _with_numbers_rounded(operands: Args) -> Args:
 def _function_call(
     recording: UserRecording, function: Callable[..., object], args: Args, options: Options
 ) -> object:
-    leaves: list[object] = []
-    trees.flatten((args, options), leaves)
+    _, leaves = trees.flatten_call(args, options)
     if not any(isinstance(leaf, Traced) for leaf in leaves):  # only numbers are unknown
         number = next(leaf for leaf in leaves if isinstance(leaf, NumberStandIn))
         speaker: Traced = NumpyTraced(recording, Ref(0, 0), (), as_dtype(number.dtype))
@@ -226,7 +226,7 @@ class ForeignTraced(Traced):
         self._needs_contents()
 
     operand = item = tolist = numpy = __getitem__ = __setitem__ = __iter__ = _needs_contents
-    __array_ufunc__ = __array_function__ = _updated = _needs_contents
+    __array_ufunc__ = __array_function__ = _updated = meets_plainly = _needs_contents
 
 
 ForeignTraced.learn({})

@@ -20,36 +20,36 @@ change, so that is refused.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from operator import methodcaller
-from typing import Any, ClassVar, NamedTuple, NoReturn, TypeVar
+from typing import Any, ClassVar, NamedTuple, NoReturn, TypeVar, cast
 
 import numpy as np
 
 from lanewise.arrays.adapters import ADAPTERS, NUMPY, TENSOR, Adapter, adapter_of
 from lanewise.arrays.host_data import host_array, is_array_like
 from lanewise.core.device import Device
-from lanewise.core.dtypes import DType, as_dtype
+from lanewise.core.dtypes import FLOAT32, DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError, TracingError
+from lanewise.core.scalars import is_modest
 from lanewise.core.shapes import Shape
 from lanewise.fusion.constants import declare_pure
-from lanewise.fusion.trials import Sample, Verdict, tried
+from lanewise.fusion.trials import Sample, Settings, Verdict, tried
 from lanewise.graph import trees
 from lanewise.graph.graph import LITERAL, RESULT, Ref
 from lanewise.graph.methods import OwnArray
 from lanewise.graph.operators import ARITHMETIC, OPERATORS, Operator
 from lanewise.graph.stand_ins import Infer, NumberStandIn, Recording, StandIn, Unknown, recording_of
+from lanewise.graph.trees import Args, Options
 from lanewise.native.records import DESCRIBERS
-from lanewise.ops.elementwise import cast
+from lanewise.ops import elementwise
 from lanewise.runtime.recorder import capture
 from lanewise.translation.indexing import is_mask
 from lanewise.translation.methods import METHODS
 from lanewise.translation.reductions import of_selection
-from lanewise.translation.table import Effect, NoTranslation, mismatch, name_of
+from lanewise.translation.table import TABLE, Build, Effect, NoTranslation, mismatch, name_of
 
-Args = tuple[object, ...]
-Options = dict[str, object]
 Result = TypeVar("Result")
 
 #: By its library's adapter.
@@ -57,6 +57,7 @@ DIALECTS: dict[Adapter, type[Traced]] = {}
 #: By the id of a library's function, what a fused function calls in its place. See `intercept`.
 TWINS: dict[int, object] = {}
 
+_AGREED = "+", "-", "*", "/"
 _NOT_TRIED = Effect.VIEW, Effect.VIEW_OR_COPY, Effect.DESCRIBE  # which keep the dtype
 
 
@@ -79,14 +80,17 @@ class UserRecording(Recording):
         self.views: dict[Ref, list[Traced]] = {}
         #: Each library's `mode()`, as the function found it.
         self.modes = {dialect: dialect.mode() for dialect in list(DIALECTS.values())}
-        self.has_tried = False
+        #: Those whose settings may have shaped the graph.
+        self.consulted: set[type[Traced]] = set()
 
     def stand_in(self, at: Ref, shape: Shape, dtype: DType, sources: Sequence[object]) -> StandIn:
         if self.is_building:
             return StandIn(self, at, shape, dtype)
+        dialect = dialect_of(sources)
         if at.scope == LITERAL:
-            return dialect_of(sources).argument(self, at, shape, sources[0])
-        return dialect_of(sources).result(self, StandIn(self, at, shape, dtype))
+            self.consulted.add(dialect)  # as the function may have made it, in a default dtype
+            return dialect.argument(self, at, shape, sources[0])
+        return dialect.result(self, StandIn(self, at, shape, dtype))
 
     def building(self, build: Callable[..., Result], /, *args: object) -> Result:
         was_building, self.is_building = self.is_building, True
@@ -156,11 +160,12 @@ class Traced(StandIn):
         """A state of the library's that the function may switch, such as its autograd's."""
 
     def has_switched_mode(self) -> bool:
-        return self.recording.modes.get(self.dialect, self.mode()) != self.mode()
+        now = self.mode()
+        return self.recording.modes.get(self.dialect, now) != now
 
     @classmethod
-    def settings(cls) -> Hashable:
-        return None
+    def settings(cls) -> Settings:
+        return ()
 
     @classmethod
     def example(cls, shape: Shape, sample: Sample, device: Device) -> object:
@@ -260,15 +265,16 @@ class Traced(StandIn):
         dialect: type[Traced] | None = None,
     ) -> object:
         """The result of the library's `own` function, with this array among its arguments."""
-        recording, dialect, leaves = self.recording, dialect or self.dialect, list[object]()
-        structure = trees.flatten((args, options), leaves)
+        recording, dialect = self.recording, dialect or self.dialect
+        structure, leaves = trees.flatten_call(args, options)
         recording_of(leaves)  # which refuses one that has escaped
         function = None if meaning.effect in _NOT_TRIED else meaning.trial or own
         leaves = [self._operand(x, bool(function) or not at) for at, x in enumerate(leaves)]
         first, verdict = len(recording.nodes), None
         try:
             if function:
-                recording.has_tried, samples = True, list(map(_sampled, leaves))
+                recording.consulted.add(dialect)
+                samples = list(map(_sampled, leaves))
                 verdict = tried(dialect, function, structure, samples, recording.device)
             given, named = trees.rebuild_call(structure, map(_plain, leaves))
             dtype = verdict and verdict.dtype
@@ -303,6 +309,14 @@ class Traced(StandIn):
     def variant_for(self, verdict: Verdict | None, args: Args) -> bool:
         """Of a call's result."""
         return verdict is not None and verdict.variant and verdict.dtype is self.element
+
+    def meets_plainly(self, x: object) -> bool:
+        """Whether all libraries agree on their arithmetic, which then needs no trial."""
+        if self.variant or not self.element.is_float or self.element.size < FLOAT32.size:
+            return False
+        if type(x) is not type(self):
+            return is_modest(x)
+        return x.element is self.element and not x.variant
 
     def _operand(self, value: object, is_captured: bool) -> object:
         """With `is_captured`, a real array becomes a stand-in. An index may be a mask, so stays."""
@@ -344,7 +358,7 @@ class Traced(StandIn):
         if result.dialect is not self.dialect or self.has_switched_mode():
             self.refuse(title, "its operands or its mode differ from those of its target")
         if result.element is not self.element:  # the library says whether that is allowed
-            narrowing = Meaning(lambda _, x, y: cast(y, x.element))
+            narrowing = Meaning(lambda _, x, y: elementwise.cast(y, x.element))
             result = self.call(title, each.in_place, narrowing, (self, result), {})
             assert isinstance(result, Traced)
         if result._shape != self._shape:
@@ -367,16 +381,20 @@ def _method(dialect: type[Traced], name: str, meaning: Meaning) -> Callable[...,
 
 
 def _operated(each: Operator, *operands: object) -> object:
-    dialect = dialect_of([x for x in operands if isinstance(x, Traced) or adapter_of(x)])
     first = next(x for x in operands if isinstance(x, Traced))
+    if each.symbol in _AGREED and all(map(first.meets_plainly, operands)):
+        return cast(Build, TABLE[each.function].op)(*operands)
+    dialect = dialect_of([x for x in operands if isinstance(x, Traced) or adapter_of(x)])
     title = f"{dialect.adapter.name}'s {each.symbol}"
     return first.call(title, each.function, dialect.meanings[each.method], operands, {}, dialect)
 
 
 def _plain(value: object) -> object:
+    if isinstance(value, Traced):
+        return value.plain()
     if isinstance(value, NumberStandIn):
         return NumberStandIn(value.recording, value.ref, value.kind)
-    return value.plain() if isinstance(value, Traced) else value
+    return value
 
 
 def _viewed(result: StandIn, operands: Sequence[Traced], first: int) -> Traced | None:
@@ -396,7 +414,7 @@ def _sampled(x: object) -> object:
 def _of_selection(name: str) -> Meaning:
     def build(dtype: DType | None, x: StandIn, mask: StandIn, *, ddof: float = 0) -> OwnArray:
         result = of_selection(name, x, mask, **({"ddof": ddof} if ddof else {}))
-        return result if dtype is None else cast(result, dtype)
+        return result if dtype is None else elementwise.cast(result, dtype)
 
     return Meaning(build, trial=lambda x, _mask, **options: getattr(x, name)(**options))
 

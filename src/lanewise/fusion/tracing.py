@@ -21,13 +21,13 @@ from lanewise.fusion.traced import DIALECTS, Traced, UserRecording
 from lanewise.graph import trees
 from lanewise.graph.graph import ARGUMENT, Graph, ref
 from lanewise.graph.stand_ins import FloatsNeeded, Infer
+from lanewise.graph.trees import Args
 from lanewise.marks.labelled import holds_a_table
 from lanewise.native.cache import MAX_GRAPHS, Handler
 from lanewise.native.function import Function, GraphFunction
 from lanewise.runtime.arguments import device_of
 from lanewise.runtime.dispatch import go_native
 
-Args = tuple[object, ...]
 #: Gives what the function sees of an array's extent.
 Sizer = Callable[[int], int]
 

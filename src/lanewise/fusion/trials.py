@@ -18,6 +18,8 @@ from lanewise.graph.operators import OPERATORS
 from lanewise.graph.stand_ins import NumberStandIn, StandIn
 from lanewise.translation.table import NoTranslation
 
+Settings = Sequence[Callable[[], Hashable]]
+
 _MOST_LONG_AXES = 6
 # An exponent can choose the loop, and so the dtype.
 _OPERATOR_FUNCTIONS = {f for x in OPERATORS if x.name != "pow" for f in (x.function, x.in_place)}
@@ -30,8 +32,8 @@ class Library(Protocol):
     def verdict(self, call: Callable[..., object], examples: Sequence[object]) -> Verdict | None:
         """None if the trial says nothing."""
 
-    def settings(self) -> Hashable:
-        """All else that a verdict depends on."""
+    def settings(self) -> Settings:
+        """Each gives one more thing that a verdict depends on."""
 
 
 class Sample(NamedTuple):
@@ -66,7 +68,8 @@ def tried(
     are_operands = function in _OPERATOR_FUNCTIONS or type(function) is np.ufunc
     given = tuple([x if type(x) is Sample else _typical(x, are_operands) for x in leaves])
     remembered: Callable[..., Verdict | None] = _remembered
-    return remembered(library, function, structure, given, device, library.settings())
+    settings = tuple([ask() for ask in library.settings()])
+    return remembered(library, function, structure, given, device, settings)
 
 
 def _typical(leaf: object, is_operand: bool) -> tuple[type, Hashable]:

@@ -6,6 +6,9 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, cast
 
+Args = tuple[object, ...]
+Options = dict[str, object]
+
 _LONGEST_LIST_OF_NUMBERS = 64  # a longer one is data, and so a leaf
 
 
@@ -24,13 +27,13 @@ class Structure(NamedTuple):
 
 def children_of(value: object) -> Iterable[object] | None:
     """None for a leaf."""
-    if isinstance(value, tuple):
-        return value
+    if issubclass(type(value), tuple):  # `isinstance` would ask a stand-in for its class
+        return cast(Args, value)
     if type(value) is list:
         return None if _count_of_numbers(value) > _LONGEST_LIST_OF_NUMBERS else value
     if type(value) is dict or type(value) is OrderedDict:
         return value.values()
-    return value.children() if isinstance(value, Branch) else None
+    return cast(Branch, value).children() if issubclass(type(value), Branch) else None
 
 
 def _count_of_numbers(items: list[object]) -> int:
@@ -66,8 +69,15 @@ def rebuild(structure: Structure | None, leaves: Iterator[object]) -> object:
     return with_children(structure.kind, keys, [rebuild(x, leaves) for x in structure.children])
 
 
-def rebuild_call(
-    structure: Structure | None, leaves: Iterable[object]
-) -> tuple[tuple[object, ...], dict[str, object]]:
-    """The inverse of `flatten((args, options), leaves)`."""
-    return cast(tuple[tuple[object, ...], dict[str, object]], rebuild(structure, iter(leaves)))
+def flatten_call(args: Args, options: Options) -> tuple[Structure | None, list[object]]:
+    """A call's leaves. The usual one, with no keywords and no containers, needs no structure."""
+    if not options and all(children_of(each) is None for each in args):
+        return None, list(args)
+    leaves: list[object] = []
+    return flatten((args, options), leaves), leaves
+
+
+def rebuild_call(structure: Structure | None, leaves: Iterable[object]) -> tuple[Args, Options]:
+    if structure is None:
+        return tuple(leaves), {}
+    return cast(tuple[Args, Options], rebuild(structure, iter(leaves)))

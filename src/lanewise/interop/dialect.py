@@ -16,11 +16,12 @@ import numpy as np
 from lanewise.core.dtypes import BOOL, DType, as_dtype
 from lanewise.core.scalars import overflows, vanishes
 from lanewise.core.shapes import as_axis, as_ints, as_reduced_axes
-from lanewise.fusion.traced import Args, Meaning, Options, Traced, UserRecording
+from lanewise.fusion.traced import Meaning, Traced, UserRecording
 from lanewise.fusion.trials import Verdict
 from lanewise.graph.methods import OwnArray
 from lanewise.graph.operators import COMPARISONS, OPERATORS
 from lanewise.graph.stand_ins import StandIn
+from lanewise.graph.trees import Args, Options
 from lanewise.ops import elementwise, exact, joining, normalisation, scans, statistics
 from lanewise.ops import transcendental as functions
 from lanewise.ops.checks import truncated, within

@@ -23,7 +23,7 @@ from lanewise.system.thread_count import threads_for_this_call
 
 class Builtins(NamedTuple):
     enter: Callable[[object], Callable[..., object]]  # binds the builtin to a cache
-    watch: Callable[[tuple[Watch, ...]], Callable[[], bool | None]]  # binds it to what it checks
+    watch: Callable[[tuple[tuple[Watch, ...], set[type]]], Callable[..., bool | None]]  # likewise
     keys: Callable[..., tuple[Hashable, Hashable, bytes] | None]
     filled: Callable[[bytes, bytes], bytes | None]
     run: Callable[[bytes, bytes], bool]

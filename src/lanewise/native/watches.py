@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lanewise.core.dtypes import INT32
 from lanewise.jit.builder import Procedure
 from lanewise.jit.values import POINTER, Register
 from lanewise.native import cpython
@@ -10,9 +11,15 @@ from lanewise.native.records import Watch
 
 
 @cpython.fastcall
-def watch(f: Procedure, watches: Register, *_call: Register) -> None:
-    """It is bound to a tuple of Watches, and gives True or None."""
-    none = f.symbol("none")
+def watch(f: Procedure, owner: Register, arguments: Register, count: Register) -> None:
+    """It is bound to a tuple of Watches and a set of types, and gives True or None. If it is given
+    a tuple, the type of each item must be in the set too."""
+    none, watches, types = f.symbol("none"), item(owner, 0), item(owner, 1)
+    with f.when(count.ne(0)), f.range(0, length_of(given := arguments.load(POINTER))) as number:
+        is_known = f.call("PySet_Contains", INT32, types, cpython.type_of(item(given, number)))
+        f.give_if(is_known < 0, 0)
+        with f.when(is_known.eq(0)):
+            f.give(hold(none))
     with f.range(0, length_of(watches)) as number:
         each, found = fields(item(watches, number), Watch), f.variable(0, POINTER)
         with f.cases() as case:

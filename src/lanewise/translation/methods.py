@@ -53,9 +53,8 @@ def _method(call: NumpyCall) -> Callable[..., object]:
 
     first, *others = inspect.signature(build).parameters.values()
     vars(method)["__signature__"] = inspect.Signature([first.replace(name="self"), *others])
-    made: Callable[..., object] = (
-        reduction if call.cost is Cost.PASS and others[0].name == "axis" else method
-    )
+    is_reduction = call.cost is Cost.PASS and others[0].name == "axis"
+    made: Callable[..., object] = reduction if is_reduction else method
     made.__name__, made.__doc__ = call.name, f"As `numpy.ndarray.{call.name}`."
     return made
 

@@ -11,12 +11,11 @@ from lanewise.core.device import CPU
 from lanewise.graph import trees
 from lanewise.graph.methods import method_of
 from lanewise.graph.operators import ARITHMETIC, COMPARISONS, Operator
+from lanewise.graph.trees import Options
 from lanewise.ops.declaration import is_public
 from lanewise.translation.indexing import assign
 from lanewise.translation.products import matmul
 from lanewise.translation.table import TABLE, Effect, NoTranslation, ufunc_method
-
-Options = dict[str, object]
 
 #: By the ufunc that NumPy calls for `array + tensor` and its kin, the method that answers it.
 REFLECTED = {
@@ -79,8 +78,7 @@ def _function(
 def _in_numpy(
     function: Callable[..., object], args: tuple[object, ...], options: Options
 ) -> object:
-    leaves: list[object] = []
-    structure = trees.flatten((args, options), leaves)
+    structure, leaves = trees.flatten_call(args, options)
     given, named = trees.rebuild_call(structure, map(_for_numpy, leaves))
     return function(*given, **named)
 

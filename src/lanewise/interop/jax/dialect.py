@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +13,12 @@ from lanewise.core.device import Device
 from lanewise.core.dtypes import DType
 from lanewise.core.shapes import Shape
 from lanewise.fusion.constants import CONSTANT_TYPES, declare_pure
-from lanewise.fusion.traced import Args, Meaning, Traced, UserRecording
-from lanewise.fusion.trials import Sample, Verdict
+from lanewise.fusion.traced import Meaning, Traced, UserRecording
+from lanewise.fusion.trials import Sample, Settings, Verdict
 from lanewise.graph.graph import Ref
 from lanewise.graph.methods import OwnArray
 from lanewise.graph.stand_ins import StandIn
+from lanewise.graph.trees import Args
 from lanewise.interop.dialect import (
     ELEMENTWISE,
     FrameworkTraced,
@@ -36,6 +38,8 @@ from lanewise.translation.methods import METHODS
 from lanewise.translation.operands import Operand
 from lanewise.translation.table import TABLE, NumpyCall
 
+_OPTIONS = "jax_enable_x64", "jax_numpy_dtype_promotion"
+_SETTINGS = [partial(getattr, jax.config, name) for name in _OPTIONS]
 _AS_NUMPYS = """sum prod mean var std min max amin amax argmin argmax any all cumsum cumprod round
     sign reshape ravel transpose swapaxes moveaxis squeeze expand_dims broadcast_to flip roll tile
     repeat concatenate stack diff pad sort take_along_axis dot outer shape ndim size"""
@@ -61,7 +65,7 @@ class JaxTraced(FrameworkTraced):
     def result(cls, recording: UserRecording, plain: StandIn) -> Traced:
         """Each op's result is narrowed, as it is when it comes back to JAX unfused."""
         dtype = dtype_in_jax(plain.element)
-        recording.has_tried = True  # as that follows from the settings
+        recording.consulted.add(cls)
         if dtype is not plain.element and dtype.is_integer:
             allowed = "the result", dtype.min, dtype.max, "set jax_enable_x64, or use floats"
             recording.building(within.call, None, plain, allowed)
@@ -71,9 +75,8 @@ class JaxTraced(FrameworkTraced):
         return verdict.variant if verdict else getattr(args[0], "variant", False)
 
     @classmethod
-    def settings(cls) -> Hashable:
-        config = jax.config
-        return config.jax_enable_x64, config.jax_numpy_dtype_promotion
+    def settings(cls) -> Settings:
+        return _SETTINGS
 
     @classmethod
     def example(cls, shape: Shape, sample: Sample, device: Device) -> object:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import paddle
 
@@ -10,7 +10,7 @@ from lanewise.core.device import CPU, Device
 from lanewise.core.shapes import Shape
 from lanewise.fusion.constants import CONSTANT_TYPES, declare_pure
 from lanewise.fusion.traced import Meaning
-from lanewise.fusion.trials import Sample
+from lanewise.fusion.trials import Sample, Settings
 from lanewise.graph.methods import OwnArray
 from lanewise.graph.operators import COMPARISONS
 from lanewise.interop.dialect import (
@@ -37,8 +37,8 @@ class PaddleTraced(AutogradTraced):
     mode = staticmethod(paddle.is_grad_enabled)
 
     @classmethod
-    def settings(cls) -> Hashable:
-        return paddle.get_default_dtype(), paddle.is_autocast_enabled()
+    def settings(cls) -> Settings:
+        return paddle.get_default_dtype, paddle.is_autocast_enabled
 
     @classmethod
     def example(cls, shape: Shape, sample: Sample, device: Device) -> object:

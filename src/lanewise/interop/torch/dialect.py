@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Self, cast
 
 import torch
@@ -12,10 +13,11 @@ from lanewise.core.device import Device
 from lanewise.core.dtypes import UINT8, DType, as_dtype
 from lanewise.core.shapes import Shape, as_axis
 from lanewise.fusion.constants import CONSTANT_TYPES, declare_pure
-from lanewise.fusion.traced import Args, Meaning, Options, Traced, UserRecording
-from lanewise.fusion.trials import Sample
+from lanewise.fusion.traced import Meaning, Traced, UserRecording
+from lanewise.fusion.trials import Sample, Settings
 from lanewise.graph.methods import OwnArray
 from lanewise.graph.stand_ins import StandIn
+from lanewise.graph.trees import Args, Options
 from lanewise.interop.dialect import (
     AUTOGRAD,
     AutogradTraced,
@@ -32,7 +34,11 @@ from lanewise.translation import indexing
 from lanewise.translation.operands import strong
 from lanewise.translation.table import Effect, NoTranslation
 
-_DEVICES = "cpu", "cuda"
+_OF_AUTOCAST = [
+    partial(ask, device)
+    for ask in (torch.is_autocast_enabled, torch.get_autocast_dtype)
+    for device in ("cpu", "cuda")
+]
 
 
 class TorchTraced(AutogradTraced, torch.Tensor):  # type: ignore[misc]
@@ -76,12 +82,9 @@ class TorchTraced(AutogradTraced, torch.Tensor):  # type: ignore[misc]
     mode = staticmethod(torch.is_grad_enabled)
 
     @classmethod
-    def settings(cls) -> Hashable:
-        if not state.is_autocasting():
-            settings: Hashable = torch.get_default_dtype()
-            return settings
-        casts = [torch.is_autocast_enabled(x) and torch.get_autocast_dtype(x) for x in _DEVICES]
-        return torch.get_default_dtype(), *casts
+    def settings(cls) -> Settings:
+        usual = torch.get_default_dtype, state.is_autocasting
+        return (*usual, *_OF_AUTOCAST) if state.is_autocasting() else usual
 
     @classmethod
     def example(cls, shape: Shape, sample: Sample, device: Device) -> object:

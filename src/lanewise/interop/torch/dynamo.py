@@ -99,8 +99,7 @@ def _called(key: str, args: Args, options: Options, lifted: Args | None = None) 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def lanewise_call(key: str, args: Args, options: Options, lifted: Args) -> list[object]:
     args, options = _unpacked((args, options))
-    leaves: list[object] = []
-    trees.flatten((args, options), leaves)
+    _, leaves = trees.flatten_call(args, options)
     is_fake = any(isinstance(x, torch.Tensor) and is_abstract(x) for x in leaves)
     try:
         results: list[object] = []
