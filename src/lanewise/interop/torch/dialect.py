@@ -47,8 +47,7 @@ class TorchTraced(AutogradTraced, torch.Tensor):  # type: ignore[misc]
     adapter = TORCH
 
     def __new__(cls, *_args: object) -> Self:
-        with state.eagerly():
-            shell: Self = state.empty_shell(cls, (), dispatch_sizes_strides_policy="sizes")
+        shell: Self = state.empty_shell(cls, (), dispatch_sizes_strides_policy="sizes")
         return shell
 
     @classmethod
