@@ -41,7 +41,7 @@ _REDUCTIONS = {
 }
 
 
-class _Groups:
+class _Scattering:
     """A call as one on a 1-d index. Any other index labels the elements of the flattened `src`."""
 
     def __init__(
@@ -145,7 +145,7 @@ def scatter_sum(
     dim_size: int | None = None,
 ) -> Tensor:
     """The sum of each group along `dim`, added to `out` if that is given."""
-    sums = _Groups(src, index, dim, out, dim_size).reduced("sum", None)
+    sums = _Scattering(src, index, dim, out, dim_size).reduced("sum", None)
     return sums if out is None else out.add_(sums)
 
 
@@ -160,7 +160,7 @@ def scatter_mean(
     dim_size: int | None = None,
 ) -> Tensor:
     """The mean of each group, or 0. Integers are rounded down, and `out` joins the sum."""
-    groups = _Groups(src, index, dim, out, dim_size)
+    groups = _Scattering(src, index, dim, out, dim_size)
     if out is None and src.is_floating_point():
         return groups.reduced("mean")
     sums = groups.shaped(lw.segment_reduce(*groups.given, axis=groups.axis))
@@ -169,7 +169,7 @@ def scatter_mean(
     return _written(out, lw.cast(divide(sums, groups.counts()), src.dtype))
 
 
-def _extreme(reduce: str, groups: _Groups, out: Tensor | None) -> tuple[Tensor, Tensor]:
+def _extreme(reduce: str, groups: _Scattering, out: Tensor | None) -> tuple[Tensor, Tensor]:
     values, places = groups.extremes(reduce)
     if out is None:
         return values, places
@@ -186,7 +186,7 @@ def scatter_min(
     dim_size: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Each group's least value and its first place. An empty group has 0 and `src.size(dim)`."""
-    return _extreme("min", _Groups(src, index, dim, out, dim_size), out)
+    return _extreme("min", _Scattering(src, index, dim, out, dim_size), out)
 
 
 def scatter_max(
@@ -197,7 +197,7 @@ def scatter_max(
     dim_size: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Each group's greatest value and its first place. An empty group has 0 and `src.size(dim)`."""
-    return _extreme("max", _Groups(src, index, dim, out, dim_size), out)
+    return _extreme("max", _Scattering(src, index, dim, out, dim_size), out)
 
 
 def scatter_std(
@@ -209,7 +209,7 @@ def scatter_std(
     unbiased: bool = True,
 ) -> Tensor:
     """Each group's standard deviation, or 0 for fewer than two. `out` joins the sum of squares."""
-    groups = _Groups(src, index, dim, out, dim_size)
+    groups = _Scattering(src, index, dim, out, dim_size)
     deviations = groups.shaped(lw.segment_reduce(*groups.given, "std", axis=groups.axis, fill=0))
     start = None if out is None else out.clone()
     return _written(out, _corrected(deviations, groups.counts(), int(unbiased), start))
@@ -227,7 +227,7 @@ def scatter_softmax(
     src: Tensor, index: Tensor, dim: int = -1, dim_size: int | None = None
 ) -> Tensor:
     """The softmax within each group, in the shape of `src`."""
-    groups = _Groups(src, index, dim, None, dim_size)
+    groups = _Scattering(src, index, dim, None, dim_size)
     if not src.is_floating_point():
         raise lw.InvalidArgumentError(f"src has dtype {src.dtype}; it must have a float dtype")
     result = lw.segment_softmax(*groups.given, axis=groups.axis)
@@ -248,7 +248,7 @@ def scatter(
     own = _REDUCTIONS[reduce]
     if own in ("sum", "mean"):
         return (scatter_sum if own == "sum" else scatter_mean)(src, index, dim, out, dim_size)
-    groups = _Groups(src, index, dim, out, dim_size)
+    groups = _Scattering(src, index, dim, out, dim_size)
     if own == "prod":
         products = groups.reduced(own, 1)
         return products if out is None else out.copy_(lw.multiply(out.clone(), products))

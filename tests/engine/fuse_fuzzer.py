@@ -75,6 +75,9 @@ class Numpy:
     def avoids(self, step, shape):
         return False
 
+    def spelt(self, step):
+        return step
+
     def array(self, data, wants_gradient=False):
         return data.copy()
 
@@ -136,6 +139,8 @@ class Paddle(Autograd):
         """Paddle checks no index, and one that is out of range corrupts its heap."""
         if step in ("X ** V", "V ** X"):  # it never ends a negative power of an integer
             return True
+        if "atan2" in step:  # whose sign would follow that of a zero, which Paddle loses
+            return True
         is_picked = "index" in step or "[[" in step
         return step == "X[Y]" or (is_picked and (1 in shape or len(shape) <= step.count(",")))
 
@@ -143,6 +148,10 @@ class Paddle(Autograd):
         import paddle
 
         self.xp = paddle
+
+    def spelt(self, step):
+        """It picks the wrong elements of a tensor that is not contiguous."""
+        return step.replace("X[", "X.contiguous()[") if "index" in step else step
 
     def array(self, data, wants_gradient=False):
         return self.xp.to_tensor(data, stop_gradient=not wants_gradient)
@@ -263,7 +272,7 @@ class Case:
         words.update(
             M=f"({rng.choice(exact)} > 0)", D=self.library.dtype(rng.choice(FLOATS + OTHERS))
         )
-        text = re.sub(r"\b[XYVNAMD]\b", lambda found: words[found[0]], step)
+        text = re.sub(r"\b[XYVNAMD]\b", lambda found: words[found[0]], self.library.spelt(step))
         if steps is UPDATES:
             return text, None, False
         name = f"v{len(self.arrays)}"
@@ -320,7 +329,8 @@ class Case:
         self.epsilon = max([np.finfo(x.dtype).eps for x in floats], default=0)
         self.largest = max(np.abs(x[np.isfinite(x)]).max(initial=1).item() for x in floats)
         is_finite = all(np.isfinite(x).all() for x in floats)
-        if not is_finite and self.epsilon > 1e-4:  # a library's float16 overflows on the way
+        # A library's float16 overflows on the way, and Paddle divides by zeros of either sign.
+        if not is_finite and (self.epsilon > 1e-4 or type(self.library) is Paddle):
             return "skipped"
         try:
             for got, wanted in zip(self.outcomes(lw.fuse, self.results), expected, strict=True):

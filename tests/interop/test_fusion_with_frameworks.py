@@ -96,7 +96,7 @@ LONGS, INDEX = torch.tensor([3, 4]), torch.tensor([1, 0, 1])
 def test_pytorchs_calls_have_pytorchs_meaning(function):
     a = torch.tensor([1.0, 2.0], requires_grad=True)
     got, wanted = (each(a) for each in (lw.fuse(function), function))
-    assert "_Node" in got.grad_fn.name(), "our kernels made it"
+    assert "_LanewiseNode" in got.grad_fn.name(), "our kernels made it"
     torch.testing.assert_close(got, wanted)
     torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), a) for y in (got, wanted)))
 

@@ -82,7 +82,7 @@ class Cell:
         return np.ndarray(self.form[1], self.form[0], owner, 0, self.form[2])
 
 
-class _Launch(NamedTuple):
+class _Flush(NamedTuple):
     cells: list[tuple[Cell, Array]]
     receipt: Array  # true once they have been written
 
@@ -99,7 +99,7 @@ class Pending:
         self.stored_bytes = 0
         #: The turns of loops that have a pending join or gather, which may be stored too.
         self.turns_with_joins: set[int] = set()
-        self._launch: _Launch | None = None
+        self._launch: _Flush | None = None
 
     def meeting(self, array: Array) -> list[Cell]:
         span = span_of(array)
@@ -227,7 +227,7 @@ class Pending:
         outputs = tuple([batch.number(cell.term) for cell, _ in live])
         for term in checked:
             batch.number(term)
-        launch = _Launch(live, np.zeros((), np.int64))
+        launch = _Flush(live, np.zeros((), np.int64))
         writes = batch.writes_to(launch)
         function, literals = _plan(tuple(batch.steps), outputs, writes)
         if self.observer:
@@ -279,7 +279,7 @@ class _Batch:
             self.args.append(array)
         return position
 
-    def writes_to(self, launch: _Launch) -> Writes:
+    def writes_to(self, launch: _Flush) -> Writes:
         inputs = [(at, span_of(self.args[at])) for at in self._positions.values()]
         targets, read, overlapping = list[int](), set[int](), set[int]()
         for cell, array in launch.cells:

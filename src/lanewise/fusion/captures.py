@@ -38,7 +38,7 @@ from lanewise.arrays.adapters import adapter_of
 from lanewise.core.errors import Error
 from lanewise.fusion import lifting
 from lanewise.fusion.constants import is_constant
-from lanewise.fusion.lifting import Contents, Place, Slot
+from lanewise.fusion.lifting import Contents, Holding, Slot
 from lanewise.fusion.nesting import FLAT_TYPES
 from lanewise.fusion.reads import Path, reads_of
 from lanewise.fusion.traced import is_foreign
@@ -73,7 +73,7 @@ class Captures:
         self._seen: dict[int, object] = {}
         self._waiting = list(roots)
         for number, root in enumerate(fixed):
-            self._pass_on(self, Slot(Place.FIXED, number), root)
+            self._pass_on(self, Slot(Holding.FIXED, number), root)
         while self._waiting and not self.is_opaque:
             value = self._waiting.pop()
             if id(value) not in self._seen and not is_constant(value):
@@ -113,7 +113,7 @@ class Captures:
 
     def _visit(self, value: object) -> None:
         if type(value) is FunctionType and value in FUSED:
-            self._pass_on(value, Slot(Place.WRAPPED, None), vars(value)["__wrapped__"])
+            self._pass_on(value, Slot(Holding.WRAPPED, None), vars(value)["__wrapped__"])
         elif type(value) is FunctionType:
             self._function(value)
         elif (parts := lifting.parts_of(value)) is not None:
@@ -133,9 +133,9 @@ class Captures:
             self._containers.append(contents := Contents(value))
             self._watches[id(value), None] = Watch(contents.hold, None, True)
         elif isinstance(value, tuple) and type(value) is not tuple:
-            self._pass_on(value, Slot(Place.FIXED, "class"), type(value))
+            self._pass_on(value, Slot(Holding.FIXED, "class"), type(value))
         for number, part in enumerate(parts):
-            self._pass_on(value, Slot(Place.PART, number), part)
+            self._pass_on(value, Slot(Holding.PART, number), part)
 
     def _object(self, value: object) -> None:
         kind = value if isinstance(value, type) else type(value)
@@ -150,7 +150,7 @@ class Captures:
                     continue
                 if has_a_peer or member.__code__.co_filename != "<string>":
                     self._watch(base, name, member)
-                    self._pass_on(value, Slot(Place.FIXED, (base, name)), member)
+                    self._pass_on(value, Slot(Holding.FIXED, (base, name)), member)
 
     def _function(self, function: FunctionType) -> None:
         code = function.__code__
@@ -162,13 +162,14 @@ class Captures:
         for name in "__defaults__", "__kwdefaults__":
             if defaults := getattr(function, name):
                 self._watch(function, name, defaults)
-                self._pass_on(function, Slot(Place.ATTRIBUTE, name), defaults)
+                self._pass_on(function, Slot(Holding.ATTRIBUTE, name), defaults)
         for path in sorted(reads.paths):  # so that lifted arrays keep their order between runs
             self._follow(self._variable(function, path), path.attributes)
 
     def _variable(self, function: FunctionType, path: Path) -> object:
         if path.is_global:
-            slot, value = Slot(Place.GLOBAL, path.name), function.__globals__.get(path.name, ABSENT)
+            slot = Slot(Holding.GLOBAL, path.name)
+            value = function.__globals__.get(path.name, ABSENT)
             self.is_opaque |= type(function.__globals__) is not dict
             self._watch(function.__globals__, path.name, value)
             if value is ABSENT:
@@ -176,7 +177,7 @@ class Captures:
                 self._watch(names, path.name, value := names.get(path.name, ABSENT))
         else:
             number = function.__code__.co_freevars.index(path.name)
-            slot, cell = Slot(Place.CELL, number), (function.__closure__ or ())[number]
+            slot, cell = Slot(Holding.CELL, number), (function.__closure__ or ())[number]
             value = _contents_of(cell)
             self._watch(cell, "cell_contents", value)
         self._link(function, slot, value)
@@ -213,7 +214,7 @@ class Captures:
         else:
             self._method(owner, name, member)
             return None
-        place = Place.FIXED if isinstance(owner, type | Enum) else Place.ATTRIBUTE
+        place = Holding.FIXED if isinstance(owner, type | Enum) else Holding.ATTRIBUTE
         self._link(owner, Slot(place, name), member)
         return member
 
@@ -227,7 +228,7 @@ class Captures:
         kind = owner if isinstance(owner, type) else type(owner)
         if type(function) is FunctionType:
             self._watch(kind, name, getattr(kind, name))
-            self._pass_on(owner, Slot(Place.FIXED, name), function)
+            self._pass_on(owner, Slot(Holding.FIXED, name), function)
             self._waiting.append(owner)
         else:  # a named tuple's fields and methods are safe, as its items are followed
             self.is_opaque |= not (issubclass(kind, tuple) and type(member) is not classmethod)

@@ -14,7 +14,7 @@ from typing import NamedTuple, cast
 from lanewise.graph import trees
 
 
-class Place(Enum):
+class Holding(Enum):
     GLOBAL = auto()
     CELL = auto()
     ATTRIBUTE = auto()
@@ -24,7 +24,7 @@ class Place(Enum):
 
 
 class Slot(NamedTuple):
-    place: Place
+    place: Holding
     key: Hashable
 
 
@@ -81,7 +81,7 @@ def can_replace(targets: Iterable[object], links: Links) -> bool:
     order = TopologicalSorter[int]()
     for key in leading:
         for slot, part in links.get(key, {}).items():
-            if id(part) in leading and slot.place is Place.FIXED:
+            if id(part) in leading and slot.place is Holding.FIXED:
                 return False
             if id(part) in leading:
                 order.add(key, id(part))
@@ -105,22 +105,22 @@ class Substitution:
             self._copies[id(value)] = value  # for a cycle
             changed = {}
             for slot, part in self._links.get(id(value), {}).items():
-                if slot.place is not Place.FIXED and self.of(part) is not part:
+                if slot.place is not Holding.FIXED and self.of(part) is not part:
                     changed[slot] = self.of(part)
             if changed:
                 self._copies[id(value)] = self._copy(value, changed)
         return self._copies[id(value)]
 
     def _copy(self, value: object, changed: dict[Slot, object]) -> object:
-        if Slot(Place.WRAPPED, None) in changed:
-            return changed[Slot(Place.WRAPPED, None)]
+        if Slot(Holding.WRAPPED, None) in changed:
+            return changed[Slot(Holding.WRAPPED, None)]
         if (parts := parts_of(value)) is not None:
-            parts = [changed.get(Slot(Place.PART, at), part) for at, part in enumerate(parts)]
+            parts = [changed.get(Slot(Holding.PART, at), part) for at, part in enumerate(parts)]
             self.containers.append(Contents(made := _with_parts(value, parts)))
             return made
         made = _blank_copy(value, changed)
         for (place, name), part in changed.items():
-            if place is Place.ATTRIBUTE:
+            if place is Holding.ATTRIBUTE:
                 object.__setattr__(made, str(name), part)
         return made
 
@@ -129,9 +129,9 @@ def _blank_copy(value: object, changed: dict[Slot, object]) -> object:
     """With its old attributes."""
     made: object
     if type(value) is FunctionType:
-        names = {str(key): new for (place, key), new in changed.items() if place is Place.GLOBAL}
+        names = {str(key): new for (place, key), new in changed.items() if place is Holding.GLOBAL}
         cells = tuple(
-            CellType(changed[slot]) if (slot := Slot(Place.CELL, at)) in changed else cell
+            CellType(changed[slot]) if (slot := Slot(Holding.CELL, at)) in changed else cell
             for at, cell in enumerate(value.__closure__ or ())
         )
         made = FunctionType(value.__code__, value.__globals__ | names, closure=cells)

@@ -141,7 +141,7 @@ class NumpyTraced(Traced, _AnswersNumpy):
     @classmethod
     def result(cls, recording: UserRecording, plain: StandIn) -> Traced:
         traced = super().result(recording, plain)
-        if traced.has_switched_mode() and cls.mode():
+        if cls.has_switched_mode(traced) and cls.mode():
             traced.refuse("this step", "errstate asks for errors that lanewise does not raise")
         return traced
 

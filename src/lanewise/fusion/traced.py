@@ -82,6 +82,7 @@ class UserRecording(Recording):
         self.modes = {dialect: dialect.mode() for dialect in list(DIALECTS.values())}
         #: Those whose settings may have shaped the graph.
         self.consulted: set[type[Traced]] = set()
+        self.has_gradients = False  # of the arrays that it has met so far
 
     def stand_in(self, at: Ref, shape: Shape, dtype: DType, sources: Sequence[object]) -> StandIn:
         if self.is_building:
@@ -159,9 +160,10 @@ class Traced(StandIn):
     def mode() -> object:
         """A state of the library's that the function may switch, such as its autograd's."""
 
-    def has_switched_mode(self) -> bool:
-        now = self.mode()
-        return self.recording.modes.get(self.dialect, now) != now
+    @classmethod
+    def has_switched_mode(cls, x: StandIn) -> bool:
+        now = cls.mode()
+        return cast(UserRecording, x.recording).modes.get(cls, now) != now
 
     @classmethod
     def settings(cls) -> Settings:
@@ -355,7 +357,7 @@ class Traced(StandIn):
             self.recording.refuse(TracingError(f"{message}{advice}, or use lw.accelerate"))
         result = _operated(each, self, other)
         assert isinstance(result, Traced)
-        if result.dialect is not self.dialect or self.has_switched_mode():
+        if result.dialect is not self.dialect or self.has_switched_mode(self):
             self.refuse(title, "its operands or its mode differ from those of its target")
         if result.element is not self.element:  # the library says whether that is allowed
             narrowing = Meaning(lambda _, x, y: elementwise.cast(y, x.element))

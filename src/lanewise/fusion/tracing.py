@@ -34,7 +34,7 @@ Sizer = Callable[[int], int]
 _HARMLESS = frozenset([type(None), bool, int, float])  # in the key of a graph's call
 
 
-class Body(Protocol):
+class Traceable(Protocol):
     """A user's function, on the flat list of its arguments."""
 
     name: str
@@ -79,7 +79,7 @@ def _function_of(name: str, graph: Graph) -> Function:
 
 
 def traced(
-    body: Body,
+    body: Traceable,
     args: Args,
     family: Family,
     infer: Infer | None = None,

@@ -25,7 +25,7 @@ _MOST_LONG_AXES = 6
 _OPERATOR_FUNCTIONS = {f for x in OPERATORS if x.name != "pow" for f in (x.function, x.in_place)}
 
 
-class Library(Protocol):
+class Examiner(Protocol):
     def example(self, shape: Shape, sample: Sample, device: Device) -> object:
         """An array of ones."""
 
@@ -39,7 +39,7 @@ class Library(Protocol):
 class Sample(NamedTuple):
     """All that a trial is told of an array."""
 
-    library: Library
+    library: Examiner
     dtype: DType
     rank: int
     variant: bool
@@ -58,7 +58,7 @@ class Verdict(NamedTuple):
 
 
 def tried(
-    library: Library,
+    library: Examiner,
     function: Callable[..., object],
     structure: trees.Structure | None,
     leaves: Sequence[object],
@@ -87,7 +87,7 @@ def _typical(leaf: object, is_operand: bool) -> tuple[type, Hashable]:
 
 @lru_cache(4096)
 def _remembered(
-    library: Library,
+    library: Examiner,
     function: Callable[..., object],
     structure: trees.Structure | None,
     given: tuple[Sample | tuple[type, Hashable], ...],

@@ -13,7 +13,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from lanewise.core.dtypes import BOOL, DType, as_dtype
+from lanewise.core.dtypes import BOOL, UINT8, DType, as_dtype
 from lanewise.core.scalars import overflows, vanishes
 from lanewise.core.shapes import as_axis, as_ints, as_reduced_axes
 from lanewise.fusion.traced import Meaning, Traced, UserRecording
@@ -28,8 +28,8 @@ from lanewise.ops.checks import truncated, within
 from lanewise.ops.elementwise import cast, clip, where
 from lanewise.ops.movement import stop_gradient
 from lanewise.ops.views import filled
-from lanewise.translation import movement, products
-from lanewise.translation.operands import Ints, Operand, broadcast_to, is_number, known
+from lanewise.translation import indexing, movement, products
+from lanewise.translation.operands import Ints, Operand, broadcast_to, is_number, known, strong
 from lanewise.translation.table import TABLE, Build, Effect, NoTranslation, mismatch
 from lanewise.translation.ufuncs import apply
 
@@ -40,7 +40,7 @@ _KEYWORDS = {
     "end_dim": "stop_axis",
 }
 _SYNONYMS = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative"}
-_CASTS = "float", "double", "half", "bfloat16", "int", "long", "bool", "type_as"
+CASTS = "float", "double", "half", "bfloat16", "int", "long", "bool", "type_as"
 _UNUSED = "out", "inplace", "name", "_stacklevel"
 _AS_NUMPYS = """exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh
     acosh atanh atan2 sqrt square reciprocal abs negative floor ceil trunc add subtract
@@ -70,7 +70,7 @@ class FrameworkTraced(Traced):
     def result(cls, recording: UserRecording, plain: StandIn) -> Traced:
         """A `mode` of these libraries is whether their autograd is on."""
         traced = super().result(recording, plain)
-        if not traced.has_switched_mode():
+        if not cls.has_switched_mode(traced):
             return traced
         if cls.mode():
             traced.refuse("this step", "the function has switched gradients on")
@@ -85,7 +85,10 @@ class AutogradTraced(FrameworkTraced):
         if options.get("out") is not None or options.get("inplace"):
             raise NoTranslation("it writes to an array")
         named = {_KEYWORDS.get(name, name): x for name, x in options.items() if name not in _UNUSED}
-        return super().built(meaning, dtype, args, named)
+        result = super().built(meaning, dtype, args, named)
+        if isinstance(result, StandIn) and result is args[0] and cls.has_switched_mode(result):
+            raise NoTranslation("it may give the tensor itself, whose gradient no_grad cannot stop")
+        return result
 
 
 def held(x: Operand, dtype: DType) -> StandIn:
@@ -217,6 +220,8 @@ def _joined(op: Build) -> Meaning:
 def _flattened(x: OwnArray, /, start_axis: int = 0, stop_axis: int = -1) -> OwnArray:
     shape = x.shape or (1,)
     first, last = as_axis(start_axis, len(shape)), as_axis(stop_axis, len(shape))
+    if x.ndim and first == last:
+        return x
     return x.reshape(*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :])
 
 
@@ -242,6 +247,24 @@ def _clamped(
 ) -> OwnArray:
     low, high = (None if each is None else held(each, dtype) for each in (min, max))
     return clip(held(x, dtype), low, high)
+
+
+def _indexed(x: OwnArray, key: object) -> OwnArray:
+    """Ints go first, so that they never part the axes that arrays pick."""
+    if indexing.is_basic(key):
+        return x[key]
+    items = indexing.items_of(key)
+    arrays = [strong(item) for item in items if indexing.is_array(item)]
+    is_nested = isinstance(key, list) and arrays[0].ndim > 1
+    if is_nested or any(as_dtype(each.dtype) is UINT8 for each in arrays):
+        raise NoTranslation("it is of uint8 or a nested list, which is read in a way of its own")
+    ints = [x for x in items if not (indexing.is_array(x) or x in (None, ...) or type(x) is slice)]
+    if len(items) > 1 and any(not each.ndim or (ints and each.dtype == bool) for each in arrays):
+        raise NoTranslation("it has a 0-d array, or a mask beside an int")
+    whole = slice(None)
+    first = tuple(whole if indexing.is_array(item) else item for item in items)
+    kept = (item for item in items if not any(item is each for each in ints))
+    return x[first][tuple(y if indexing.is_array(y) or y is ... else whole for y in kept)]
 
 
 def _filling(value: int) -> Meaning:
@@ -285,7 +308,7 @@ AUTOGRAD: dict[str, Meaning] = {
     **{x: reducing(getattr(statistics, x), False) for x in ("argmin", "argmax", "any", "all")},
     **{name: ELEMENTWISE[other] for name, other in _SYNONYMS.items()},
     **{each.name: ELEMENTWISE[each.method] for each in COMPARISONS},
-    **dict.fromkeys(_CASTS, Meaning(lambda dtype, x, *_like: converted(dtype, x))),
+    **dict.fromkeys(CASTS, Meaning(lambda dtype, x, *_like: converted(dtype, x))),
     **dict.fromkeys(("clamp", "clip"), Meaning(_clamped)),
     **dict.fromkeys(("cat", "concat"), _joined(joining.concat)),
     **dict.fromkeys(("repeat", "tile"), as_given(lambda x, /, *n: movement.tile(x, ints_in(n)))),
@@ -315,8 +338,9 @@ AUTOGRAD: dict[str, Meaning] = {
     "flatten": viewing(_flattened),
     "permute": viewing(lambda x, /, *axes: x.transpose(ints_in(axes))),
     "swapaxes": viewing(lambda x, /, first, second: x.swapaxes(first, second)),
-    "ravel": viewing(lambda x, /: x.ravel()),
+    "ravel": viewing(lambda x, /: _flattened(x)),
     "expand": viewing(_expanded),
     "expand_as": viewing(lambda x, y, /: broadcast_to(x, y.shape)),
+    "__getitem__": as_given(_indexed, Effect.VIEW_OR_COPY),
     "dim": as_given(lambda x: x.ndim, Effect.DESCRIBE),
 }

@@ -82,11 +82,11 @@ def scheduled(
     """
     buffers: list[Buffer] = []
     early: list[Stage] = []
-    writes: list[_Write] = []
+    writes: list[_Delivery] = []
     for value, target in zip_longest(values, targets):
         if target and (target.is_in_use or not _is_whole(lowering, value, target.spec, buffers)):
             stage = _aimed(lowering, value, target, is_only_result=len(values) == 1)
-            writes.append(_Write(value, target, stage))
+            writes.append(_Delivery(value, target, stage))
             buffers.append(target.buffer)
         else:
             held = value if target else _in_memory(lowering, value, taken=buffers)
@@ -98,7 +98,7 @@ def scheduled(
     return buffers, without_repeated_checks(loops)
 
 
-class _Write(NamedTuple):
+class _Delivery(NamedTuple):
     value: Value
     target: Target
     stage: Stage
@@ -123,7 +123,7 @@ def _copy_loops(value: Value, target: Target) -> list[Loop]:
 
 
 def _in_two_parts(
-    lowering: Lowering, writes: Sequence[_Write], overlapping: Collection[Buffer]
+    lowering: Lowering, writes: Sequence[_Delivery], overlapping: Collection[Buffer]
 ) -> tuple[list[Stage], list[Loop]]:
     """The stages that the writes add to the early part, and the loops of the late part."""
     early = [each.stage for each in writes if not each.target.is_in_use]

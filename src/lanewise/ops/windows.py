@@ -34,13 +34,13 @@ from lanewise.ops.views import filled
 _OF_WINDOWS = "sum", "mean", "var", "std", "min", "max", "count"
 
 
-class _Span(NamedTuple):
+class _Reach(NamedTuple):
     length: int
     least: int  # the values that it needs
     is_centred: bool
 
     @classmethod
-    def of(cls, window: object, min_count: object, center: object) -> _Span:
+    def of(cls, window: object, min_count: object, center: object) -> _Reach:
         length = as_int(window, "window")
         least = length if min_count is None else as_int(min_count, "min_count")
         if length < 1:
@@ -80,7 +80,7 @@ def _rolling(
     center: Option = False,
     ddof: OwnUnit[Number] = 0,
 ) -> Value:
-    along, span = as_axis(axis, x.ndim), _Span.of(window, min_count, center)
+    along, span = as_axis(axis, x.ndim), _Reach.of(window, min_count, center)
     if not isinstance(reduce, str) or reduce not in _OF_WINDOWS:
         raise InvalidArgumentError(f"reduce is {reduce!r}; use one of {', '.join(_OF_WINDOWS)}")
     skipping, most = as_flag(skipna, "skipna"), smaller(span.length, x.shape[along])
@@ -123,7 +123,7 @@ def _word_of_mean(
 
 
 class _Windows(NamedTuple):
-    span: _Span
+    span: _Reach
     axis: int
     skipna: bool
 
@@ -139,7 +139,7 @@ class _Windows(NamedTuple):
 
 def _rolling_gradient(g: StandIn, result: StandIn, x: StandIn, *options: Any) -> Gradients:
     window, reduce, axis, min_count, skipna, center, ddof = options
-    along, span = as_axis(axis, x.ndim), _Span.of(window, min_count, center)
+    along, span = as_axis(axis, x.ndim), _Reach.of(window, min_count, center)
     windows = _Windows(span, along, skipna)
     count = windows.reduce("count", x)
     is_given, g = count >= span.least, widened(g)

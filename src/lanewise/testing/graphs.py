@@ -59,7 +59,7 @@ def _oracle(*operands: Array | float, graph: RandomGraph) -> tuple[Expected, ...
     return tuple(expected[each] for each in graph.outputs)
 
 
-class _Builder:
+class _GraphDrawer:
     """Follows dtypes by running the oracles on arrays of one element."""
 
     def __init__(self, sampler: Sampler, x: Dtype, y: Dtype) -> None:
@@ -136,7 +136,7 @@ def _sample(s: Sampler) -> Arguments:
     x, y = s.array(), s.array(s.pick(shape, shape, shape[-1:]), s.pick(s.dtype, s.pick(*s.dtypes)))
     rows = shape[0] if shape else 1
     index = Operand(values.labels(s.rng, "uniform", rows, rows).astype(np.int32))
-    builder = _Builder(s, x.values.dtype, y.values.dtype)
+    builder = _GraphDrawer(s, x.values.dtype, y.values.dtype)
     for _ in range(s.pick(1, 2, 3, 5, 8)):
         builder.grow()
     outputs: list[int] = []

@@ -10,7 +10,7 @@ from lanewise.arrays.adapters import ADAPTERS, NUMPY
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import as_result
 from lanewise.interop.dask.graphs import meta
-from lanewise.interop.dask.loops import Builder
+from lanewise.interop.dask.loops import TaskBuilder
 from lanewise.interop.dask.views import is_lazy
 from lanewise.ir.expr import Access, Buffer
 from lanewise.lower.faults import first_fault, judge_of
@@ -28,7 +28,7 @@ def run_lazily(function: Function, _out: None, *args: object) -> object:
     lowered = lowered_as_it_is(function, None, tuple(dense))
     program = lowered.scheduled()
     results = dict(zip(program.arguments[len(lowered.call.inputs) :], lowered.specs, strict=True))
-    builder = Builder(lowered, args, results)
+    builder = TaskBuilder(lowered, args, results)
     for loop in program.loops:
         builder.add(loop)
     rules = [rule for rule, _, _ in lowered.lowering.rules if rule.values.size]
@@ -37,7 +37,7 @@ def run_lazily(function: Function, _out: None, *args: object) -> object:
 
 
 def _result(
-    builder: Builder, buffer: Buffer, spec: ArraySpec, checks: Sequence[da.Array]
+    builder: TaskBuilder, buffer: Buffer, spec: ArraySpec, checks: Sequence[da.Array]
 ) -> da.Array:
     if spec.size:
         array: da.Array = builder.sources[buffer].view(Access(buffer, 0, spec.strides), spec.shape)
@@ -52,7 +52,7 @@ def _once_checked(block: object, *_checks: None) -> object:
     return block
 
 
-def _check(builder: Builder, rule: Rule) -> da.Array | None:
+def _check(builder: TaskBuilder, rule: Rule) -> da.Array | None:
     """Raise for the first bad index of all: now if it is in memory, else in the returned array."""
     index = rule.values
     first, inputs = first_fault(rule)

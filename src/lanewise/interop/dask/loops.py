@@ -55,7 +55,7 @@ _MOST_REPEATS = 256  # of the inputs' chunks, in a join of more chunks than that
 _KEY = variables("key", [INT64])  # stands for keys that are in memory
 
 
-class Builder:
+class TaskBuilder:
     """Holds an array for each buffer: Dask's, or NumPy's if it depends on nothing lazy."""
 
     def __init__(

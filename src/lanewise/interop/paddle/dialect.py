@@ -7,26 +7,27 @@ from collections.abc import Sequence
 import paddle
 
 from lanewise.core.device import CPU, Device
+from lanewise.core.dtypes import DType
 from lanewise.core.shapes import Shape
 from lanewise.fusion.constants import CONSTANT_TYPES, declare_pure
-from lanewise.fusion.traced import Meaning
+from lanewise.fusion.traced import Meaning, Traced, UserRecording
 from lanewise.fusion.trials import Sample, Settings
+from lanewise.graph.graph import Ref
 from lanewise.graph.methods import OwnArray
 from lanewise.graph.operators import COMPARISONS
+from lanewise.graph.stand_ins import StandIn
 from lanewise.interop.dialect import (
     AUTOGRAD,
+    CASTS,
     AutogradTraced,
     along,
-    as_given,
     converted,
     ints_in,
     viewing,
 )
 from lanewise.interop.paddle.adapter import PADDLE
 from lanewise.ops import normalisation
-from lanewise.translation import indexing
-from lanewise.translation.operands import strong
-from lanewise.translation.table import Effect, NoTranslation
+from lanewise.translation.table import NoTranslation
 
 _COMPARING = "equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal"
 
@@ -35,6 +36,11 @@ class PaddleTraced(AutogradTraced):
     adapter = PADDLE
     complaint = "PyLayer"
     mode = staticmethod(paddle.is_grad_enabled)
+
+    @classmethod
+    def argument(cls, recording: UserRecording, at: Ref, shape: Shape, array: object) -> Traced:
+        recording.has_gradients |= PADDLE.needs_gradient(array)
+        return super().argument(recording, at, shape, array)
 
     @classmethod
     def settings(cls) -> Settings:
@@ -51,10 +57,28 @@ class PaddleTraced(AutogradTraced):
         return size
 
 
-def _indexed(x: OwnArray, key: object) -> OwnArray:
-    if any(indexing.is_array(item) and not strong(item).ndim for item in indexing.items_of(key)):
-        raise NoTranslation("it has a 0-d array")
-    return x[key]
+def _between_tensors(meaning: Meaning) -> Meaning:
+    """Unlike its operators, Paddle's functions cast a number to the tensor's dtype."""
+
+    def build(dtype: DType, x: object, y: object, /) -> object:
+        if not (isinstance(x, StandIn) and isinstance(y, StandIn)):
+            raise NoTranslation("an operand is a number; use the operator")
+        return meaning.build(dtype, x, y)
+
+    return meaning._replace(build=build)
+
+
+def _clipped(result: DType, x: StandIn, /, min: object = None, max: object = None) -> object:
+    if isinstance(min, StandIn) or isinstance(max, StandIn):
+        raise NoTranslation("a bound is a tensor, of which Paddle reads one element")
+    return AUTOGRAD["clip"].build(result, x, min, max)
+
+
+def _cast(result: DType, x: StandIn, /, dtype: object = None) -> OwnArray:
+    has_gradients = isinstance(x.recording, UserRecording) and x.recording.has_gradients
+    if has_gradients and x.element.is_float and not result.is_float and paddle.is_grad_enabled():
+        raise NoTranslation("Paddle carries a gradient through the integers; use lw.cast")
+    return converted(result, x)
 
 
 def _reshaped(x: OwnArray, /, *given: object, shape: object = None) -> OwnArray:
@@ -69,14 +93,18 @@ def _transposed(x: OwnArray, /, perm: int | Sequence[int], other: int | None = N
 
 _MEANINGS = {
     **AUTOGRAD,
-    **{name: AUTOGRAD[each.method] for name, each in zip(_COMPARING, COMPARISONS, strict=True)},
-    **dict.fromkeys(("astype", "cast"), Meaning(lambda result, x, /, dtype: converted(result, x))),
+    **{
+        name: _between_tensors(AUTOGRAD[each.method])
+        for own, each in zip(_COMPARING, COMPARISONS, strict=True)
+        for name in (own, each.name)
+    },
+    **dict.fromkeys(("astype", "cast", *CASTS), Meaning(_cast)),
+    **dict.fromkeys(("clip", "clamp"), Meaning(_clipped)),
     "min": AUTOGRAD["amin"],
     "max": AUTOGRAD["amax"],
     "softmax": along(normalisation.softmax, -1),
     "reshape": viewing(_reshaped),
     "transpose": viewing(_transposed),
-    "__getitem__": as_given(_indexed, Effect.VIEW_OR_COPY),
 }
 
 PaddleTraced.learn({x: _MEANINGS[x] for x in _MEANINGS if hasattr(paddle.Tensor, x)})

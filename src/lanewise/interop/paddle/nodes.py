@@ -20,7 +20,7 @@ def _version(x: object) -> int | None:
     return x.inplace_version if isinstance(x, paddle.Tensor) else None
 
 
-class _Backward:
+class _PaddleBackward:
     """What one call's node holds, until Paddle drops it at the end of a `backward()`."""
 
     def __init__(self, record: TrackedCall[paddle.Tensor], wanted: Tensors) -> None:
@@ -54,7 +54,7 @@ class _Inlet(paddle.autograd.PyLayer):  # type: ignore[misc]
 class _PaddleNode(paddle.autograd.PyLayer):  # type: ignore[misc]
     @staticmethod
     def forward(
-        ctx: Any, record: TrackedCall, backward: _Backward, bypass: Bypass, _x: object
+        ctx: Any, record: TrackedCall, backward: _PaddleBackward, bypass: Bypass, _x: object
     ) -> tuple[object, ...]:
         ctx.run, ctx.bypass = backward, bypass
         ctx.set_materialize_grads(False)
@@ -77,7 +77,7 @@ class _Guard:
     """Paddle crashes the process if it meets a PyLayer's node again after `backward()`. A hook
     holds this for as long as the node lives, and raises first."""
 
-    def __init__(self, backward: _Backward, node: int) -> None:
+    def __init__(self, backward: _PaddleBackward, node: int) -> None:
         self._is_spent, self._node = False, node
         self._watch = weakref.ref(backward, partial(_Guard._spend, weakref.ref(self)))
 
@@ -118,7 +118,7 @@ hooks.wrap_grad(_guarded_grad)
 
 
 def attached(record: TrackedCall[paddle.Tensor], wanted: Tensors) -> Tensors:
-    backward, bypass, joined = _Backward(record, wanted), Bypass(), wanted[0]
+    backward, bypass, joined = _PaddleBackward(record, wanted), Bypass(), wanted[0]
     if len(wanted) > 1:
         joined = paddle.add_n(
             [_Inlet.apply(partial(bypass.pop, place), x) for place, x in enumerate(wanted)]

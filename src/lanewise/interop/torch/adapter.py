@@ -136,7 +136,7 @@ def _autograd_role(x: torch.Tensor) -> str | None:
     return "leaf" if x.is_leaf or (owner.is_leaf and owner.requires_grad) else "inner"
 
 
-class _Node(torch.autograd.Function):  # type: ignore[misc]
+class _LanewiseNode(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(
         ctx: Any, record: TrackedCall[torch.Tensor], *_wanted: object
@@ -279,7 +279,7 @@ class _TorchAdapter(AutogradAdapter[torch.Tensor]):
     def attach(
         self, record: TrackedCall[torch.Tensor], wanted: operators.Tensors
     ) -> operators.Tensors:
-        return tuple(_Node.apply(record, *wanted))
+        return tuple(_LanewiseNode.apply(record, *wanted))
 
     def assign(self, target: torch.Tensor, value: object) -> None:
         target.copy_(value)

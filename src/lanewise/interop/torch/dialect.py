@@ -10,7 +10,7 @@ from typing import Self, cast
 import torch
 
 from lanewise.core.device import Device
-from lanewise.core.dtypes import UINT8, DType, as_dtype
+from lanewise.core.dtypes import DType
 from lanewise.core.shapes import Shape, as_axis
 from lanewise.fusion.constants import CONSTANT_TYPES, declare_pure
 from lanewise.fusion.traced import Meaning, Traced, UserRecording
@@ -30,9 +30,7 @@ from lanewise.interop.dialect import (
 from lanewise.interop.torch import state
 from lanewise.interop.torch.adapter import TORCH
 from lanewise.ops import gathering, normalisation, statistics
-from lanewise.translation import indexing
-from lanewise.translation.operands import strong
-from lanewise.translation.table import Effect, NoTranslation
+from lanewise.translation.table import NoTranslation
 
 _OF_AUTOCAST = [
     partial(ask, device)
@@ -74,7 +72,7 @@ class TorchTraced(AutogradTraced, torch.Tensor):  # type: ignore[misc]
     @classmethod
     def result(cls, recording: UserRecording, plain: StandIn) -> Traced:
         traced = super().result(recording, plain)
-        if traced.has_switched_mode() and state.is_in_a_custom_function():
+        if cls.has_switched_mode(traced) and state.is_in_a_custom_function():
             traced.refuse("an autograd.Function", "its own backward would be lost")
         return traced
 
@@ -130,24 +128,6 @@ def _extreme(name: str) -> Meaning:
     return Meaning(build)
 
 
-def _indexed(x: OwnArray, key: object) -> OwnArray:
-    """Ints go first, so that they never part the axes that arrays pick."""
-    if indexing.is_basic(key):
-        return x[key]
-    items = indexing.items_of(key)
-    arrays = [strong(item) for item in items if indexing.is_array(item)]
-    is_nested = isinstance(key, list) and arrays[0].ndim > 1
-    if is_nested or any(as_dtype(each.dtype) is UINT8 for each in arrays):
-        raise NoTranslation("it is a uint8 mask or a nested list, which PyTorch has deprecated")
-    ints = [x for x in items if not (indexing.is_array(x) or x in (None, ...) or type(x) is slice)]
-    if len(items) > 1 and any(not each.ndim or (ints and each.dtype == bool) for each in arrays):
-        raise NoTranslation("it has a 0-d array or a mask beside other items")
-    whole = slice(None)
-    first = tuple(whole if indexing.is_array(item) else item for item in items)
-    kept = (item for item in items if not any(item is each for each in ints))
-    return x[first][tuple(y if indexing.is_array(y) or y is ... else whole for y in kept)]
-
-
 def _moved(result: DType, x: OwnArray, /, dtype: object) -> OwnArray:
     if not isinstance(dtype, torch.dtype | OwnArray):
         raise NoTranslation("it may change the device")
@@ -171,7 +151,6 @@ _MEANINGS = {
     "log_softmax": along(normalisation.log_softmax, None),
     "gather": as_given(_gathered),
     "transpose": AUTOGRAD["swapaxes"],
-    "__getitem__": as_given(_indexed, Effect.VIEW_OR_COPY),
 }
 _FUNCTIONS = {
     function: meaning

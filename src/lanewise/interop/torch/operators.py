@@ -136,7 +136,7 @@ def _one_by_one(
 
 
 @dataclass  # and no tuple, which `torch.func` would take apart
-class _Call:
+class _OperatorCall:
     ints: Sequence[int]
     floats: Sequence[float]
     extents: Sequence[int]
@@ -178,7 +178,7 @@ class _Call:
         else:
             shapes = [shapes_in(self.extents, loaded(self.text).results)[at] for at in outputs]
         extents = [extent for shape in shapes for extent in shape]
-        return _Call(self.ints, self.floats, extents, text).apply([*arrays, *seeds])
+        return _OperatorCall(self.ints, self.floats, extents, text).apply([*arrays, *seeds])
 
     def gradients(
         self, arrays: Tensors, wanted: list[int], outputs: list[int], seeds: Tensors
@@ -200,7 +200,8 @@ def _keep(ctx: Any, inputs: Sequence[Any], output: Tensors) -> None:
     wanted = tuple(at for at, x in enumerate(arrays) if x.requires_grad)
     ctx.found = found = loaded(text).dependence([*map(example_of, ints), *floats], specs, wanted)
     absent = [at for at in range(len(arrays)) if at not in found.read]
-    ctx.call, ctx.shapes = _Call(ints, floats, extents, text, absent), [x.shape for x in arrays]
+    ctx.call = _OperatorCall(ints, floats, extents, text, absent)
+    ctx.shapes = [x.shape for x in arrays]
     ctx.mark_non_differentiable(*(x for at, x in enumerate(output) if at not in found.outputs))
     ctx.save_for_backward(*(x.new_empty(()) if at in absent else x for at, x in enumerate(arrays)))
 
@@ -219,7 +220,7 @@ class _Transformed(torch.autograd.Function):  # type: ignore[misc]
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(call: _Call, *arrays: torch.Tensor) -> tuple[object, ...]:
+    def forward(call: _OperatorCall, *arrays: torch.Tensor) -> tuple[object, ...]:
         return tuple(call.operate(arrays))
 
     @staticmethod
@@ -245,4 +246,4 @@ class _Transformed(torch.autograd.Function):  # type: ignore[misc]
 
 def called(call: Staged[torch.Tensor]) -> object:
     extents = [extent for each in call.results for extent in each.shape]
-    return call.answer(_Call(call.ints, call.floats, extents, call.text).apply(call.arrays))
+    return call.answer(_OperatorCall(call.ints, call.floats, extents, call.text).apply(call.arrays))
