@@ -35,8 +35,8 @@ def explain(function: Callable[..., object], /, *args: object, **options: object
         return explanation(lowered_as_it_is(*_call_made_by(partial(function, *args, **options))))
     except PlainCallNeeded:
         raise TracingError(
-            "explain: the function runs as it is, as it uses an argument's own operators or "
-            "methods, and those are not NumPy's; pass NumPy arrays to have it fused"
+            "explain: the function runs as it is, as a trace could not do the same; see "
+            '"When a function runs unfused" in the manual'
         ) from None
 
 

@@ -225,7 +225,7 @@ def test_calls(source):
         (lambda x: np.sum(x, 0, None, None), "numpy.sum cannot be fused, as .* positional"),
         (lambda x: np.exp(x, out=x), "exp cannot be fused, as it writes"),
         (lambda x: x[x > 0] + 1, "can only be summed"),
-        (np.asarray, "no contents"),
+        (float, "no contents"),
     ],
 )
 def test_fuse_names_what_it_cannot_take(function, message):

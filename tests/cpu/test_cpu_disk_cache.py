@@ -26,7 +26,7 @@ def must_not_build():
 def test_cold_processes_share_a_cache_that_the_next_one_compiles_nothing_for(folder):
     processes = [python(SUM, wait=False) for _ in range(3)]
     assert [output_of(process) for process in processes] == [ANSWER] * 3
-    no_compiler = "from lanewise.targets.cpu.codegen import jit; del jit._optimised; "
+    no_compiler = "from lanewise.jit import loader; del loader._optimised; "
     assert python(no_compiler + SUM) == ANSWER
     before = set(folder.iterdir())
     assert python(SUM, LANEWISE_CPU="baseline") == ANSWER

@@ -89,6 +89,12 @@ def test_0d_and_empty_arrays(shape):
     assert_same(lw.flip(chunked(x)), x)
 
 
+def test_a_result_of_numpy_arrays_alone_is_numpys():
+    x = sample(SHAPE, "float32")
+    lazy, plain = lw.fuse(lambda a, b: (lw.max(a), lw.max(b)))(chunked(x), x)
+    assert type(plain) is np.float32 and lazy.compute() == plain == x.max()
+
+
 def test_a_fused_function_returns_its_structure():
     weights = np.arange(9, dtype=np.float32)
 

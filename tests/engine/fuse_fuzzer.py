@@ -330,7 +330,8 @@ class Case:
         self.largest = max(np.abs(x[np.isfinite(x)]).max(initial=1).item() for x in floats)
         is_finite = all(np.isfinite(x).all() for x in floats)
         # A library's float16 overflows on the way, and Paddle divides by zeros of either sign.
-        if not is_finite and (self.epsilon > 1e-4 or type(self.library) is Paddle):
+        has_infinities = any(np.isinf(x).any() for x in floats)
+        if has_infinities and (self.epsilon > 1e-4 or type(self.library) is Paddle):
             return "skipped"
         try:
             for got, wanted in zip(self.outcomes(lw.fuse, self.results), expected, strict=True):

@@ -227,17 +227,18 @@ def test_no_text_of_the_caller_reaches_the_generated_source(device):
         (lambda x, k: lw.add(x, x, out=np.empty_like(X)), "out="),
         (lambda x, k: lw.increment(x[0, 0]), "in-place increment"),
         (lambda x, k: lw.bincount(lw.cast(x, "int32")), "size="),
-        (lambda x, k: np.asarray(x), "no contents"),
+        (lambda x, k: x.tolist(), "no contents"),
         (lambda x, k: types.SimpleNamespace(total=x + k), "tuples, lists or dicts"),
     ],
 )
 def test_what_cannot_be_traced_says_so(function, reason):
     with pytest.raises(lw.InvalidArgumentError, match=reason):
-        lw.fuse(function)(X, 1.0)
+        lw.fuse(function)(X.copy(), 1.0)
 
 
 def test_a_traced_value_cannot_outlive_its_function():
-    leaked = []
-    lw.fuse(lambda x: leaked.append(x) or x)(X)
+    leaked = collections.deque()
+    with pytest.raises(lw.TracingError, match="has stored a traced value"):
+        lw.fuse(lambda x: leaked.append(x) or x)(X)
     with pytest.raises(lw.InvalidArgumentError, match="outside the fused function"):
         lw.sum(leaked[0])

@@ -112,8 +112,6 @@ def test_an_array_beside_a_table_is_no_table(name):
     np.testing.assert_array_equal(found, 10 + call(w * 4))
     with pytest.raises(lw.InvalidArgumentError, match="is a table"):
         lw.fuse(lambda d, w: call(lw.multiply(w, d)))(frame, w)
-    with pytest.raises(lw.InvalidArgumentError, match="is a table"):
-        lw.fuse(lambda w: call(lw.multiply(w, frame)))(w)
 
 
 @pytest.mark.parametrize("name", ["cumsum", "cumprod", "cummin", "cummax", "roll", "sort"])

@@ -112,6 +112,94 @@ def test_a_refusal_names_the_line_and_the_way_out(function):
         lw.fuse(function)(torch.ones(2))
 
 
+def test_a_pytorch_subclass_keeps_its_own_methods():
+    class Loud(torch.Tensor):
+        def sum(self):
+            return super().sum() * 100
+
+    with pytest.raises(lw.TracingError, match="subclass"):
+        lw.fuse(lambda x: x.sum())(torch.ones(2).as_subclass(Loud))
+    is_parameter = lw.fuse(lambda x: (x * 1, isinstance(x, torch.nn.Parameter)))
+    assert is_parameter(torch.nn.Parameter(torch.ones(1)))[1]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_scalar_beside_half_floats_keeps_its_digits(dtype):
+    def function(x, scale):
+        return x / scale, x * 0.1
+
+    args = torch.arange(1, 200).to(dtype), torch.tensor(1e5)
+    torch.testing.assert_close(lw.fuse(function)(*args), function(*args), rtol=0, atol=0)
+
+
+def with_no_gradient(step):
+    def function(x):
+        with torch.no_grad():
+            y = step(x)
+        return x * y
+
+    return lw.fuse(function)
+
+
+def test_no_grad_cuts_nothing_that_pytorch_would_keep():
+    x = torch.ones(2, requires_grad=True)
+    for step in torch.Tensor.float, lambda x: x.contiguous(), lambda x: x.flatten():
+        with pytest.raises(lw.TracingError, match="the tensor itself"):
+            with_no_gradient(step)(x)
+    with pytest.raises(lw.TracingError, match="forward mode"):
+        torch.func.jvp(with_no_gradient(torch.exp), (x,), (x,))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * 2 if x.dtype == paddle.float32 else x * 0,
+        lambda x: x.astype(paddle.float64).sum(dtype=paddle.float64),
+        lambda x: x[0, :, [0, 1]],
+        lambda x: paddle.nn.functional.softmax(x),
+        lambda x: paddle.nn.functional.relu(paddle.sign(x / x) - 1) + (1 / x).clip(min=0),
+    ],
+)
+def test_paddles_calls_have_paddles_meaning(function):
+    x = paddle.arange(24.0).reshape([2, 3, 4])
+    np.testing.assert_allclose(lw.fuse(function)(x).numpy(), function(x).numpy(), 1e-6, strict=True)
+
+
+def stopped(x):
+    y = x * 2
+    y.stop_gradient = True
+    return y * x
+
+
+@pytest.mark.parametrize(
+    "function", [stopped, lambda x: x.softmax(), lambda x: x.long() * 1.0, lambda x: x.clip(x)]
+)
+def test_paddles_own_ways_are_refused(function):
+    with pytest.raises(lw.TracingError):
+        lw.fuse(function)(paddle.to_tensor([[[1.0, 2.0]]], stop_gradient=False))
+
+
+def test_jaxs_weak_types_are_kept():
+    product, small = lw.fuse(lambda x, y: x * y), jax.numpy.array([200], "uint8")
+    for y in jax.numpy.asarray(2), jax.numpy.int32(2), jax.numpy.asarray(2):
+        for x in small, y:
+            assert repr(product(x, y)) == repr(x * y)
+
+
+def test_jaxs_conversions_are_right_or_refused():
+    jnp, x = jax.numpy, jax.numpy.arange(3)
+    assert lw.fuse(lambda x: jnp.asarray(x, jnp.float32) / 2)(x).tolist() == [0, 0.5, 1]
+    with pytest.raises(lw.TracingError):
+        lw.fuse(lambda x: jnp.float32(x))(x)
+
+
+def test_a_tracer_that_the_function_made_is_not_kept():
+    ones = jax.numpy.ones(3)
+    fused = lw.fuse(lambda x: x * jax.numpy.ones(3))
+    assert jax.jit(lambda t: fused(ones) + t)(ones).tolist() == [2] * 3
+    assert fused(ones).tolist() == [1] * 3
+
+
 def test_pytorchs_settings_are_heeded_on_each_call():
     halved, product = lw.fuse(lambda x: x / 2), lw.fuse(lambda x: x @ x)
     assert (halved(LONGS).dtype, product(torch.eye(2)).dtype) == (torch.float32, torch.float32)

@@ -27,6 +27,8 @@ def test_the_operators_of_labelled_arguments_are_their_librarys():
         total, product = fused(SERIES, SERIES[::-1])
         assert total == SERIES.sum()
         pd.testing.assert_series_equal(product, SERIES * SERIES[::-1])
+    pd.testing.assert_series_equal(lw.fuse(lambda x: x * SERIES)(np.ones(3)), SERIES * 1.0)
+    assert lw.fuse(lambda a: (lw.sum(a), a.dtype))(SERIES.astype("Int64"))[1] == "Int64"
     with pytest.raises(lw.TracingError, match="runs as it is"):
         lw.explain(lw.fuse(function), SERIES, SERIES)
 

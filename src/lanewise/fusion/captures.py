@@ -32,7 +32,9 @@ from types import (
     SimpleNamespace,
     WrapperDescriptorType,
 )
-from weakref import WeakSet
+from typing import cast
+
+import numpy as np
 
 from lanewise.arrays.adapters import adapter_of
 from lanewise.core.errors import Error
@@ -44,18 +46,22 @@ from lanewise.fusion.reads import Path, reads_of
 from lanewise.fusion.traced import is_foreign
 from lanewise.native import builtins
 from lanewise.native.records import ABSENT, Watch
-
-#: The functions that `fuse` has made, each of which does what its `__wrapped__` does.
-FUSED: WeakSet[object] = WeakSet()
+from lanewise.system.host_memory import Array
 
 _MOST_OBJECTS = 300  # past this, looking costs more than tracing again
 _COMPILED = {BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType}
 _HAS_HIDDEN_WAYS = "__getattr__", "__del__", "__exit__"
 # No step of a computation calls these special methods of an object.
-_NEVER_IMPLICIT = """init new post_init init_subclass class_getitem repr str format dir setattr
+_NEVER_IMPLICIT = """init new post_init init_subclass subclasshook repr str format dir setattr
     delattr reduce reduce_ex getstate setstate getnewargs copy deepcopy replace annotate_func"""
 _NOT_FOLLOWED = {f"__{name}__" for name in _NEVER_IMPLICIT.split()}
 _numbers = itertools.count()
+
+
+class Wrapper:
+    """A function that closes over one alone does just what its `function` does."""
+
+    function: Callable[..., object]
 
 
 class Captures:
@@ -70,19 +76,26 @@ class Captures:
         self._containers: list[Contents] = []
         self._names: set[str] = set()  # the attributes that are read of values passed on
         self._owners: list[tuple[object, set[str]]] = []  # each with the names followed so far
+        self._inspects = self._asks_for_types = self._has_foreign = False
+        self._package = ""  # of the user's function
         self._seen: dict[int, object] = {}
         self._waiting = list(roots)
         for number, root in enumerate(fixed):
             self._pass_on(self, Slot(Holding.FIXED, number), root)
-        while self._waiting and not self.is_opaque:
+        while self._waiting:
             value = self._waiting.pop()
+            self._inspects |= any(value is each for each in (type, str, repr, hasattr))
             if id(value) not in self._seen and not is_constant(value):
                 self._seen[id(value)] = value
                 self._visit(value)
             if not self._waiting:
                 self._follow_names()
-            self.is_opaque |= len(self._seen) > _MOST_OBJECTS
+            if len(self._seen) > _MOST_OBJECTS:
+                self.is_opaque = True
+                break
+        self.is_opaque |= self._inspects_an_object()
         self.is_opaque |= not lifting.can_replace(self.arrays, self.links)
+        self._reached: tuple[object, ...] = self.arrays
         if self.is_opaque:
             self.arrays = ()
         #: Gives a true value while all is as it was, and any arguments that it is shown are flat.
@@ -98,6 +111,21 @@ class Captures:
             self._watches = new | self._watches
             self.hold = self._watcher()
 
+    def would_see_through(self, args: Sequence[object]) -> bool:
+        """Whether the function, on its captures as they are, could tell stand-ins from these
+        arguments. It might write to an array that it reaches, before the kernels read it."""
+        if self._asks_for_types or self._has_foreign:
+            return True
+        return any(_share_memory(x, arg) for x in self._reached for arg in args)
+
+    def _inspects_an_object(self) -> bool:
+        objects = [x for x, _ in self._owners if type(x) is not FunctionType]
+        has_peers = sum(isinstance(each, SimpleNamespace) for each in objects) > 1  # for `==`
+        is_inspecting = self._inspects or not self._names.isdisjoint(
+            ("format", "__class__", "__dict__")
+        )
+        return has_peers or (is_inspecting and bool(objects))
+
     def containers_hold(self) -> bool:
         return all(each.hold() for each in self._containers)
 
@@ -112,8 +140,10 @@ class Captures:
         self._waiting.append(value)
 
     def _visit(self, value: object) -> None:
-        if type(value) is FunctionType and value in FUSED:
-            self._pass_on(value, Slot(Holding.WRAPPED, None), vars(value)["__wrapped__"])
+        cells = value.__closure__ or () if type(value) is FunctionType else ()
+        if len(cells) == 1 and isinstance(wrapper := _contents_of(cells[0]), Wrapper):
+            self._owners.append((value, set()))
+            self._pass_on(value, Slot(Holding.WRAPPED, None), wrapper.function)
         elif type(value) is FunctionType:
             self._function(value)
         elif (parts := lifting.parts_of(value)) is not None:
@@ -124,6 +154,7 @@ class Captures:
             self._object(value)
         else:
             self.is_opaque = True
+            self._has_foreign |= _is_foreign(value)
 
     def _container(self, value: object, parts: list[object]) -> None:
         if len(parts) > _MOST_OBJECTS:
@@ -146,10 +177,12 @@ class Captures:
         for base in kind.__mro__:
             for name, member in vars(base).items():
                 is_special = name.startswith("__") and name not in _NOT_FOLLOWED
+                self.is_opaque |= is_special and type(member) in (staticmethod, classmethod)
                 if not (is_special and type(member) is FunctionType):
                     continue
                 if has_a_peer or member.__code__.co_filename != "<string>":
-                    self._watch(base, name, member)
+                    self._watch(value, "__class__", type(value))
+                    self._watch(kind, name, getattr(kind, name))
                     self._pass_on(value, Slot(Holding.FIXED, (base, name)), member)
 
     def _function(self, function: FunctionType) -> None:
@@ -157,14 +190,19 @@ class Captures:
         reads = reads_of(code, frozenset(code.co_freevars))
         self._watch(function, "__code__", code)
         self.is_opaque |= reads.is_opaque
+        package = str(function.__globals__.get("__name__")).partition(".")[0]
+        self._package = self._package or package
         self._names |= reads.attributes
+        self._inspects |= reads.inspects
         self._owners.append((function, set()))
         for name in "__defaults__", "__kwdefaults__":
             if defaults := getattr(function, name):
                 self._watch(function, name, defaults)
                 self._pass_on(function, Slot(Holding.ATTRIBUTE, name), defaults)
         for path in sorted(reads.paths):  # so that lifted arrays keep their order between runs
-            self._follow(self._variable(function, path), path.attributes)
+            found = self._follow(self._variable(function, path), path.attributes)
+            self.is_opaque |= path.is_compared and _is_array(found)
+            self._asks_for_types |= found is type and package == self._package
 
     def _variable(self, function: FunctionType, path: Path) -> object:
         if path.is_global:
@@ -183,17 +221,19 @@ class Captures:
         self._link(function, slot, value)
         return value
 
-    def _follow(self, value: object, attributes: tuple[str, ...]) -> None:
+    def _follow(self, value: object, attributes: tuple[str, ...]) -> object:
         """A list that is only appended to is a log, and what it holds cannot matter."""
         if type(value) is list and attributes == ("append",):
-            return
+            return None
         if attributes and not is_constant(value) and _has_plain_attributes(value):
             found = self._attribute(value, attributes[0])
             self.is_opaque |= found is ABSENT
-            self._follow(found, attributes[1:])
-        else:
-            self._names.update(attributes)
-            self._waiting.append(value)
+            return self._follow(found, attributes[1:])
+        is_an_error = isinstance(value, type) and issubclass(value, Exception)
+        self.is_opaque |= is_an_error and bool(attributes)
+        self._names.update(attributes)
+        self._waiting.append(value)
+        return value
 
     def _follow_names(self) -> None:
         for owner, followed in self._owners:
@@ -205,8 +245,12 @@ class Captures:
     def _attribute(self, owner: object, name: str) -> object:
         """Its value. If a function works that out, it is None, and the function is followed."""
         member = _static(owner, name)
-        if name == "__class__" or (isinstance(owner, Enum) and name in ("name", "value")):
+        if name in ("__class__", "__dict__"):
+            self.is_opaque = True
             return None
+        if isinstance(owner, Enum) and name in ("name", "value"):
+            self._link(owner, Slot(Holding.FIXED, name), value := getattr(owner, name))
+            return value
         if type(owner) is ModuleType:
             self._watch(vars(owner), name, member)
         elif _is_data(owner, name, member):
@@ -227,6 +271,7 @@ class Captures:
             self._watch(vars(owner), name, ABSENT)
         kind = owner if isinstance(owner, type) else type(owner)
         if type(function) is FunctionType:
+            self._watch(owner, "__class__", type(owner))
             self._watch(kind, name, getattr(kind, name))
             self._pass_on(owner, Slot(Holding.FIXED, name), function)
             self._waiting.append(owner)
@@ -242,10 +287,19 @@ def _contents_of(cell: CellType) -> object:
 
 
 def _is_array(value: object) -> bool:
+    return not _is_foreign(value) and adapter_of(value) is not None
+
+
+def _is_foreign(value: object) -> bool:
     try:
-        return adapter_of(value) is not None and not is_foreign(value)
-    except Error:  # the function may never give it to an op
-        return False
+        return is_foreign(value)
+    except Error:  # it is an array that no op takes
+        return True
+
+
+def _share_memory(a: object, b: object) -> bool:
+    are_numpys = isinstance(a, np.ndarray) and isinstance(b, np.ndarray)
+    return a is b or (are_numpys and np.may_share_memory(cast(Array, a), cast(Array, b)))
 
 
 def _static(owner: object, name: str) -> object:

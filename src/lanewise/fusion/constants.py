@@ -17,7 +17,7 @@ from lanewise.translation.table import TABLE
 #: A library's dialect adds its own to both.
 CONSTANT_TYPES: set[type] = {
     *(NoneType, EllipsisType, NotImplementedType, bool, int, float, complex, str, bytes, range),
-    *(object, CodeType, Device, np.ufunc, np.finfo, np.iinfo),
+    *(object, CodeType, Device, np.finfo, np.iinfo),
 }
 _PURE: dict[int, object] = {}
 _DISPATCHED = type(np.sum)
@@ -33,7 +33,23 @@ def _functions_in(module: ModuleType) -> list[object]:
 
 declare_pure(
     *(abs, all, any, bool, callable, complex, dict, divmod, enumerate, filter, float, frozenset),
-    *(hash, int, isinstance, issubclass, iter, len, list, map, max, min, next, pow, range, repr),
+    *(
+        hasattr,
+        hash,
+        int,
+        isinstance,
+        issubclass,
+        iter,
+        len,
+        list,
+        map,
+        max,
+        min,
+        next,
+        pow,
+        range,
+        repr,
+    ),
     *(reversed, round, set, slice, sorted, str, sum, tuple, type, zip, NoneType),
     *(functools.partial, functools.reduce, np.ndarray, np.dtype, np.finfo, np.iinfo, np.errstate),
     *(np.issubdtype, np.promote_types, np.broadcast_shapes),
@@ -49,6 +65,8 @@ def is_constant(value: object) -> bool:
         return True
     if isinstance(value, type):
         return issubclass(value, np.generic | Exception)
+    if type(value) is np.ufunc:  # unless it only calls a Python function
+        return any("O" not in loop for loop in value.types)
     if type(value) is _DISPATCHED:
         return not value.__name__.startswith("save")
     return isinstance(value, np.dtype | np.number | np.bool_)

@@ -6,10 +6,10 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, ParamSpec, TypeVar, cast
+from typing import ParamSpec, TypeVar, cast
 
 from lanewise.core.errors import InvalidTypeError, check_format
-from lanewise.fusion.captures import FUSED, Captures
+from lanewise.fusion.captures import Captures, Wrapper
 from lanewise.fusion.functions import Retraced, Watched
 from lanewise.fusion.nesting import Nesting, is_flat, taken_apart
 from lanewise.fusion.numpy_dialect import PlainCallNeeded
@@ -48,7 +48,7 @@ def fuse(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
 
     # `torch.compile` counts its compilations by code object.
     fused.__code__ = fused.__code__.replace(co_name=entry.name)
-    FUSED.add(hidden_from_paddle(functools.update_wrapper(fused, function)))
+    hidden_from_paddle(functools.update_wrapper(fused, function))
     return cast(Callable[Parameters, Result], fused)
 
 
@@ -57,24 +57,25 @@ def call_fused(entry: Fused, args: Args, options: Options) -> object:
     if entry.flat and not options:
         captures, function = entry.flat
         if captures.hold(args):
-            return function.call(None, *args, *captures.arrays)
+            try:
+                return function.call(None, *args, *captures.arrays)
+            except PlainCallNeeded as signal:
+                answer = entry.give_up(None, signal)
+            return answer[0] if answer else entry.function(*args, **options)
     return entry.call(args, options)
 
 
-class Version(NamedTuple):
-    """A function with its captures as they are now, for one nesting of its arguments."""
-
-    captures: Captures
-    function: Function | None  # None if it must run as it is
+#: A function with its captures as they are now, for one nesting of its arguments.
+Version = tuple[Captures, Function]
 
 
-class Fused:
+class Fused(Wrapper):
     """All that a fused function holds. It pickles as the user's function, without its caches."""
 
     def __init__(self, function: Callable[..., object]) -> None:
         self.function, self.name = function, str(getattr(function, "__name__", "fused function"))
-        #: For arguments that are not nested. A plain tuple is the quickest to unpack.
-        self.flat: tuple[Captures, Function] | None = None
+        self.flat: Version | None = None  # for arguments that are not nested
+        self._plain: set[Nesting | None] = set()  # those for which it runs as it is
         self._versions: dict[Nesting | None, Version] = {}
         self._captures: Captures | None = None
         self.key = f"{self.name} {next(_numbers)}"
@@ -98,20 +99,31 @@ class Fused:
         nesting, objects = None, list[object]()
         if structure or not all(map(is_flat, args)):
             nesting, objects = taken_apart(structure, leaves)
-        version = self._versions.get(nesting)
-        if version is None or not version.captures.hold():
-            version = run_uncompiled(lambda: self._new_version(nesting, objects))
-        if lifted is not None and (version.captures is not self._captures or not version.function):
-            raise InvalidTypeError("its arguments hold objects that a compiler cannot watch")
-        if version.function is not None:
+        answer: Args = ()
+        if nesting not in self._plain:
+            version = self._versions.get(nesting)
+            if version is None or not version[0].hold():
+                version = run_uncompiled(lambda: self._new_version(nesting, objects))
+            captures, function = version
+            if lifted is not None and captures is not self._captures:
+                raise InvalidTypeError("its arguments hold objects that a compiler cannot watch")
+            arrays = captures.arrays if lifted is None else lifted
             try:
-                given = version.captures.arrays if lifted is None else lifted
-                return version.function.call(None, *leaves, *given)
-            except PlainCallNeeded:
-                self._versions[nesting] = version._replace(function=None)
+                return function.call(None, *leaves, *arrays)
+            except PlainCallNeeded as signal:
+                answer = self.give_up(nesting, signal)
         if INTERCEPTOR.get():
             raise PlainCallNeeded  # which `explain` reports
-        return self.function(*args, **options)
+        if lifted is not None:
+            raise InvalidTypeError("it runs as it is")
+        return answer[0] if answer else self.function(*args, **options)
+
+    def give_up(self, nesting: Nesting | None, signal: PlainCallNeeded) -> Args:
+        if len(self._plain) >= _MOST_VERSIONS:
+            self._plain.clear()
+        self._plain.add(nesting)
+        self.flat = self.flat if nesting else None
+        return signal.args
 
     def _new_version(self, nesting: Nesting | None, objects: Sequence[object]) -> Version:
         fixed = (
@@ -120,16 +132,13 @@ class Fused:
         captures = (
             Captures([self.function, *objects], fixed) if objects or fixed else self.captures()
         )
-        function: Function | None = None
-        if not captures.is_opaque:
-            function = connect(Watched(self.name, captures, nesting), Watched.serve)
-        elif not (nesting and nesting.foreign):  # which might need a second run, and repeat effects
-            function = connect(Retraced(self.name, captures.roots, nesting), Retraced.serve)
-        if function and nesting is None:
-            self.flat = captures, function
+        kind = Retraced if captures.is_opaque else Watched
+        version = captures, connect(kind(self.name, captures, nesting), kind.serve)
+        if nesting is None:
+            self.flat = version
         if len(self._versions) >= _MOST_VERSIONS:
             self._versions.clear()
-        self._versions[nesting] = version = Version(captures, function)
+        self._versions[nesting] = version
         return version
 
 

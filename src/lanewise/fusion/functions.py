@@ -15,6 +15,7 @@ from lanewise.fusion.captures import Captures
 from lanewise.fusion.constants import is_constant
 from lanewise.fusion.lifting import Substitution
 from lanewise.fusion.nesting import Nesting
+from lanewise.fusion.numpy_dialect import PlainCallNeeded
 from lanewise.fusion.reuse import Reuse
 from lanewise.fusion.traced import TWINS, Traced
 from lanewise.fusion.tracing import Family, Sizer, Trace, traced
@@ -38,27 +39,35 @@ class _Unwatchable(Exception):
 class Retraced(Function):
     """It traces the function on every call, on the real floats and the captures as they are."""
 
-    def __init__(self, name: str, roots: Sequence[object], nesting: Nesting | None) -> None:
+    is_run_once = True
+
+    def __init__(self, name: str, captures: Captures, nesting: Nesting | None) -> None:
         super().__init__(name)
         self.foreign: Mapping[int, type] = dict(nesting.foreign) if nesting else {}
-        self._roots, self._nesting = roots, nesting
+        self._captures, self._nesting = captures, nesting
 
     def __call__(self, args: Sequence[object], has_symbols: bool) -> object:
-        return self._run(self._roots, args)
+        return self._run(self._captures.roots, args)
+
+    def _family_of(self, args: Args) -> Family:
+        # A foreign argument might need a second run, which would repeat the function's effects.
+        if self.foreign or self._captures.would_see_through(args):
+            raise PlainCallNeeded
+        return Family.of(self, args, sees_floats=True)
 
     def _run(self, roots: Sequence[object], args: Sequence[object]) -> object:
         function = cast(Callable[..., object], roots[0])
         return self._nesting.call(function, args, roots[1:]) if self._nesting else function(*args)
 
     def serve(self, _out: None, args: Args) -> object:
-        family = Family.of(self, args, sees_floats=True)
+        family = self._family_of(args)
         if not family.arrays:
             return self(args, False)
         infer = family.library.inference(args)
         return traced(self, args, family, infer, _same if infer else int).handler(None, *args)
 
     def resolved(self, out: object, args: Args) -> tuple[Function, Args]:
-        family = Family.of(self, args, sees_floats=True)
+        family = self._family_of(args)
         if not family.arrays:
             raise InvalidArgumentError(
                 "explain: a fused function needs an array among its arguments"
@@ -71,9 +80,11 @@ class Watched(Retraced):
     """For while its captures hold. It takes their arrays after the call's own arguments, and its
     cache sends each signature on to the function of the graph that was recorded for it."""
 
+    is_run_once = False
+
     def __init__(self, name: str, captures: Captures, nesting: Nesting | None) -> None:
-        super().__init__(name, captures.roots, nesting)
-        self._captures, self._bytes_kept = captures, 0
+        super().__init__(name, captures, nesting)
+        self._bytes_kept = 0
         self._families: dict[Hashable, tuple[Family, Reuse | None]] = {}
 
     def __call__(self, args: Sequence[object], has_symbols: bool) -> object:
@@ -83,10 +94,11 @@ class Watched(Retraced):
         if has_symbols:
             replacements[id(len)] = _length_of
         copies = Substitution(self._captures.links, replacements)
-        result = self._run([copies.of(root) for root in self._roots], args[:count])
-        if not all(each.hold() for each in copies.containers):
-            raise _Unwatchable
-        return result
+        try:
+            return self._run([copies.of(root) for root in self._captures.roots], args[:count])
+        finally:
+            if not all(each.hold() for each in copies.containers):
+                raise _Unwatchable
 
     def resolved(self, out: object, args: Args) -> tuple[Function, Args]:
         with contextlib.suppress(Exception):
@@ -103,6 +115,9 @@ class Watched(Retraced):
                 trace: Trace | None = self._symbolic_trace(args, family, infer)
             else:
                 trace = self._trace(args, family) if family.arrays else None
+        except PlainCallNeeded:
+            self._refuse_to_repeat_a_change()
+            raise
         except Exception as error:
             # A lifted array may be needed for its contents, as in `np.linalg.inv(weights)`.
             are_own = all(a is b for a, b in zip(args[count:], self._captures.arrays, strict=True))
@@ -116,7 +131,7 @@ class Watched(Retraced):
             if exact is not None:
                 self.cache.keep(exact, lambda out, *given: retraced.call(out, *given[:count]))
             return result
-        if key is None or not self._captures.hold():
+        if key is None or not (trace.is_reusable and self._captures.hold()):
             return trace.handler(None, *args)
 
         handler = self._heeding_floats(trace, family, args)
@@ -137,13 +152,13 @@ class Watched(Retraced):
         self._bytes_kept = 0
 
     def _retraced(self) -> Function:
-        return connect(Retraced(self.name, self._roots, self._nesting), Retraced.serve)
+        return connect(Retraced(self.name, self._captures, self._nesting), Retraced.serve)
 
     def _refuse_to_repeat_a_change(self) -> None:
         if not self._captures.containers_hold():
             raise TracingError(
-                "the function changes a list, dict or set that it captures, and would have to run "
-                "a second time to be traced; make that change outside it"
+                "the function changes a list, dict or set that a class holds, and would have to "
+                "run a second time to be traced; make that change outside it"
             )
 
     def _trace(
@@ -204,7 +219,7 @@ class Watched(Retraced):
                 return self.call(None, *args)
             if len(handlers) >= _MOST_VARIANTS or trace.recording.captured:
                 handlers.clear()
-            if self._captures.hold():
+            if trace.is_reusable and self._captures.hold():
                 handlers[bits] = trace.handler
             return trace.handler(None, *args)
 
@@ -224,7 +239,8 @@ class _SeesThroughStandIns(type):
     def __call__(cls, *args: object) -> object:
         if len(args) == 1 and isinstance(args[0], Unknown):
             return args[0].__class__
-        return cast(Callable[..., type], type)(*args)
+        kind = cast(Callable[..., type], type)(*args)
+        return cls if kind is type else kind
 
     def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, type)

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-import copy
+import contextlib
 import operator
 from collections.abc import Hashable, Iterable, Mapping
 from enum import Enum, auto
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import (
+    CellType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import NamedTuple, cast
 
 from lanewise.graph import trees
@@ -93,7 +100,7 @@ def can_replace(targets: Iterable[object], links: Links) -> bool:
 
 
 class Substitution:
-    """`replacements` are by id. Nothing that the user holds is changed."""
+    """`replacements` are by id. Containers are copied too, so a trace leaves the user's alone."""
 
     def __init__(self, links: Links, replacements: Mapping[int, object]) -> None:
         self._links, self._copies = links, dict(replacements)
@@ -101,15 +108,15 @@ class Substitution:
         self.containers: list[Contents] = []
 
     def of(self, value: object) -> object:
-        if id(value) not in self._copies:
+        if id(value) in self._links and id(value) not in self._copies:
             self._copies[id(value)] = value  # for a cycle
             changed = {}
             for slot, part in self._links.get(id(value), {}).items():
                 if slot.place is not Holding.FIXED and self.of(part) is not part:
                     changed[slot] = self.of(part)
-            if changed:
+            if changed or isinstance(value, list | dict | set):
                 self._copies[id(value)] = self._copy(value, changed)
-        return self._copies[id(value)]
+        return self._copies.get(id(value), value)
 
     def _copy(self, value: object, changed: dict[Slot, object]) -> object:
         if Slot(Holding.WRAPPED, None) in changed:
@@ -139,8 +146,13 @@ def _blank_copy(value: object, changed: dict[Slot, object]) -> object:
     elif type(value) is ModuleType:
         made = ModuleType(value.__name__)
     else:
-        made = copy.copy(value)
-        assert made is not value, "it has no state but its attributes"
-        return made
-    vars(made).update(vars(value))
+        base = SimpleNamespace if isinstance(value, SimpleNamespace) else object
+        made = base.__new__(type(value))  # `copy` would run the hooks of a pickle
+        for kind in type(value).__mro__:
+            for slot in vars(kind).values():
+                if type(slot) is MemberDescriptorType and not slot.__name__.startswith("__"):
+                    with contextlib.suppress(AttributeError):
+                        slot.__set__(made, slot.__get__(value))
+    if hasattr(value, "__dict__"):
+        vars(made).update(vars(value))
     return made

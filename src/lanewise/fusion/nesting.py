@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from types import EllipsisType, NoneType
@@ -13,12 +14,14 @@ from lanewise.arrays.adapters import adapter_of
 from lanewise.core.device import Device
 from lanewise.core.errors import TracingError
 from lanewise.core.sizes import SYMBOLS
+from lanewise.fusion.constants import is_constant
 from lanewise.fusion.traced import is_foreign
 from lanewise.graph import trees
 
 #: The types of the arguments that go into a signature as they are. It grows as they are met.
 FLAT_TYPES: set[type] = {NoneType, EllipsisType, bool, int, float, str, bytes, Device}
-_MOST_FLAT_TYPES = 1024
+_MOST_FLAT_TYPES = _MOST_VALUES = 1024
+_values: dict[object, object] = {}
 
 
 class Nesting(NamedTuple):
@@ -84,7 +87,38 @@ def taken_apart(
         elif type(leaf) is list or is_foreign(leaf):
             foreign.append((place, type(leaf)))
         else:
-            leaves[place] = None
+            leaves[place], leaf = None, _first_equal_to(leaf)
             places.append((place, id(leaf)))
             objects.append(leaf)
     return Nesting(structure, tuple(scalars), tuple(foreign), tuple(places)), objects
+
+
+def _first_equal_to(value: object) -> object:
+    """A slice or a frozen dataclass is often made for each call, and need not bring a new trace."""
+    if (key := _spelling_of(value)) is None or is_constant(value):
+        return value
+    if len(_values) >= _MOST_VALUES:
+        _values.clear()
+    first = _values.setdefault(key, value)
+    return first if _spelling_of(first) == key else value
+
+
+def _spelling_of(value: object) -> object:
+    """None if it may change. Unlike equality, it tells 2 from 2.0, and 0.0 from -0.0."""
+    parts: Sequence[object]
+    if type(value) in FLAT_TYPES and is_constant(value):
+        return type(value), repr(value)
+    if type(value) is tuple:
+        parts = value
+    elif type(value) is slice:
+        parts = value.start, value.stop, value.step
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = [each.name for each in dataclasses.fields(value)]
+        parts = [getattr(value, name, object()) for name in names]
+        parts += getattr(value, "__dict__", {}).values()
+        if not getattr(value, "__dataclass_params__").frozen:  # noqa: B009 - mypy lacks it
+            return None
+    else:
+        return None
+    spellings = tuple(map(_spelling_of, parts))
+    return None if None in spellings else (type(value), spellings)

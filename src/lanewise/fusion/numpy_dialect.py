@@ -38,7 +38,7 @@ _PROPERTIES = [name for name, spelling in METHODS.items() if not callable(spelli
 
 
 class PlainCallNeeded(BaseException):
-    """The function uses an argument as only its own library can, so call it as it is."""
+    """From now on the function must run as it is. This holds the call's answer, if it has one."""
 
 
 @cache
@@ -122,6 +122,8 @@ class NumpyTraced(Traced, _AnswersNumpy):
             return None
         if not isinstance(result, np.ndarray | np.generic | int):
             raise NoTranslation(f"NumPy gives a Python {type(result).__name__}")
+        if not np.asarray(result).dtype.isnative:
+            raise NoTranslation("its result has another byte order")
         is_0d = isinstance(result, np.ndarray) and not result.ndim
         is_view = any(np.may_share_memory(result, np.asarray(each)) for each in examples)
         return Verdict(as_dtype(np.asarray(result).dtype), np.ndim(result), is_0d, is_view)
@@ -134,7 +136,9 @@ class NumpyTraced(Traced, _AnswersNumpy):
         if verdict is not None or self.ndim:
             return super().variant_for(verdict, args) and not self.ndim
         # It is a view, unless it was picked by integers alone.
-        key = items_of(args[1]) if len(args) == 2 else ()
+        if len(args) < 2:
+            return getattr(args[0], "variant", False) or getattr(args[0], "ndim", 0) > 0
+        key = items_of(args[1])
         is_picked = len(key) == getattr(args[0], "ndim", 0) and all(x is not ... for x in key)
         return not (is_picked and all(type(x) is not tuple for x in key))
 
@@ -144,6 +148,10 @@ class NumpyTraced(Traced, _AnswersNumpy):
         if cls.has_switched_mode(traced) and cls.mode():
             traced.refuse("this step", "errstate asks for errors that lanewise does not raise")
         return traced
+
+    device = property(lambda self: "cpu" if self.adapter is NUMPY else self.recording.device)
+    itemsize = property(lambda self: self.element.size)
+    nbytes = property(lambda self: self.size * self.itemsize)
 
     def _class(self) -> type:
         return np.ndarray if self.variant else super()._class()
@@ -155,11 +163,16 @@ class NumpyTraced(Traced, _AnswersNumpy):
 
 
 def _as_numpy(is_0d: bool, result: object) -> object:
-    array = asarray(result).numpy() if adapter_of(result) else np.asarray(result)
+    adapter = adapter_of(result)
+    array = asarray(result).numpy() if adapter and not adapter.lazy else np.asarray(result)
     return array if array.ndim or is_0d else array[()]
 
 
 NumpyTraced.learn({name: _meaning_of(TABLE[each]) for name, each in METHODS.items()}, _PROPERTIES)
+
+
+for _function in np.asarray, np.asanyarray, np.array, np.ascontiguousarray:
+    NumpyTraced.intercept(_function, _meaning_of(TABLE[_function]))
 
 
 class LikeNumpyTraced(NumpyTraced):
@@ -225,7 +238,8 @@ class ForeignTraced(Traced):
     def refuse(self, what: str, reason: object = "") -> NoReturn:
         self._needs_contents()
 
-    operand = item = tolist = numpy = __getitem__ = __setitem__ = __iter__ = _needs_contents
+    dtype = device = property(_needs_contents)
+    operand = __getitem__ = __setitem__ = __iter__ = _needs_contents
     __array_ufunc__ = __array_function__ = _updated = meets_plainly = _needs_contents
 
 

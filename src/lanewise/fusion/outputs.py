@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Sequence
 from types import FrameType, FunctionType, ModuleType
+from typing import cast
 
 from lanewise.arrays.adapters import Adapter, adapter_of
 from lanewise.core.errors import TracingError
@@ -24,9 +25,9 @@ def as_output(recording: UserRecording, leaf: object) -> object:
     if isinstance(leaf, Selection):
         bool(leaf)  # which says why not
     if isinstance(leaf, Traced):
-        return leaf.operand()
+        return leaf.operand().detached()
     if adapter_of(leaf) and not is_foreign(leaf):
-        return capture(recording, leaf, "result")
+        return cast(Traced, capture(recording, leaf, "result")).detached()
     if _holds_a_stand_in(leaf, recording):
         raise TracingError(
             f"the result holds a {type(leaf).__name__}; return arrays in tuples, lists or dicts"

@@ -20,9 +20,12 @@ change, so that is refused.
 
 from __future__ import annotations
 
+import traceback
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from operator import methodcaller
+from types import FrameType
 from typing import Any, ClassVar, NamedTuple, NoReturn, TypeVar, cast
 
 import numpy as np
@@ -57,6 +60,7 @@ DIALECTS: dict[Adapter, type[Traced]] = {}
 #: By the id of a library's function, what a fused function calls in its place. See `intercept`.
 TWINS: dict[int, object] = {}
 
+_OWN_ATTRIBUTES = {"recording", "ref", "_shape", "element", "description", "_owner", "variant"}
 _AGREED = "+", "-", "*", "/"
 _NOT_TRIED = Effect.VIEW, Effect.VIEW_OR_COPY, Effect.DESCRIBE  # which keep the dtype
 
@@ -82,6 +86,8 @@ class UserRecording(Recording):
         self.modes = {dialect: dialect.mode() for dialect in list(DIALECTS.values())}
         #: Those whose settings may have shaped the graph.
         self.consulted: set[type[Traced]] = set()
+        self.made: list[weakref.ref[Traced]] = []
+        self.stack: list[tuple[FrameType, int]] = []  # at the first refusal, innermost first
         self.has_gradients = False  # of the arrays that it has met so far
 
     def stand_in(self, at: Ref, shape: Shape, dtype: DType, sources: Sequence[object]) -> StandIn:
@@ -92,6 +98,10 @@ class UserRecording(Recording):
             self.consulted.add(dialect)  # as the function may have made it, in a default dtype
             return dialect.argument(self, at, shape, sources[0])
         return dialect.result(self, StandIn(self, at, shape, dtype))
+
+    def refuse(self, refusal: BaseException) -> NoReturn:
+        self.stack = self.stack or list(traceback.walk_stack(None))
+        super().refuse(refusal)
 
     def building(self, build: Callable[..., Result], /, *args: object) -> Result:
         was_building, self.is_building = self.is_building, True
@@ -144,8 +154,9 @@ class Traced(StandIn):
         if "adapter" in vars(cls):
             DIALECTS[cls.adapter] = cls
 
-    def __init__(self, recording: Recording, ref: Ref, shape: Shape, element: DType) -> None:
+    def __init__(self, recording: UserRecording, ref: Ref, shape: Shape, element: DType) -> None:
         super().__init__(recording, ref, shape, element)
+        recording.made.append(weakref.ref(self))
         self._owner = ref  # of its memory
 
     @classmethod
@@ -200,10 +211,25 @@ class Traced(StandIn):
         real = None if name.startswith("_") else getattr(self._class(), name, None)
         if real is None:
             raise AttributeError(f"{self._class().__name__!r} object has no attribute {name!r}")
+        if name in ("item", "tolist", "numpy"):
+            return self._needs_contents
         refusal = partial(self.refuse, f"{self.adapter.name}'s .{name}")
         return (lambda *_, **__: refusal()) if callable(real) else refusal()
 
-    item = tolist = numpy = StandIn._needs_contents
+    def __setattr__(self, name: str, value: object) -> None:
+        if name not in _OWN_ATTRIBUTES and hasattr(self._class(), name):
+            self.refuse(f"an assignment to .{name}")
+        object.__setattr__(self, name, value)
+
+    def __repr__(self) -> str:
+        return self._needs_contents() if self.recording.is_open else super().__repr__()
+
+    def detached(self) -> Traced:
+        """A copy that the function has never held."""
+        copy = type(self)(self.recording, self.ref, self._shape, self.element)
+        vars(copy).update(vars(self))
+        self.recording.made.pop()
+        return copy
 
     def __setitem__(self, _key: object, _value: object) -> NoReturn:
         message = "a fused function cannot assign to elements; build the new array with lw.where "
@@ -223,7 +249,7 @@ class Traced(StandIn):
 
     @classmethod
     def learn(
-        cls, meanings: Mapping[str, Meaning], properties: Sequence[str] = ("T", "mT")
+        cls, meanings: Mapping[str, Meaning], properties: Sequence[str] = ("T", "mT", "real")
     ) -> None:
         """They are by the names of the methods, special ones included."""
         cls.meanings = meanings
@@ -243,7 +269,9 @@ class Traced(StandIn):
     def first_in(cls, nested: object) -> Traced | None:
         leaves: list[object] = []
         trees.flatten(nested, leaves)
-        return next((leaf for leaf in leaves if isinstance(leaf, cls)), None)
+        return next(
+            (leaf for leaf in leaves if isinstance(leaf, Traced) and type(leaf) is cls), None
+        )
 
     @classmethod
     def intercept(cls, function: Callable[..., object], meaning: Meaning) -> None:
@@ -305,7 +333,7 @@ class Traced(StandIn):
     @classmethod
     def built(cls, meaning: Meaning, dtype: DType | None, args: Args, options: Options) -> object:
         if wrong := mismatch(meaning.build, 1 + len(args), tuple(options)):
-            raise NoTranslation(f"lanewise's form of it {wrong}")
+            raise NoTranslation(wrong)
         return meaning.build(dtype, *args, **options)
 
     def variant_for(self, verdict: Verdict | None, args: Args) -> bool:
@@ -365,10 +393,10 @@ class Traced(StandIn):
             assert isinstance(result, Traced)
         if result._shape != self._shape:
             raise InvalidArgumentError(f"{title} gives shape {result._shape}, for {self._shape}")
+        changed = result.ref
         for view in self.recording.views.pop(self._owner, ()):
-            if view is not self:
-                vars(view).pop("ref", None)
-        self.ref = result.ref
+            vars(view).pop("ref", None)
+        self.ref = changed
         return self
 
 
@@ -434,7 +462,13 @@ class Selection:
         x = self._given[0]
         if name not in x.of_selections:
             self._refuse()
-        return lambda **options: x.call(name, None, _of_selection(name), self._given, options)
+
+        def reduction(*args: object, **options: object) -> object:
+            if args:
+                self._refuse()
+            return x.call(name, None, _of_selection(name), self._given, options)
+
+        return reduction
 
     def __array_function__(
         self, function: Callable[..., object], _: object, args: Args, options: Options

@@ -7,7 +7,8 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, NoReturn, Protocol
+from types import FrameType
+from typing import NamedTuple, NoReturn, Protocol, cast
 
 from lanewise.arrays.adapters import ADAPTERS, TENSOR, Adapter, library_of
 from lanewise.arrays.libraries import LIBRARIES
@@ -15,7 +16,8 @@ from lanewise.arrays.tensor import Tensor
 from lanewise.core.device import CPU, Device
 from lanewise.core.errors import Error, TracingError
 from lanewise.core.spec import ArraySpec
-from lanewise.fusion.numpy_dialect import ForeignTraced, TracedNumber
+from lanewise.fusion.escapes import escaped_among, put_in_place
+from lanewise.fusion.numpy_dialect import ForeignTraced, PlainCallNeeded, TracedNumber
 from lanewise.fusion.outputs import as_output, rebuilding
 from lanewise.fusion.traced import DIALECTS, Traced, UserRecording
 from lanewise.graph import trees
@@ -40,6 +42,7 @@ class Traceable(Protocol):
     name: str
     #: By position, the types of the arguments that have been converted to arrays.
     foreign: Mapping[int, type]
+    is_run_once: bool  # its graph serves no other call
 
     def __call__(self, args: Sequence[object], has_symbols: bool) -> object: ...
 
@@ -71,6 +74,7 @@ class Trace(NamedTuple):
     handler: Handler
     structure: trees.Structure | None
     leaves: list[object]
+    is_reusable: bool
 
 
 @functools.lru_cache(MAX_GRAPHS)
@@ -86,28 +90,17 @@ def traced(
     size: Sizer = int,
 ) -> Trace:
     recording = UserRecording(family.device, infer)
-    given = list(args)
-    for at, arg in enumerate(args):
-        if at in family.arrays:
-            given[at] = _stand_in(recording, at, arg, size, body.foreign.get(at))
-        elif type(arg) is float and not family.sees_floats:
-            given[at] = TracedNumber(recording, ref(ARGUMENT, at + 1), float)
-
-    def run() -> tuple[trees.Structure | None, list[object], Graph]:
-        found: list[object] = []
-        structure = trees.flatten(body(given, infer is not None), found)
-        leaves = [as_output(recording, leaf) for leaf in found]
-        if recording.refusal:
-            raise recording.refusal
-        return structure, leaves, recording.graph(x for x in leaves if isinstance(x, Traced))
-
     try:
-        structure, leaves, graph = recording.run(run)
+        structure, leaves = recording.run(_results_of, body, recording, args, family, size)
     except Exception as error:
-        _raise_explained(recording.refusal or error, error)
+        _raise_explained(recording.refusal or error, error, recording.stack)
     finally:  # these would keep all the stand-ins, and the literals, in a cycle
         recording.views.clear()
-        recording.refusal = None
+        recording.refusal, recording.stack = None, []
+    if escaped := escaped_among(recording.made):
+        structure = trees.Structure(tuple, None, (structure, *[None] * len(escaped)))
+        leaves += [each.detached() for each in escaped]
+    graph = recording.graph(x for x in leaves if isinstance(x, Traced))
 
     function, literals = _function_of(body.name, graph), recording.literals
     if family.device != CPU and family.library is not TENSOR:
@@ -119,7 +112,37 @@ def traced(
         handler = functools.partial(_without_statics, handler, is_read)
     captured = (ADAPTERS[type(x)] for x in literals if type(x) in ADAPTERS)
     handler = rebuilding(handler, structure, leaves, library_of([family.library, *captured]))
-    return Trace(function, recording, handler, structure, leaves)
+    if escaped:
+        handler = functools.partial(_once, handler, escaped)
+    # A framework may have made a tracer of an array that the function created.
+    is_reusable = not any(type(x) in ADAPTERS and ADAPTERS[type(x)].is_live(x) for x in literals)
+    return Trace(function, recording, handler, structure, leaves, is_reusable and not escaped)
+
+
+def _results_of(
+    body: Traceable, recording: UserRecording, args: Args, family: Family, size: Sizer
+) -> tuple[trees.Structure | None, list[object]]:
+    given, first_places = list(args), dict[int, int]()
+    for at, arg in enumerate(args):
+        if at in family.arrays:
+            first = first_places.setdefault(id(arg), at) if body.is_run_once else at
+            is_new = first == at
+            foreign = body.foreign.get(at)
+            given[at] = _stand_in(recording, at, arg, size, foreign) if is_new else given[first]
+        elif type(arg) is float and not family.sees_floats:
+            given[at] = TracedNumber(recording, ref(ARGUMENT, at + 1), float)
+    found: list[object] = []
+    structure = trees.flatten(body(given, recording.infer is not None), found)
+    leaves = [as_output(recording, leaf) for leaf in found]
+    if recording.refusal:
+        raise recording.refusal
+    return structure, leaves
+
+
+def _once(handler: Handler, escaped: list[Traced], *call: object) -> NoReturn:
+    answer, *arrays = cast(Args, handler(*call))
+    put_in_place(escaped, arrays)
+    raise PlainCallNeeded(answer)
 
 
 def _stand_in(
@@ -142,14 +165,17 @@ def _without_statics(handler: Handler, is_read: list[bool], out: None, *args: ob
     return handler(out, *[x if read else None for x, read in zip(args, is_read, strict=True)])
 
 
-def _raise_explained(cause: BaseException, error: Exception) -> NoReturn:
+def _raise_explained(
+    cause: BaseException, error: Exception, stack: Sequence[tuple[FrameType, int]]
+) -> NoReturn:
     """A refusal gains the user's line. A library's complaint about a stand-in becomes a refusal."""
     lines, is_in_a_library = [], False
-    for frame, line in traceback.walk_tb(cause.__traceback__):
+    # A library may have caught a refusal, and so cut its traceback short.
+    for frame, line in reversed(stack) if stack else traceback.walk_tb(cause.__traceback__):
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package in LIBRARIES:
             is_in_a_library = True
-        elif package not in ("lanewise", "numpy", *sys.stdlib_module_names):
+        elif package not in ("lanewise", "numpy", "pandas", "xarray", *sys.stdlib_module_names):
             is_in_a_library = False
             lines.append(f"line {line} of {frame.f_code.co_filename}: ")
     where = lines[-1] if lines else ""

@@ -13,7 +13,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from lanewise.core.dtypes import BOOL, UINT8, DType, as_dtype
+from lanewise.core.dtypes import BOOL, FLOAT32, UINT8, DType, as_dtype
 from lanewise.core.scalars import overflows, vanishes
 from lanewise.core.shapes import as_axis, as_ints, as_reduced_axes
 from lanewise.fusion.traced import Meaning, Traced, UserRecording
@@ -39,7 +39,6 @@ _KEYWORDS = {
     "start_dim": "start_axis",
     "end_dim": "stop_axis",
 }
-_SYNONYMS = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative"}
 CASTS = "float", "double", "half", "bfloat16", "int", "long", "bool", "type_as"
 _UNUSED = "out", "inplace", "name", "_stacklevel"
 _AS_NUMPYS = """exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh
@@ -84,6 +83,8 @@ class AutogradTraced(FrameworkTraced):
     def built(cls, meaning: Meaning, dtype: DType | None, args: Args, options: Options) -> object:
         if options.get("out") is not None or options.get("inplace"):
             raise NoTranslation("it writes to an array")
+        if "unbiased" in options and "correction" in options:
+            raise NoTranslation("it has both unbiased and correction")
         named = {_KEYWORDS.get(name, name): x for name, x in options.items() if name not in _UNUSED}
         result = super().built(meaning, dtype, args, named)
         if isinstance(result, StandIn) and result is args[0] and cls.has_switched_mode(result):
@@ -106,6 +107,20 @@ def held(x: Operand, dtype: DType) -> StandIn:
 def promoting(op: Build) -> Meaning:
     def build(dtype: DType, x: Operand, /, *others: Operand) -> OwnArray:
         return op(held(x, dtype), *[held(each, dtype) for each in others])
+
+    return Meaning(build)
+
+
+def _scaling(op: Build) -> Meaning:
+    """Beside half floats, a number or a 0-d tensor stays in float32."""
+
+    def build(dtype: DType, x: Operand, y: Operand, /) -> OwnArray:
+        if not dtype.is_half:
+            return op(held(x, dtype), held(y, dtype))
+        if isinstance(x, StandIn) and not x.ndim and x.element is not dtype:
+            raise NoTranslation(f"the library's kernels round a 0-d operand to {dtype}, or not")
+        wide = [held(held(z, dtype) if getattr(z, "ndim", 0) else z, FLOAT32) for z in (x, y)]
+        return held(op(*wide), dtype)
 
     return Meaning(build)
 
@@ -146,7 +161,7 @@ def as_given(build: Callable[..., object], effect: Effect = Effect.NEW) -> Meani
 
     def built(_dtype: None, /, *args: object, **options: object) -> object:
         if wrong := mismatch(build, len(args), tuple(options)):
-            raise NoTranslation(f"lanewise's form of it {wrong}")
+            raise NoTranslation(wrong)
         return build(*args, **options)
 
     return Meaning(built, effect)
@@ -259,8 +274,9 @@ def _indexed(x: OwnArray, key: object) -> OwnArray:
     if is_nested or any(as_dtype(each.dtype) is UINT8 for each in arrays):
         raise NoTranslation("it is of uint8 or a nested list, which is read in a way of its own")
     ints = [x for x in items if not (indexing.is_array(x) or x in (None, ...) or type(x) is slice)]
-    if len(items) > 1 and any(not each.ndim or (ints and each.dtype == bool) for each in arrays):
-        raise NoTranslation("it has a 0-d array, or a mask beside an int")
+    has_odd_items = any(x is None for x in items) or any(x.dtype == bool for x in arrays)
+    if len(items) > 1 and (not all(each.ndim for each in arrays) or (ints and has_odd_items)):
+        raise NoTranslation("it has a 0-d array, or an int and an array beside None or a mask")
     whole = slice(None)
     first = tuple(whole if indexing.is_array(item) else item for item in items)
     kept = (item for item in items if not any(item is each for each in ints))
@@ -306,17 +322,16 @@ AUTOGRAD: dict[str, Meaning] = {
     **{x: promoting(getattr(functions, x)) for x in ("rsqrt", "sigmoid", "erf")},
     **{x: reducing(getattr(statistics, x)) for x in ("sum", "mean", "prod")},
     **{x: reducing(getattr(statistics, x), False) for x in ("argmin", "argmax", "any", "all")},
-    **{name: ELEMENTWISE[other] for name, other in _SYNONYMS.items()},
+    **dict.fromkeys(("__mul__", "mul", "multiply"), _scaling(elementwise.multiply)),
+    **dict.fromkeys(("__truediv__", "div", "divide"), _scaling(elementwise.divide)),
     **{each.name: ELEMENTWISE[each.method] for each in COMPARISONS},
     **dict.fromkeys(CASTS, Meaning(lambda dtype, x, *_like: converted(dtype, x))),
     **dict.fromkeys(("clamp", "clip"), Meaning(_clamped)),
     **dict.fromkeys(("cat", "concat"), _joined(joining.concat)),
     **dict.fromkeys(("repeat", "tile"), as_given(lambda x, /, *n: movement.tile(x, ints_in(n)))),
-    **dict.fromkeys(("__pow__", "pow"), power(takes_roots=True)),
-    "hypot": promoting(functions.hypot),
+    "sub": ELEMENTWISE["subtract"],
+    "neg": ELEMENTWISE["negative"],
     "round": Meaning(lambda _, x, /: exact.round(x)),
-    "sign": promoting(lambda x: where(x != x, False, exact.sign(x))),
-    "relu": promoting(lambda x: where(x <= 0, False, x)),
     "silu": promoting(lambda x: x * functions.sigmoid(x)),
     "amin": reducing(statistics.min),
     "amax": reducing(statistics.max),
@@ -336,7 +351,7 @@ AUTOGRAD: dict[str, Meaning] = {
     "squeeze": viewing(_squeezed),
     "unsqueeze": viewing(lambda x, /, axis: movement.expand_dims(x, operator.index(axis))),
     "flatten": viewing(_flattened),
-    "permute": viewing(lambda x, /, *axes: x.transpose(ints_in(axes))),
+    "permute": viewing(lambda x, /, *more, axis=(): x.transpose(ints_in(more or (axis,)))),
     "swapaxes": viewing(lambda x, /, first, second: x.swapaxes(first, second)),
     "ravel": viewing(lambda x, /: _flattened(x)),
     "expand": viewing(_expanded),

@@ -84,7 +84,7 @@ class NumpyCall:
         if self.build is None:
             raise NoTranslation("lanewise has no kernel for it")
         if wrong := mismatch(self.build, len(args), tuple(options)):
-            raise NoTranslation(f"lanewise's form of it {wrong}")
+            raise NoTranslation(wrong)
         if "out" not in options or self.builds_out:
             return cast(OwnArray, self.build(*args, **options))
         out = cast("OwnArray | None", (options := options.copy()).pop("out"))
@@ -104,7 +104,7 @@ def mismatch(build: Callable[..., object], count: int, names: tuple[str, ...]) -
     try:
         inspect.signature(build).bind(*range(count), **{x: None for x in names if x != "out"})
     except TypeError as error:
-        return str(error)
+        return f"lanewise does not take it with these arguments ({error})"
     return None
 
 

@@ -67,7 +67,8 @@ class _DaskAdapter(Adapter["da.Array"]):
 
     def as_tensor(self, x: da.Array, argument: str = "the array") -> NoReturn:
         raise InvalidTypeError(
-            f"{argument} is a Dask array, but its values are needed now; call its compute()"
+            f"{argument} is a Dask array, but its values are needed now; call its compute(), or "
+            "if a fused function captures it, pass it as an argument"
         )
 
     def locate(self, x: da.Array) -> NoReturn:
@@ -82,6 +83,9 @@ _ADAPTER = _DaskAdapter()
 
 class DaskTraced(LikeNumpyTraced):
     adapter = _ADAPTER
+
+    def __dask_graph__(self) -> NoReturn:
+        self.refuse("Dask's own function", "it needs the array's graph")
 
 
 def adapter_for(value: object) -> Adapter | None:

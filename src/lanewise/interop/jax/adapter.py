@@ -29,7 +29,7 @@ class _JaxAdapter(Adapter[jax.Array]):
         """Enough for a fused function's signature. The call on Tensors has the strides."""
         if self.is_abstract(x):
             return None
-        return (x.dtype, x.sharding), x.shape, (), 0, 0, 0, None
+        return (x.dtype, x.weak_type, x.sharding), x.shape, (), 0, 0, 0, None
 
     def as_tensor(self, x: jax.Array, argument: str = "the array") -> Tensor:
         as_dtype(x.dtype, f"the dtype of {argument}")

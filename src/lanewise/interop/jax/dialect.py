@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from lanewise.arrays.adapters import Adapter
 from lanewise.core.device import Device
 from lanewise.core.dtypes import DType
 from lanewise.core.shapes import Shape
@@ -30,19 +31,23 @@ from lanewise.interop.dialect import (
 )
 from lanewise.interop.jax.adapter import JAX
 from lanewise.interop.jax.narrowing import dtype_in_jax
-from lanewise.ops import normalisation, ordering, transcendental
+from lanewise.ops import normalisation, ordering, statistics, transcendental
 from lanewise.ops.checks import within
 from lanewise.ops.elementwise import maximum, minimum, where
 from lanewise.ops.movement import stop_gradient
 from lanewise.translation.methods import METHODS
 from lanewise.translation.operands import Operand
-from lanewise.translation.table import TABLE, NumpyCall
+from lanewise.translation.table import TABLE, Build, NoTranslation, NumpyCall
 
 _OPTIONS = "jax_enable_x64", "jax_numpy_dtype_promotion"
 _SETTINGS = [partial(getattr, jax.config, name) for name in _OPTIONS]
-_AS_NUMPYS = """sum prod mean var std min max amin amax argmin argmax any all cumsum cumprod round
+_AS_NUMPYS = """sum prod mean min max amin amax argmin argmax any all cumsum cumprod round
     sign reshape ravel transpose swapaxes moveaxis squeeze expand_dims broadcast_to flip roll tile
     repeat concatenate stack diff pad sort take_along_axis dot outer shape ndim size"""
+
+
+class _TracedValue:
+    """Nothing can be converted from it."""
 
 
 class JaxTraced(FrameworkTraced):
@@ -52,8 +57,9 @@ class JaxTraced(FrameworkTraced):
     complaint = "__jax_array__"
     of_selections = (*Traced.of_selections, "var", "std")
 
-    def __jax_array__(self) -> None:
+    def __jax_array__(self) -> object:
         """With no array from this, a real array's operator gives way to ours."""
+        return _TracedValue()
 
     @classmethod
     def argument(cls, recording: UserRecording, at: Ref, shape: Shape, array: object) -> Traced:
@@ -74,6 +80,10 @@ class JaxTraced(FrameworkTraced):
     def variant_for(self, verdict: Verdict | None, args: Args) -> bool:
         return verdict.variant if verdict else getattr(args[0], "variant", False)
 
+    def finisher(self, library: Adapter) -> Callable[[object], object] | None:
+        weak = {"new_dtype": self.element.numpy, "weak_type": True, "sharding": None}
+        return partial(jax.lax.convert_element_type_p.bind, **weak) if self.variant else None
+
     @classmethod
     def settings(cls) -> Settings:
         return _SETTINGS
@@ -89,10 +99,23 @@ class JaxTraced(FrameworkTraced):
 
 def _as_numpys(call: NumpyCall) -> Meaning:
     def build(dtype: DType | None, /, *args: object, **options: object) -> object:
+        is_float = isinstance(args[0], StandIn) and args[0].element.is_float
+        is_cast = "dtype" in options and is_float and dtype is not None and not dtype.is_float
+        if is_cast or "initial" in options:
+            raise NoTranslation("JAX takes initial=, and casts floats, in ways of its own")
         result = call.built(args, options)
         return result if dtype is None else held(result, dtype)
 
     return Meaning(build, call.effect)
+
+
+def _spread(op: Build) -> Meaning:
+    """Unlike NumPy's, it is NaN with no degree of freedom."""
+    return Meaning(
+        lambda dtype, x, /, axis=None, *, ddof=0, keepdims=False: held(
+            op(x, axis, ddof=ddof, keepdim=keepdims), dtype
+        )
+    )
 
 
 def _clipped(
@@ -108,7 +131,11 @@ _OWN = {
     # Its gradient at 0 is 1.
     **dict.fromkeys(("__abs__", "abs"), promoting(lambda x: where(x == 0, x + False, abs(x)))),
     "clip": Meaning(_clipped),
-    "astype": Meaning(lambda result, x, /, dtype: held(x, result)),
+    **dict.fromkeys(
+        ("astype", "array", "asarray"), Meaning(lambda result, x, /, dtype=None: held(x, result))
+    ),
+    "var": _spread(statistics.var),
+    "std": _spread(statistics.std),
     "argsort": Meaning(lambda dtype, x, /, axis=-1: held(ordering.argsort(x, axis), dtype)),
 }
 
@@ -126,4 +153,4 @@ for _function, _meaning in {
 }.items():
     JaxTraced.intercept(_function, _meaning)
 CONSTANT_TYPES.add(type(jnp.float32))
-declare_pure(jax.Array, jnp.array, jnp.asarray, jnp.zeros, jnp.ones, jnp.full, jnp.arange)
+declare_pure(jax.Array, jnp.zeros, jnp.ones, jnp.full, jnp.arange, jnp.eye, jnp.finfo, jnp.iinfo)

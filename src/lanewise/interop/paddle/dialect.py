@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Sequence
 
+import numpy as np
 import paddle
 
 from lanewise.core.device import CPU, Device
@@ -23,10 +25,13 @@ from lanewise.interop.dialect import (
     along,
     converted,
     ints_in,
+    power,
+    promoting,
     viewing,
 )
 from lanewise.interop.paddle.adapter import PADDLE
-from lanewise.ops import normalisation
+from lanewise.ops import exact, normalisation
+from lanewise.ops.elementwise import where
 from lanewise.translation.table import NoTranslation
 
 _COMPARING = "equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal"
@@ -71,6 +76,9 @@ def _between_tensors(meaning: Meaning) -> Meaning:
 def _clipped(result: DType, x: StandIn, /, min: object = None, max: object = None) -> object:
     if isinstance(min, StandIn) or isinstance(max, StandIn):
         raise NoTranslation("a bound is a tensor, of which Paddle reads one element")
+    if result.is_float:  # a bound that is left out is the largest finite value
+        most = float(np.finfo(np.float64 if result.size == 8 else np.float32).max)
+        min, max = -most if min is None else min, most if max is None else max
     return AUTOGRAD["clip"].build(result, x, min, max)
 
 
@@ -102,7 +110,10 @@ _MEANINGS = {
     **dict.fromkeys(("clip", "clamp"), Meaning(_clipped)),
     "min": AUTOGRAD["amin"],
     "max": AUTOGRAD["amax"],
-    "softmax": along(normalisation.softmax, -1),
+    **dict.fromkeys(("__pow__", "pow"), power(takes_roots=False)),
+    "sign": promoting(exact.sign),
+    "relu": promoting(lambda x: where(x > 0, x, False)),
+    "softmax": along(normalisation.softmax, None),
     "reshape": viewing(_reshaped),
     "transpose": viewing(_transposed),
 }
@@ -110,8 +121,9 @@ _MEANINGS = {
 PaddleTraced.learn({x: _MEANINGS[x] for x in _MEANINGS if hasattr(paddle.Tensor, x)})
 for _name, _meaning in _MEANINGS.items():
     for _home in paddle, paddle.nn.functional:
-        if not _name.startswith("_") and hasattr(_home, _name):
+        if not _name.startswith("_") and inspect.isroutine(getattr(_home, _name, None)):
             PaddleTraced.intercept(getattr(_home, _name), _meaning)
+PaddleTraced.intercept(paddle.nn.functional.softmax, along(normalisation.softmax, -1))
 CONSTANT_TYPES.add(paddle.dtype)
 declare_pure(paddle.Tensor, paddle.no_grad, paddle.to_tensor, paddle.zeros, paddle.ones)
-declare_pure(paddle.full, paddle.arange, paddle.linspace)
+declare_pure(paddle.full, paddle.arange, paddle.linspace, paddle.finfo, paddle.iinfo)

@@ -15,6 +15,7 @@ from lanewise.core.shapes import Shape, as_axis
 from lanewise.fusion.constants import CONSTANT_TYPES, declare_pure
 from lanewise.fusion.traced import Meaning, Traced, UserRecording
 from lanewise.fusion.trials import Sample, Settings
+from lanewise.graph.graph import Ref
 from lanewise.graph.methods import OwnArray
 from lanewise.graph.stand_ins import StandIn
 from lanewise.graph.trees import Args, Options
@@ -25,11 +26,14 @@ from lanewise.interop.dialect import (
     as_given,
     checked_axes,
     converted,
+    power,
+    promoting,
     viewing,
 )
 from lanewise.interop.torch import state
 from lanewise.interop.torch.adapter import TORCH
-from lanewise.ops import gathering, normalisation, statistics
+from lanewise.ops import exact, gathering, normalisation, statistics
+from lanewise.ops.elementwise import where
 from lanewise.translation.table import NoTranslation
 
 _OF_AUTOCAST = [
@@ -40,7 +44,8 @@ _OF_AUTOCAST = [
 
 
 class TorchTraced(AutogradTraced, torch.Tensor):  # type: ignore[misc]
-    """PyTorch's C++ trusts `isinstance`, so this is a real tensor, which has no memory."""
+    """PyTorch's C++ trusts `isinstance`, so this is a real tensor, which has no memory. Its
+    `variant` is of a user's subclass."""
 
     adapter = TORCH
 
@@ -73,8 +78,27 @@ class TorchTraced(AutogradTraced, torch.Tensor):  # type: ignore[misc]
     def result(cls, recording: UserRecording, plain: StandIn) -> Traced:
         traced = super().result(recording, plain)
         if cls.has_switched_mode(traced) and state.is_in_a_custom_function():
-            traced.refuse("an autograd.Function", "its own backward would be lost")
+            traced.refuse("an autograd.Function or inference_mode", "its rules would be lost")
+        if cls.has_switched_mode(traced) and state.known_dual_level() >= 0:
+            traced.refuse("no_grad", "it does not stop the forward mode")
         return traced
+
+    @classmethod
+    def argument(cls, recording: UserRecording, at: Ref, shape: Shape, array: object) -> Traced:
+        traced = super().argument(recording, at, shape, array)
+        package = type(array).__module__.partition(".")[0]
+        traced.variant = package not in ("torch", "torch_geometric")
+        if traced.variant or type(array) is torch.nn.Parameter:
+            vars(traced)["_kind"] = type(array)
+        return traced
+
+    def _class(self) -> type:
+        return cast(type, vars(self).get("_kind", torch.Tensor))
+
+    def operand(self) -> Traced:
+        if self.variant:
+            self.refuse(f"a {self._class().__name__}'s own call", "a subclass may change it")
+        return self
 
     mode = staticmethod(torch.is_grad_enabled)
 
@@ -107,6 +131,8 @@ class TorchTraced(AutogradTraced, torch.Tensor):  # type: ignore[misc]
 
     def numel(self) -> int:
         return math.prod(self.shape)
+
+    is_cuda = property(lambda self: self.recording.device.backend == "cuda")
 
     def is_floating_point(self) -> bool:
         return self.element.is_float
@@ -144,6 +170,10 @@ def _gathered(x: OwnArray, /, axis: int, index: OwnArray) -> OwnArray:
 _MEANINGS = {
     **AUTOGRAD,
     **dict.fromkeys(("reshape", "view"), viewing(lambda x, /, *shape: x.reshape(*shape))),
+    **dict.fromkeys(("__pow__", "pow"), power(takes_roots=True)),
+    "sign": promoting(lambda x: where(x != x, False, exact.sign(x))),
+    "relu": promoting(lambda x: where(x <= 0, False, x)),
+    "t": AUTOGRAD["T"],
     "to": Meaning(_moved),
     "min": _extreme("min"),
     "max": _extreme("max"),
