@@ -329,9 +329,9 @@ class Case:
         self.epsilon = max([np.finfo(x.dtype).eps for x in floats], default=0)
         self.largest = max(np.abs(x[np.isfinite(x)]).max(initial=1).item() for x in floats)
         is_finite = all(np.isfinite(x).all() for x in floats)
-        # A library's float16 overflows on the way, and Paddle divides by zeros of either sign.
+        # A library's float16 overflows on the way, and two of them give zeros of either sign.
         has_infinities = any(np.isinf(x).any() for x in floats)
-        if has_infinities and (self.epsilon > 1e-4 or type(self.library) is Paddle):
+        if has_infinities and (self.epsilon > 1e-4 or type(self.library) in (Paddle, Jax)):
             return "skipped"
         try:
             for got, wanted in zip(self.outcomes(lw.fuse, self.results), expected, strict=True):

@@ -50,6 +50,7 @@ from lanewise.system.host_memory import Array
 
 _MOST_OBJECTS = 300  # past this, looking costs more than tracing again
 _COMPILED = {BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType}
+_OPEN_AN_OBJECT = "format", "__class__", "__dict__"
 _HAS_HIDDEN_WAYS = "__getattr__", "__del__", "__exit__"
 # No step of a computation calls these special methods of an object.
 _NEVER_IMPLICIT = """init new post_init init_subclass subclasshook repr str format dir setattr
@@ -121,9 +122,7 @@ class Captures:
     def _inspects_an_object(self) -> bool:
         objects = [x for x, _ in self._owners if type(x) is not FunctionType]
         has_peers = sum(isinstance(each, SimpleNamespace) for each in objects) > 1  # for `==`
-        is_inspecting = self._inspects or not self._names.isdisjoint(
-            ("format", "__class__", "__dict__")
-        )
+        is_inspecting = self._inspects or not self._names.isdisjoint(_OPEN_AN_OBJECT)
         return has_peers or (is_inspecting and bool(objects))
 
     def containers_hold(self) -> bool:
