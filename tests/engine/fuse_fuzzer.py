@@ -78,6 +78,10 @@ class Numpy:
     def spelt(self, step):
         return step
 
+    def has_accidents(self, case, has_infinities):
+        """Whether values that are not finite may come from its kernels' own ways."""
+        return has_infinities and case.epsilon > 1e-4  # float16 overflows on the way
+
     def array(self, data, wants_gradient=False):
         return data.copy()
 
@@ -121,6 +125,10 @@ class Torch(Autograd):
     def array(self, data, wants_gradient=False):
         return self.xp.tensor(data, requires_grad=wants_gradient)
 
+    def has_accidents(self, case, has_infinities):
+        loses_signs = any("%" in line for line in case.lines)  # of zeros
+        return has_infinities and (loses_signs or case.epsilon > 1e-4)
+
     def dtype(self, name):
         return f"xp.{name}"
 
@@ -149,6 +157,9 @@ class Paddle(Autograd):
 
         self.xp = paddle
 
+    def has_accidents(self, case, has_infinities):
+        return has_infinities  # whose signs follow those of zeros, which it loses
+
     def spelt(self, step):
         """It picks the wrong elements of a tensor that is not contiguous."""
         return step.replace("X[", "X.contiguous()[") if "index" in step else step
@@ -172,6 +183,9 @@ class Paddle(Autograd):
 class Jax(Numpy):
     def avoids(self, step, shape):
         return "clone" in step  # which is no method of jax.Array
+
+    def has_accidents(self, case, has_infinities):
+        return True  # XLA turns a product with a bool into a choice, which drops a NaN
 
     def __init__(self):
         import jax
@@ -329,9 +343,8 @@ class Case:
         self.epsilon = max([np.finfo(x.dtype).eps for x in floats], default=0)
         self.largest = max(np.abs(x[np.isfinite(x)]).max(initial=1).item() for x in floats)
         is_finite = all(np.isfinite(x).all() for x in floats)
-        # A library's float16 overflows on the way, and two of them give zeros of either sign.
         has_infinities = any(np.isinf(x).any() for x in floats)
-        if has_infinities and (self.epsilon > 1e-4 or type(self.library) in (Paddle, Jax)):
+        if not is_finite and self.library.has_accidents(self, has_infinities):
             return "skipped"
         try:
             for got, wanted in zip(self.outcomes(lw.fuse, self.results), expected, strict=True):

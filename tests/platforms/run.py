@@ -17,7 +17,11 @@ CHECKS = {
     WINDOWS: ("interrupts", "accelerated", "bits", "concurrency", "kit"),
     ARM: ("bits", "concurrency", "kit"),  # an emulator takes a second for each compile
 }
-ACCELERATION = PROJECT / "tests" / "acceleration"
+# Both front ends read bytecode, which each Python changes.
+FRONT_ENDS = [
+    PROJECT / "tests" / name
+    for name in ("acceleration", "engine/test_fusion_state.py", "engine/test_fusion_semantics.py")
+]
 
 
 def probed(command, settings):
@@ -32,10 +36,10 @@ def probed(command, settings):
     return json.loads(done.stdout)
 
 
-def acceleration_tests(platform, cache):
+def front_end_tests(platform, cache):
     """Each Python has bytecode of its own, and each NumPy some rules. They share their kernels."""
     command, settings = platform.command(
-        *("-m", "pytest", "--quiet", "-p", "no:cacheprovider", ACCELERATION),
+        *("-m", "pytest", "--quiet", "-p", "no:cacheprovider", *FRONT_ENDS),
         f"--ignore={ACCELERATION / 'test_array_api.py'}",  # which needs SciPy, and no bytecode
     )
     settings |= {"LANEWISE_CACHE_DIR": cache}
@@ -49,8 +53,8 @@ def passes(platform, reference, cache):
     try:
         found = probed(*platform.command(PROBE, *checks))
         if platform.system is LINUX:
-            acceleration_tests(platform, cache)
-            checks.append("the acceleration tests")
+            front_end_tests(platform, cache)
+            checks.append("the tests of accelerate and fuse")
     except ChildProcessError as error:
         print(f"{platform.name}: FAILED with {error}", flush=True)
         return False

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from lanewise.arrays import tensor
 from lanewise.arrays.adapters import adapter_of
 from lanewise.arrays.host_data import host_array
@@ -27,7 +29,8 @@ def from_dlpack(x: object) -> Tensor:
 
 
 def is_producer(value: object) -> bool:
-    return hasattr(value, "__dlpack__") and not isinstance(value, type)
+    """A NumPy scalar has the method too, from NumPy 2.6, but stays one of NumPy's."""
+    return hasattr(value, "__dlpack__") and not isinstance(value, type | np.generic)
 
 
 def shared(x: object, argument: str) -> Tensor | None:

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lanewise.arrays.adapters import NUMPY, TENSOR, Adapter, adapter_of
+from lanewise.arrays.tensor import Tensor
 from lanewise.core.dtypes import DType, as_dtype
 from lanewise.core.scalars import is_modest, overflows, vanishes
 from lanewise.core.shapes import Shape
@@ -16,6 +17,7 @@ from lanewise.fusion.traced import Meaning, Traced, UserRecording, dialect_of
 from lanewise.fusion.trials import Verdict
 from lanewise.graph import trees
 from lanewise.graph.graph import Ref
+from lanewise.graph.operators import Operator
 from lanewise.graph.stand_ins import NumberStandIn, StandIn, Unknown
 from lanewise.graph.trees import Args, Options
 from lanewise.native.records import DESCRIBERS
@@ -91,6 +93,9 @@ class _AnswersNumpy(Unknown):
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *args: object, **named: object
     ) -> object:
+        is_operator = ufunc in REFLECTED and method == "__call__" and not named
+        if is_operator and isinstance(args[1], Tensor) and not isinstance(args[0], Tensor):
+            return getattr(TensorTraced, REFLECTED[ufunc])(args[1], args[0])
         return _function_call(self.recording, ufunc_method(ufunc, method), args, named)
 
     def __array_function__(
@@ -192,13 +197,12 @@ class TensorTraced(Traced, _AnswersNumpy):
     precedence = 1
     of_selections = NumpyTraced.of_selections
 
-    def __array_ufunc__(
-        self, ufunc: np.ufunc, method: str, *args: object, **named: object
-    ) -> object:
-        is_operator = ufunc in REFLECTED and method == "__call__" and not named
-        if is_operator and type(args[0]) is not TensorTraced:
-            return getattr(self, REFLECTED[ufunc])(args[0])
-        return super().__array_ufunc__(ufunc, method, *args, **named)
+    @classmethod
+    def answering(cls, each: Operator, operands: Args) -> type[Traced]:
+        """A Tensor leaves some operators to a NumPy array beside it."""
+        met = operands if each.ufunc is np.matmul else operands[:1]
+        has_numpys = any(isinstance(x, np.ndarray | np.generic) for x in met)
+        return NumpyTraced if has_numpys and each.ufunc not in REFLECTED else cls
 
     def finisher(self, library: Adapter) -> Callable[[object], object] | None:
         return None if library is TENSOR else asarray

@@ -9,7 +9,7 @@ from typing import cast
 
 from lanewise.arrays.adapters import Adapter, adapter_of
 from lanewise.core.errors import TracingError
-from lanewise.fusion.traced import Selection, Traced, UserRecording, is_foreign
+from lanewise.fusion.traced import Traced, TracedSelection, UserRecording, is_foreign
 from lanewise.graph import trees
 from lanewise.graph.graph import as_tuple
 from lanewise.graph.stand_ins import NumberStandIn, Unknown, recording_of
@@ -22,7 +22,7 @@ def as_output(recording: UserRecording, leaf: object) -> object:
     recording_of([leaf, NumberStandIn(recording, None, int)])  # which refuses another's
     if isinstance(leaf, NumberStandIn):
         leaf._needs_contents()
-    if isinstance(leaf, Selection):
+    if isinstance(leaf, TracedSelection):
         bool(leaf)  # which says why not
     if isinstance(leaf, Traced):
         return leaf.operand().detached()

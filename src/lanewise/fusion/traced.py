@@ -237,7 +237,7 @@ class Traced(StandIn):
 
     def __getitem__(self, key: object) -> Any:
         if isinstance(key, Traced) and is_mask(key.plain()) and key._shape == self._shape:
-            return Selection(self, key)
+            return TracedSelection(self, key)
         meaning = self.meanings["__getitem__"]
         return self.call("this index", None, meaning, (self, key), {})
 
@@ -264,6 +264,10 @@ class Traced(StandIn):
         for each in ARITHMETIC:
             setattr(cls, each.reflected, lambda x, y, each=each: _operated(each, y, x))
             setattr(cls, f"__i{each.name}__", lambda x, y, each=each: x._updated(each, y))
+
+    @classmethod
+    def answering(cls, each: Operator, operands: Args) -> type[Traced]:
+        return cls
 
     @classmethod
     def first_in(cls, nested: object) -> Traced | None:
@@ -415,6 +419,7 @@ def _operated(each: Operator, *operands: object) -> object:
     if each.symbol in _AGREED and all(map(first.meets_plainly, operands)):
         return cast(Build, TABLE[each.function].op)(*operands)
     dialect = dialect_of([x for x in operands if isinstance(x, Traced) or adapter_of(x)])
+    dialect = dialect.answering(each, operands)
     title = f"{dialect.adapter.name}'s {each.symbol}"
     return first.call(title, each.function, dialect.meanings[each.method], operands, {}, dialect)
 
@@ -449,7 +454,7 @@ def _of_selection(name: str) -> Meaning:
     return Meaning(build, trial=lambda x, _mask, **options: getattr(x, name)(**options))
 
 
-class Selection:
+class TracedSelection:
     """`x[mask]` for a mask of the same shape. Its length is not known, but it can be reduced."""
 
     def __init__(self, x: Traced, mask: Traced) -> None:
@@ -487,5 +492,5 @@ class Selection:
 
 
 for _operator in OPERATORS:
-    setattr(Selection, _operator.method, Selection._refuse)
-    setattr(Selection, _operator.reflected, Selection._refuse)
+    setattr(TracedSelection, _operator.method, TracedSelection._refuse)
+    setattr(TracedSelection, _operator.reflected, TracedSelection._refuse)

@@ -8,6 +8,7 @@ import struct
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from itertools import starmap
+from threading import get_ident
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 from lanewise.core.device import CPU, Device
@@ -59,7 +60,7 @@ class Recording:
         self.tables: set[Ref] = set()
         #: The first that a stand-in raised. It holds even if the function has caught it.
         self.refusal: BaseException | None = None
-        self.is_open = False
+        self.is_open, self.thread = False, get_ident()
         self._numbers: dict[object, Ref] = {}
 
     def run(self, function: Callable[..., Result], *args: object) -> Result:
@@ -149,9 +150,10 @@ def graph_of(composition: Callable[..., object], args: Sequence[object]) -> Grap
 
 
 def open_recording() -> Recording | None:
-    """A thread or a task may have inherited one that has closed since."""
+    """A thread may have inherited another's, and a task one that has closed since."""
     recording = current_recording.get()
-    return recording if recording and recording.is_open else None
+    is_ours = recording and recording.is_open and recording.thread == get_ident()
+    return recording if is_ours else None
 
 
 def recording_of(values: Iterable[object]) -> Recording | None:
