@@ -40,7 +40,7 @@ def front_end_tests(platform, cache):
     """Each Python has bytecode of its own, and each NumPy some rules. They share their kernels."""
     command, settings = platform.command(
         *("-m", "pytest", "--quiet", "-p", "no:cacheprovider", *FRONT_ENDS),
-        f"--ignore={ACCELERATION / 'test_array_api.py'}",  # which needs SciPy, and no bytecode
+        f"--ignore={FRONT_ENDS[0] / 'test_array_api.py'}",  # which needs SciPy, and no bytecode
     )
     settings |= {"LANEWISE_CACHE_DIR": cache}
     done = subprocess.run(command, env=settings, text=True, capture_output=True, timeout=3600)
