@@ -210,7 +210,7 @@ class Captures:
             self.is_opaque |= type(function.__globals__) is not dict
             self._watch(function.__globals__, path.name, value)
             if value is ABSENT:
-                names: dict[str, object] = function.__builtins__  # type: ignore[attr-defined]
+                names: dict[str, object] = getattr(function, "__builtins__")  # noqa: B009
                 self._watch(names, path.name, value := names.get(path.name, ABSENT))
         else:
             number = function.__code__.co_freevars.index(path.name)
