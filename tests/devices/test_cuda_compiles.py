@@ -63,6 +63,8 @@ def test_benchmark_kernels_leave_room_for_half_of_the_threads(tier):
     for case in TIERS[tier].cases:
         if not any(operand.planned for operand in case.operands):
             arrays = [np.empty(x.shape, as_dtype(x.dtype).numpy) for x in case.operands]
+            # A GPU is given Tensors, whose `astype` is not NumPy's.
+            arrays = list(map(lw.asarray, arrays))
             function = partial(case.steps["lanewise"], lw)
             compiled = compile_program(
                 program_of(lw.fuse(function) if case.fused else function, arrays), "sm_90"
