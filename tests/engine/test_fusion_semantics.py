@@ -357,3 +357,11 @@ def test_an_assignment_to_elements_is_told_what_to_do():
 
     with pytest.raises(lw.InvalidTypeError, match=r"lw\.where or lw\.scatter"):
         lw.fuse(assigns)(X)
+
+
+def test_a_refusal_names_the_line_of_its_step():
+    def branches(x):
+        return x if x.any() else -x
+
+    with pytest.raises(lw.TracingError, match=f"line {branches.__code__.co_firstlineno + 1} of"):
+        lw.fuse(branches)(X)

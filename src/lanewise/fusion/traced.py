@@ -20,6 +20,7 @@ change, so that is refused.
 
 from __future__ import annotations
 
+import inspect
 import traceback
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -37,6 +38,7 @@ from lanewise.core.dtypes import FLOAT32, DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError, TracingError
 from lanewise.core.scalars import is_modest
 from lanewise.core.shapes import Shape
+from lanewise.core.sizes import SYMBOLS
 from lanewise.fusion.constants import declare_pure
 from lanewise.fusion.trials import Sample, Settings, Verdict, tried
 from lanewise.graph import trees
@@ -100,7 +102,7 @@ class UserRecording(Recording):
         return dialect.result(self, StandIn(self, at, shape, dtype))
 
     def refuse(self, refusal: BaseException) -> NoReturn:
-        self.stack = self.stack or list(traceback.walk_stack(None))
+        self.stack = self.stack or list(traceback.walk_stack(inspect.currentframe()))
         super().refuse(refusal)
 
     def building(self, build: Callable[..., Result], /, *args: object) -> Result:
@@ -349,7 +351,8 @@ class Traced(StandIn):
         if self.variant or not self.element.is_float or self.element.size < FLOAT32.size:
             return False
         if type(x) is not type(self):
-            return is_modest(x)
+            is_a_size = type(x) is int and x.bit_length() < 64
+            return is_a_size or SYMBOLS.get(type(x)) is int or is_modest(x)
         return x.element is self.element and not x.variant
 
     def _operand(self, value: object, is_captured: bool) -> object:
