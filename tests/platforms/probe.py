@@ -33,13 +33,15 @@ def numbers(count, dtype):
 
 @lw.fuse
 def standardised(x, epsilon):
-    spread = lw.sqrt(lw.var(x, -1, keepdim=True) + epsilon)
+    """Numbers go to our ops, as NumPy's releases differ on one beside bfloat16."""
+    spread = lw.sqrt(lw.add(lw.var(x, -1, keepdim=True), epsilon))
     return (x - lw.mean(x, -1, keepdim=True)) / spread
 
 
 @lw.fuse
 def several_functions(x):
-    return lw.sin(lw.exp(x * 20)) + lw.log(abs(x)) + lw.pow(abs(x), x) % 0.3
+    wave = lw.sin(lw.exp(lw.multiply(x, 20)))
+    return wave + lw.log(abs(x)) + lw.remainder(lw.pow(abs(x), x), 0.3)
 
 
 def results_in(dtype):
