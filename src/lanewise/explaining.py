@@ -7,6 +7,7 @@ from functools import partial
 from types import MethodType
 
 from lanewise.acceleration.decorator import entry_of
+from lanewise.acceleration.report import reported
 from lanewise.core.errors import InvalidArgumentError, TracingError
 from lanewise.fusion import fuse
 from lanewise.fusion.numpy_dialect import PlainCallNeeded
@@ -27,7 +28,7 @@ def explain(function: Callable[..., object], /, *args: object, **options: object
     """
     if entry := entry_of(function):
         bound = (function.__self__,) if isinstance(function, MethodType) else ()
-        return entry.explained((*bound, *args), options)
+        return reported(entry, (*bound, *args), options)
     if not hasattr(function, "__wrapped__") and not is_public(function):
         function = fuse(function)  # shows what fusing a plain function would give
 

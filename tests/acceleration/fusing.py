@@ -1,53 +1,65 @@
-"""Makes `accelerate` fuse whatever it can, and counts what it fuses. It needs no pytest."""
+"""Makes `accelerate` compile whatever it can, and counts what it compiles. It needs no pytest."""
 
 import contextlib
 import threading
 from collections import Counter
+from functools import partial
 from unittest import mock
 
-from lanewise.acceleration import hooks, pending, run
+from lanewise.acceleration import regions, sites
+from lanewise.acceleration.reading import selections, steps
+
+_steps_run = Counter()  # by thread
+
+
+def _count(steps):
+    _steps_run[threading.get_ident()] += steps
+
+
+def _with_a_counter(site, region, answer=sites.Site._answer):
+    """Each region that is compiled from now on says when it has run."""
+    if region.exit:
+        script = region.reader.script
+        region.reader.later(script.constant(partial(_count, len(region.steps)), key=_count))
+    return answer(site, region)
+
+
+sites.Site._answer = _with_a_counter
 
 
 @contextlib.contextmanager
 def whatever_the_size():
     """No step is too small to gain, or has a shortcut in NumPy."""
-    hooks.hooked.cache_clear()
+    sites._program_of.cache_clear()
     try:
         with (
-            mock.patch.dict(hooks.LEAST_BYTES, dict.fromkeys(hooks.LEAST_BYTES, 0)),
-            mock.patch.multiple(run, shortcut_for=lambda *_: None, SPARSE=1e-9),
+            mock.patch.object(regions.Compilation, "_gains", lambda _, __, at: at.steps > 0),
+            mock.patch.object(steps, "may_have_shortcut", lambda *_: False),
+            mock.patch.object(selections, "SPARSE", 1e-9),
         ):
             yield
     finally:
-        hooks.hooked.cache_clear()
+        sites._program_of.cache_clear()
 
 
 class FusedSteps:
     """While it is entered, it counts the steps that our kernels take, on each thread."""
 
-    def __init__(self):
-        self._counts, plan = Counter(), pending._plan
-
-        def counted(steps, *rest):
-            self._counts[threading.get_ident()] += len(steps)
-            return plan(steps, *rest)
-
-        self._patch = mock.patch.object(pending, "_plan", counted)
-
     def __enter__(self):
-        self._patch.start()
+        self._before, self._after = _steps_run.copy(), _steps_run
         return self
 
     def __exit__(self, *_):
-        self._patch.stop()
+        self._after = _steps_run.copy()
 
     @property
     def here(self):
-        return self._counts[threading.get_ident()]
+        thread = threading.get_ident()
+        return self._after[thread] - self._before[thread]
 
     @property
     def total(self):
-        return self._counts.total()
+        return self._after.total() - self._before.total()
 
 
 @contextlib.contextmanager
@@ -55,3 +67,16 @@ def must_fuse(steps=1):
     with FusedSteps() as fused:
         yield
     assert fused.total >= steps, f"{fused.total} steps were fused, of at least {steps}"
+
+
+@contextlib.contextmanager
+def readings():
+    """Gives a list, which gains an item for each region that is read."""
+    found, region = [], regions.Compilation.region
+
+    def counted(compilation, is_explained):
+        found.append(compilation)
+        return region(compilation, is_explained)
+
+    with mock.patch.object(regions.Compilation, "region", counted):
+        yield found

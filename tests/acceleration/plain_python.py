@@ -1,4 +1,4 @@
-"""Python of every kind, to run with hooks. It needs no pytest, so each platform runs it too."""
+"""Python of every kind, to run rewritten. It needs no pytest, so each platform runs it too."""
 
 import argparse
 import ast
@@ -14,7 +14,8 @@ import numpy as np
 from fusing import must_fuse, whatever_the_size
 
 import lanewise as lw
-from lanewise.acceleration import hooks
+from lanewise.acceleration import sites
+from lanewise.acceleration.reading import calls
 
 
 def parsed(words):
@@ -68,17 +69,17 @@ WORK = {
 }
 
 
-def runs_with_hooks(work):
+def runs_rewritten(work):
     """Every function that it calls is rewritten, the standard library's too."""
 
-    def beside_pending_work(x):
+    def between_regions(x):
         x += 1
         return work(), x.sum()
 
     with (
         whatever_the_size(),
         must_fuse(2),
-        mock.patch.multiple(hooks, _is_near=lambda *_: True, _IDLE_CALLS=10**9),
+        mock.patch.object(calls, "_LIBRARIES", ()),
     ):
-        is_same = lw.accelerate(beside_pending_work)(np.ones(3)) == (work(), 6)
-        return is_same and hooks.hooked.cache_info().currsize > 2
+        is_same = lw.accelerate(between_regions)(np.ones(3)) == (work(), 6)
+        return is_same and sites._program_of.cache_info().currsize > 2

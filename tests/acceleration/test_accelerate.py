@@ -10,9 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fusing import readings
 
 import lanewise as lw
-from lanewise.acceleration import Entry, pending
+from lanewise.acceleration import Entry
 
 FORMAT_1 = Path(__file__).parents[1] / "data" / "accelerated_format_1.pickle"
 N = 750
@@ -100,12 +101,12 @@ def test_a_time_loop_reuses_its_plans_in_bounded_memory(fuses):
 
     u = field()
     run(u, 40)
-    plans = pending._function_of.cache_info().misses
     tracemalloc.start()
-    run(u[:200], 1000)
+    with readings() as read:
+        run(u[:200], 1000)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert pending._function_of.cache_info().misses - plans <= 2 and peak < 20 * u[:200].nbytes
+    assert len(read) <= 2 and peak < 20 * u[:200].nbytes
     assert np.array_equal(run(u, 9), run.__wrapped__(u, 9))
 
 
@@ -212,8 +213,8 @@ def test_pickles():
     assert pickle.loads(pickle.dumps(step)) is step and copy.deepcopy(step) is step
     entry = pickle.loads(FORMAT_1.read_bytes())
     assert entry.call((np.array([1, 2]),), {}).tolist() == [1, 4]
-    with pytest.raises(lw.InvalidArgumentError, match=r"format 2.*upgrade"):
-        Entry(np.square, 2)
+    with pytest.raises(lw.InvalidArgumentError, match=r"format 3.*upgrade"):
+        Entry(np.square, 3)
 
 
 @pytest.mark.parametrize("value", [3, Model])

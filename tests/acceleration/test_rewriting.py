@@ -9,12 +9,10 @@ import warnings
 import numpy as np
 import pytest
 from fusing import whatever_the_size
-from plain_python import WORK, runs_with_hooks
+from plain_python import WORK, runs_rewritten
 from random_programs import differences
 
 import lanewise as lw
-from lanewise.acceleration.hooks import Hooks
-from lanewise.acceleration.rewriting import rewritten
 
 
 def test_random_programs_do_what_they_do_in_numpy(soak):
@@ -23,7 +21,7 @@ def test_random_programs_do_what_they_do_in_numpy(soak):
 
 @pytest.mark.parametrize("name", WORK)
 def test_plain_python(name):
-    assert runs_with_hooks(WORK[name])
+    assert runs_rewritten(WORK[name])
 
 
 def lines_of(code):
@@ -35,9 +33,9 @@ def test_any_code_can_be_rewritten(module):
     waiting = [compile(inspect.getsource(module), "", "exec")]
     for code in waiting:
         waiting += filter(inspect.iscode, code.co_consts)
-        if not code.co_flags & inspect.CO_GENERATOR:  # which runs as it is
-            new = rewritten(code, Hooks)
-            assert inspect.iscode(new) and lines_of(new) == lines_of(code), code.co_qualname
+        if not why_unread(code):
+            new = Program(code, Mode("")).code
+            assert lines_of(code) >= lines_of(new) != set(), code.co_qualname
 
 
 def test_a_traceback_and_a_warning_name_the_users_line(fuses):

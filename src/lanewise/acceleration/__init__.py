@@ -1,8 +1,8 @@
-"""`accelerate`: NumPy code runs as written, and its large steps are put off and fused.
+"""`accelerate`: a compiler for NumPy code, which runs inside the function's own frame.
 
-`rewriting` puts a hook before each instruction that could touch an array. The `hooks` either put
-the step off, or first make memory what NumPy would have made it. There are no proxies: a result
-that is put off is a real array, whose contents `pending` owes.
+`instructions` and `flow` read its bytecode, and `rewriting` adds the `sites` at which a region may
+start. `reading` runs a region on symbolic values, `regions` plans its graph, and `exits` hand its
+live values back to Python.
 """
 
 from lanewise.acceleration.decorator import Entry, accelerate

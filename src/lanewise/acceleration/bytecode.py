@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, groupby
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -39,7 +39,7 @@ class Instruction:
     positions: dis.Positions | None = None
     handler: Handler | None = None
     target: Instruction | None = None
-    meaning: str = ""  # of `arg`: a name, or an operator's sign
+    meaning: object = None  # of `arg`: a constant, a name, or an operator's sign
 
     def copy(self) -> Instruction:
         return self.beside(self.name, self.arg, self.target)
@@ -63,7 +63,7 @@ def decoded(code: CodeType) -> list[Instruction]:
             jumps[own] = step.argval
         elif step.opname == "BINARY_OP":
             own.meaning = step.argrepr
-        elif isinstance(step.argval, str):
+        else:
             own.meaning = step.argval
     for own, offset in jumps.items():
         own.target = at[offset]
@@ -81,37 +81,8 @@ def stack_effect(instruction: Instruction, jump: bool) -> int:
     )
 
 
-def stack_depths(code: Sequence[Instruction]) -> dict[Instruction, int]:
-    """Before each instruction that can be reached."""
-    depths: dict[Instruction, int] = {}
-    following, waiting = dict(pairwise(code)), [(code[0], 0)]
-    while waiting:
-        step, depth = waiting.pop()
-        if step in depths:
-            continue
-        depths[step] = depth
-        if step.handler:
-            kept, pushes_place = divmod(step.handler.depth, 2)
-            waiting.append((step.handler.target, kept + pushes_place + 1))
-        if step.target:
-            waiting.append((step.target, depth + stack_effect(step, jump=True)))
-        if falls_through(step):
-            waiting.append((following[step], depth + stack_effect(step, jump=False)))
-    return depths
-
-
 def falls_through(instruction: Instruction) -> bool:
     return not instruction.name.startswith(("RETURN_", "RAISE_", "RERAISE", *JUMPS))
-
-
-def locals_dropped(instruction: Instruction) -> tuple[int, ...]:
-    """The variables, by number, whose values it replaces or deletes."""
-    first, second = divmod(instruction.arg, 16)
-    if instruction.name == "STORE_FAST_STORE_FAST":
-        return first, second
-    if instruction.name == "STORE_FAST_LOAD_FAST":
-        return (first,)
-    return (instruction.arg,) if instruction.name in ("STORE_FAST", "DELETE_FAST") else ()
 
 
 def encoded(instructions: Sequence[Instruction], like: CodeType) -> CodeType:
@@ -143,6 +114,8 @@ def encoded(instructions: Sequence[Instruction], like: CodeType) -> CodeType:
 
 
 def _directed(name: str, is_backward: bool) -> str:
+    if name == "JUMP_BACKWARD_NO_INTERRUPT" and is_backward:
+        return name
     if name in JUMPS:
         return "JUMP_BACKWARD" if is_backward else "JUMP_FORWARD"
     turned = name.replace("BACKWARD", "FORWARD")
@@ -185,8 +158,10 @@ def _locations(
     instructions: Sequence[Instruction], starts: list[int], line: int
 ) -> Iterator[bytes]:
     """Every entry is in the long form, and covers at most eight units."""
-    for each, (start, end) in zip(instructions, pairwise(starts), strict=True):
-        first, last, *columns = each.positions or (None, None)
+    count = 0
+    for positions, run in groupby(instructions, lambda each: each.positions):
+        start, count = starts[count], count + len(list(run))
+        end, (first, last, *columns) = starts[count], positions or (None, None)
         for length in (min(end - at, 8) for at in range(start, end, 8)):
             if first is None:
                 yield bytes([0xF8 | length - 1])

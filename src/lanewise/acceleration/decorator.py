@@ -1,44 +1,51 @@
-"""`accelerate`, and the choice of whether a call is worth watching."""
+"""`accelerate`. What it gives is the function itself, with rewritten code and no wrapper."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import warnings
-from collections.abc import Callable, Hashable
-from itertools import islice
-from typing import Any, ParamSpec, TypeVar, cast
-
-import numpy as np
+from collections.abc import Callable
+from types import FunctionType
+from typing import ParamSpec, TypeVar, cast, overload
 
 from lanewise.acceleration.bytecode import why_unknown
-from lanewise.acceleration.hooks import LEAST_BYTES, followed, package_of
-from lanewise.acceleration.inertness import own_attributes
-from lanewise.acceleration.recipes import Callee
-from lanewise.acceleration.report import LineReport, reported
-from lanewise.acceleration.run import CURRENT, Run
-from lanewise.core.errors import FallbackWarning, InvalidTypeError, check_format
-from lanewise.graph.stand_ins import open_recording
+from lanewise.acceleration.reading.calls import original_of, package_of
+from lanewise.acceleration.regions import Mode
+from lanewise.acceleration.sites import program_of, with_code
+from lanewise.core.errors import FallbackWarning, InvalidTypeError, TracingError, check_format
 from lanewise.graph.trees import Args, Options
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+Callee = Callable[..., object]
 
-PICKLE_VERSION = 1
-
-_PLAIN_CALLS = 255  # that follow one in which nothing was large enough
-_MOST_SIGNATURES = 256
-_MOST_SCALED = 16  # items of one argument
+PICKLE_VERSION = 2
 
 _has_warned: list[str] = []  # once for the process, whatever its filters
 
 
-def accelerate(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Run NumPy code as it is written, with its large steps fused into a few passes over memory.
+@overload
+def accelerate(
+    function: Callable[Parameters, Result], *, strict: bool = False
+) -> Callable[Parameters, Result]: ...
+@overload
+def accelerate(
+    *, strict: bool = False
+) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]: ...
+def accelerate(function: Callee | None = None, *, strict: bool = False) -> object:
+    """Run NumPy code as it is written, compiled into a few passes over memory at any size.
 
-    The body runs on every call, with the same results, writes and exceptions. Whatever has no
-    kernel runs in NumPy, between the fused parts. `explain` says which is which.
+    It gives the same results, writes and exceptions. Whatever has no kernel runs in Python, between
+    the compiled parts, and `explain` says which is which. With `strict`, a NumPy step or a loop
+    that would stay in Python raises TracingError.
     """
+    if type(strict) is not bool:
+        raise InvalidTypeError(f"accelerate: strict must be a bool, got {type(strict).__name__}")
+    if function is None:
+        return functools.partial(accelerate, strict=strict)
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(accelerate(function.__func__, strict=strict))
     if not callable(function):
         raise InvalidTypeError(
             f"accelerate: function must be callable, got {type(function).__name__}"
@@ -49,15 +56,7 @@ def accelerate(function: Callable[Parameters, Result]) -> Callable[Parameters, R
         _has_warned.append(reason)
         message = f"accelerate: functions will run as they are, with no gain, as {reason}"
         warnings.warn(message, FallbackWarning, stacklevel=2)
-    entry = Accelerated(function)
-
-    # cloudpickle stores this code, so the names that it reads of `entry` are part of the format.
-    @functools.wraps(function)
-    def accelerated(*args: object, **options: object) -> object:
-        return entry.call(args, options)
-
-    vars(accelerated)["_accelerated"] = entry
-    return cast(Callable[Parameters, Result], accelerated)
+    return Accelerated(function, strict).result
 
 
 def entry_of(function: object) -> Accelerated | None:
@@ -65,82 +64,47 @@ def entry_of(function: object) -> Accelerated | None:
     return entry if isinstance(entry, Accelerated) else None
 
 
-def Entry(function: Callee, version: int) -> Accelerated:
-    """Pickles call this."""
+def Entry(
+    function: Callee, version: int, strict: bool = False, loaded: FunctionType | None = None
+) -> Accelerated:
+    """Pickles call this. A function that was `loaded` by value gets this release's code."""
     check_format("accelerated function", version, PICKLE_VERSION)
-    return Accelerated(function)
+    entry = Accelerated(function, strict)
+    if loaded is not None:
+        loaded.__code__, entry.result = entry.result.__code__, loaded
+    return entry
 
 
 Entry.__module__ = "lanewise.acceleration"  # so that pickles do not name this file
 
 
-class Accelerated:
-    """All that an accelerated function holds. It pickles as the user's function."""
+def _calling(function: Callee) -> FunctionType:
+    """For a callable that has no code of its own."""
 
-    def __init__(self, function: Callee) -> None:
+    def accelerated(*args: object, **options: object) -> object:
+        return function(*args, **options)
+
+    return cast(FunctionType, accelerated)
+
+
+class Accelerated:
+    """What an accelerated function was made of. It pickles as that."""
+
+    def __init__(self, function: Callee, strict: bool) -> None:
         self.function = function
-        self._plain_calls: dict[Hashable, int] = {}  # that are still to come
+        self.mode = Mode(package_of(inspect.unwrap(function)), strict)
+        plain = function if type(function) is FunctionType else _calling(function)
+        self.code = original_of(plain.__code__) or plain.__code__
+        program = program_of(self.code, self.mode)
+        if strict and isinstance(program, str):
+            raise TracingError(f"accelerate: with strict=True it must be compiled, but {program}")
+        self.result = with_code(plain, self.code if isinstance(program, str) else program.code)
+        functools.update_wrapper(self.result, function)
+        vars(self.result)["_accelerated"] = self
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Entry, (self.function, PICKLE_VERSION)
+        return Entry, (self.function, PICKLE_VERSION, self.mode.is_strict, self.result)
 
     def call(self, args: Args, options: Options) -> object:
-        sizes = tuple(map(_scale_of, (*args, *options.values()) if options else args))
-        if (left := self._plain_calls.get(sizes, 0)) > 0:
-            self._plain_calls[sizes] = left - 1
-            return self.function(*args, **options)
-        if open_recording():
-            return self.function(*args, **options)
-        run = Run(package_of(inspect.unwrap(self.function)))
-        result = self._watched(run, args, options)
-        if len(self._plain_calls) >= _MOST_SIGNATURES:
-            self._plain_calls.clear()
-        if run.gains or _LARGE in sizes:
-            self._plain_calls[sizes] = -1  # so that its bits never depend on earlier calls
-        elif not left:
-            self._plain_calls[sizes] = _PLAIN_CALLS
-        return result
-
-    def _watched(self, run: Run, args: Args, options: Options) -> object:
-        function = self.function
-        while type(function) is functools.partial:
-            args, options = function.args + args, function.keywords | options
-            function = function.func
-        outer = CURRENT.set(run)  # in this context, which holds NumPy's errstate too
-        try:
-            return followed(function, run, is_wanted=True)(*args, **options)
-        finally:
-            CURRENT.reset(outer)
-            try:
-                run.barrier()
-            finally:
-                run.barrier()  # an interrupt must not leave the caller's arrays half updated
-                run.dropped.watched.clear()
-
-    def explained(self, args: Args, options: Options) -> LineReport:
-        run = Run(package_of(inspect.unwrap(self.function)))
-        name = getattr(self.function, "__name__", "accelerated function")
-        return reported(name, run, functools.partial(self._watched, run), args, options)
-
-
-_LARGE = "large"
-
-
-def _scale_of(value: Any, looks_inside: bool = True) -> object:
-    """Calls that agree in this for each argument are taken to do work of like size."""
-    kind = type(value)
-    if kind is np.ndarray:
-        return _LARGE if value.nbytes >= LEAST_BYTES["alone"] else value.nbytes.bit_length()
-    if kind is int or kind is bool:
-        return -value.bit_length()
-    if kind is float or kind is str or value is None or not looks_inside:
-        return value if kind is str else kind
-    items = value if kind is tuple or kind is list else None
-    if items is None:
-        items = (value if kind is dict else own_attributes(value)).values()
-    first = tuple(islice(items, _MOST_SCALED))  # in one step, as another thread may be adding more
-    scales = [_scale_of(item, False) for item in first if type(item) in _SIZED]
-    return _LARGE if _LARGE in scales else (kind, *scales)
-
-
-_SIZED = np.ndarray, int
+        """A function that was pickled in format 1 holds code that calls this."""
+        return self.result(*args, **options)

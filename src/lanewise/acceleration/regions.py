@@ -1,121 +1,179 @@
-"""Where arrays lie in memory, and how one is a view of another."""
+"""Compiles the region that starts at a site: it is read, planned, and given its exit.
+
+Note [Regions]
+A region goes as far as it can. The first reading finds the last landing before whatever stopped it,
+and a second ends there. Both write one script, so the reason for stopping is guarded too, and a
+call gets the same region whichever calls came before it. A helper is either inlined whole or not at
+all; if not, Python calls it, and it has regions of its own.
+
+Nothing is written until every guard and every index has been checked. So when one fails, Python
+simply runs the same code, and raises the real exception at the real line.
+"""
 
 from __future__ import annotations
 
-import math
-from functools import lru_cache
-from typing import NamedTuple, cast
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import cast
 
 import numpy as np
 
-from lanewise.core.dtypes import NumpyDtype
-from lanewise.core.shapes import Shape, Strides, dense_strides
-from lanewise.core.slicing import Window
-from lanewise.system.host_memory import Array, Lease, address_of
+from lanewise.acceleration.exits import Exit, Landed, Landing, Outermost, new_arrays, written_exit
+from lanewise.acceleration.instructions import Place
+from lanewise.acceleration.reading.arguments import Arguments
+from lanewise.acceleration.reading.context import Line
+from lanewise.acceleration.reading.frames import Reader
+from lanewise.acceleration.reading.memory import SizeStop
+from lanewise.acceleration.reading.numpy_calls import is_large
+from lanewise.acceleration.reading.script import Host, Script, Stop
+from lanewise.acceleration.reading.values import Array
+from lanewise.acceleration.rewriting import Layout
+from lanewise.core.errors import Error
+from lanewise.core.sizes import TooManyGuards
+from lanewise.native import builtins
+from lanewise.native.function import Destination, GraphFunction, Writes
+from lanewise.native.records import Action, Template
+from lanewise.runtime.call import Call, Lowered
+from lanewise.runtime.explain import Explanation, explanation
+from lanewise.runtime.plans import compiled_plan
 
-Form = tuple[NumpyDtype, Shape, Strides]
+#: On fewer bytes, NumPy is as quick over one exact step as we are.
+LEAST_BYTES_OF_ONE_STEP = 1 << 20
+
+#: It stands in a script for the native entry of its templates, which each version has its own of.
+KERNELS = object()
 
 
-@lru_cache(4096)
-def reach(form: Form) -> tuple[int, int]:
-    """The range of bytes that holds the elements, counted from the first."""
-    dtype, shape, strides = form
-    ends = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
-    if 0 in shape:
-        return 0, 0
-    return sum(end for end in ends if end < 0), sum(end for end in ends if end > 0) + dtype.itemsize
+@dataclass(frozen=True)
+class Mode:
+    package: str  # of the decorated function, whose other functions are followed
+    is_strict: bool = False
 
 
-def form_of(array: Array) -> Form:
-    return array.dtype, array.shape, array.strides
+@dataclass
+class Region:
+    """Its script lacks only its last step."""
+
+    reader: Reader
+    #: Why it goes no further, and where.
+    stop: tuple[Stop, Line] | None = None
+    #: The exit, or None if Python is to go on as if there were no region.
+    exit: Host | None = None
+    #: The family of the launch's arguments and a template for it, if there is a launch.
+    template: tuple[Hashable, Template] | None = None
+    steps: list[tuple[Line, str]] = field(default_factory=list)
+    explanation: Explanation | None = None
 
 
-def bytes_of(form: Form) -> int:
-    return math.prod(form[1]) * form[0].itemsize
+class _Scopes(dict[str, Host]):
+    def __init__(self, script: Script, frame: FrameType) -> None:
+        self._script, self._found = (
+            script,
+            {"globals": frame.f_globals, "builtins": frame.f_builtins},
+        )
+
+    def __missing__(self, name: str) -> Host:
+        scope = name.strip("_")
+        return self._script.fetched(Action[scope.upper()], (), self._found[scope])
 
 
-class Span(NamedTuple):
-    """The addresses that hold an array's elements."""
+class Compilation:
+    """See Note [Regions]."""
 
-    low: int
-    high: int
-    #: Its memory is not NumPy's, so it may be a file or shared memory that is mapped twice.
-    is_foreign: bool
+    def __init__(
+        self, layout: Layout, start: Place, mode: Mode, script: Script, frame: FrameType
+    ) -> None:
+        self._layout, self._start, self._mode, self._script = layout, start, mode, script
+        self._scopes: Mapping[str, Host] = _Scopes(script, frame)
+        self._arguments = Arguments(script, pins_sizes=False)
 
-    def meets(self, other: Span) -> bool:
-        """Whether the two may share memory."""
-        if self.is_foreign and other.is_foreign:
+    def region(self, is_explained: bool) -> Region:
+        try:
+            return self._region(is_explained)
+        except TooManyGuards:
+            self._arguments = Arguments(self._script, pins_sizes=True)
+            return self._region(is_explained)
+
+    def _region(self, is_explained: bool) -> Region:
+        frame, way_out, stop = self._read(None)
+        reader, landing = frame.reader, frame.landing
+        region = Region(reader, stop and (stop, reader.line))
+        if way_out:
+            landing = Landing(0, len(reader.steps), len(reader.work), reader.is_inexact)
+        if landing and self._gains(reader, landing):
+            if not way_out:
+                frame, way_out, _ = self._read(landing.visits)
+            assert way_out is not None
+            try:
+                return self._planned(Region(frame.reader, region.stop), way_out, is_explained)
+            except (Error, MemoryError) as error:  # NumPy will raise its own
+                region.stop = SizeStop(str(error)), reader.line
+        elif landing and landing.work and not (stop and stop.step):
+            line, name = reader.steps[landing.steps - 1]
+            region.stop = (type(stop) if stop else Stop)("it is too small to gain", name), line
+        is_by_sizes = region.stop and isinstance(region.stop[0], SizeStop)
+        if is_by_sizes or self._arguments.are_in_script:
+            region.template = self._family(), Template(self._arguments.sizes.formula(()))
+            self._launch()
+        return region
+
+    def _read(self, limit: int | None) -> tuple[Outermost, Exit | None, Stop | None]:
+        reader = Reader(self._arguments, self._layout.flow.code, self._mode.package)
+        frame = Outermost(reader, self._layout, self._start, self._scopes, limit)
+        try:
+            return frame, frame.returning(reader.memory.recording.run(frame.run)), None
+        except Landed:
+            return frame, frame.exit_to(cast(Place, frame.place)), None
+        except Stop as stop:
+            stop.__context__ = None  # a traceback would keep the caller's objects alive
+            return frame, None, stop.with_traceback(None)
+
+    def _gains(self, reader: Reader, landing: Landing) -> bool:
+        """A step whose bits are ours is always taken, so that they are the same at every size."""
+        if landing.is_inexact or landing.work > 1 or (self._mode.is_strict and landing.steps):
             return True
-        return self.low < other.high and other.low < self.high
+        operands = reader.work[0] if landing.work else []
+        return any(x.ndim and is_large(reader, x, LEAST_BYTES_OF_ONE_STEP) for x in operands)
+
+    def _planned(self, region: Region, way_out: Exit, is_explained: bool) -> Region:
+        reader, sizes = region.reader, self._arguments.sizes
+        if not any(reader.is_array(each) for each in self._arguments.hosts):
+            reader.memory.given(self._script.constant(np.False_))  # which says whose arrays to make
+        arrays = reader.memory.recording.run(new_arrays, reader, way_out)
+        function, args = _function_of(reader, arrays), self._examples()
+        lowered = Lowered(Call(function, None, args, sizes), function.graph(args))
+        plan = compiled_plan(lowered, lowered.scheduled())
+        region.template = self._family(), Template(sizes.formula(plan.words), None, plan.natively)
+        region.steps = reader.steps
+        if is_explained:
+            region.explanation = explanation(lowered)
+        self._script.end(Action.DECLINE_IF_FALSE, launched := self._launch())
+        region.exit = written_exit(reader, self._layout, way_out, arrays, launched)
+        return region
+
+    def _examples(self) -> tuple[object, ...]:
+        given = (each.example for each in self._arguments.hosts)
+        return tuple(np.asarray(x) if isinstance(x, np.generic) else x for x in given)
+
+    def _family(self) -> Hashable:
+        keys = builtins().keys(None, *(each.example for each in self._arguments.hosts))
+        assert keys is not None
+        return keys[1]
+
+    def _launch(self) -> Host:
+        script = self._script
+        operands = script.constant(KERNELS), script.none, *self._arguments.hosts
+        return script.made(Action.LAUNCH, operands, None)
 
 
-def span_of(array: Array) -> Span:
-    address, (below, above) = address_of(array), reach(form_of(array))
-    return Span(address + below, address + above, is_foreign(array))
-
-
-def is_foreign(array: Array) -> bool:
-    owner = owner_of(array)
-    return not (owner.flags.owndata or isinstance(cast(object, owner.base), Lease))
-
-
-def is_same_view(a: Array, b: Array) -> bool:
-    return address_of(a) == address_of(b) and form_of(a) == form_of(b)
-
-
-def owner_of(array: Array) -> Array:
-    """The array that all views of this one keep alive."""
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array
-
-
-def memory_order(strides: Strides) -> tuple[int, ...]:
-    """The axes, from the slowest."""
-    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
-
-
-def dense_like(form: Form) -> Form:
-    dtype, shape, strides = form
-    return dtype, shape, dense_strides(shape, dtype.itemsize, memory_order(strides))
-
-
-def is_dense(form: Form) -> bool:
-    axes = zip(form[1], form[2], dense_like(form)[2], strict=True)
-    return all(extent == 1 or got == wanted for extent, got, wanted in axes)
-
-
-@lru_cache(4096)
-def window_on(whole: Form, part: Form, offset: int) -> tuple[Shape | None, Window] | None:
-    """If `part` shows only elements of `whole`: the order in which to flatten that first, if it
-    must be, and the window. `offset` is from the first element of one to that of the other."""
-    dtype, shape, strides = whole
-    if part[0] != dtype or any(n > 1 and s <= 0 for n, s in zip(shape, strides, strict=True)):
-        return None
-    if window := _along_axes(shape, strides, part, offset):
-        return None, window
-    if is_dense(whole):
-        line = (reach(whole)[1] // dtype.itemsize,), (dtype.itemsize,)
-        if window := _along_axes(*line, part, offset):
-            return memory_order(strides), window
-    return None
-
-
-def _along_axes(shape: Shape, strides: Strides, part: Form, offset: int) -> Window | None:
-    axes, starts = [axis for axis in memory_order(strides) if shape[axis] > 1], [0] * len(shape)
-    for axis in axes:
-        starts[axis], offset = divmod(offset, strides[axis])
-    lowest, highest, sources, steps = starts.copy(), starts.copy(), list[int | None](), list[int]()
-    for extent, stride in zip(*part[1:], strict=True):
-        source, step = None, 0
-        if extent > 1 and stride:
-            source = next((axis for axis in axes if strides[axis] <= abs(stride)), None)
-            if source is None or stride % strides[source]:
-                return None
-            step = stride // strides[source]
-            (lowest if step < 0 else highest)[source] += (extent - 1) * step
-        sources.append(source)
-        steps.append(step)
-    if offset or any(a < 0 or b >= n for a, b, n in zip(lowest, highest, shape, strict=True)):
-        return None
-    return Window(part[1], tuple(sources), tuple(steps), tuple(starts))
+def _function_of(reader: Reader, arrays: Sequence[Array]) -> GraphFunction:
+    memory = reader.memory
+    outputs = [(Destination(None, x.layout), x.base.contents) for x in arrays]
+    for base in memory.written:
+        pieces = [(base.layout, base.contents)] if base.is_replaced else base.pieces
+        outputs += ((Destination(base.position, layout), value) for layout, value in pieces)
+    function = GraphFunction("accelerate", memory.recording.graph(value for _, value in outputs))
+    function.writes = Writes(tuple(each for each, _ in outputs), frozenset(memory.overlapping))
+    function.private = True
+    return function

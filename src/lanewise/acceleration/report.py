@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import copy
-import sys
 from collections import Counter
-from dataclasses import dataclass
-from types import FunctionType
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from types import CodeType
 
-from lanewise.acceleration.recipes import OWN_STEPS, Callee, Deferred
-from lanewise.acceleration.run import Run
+from lanewise.acceleration.decorator import Accelerated
+from lanewise.acceleration.reading.context import Line
+from lanewise.acceleration.regions import Region
+from lanewise.acceleration.sites import Program, Site, why_unread, with_code
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.graph.trees import Args, Options
-from lanewise.native.function import Function
-from lanewise.runtime.call import lowered_as_it_is
-from lanewise.runtime.explain import Explanation, explanation
+from lanewise.runtime.explain import Explanation
 from lanewise.runtime.registry import Key
-from lanewise.translation.table import name_of
 
 
 @dataclass(frozen=True, repr=False)
 class LineReport(Explanation):
-    """Its strategy has a line for each fused part, and for each step that NumPy took."""
+    """Its strategy has a line for each fused part, and for each step that Python took."""
 
     def __repr__(self) -> str:
         return f"{self.op} (fused passes: {self.passes}, threads: {self.threads})\n{self.strategy}"
@@ -29,52 +28,66 @@ class LineReport(Explanation):
     __str__ = __repr__
 
 
-def reported(name: str, run: Run, call: Callee, args: Args, options: Options) -> LineReport:
+class _Log:
+    """The observer of the function's sites."""
+
+    def __init__(self, code: CodeType) -> None:
+        self.programs: dict[int, Program | str] = {}
+        self.parts: list[Explanation] = []
+        #: Several sites may stop at one step, so each counts its own visits.
+        self.events: dict[str, Counter[object]] = {}
+        self._code = code
+
+    def counter_for(self, site: Site, region: Region) -> Callable[[], object]:
+        events, part = [], region.explanation
+        if part:
+            places = dict.fromkeys(self._place(line) for line, _ in region.steps)
+            names = ", ".join(name for _, name in region.steps)
+            events.append(f"{', '.join(places)}: fused: {names} ({part.strategy})")
+        if region.stop and (stop := region.stop[0]).step:
+            events.append(
+                f"{self._place(region.stop[1])}: not fused: {stop.step}, as {stop.reason}"
+            )
+
+        def count() -> None:
+            self.parts += [part] if part else []
+            for event in events:
+                self.events.setdefault(event, Counter())[site] += 1
+
+        return count
+
+    def note_unread(self, code: CodeType, reason: str) -> None:
+        self.events[f"{code.co_name}: not fused: it runs as it is, as {reason}"] = Counter([None])
+
+    def _place(self, line: Line) -> str:
+        return f"line {line.number}{'' if line.code is self._code else f' of {line.code.co_name}'}"
+
+
+def reported(entry: Accelerated, args: Args, options: Options) -> LineReport:
     """The function runs, as its branches need values, but on copies of its arguments."""
+    name = getattr(entry.function, "__name__", "accelerated function")
     try:
         args, options = copy.deepcopy((args, options))
     except TypeError as error:
         raise InvalidArgumentError(
             f"explain: it runs {name} on copies of the arguments, but {error}"
         ) from error
-    events: Counter[str] = Counter()
-    origins: dict[Deferred, tuple[str, str]] = {}
-    parts: list[Explanation] = []
-
-    def note(function: object, outcome: Deferred | str) -> None:
-        step = "" if function is None else name_of(function).removeprefix("operator.")
-        if type(function) is FunctionType and function in OWN_STEPS:
-            step = OWN_STEPS[function].title
-        if isinstance(outcome, str):
-            reason = f"{step}, as {outcome}" if step else outcome
-            events[f"{_place(name)}: not fused: {reason}"] += 1
-        else:
-            origins[outcome] = _place(name), step
-
-    def observe(terms: list[Deferred], function: Function, given: list[object]) -> None:
-        parts.append(part := explanation(lowered_as_it_is(function, None, tuple(given))))
-        steps = [origins[term] for term in terms if term in origins]
-        places = ", ".join(sorted({place for place, _ in steps}, key=lambda x: (len(x), x)))
-        names = ", ".join(step for _, step in steps)
-        events[f"{places}: fused: {names} ({part.strategy})"] += 1
-
-    run.note, run.observer = note, observe
-    call(args, options)
-    lines = (f"{event} ({n} times)" if n > 1 else event for event, n in events.items())
+    log, code = _Log(entry.code), entry.code
+    if reason := why_unread(code):
+        log.note_unread(code, reason)
+    else:
+        code = Program(code, replace(entry.mode, is_strict=False), log).code
+    with_code(entry.result, code)(*args, **options)
+    counts = {event: max(visits.values()) for event, visits in log.events.items()}
+    parts = log.parts
     return LineReport(
         name,
         parts[0].key if parts else Key("cpu", "any", "float64"),
-        strategy="\n".join(lines),
+        strategy="\n".join(
+            f"{event} ({n} times)" if n > 1 else event for event, n in counts.items()
+        ),
         passes=sum(part.passes for part in parts),
         threads=max((part.threads for part in parts), default=1),
         scratch=max((part.scratch for part in parts), default=0),
         source="\n".join(dict.fromkeys(part.source for part in parts)),
     )
-
-
-def _place(name: str) -> str:
-    frame = sys._getframe(1)
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("lanewise."):
-        frame = frame.f_back
-    within = "" if frame.f_code.co_name == name else f" of {frame.f_code.co_name}"
-    return f"line {frame.f_lineno}{within}"

@@ -1,287 +1,302 @@
-"""A function's code, with a hook before each instruction that could reach an array's contents.
+"""A function's code, with a way into a region wherever one may start, and a way back from any.
 
-A hook is given copies of the instruction's operands, and its result takes the place of the first.
-The instruction itself still runs, so calls, warnings and tracebacks keep their frames.
+Note [Sites and exits]
+The function keeps its own frame, so tracebacks, warnings and recursion are as they were. At a
+*site*, it calls native code with the top of its stack and its variables. That gives None, and
+Python goes on, or it runs a *region* and gives an *exit*: a list of commands that bind variables,
+push values, and then jump to a *landing* or return. For
 
-Each loop also has a plain twin, which takes over once the loop has shown itself too small to gain.
+    d = x - y
+    print(np.exp(d).sum(), d[0])
+
+the first statement's site runs both lines but for `print`. Its exit pushes `print` and the two
+numbers, and lands at the call. `d` is dead there, so it is neither stored nor bound.
+
+Sites stand at the start of each statement, at each call, and where arithmetic resumes after one.
+So whatever Python has to do, a region can start again straight after it.
+
+The body is there twice, with sites and without. Each statement chooses its copy by a flag, so one
+that has *gone to sleep*, as it never met an array, costs a few nanoseconds.
 """
 
 from __future__ import annotations
 
-import inspect
-from collections import Counter
-from collections.abc import Callable
-from itertools import pairwise
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, auto
+from functools import cached_property
 from types import CodeType
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, TypeAlias
 
-from lanewise.acceleration.bytecode import (
-    JUMPS,
-    VERSION,
-    Handler,
-    Instruction,
-    decoded,
-    encoded,
-    falls_through,
-    locals_dropped,
-    stack_depths,
-    stack_effect,
-    why_unknown,
-)
+from lanewise.acceleration.bytecode import Instruction, encoded
+from lanewise.acceleration.flow import Flow, Holds, Slot, members
+from lanewise.acceleration.instructions import Assembler, Do, Operation, Place, parameter_count
 
-Hook = Callable[..., object]
+#: The attributes that rewritten code reads, of a site and of a statement.
+RUN, IS_AWAKE = "enter_site", "is_awake"
 
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_MOST_INSTRUCTIONS = 5000
-_ROOM_FOR_A_HOOK = 6
+CALLS = Do.CALL, Do.CALL_SPREAD
+#: With these, lanewise's bits may not be NumPy's.
+INEXACT_OPERATORS = operator.pow, operator.ipow, operator.matmul
 
-# These run no code of the user's, and read no array. Any that is not named here gets a barrier.
-_HARMLESS_FAMILIES = "LOAD_FAST", "STORE_FAST", "JUMP_FORWARD", "JUMP_BACKWARD"
-_HARMLESS_NAMES = """NOP RESUME NOT_TAKEN LOAD_CONST LOAD_SMALL_INT LOAD_COMMON_CONSTANT
-LOAD_CLOSURE DELETE_FAST MAKE_CELL COPY_FREE_VARS POP_TOP
-PUSH_NULL COPY SWAP IS_OP BUILD_TUPLE BUILD_LIST BUILD_SLICE BUILD_STRING BUILD_CONST_KEY_MAP
-LIST_APPEND LIST_TO_TUPLE MAKE_FUNCTION SET_FUNCTION_ATTRIBUTE END_FOR POP_ITER"""
-_HARMLESS = frozenset(_HARMLESS_NAMES.split())
-#: They look at the top of the stack alone, and not at what a container there holds.
-_GLANCES = "TO_BOOL UNARY_NOT GET_ITER UNPACK_SEQUENCE UNPACK_EX LIST_EXTEND DICT_MERGE"
-_CALLS = "CALL", "CALL_KW", "CALL_FUNCTION_EX"
-_SIGNS = {"BINARY_SUBSCR": "[]", "UNARY_NEGATIVE": "-x", "UNARY_INVERT": "~x"}
-#: From Python 3.15 on, a loop keeps a counter, which is no object, above what it iterates over.
-_ITERATOR = 2 if VERSION >= (3, 15) else 1
-_CHECKED_LOAD = "LOAD_FAST" if VERSION == (3, 11) else "LOAD_FAST_CHECK"
-_COMPARES_TO_BOOL = 16 if VERSION >= (3, 13) else 0
+_ROOM = 8  # on the stack, beyond a site's arguments
+_ARITHMETIC = Do.OPERATE, Do.STORE_ITEM
+_MAY_USE_AN_ARRAY = *_ARITHMETIC, *CALLS, Do.ATTRIBUTE, Do.SUPER
+_LOADS = Do.CONSTANT, Do.NULL, Do.FILLER, Do.LOAD, Do.SWAP, Do.COPY
 
 
-class HookMaker(Protocol):
-    def operator(self, sign: str) -> Hook: ...
-    def sliced(self, sign: str) -> Hook: ...
-    def attribute(self, name: str) -> Hook: ...
-    def stored_attribute(self, name: str) -> Hook: ...
-    def loop(self) -> Hook: ...
-    def callee(self, function: Hook) -> Hook: ...
-    def glance(self, value: object) -> None: ...
-    def iterating(self, iterator: object) -> None: ...
-    def look(self, *values: object) -> None: ...
-    def observing(self, _: None) -> None: ...
-    def dropping(self, value: object) -> None: ...
-    def returning(self, value: object) -> None: ...
-    def barrier(self, _: None) -> None: ...
+class Command(Enum):
+    """Of an exit. The others are a variable's number, which is bound, and a place to land at."""
+
+    RETURN = auto()
+    PUSH = auto()
+    PUSH_NULL = auto()
 
 
-class _HookCall(NamedTuple):
-    """Of a hook. Places on the stack count from 1 at the top."""
+#: The way to a command's code in a tree of branches: a bool, and the rest of the way.
+Path: TypeAlias = "tuple[bool, Path] | None"
+_Tree: TypeAlias = "Command | int | Place | tuple[_Tree, _Tree]"
 
-    hook: Hook
-    operands: tuple[int, ...] = ()
-    replaces: bool = False
+
+class Inputs(NamedTuple):
+    """What a site is called with: the values among these slots, and then these variables."""
+
+    slots: tuple[Slot, ...]
+    variables: list[int]
+
+    @property
+    def count(self) -> int:
+        """There is always one, as a call needs it."""
+        values = sum(slot.holds is Holds.VALUE for slot in self.slots)
+        return max(values + len(self.variables), 1)
+
+
+class Layout:
+    """Where the sites and landings of some code are. See Note [Sites and exits]."""
+
+    def __init__(self, flow: Flow, marks_loops: bool) -> None:
+        self.flow = flow
+        self.body = [x for x in flow.places[flow.first.number :] if x in flow.states]
+        starts = {place for place in self.body if flow.starts_a_statement(place)}
+        #: By the place that starts it, the sites of each statement that has any.
+        self.statements: dict[Place, list[Place]] = {}
+        inner = self._inner_sites(starts) | (self._loops() if marks_loops else set())
+        for start in filter(starts.__contains__, self.body):
+            places = _reached(start, starts)
+            sites = [place for place in places if place in inner and place is not start]
+            has_work = any(x.do in _MAY_USE_AN_ARRAY for place in places for x in place.operations)
+            if has_work or sites or start in inner or start is flow.first:
+                self.statements[start] = [start, *sites]
+        self.sites = {site for sites in self.statements.values() for site in sites}
+        acting = {x for x in self.body if any(each.do not in _LOADS for each in x.operations)}
+        later = {place.following for place in acting} | starts | self.sites | acting
+        self.landings = {place for place in self.body if place in later and not place.is_fixed}
+
+    def _inner_sites(self, starts: set[Place]) -> set[Place]:
+        sites, may_be_in_python = set(), False
+        for place in self.body:
+            may_be_in_python &= place not in starts
+            for each in place.operations:
+                is_inexact = each.do is Do.OPERATE and each.arg in INEXACT_OPERATORS
+                resumes = may_be_in_python and each.do in _ARITHMETIC
+                if is_inexact or resumes or self.call_at(place):
+                    sites.add(place)
+                if each.do in _ARITHMETIC:
+                    may_be_in_python = is_inexact or each.arg is operator.getitem
+                may_be_in_python |= each.do in (*CALLS, Do.UNKNOWN, Do.YIELD)
+        return sites
+
+    def _loops(self) -> set[Place]:
+        return {x for x in self.body if x.target and x.target.number <= x.number}
+
+    def call_at(self, place: Place) -> Operation | None:
+        """The call that it makes, if a region could make it too."""
+        if len(place.operations) != 1 or (call := place.operations[0]).do not in CALLS:
+            return None
+        room = len(self.flow.states[place].stack) - self.flow.base(place)
+        return call if call.count <= room else None
+
+    def callee_at(self, place: Place) -> int:
+        """The callee's depth on the stack, which counts from 1, for a place that makes a call."""
+        count, stack = place.operations[0].count, self.flow.states[place].stack
+        return count - 1 if stack[-count].holds is Holds.NULL else count
+
+    def inputs(self, place: Place) -> Inputs:
+        """A variable that is dead still matters if dropping its value could run a finaliser."""
+        flow, state = self.flow, self.flow.states[place]
+        wanted = flow.live[place] | flow.stored_later[place]
+        if place is flow.first:
+            wanted |= (1 << parameter_count(flow.code)) - 1
+        return Inputs(state.stack[flow.base(place) :], members(wanted & state.maybe_bound))
+
+    @cached_property
+    def tree(self) -> _Tree:
+        """The commands that are used most have the shortest paths."""
+        others = _balanced(sorted(self.landings, key=lambda place: place.number))
+        if stored := members(self.flow.stored_later[self.flow.first]):
+            others = _balanced(stored), others
+        return (Command.RETURN, (Command.PUSH, Command.PUSH_NULL)), others
+
+    @cached_property
+    def paths(self) -> dict[Command | int | Place, Path]:
+        return _paths_in(self.tree)
+
+
+def _reached(start: Place, starts: set[Place]) -> list[Place]:
+    found = [start]
+    for place in found:
+        for other in filter(None, (place.following, place.target)):
+            if other not in starts and other not in found:
+                found.append(other)
+    return found
+
+
+def _balanced(leaves: Sequence[int | Place]) -> _Tree:
+    half = len(leaves) // 2
+    return (_balanced(leaves[:half]), _balanced(leaves[half:])) if half else leaves[0]
+
+
+def _paths_in(tree: _Tree) -> dict[Command | int | Place, Path]:
+    if not isinstance(tree, tuple):
+        return {tree: None}
+    sides = zip((False, True), tree, strict=True)
+    return {leaf: (side, path) for side, each in sides for leaf, path in _paths_in(each).items()}
 
 
 def rewritten(
-    code: CodeType, hooks_for: Callable[[int, tuple[str, ...]], HookMaker]
-) -> CodeType | str:
-    """Or why it must run as it is. `hooks_for` is told the count of operators, and the names."""
-    if reason := why_unknown():
-        return reason
-    if code.co_flags & _SUSPENDS:
-        return "it is a generator or a coroutine"
-    if len(old := decoded(code)) > _MOST_INSTRUCTIONS:
-        return f"it has over {_MOST_INSTRUCTIONS:,} instructions"
-    operators = sum(x.name in ("BINARY_OP", "COMPARE_OP") and x.meaning != "[]" for x in old)
-    return _Rewriter(code, old, hooks_for(operators, code.co_names)).code()
+    layout: Layout, sites: Mapping[Place, object], statements: Mapping[Place, object], owner: object
+) -> CodeType:
+    """Each site has the attribute RUN, and each statement IS_AWAKE. The last constant is `owner`."""
+    return _Rewriter(layout, sites, statements).code(owner)
+
+
+class _Labels(dict[Place, Instruction]):
+    def __missing__(self, place: Place) -> Instruction:
+        return self.setdefault(place, Assembler.label())
 
 
 class _Rewriter:
-    def __init__(self, code: CodeType, old: list[Instruction], hooks: HookMaker) -> None:
-        self._code, self._old, self._hooks = code, old, hooks
-        self._constants = [*code.co_consts, None]
-        self._with_null = _calls_above_a_null(old) if VERSION < (3, 13) else None
-        self._depths = stack_depths(old)
-        self._may_drop = self._depths.keys() - _first_stores(old, code)
-        self._rescues: dict[Instruction, Handler] = {}
+    def __init__(
+        self, layout: Layout, sites: Mapping[Place, object], statements: Mapping[Place, object]
+    ) -> None:
+        self._layout, self._sites, self._statements = layout, sites, statements
+        self._asm = Assembler(layout.flow.code)
+        # In each copy: where a jump to a place goes, and where its own instructions start.
+        self._plain, self._plain_body = _Labels(), _Labels()
+        self._sited, self._sited_body = _Labels(), _Labels()
+        self._awake, self._leaving = _Labels(), _Labels()
+        self._exit = Assembler.label()
+        self._most_inputs = 0
 
-    def code(self) -> CodeType:
-        old = self._old
-        numbers = {each: number for number, each in enumerate(old)}
-        loops = {
-            x.target: numbers[x] + 1
-            for x in old
-            if x.target
-            and numbers[x.target] <= numbers[x]
-            and x.name != "JUMP_BACKWARD_NO_INTERRUPT"
-        }
-        twins = {
-            head: {x: x.copy() for x in old[numbers[head] : end]} for head, end in loops.items()
-        }
-        hooked = {each: self._with_hooks(number) for number, each in enumerate(old)}
-        for head, twin in twins.items():
-            hooked[head][:0] = self._choosing(head, hooked[head][0], twin[head])
+    def code(self, owner: object) -> CodeType:
+        asm, flow = self._asm, self._layout.flow
+        for place in *flow.places[: flow.first.number], *self._layout.body:
+            self._write_plain(place)
+        for place in self._layout.body:
+            self._write_sited(place)
+        for place in filter(self._sites.__contains__, self._layout.body):
+            self._write_leaving(place)
+        asm.beside(None, self._sited.__getitem__)
+        asm.mark(self._exit)
+        asm.unpack(3)
+        self._write_commands(self._layout.tree)
+        like = flow.code.replace(
+            co_consts=(*asm.constants, owner),
+            co_names=tuple(asm.names),
+            co_stacksize=flow.code.co_stacksize + self._most_inputs + _ROOM,
+        )
+        return encoded(asm.finished(), like)
 
-        body = [x for each in old for x in hooked[each]]
-        _relink(body, hooked, {})
-        for load, handler in self._rescues.items():
-            load.handler = handler
-        # The twins come first, as a loop's way out must be a jump forward.
-        start = next(number for number, each in enumerate(old) if each.name == "RESUME") + 1
-        plain = [Instruction("JUMP_FORWARD", target=body[start])]
-        for head, twin in twins.items():
-            own = list(twin.values())
-            if own[-1].name not in JUMPS:
-                own.append(own[-1].beside("JUMP_FORWARD", target=old[loops[head]]))
-            _relink(own, hooked, twin)
-            plain += own
-        room = self._code.co_stacksize + _ROOM_FOR_A_HOOK
-        like = self._code.replace(co_consts=tuple(self._constants), co_stacksize=room)
-        return encoded([*body[:start], *plain, *body[start:]], like)
+    def _open(self, place: Place, entry: Callable[[Place], Instruction]) -> None:
+        self._asm.mark(entry(place))
+        self._asm.beside(place, entry)
+        if place in self._statements:
+            self._asm.constant(self._statements[place])
+            self._asm.attribute(IS_AWAKE)
+            self._asm.jump_if("TRUE", self._awake[place])
 
-    def _with_hooks(self, number: int) -> list[Instruction]:
-        step, added = self._old[number], list[Instruction]()
-        for call in _hooks_before(self._old, number, self._hooks, self._with_null):
-            added += self._calling(step, call)
-            if call.replaces:
-                added.append(step.beside("SWAP", call.operands[0] + 1))
-            added.append(step.beside("POP_TOP"))
-        if step in self._may_drop:
-            for variable in locals_dropped(step):
-                added += self._dropping(step, variable)
-        return [*added, *_with_plain_methods(step)]
+    def _write_plain(self, place: Place) -> None:
+        self._open(place, self._plain.__getitem__)
+        self._asm.mark(self._plain_body[place])
+        self._asm.copy_of(place, place.target and self._plain[place.target], False)
 
-    def _calling(self, step: Instruction, call: _HookCall) -> list[Instruction]:
-        """The hook's first argument takes the place of a method's `self`."""
-        loads = [("COPY", place + 1 + done) for done, place in enumerate(call.operands)]
-        loads = loads or [("LOAD_CONST", len(self._code.co_consts))]  # which is None
-        calls = ["PRECALL", "CALL"] if VERSION == (3, 11) else ["CALL"]
-        self._constants.append(call.hook)
-        return [
-            step.beside("LOAD_CONST", len(self._constants) - 1),
-            *(step.beside(name, arg) for name, arg in loads),
-            *(step.beside(name, len(loads) - 1) for name in calls),
-        ]
+    def _write_sited(self, place: Place) -> None:
+        asm = self._asm
+        self._open(place, self._sited.__getitem__)
+        if place in self._statements:
+            asm.jump(self._plain_body[place])
+            asm.mark(self._awake[place])
+        if place in self._sites:
+            self._write_site(place)
+        asm.mark(self._sited_body[place])
+        asm.copy_of(place, place.target and self._sited[place.target], True)
 
-    def _dropping(self, step: Instruction, variable: int) -> list[Instruction]:
-        """The hook gets the variable's value or, if it has none, the exception that says so."""
-        hook, _, *call = self._calling(step, _HookCall(self._hooks.dropping))
-        load = step.beside(_CHECKED_LOAD, variable)
-        self._rescues[load] = Handler(call[0], 2 * (self._depths[step] + 1))
-        return [hook, load, *call, step.beside("POP_TOP")]
+    def _write_site(self, place: Place) -> None:
+        asm, state = self._asm, self._layout.flow.states[place]
+        slots, variables = inputs = self._layout.inputs(place)
+        self._most_inputs = max(self._most_inputs, inputs.count)
+        asm.constant(self._sites[place])
+        asm.attribute(RUN)
+        values = [at for at, slot in enumerate(slots) if slot.holds is Holds.VALUE]
+        for copied, at in enumerate(values):
+            asm.copy(len(slots) - at + 1 + copied)
+        for depth, variable in enumerate(variables, len(state.stack) + 1 + len(values)):
+            if state.maybe_unbound >> variable & 1:
+                asm.load_if_bound(variable, depth)
+            else:
+                asm.load(variable)
+        if not (values or variables):
+            asm.constant(None)
+        asm.call(inputs.count)
+        asm.copy(1)
+        asm.jump_if("NOT_NONE", self._leaving[place])
+        asm.pop()
 
-    def _choosing(
-        self, head: Instruction, hooked: Instruction, twin: Instruction
-    ) -> list[Instruction]:
-        """At the start of each turn, between the loop with hooks and its plain twin."""
-        branch = "POP_JUMP_FORWARD_IF_FALSE" if VERSION == (3, 11) else "POP_JUMP_IF_FALSE"
-        return [
-            *self._calling(head, _HookCall(self._hooks.loop())),
-            head.beside(branch, target=hooked),
-            head.beside("JUMP_BACKWARD", target=twin),
-        ]
+    def _write_leaving(self, place: Place) -> None:
+        """A call's site gives a pair: False and an exit, or True and a callee to use instead."""
+        asm = self._asm
+        asm.beside(place, self._sited.__getitem__)
+        asm.mark(self._leaving[place])
+        if self._layout.call_at(place):
+            asm.unpack(2)
+            asm.jump_if("FALSE", has_exit := asm.label())
+            asm.swap(self._layout.callee_at(place) + 1)
+            asm.pop()
+            asm.jump(self._sited_body[place])
+            asm.mark(has_exit)
+        for slot in reversed(self._layout.inputs(place).slots):
+            asm.swap(2)
+            if slot.holds is Holds.NULL:
+                asm.pop_null()
+            else:
+                asm.pop()
+        asm.jump(self._exit)
 
-
-def _relink(
-    instructions: list[Instruction],
-    hooked: dict[Instruction, list[Instruction]],
-    nearer: dict[Instruction, Instruction],
-) -> None:
-    """Aim jumps and handlers at the new code: at the `nearer` copy if there is one."""
-    for each in instructions:
-        if each.target in hooked:
-            each.target = nearer.get(each.target) or hooked[each.target][0]
-        if each.handler:
-            target = nearer.get(each.handler.target) or hooked[each.handler.target][0]
-            each.handler = each.handler._replace(target=target)
-
-
-def _first_stores(instructions: list[Instruction], code: CodeType) -> set[Instruction]:
-    """Those that run at most once, and are all that ever binds their variables."""
-    stores = Counter(variable for each in instructions for variable in locals_dropped(each))
-    starred = (code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
-    stores.update(range(code.co_argcount + code.co_kwonlyargcount + starred))
-    numbers = {each: number for number, each in enumerate(instructions)}
-    heads = [numbers[x.target] for x in instructions if x.target and "BACKWARD" in x.name]
-    once = instructions[: min(heads, default=len(instructions))]
-    return {x for x in once if all(stores[variable] == 1 for variable in locals_dropped(x))}
-
-
-def _hooks_before(
-    code: list[Instruction], number: int, hooks: HookMaker, with_null: set[Instruction] | None
-) -> list[_HookCall]:
-    step = code[number]
-    name, sign = step.name, _SIGNS.get(step.name, step.meaning)
-    if name in ("KW_NAMES", "PRECALL", *_CALLS):  # nothing may come between those of one call
-        if code[number - 1].name in ("KW_NAMES", "PRECALL"):
-            return []
-        call = next(each for each in code[number : number + 3] if each.name in _CALLS)
-        if with_null is not None and call not in with_null:
-            return [_HookCall(hooks.barrier)]
-        given = call.arg + 1 if call.name == "CALL_KW" else call.arg
-        if call.name == "CALL_FUNCTION_EX":
-            given = 2 if VERSION >= (3, 14) else 1 + call.arg % 2
-        callee = _HookCall(hooks.callee, (given + (2 if with_null is None else 1),), True)
-        if call.name == "CALL_FUNCTION_EX":
-            return [_HookCall(hooks.glance, (given,)), callee]
-        return [callee]
-    if name in _HARMLESS or name.startswith(_HARMLESS_FAMILIES) or name.endswith("_NONE"):
-        return []
-    if name in ("LOAD_GLOBAL", "LOAD_DEREF"):
-        return [_HookCall(hooks.observing)]
-    if name in ("RETURN_VALUE", "RETURN_CONST"):
-        return [_HookCall(hooks.returning, (1,) if name == "RETURN_VALUE" else ())]
-    if name in _GLANCES.split() or "JUMP_" in name:
-        return [_HookCall(hooks.glance, (1,))]
-    if name == "FOR_ITER":
-        return [_HookCall(hooks.iterating, (_ITERATOR,))]
-    if name == "CONTAINS_OP" or (name == "COMPARE_OP" and step.arg & _COMPARES_TO_BOOL):
-        return [_HookCall(hooks.look, (2, 1))]
-    if name in ("BINARY_OP", "COMPARE_OP", "BINARY_SUBSCR"):
-        return [_HookCall(hooks.operator(sign), (2, 1), True)]
-    if name in ("UNARY_NEGATIVE", "UNARY_INVERT"):
-        return [_HookCall(hooks.operator(sign), (1,), True)]
-    if name == "STORE_SUBSCR":
-        return [_HookCall(hooks.operator("[]="), (2, 1, 3), True)]
-    if name == "BINARY_SLICE":
-        return [_HookCall(hooks.sliced("[]"), (3, 2, 1), True)]
-    if name == "STORE_SLICE":
-        return [_HookCall(hooks.sliced("[]="), (3, 2, 1, 4), True)]
-    if name in ("LOAD_ATTR", "LOAD_METHOD"):
-        return [_HookCall(hooks.attribute(step.meaning), (1,))]
-    if name == "STORE_ATTR":
-        return [_HookCall(hooks.stored_attribute(step.meaning), (1, 2))]
-    if (name, step.arg) in (("BUILD_MAP", 0), ("CALL_INTRINSIC_1", 6)):  # the latter makes a tuple
-        return []
-    return [_HookCall(hooks.barrier)]
-
-
-def _loads_a_method(step: Instruction) -> bool:
-    has_flag = VERSION == (3, 12) and step.name in ("LOAD_ATTR", "LOAD_SUPER_ATTR")
-    return step.name == "LOAD_METHOD" or (has_flag and step.arg % 2 == 1)
-
-
-def _with_plain_methods(step: Instruction) -> list[Instruction]:
-    """Before 3.13, where a callee lies would depend on whether it turned out to be a method."""
-    if not _loads_a_method(step):
-        return [step.copy()]
-    name, arg = ("LOAD_ATTR", step.arg) if VERSION == (3, 11) else (step.name, step.arg - 1)
-    return [step.beside(n, a) for n, a in ((name, arg), ("PUSH_NULL", 0), ("SWAP", 2))]
-
-
-def _calls_above_a_null(code: list[Instruction]) -> set[Instruction]:
-    """Before 3.13, the ordinary calls. Those that only an exception leads to are left out."""
-    found, seen, following = set(), set(), dict(pairwise(code))
-    waiting = [(code[0], 0, frozenset[int]())]
-    while waiting:
-        step, depth, nulls = waiting.pop()
-        if step in seen:
-            continue
-        seen.add(step)
-        after = depth + stack_effect(step, jump=False)
-        if step.name == "PUSH_NULL" or (step.name == "LOAD_GLOBAL" and step.arg % 2):
-            nulls |= {depth}
-        elif _loads_a_method(step):
-            nulls |= {after - 2}
-        elif step.name in _CALLS and after - 1 in nulls:
-            found.add(step)
-            nulls -= {after - 1}
-        if step.target:
-            waiting.append((step.target, depth + stack_effect(step, jump=True), nulls))
-        if falls_through(step):
-            waiting.append((following[step], after, nulls))
-    return found
+    def _write_commands(self, tree: _Tree) -> None:
+        """The stack has the rest of the exit, a command's value, and the rest of its path."""
+        asm = self._asm
+        if isinstance(tree, tuple):
+            asm.unpack(2)
+            asm.jump_if("TRUE", second := asm.label())
+            self._write_commands(tree[0])
+            asm.mark(second)
+            self._write_commands(tree[1])
+            return
+        asm.pop()
+        if isinstance(tree, Place):
+            asm.pop()
+            asm.pop()
+            asm.jump(self._sited[tree])
+            return
+        if isinstance(tree, int):
+            asm.store(tree)
+        else:
+            if tree is Command.PUSH_NULL:
+                asm.pop()
+                asm.null()
+            asm.swap(2)
+        if tree is Command.RETURN:
+            asm.pop()
+            asm.give()
+        else:
+            asm.jump(self._exit)

@@ -60,6 +60,14 @@ class ArraySpec(NamedTuple):
         return False
 
 
+class Layout(NamedTuple):
+    """Where a view's elements lie, in bytes from the first element of the array that it views."""
+
+    shape: Shape
+    strides: Strides
+    offset: int = 0
+
+
 class Overlap(IntEnum):
     NONE = 0
     SAME_START = 1

@@ -90,6 +90,8 @@ class Op:
     starts_afresh: bool = False
     #: It reads its first argument at the places in its second, along the axis that is its last.
     picks_by_index: bool = False
+    #: Each element of its result comes from the same place in its operands.
+    is_elementwise: bool = False
     call: Caller = field(init=False, repr=False)
 
     def parameter(self, position: int) -> Parameter:

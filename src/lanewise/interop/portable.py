@@ -28,7 +28,7 @@ from lanewise.graph.stand_ins import Recording, StandIn
 from lanewise.ir.expr import Buffer
 from lanewise.lower.lowering import Lowering
 from lanewise.lower.values import Value
-from lanewise.native.function import Function, GraphFunction, Writes
+from lanewise.native.function import Destination, Function, GraphFunction, Writes
 from lanewise.ops.upgrades import node_of_format_1
 from lanewise.runtime.dispatch import go_native
 from lanewise.runtime.recorder import record
@@ -281,7 +281,7 @@ class _Writer(Function):
     def __init__(self, function: Function, arguments: int, targets: int) -> None:
         super().__init__(function.name)
         self._function, self._arguments = function, arguments
-        self.writes = Writes(tuple(range(arguments, arguments + targets)), frozenset(), frozenset())
+        self.writes = Writes(tuple(map(Destination, range(arguments, arguments + targets))))
 
     def graph(self, args: Sequence[object]) -> Graph:
         return self._function.graph(args[: self._arguments])

@@ -206,8 +206,8 @@ class Program:
     outs: frozenset[Buffer] = frozenset()
     # Buffers that are written, and share some of their memory with another argument.
     aliased: frozenset[Buffer] = frozenset()
-    # On the CPU, a word that is set once all loops have run. No signal then stops them half way.
-    receipt: Buffer | None = None
+    # On the CPU, no signal stops the loops half way.
+    is_atomic: bool = False
 
 
 def starts_a_pass(loop: object) -> bool:

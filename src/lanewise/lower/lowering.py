@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
-from lanewise.core.device import Device
+from lanewise.core.device import CPU, Device
 from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, INT64, UINT64, DType
 from lanewise.core.errors import Error, InvalidTypeError, blame
 from lanewise.core.locks import run_with
@@ -29,7 +29,10 @@ from lanewise.lower.joins import Join, folded, join_of
 from lanewise.lower.scalars import HostProgram, HostValue
 from lanewise.lower.values import STEP_TOKENS, Value, Weak, kind_of
 
-MAX_FUSED_STEPS = 48  # operands and ops in one expression; beyond it a result goes to memory
+#: An expression with more operands and ops goes to memory, if any of them could be repeated.
+MAX_FUSED_STEPS = 48
+#: On the CPU, a plain chain of elementwise ops repeats nothing, and may grow to this.
+MAX_CHAINED_STEPS = 1024
 
 _STEPS_OF_A_ROUTINE = 4
 
@@ -52,6 +55,7 @@ class Stage:
     loops: Sequence[Loop]
     needs: set[Stage]
     level: int  # stages of one level are independent of each other
+    can_move: bool = True  # to memory of another layout
 
 
 class IndexRule(NamedTuple):
@@ -116,6 +120,7 @@ class Lowering:
         # Each rule, with the stage whose loops enforce it and a stage that does only that.
         self.rules: list[tuple[Rule, Stage | None, Stage]] = []
         self.host = HostProgram()
+        self._shortened: dict[Value, Value] = {}
 
     def apply(self, op: Op, args: Sequence[object]) -> Any:
         """Run the op's rule."""
@@ -148,7 +153,9 @@ class Lowering:
         parameter = op.parameter(position)
         if arg is None and parameter.is_operand and not parameter.optional:
             raise InvalidTypeError(f"{parameter.name} must be an array or number, got None")
-        if arg is None or parameter.role is not Role.ARRAY or isinstance(arg, Value):
+        if isinstance(arg, Value):
+            return self._shortened.get(arg, arg) if op.is_elementwise else self.shortened(arg)
+        if arg is None or parameter.role is not Role.ARRAY:
             return arg
         dtype = DEFAULT_FOR_SCALAR[kind_of(arg)]
         return Value((), dtype, passed(arg, dtype, parameter.name))
@@ -171,7 +178,19 @@ class Lowering:
         own = islice(STEP_TOKENS, _STEPS_OF_A_ROUTINE if _ends_in_a_call(expr, sources) else 1)
         steps = frozenset(own).union(*(each.steps for each in sources))
         value = Value(shape, dtype, expr, layout, steps)
-        return self.stored(value) if len(steps) > MAX_FUSED_STEPS else value
+        if len(steps) <= MAX_FUSED_STEPS:
+            return value
+        is_chain = not self.joins and sum(step < 0 for step in steps) <= MAX_FUSED_STEPS // 2
+        may_grow = self.device == CPU and not self.is_lazy and len(steps) <= MAX_CHAINED_STEPS
+        return value if is_chain and may_grow else self.stored(value)
+
+    def shortened(self, value: Value) -> Value:
+        """For a use that could repeat its steps: from memory, if it is a long chain."""
+        if len(value.steps) <= MAX_FUSED_STEPS:
+            return value
+        if value not in self._shortened:
+            self._shortened[value] = self.stored(value)
+        return self._shortened[value]
 
     def spec_for(self, value: Value) -> ArraySpec:
         """The dense array that holds `value` in its own memory order."""
@@ -185,11 +204,12 @@ class Lowering:
 
         return self.produce([self.spec_for(value)], emit)[0]
 
-    def produce(self, specs: Sequence[ArraySpec], emit: Emit) -> list[Value]:
+    def produce(self, specs: Sequence[ArraySpec], emit: Emit, can_move: bool = True) -> list[Value]:
         """Arrays that the loops from `emit` write."""
         buffers = [Buffer(spec.nbytes) for spec in specs]
         values = [self.input(spec, buffer) for spec, buffer in zip(specs, buffers, strict=True)]
         stage = self.add_stage(emit, tuple(value.expr.attr for value in values))
+        stage.can_move = can_move
         self.producers.update(dict.fromkeys(buffers, stage))
         return values
 

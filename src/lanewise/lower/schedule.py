@@ -63,10 +63,11 @@ class Target(NamedTuple):
     spec: ArraySpec
     buffer: Buffer
     is_in_use: bool  # an input may be this memory, and a fault must leave it as it was
+    offset: int = 0  # in the buffer, which is then in use
 
     @property
     def access(self) -> Access:
-        return Access(self.buffer, 0, moving_strides(self.spec.shape, self.spec.strides))
+        return Access(self.buffer, self.offset, moving_strides(self.spec.shape, self.spec.strides))
 
 
 def scheduled(
@@ -112,7 +113,7 @@ def _aimed(lowering: Lowering, value: Value, target: Target, is_only_result: boo
     can_move = is_only_result and target.is_in_use and not target.spec.swapped
     if can_move and _is_whole(lowering, value, lowering.spec_for(value)):
         own = lowering.producers[value.expr.attr.buffer]
-        if own not in _needed(lowering.doubts):
+        if own.can_move and own not in _needed(lowering.doubts):
             return replace(own, targets=(target.access,), loops=own.emit(target.access))
     return lowering.add_stage(lambda _: _copy_loops(value, target), (target.access,))
 

@@ -35,7 +35,8 @@ class Value:
         self.expr = expr
         # Strides, in any unit, that give the order in which the array would lie in memory.
         self.layout = dense_strides(shape, 1) if layout is None else layout
-        # One token for each operand and op folded into `expr`, to bound a kernel's size.
+        # One token for each operand and op folded into `expr`, to bound a kernel's size. Those
+        # of an expression that is seen through a view, and so may be repeated, are negative.
         self.steps = frozenset([next(STEP_TOKENS)]) if steps is None else steps
 
     @property
@@ -58,7 +59,8 @@ class Value:
         # Two different views of one expression share no work, so each counts in full.
         parts = window.sources, window.steps or (), window.starts
         name = repr([[None if x is None else identity(x) for x in part] for part in parts])
-        steps = frozenset(hash((step, name)) for step in self.steps)
+        sign = -1 if len(self.steps) > 1 else 1
+        steps = frozenset(sign * abs(hash((step, name))) for step in self.steps)
         return Value(window.shape, self.element, expr, window.strides(self.layout), steps)
 
     def permuted(self, axes: Sequence[int]) -> Value:

@@ -16,14 +16,15 @@ from lanewise.core.errors import DeviceError
 from lanewise.jit.builder import Procedure, subroutine
 from lanewise.jit.values import POINTER, Number, Register
 from lanewise.system.dlpack import capsule_pointer
+from lanewise.system.host_memory import Array, Lease
 
 _HEAD = object.__basicsize__
 _TYPE = _HEAD - 8
-_DATA, _RANK, _SHAPE, _STRIDES, _DTYPE, _FLAGS = (_HEAD + at for at in (0, 8, 16, 24, 40, 48))
-_DTYPE_CODE, _ITEMSIZE = _HEAD + 8, _HEAD + 24
+_DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(_HEAD, _HEAD + 56, 8)
+_DTYPE_CODE, _ITEMSIZE, _METADATA = _HEAD + 8, _HEAD + 24, _HEAD + 40
 _LENGTH, _LIST_ITEMS = _HEAD, _HEAD + 8
 _TUPLE_ITEMS, _BYTES = tuple.__basicsize__, bytes.__basicsize__ - 1
-_WRITABLE = 0x400
+_OWNS_DATA, _WRITABLE = 0x4, 0x400
 _FASTCALL = 0x80
 #: Built without the GIL, so that a borrowed reference may die at any moment.
 IS_FREE_THREADED = "free-threading" in sys.version
@@ -42,6 +43,8 @@ DATA = {
     **{f"type_{kind.__name__}": id(kind) for kind in _TYPES},
     "none": id(None),
     "true": id(True),
+    "false": id(False),
+    "type_Lease": id(Lease),
     "PyArray_NewFromDescr": _numpy_function(_NEW_FROM_DESCR),
     "exception": id(Exception),
 }
@@ -51,6 +54,7 @@ def check_layouts() -> None:
     """Stop unless Python's and NumPy's objects are laid out as the code below reads them."""
     probe = np.empty((3, 10), np.int16)[:, ::2]
     pair, listed, text, scalar = (None, probe), [probe], bytes(range(8, 16)), np.int64(-77)
+    tagged = np.dtype(float, metadata={"key": 0})
 
     def word(address: int, kind: type[ctypes._SimpleCData[int]] = ctypes.c_int64) -> int:
         return kind.from_address(address).value
@@ -61,6 +65,9 @@ def check_layouts() -> None:
         and word(start + _TYPE) == id(np.ndarray)
         and word(start + _DATA) == probe.ctypes.data
         and word(start + _RANK, ctypes.c_int32) == 2
+        and word(start + _BASE) == id(probe.base)
+        and word(id(probe.dtype) + _METADATA) == 0
+        and word(id(tagged) + _METADATA) != 0
         and word(start + _DTYPE) == id(probe.dtype)
         and word(start + _FLAGS, ctypes.c_int32) == probe.flags.num
         and word(id(probe.dtype) + _ITEMSIZE) == 2
@@ -137,6 +144,13 @@ def take(dictionary: Register, key: Register) -> Register:
     found = dictionary.code.stack(8)
     dictionary.code.call("PyDict_GetItemRef", INT32, dictionary, key, found)
     return found.load(POINTER)
+
+
+def member_of(kind: Register, name: Register) -> Register:
+    """What a class or one of its bases holds under a name: a new reference, or null."""
+    if IS_FREE_THREADED:
+        return kind.code.call("_PyType_LookupRef", POINTER, kind, name)
+    return hold(kind.code.call("_PyType_Lookup", POINTER, kind, name))
 
 
 def is_set(variable: Register) -> Register:
@@ -229,10 +243,33 @@ class ArrayFields:
         self.writable = ((array + _FLAGS).load(INT32) & _WRITABLE).convert(INT64)
         self._array = array
 
+    @property
+    def code(self) -> Register:
+        """As `array_code`."""
+        is_tagged = (self.dtype + _METADATA).load().ne(0).convert(INT64)
+        code = code_of(self.dtype)
+        return (code >> 32 << 24) | (code >> 8 & 0xFF00) | (self.rank << 1) | is_tagged
+
     def axis(self, number: Register) -> tuple[Register, Register]:
         """Its extent and its stride."""
         shape, strides = ((self._array + field).load(POINTER) for field in (_SHAPE, _STRIDES))
         return (shape + number * 8).load(), (strides + number * 8).load()
+
+
+def array_code(array: Array) -> int:
+    """One word with the number and byte order of its dtype, its rank, and whether the dtype has
+    metadata."""
+    code = ctypes.c_int64.from_address(id(array.dtype) + _DTYPE_CODE).value
+    is_tagged = int(array.dtype.metadata is not None)
+    return (code >> 32 << 24) | (code >> 8 & 0xFF00) | (array.ndim << 1) | is_tagged
+
+
+def base_of(array: Register) -> Register:
+    return (array + _BASE).load(POINTER)
+
+
+def owns_data(array: Register) -> Register:
+    return ((array + _FLAGS).load(INT32) & _OWNS_DATA).ne(0)
 
 
 def data_of(array: Register) -> Register:

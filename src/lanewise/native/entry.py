@@ -271,6 +271,8 @@ def enter(f: Procedure, cache: Register, arguments: Register, count: Register) -
                 pass
             with case(cpython.has_raised(f)):
                 pass
+        with case(run.eq(f.symbol("none"))):
+            answer.value = hold(f.symbol("false"))
         # Python's plans take arrays, so NumPy scalars must first be made into those.
         with case(signature.place("has_scalar").load().ne(0)):
             answer.value = cpython.call_with(f, cold, arguments, count)

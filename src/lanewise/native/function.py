@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 
 from lanewise.core.locks import SETUP_LOCK
 from lanewise.core.sizes import Size
+from lanewise.core.spec import Layout
 from lanewise.graph.graph import ARGUMENT, RESULT, Graph, Node, ref
 from lanewise.graph.op import Caller, Op, Parameter, Role
 from lanewise.native.cache import Cache, Handler
@@ -15,14 +16,20 @@ from lanewise.native.cache import Cache, Handler
 _all: weakref.WeakSet[Function] = weakref.WeakSet()
 
 
-class Writes(NamedTuple):
-    """The arguments that a graph's outputs go to, by position. No two share memory."""
+class Destination(NamedTuple):
+    """Where one of a graph's outputs goes."""
 
-    targets: tuple[int, ...]
-    read: frozenset[int]  # the targets whose memory is read
-    overlapping: frozenset[int]  # the other arguments that share some of it
-    #: An int64 that is set once all are written, so that an interrupted caller can tell.
-    receipt: int | None = None
+    position: int | None  # of an argument, or None for a new array
+    #: The part of that argument, or the layout of the new array. None is the whole argument.
+    layout: Layout | None = None
+
+
+class Writes(NamedTuple):
+    """The destinations of a graph's outputs. No two share memory."""
+
+    destinations: tuple[Destination, ...]
+    #: The arguments that share some memory with a destination, but are not its own.
+    overlapping: frozenset[int] = frozenset()
 
 
 class Function:
@@ -33,7 +40,7 @@ class Function:
     private = False
     #: Its exact sums take the slow way, which is never in doubt.
     is_careful = False
-    #: With these, it returns nothing.
+    #: With these, it returns only the new arrays among them.
     writes: Writes | None = None
 
     def __init__(self, name: str) -> None:

@@ -14,8 +14,17 @@ from lanewise.native import cpython
 from lanewise.native.entry import enter
 from lanewise.native.interpreter import filled
 from lanewise.native.pool import new_pool
-from lanewise.native.records import ABSENT, DESCRIBERS, EXCHANGES, INTERCEPTOR, SCALAR_DTYPES, Watch
+from lanewise.native.records import (
+    ABSENT,
+    DESCRIBERS,
+    EXCHANGES,
+    INTERCEPTOR,
+    SCALAR_DTYPES,
+    NativeSite,
+    Watch,
+)
 from lanewise.native.runner import rounding_to_nearest, run
+from lanewise.native.scripts import site
 from lanewise.native.signature import keys
 from lanewise.native.watches import watch
 from lanewise.system.thread_count import threads_for_this_call
@@ -24,6 +33,7 @@ from lanewise.system.thread_count import threads_for_this_call
 class Builtins(NamedTuple):
     enter: Callable[[object], Callable[..., object]]  # binds the builtin to a cache
     watch: Callable[[tuple[tuple[Watch, ...], set[type]]], Callable[..., bool | None]]  # likewise
+    site: Callable[[NativeSite], Callable[..., object]]  # likewise
     keys: Callable[..., tuple[Hashable, Hashable, bytes] | None]
     filled: Callable[[bytes, bytes], bytes | None]
     run: Callable[[bytes, bytes], bool]
@@ -33,7 +43,7 @@ class Builtins(NamedTuple):
 
 def support_module(host: Host) -> Module:
     module = Module(host)
-    for builtin in enter, watch, keys, filled, run, rounding_to_nearest:
+    for builtin in enter, watch, site, keys, filled, run, rounding_to_nearest:
         builtin.add_to(module)
     return module
 
@@ -54,4 +64,4 @@ def load() -> Builtins:
     data = cpython.DATA | {name: id(each) for name, each in objects.items()}
     library = Library(support_module(this_host()), data | {"pool": new_pool()}).keep()
     made = [cpython.builtin(name, library.addresses[name]) for name in Builtins._fields]
-    return Builtins(made[0], made[1], *(bind(None) for bind in made[2:]))
+    return Builtins(made[0], made[1], made[2], *(bind(None) for bind in made[3:]))

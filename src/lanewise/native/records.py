@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
+from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
 from lanewise.core.device import Location
@@ -80,6 +81,7 @@ class NativePlan(NamedTuple):
 class Template(NamedTuple):
     formula: bytes  # the guards, and the plan's words
     run: Callable[..., object] | None = None  # from the words and the call, the answer
+    #: Where this fails and there is no `run`, the answer is False.
     natively: NativePlan | None = None
     #: In place of a plan: from the words, the handler to enter for the call's exact key, or None.
     redirect: Callable[[bytes], Callable[..., object] | None] | None = None
@@ -99,3 +101,41 @@ class NativeCache(NamedTuple):
     cold: Callable[..., object]
     drop_oldest: Callable[[], None]
     last: list[object]  # holds the Filled that was used last, or None
+
+
+class Action(IntEnum):
+    """What a step of a script does. See Note [Scripts]."""
+
+    # These give nothing, and fail the script unless they hold.
+    IS = 0
+    IS_NOT = auto()
+    HAS_TYPE = auto()
+    HAS_TYPE_IN = auto()  # a set
+    IS_ARRAY = auto()  # its detail is from `array_code`
+    # These end the script.
+    GIVE = auto()
+    DECLINE_IF_FALSE = auto()
+    # Each of these fills the next slot.
+    GLOBALS = auto()  # of the running frame
+    BUILTINS = auto()
+    LOOK_UP = auto()  # in a dict; ABSENT if it is not there
+    MEMBER = auto()  # of a class or its bases; likewise
+    ATTRIBUTE = auto()
+    ITEM = auto()  # of a tuple, at the place in its detail
+    EXTENT = auto()  # of an array, along the axis in its detail
+    MEETS = auto()  # of two arrays: whether they share memory, or None if nothing can tell
+    TUPLE = auto()
+    CALL = auto()
+    REMEMBERED = auto()  # from a dict whose None has (key, answer), a key, and a function
+    TALLY = auto()  # counts down the word at the address in its detail, and at 0 calls a function
+    LAUNCH = auto()  # a call that fails only by giving None, and after which errors are raised
+
+
+#: A step's operand below this is a slot's number, and any other is an object's address.
+MOST_SLOTS = 4096
+
+
+class NativeSite(NamedTuple):
+    #: None has a tuple of versions. Each is a tuple that starts with a script's bytes.
+    versions: dict[None, tuple[tuple[object, ...], ...]]
+    cold: Callable[..., object]

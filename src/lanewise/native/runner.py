@@ -10,11 +10,10 @@ from lanewise.native.pool import recruit, share, standard_floats
 from lanewise.native.records import FAULT, OWN_SLOT, SCRATCH_SLOT
 
 # A script is these words, then a step for each launch, then the launches' parameters.
-SCRIPT_FIELDS = ("scratch", "launches", "threads", "is_long", "receipt")
+SCRIPT_FIELDS = ("scratch", "launches", "threads", "is_long", "is_atomic")
 STEP_FIELDS = ("kernel", "parameters", "chunks", "threads", "round")
 
 ZERO_SLOT = OWN_SLOT
-NO_RECEIPT = -1  # in place of the slot of a program's receipt
 STACK_SCRATCH = 8192  # a script that needs no more asks for none
 SCRATCH_ALIGNMENT = 128
 RAISED = -1
@@ -23,7 +22,7 @@ RAISED = -1
 @subroutine(POINTER, POINTER, POINTER, gives=INT64)
 def execute(f: Procedure, script: Register, slots: Register, team_of: Register) -> None:
     """It is called with the GIL, and gives 0, FAULT or RAISED."""
-    _, launches, wanted, is_long, receipt = script.words(len(SCRIPT_FIELDS))
+    _, launches, wanted, is_long, is_atomic = script.words(len(SCRIPT_FIELDS))
     allowed, threads, released = f.variable(1), f.variable(1), f.variable(0, POINTER)
     (slots + 8 * ZERO_SLOT).store(0)
     given = (slots + 8 * SCRATCH_SLOT).load()
@@ -63,7 +62,7 @@ def execute(f: Procedure, script: Register, slots: Register, team_of: Register) 
         more_launches_if(number.value < launches)
         step = script + 8 * len(SCRIPT_FIELDS) + number.value * (8 * len(STEP_FIELDS))
         kernel, parameters, chunks, most, quota = step.words(len(STEP_FIELDS))
-        round_ = receipt.eq(NO_RECEIPT).select(quota * threads.value.min(most), chunks + 1)
+        round_ = is_atomic.eq(0).select(quota * threads.value.min(most), chunks + 1)
         begin = f.variable(0)
         with f.loop() as more_rounds_if:
             end = chunks.min(begin.value + round_)
@@ -81,8 +80,6 @@ def execute(f: Procedure, script: Register, slots: Register, team_of: Register) 
             more_rounds_if(outcome.value.eq(0) & (end < chunks))
         more_launches_if(outcome.value.eq(0))
         number.value += 1
-    with f.when(receipt.ne(NO_RECEIPT) & outcome.value.eq(0)):
-        (slots + 8 * receipt).load(POINTER).store(1)
     reacquire()
     f.give(outcome.value)
 

@@ -115,6 +115,9 @@ def combine(operands: Mapping[str, Operand], dtype: DType, compute: Callable[...
 
 def _spread(x: Value, shape: Shape) -> Value:
     """A costly row is worked out once, and not again for each row that it meets."""
+    if x.shape == shape:
+        return x
+    x = lowering().shortened(x)
     if is_costly([x.expr]) and x.ndim and x.shape[-1] != 1 and x.size < math.prod(shape):
         x = lowering().stored(x)
     return x.broadcast_to(shape)

@@ -49,6 +49,7 @@ class Facts(TypedDict, total=False):
     unit: UnitRule | None
     starts_afresh: bool
     picks_by_index: bool
+    is_elementwise: bool
 
 
 class Declarer(Protocol):
@@ -144,6 +145,7 @@ def binary(op: Op, like: Callable[..., object]) -> Binary:
 
 
 def _in_place_of(like: Callable[..., object], function: Public, op: Op) -> Public:
+    op.is_elementwise = True
     define(op)
     for name in ("__module__", "__name__", "__qualname__", "__doc__"):
         setattr(function, name, getattr(like, name))

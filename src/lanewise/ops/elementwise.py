@@ -238,7 +238,7 @@ def _where_gradient(g: StandIn, result: StandIn, condition: TracedOperand, *_: o
     return None, where(condition, g, 0), where(condition, 0, g)
 
 
-@declare(_where, gradient=_where_gradient)
+@declare(_where, gradient=_where_gradient, is_elementwise=True)
 def where(
     condition: A | Data,
     x: A | Data,
@@ -289,7 +289,7 @@ def _clip_gradient(
     return tuple(gradients)
 
 
-@declare(_clip, gradient=_clip_gradient)
+@declare(_clip, gradient=_clip_gradient, is_elementwise=True)
 def clip(
     x: A | Data,
     min: A | Data | None = None,
@@ -311,7 +311,7 @@ def _unit_of_cast(step: units.UnitStep) -> units.InUnit:
     return units.of_truths(step) if as_dtype(step.args["dtype"]) is BOOL else units.common(step)
 
 
-@declare(_cast, gradient=lambda g, *_: (g,), unit=_unit_of_cast)
+@declare(_cast, gradient=lambda g, *_: (g,), unit=_unit_of_cast, is_elementwise=True)
 def cast(
     x: A | Data, dtype: DTypeLike, *, out: A | Data | None = None, name: str | None = None
 ) -> A:

@@ -111,7 +111,7 @@ def _copysign(x: Operand, y: OwnUnit[Operand]) -> Value:
     return combine({"x": x, "y": y}, dtype, element)
 
 
-@declare(_copysign, gradient=_copysign_gradient)
+@declare(_copysign, gradient=_copysign_gradient, is_elementwise=True)
 def copysign(
     x: A | Data, y: A | Data, *, out: A | Data | None = None, name: str | None = None
 ) -> A:

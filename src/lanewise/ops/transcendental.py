@@ -243,7 +243,9 @@ def _pow_slopes(x: StandIn, y: StandIn) -> tuple[StandIn, StandIn]:
     return by_base, pow(base, y) * log(base)
 
 
-@declare(_pow, gradient=by_slopes(_pow_slopes), unit=units.to_the_argument("y"))
+@declare(
+    _pow, gradient=by_slopes(_pow_slopes), unit=units.to_the_argument("y"), is_elementwise=True
+)
 def pow(x: A | Data, y: A | Data, *, out: A | Data | None = None, name: str | None = None) -> A:
     """`x` to the power `y`, which is exact wherever the dtype holds the result. Integers wrap.
 

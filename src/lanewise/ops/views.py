@@ -9,22 +9,25 @@ from lanewise.arrays.tensor import Tensor
 from lanewise.core.dtypes import INT64, DType, as_dtype
 from lanewise.core.shapes import Shape, as_permutation
 from lanewise.core.slicing import Window, as_key, basic_index, resolved_shape, spelt_out
+from lanewise.core.spec import ArraySpec, Layout
 from lanewise.graph.methods import method_of
 from lanewise.graph.op import OPS, Parameter, Role
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.expr import Access, Expr, const, position
 from lanewise.ir.loops import Loop, MapLoop, Store
-from lanewise.lower.lowering import lowering, passed
+from lanewise.lower.lowering import lowering, moving_strides, passed
 from lanewise.lower.values import Value, Weak
 from lanewise.ops.declaration import Gradients, private
 from lanewise.ops.labels import in_shape
-from lanewise.ops.roles import Array, Option, option
+from lanewise.ops.roles import Array, Option, OptionalArray, option
 from lanewise.runtime.recorder import record_one
 
 # Only our own code calls these, so their arguments need no checks.
 _Key = Annotated[tuple[object, ...], Parameter(Role.SIZE)]
 _Shape = Annotated[Shape, Parameter(Role.SIZE)]
 _Window = Annotated[Window, Parameter(Role.SIZE)]
+_Layout = Annotated[Layout, Parameter(Role.SIZE)]
+_Layouts = Annotated[tuple[Layout, ...], Parameter(Role.SIZE)]
 _Number = Annotated[Weak | None, Parameter(Role.NUMBER)]
 _Dtype = Annotated[DType, option()]
 
@@ -63,6 +66,22 @@ def _embedded(x: Array, shape: _Shape, window: _Window) -> Value:
         return loops
 
     return lowering().produce_dense(shape, x.element, emit)
+
+
+@private("patched")
+def patched(whole: _Layout, x: OptionalArray, parts: _Layouts, *values: Array) -> Value:
+    """`x`, laid out as `whole`, with each value written in turn to its part. With no `x`, the
+    other elements are left unset."""
+    spec = ArraySpec(whole[0], whole[1], values[0].element, lowering().device)
+
+    def emit(target: Access) -> list[Loop]:
+        loops: list[Loop] = [] if x is None else [MapLoop(x.shape, (Store(target, x.expr),))]
+        for (shape, strides, offset), value in zip(parts, values, strict=True):
+            part = Access(target.buffer, target.offset + offset, moving_strides(shape, strides))
+            loops.append(MapLoop(shape, (Store(part, value.expr),), continues=bool(loops)))
+        return loops
+
+    return lowering().produce([spec], emit, can_move=False)[0]
 
 
 @private("reshaped", lambda g, _, x, shape: (reshaped(g, x.shape),), "reshape", Tensor._reshaped)

@@ -19,7 +19,7 @@ from lanewise.lower import schedule
 from lanewise.lower.lowering import Lowering
 from lanewise.lower.schedule import Target
 from lanewise.lower.values import Value
-from lanewise.native.function import Function
+from lanewise.native.function import Destination, Function
 from lanewise.runtime.arguments import device_of
 from lanewise.targets.contexts import context_of
 from lanewise.targets.interface import LoopContext
@@ -116,14 +116,31 @@ class Lowered:
         )
         self.given: Sequence[object] = [self._given(*each) for each in enumerate(call.args)]
         self._values = graph.evaluate(self.given, lowering.apply)
-        self.outputs: list[Value | None] = [] if call.function.writes else self._values
+        self.outputs: list[Value | None] = self._values
+        self.specs = [lowering.spec_for(value) for value in self._values if value is not None]
+        self._targets: list[Target] = []
+        if writes := call.function.writes:
+            pairs = list(zip(writes.destinations, self._values, strict=True))
+            self._targets = [self._target(*pair) for pair in pairs]
+            new = [at for at, each in enumerate(writes.destinations) if each.position is None]
+            self.outputs = [self._values[at] for at in new]
+            self.specs = [self._targets[at].spec for at in new]
         self.results = [output for output in self.outputs if output is not None]
-        self.specs = [lowering.spec_for(result) for result in self.results]
         if call.out:
             _check_fits(call.out.spec, self.specs[0], call.out_name)
-        if writes := call.function.writes:
-            for position, value in zip(writes.targets, self._values, strict=True):
-                _check_fits(call.inputs[position].spec, lowering.spec_for(value), "a target")
+
+    def _target(self, destination: Destination, value: Value) -> Target:
+        """A whole argument is the caller's room for a result. A part of one is in use."""
+        position, layout = destination
+        if layout is None:
+            assert position is not None
+            _, spec, buffer = self.call.inputs[position]
+            _check_fits(spec, self.lowering.spec_for(value), "a target")
+            return Target(spec, buffer, is_in_use=False)
+        spec = ArraySpec(layout.shape, layout.strides, value.element, self.call.device)
+        if position is None:
+            return Target(spec, Buffer(spec.nbytes), is_in_use=False)
+        return Target(spec, self.call.inputs[position].buffer, True, layout.offset)
 
     def _given(self, position: int, arg: object) -> object:
         if position in self.call.inputs:
@@ -146,15 +163,15 @@ class Lowered:
         """Its arguments are `out`, the inputs, and then the results if there is no `out`."""
         call, lowering = self.call, self.lowering
         inputs = [each.buffer for each in call.inputs.values()]
-        aliased, outs, receipt = list[Buffer](), list[Buffer](), None
+        aliased, outs = list[Buffer](), list[Buffer]()
         if writes := call.function.writes:
             named = {position: each.buffer for position, each in call.inputs.items()}
-            targets = [Target(*call.inputs[at][1:], at in writes.read) for at in writes.targets]
             overlapping = {named[at] for at in writes.overlapping}
-            buffers, loops = schedule.scheduled(lowering, self._values, targets, overlapping)
-            arguments = tuple((named | dict(zip(writes.targets, buffers, strict=True))).values())
-            outs = [named[at] for at in writes.read]
-            receipt = None if writes.receipt is None else named[writes.receipt]
+            buffers, loops = schedule.scheduled(lowering, self._values, self._targets, overlapping)
+            landed = list(zip((x.position for x in writes.destinations), buffers, strict=True))
+            named.update((at, buffer) for at, buffer in landed if at is not None)
+            arguments = *named.values(), *(buffer for at, buffer in landed if at is None)
+            outs = [target.buffer for target in self._targets if target.is_in_use]
             aliased = outs if overlapping else []
         elif call.out:
             _, spec, buffer = call.out
@@ -167,8 +184,9 @@ class Lowered:
             buffers, loops = schedule.scheduled(lowering, self.results)
             arguments = *inputs, *buffers
         scalars = tuple(lowering.host.scalars.values())
+        is_atomic = bool(writes and outs)
         return Program(
-            arguments, scalars, tuple(loops), frozenset(outs), frozenset(aliased), receipt
+            arguments, scalars, tuple(loops), frozenset(outs), frozenset(aliased), is_atomic
         )
 
 

@@ -28,7 +28,6 @@ from lanewise.runtime.arguments import converted, placed, stand_in_for_out
 from lanewise.runtime.call import Call, Lowered
 from lanewise.runtime.plans import Plan, compiled_plan, handing_over, pack_words
 from lanewise.runtime.recorder import capture, check_known, record, recording_plan
-from lanewise.targets.interface import LoopContext
 
 Connected = TypeVar("Connected", bound=Function)
 #: Serves a call whose arguments are ready: (function, out, args) -> the answer.
@@ -60,10 +59,8 @@ def plan_call(
     if choice.program is None:
         return custom.kernel_plan(lowered, choice, track)
 
-    assert isinstance(call.context, LoopContext)
-    executable, words = call.context.compile(choice.program)  # choose strategies, and emit kernels
     again = _careful(function) if lowered.lowering.doubts else None
-    return compiled_plan(lowered, executable, words, track, again)
+    return compiled_plan(lowered, choice.program, track, again)  # choose strategies, emit kernels
 
 
 def _careful(function: Function) -> Handler:

@@ -131,14 +131,12 @@ class Scalars:
 
 
 def compiled_plan(
-    lowered: Lowered,
-    executable: Executable,
-    words: Sequence[int],
-    track: After | None,
-    again: Handler | None,
+    lowered: Lowered, program: Program, track: After | None = None, again: Handler | None = None
 ) -> Plan:
     """`again` serves a call whose results may be in doubt, and reports a bad index too."""
     call, host = lowered.call, lowered.lowering.host
+    assert isinstance(call.context, LoopContext)
+    executable, words = call.context.compile(program)
     function, device, stream_of = call.function, call.device, call.library.stream
     specs = [] if call.out else lowered.specs
     results = Results(lowered, specs, track)

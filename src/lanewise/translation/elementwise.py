@@ -41,7 +41,7 @@ from lanewise.translation.ufuncs import apply
 _elementwise = partial(translates, cost=Cost.ELEMENTWISE)
 
 
-@_elementwise(np.where, is_slow=True)
+@_elementwise(np.where)
 def where(condition: Operand, x: Operand, y: Operand, /) -> OwnArray:
     return elementwise.where(condition, x, y)
 
@@ -104,7 +104,7 @@ def round(a: Operand, decimals: int = 0) -> OwnArray:
     return exact.round(x * scale) / scale if decimals > 0 else exact.round(x / scale) * scale
 
 
-@_elementwise(np.nan_to_num, is_slow=True)
+@_elementwise(np.nan_to_num)
 def nan_to_num(
     x: OwnArray, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> OwnArray:

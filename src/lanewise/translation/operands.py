@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from lanewise.core.dtypes import NumpyDtype, as_dtype
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import Shape, as_shape, broadcast
-from lanewise.core.sizes import SYMBOLS
+from lanewise.core.sizes import SYMBOLS, Size
 from lanewise.core.slicing import Window
 from lanewise.graph.methods import OwnArray
 from lanewise.graph.stand_ins import FloatsNeeded, NumberStandIn
@@ -30,7 +30,7 @@ _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 
 def is_number(x: object) -> TypeGuard[float]:
-    return type(x) in (bool, int, float, NumberStandIn) or type(x) in SYMBOLS
+    return type(x) in (bool, int, float, Size, NumberStandIn) or type(x) in SYMBOLS
 
 
 def is_float(dtype: NumpyDtype) -> bool:
@@ -60,6 +60,8 @@ def weak_dtype_of(x: Operand) -> NumpyDtype | type:
     """For a Python int or float, which takes the dtype of the arrays beside it, its type."""
     if not is_number(x):
         return np.dtype(cast(OwnArray, x).dtype)
+    if type(x) is Size:
+        return int
     kind = x.kind if isinstance(x, NumberStandIn) else SYMBOLS.get(type(x), type(x))
     return np.dtype(bool) if kind is bool else kind
 

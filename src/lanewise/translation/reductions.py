@@ -55,8 +55,8 @@ def _terms(a: OwnArray, dtype: DTypeLike | None) -> tuple[OwnArray, NumpyDtype]:
     return a, np.dtype(_WIDEST.get(a.dtype.kind, a.dtype))
 
 
-def _reduction(*names: str, is_slow: bool = False) -> Callable[[Build], Build]:
-    return translates(*named(*names), cost=Cost.PASS, is_slow=is_slow)
+def _reduction(*names: str) -> Callable[[Build], Build]:
+    return translates(*named(*names), cost=Cost.PASS)
 
 
 def _total(ours: Build, ufunc: np.ufunc) -> Build:
@@ -166,8 +166,8 @@ def _of_ufunc(ufunc: np.ufunc, reduction: object, scan: Build | None = None) -> 
 
 sum = _reduction("sum")(_total(statistics.sum, np.add))
 prod = _reduction("prod")(_total(statistics.prod, np.multiply))
-_reduction("nansum", is_slow=True)(_total(statistics.nansum, np.add))
-_reduction("nanprod", is_slow=True)(_total(_nanprod, np.multiply))
+_reduction("nansum")(_total(statistics.nansum, np.add))
+_reduction("nanprod")(_total(_nanprod, np.multiply))
 _reduction("mean")(_moment(statistics.mean))
 _reduction("min", "amin")(_extreme(statistics.min))
 _reduction("max", "amax")(_extreme(statistics.max))
@@ -176,18 +176,18 @@ _reduction("all")(_verdict(statistics.all))
 for _name in "argmin", "argmax", "count_nonzero":
     _reduction(_name)(_along_axes(getattr(statistics, _name)))
 for _name in "var", "std", "nanmean", "nanvar", "nanstd":
-    _reduction(_name, is_slow=True)(_moment(getattr(statistics, _name)))
+    _reduction(_name)(_moment(getattr(statistics, _name)))
 for _name in "nanmin", "nanmax":
-    _reduction(_name, is_slow=True)(_extreme(getattr(statistics, _name)))
+    _reduction(_name)(_extreme(getattr(statistics, _name)))
 for _name in "median", "nanmedian":
-    _reduction(_name, is_slow=True)(_along_axes(getattr(quantiles, _name)))
+    _reduction(_name)(_along_axes(getattr(quantiles, _name)))
 for _name, _whole in ("quantile", 1), ("percentile", 100):
     _reduction(_name)(_quantile(quantiles.quantile, _whole))
-    _reduction(f"nan{_name}", is_slow=True)(_quantile(quantiles.nanquantile, _whole))
-cumsum = _reduction("cumsum", is_slow=True)(_running(scans.cumsum))
-cumprod = _reduction("cumprod", is_slow=True)(_running(scans.cumprod))
-_reduction("nancumsum", is_slow=True)(_running(scans.cumsum, skipna=True))
-_reduction("nancumprod", is_slow=True)(_running(scans.cumprod, skipna=True))
+    _reduction(f"nan{_name}")(_quantile(quantiles.nanquantile, _whole))
+cumsum = _reduction("cumsum")(_running(scans.cumsum))
+cumprod = _reduction("cumprod")(_running(scans.cumprod))
+_reduction("nancumsum")(_running(scans.cumsum, skipna=True))
+_reduction("nancumprod")(_running(scans.cumprod, skipna=True))
 _of_ufunc(np.add, np.sum, cumsum)
 _of_ufunc(np.multiply, np.prod, cumprod)
 _of_ufunc(np.minimum, np.min, _running_extreme(scans.cummin))
@@ -230,7 +230,7 @@ def allclose(
     return statistics.all(isclose(a, b, rtol, atol, equal_nan))
 
 
-@translates(np.sort, cost=Cost.PASS, is_slow=True)
+@translates(np.sort, cost=Cost.PASS)
 def sort(
     a: OwnArray, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> OwnArray:

@@ -64,20 +64,14 @@ class NumpyCall:
     build: Callable[..., object] | None
     effect: Effect
     cost: Cost
-    #: NumPy takes several times as long over it as over a sum of two arrays.
-    is_slow: bool = False
+    #: It is a mathematical function, which is slow, and which we may round otherwise than NumPy.
+    is_transcendental: bool = False
     #: Of a ufunc: our op. With our own rules for promotion, it is the operator of a Tensor.
     op: Build | None = None
 
     @cached_property
     def builds_out(self) -> bool:
         return self.build is not None and "out" in inspect.signature(self.build).parameters
-
-    def may_write_elsewhere(self, count: int, names: tuple[str, ...]) -> bool:
-        """Whether such arguments could hide a write, as `out` does by position, or `copy=False`."""
-        if self.build is None:
-            return count > _SAFE_POSITIONS
-        return mismatch(self.build, count, names) is not None
 
     def built(self, args: Sequence[object], options: dict[str, object]) -> OwnArray:
         """Its result, from our ops. With `out`, that is what `out` is to hold."""
@@ -96,7 +90,6 @@ class NumpyCall:
 
 #: By each of its spellings: a function, a method of `ndarray`, or a function of `operator`.
 TABLE: dict[object, NumpyCall] = {}
-_SAFE_POSITIONS = 3  # no call without a builder takes `out` among these
 
 
 @lru_cache(4096)
@@ -113,23 +106,23 @@ def declare(
     build: Callable[..., object] | None = None,
     effect: Effect = Effect.NEW,
     cost: Cost = Cost.NO_GAIN,
-    is_slow: bool = False,
+    is_transcendental: bool = False,
     op: Build | None = None,
 ) -> None:
     name = str(getattr(spellings[0], "__name__"))  # noqa: B009 - any callable may be a spelling
-    TABLE.update(dict.fromkeys(spellings, NumpyCall(name, build, effect, cost, is_slow, op)))
+    call = NumpyCall(name, build, effect, cost, is_transcendental, op)
+    TABLE.update(dict.fromkeys(spellings, call))
 
 
 def translates(
     *spellings: object,
     effect: Effect = Effect.NEW,
     cost: Cost = Cost.NO_GAIN,
-    is_slow: bool = False,
 ) -> Callable[[Builder], Builder]:
     """Declares a call whose builder is the decorated function."""
 
     def decorate(build: Builder) -> Builder:
-        declare(*spellings, build=build, effect=effect, cost=cost, is_slow=is_slow)
+        declare(*spellings, build=build, effect=effect, cost=cost)
         return build
 
     return decorate

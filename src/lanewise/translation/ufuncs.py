@@ -37,7 +37,10 @@ _SAME_NAME = {
     transcendental: """exp exp2 expm1 log log2 log10 log1p logaddexp sin cos tan asin acos atan
         atan2 sinh cosh tanh asinh acosh atanh""",
 }
-_SLOW = {getattr(np, name) for name in _SAME_NAME[transcendental].split()}
+_TRANSCENDENTAL = {
+    *(getattr(np, name) for name in _SAME_NAME[transcendental].split()),
+    *(np.hypot, np.power, np.float_power),
+}
 
 
 def _power(x: Operand, y: Operand) -> OwnArray:
@@ -166,14 +169,19 @@ def _updated(ufunc: np.ufunc, x: OwnArray, y: Operand, /) -> OwnArray:
 
 for _ufunc, _loop in _LOOPS.items():
     _op = None if _ufunc is np.power else _loop  # whose loop needs operands of one dtype
-    _build, _is_slow = partial(apply, _ufunc), _ufunc in _SLOW
-    declare(_ufunc, build=_build, cost=Cost.ELEMENTWISE, is_slow=_is_slow, op=_op)
-    declare(_ufunc.outer, build=partial(_outer, _ufunc), cost=Cost.MOVEMENT)
+    _declare = partial(declare, is_transcendental=_ufunc in _TRANSCENDENTAL)
+    _declare(_ufunc, build=partial(apply, _ufunc), cost=Cost.ELEMENTWISE, op=_op)
+    _declare(_ufunc.outer, build=partial(_outer, _ufunc), cost=Cost.MOVEMENT)
 
 for _operator in OPERATORS:
     if _operator.ufunc in _LOOPS:
         TABLE[_operator.function] = TABLE[_operator.ufunc]
     if _operator.ufunc in _LOOPS and _operator.in_place:
-        _build = partial(_updated, _operator.ufunc)
-        declare(_operator.in_place, build=_build, effect=Effect.WRITE, cost=Cost.ELEMENTWISE)
+        declare(
+            _operator.in_place,
+            build=partial(_updated, _operator.ufunc),
+            effect=Effect.WRITE,
+            cost=Cost.ELEMENTWISE,
+            is_transcendental=_operator.ufunc in _TRANSCENDENTAL,
+        )
 TABLE[abs] = TABLE[np.absolute]

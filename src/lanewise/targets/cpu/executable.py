@@ -103,8 +103,7 @@ def _script(program: Program, launches: Sequence[Launch], kernels: _Kernels) -> 
     beyond_stack = smaller(scratch // (runner.STACK_SCRATCH + 1), 1)
     is_long = sum(launch.work for launch in launches) // _LONG_BYTES
     allocated = beyond_stack * (scratch + runner.SCRATCH_ALIGNMENT)
-    receipt = runner.NO_RECEIPT if program.receipt is None else places[program.receipt][0]
-    head = [allocated, len(launches), larger(1, *threads), is_long, receipt]
+    head = [allocated, len(launches), larger(1, *threads), is_long, int(program.is_atomic)]
     start = len(runner.SCRIPT_FIELDS) + len(launches) * len(runner.STEP_FIELDS)
     parameters: list[int] = []
     for launch, most in zip(launches, threads, strict=True):

@@ -1,0 +1,182 @@
+"""Where a region can end, and what it must then hand back. See Note [Sites and exits]."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from lanewise.acceleration.flow import Holds
+from lanewise.acceleration.instructions import Place
+from lanewise.acceleration.reading.context import Store, can_leave
+from lanewise.acceleration.reading.finalisers import may_finalise
+from lanewise.acceleration.reading.frames import Frame, Reader
+from lanewise.acceleration.reading.script import Host, Stop
+from lanewise.acceleration.reading.steps import gathered
+from lanewise.acceleration.reading.values import (
+    Array,
+    Function,
+    Items,
+    Marker,
+    Selection,
+    Value,
+    reached_from,
+)
+from lanewise.acceleration.rewriting import Command, Layout
+from lanewise.native.records import Action
+
+_MOST_IDLE_STATEMENTS = 8  # that only view arrays or read elements, before any work
+
+
+class Exit(NamedTuple):
+    commands: list[tuple[Command | int | Place, Value]]
+    stores: dict[Store, Value]
+
+    def values(self) -> list[Value]:
+        return reached_from([*(value for _, value in self.commands), *self.stores.values()])
+
+
+class Landing(NamedTuple):
+    """A point at which a reading could have ended."""
+
+    visits: int  # of the outermost frame, to its places
+    steps: int
+    work: int
+    is_inexact: bool
+
+
+class Landed(Exception):
+    """The reading has come as far as it was to."""
+
+
+class Outermost(Frame):
+    """The frame that Python has. It reads until `limit`, or else notes the last landing."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        layout: Layout,
+        start: Place,
+        scopes: Mapping[str, Host],
+        limit: int | None,
+    ) -> None:
+        super().__init__(reader, Function(layout.flow.code, scopes.__getitem__, {}))
+        self.layout, self.place, self._start, self._limit = layout, start, start, limit
+        self.landing: Landing | None = None
+        self._visits = self._statements = 0
+        slots, variables = layout.inputs(start)
+        given = iter(reader.script.arguments)
+        self.stack += (next(given) if each.holds is Holds.VALUE else Marker.NULL for each in slots)
+        for variable in variables:
+            self.variables[variable] = next(given)
+        self._initial = [*self.variables]
+        held = [each.example for each in self.variables if isinstance(each, Host)]
+        # Python drops the stack's values as it uses them, so one with a finaliser allows one step.
+        if any(isinstance(each, Host) and may_finalise(each, held) for each in self.stack):
+            reader.may_inline = False
+
+    def arrive(self, place: Place) -> None:
+        reader = self.reader
+        self._visits += 1
+        if self._visits == self._limit:
+            raise Landed
+        if self._visits > 1:
+            if self._limit is None and self._can_land(place):
+                counts = len(reader.steps), len(reader.work)
+                self.landing = Landing(self._visits, *counts, reader.is_inexact)
+            if not reader.may_inline:
+                raise Stop("it drops an object that has a finaliser")
+            if place in self.layout.statements and not (reader.work or reader.is_inexact):
+                self._statements += 1
+                if not reader.has_met_an_array or self._statements > _MOST_IDLE_STATEMENTS:
+                    raise Stop("it has no work for a kernel")
+        super().arrive(place)
+
+    def load(self, variable: int) -> Value:
+        value = super().load(variable)
+        may_be_unbound = self.flow.states[self._start].maybe_unbound >> variable & 1
+        if may_be_unbound and isinstance(value, Host) and value.kind is UnboundLocalError:
+            raise Stop("a variable is unbound")
+        return value
+
+    def store(self, variable: int, value: Value) -> None:
+        old = self.variables[variable]
+        is_dropped = old is self._initial[variable] and old is not value
+        if is_dropped and isinstance(old, Host) and may_finalise(old):
+            raise Stop("it drops an object that has a finaliser")
+        super().store(variable, value)
+
+    def _can_land(self, place: Place) -> bool:
+        if place not in self.layout.landings or self.reader.error_states:
+            return False
+        slots = self.flow.states[place].stack[self.flow.base(self._start) :]
+        if any(slot.holds is Holds.HIDDEN for slot in slots) or len(slots) != len(self.stack):
+            return False
+        return _can_be_made(self.exit_to(place))
+
+    def exit_to(self, place: Place) -> Exit:
+        """A dead variable gets None, unless that could end an object's life too soon."""
+        flow, none = self.flow, self.reader.script.none
+        live, matters = flow.live[place], flow.stored_later[place]
+        matters |= flow.states[self._start].maybe_bound
+        commands: list[tuple[Command | int | Place, Value]] = []
+        for variable, (value, initial) in enumerate(
+            zip(self.variables, self._initial, strict=True)
+        ):
+            if value is initial:
+                continue
+            if live >> variable & 1 or (isinstance(value, Host) and not value.is_constant):
+                commands.append((variable, value))
+            elif matters >> variable & 1:
+                commands.append((variable, none))
+        for value in self.stack:
+            commands.append(
+                (Command.PUSH_NULL, none) if value is Marker.NULL else (Command.PUSH, value)
+            )
+        return Exit([*commands, (place, none)], self.reader.stores)
+
+    def returning(self, value: Value) -> Exit | None:
+        """None if it cannot. No closure has seen the frame's own cells, if it has only just begun."""
+        flow, stores = self.flow, self.reader.stores
+        if self._start is flow.first and not any(x.target is flow.first for x in flow.places):
+            own = self._initial[: len(self._initial) - len(flow.code.co_freevars)]
+            stores = {
+                x: v for x, v in stores.items() if x.name != "cell_contents" or x.owner not in own
+            }
+        way_out = Exit([(Command.RETURN, value)], stores)
+        return way_out if self.place is None and _can_be_made(way_out) else None
+
+
+def _can_be_made(way_out: Exit) -> bool:
+    return all(map(can_leave, way_out.values()))
+
+
+def new_arrays(reader: Reader, way_out: Exit) -> list[Array]:
+    """Those that the kernels must store."""
+    for value in way_out.values():
+        if isinstance(value, Selection):
+            gathered(reader, value)
+        elif isinstance(value, Array) and not value.base.host:
+            reader.memory.settled(value.base)
+    arrays = (each for each in way_out.values() if isinstance(each, Array))
+    return [x for x in arrays if not (x.making or x.base.making or x.base.host)]
+
+
+def written_exit(
+    reader: Reader, layout: Layout, way_out: Exit, arrays: list[Array], launched: Host
+) -> Host:
+    """The end of the script. The kernels have given `launched`, which has the new `arrays`."""
+    script = reader.script
+    for number, array in enumerate(arrays):
+        made = script.made(Action.ITEM, (launched,), None, number) if arrays[1:] else launched
+        if not array.ndim and array.kind is not array.dtype.type:  # it comes as a NumPy scalar
+            made = reader.later(array.base.scalar or np.asarray, made)
+        reader.built[array] = made
+    for (owner, name), value in way_out.stores.items():
+        reader.later(setattr, owner, script.constant(name), value)
+    rest: Value = script.none
+    for command, value in reversed(way_out.commands):
+        rest = Items(tuple, [script.constant(layout.paths[command]), value, rest])
+        reader.host(rest)  # one at a time, as the list may be long
+    return cast(Host, reader.host(rest))

@@ -1,0 +1,271 @@
+"""What a call of NumPy's comes to in a region. That follows from the effect in its record."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from lanewise.acceleration.reading.context import Reading
+from lanewise.acceleration.reading.creation import arange, filled
+from lanewise.acceleration.reading.indexing import fill, reshaped, view
+from lanewise.acceleration.reading.memory import spec_of
+from lanewise.acceleration.reading.script import Host, Stop
+from lanewise.acceleration.reading.selections import on_selections
+from lanewise.acceleration.reading.steps import (
+    IN_PLACE,
+    Callee,
+    array_of,
+    heed_warnings,
+    note,
+    numbers_as_array,
+    step,
+    title_of,
+    translating,
+)
+from lanewise.acceleration.reading.values import (
+    Args,
+    Array,
+    Items,
+    Options,
+    Selection,
+    Value,
+    is_taken,
+)
+from lanewise.graph.stand_ins import StandIn
+from lanewise.ops.creation import asarray, full
+from lanewise.ops.elementwise import increment
+from lanewise.ops.quantiles import nanquantile, quantile
+from lanewise.runtime import registry
+from lanewise.translation.products import matmul
+from lanewise.translation.table import TABLE, Cost, Effect, named
+
+LEAST_MATRIX_BYTES = 48 << 20
+
+_UPDATES_OF_AN_ELEMENT = 16  # with fewer, the tables of a scatter cost more than NumPy's loop
+_PRODUCTS = np.matmul, operator.matmul, *named("dot")
+_POWERS = np.power, operator.pow, operator.ipow
+#: The exponents for which the table has a way of its own.
+_SPECIAL_EXPONENTS = 2.0, 0.5, -1.0, 3.0, 4.0
+# They write, give Tensors, or check a number's value only when it is known.
+_AT_ONCE = asarray, full, increment, quantile, nanquantile
+
+
+def no_kernel(function: object) -> Stop:
+    return Stop("lanewise has no kernel for it", title_of(function), is_numpys=True)
+
+
+def numpy_call(reading: Reading, function: Callee, args: Args, options: Options) -> Value:
+    """For a function in the table. Indexing has a file of its own."""
+    record = TABLE[function]
+    if function is np.arange:
+        return arange(reading, args, options)
+    if function in _PRODUCTS:
+        return _product(reading, function, args, options)
+    if function is np.ndarray.fill and len(args) == 2 and reading.is_number(args[1]):
+        with translating(function):
+            fill(reading, array_of(reading, args[0]), args[1], function)
+        return reading.script.none
+    if record.effect in (Effect.FILL, Effect.FILL_LIKE):
+        return filled(reading, cast(Any, function), args, options)
+    if record.effect is Effect.DESCRIBE:
+        return _described(reading, function, args, options)
+    if record.build is None or (record.cost is Cost.NO_GAIN and record.effect is Effect.NEW):
+        raise no_kernel(function)
+    if record.effect is Effect.VIEW:
+        with translating(function):
+            return view(reading, function, args, options)
+    if record.effect is Effect.VIEW_OR_COPY:
+        return reshaped(reading, function, args, options)
+    if record.effect is Effect.SAME_OR_COPY and (
+        same := _unconverted(reading, function, args, options)
+    ):
+        return same
+    return _computed(reading, function, args, options)
+
+
+def _computed(reading: Reading, function: Callee, args: Args, options: Options) -> Value:
+    record = TABLE[function]
+    if type(function) is np.ufunc and len(args) == function.nin + 1 and "out" not in options:
+        args, options = args[:-1], {**options, "out": args[-1]}
+    if "out" in options and reading.kind(options["out"]) is tuple:
+        outs = reading.items(options["out"])
+        options = {**options, "out": outs[0]} if len(outs) == 1 else options
+    if "out" in options and reading.kind(options["out"]) is type(None):
+        options = {name: value for name, value in options.items() if name != "out"}
+    if args and all(map(reading.is_number, args)) and type(function) is np.ufunc:
+        is_constant = all(cast(Host, each).is_constant for each in args) and not options
+        if is_constant and not record.is_transcendental:
+            heed_warnings(reading, function, record.cost)
+            return reading.script.call(function, *cast("tuple[Host, ...]", args))
+        args = tuple(_as_scalar(reading, cast(Host, each)) for each in args)
+    is_square = function in _POWERS and len(args) == 2 and _is_two(args[1])
+    if function in _POWERS and len(args) == 2:
+        args = args[0], _exponent(reading, function, *args)
+    if isinstance(getattr(function, "__self__", None), np.ufunc) and record.effect is Effect.WRITE:
+        _check_updates(reading, function, args)
+
+    result = on_selections(reading, function, args, options)
+    if result is None:
+        target = args[0] if record.effect is Effect.WRITE and args else options.get("out")
+        result = step(reading, function, args, options, target)
+        result = target or result
+    reading.is_inexact |= record.is_transcendental and not is_square
+    return (
+        reading.script.none
+        if record.effect is Effect.WRITE and function not in IN_PLACE
+        else result
+    )
+
+
+def _as_scalar(reading: Reading, number: Host) -> Host:
+    """A number with no array beside it has its default dtype."""
+    return reading.script.call(np.dtype(number.kind).type, number)
+
+
+def _is_two(value: Value) -> bool:
+    return (
+        isinstance(value, Host)
+        and value.is_constant
+        and value.kind in (int, float)
+        and value.example == 2
+    )
+
+
+def _exponent(reading: Reading, function: Callee, x: Value, y: Value) -> Value:
+    """A float that varies is passed as a scalar, so that each new one needs no plan of its own."""
+    script = reading.script
+    if not (isinstance(y, Host) and y.kind is float and not y.is_constant):
+        return y
+    if script.holds(operator.contains, script.constant(_SPECIAL_EXPONENTS), y):
+        return y
+    with translating(function):
+        dtype = array_of(reading, x).dtype if reading.is_array(x) else np.dtype(float)
+    return script.call(dtype.type if dtype.kind == "f" else np.float64, y)
+
+
+def _check_updates(reading: Reading, function: Callee, args: Args) -> None:
+    """NumPy's `at` is quick if the array and the index have one axis each, and otherwise slow."""
+    with translating(function):
+        array = array_of(reading, args[0])
+        indices = array_of(reading, numbers_as_array(reading, args[1]) or args[1])
+        least = array.shape[0] * (_UPDATES_OF_AN_ELEMENT if array.ndim == indices.ndim == 1 else 1)
+        if math.prod(indices.shape) < least:
+            raise Stop("it makes few updates for the array's size")
+
+
+def _product(reading: Reading, function: Callee, args: Args, options: Options) -> Value:
+    """BLAS is quicker, unless a vector meets a matrix that lies beyond the caches."""
+    if options or len(args) != 2 or any(reading.kind(each) is not np.ndarray for each in args):
+        raise no_kernel(function)
+    with translating(function):
+        a, b = (array_of(reading, each) for each in args)
+    if {a.ndim, b.ndim} != {1, 2} or not a.dtype == b.dtype in (np.float32, np.float64):
+        raise no_kernel(function)
+    if not is_large(reading, a if a.ndim == 2 else b, LEAST_MATRIX_BYTES):
+        raise no_kernel(function)
+    heed_warnings(reading, function, Cost.PASS)
+    with translating(function):
+        memory = reading.memory
+        result = memory.new(cast(StandIn, matmul(memory.read(a), memory.read(b))))
+    note(reading, operator.matmul, [a, b, result], Cost.PASS)
+    return result
+
+
+def is_large(reading: Reading, array: Array, least: int) -> bool:
+    """Whether it has that many bytes. The script asks, so that a small call need not be launched."""
+    script, host = reading.script, array.base.host
+    if host and not array.view:
+        return script.holds(operator.ge, script.attribute(host, "nbytes"), script.constant(least))
+    size = reading.arguments.host_of(math.prod(array.shape))
+    return script.holds(operator.ge, size, script.constant(least // array.dtype.itemsize))
+
+
+def _unconverted(reading: Reading, function: Callee, args: Args, options: Options) -> Value | None:
+    """The array itself, if NumPy gives that; or the one that it makes of a list."""
+    if not 0 < len(args) <= 2 or options.keys() - {"dtype", "copy"}:
+        return None
+    with translating(function):
+        given = args[1] if args[1:] else options.get("dtype")
+        dtype: Any = reading.known(given) if given else None
+        is_astype = function in named("astype")
+        copies = (
+            reading.known(options["copy"])
+            if "copy" in options
+            else is_astype or function is np.array
+        )
+        if reading.kind(args[0]) in (tuple, list) and not is_astype and "copy" not in options:
+            heed_warnings(reading, function, Cost.ELEMENTWISE)
+            return numbers_as_array(reading, args[0], dtype)
+        if reading.kind(args[0]) is not np.ndarray:
+            return None
+        x = array_of(reading, args[0])
+        wanted = x.dtype if dtype is None and not is_astype else np.dtype(dtype)
+        if function is np.ascontiguousarray:
+            copies = not (x.ndim and spec_of(x.layout, x.dtype).is_c_contiguous)
+        if wanted == x.dtype and is_taken(wanted) and not copies:
+            return args[0]
+        if copies is False and "copy" in options and not is_astype:
+            raise Stop("it may not copy")
+    return None
+
+
+def extents_of(reading: Reading, value: Value) -> list[Host]:
+    if isinstance(value, Host):
+        return [reading.arguments.extent(value, axis) for axis in range(value.example.ndim)]
+    with translating(np.shape):
+        return list(map(reading.arguments.host_of, array_of(reading, value).shape))
+
+
+def dtype_of(reading: Reading, value: Value) -> np.dtype[np.generic]:
+    with translating(np.dtype):
+        if isinstance(value, Selection):
+            return value.whole.dtype
+        if isinstance(value, Host) and is_taken(value.example.dtype):
+            return np.dtype(value.example.dtype.type)
+        return array_of(reading, value).dtype
+
+
+def size_of(reading: Reading, value: Value) -> Host:
+    if isinstance(value, Host):
+        return reading.script.attribute(value, "size")
+    with translating(np.size):
+        return reading.arguments.host_of(math.prod(array_of(reading, value).shape))
+
+
+def _described(reading: Reading, function: Callee, args: Args, options: Options) -> Value:
+    """But for the shape and the size, the answer follows from types and dtypes."""
+    script = reading.script
+    if options or function is np.may_share_memory:
+        raise Stop("it asks about memory")
+    if function is np.shape or function is np.size:
+        if len(args) != 1 or not reading.is_array(args[0]):
+            raise Stop("it has such arguments")
+        return (
+            size_of(reading, args[0])
+            if function is np.size
+            else Items(tuple, [*extents_of(reading, args[0])])
+        )
+
+    def example(value: Value) -> object:
+        if reading.kind(value) is np.ndarray:
+            return np.zeros((1,) * len(extents_of(reading, value)), dtype_of(reading, value))
+        if reading.is_array(value) or reading.is_number(value):
+            return reading.kind(value)(0)
+        return reading.known(value)
+
+    return script.constant(script.call(function, *map(script.constant, map(example, args))).example)
+
+
+def own_op(
+    reading: Reading, function: Callable[..., object], args: Args, options: Options
+) -> Value:
+    """One of lanewise's own functions."""
+    has_an_array = any(reading.kind(each) is np.ndarray for each in args)
+    is_served = reading.script.guard_identity(reading.script.asked(registry.has_users_kernels))
+    if "out" in options or function in _AT_ONCE or is_served or not has_an_array:
+        raise Stop("it runs at once", title_of(function))
+    return step(reading, function, args, options)

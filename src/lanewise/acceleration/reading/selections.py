@@ -1,0 +1,124 @@
+"""`x[mask]`, whose length depends on values.
+
+An elementwise step on a selection is done on the whole arrays, a reduction skips by the mask, and
+`x[mask] = f(y[mask])` is a `where`. Anything else needs its elements gathered, and so its count.
+That is known if the mask is in memory. If not, the region ends where the mask is stored.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import cast
+
+import numpy as np
+
+from lanewise.acceleration.reading.context import Reading
+from lanewise.acceleration.reading.script import Stop
+from lanewise.acceleration.reading.shortcuts import SPARSE
+from lanewise.acceleration.reading.steps import (
+    IN_PLACE,
+    Call,
+    array_of,
+    heed_warnings,
+    note,
+    step,
+    translating,
+)
+from lanewise.acceleration.reading.values import Args, Array, Options, Selection, Value
+from lanewise.core.formula import MOST
+from lanewise.core.sizes import Size, identity
+from lanewise.graph.graph import RESULT, Node, Ref
+from lanewise.graph.stand_ins import StandIn
+from lanewise.ops.checks import within
+from lanewise.ops.elementwise import where
+from lanewise.ops.statistics import count_nonzero
+from lanewise.translation.operands import written
+from lanewise.translation.reductions import OF_SELECTIONS, of_selection
+from lanewise.translation.table import TABLE, Cost, NoTranslation
+
+_DEEPEST = 6  # steps of two masks that are compared
+
+
+def selected(reading: Reading, x: Array, mask: Array) -> Selection:
+    memory, host, count = reading.memory, mask.base.host, None
+    selection = Selection(memory.new(memory.read(x)), memory.read(mask), None)
+    if host and not (mask.view or mask.base.is_changed):
+        count = reading.script.call(operator.index, reading.script.call(np.count_nonzero, host))
+        selection.count = reading.arguments.size(count)
+        if selection.count * round(1 / SPARSE) < math.prod(mask.shape):
+            raise Stop("its mask is sparse")
+        Call(reading, operator.getitem, (x, mask), {}).check_shortcut()
+    note(reading, operator.getitem, [x, mask], Cost.ELEMENTWISE)
+    return selection
+
+
+def assign_selected(reading: Reading, x: Array, mask: Array, values: Selection) -> None:
+    """`x[mask] = values`, if those were worked out from a selection by the same mask."""
+    memory = reading.memory
+    if not _are_equal(memory.recording.nodes, memory.read(mask).ref, values.mask.ref):
+        raise NoTranslation("it writes to chosen elements")
+    heed_warnings(reading, operator.setitem, Cost.ELEMENTWISE)
+    old = memory.read(x)
+    memory.write(x, where(values.mask, cast(StandIn, written(memory.read(values.whole), old)), old))
+    note(reading, operator.setitem, [mask, x], Cost.ELEMENTWISE)
+
+
+def on_selections(
+    reading: Reading, function: Callable[..., object], args: Args, options: Options
+) -> Value | None:
+    """The call's result, if it has selections among its arguments and need not gather them."""
+    selections = [each for each in args if isinstance(each, Selection)]
+    if not selections or options or any(each.gathered for each in selections):
+        return None
+    record, first, nodes = TABLE[function], selections[0], reading.memory.recording.nodes
+    if record.name in OF_SELECTIONS and len(args) == 1:
+        return _reduced(reading, function, first)
+    is_ufunc = record.op or record.is_transcendental or function in IN_PLACE
+    is_wasteful = record.is_transcendental and first.count is None  # it may select very little
+    if record.cost is not Cost.ELEMENTWISE or not is_ufunc or is_wasteful:
+        return None
+    if not all(_are_equal(nodes, first.mask.ref, each.mask.ref) for each in selections):
+        return None
+    others = [each for each in args if not isinstance(each, Selection)]
+    with translating(function):
+        if not all(reading.is_number(x) or not array_of(reading, x).ndim for x in others):
+            return None
+    wholes = tuple(x.whole if isinstance(x, Selection) else x for x in args)
+    if function not in IN_PLACE:
+        return Selection(step(reading, function, wholes, {}), first.mask, first.count)
+    if args[0] is not first:
+        return None
+    step(reading, function, wholes, {}, target=first.whole)
+    return first
+
+
+def _reduced(reading: Reading, function: Callable[..., object], selection: Selection) -> Array:
+    name, memory = TABLE[function].name, reading.memory
+    heed_warnings(reading, function, Cost.PASS)
+    with translating(function):
+        if name in ("min", "max") and selection.count is None:  # NumPy raises if there is none
+            within.call(None, count_nonzero(selection.mask), ("the count", 1, MOST, "", False))
+        result = cast(StandIn, of_selection(name, memory.read(selection.whole), selection.mask))
+        scalar = memory.new(result, scalar=result.dtype.type)
+    note(reading, function, [selection.whole, scalar], Cost.PASS)
+    return scalar
+
+
+def _are_equal(nodes: list[Node], a: object, b: object, depth: int = _DEEPEST) -> bool:
+    """Whether two arguments of nodes are worked out in the same way."""
+    if isinstance(a, Size) or isinstance(b, Size):
+        return identity(cast(int, a)) == identity(cast(int, b))
+    if type(a) is not type(b):
+        return False
+    if type(a) is Ref and type(b) is Ref and a != b:
+        if not (depth and a.scope == b.scope == RESULT and a.item == b.item):
+            return False
+        first, second = nodes[a.number], nodes[b.number]
+        return first.op is second.op and _are_equal(nodes, first.args, second.args, depth - 1)
+    if type(a) is tuple and type(b) is tuple:
+        return len(a) == len(b) and all(
+            _are_equal(nodes, *x, depth) for x in zip(a, b, strict=True)
+        )
+    return a is b or (isinstance(a, Ref | int | float) and repr(a) == repr(b))
