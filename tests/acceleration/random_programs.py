@@ -2,23 +2,31 @@
 
 Every step is exact, so the two must agree in each bit, type, layout, write, alias and exception.
 An extreme may give either zero, so `+ 0` first turns -0.0 into 0.0.
-Several programs run at once, each on a thread of its own.
+Several programs run at once, each on a thread of its own. Each runs cold, and then warm on other
+values. In half of them, regions are made to stop at random instructions, or to fail as they run.
 """
 
+import contextlib
 import mmap
 import random
 import sys
 import tempfile
+import threading
+import traceback
 import types
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import zip_longest
+from unittest import mock
 
 import numpy as np
 from fusing import FusedSteps, whatever_the_size
 
 import lanewise as lw
+from lanewise.acceleration import regions, sites
+from lanewise.acceleration.reading import frames
+from lanewise.acceleration.reading.script import Stop
 
 NAMES = "abcd"
 VIEWS = [
@@ -66,6 +74,14 @@ STEPS = [
     *("np.add({x}, {y}, None)", "np.clip({x}, None, 3)", "np.roll({x}, 1, None)"),
     *("({x} - ({y} + 0).max(None, None))", "np.sort({x} + 0, None).reshape(4, 4)"),
     *("np.stack([{x}[1], {y}[0], {x}[2], {x}[3]], out={v})", "np.diff({x}.repeat(2, 0), 4, 0)"),
+    *("({x} * {f})", "({x} + {j})", "np.roll({x}, {j}, 1)", "({x} * RATE)", "({x} - box.rate)"),
+    *("scaled({x}, by={f})", "scaled(*({x}, {y}), **{{'by': {j}}})", "(lambda q=b: q - {x})()"),
+    *("(Pair({x}, {y}) + Pair(a, b)).second", "(2 * Pair({x}, {y})).total", "Point({x}, {y}).y"),
+    *("sum(q * w for q, w in zip(({x}, {y}), (1, {j})))", "{{'p': {x}, 'q': {y}}}['q']"),
+    *("quiet({x}, {y})", "twice({x})", "Child(a).moved({x})", "TABLE['u']", "patched({x}, {y})"),
+    *("np.array([[{j}, 1, 2, {f}]] * 4)", "({x} + np.arange(len({y})))", "({x} * ({s}))"),
+    *("np.full({x}.shape, {f})", "{x}.reshape({y}.shape[1], -1)", "({x} if {j} > 1 else {y})"),
+    *("np.stack([*reversed([{x}[q] for q in range(4)])])", "{x}[:{j}, :].sum(0, int, None, True)"),
 ]
 DTYPES = [
     *("None", "float", "int", "bool", "'f4'", "'float16'", "'<i2'", "'>f8'", "'q'", "'l'", "'B'"),
@@ -73,8 +89,10 @@ DTYPES = [
     *("np.dtypes.Float32DType()", "'longdouble'", "{v}.dtype"),
 ]
 SCALARS = ["({x} > 0).sum()", "{x}[{i}, 1]", "({x} + 0).min()", "({m}).any()", "len({x}[{m}])"]
-SCALARS += ["({x}[{m}] + 1).max()", "float({x}[1, 2])"]
-PARTS = ["...", "1:", ":-1", "::2", "1::2", ":, 1:", ":, :-1", "0", "::-1", ":, 2"]
+SCALARS += ["({x}[{m}] + 1).max()", "float({x}[1, 2])", "{x}[{j}:].size", "({x}[0, 0] * {f})"]
+INTS = ["n", "n", "(n - 1)", "(n // 2)", "(4 // n)", "len({x})", "{x}.ndim", "max(n, 1)", "-n"]
+FLOATS = ["t", "t", "(t * 2)", "(1 / t)", "(t - n)", "abs(t)", "math.floor(t)", "np.float32(t)"]
+PARTS = ["...", "1:", ":-1", "::2", "1::2", ":, 1:", ":, :-1", "0", "::-1", ":, 2", "n:", "n, :n"]
 STATEMENTS = [
     *["{v} = {x}"] * 5,
     *("{w} += {x}", "{w} *= {n}", "{w} -= {v}", "{v}[...] = {x}", "{v}[{p}] = {x}[{p}]"),
@@ -94,6 +112,12 @@ STATEMENTS = [
     "for o in lending({v}): {u} = o * 2; break",
     *("o = Owner({v})", "box.owner = Owner({v})", "{u} = {v} * 2; box.owner = None"),
     "o = Owner({v}); {u} = {v} - 1; o = ENDED; log.append(o + ENDED)",
+    *("n = {j}", "t = {f}", "box.rate = {f}", "box.kept = box.kept + {x}", "TABLE['u'] = {x}"),
+    *("{v}, *r = {x}, {y}, a", "{v} = np.zeros((4, 4)); {v}[{p}] = {x}[{p}]", "TABLE['u'] += {x}"),
+    *("log.append(Pair({x}, {y}).__dict__['first'])", "log += Point({x}, n)", "del {v}; {v} = {x}"),
+    *("log.append({x}[{p}])", "{v}[0], {v}[-1] = {x}[1], {y}[2]", "assert {t}, n", "e = {x}"),
+    *("r = [{x}]; r.append({y}); {v} = r[n % 2]", "{v}[{p}] = {f}", "if n > 1: return {x}, n"),
+    *("{v} = e", "log.append(locals().get('e'))", "log.append({x} is {v})"),
 ]
 BLOCKS = [
     "for _ in range(3):",
@@ -101,15 +125,67 @@ BLOCKS = [
     "if {t}:",
     "with np.errstate(all='ignore'):",
     "try:",
+    "for n in range(n):",
+    "for n, e in enumerate((a, b)):",
+    "if t > 0:",
 ]
 PRELUDE = """
-import weakref
+import collections, math, weakref
+
+RATE = 0.5
+TABLE = {"u": G}
+Point = collections.namedtuple("Point", "x y")
+
+class Pair:
+    def __init__(self, first, second):
+        self.first, self.second = first, second
+
+    def __add__(self, other):
+        return Pair(self.first + other.first, self.second - other.second)
+
+    def __rmul__(self, factor):
+        return Pair(*[factor * each for each in (self.first, self.second)])
+
+    total = property(lambda self: self.first + self.second)
+
+class Parent:
+    def moved(self, x):
+        return x + self.by
+
+class Child(Parent):
+    def __init__(self, by):
+        self.by = by
+
+    def moved(self, x):
+        return super().moved(x) * 2
+
+def scaled(x, y=1, *, by):
+    return x * by + y
+
+def quiet(x, y):
+    with np.errstate(all="ignore"):
+        z = x - y
+    return z * 2
+
+def twice(x):
+    def add():
+        nonlocal x
+        x = x + x
+    add()
+    return x
+
+def patched(x, y):
+    z = np.empty_like(x)
+    z[:, :2] = y[:, 2:]
+    z[:, 2:] = x[:, :2]
+    z[1:] += z[:-1]
+    return z
 
 class Sub(np.ndarray):
     pass
 
 class Box:
-    kept = G
+    kept, rate = G, 2
     doubled = property(lambda self: self.kept * 2)
 
     def __add__(self, other):
@@ -131,7 +207,7 @@ class Owner:
         global ENDED
         ENDED += 1
         if self.data.flags.writeable:
-            self.data[0] = self.data[1]
+            self.data[0] = self.data[-1]
 
 def owned(x):
     owner = Owner(x.copy())
@@ -184,6 +260,8 @@ class Writer(dict):
                     "m": ["({x} > 1)", "({x} < {y})"],
                     "t": ["{s} > 2"],
                     "s": SCALARS,
+                    "j": INTS,
+                    "f": FLOATS,
                 }[field]
             )
         self[field] = value
@@ -191,8 +269,11 @@ class Writer(dict):
 
 
 def source_of(seed):
-    writer, lines = Writer(random.Random(seed), 0), ["def program(a, b, c, box, log):", " d = a"]
-    for _ in range(writer.rng.randint(1, 4)):
+    writer, lines = (
+        Writer(random.Random(seed), 0),
+        ["def program(a, b, c, box, log, n, t):", " d = a"],
+    )
+    for _ in range(writer.rng.randint(1, 5)):
         if writer.rng.random() < 0.75:
             lines.append(" " + writer.fill(STATEMENTS, 0))
             continue
@@ -201,8 +282,8 @@ def source_of(seed):
     return "\n".join([*lines, writer.fill([" return {x}, {v}", " return {x}", " return {s}"], 0)])
 
 
-def outcome(code, seed, decorate):
-    rng = np.random.default_rng(seed)
+def outcome(code, seed, turn, decorate):
+    rng = np.random.default_rng([seed, turn])
     dtype, memory = ["f8", "f8", "f4", "i4"][seed % 4], rng.integers(-4, 9, (3, 5, 4))
     first, second, third = memory.astype(dtype)
     a, captured = first[:4], [third[:4], first[1:]][seed % 7 == 0]
@@ -215,13 +296,18 @@ def outcome(code, seed, decorate):
     names = {"np": np, "G": captured, "INDEX": np.array([2, 0, 2, 1]), "EYE": np.eye(4, dtype=int)}
     exec(COMPILED_PRELUDE, names)
     box, log = names["Box"](), []
+    n, t = int(rng.integers(0, 4)), float(rng.choice([0.5, 2, -1.5, 0, 3]))
     try:
-        result = decorate(types.FunctionType(code, names))(a, b, c, box, log)
+        result = decorate(types.FunctionType(code, names))(a, b, c, box, log, n, t)
     except Exception as error:
-        result = type(error), str(error)
+        lines = [
+            x.lineno for x in traceback.extract_tb(error.__traceback__) if x.filename == "<string>"
+        ]
+        result = type(error), str(error), lines
     results = result if type(result) is tuple else [result]
     box.owner = None
-    return [*results, *log, box.kept, a, b, c, captured, names["INDEX"], names["ENDED"]]
+    kept = box.kept, box.rate, names["TABLE"]["u"], names["INDEX"], names["ENDED"]
+    return [*results, *log, *kept, a, b, c, captured]
 
 
 def mapped_twice(x):
@@ -253,19 +339,51 @@ def summary(values):
     return list(map(facts, values))
 
 
+_RUNNING = threading.local()
+
+
+@contextlib.contextmanager
+def forced_exits():
+    """Both readings of a region must stop at the same place, so that is drawn from its number."""
+    count_a_place, added = frames.Reader.count_a_place, sites.Site._added
+
+    def counted(reader):
+        count_a_place(reader)
+        seed = _RUNNING.seed
+        if seed % 2 and hash((seed, reader._places, reader.line.number or 0)) % 29 == 0:
+            raise Stop("the fuzzer says so")
+
+    def failing(site, key, script, region):
+        if region.exit and _RUNNING.seed % 2 and hash((_RUNNING.seed, site.place.number)) % 5 == 0:
+            family, template = region.template
+            region.template = family, template._replace(natively=None)
+        return added(site, key, script, region)
+
+    def raised(error):
+        raise SystemExit(f"seed {_RUNNING.seed}: {traceback.format_exception(error)}")
+
+    with (
+        mock.patch.object(frames.Reader, "count_a_place", counted),
+        mock.patch.object(sites.Site, "_added", failing),
+        mock.patch.object(regions, "unforeseen", raised),
+    ):
+        yield
+
+
 def compared(fused, seed):
-    """How the two runs differ, if they do, and whether any step was fused."""
+    """How the two runs differ, if they do, and whether any step was compiled."""
     exec(source := source_of(seed), names := {})
-    code, before = names["program"].__code__, fused.here
-    plain, ours = (summary(outcome(code, seed, f)) for f in (lambda f: f, lw.accelerate))
-    for wanted, got in zip_longest(plain, ours):
-        if wanted != got:
-            return f"seed {seed}\n{source}\nplain: {wanted}\nours:  {got}", True
+    code, before, _RUNNING.seed = names["program"].__code__, fused.here, seed
+    for turn in range(2):
+        plain, ours = (summary(outcome(code, seed, turn, f)) for f in (lambda f: f, lw.accelerate))
+        for wanted, got in zip_longest(plain, ours):
+            if wanted != got:
+                return f"seed {seed}, turn {turn}\n{source}\nplain: {wanted}\nours:  {got}", True
     return None, fused.here > before
 
 
 def differences(seeds):
-    with whatever_the_size(), FusedSteps() as fused, warnings.catch_warnings():
+    with whatever_the_size(), forced_exits(), FusedSteps() as fused, warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
         with ThreadPoolExecutor(3) as pool:
             found = list(pool.map(partial(compared, fused), seeds))

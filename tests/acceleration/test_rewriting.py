@@ -13,6 +13,8 @@ from plain_python import WORK, runs_rewritten
 from random_programs import differences
 
 import lanewise as lw
+from lanewise.acceleration.regions import Mode
+from lanewise.acceleration.sites import Program, why_unread
 
 
 def test_random_programs_do_what_they_do_in_numpy(soak):

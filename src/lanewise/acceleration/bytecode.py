@@ -82,7 +82,9 @@ def stack_effect(instruction: Instruction, jump: bool) -> int:
 
 
 def falls_through(instruction: Instruction) -> bool:
-    return not instruction.name.startswith(("RETURN_", "RAISE_", "RERAISE", *JUMPS))
+    return not instruction.name.startswith(
+        ("RETURN_VALUE", "RETURN_CONST", "RAISE_", "RERAISE", *JUMPS)
+    )
 
 
 def encoded(instructions: Sequence[Instruction], like: CodeType) -> CodeType:

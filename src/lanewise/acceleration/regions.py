@@ -26,7 +26,7 @@ from lanewise.acceleration.reading.context import Line
 from lanewise.acceleration.reading.frames import Reader
 from lanewise.acceleration.reading.memory import SizeStop
 from lanewise.acceleration.reading.numpy_calls import is_large
-from lanewise.acceleration.reading.script import Host, Script, Stop
+from lanewise.acceleration.reading.script import FAILURES, Host, Script, Stop
 from lanewise.acceleration.reading.values import Array
 from lanewise.acceleration.rewriting import Layout
 from lanewise.core.errors import Error
@@ -128,6 +128,8 @@ class Compilation:
         except Stop as stop:
             stop.__context__ = None  # a traceback would keep the caller's objects alive
             return frame, None, stop.with_traceback(None)
+        except FAILURES as error:
+            return frame, None, unforeseen(error)
 
     def _gains(self, reader: Reader, landing: Landing) -> bool:
         """A step whose bits are ours is always taken, so that they are the same at every size."""
@@ -158,13 +160,18 @@ class Compilation:
 
     def _family(self) -> Hashable:
         keys = builtins().keys(None, *(each.example for each in self._arguments.hosts))
-        assert keys is not None
+        assert keys is not None and type(keys[1]) is bytes  # so all is read in place
         return keys[1]
 
     def _launch(self) -> Host:
         script = self._script
         operands = script.constant(KERNELS), script.none, *self._arguments.hosts
         return script.made(Action.LAUNCH, operands, None)
+
+
+def unforeseen(error: Exception) -> Stop:
+    """Python can run whatever has tripped the reader."""
+    return Stop(f"reading it gave {error!r}", "the code", is_numpys=True)
 
 
 def _function_of(reader: Reader, arrays: Sequence[Array]) -> GraphFunction:

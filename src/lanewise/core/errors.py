@@ -81,10 +81,10 @@ class MixedArraysError(InvalidArgumentError, InvalidTypeError):
 
 
 def check_format(what: str, version: object, known: int) -> None:
-    if version != known:
+    if version not in range(1, known + 1):
         raise InvalidArgumentError(
-            f"this {what} was pickled in format {version}, and this release reads format {known}; "
-            "upgrade lanewise"
+            f"this {what} was pickled in format {version}, and this release reads up to format "
+            f"{known}; upgrade lanewise"
         )
 
 

@@ -76,6 +76,7 @@ class NativePlan(NamedTuple):
     #: Gives the address of pointers to `GOMP_parallel` and `omp_get_thread_num`, whose threads
     #: then take the place of our pool's; or 0.
     team: Callable[[], int] | None
+    executable: object  # which keeps its kernels loaded
 
 
 class Template(NamedTuple):

@@ -13,7 +13,7 @@ from lanewise.arrays.adapters import ADAPTERS, NUMPY, Adapter
 from lanewise.arrays.tensor import Tensor
 from lanewise.core.device import CPU, Device
 from lanewise.core.dtypes import FLOAT64, DType, as_dtype
-from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, blamed_on
+from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, blamed_on, check_format
 from lanewise.core.locks import Lock
 from lanewise.core.shapes import Shape, as_flag, as_ints, as_reduced_axes
 from lanewise.marks.labelled import has_marks, marks_of
@@ -207,11 +207,7 @@ class RunningStats:
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("version") not in (1, PICKLE_VERSION):
-            raise InvalidArgumentError(
-                f"this RunningStats was pickled in format {state.get('version')}, and this "
-                f"release reads up to format {PICKLE_VERSION}; upgrade lanewise"
-            )
+        check_format("RunningStats", state.get("version"), PICKLE_VERSION)
         self._axis, self._skipna, self._lock = state["axis"], state["skipna"], Lock()
         dtype, parts = state["dtype"] and as_dtype(state["dtype"]), state["parts"]
         if state["version"] == 1 and state["dtype"] in _CHANGED_IN_FORMAT_2:

@@ -56,7 +56,7 @@ def converted(function: Function, args: tuple[object, ...]) -> tuple[list[object
             ready[position] = array = host_array(arg, name, parameter)
             made.append(position)
             if isinstance(arg, np.generic):
-                _read_in_place_from_now_on(arg, array)
+                read_in_place_from_now_on(arg, array)
         else:
             ready[position] = plain(arg, name)
     return _with_scalars_moved(ready), made
@@ -156,7 +156,7 @@ def count_in(result: object) -> int:
     return (adapter_of(result) or NUMPY).count_in(result)
 
 
-def _read_in_place_from_now_on(scalar: np.generic, array: Array) -> None:
+def read_in_place_from_now_on(scalar: np.generic, array: Array) -> None:
     """The native path takes such a scalar for this array, and so finds the array's template."""
     array.flags.writeable = False
     if type(scalar) is array.dtype.type:

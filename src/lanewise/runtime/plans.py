@@ -168,6 +168,7 @@ def compiled_plan(
             results.after,
             queue,
             call.library.team,
+            executable,
         )
     redone = (lambda _words, *given: again(*given)) if again and natively else None
     return Plan([*Results.words_for(specs), *words], run, natively, redone)

@@ -13,6 +13,7 @@ from lanewise.core.formula import LEAST, MOST, Opcode
 from lanewise.core.sizes import ARITHMETIC, Size, Sizes, settled
 from lanewise.core.spec import Layout
 from lanewise.native.records import Action
+from lanewise.runtime.arguments import read_in_place_from_now_on
 
 
 class Arguments:
@@ -39,6 +40,8 @@ class Arguments:
         if host not in self._layouts:
             self.position(host)
             array = np.asarray(host.example)
+            if isinstance(host.example, np.generic):
+                read_in_place_from_now_on(host.example, array)
             shape = tuple([self.sizes.add(extent, least=0) for extent in array.shape])
             self._layouts[host] = Layout(shape, tuple(map(self.sizes.add, array.strides)))
             axes = range(array.ndim)

@@ -52,24 +52,26 @@ class SizeStop(Stop):
 
 
 class _Recording(Recording):
-    """An array that a builder makes of a list becomes one more argument."""
+    """A builder may pass an op a real array, as for a list. That becomes one more argument."""
 
     def __init__(self, memory: Memory) -> None:
-        super().__init__(CPU, symbolic=True, infer=self._inferred)
+        super().__init__(
+            CPU, symbolic=True, infer=lambda op, args: infer(op, self._ready(op, args))
+        )
         self._memory = memory
 
-    def _standing_in(self, args: Sequence[object]) -> list[object]:
-        memory = self._memory
-        return [
-            memory.given(memory.script.constant(x)).base.contents if type(x) is np.ndarray else x
-            for x in args
-        ]
-
-    def _inferred(self, op: Op, args: Sequence[object]) -> tuple[list[Shape], list[DType]]:
-        return infer(op, self._standing_in(args))
+    def _ready(self, op: Op, args: Sequence[object]) -> list[object]:
+        memory, ready = self._memory, [*args]
+        for position, arg in enumerate(args):
+            if isinstance(arg, np.ndarray | np.generic):
+                if op.parameter(position).takes_arrays:
+                    ready[position] = memory.given(memory.script.constant(arg)).base.contents
+                else:
+                    ready[position] = arg.tolist()
+        return ready
 
     def add(self, op: Op, args: Sequence[object]) -> Ref:
-        return super().add(op, self._standing_in(args))
+        return super().add(op, self._ready(op, args))
 
 
 class Memory:

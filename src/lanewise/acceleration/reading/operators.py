@@ -137,9 +137,11 @@ def _item(reading: Reading, container: Value, key: Value) -> Value:
     if isinstance(container, Host) and isinstance(key, Host) and key.kind is int:
         return script.call(operator.getitem, container, key)
     items, index = reading.items(container), reading.known(key)
-    if isinstance(index, slice) and index.step != 0:
-        if all(type(x) in (int, type(None)) for x in (index.start, index.stop, index.step)):
-            return Items(list if kind is list else tuple, items[index])
+    if isinstance(index, slice):
+        places = script.call(
+            operator.getitem, script.constant(range(len(items))), script.constant(index)
+        )
+        return Items(list if kind is list else tuple, [items[at] for at in places.example])
     if not (isinstance(index, int) and -len(items) <= index < len(items)):
         raise Stop("an index is out of range")
     return items[index]

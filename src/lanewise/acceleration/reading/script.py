@@ -11,9 +11,15 @@ from typing import Any, NamedTuple, final
 
 import numpy as np
 
-from lanewise.core.errors import quietly
+from lanewise.core.errors import Error, quietly
 from lanewise.native.cpython import array_code
 from lanewise.native.records import ABSENT, MOST_SLOTS, Action
+
+#: What bad arguments give. Any other exception may be a signal handler's, and must go on.
+FAILURES = (
+    *(Error, ArithmeticError, AssertionError, AttributeError, LookupError, MemoryError),
+    *(NotImplementedError, TypeError, ValueError),
+)
 
 _COMPARED_BY_VALUE = int, str, bytes, range
 
@@ -215,9 +221,7 @@ def _outcome(function: Callable[..., object], *args: object) -> object:
     """ABSENT if it raises or warns."""
     try:
         result, has_warned = quietly(partial(function, *args))
-    except RecursionError:
-        raise
-    except Exception:
+    except FAILURES:
         return ABSENT
     return ABSENT if has_warned else result
 

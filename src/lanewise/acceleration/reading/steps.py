@@ -14,7 +14,7 @@ import numpy as np
 
 from lanewise.acceleration.reading.context import Reading, is_immutable
 from lanewise.acceleration.reading.memory import SizeStop, are_same
-from lanewise.acceleration.reading.script import Host, Stop
+from lanewise.acceleration.reading.script import FAILURES, Host, Stop
 from lanewise.acceleration.reading.shortcuts import may_have_shortcut, shortcut_for
 from lanewise.acceleration.reading.trials import TRIAL_EXTENTS, TrialResult, tiny_like, tried
 from lanewise.acceleration.reading.values import (
@@ -32,7 +32,6 @@ from lanewise.acceleration.reading.warning_filters import (
     why_heeded,
 )
 from lanewise.core.shapes import Shape
-from lanewise.core.sizes import TooManyGuards
 from lanewise.graph.op import OPS
 from lanewise.graph.operators import ARITHMETIC
 from lanewise.graph.stand_ins import FloatsNeeded, StandIn
@@ -59,11 +58,11 @@ def translating(function: object) -> Iterator[None]:
     better than we do."""
     try:
         yield
-    except (SizeStop, TooManyGuards, RecursionError):
+    except SizeStop:
         raise
     except Stop as stop:
         raise SizeStop(stop.reason, title_of(function), is_numpys=stop.is_numpys) from None
-    except Exception as error:
+    except FAILURES as error:
         is_refusal = isinstance(error, NoTranslation) and function in TABLE
         raise SizeStop(str(error), title_of(function), is_numpys=is_refusal) from None
 
