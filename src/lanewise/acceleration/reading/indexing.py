@@ -173,4 +173,6 @@ def fill(reading: Reading, target: Array, value: Value, function: Callable[..., 
     call.check_numbers(result)
     call.check_order(target, Cost.ELEMENTWISE)
     reading.memory.write(target, result)
+    if target.ndim and target.base.host and target.base.pieces:  # each piece may take a pass
+        reading.passes += 1
     note(reading, function, [source, target], Cost.ELEMENTWISE)

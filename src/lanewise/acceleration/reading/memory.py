@@ -25,7 +25,7 @@ from lanewise.acceleration.reading.arguments import Arguments
 from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.acceleration.reading.values import Array, Base, Piece, is_taken
 from lanewise.core.device import CPU
-from lanewise.core.dtypes import DType, NumpyDtype, as_dtype
+from lanewise.core.dtypes import NumpyDtype, as_dtype
 from lanewise.core.shapes import Shape, dense_strides
 from lanewise.core.sizes import smaller
 from lanewise.core.slicing import Window, basic_index, reshaping, resolved_shape

@@ -38,6 +38,8 @@ from lanewise.targets.cpu.loops.strands import Strands, Weave, weave
 _SHORTEST_STREAM = 8192  # bytes; in shorter rows, lines that are part streamed cost too much
 _TRANSPOSED_BLOCK = 256  # points a side
 _FEW_COLUMNS, _MANY_POINTS = 4, 2048
+_LONG_EXPRESSION = 128  # nodes
+_FEW_VECTORS, _MANY_STEPS = 64, 1 << 16
 
 
 @dataclass(frozen=True)
@@ -262,12 +264,19 @@ def plan_check(host: Host, shape: Shape, fault: Expr) -> Launch:
 
 
 def _is_small(space: Space) -> bool:
-    """Whether a general kernel will do. It takes a row at a time, so not for many short ones."""
+    """Whether a general kernel will do. It takes a row at a time, and ends each in single steps,
+    so not for many short rows, or for much work in short rows."""
     if not space.is_small:
         return False
-    return not (
-        space.shape[1:] and space.shape[-1] <= _FEW_COLUMNS and space.points >= _MANY_POINTS
-    )
+    if not space.shape[1:] or space.points < _MANY_POINTS:
+        return True
+    is_heavy = space.points * len(space.nodes) >= _MANY_STEPS
+    return space.shape[-1] > (_FEW_VECTORS if is_heavy else _FEW_COLUMNS)
+
+
+def _is_long(space: Space) -> bool:
+    """Whether a copy of its expression for each point of a short axis would be too much code."""
+    return len(space.nodes) >= _LONG_EXPRESSION
 
 
 def _tile_axes(space: Space) -> tuple[int | None, list[int], bool]:
@@ -278,6 +287,8 @@ def _tile_axes(space: Space) -> tuple[int | None, list[int], bool]:
     if len(axes) > 1 and space.gathers_rows(axes[-1]):
         return axes[-1], [], False
     short: list[int] = []
+    if axes and _is_long(space) and space.shape[-1] >= _FEW_COLUMNS:
+        return axes[-1], [], False
     while space.extent([axes[-1], *short]) <= SHORT:
         short.insert(0, axes.pop())
     if short and space.shape[axes[-1]] >= SHORT // 2:
@@ -301,6 +312,11 @@ def _tile(
     extents, extent = space.compiled_in(short), space.axis(main).extent
     if _is_small(space):
         return Tile(1 if None in known else space.map_lanes(host, known))
+    if not short and _is_long(space):
+        lanes = space.map_lanes(host, known)
+        return Tile(
+            fitted(lanes, extent if extent >= lanes else larger(extent // 2, smaller(extent, 4)))
+        )
     if not short:
         return Tile(fitted(space.map_lanes(host, known), extent))
     narrowest = min(space.sizes[operand] for operand in (*space.sources, *space.targets) or [0])
