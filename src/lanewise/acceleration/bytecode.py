@@ -6,7 +6,7 @@ import dis
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from itertools import accumulate, groupby
 from types import CodeType
 from typing import Any, NamedTuple
@@ -32,7 +32,7 @@ class Handler(NamedTuple):
     depth: int  # of the stack, doubled, plus 1 if it pushes the place that raised
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Instruction:
     name: str
     arg: int = 0
@@ -40,13 +40,6 @@ class Instruction:
     handler: Handler | None = None
     target: Instruction | None = None
     meaning: object = None  # of `arg`: a constant, a name, or an operator's sign
-
-    def copy(self) -> Instruction:
-        return self.beside(self.name, self.arg, self.target)
-
-    def beside(self, name: str, arg: int = 0, target: Instruction | None = None) -> Instruction:
-        """Another at the same place in the source."""
-        return Instruction(name, arg, self.positions, self.handler, target)
 
 
 def decoded(code: CodeType) -> list[Instruction]:
@@ -89,15 +82,16 @@ def falls_through(instruction: Instruction) -> bool:
 
 def encoded(instructions: Sequence[Instruction], like: CodeType) -> CodeType:
     numbers = {each: number for number, each in enumerate(instructions)}
-    for each in instructions:
-        if each.target:
-            each.name, each.arg = _directed(each.name, numbers[each.target] <= numbers[each]), 0
-    sizes: list[int] = []
-    while sizes != (sizes := list(map(_size, instructions))):  # a longer jump may need a prefix
-        starts = list(accumulate(sizes, initial=0))
-        for each, end in zip(instructions, starts[1:], strict=True):
-            if each.target:
-                each.arg = abs(starts[numbers[each.target]] - end)
+    jumps = [(number, x, numbers[x.target]) for number, x in enumerate(instructions) if x.target]
+    for number, each, target in jumps:
+        each.name, each.arg = _directed(each.name, target <= number), 0
+    units, starts = [_units(each.name, each.arg) for each in instructions], list[int]()
+    while True:  # a longer jump may need a prefix, which lengthens others
+        earlier, starts = starts, list(accumulate((len(x) >> 1 for x in units), initial=0))
+        if starts == earlier:
+            break
+        for number, each, target in jumps:
+            units[number] = _units(each.name, abs(starts[target] - starts[number + 1]))
 
     handlers, first = bytearray(), 0
     for handler, covered in groupby(instructions, lambda each: each.handler):
@@ -109,7 +103,7 @@ def encoded(instructions: Sequence[Instruction], like: CodeType) -> CodeType:
             handlers += b"".join(entry)
         first = last
     return like.replace(
-        co_code=b"".join(map(_units, instructions)),
+        co_code=b"".join(units),
         co_linetable=b"".join(_locations(instructions, starts, like.co_firstlineno)),
         co_exceptiontable=bytes(handlers),
     )
@@ -126,22 +120,17 @@ def _directed(name: str, is_backward: bool) -> str:
     return turned
 
 
-@cache
 def _caches(name: str) -> int:
     table = vars(dis)["_inline_cache_entries"]
     count: int = table.get(name, 0) if VERSION >= (3, 13) else table[dis.opmap[name]]
     return count
 
 
-def _size(instruction: Instruction) -> int:
-    return max((instruction.arg.bit_length() + 7) // 8, 1) + _caches(instruction.name)
-
-
-def _units(instruction: Instruction) -> bytes:
-    caches = _caches(instruction.name)
-    *high, low = instruction.arg.to_bytes(_size(instruction) - caches, "big")
+@lru_cache(8192)
+def _units(name: str, arg: int) -> bytes:
+    *high, low = arg.to_bytes(max((arg.bit_length() + 7) // 8, 1), "big")
     prefixes = (unit for byte in high for unit in (dis.EXTENDED_ARG, byte))
-    return bytes([*prefixes, dis.opmap[instruction.name], low]) + bytes(2 * caches)
+    return bytes([*prefixes, dis.opmap[name], low]) + bytes(2 * _caches(name))
 
 
 def _digits(number: int) -> list[int]:
@@ -164,11 +153,14 @@ def _locations(
     for positions, run in groupby(instructions, lambda each: each.positions):
         start, count = starts[count], count + len(list(run))
         end, (first, last, *columns) = starts[count], positions or (None, None)
-        for length in (min(end - at, 8) for at in range(start, end, 8)):
-            if first is None:
-                yield bytes([0xF8 | length - 1])
-                continue
-            change, line = first - line, first
-            numbers = [abs(change) << 1 | (change < 0), max((last or first) - first, 0)]
-            numbers += (0 if column is None else column + 1 for column in columns)
-            yield bytes([0xF0 | length - 1]) + b"".join(_continued(_digits(n)) for n in numbers)
+        lengths = [min(end - at, 8) for at in range(start, end, 8)]
+        if first is None:
+            yield bytes([0xF8 | length - 1 for length in lengths])
+            continue
+        change, line = first - line, first
+        numbers = [abs(change) << 1 | (change < 0), max((last or first) - first, 0)]
+        numbers += (0 if column is None else column + 1 for column in columns)
+        moving, *parts = (_continued(_digits(number)) for number in numbers)
+        rest = b"".join(parts)
+        yield bytes([0xF0 | lengths[0] - 1]) + moving + rest
+        yield b"".join(bytes([0xF0 | length - 1, 0]) + rest for length in lengths[1:])

@@ -10,9 +10,10 @@ from types import FunctionType
 from typing import ParamSpec, TypeVar, cast, overload
 
 from lanewise.acceleration.bytecode import why_unknown
+from lanewise.acceleration.following import with_code
 from lanewise.acceleration.reading.calls import original_of, package_of
 from lanewise.acceleration.regions import Mode
-from lanewise.acceleration.sites import program_of, with_code
+from lanewise.acceleration.sites import program_of
 from lanewise.core.errors import FallbackWarning, InvalidTypeError, TracingError, check_format
 from lanewise.graph.trees import Args, Options
 

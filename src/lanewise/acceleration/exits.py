@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -87,11 +87,19 @@ class Outermost(Frame):
                 self.landing = Landing(self._visits, *counts, reader.is_inexact)
             if not reader.may_inline:
                 raise Stop("it drops an object that has a finaliser")
-            if place in self.layout.statements and not (reader.work or reader.is_inexact):
-                self._statements += 1
-                if not reader.has_met_an_array or self._statements > _MOST_IDLE_STATEMENTS:
-                    raise Stop("it has no work for a kernel")
+            if not (reader.work or reader.is_inexact):
+                self._check_prospects(place)
         super().arrive(place)
+
+    def _check_prospects(self, place: Place) -> None:
+        """What comes before the first array is better left to Python, and a later site."""
+        statements = self.layout.statements
+        self._statements += 1 if place in statements else 0
+        is_enough = place in (statements if self._start in statements else self.layout.sites)
+        if (
+            is_enough and not self.reader.has_met_an_array
+        ) or self._statements > _MOST_IDLE_STATEMENTS:
+            raise Stop("it has no work for a kernel")
 
     def load(self, variable: int) -> Value:
         value = super().load(variable)
@@ -113,7 +121,15 @@ class Outermost(Frame):
         slots = self.flow.states[place].stack[self.flow.base(self._start) :]
         if any(slot.holds is Holds.HIDDEN for slot in slots) or len(slots) != len(self.stack):
             return False
-        return _can_be_made(self.exit_to(place))
+        live = self.flow.live[place]
+        doubtful = [
+            value
+            for variable, value in enumerate(self.variables)
+            if type(value) not in (Host, Array) and live >> variable & 1
+            if value is not self._initial[variable]
+        ]
+        doubtful += (each for each in self.stack if each is not Marker.NULL)
+        return all(map(can_leave, reached_from([*doubtful, *self.reader.stores.values()])))
 
     def exit_to(self, place: Place) -> Exit:
         """A dead variable gets None, unless that could end an object's life too soon."""
@@ -137,7 +153,7 @@ class Outermost(Frame):
         return Exit([*commands, (place, none)], self.reader.stores)
 
     def returning(self, value: Value) -> Exit | None:
-        """None if it cannot. No closure has seen the frame's own cells, if it has only just begun."""
+        """None if it cannot. In a frame that has just begun, no closure has seen its cells."""
         flow, stores = self.flow, self.reader.stores
         if self._start is flow.first and not any(x.target is flow.first for x in flow.places):
             own = self._initial[: len(self._initial) - len(flow.code.co_freevars)]
@@ -145,11 +161,7 @@ class Outermost(Frame):
                 x: v for x, v in stores.items() if x.name != "cell_contents" or x.owner not in own
             }
         way_out = Exit([(Command.RETURN, value)], stores)
-        return way_out if self.place is None and _can_be_made(way_out) else None
-
-
-def _can_be_made(way_out: Exit) -> bool:
-    return all(map(can_leave, way_out.values()))
+        return way_out if self.place is None and all(map(can_leave, way_out.values())) else None
 
 
 def new_arrays(reader: Reader, way_out: Exit) -> list[Array]:
@@ -179,4 +191,4 @@ def written_exit(
     for command, value in reversed(way_out.commands):
         rest = Items(tuple, [script.constant(layout.paths[command]), value, rest])
         reader.host(rest)  # one at a time, as the list may be long
-    return cast(Host, reader.host(rest))
+    return reader.host(rest)

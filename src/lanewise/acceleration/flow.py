@@ -23,25 +23,10 @@ from lanewise.acceleration.instructions import (
 )
 
 #: Code that has one of these names may read its own frame, so all its variables are live.
-_READERS_OF_FRAMES = frozenset(
-    [
-        "locals",
-        "vars",
-        "dir",
-        "eval",
-        "exec",
-        "super",
-        "breakpoint",
-        "set_trace",
-        "embed",
-        "interact",
-        "_getframe",
-        "currentframe",
-        "f_locals",
-        "evaluate",
-        "query",
-    ]
-)
+_READERS_OF_FRAMES = {
+    *("locals", "vars", "dir", "eval", "exec", "evaluate", "query", "_getframe", "currentframe"),
+    *("breakpoint", "set_trace", "embed", "interact", "f_locals"),
+}
 _READS = Do.LOAD, Do.DELETE, Do.SAVE, Do.MAKE_CELL, Do.LOAD_CELL, Do.STORE_CELL
 _GIVES_NOTHING = {
     *(Do.STORE, Do.DELETE, Do.MAKE_CELL, Do.STORE_CELL, Do.STORE_ATTRIBUTE, Do.STORE_ITEM, Do.POP),
@@ -58,7 +43,8 @@ class Holds(Enum):
 
 class Slot(NamedTuple):
     holds: Holds
-    origin: Operation | None = None  # the load of a global or an attribute that gave it
+    #: The names that gave it, as in `np.fft.rfft`. The first is a global, or else None.
+    path: tuple[str | None, ...] = ()
     #: Of a variable that a comprehension has saved: whether it may be bound, and unbound.
     saved: tuple[bool, bool] | None = None
 
@@ -155,6 +141,8 @@ class Flow:
             x.arg for place in self.places for x in place.operations if x.do is Do.CONSTANT
         )
         words = set(re.findall(r"\w+", " ".join(x for x in constants if type(x) is str)))
+        if "super" in self.code.co_names:  # which finds its arguments there
+            words.update(self.variables[:1], ["__class__"])
         return sum(1 << number for number, name in enumerate(self.variables) if name in words)
 
 
@@ -216,13 +204,13 @@ def _after(place: Place, state: State, jumps: bool) -> State:
         elif do is Do.UNKNOWN:
             depth = len(stack) + place.effect(jumps)
             stack = [*stack, *[_HIDDEN] * depth][:depth]
-            stack[-1:] = [slot._replace(origin=None) for slot in stack[-1:]]
+            stack[-1:] = [slot._replace(path=()) for slot in stack[-1:]]
         elif do is not Do.SAVE and not (do is Do.JUMP_OR_POP and jumps):
-            stack[len(stack) - count :] = _given_by(operation)
+            stack[len(stack) - count :] = _given_by(operation, stack)
     return State(tuple(stack), bound, unbound)
 
 
-def _given_by(operation: Operation) -> list[Slot]:
+def _given_by(operation: Operation, stack: list[Slot]) -> list[Slot]:
     do, arg, _ = operation
     if do in _GIVES_NOTHING:
         return []
@@ -233,4 +221,6 @@ def _given_by(operation: Operation) -> list[Slot]:
     if do is Do.UNPACK:
         before, after = arg
         return [_VALUE] * (before if after is None else before + 1 + after)
-    return [Slot(Holds.VALUE, operation)] if do in (Do.GLOBAL, Do.ATTRIBUTE) else [_VALUE]
+    if do is Do.ATTRIBUTE:
+        return [Slot(Holds.VALUE, (*(stack[-1].path or [None]), arg))]
+    return [Slot(Holds.VALUE, (arg,))] if do is Do.GLOBAL else [_VALUE]

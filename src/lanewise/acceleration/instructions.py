@@ -34,7 +34,7 @@ LOOP_POPS_ITSELF = VERSION == (3, 11)
 
 
 class Do(Enum):
-    """An operation has a `count` of the slots that it pops, unless it says otherwise here."""
+    """What an operation does with the slots that it pops."""
 
     CONSTANT = auto()
     NULL = auto()
@@ -82,7 +82,7 @@ class Do(Enum):
 class Operation(NamedTuple):
     do: Do
     arg: Any = None  # of the type that `do` calls for
-    count: int = 0
+    pops: int = 0  # slots
 
 
 @dataclass(eq=False)
@@ -140,8 +140,8 @@ def places_of(code: CodeType) -> list[Place]:
         last = place.raw[-1]
         place.operations = _operations(place.raw, code)
         place.following = following if falls_through(last) else None
-        place.target = last.target and starting[last.target]
-        place.handler = last.handler and starting[last.handler.target]
+        place.target = starting[last.target] if last.target else None
+        place.handler = starting[last.handler.target] if last.handler else None
     return places
 
 
@@ -360,7 +360,7 @@ class Assembler:
 
     def beside(self, place: Place | None, entry: Callable[[Place], Instruction]) -> None:
         """What follows has that line and that handler. `entry` gives the label of a place."""
-        self._positions, self._handler = place and place.raw[-1].positions, None
+        self._positions, self._handler = place.raw[-1].positions if place else None, None
         if place and place.handler and (handler := place.raw[-1].handler):
             self._handler = Handler(entry(place.handler), handler.depth)
 
@@ -457,6 +457,6 @@ class Assembler:
         self._emit("JUMP_BACKWARD_NO_INTERRUPT", target=label)
 
     def jump_if(self, condition: str, label: Instruction) -> None:
-        """Forward, if a bool is "TRUE" or "FALSE", or if a value is "NOT_NONE"."""
+        """Forward, if a bool is "TRUE" or "FALSE", or if a value is "NONE" or "NOT_NONE"."""
         direction = "_FORWARD" if VERSION == (3, 11) else ""
         self._emit(f"POP_JUMP{direction}_IF_{condition}", target=label)

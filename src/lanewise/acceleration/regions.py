@@ -82,8 +82,15 @@ class Compilation:
     """See Note [Regions]."""
 
     def __init__(
-        self, layout: Layout, start: Place, mode: Mode, script: Script, frame: FrameType
+        self,
+        layout: Layout,
+        start: Place,
+        mode: Mode,
+        script: Script,
+        frame: FrameType,
+        most_branches: int,
     ) -> None:
+        self._most_branches = most_branches
         self._layout, self._start, self._mode, self._script = layout, start, mode, script
         self._scopes: Mapping[str, Host] = _Scopes(script, frame)
         self._arguments = Arguments(script, pins_sizes=False)
@@ -98,7 +105,7 @@ class Compilation:
     def _region(self, is_explained: bool) -> Region:
         frame, way_out, stop = self._read(None)
         reader, landing = frame.reader, frame.landing
-        region = Region(reader, stop and (stop, reader.line))
+        region = Region(reader, (stop, reader.line) if stop else None)
         if way_out:
             landing = Landing(0, len(reader.steps), len(reader.work), reader.is_inexact)
         if landing and self._gains(reader, landing):
@@ -120,6 +127,7 @@ class Compilation:
 
     def _read(self, limit: int | None) -> tuple[Outermost, Exit | None, Stop | None]:
         reader = Reader(self._arguments, self._layout.flow.code, self._mode.package)
+        reader.most_branches = self._most_branches
         frame = Outermost(reader, self._layout, self._start, self._scopes, limit)
         try:
             return frame, frame.returning(reader.memory.recording.run(frame.run)), None

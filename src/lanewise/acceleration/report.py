@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from types import CodeType
 
 from lanewise.acceleration.decorator import Accelerated
+from lanewise.acceleration.following import with_code
 from lanewise.acceleration.reading.context import Line
-from lanewise.acceleration.regions import Region
-from lanewise.acceleration.sites import Program, Site, why_unread, with_code
+from lanewise.acceleration.regions import Mode, Region
+from lanewise.acceleration.sites import Program, Site, why_unread
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.graph.trees import Args, Options
 from lanewise.runtime.explain import Explanation
@@ -31,12 +32,20 @@ class LineReport(Explanation):
 class _Log:
     """The observer of the function's sites."""
 
-    def __init__(self, code: CodeType) -> None:
-        self.programs: dict[int, Program | str] = {}
+    def __init__(self, code: CodeType, mode: Mode) -> None:
         self.parts: list[Explanation] = []
         #: Several sites may stop at one step, so each counts its own visits.
         self.events: dict[str, Counter[object]] = {}
-        self._code = code
+        self._code, self._mode = code, replace(mode, is_strict=False)
+        self._programs: dict[int, Program] = {}
+
+    def program_of(self, code: CodeType) -> Program | str:
+        if reason := why_unread(code):
+            self.events[f"{code.co_name}: not fused: it runs as it is, as {reason}"] = Counter([0])
+            return reason
+        if id(code) not in self._programs:
+            self._programs[id(code)] = Program(code, self._mode, self)
+        return self._programs[id(code)]
 
     def counter_for(self, site: Site, region: Region) -> Callable[[], object]:
         events, part = [], region.explanation
@@ -56,9 +65,6 @@ class _Log:
 
         return count
 
-    def note_unread(self, code: CodeType, reason: str) -> None:
-        self.events[f"{code.co_name}: not fused: it runs as it is, as {reason}"] = Counter([None])
-
     def _place(self, line: Line) -> str:
         return f"line {line.number}{'' if line.code is self._code else f' of {line.code.co_name}'}"
 
@@ -72,12 +78,11 @@ def reported(entry: Accelerated, args: Args, options: Options) -> LineReport:
         raise InvalidArgumentError(
             f"explain: it runs {name} on copies of the arguments, but {error}"
         ) from error
-    log, code = _Log(entry.code), entry.code
-    if reason := why_unread(code):
-        log.note_unread(code, reason)
-    else:
-        code = Program(code, replace(entry.mode, is_strict=False), log).code
-    with_code(entry.result, code)(*args, **options)
+    log = _Log(entry.code, entry.mode)
+    program = log.program_of(entry.code)
+    with_code(entry.result, entry.code if isinstance(program, str) else program.code)(
+        *args, **options
+    )
     counts = {event: max(visits.values()) for event, visits in log.events.items()}
     parts = log.parts
     return LineReport(

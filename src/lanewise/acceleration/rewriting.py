@@ -16,7 +16,7 @@ Sites stand at the start of each statement, at each call, and where arithmetic r
 So whatever Python has to do, a region can start again straight after it.
 
 The body is there twice, with sites and without. Each statement chooses its copy by a flag, so one
-that has *gone to sleep*, as it never met an array, costs a few nanoseconds.
+whose sites have all gone to sleep costs a few nanoseconds.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ class Inputs(NamedTuple):
     variables: list[int]
 
     @property
-    def count(self) -> int:
+    def length(self) -> int:
         """There is always one, as a call needs it."""
         values = sum(slot.holds is Holds.VALUE for slot in self.slots)
         return max(values + len(self.variables), 1)
@@ -114,11 +114,11 @@ class Layout:
         if len(place.operations) != 1 or (call := place.operations[0]).do not in CALLS:
             return None
         room = len(self.flow.states[place].stack) - self.flow.base(place)
-        return call if call.count <= room else None
+        return call if call.pops <= room else None
 
     def callee_at(self, place: Place) -> int:
         """The callee's depth on the stack, which counts from 1, for a place that makes a call."""
-        count, stack = place.operations[0].count, self.flow.states[place].stack
+        count, stack = place.operations[0].pops, self.flow.states[place].stack
         return count - 1 if stack[-count].holds is Holds.NULL else count
 
     def inputs(self, place: Place) -> Inputs:
@@ -166,13 +166,17 @@ def _paths_in(tree: _Tree) -> dict[Command | int | Place, Path]:
 def rewritten(
     layout: Layout, sites: Mapping[Place, object], statements: Mapping[Place, object], owner: object
 ) -> CodeType:
-    """Each site has the attribute RUN, and each statement IS_AWAKE. The last constant is `owner`."""
+    """Each site has the attribute RUN, which is None while it sleeps, and each statement has
+    IS_AWAKE. The last constant is `owner`."""
     return _Rewriter(layout, sites, statements).code(owner)
 
 
 class _Labels(dict[Place, Instruction]):
     def __missing__(self, place: Place) -> Instruction:
         return self.setdefault(place, Assembler.label())
+
+    def of(self, place: Place | None) -> Instruction | None:
+        return self[place] if place else None
 
 
 class _Rewriter:
@@ -218,7 +222,7 @@ class _Rewriter:
     def _write_plain(self, place: Place) -> None:
         self._open(place, self._plain.__getitem__)
         self._asm.mark(self._plain_body[place])
-        self._asm.copy_of(place, place.target and self._plain[place.target], False)
+        self._asm.copy_of(place, self._plain.of(place.target), False)
 
     def _write_sited(self, place: Place) -> None:
         asm = self._asm
@@ -229,14 +233,16 @@ class _Rewriter:
         if place in self._sites:
             self._write_site(place)
         asm.mark(self._sited_body[place])
-        asm.copy_of(place, place.target and self._sited[place.target], True)
+        asm.copy_of(place, self._sited.of(place.target), True)
 
     def _write_site(self, place: Place) -> None:
         asm, state = self._asm, self._layout.flow.states[place]
         slots, variables = inputs = self._layout.inputs(place)
-        self._most_inputs = max(self._most_inputs, inputs.count)
+        self._most_inputs = max(self._most_inputs, inputs.length)
         asm.constant(self._sites[place])
         asm.attribute(RUN)
+        asm.copy(1)
+        asm.jump_if("NONE", declined := asm.label())
         values = [at for at, slot in enumerate(slots) if slot.holds is Holds.VALUE]
         for copied, at in enumerate(values):
             asm.copy(len(slots) - at + 1 + copied)
@@ -247,9 +253,10 @@ class _Rewriter:
                 asm.load(variable)
         if not (values or variables):
             asm.constant(None)
-        asm.call(inputs.count)
+        asm.call(inputs.length)
         asm.copy(1)
         asm.jump_if("NOT_NONE", self._leaving[place])
+        asm.mark(declined)
         asm.pop()
 
     def _write_leaving(self, place: Place) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from enum import IntEnum, auto
@@ -128,12 +129,18 @@ class Action(IntEnum):
     TUPLE = auto()
     CALL = auto()
     REMEMBERED = auto()  # from a dict whose None has (key, answer), a key, and a function
-    TALLY = auto()  # counts down the word at the address in its detail, and at 0 calls a function
+    TALLY = auto()  # counts down the Countdown at the address in its detail; at 0, calls a function
     LAUNCH = auto()  # a call that fails only by giving None, and after which errors are raised
 
 
 #: A step's operand below this is a slot's number, and any other is an object's address.
 MOST_SLOTS = 4096
+
+
+class Countdown(ctypes.Structure):
+    """It starts again from `start` whenever the count that it is `within` has changed."""
+
+    _fields_ = tuple((name, ctypes.c_int64) for name in ("left", "start", "within", "last_seen"))
 
 
 class NativeSite(NamedTuple):

@@ -29,7 +29,7 @@ from lanewise.jit.builder import Procedure, subroutine
 from lanewise.jit.values import POINTER, Register
 from lanewise.native import cpython
 from lanewise.native.cpython import ArrayFields, drop, fields, hold, is_exactly, item
-from lanewise.native.records import MOST_SLOTS, Action, NativeSite
+from lanewise.native.records import MOST_SLOTS, Action, Countdown, NativeSite
 from lanewise.system.host_memory import Lease
 
 _EQUAL = 2  # Py_EQ
@@ -141,6 +141,10 @@ def _made(
 
 @subroutine(POINTER, POINTER, gives=POINTER)
 def _tallied(f: Procedure, place: Register, function: Register) -> None:
+    _, start, within, last_seen = place.words(len(Countdown._fields_))
+    with f.when(within.ne(0)), f.when((seen := within.convert(POINTER).load()).ne(last_seen)):
+        place.store(start)
+        (place + 24).store(seen)
     place.store(left := place.load() - 1)
     with f.when(left > 0):
         f.give(hold(f.symbol("none")))

@@ -60,7 +60,7 @@ def weak_dtype_of(x: Operand) -> NumpyDtype | type:
     """For a Python int or float, which takes the dtype of the arrays beside it, its type."""
     if not is_number(x):
         return np.dtype(cast(OwnArray, x).dtype)
-    if type(x) is Size:
+    if isinstance(cast(object, x), Size):
         return int
     kind = x.kind if isinstance(x, NumberStandIn) else SYMBOLS.get(type(x), type(x))
     return np.dtype(bool) if kind is bool else kind

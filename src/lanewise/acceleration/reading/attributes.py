@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import namedtuple
+from collections.abc import Callable
 from types import (
     CellType,
     FunctionType,
@@ -31,7 +32,7 @@ _GIVE_A_DICT = MemberDescriptorType, GetSetDescriptorType
 _PLAIN_CLASSES = object, tuple, SimpleNamespace
 #: Each object of these types never changes.
 _FIXED = np.ufunc, np.finfo, np.iinfo
-_VIEWS = {"T": np.transpose, "mT": np.matrix_transpose}
+_VIEWS: dict[str, Callable[..., object]] = {"T": np.transpose, "mT": np.matrix_transpose}
 
 
 def attribute(reading: Reading, owner: Value, name: str) -> Value:
@@ -112,7 +113,7 @@ def _is_data_descriptor(kind: type) -> bool:
 
 
 def bound(reading: Reading, member: Host, instance: Value | None, owner: Host) -> Value:
-    """What a member of the class `owner` gives, if its instance, which may be None, has no other."""
+    """What a member of the class `owner` gives, through the class or through an instance."""
     script, kind = reading.script, member.kind
     if member.example is ABSENT:
         raise Stop("an attribute is missing")
@@ -142,7 +143,8 @@ def _of_instance(reading: Reading, owner: Host | Instance | Items, name: str) ->
         return script.constant(kind)
     member = script.member(kind, name)
     if member.kind is _FIELD:
-        return reading.items(owner)[script.guard_identity(member).__reduce__()[1][0]]
+        place: int = script.guard_identity(member).__reduce__()[1][0]
+        return reading.items(owner)[place]
     if member.kind is MemberDescriptorType:
         own = _own(reading, owner, name, is_slot=True)
         if own is None:

@@ -38,7 +38,7 @@ from lanewise.acceleration.reading.values import (
 from lanewise.acceleration.reading.warning_filters import ERRORS
 from lanewise.translation.table import Cost
 
-#: It takes the reading, and then the call's own arguments. Any that it does not take stop the region.
+#: It takes the reading, and then the call's arguments. Any that it does not take stop the region.
 Model = Callable[..., Value]
 Declared = TypeVar("Declared", bound=Model)
 
@@ -83,7 +83,10 @@ def _converted(reading: Reading, function: object, scalar: Array) -> Value:
     raise Stop("it needs the value of an array")
 
 
-_OF_MATH = [each for each in vars(math).values() if callable(each) and not isinstance(each, type)]
+_OF_MATH: list[Callable[..., object]] = [
+    each for each in vars(math).values() if callable(each) and not isinstance(each, type)
+]
+_function: Callable[..., object]
 for _function in int, float, bool, min, max, round, divmod, range, *SCALARS, *_OF_MATH:
     MODELS[_function] = partial(_on_numbers, _function)
 for _function in *BY_FUNCTION, operator.getitem:
@@ -183,7 +186,7 @@ def _slice(
 
 @_models(dict)
 def _dict(reading: Reading, other: Value | None = None, /, **entries: Value) -> Value:
-    return Entries({**(reading.entries(other) if other else {}), **entries})
+    return Entries(dict([*(reading.entries(other) if other else {}).items(), *entries.items()]))
 
 
 @_models(sum)

@@ -112,8 +112,8 @@ def resolved(reading: Reading, callee: Value, args: Args, options: Options) -> V
             return resolved(
                 reading, script.attribute(callee, "func"), (*given, *args), named | options
             )
-    if method := special_method(reading, callee, "__call__"):
-        return resolved(reading, method, (callee, *args), options)
+    if special := special_method(reading, callee, "__call__"):
+        return resolved(reading, special, (callee, *args), options)
     raise Stop(f"it calls a {kind.__name__}")
 
 
@@ -159,6 +159,8 @@ def _of_builtin(reading: Reading, host: Host, args: Args, options: Options) -> V
     if owner.kind is np.ufunc:
         return _of_known(reading, getattr(script.guard_identity(owner), name), args, options)
     method = getattr(np.ndarray if reading.is_array(owner) else owner.kind, name, None)
+    if method is None:
+        raise _unknown(reading, host.example, args, options)
     return _of_known(reading, method, (owner, *args), options)
 
 

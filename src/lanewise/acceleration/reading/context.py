@@ -33,7 +33,6 @@ from lanewise.acceleration.reading.values import (
 from lanewise.native.records import Action
 
 MOST_ITEMS = 32  # of a sequence that is taken apart, or of a loop that is unrolled
-_MOST_BRANCHES = 12  # each may double the versions
 _MOST_HEAVY_TURNS = 3
 
 
@@ -64,7 +63,7 @@ class Reading:
         self.passes = 0  # steps that store their results or move their operands
         self.is_inexact = False  # some step may not give NumPy's bits
         self.has_met_an_array = False
-        self.branches = self._heavy_turns = 0
+        self.branches = self.most_branches = self._heavy_turns = 0
         self.built: dict[Value, Host] = {}
 
     def call(self, callee: Value, args: Args, options: Options) -> Value:
@@ -95,7 +94,7 @@ class Reading:
             raise Stop("it branches on a value that only Python can test")
         if not value.is_constant:
             self.branches += 1
-        if self.branches > _MOST_BRANCHES:
+        if self.branches > self.most_branches:
             raise Stop("it has many branches")
         if kind is bool:
             return self.script.guard_identity(value) is True
@@ -155,7 +154,7 @@ class Reading:
     def key(self, value: Value) -> Hashable:
         if self.kind(value) not in (str, int, bool, type(None)):
             raise Stop(f"a key is of the type {self.kind(value).__name__}")
-        return cast(Hashable, self.known(value))
+        return self.known(value)
 
     def turned(self, iteration: Iteration) -> Iterator[Value]:
         """A loop is unrolled unless what its turns store would pile up."""
@@ -213,7 +212,7 @@ class Reading:
         function, args, options, item = making
         callee: Host = self.script.constant(function)
         if options:
-            callee = self.later(_with_options, callee, Entries({**options}))
+            callee = self.later(_with_options, callee, Entries(dict([*options.items()])))
         made = self.later(callee, *args)
         return made if item is None else self.script.made(Action.ITEM, (made,), None, item)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import cast
 
 import numpy as np
 
@@ -26,7 +25,6 @@ from lanewise.core.errors import quietly
 from lanewise.core.shapes import Shape, within_limits
 from lanewise.core.sizes import larger
 from lanewise.core.slicing import Window
-from lanewise.graph.stand_ins import StandIn
 from lanewise.ops.views import counting
 from lanewise.system import host_memory
 from lanewise.translation.table import TABLE, Cost, Effect, NoTranslation
@@ -61,7 +59,7 @@ def filled(reading: Reading, function: Creator, args: Args, options: Options) ->
         rest = [_example_of(reading, fill_value)] if fill_value else []
         rest += map(reading.known, args[count:])
         named = {name: reading.known(each) for name, each in options.items()}
-        sample, has_warned = quietly(partial(function, small, *rest, **named))
+        sample, has_warned = quietly(partial[object](function, small, *rest, **named))
         assert isinstance(sample, np.ndarray)
         if has_warned or not is_taken(sample.dtype) or sample.ndim != len(shape):
             raise NoTranslation(f"NumPy gives {sample.dtype} of rank {sample.ndim}, or a warning")
@@ -119,7 +117,7 @@ def arange(reading: Reading, args: Args, options: Options) -> Array:
         if step < 1 or larger(abs(start), abs(stop)) > 1 << 52:
             raise NoTranslation("it counts down, or very far")
         places = counting(larger((stop - start - 1) // step + 1, 0))
-        array = reading.memory.new(cast(StandIn, places * step + start) if args[1:] else places)
+        array = reading.memory.new(places * step + start if args[1:] else places)
     array.base.making = Making(np.arange, args, {})
     reading.has_met_an_array = True
     note(reading, np.arange, [], Cost.ELEMENTWISE)

@@ -247,7 +247,8 @@ class Frame:
             case Do.LOAD:
                 return self.load(arg)
             case Do.SAVE:
-                saved, self.variables[arg] = self.variables[arg], Marker.UNBOUND
+                saved: Value = self.variables[arg]
+                self.variables[arg] = Marker.UNBOUND
                 return saved
             case Do.LOAD_CELL:
                 return self._contents(arg)
@@ -310,7 +311,8 @@ class Frame:
         if operation.do is Do.CALL_SPREAD:
             options = keywords(reader, args[1]) if args[1:] else {}
             return reader.call(callee, tuple(operators.all_of(reader, args[0])), options)
-        names = operation.arg if operation.arg is not None else reader.known(args.pop())
+        given_names = operation.arg if operation.arg is not None else reader.known(args.pop())
+        names = cast("tuple[str, ...]", given_names)
         count = len(args) - len(names)
         if isinstance(callee, Host) and callee.example is super and not args:
             reader.script.guard_identity(callee)

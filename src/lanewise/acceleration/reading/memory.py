@@ -63,11 +63,11 @@ class _Recording(Recording):
     def _ready(self, op: Op, args: Sequence[object]) -> list[object]:
         memory, ready = self._memory, [*args]
         for position, arg in enumerate(args):
-            if isinstance(arg, np.ndarray | np.generic):
-                if op.parameter(position).takes_arrays:
-                    ready[position] = memory.given(memory.script.constant(arg)).base.contents
-                else:
-                    ready[position] = arg.tolist()
+            takes_arrays = op.parameter(position).takes_arrays
+            if takes_arrays and isinstance(arg, np.ndarray | np.generic | list | tuple):
+                ready[position] = memory.given(memory.script.constant(np.array(arg))).base.contents
+            elif isinstance(arg, np.ndarray | np.generic):
+                ready[position] = arg.tolist()
         return ready
 
     def add(self, op: Op, args: Sequence[object]) -> Ref:
@@ -202,11 +202,8 @@ class Memory:
     def _meeting(self, first: Host, second: Host) -> bool | None:
         a, b = first.example, second.example
         example = None if _is_foreign(a) and _is_foreign(b) else np.may_share_memory(a, b)
-        answer: bool | None
-        answer = self.script.guard_identity(
-            self.script.fetched(Action.MEETS, (first, second), example)
-        )
-        return answer
+        meeting = self.script.fetched(Action.MEETS, (first, second), example)
+        return cast("bool | None", self.script.guard_identity(meeting))
 
 
 def _is_foreign(array: object) -> bool:

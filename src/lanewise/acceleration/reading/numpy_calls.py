@@ -35,6 +35,7 @@ from lanewise.acceleration.reading.values import (
     Value,
     is_taken,
 )
+from lanewise.core.dtypes import NumpyDtype
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ops.creation import asarray, full
 from lanewise.ops.elementwise import increment
@@ -176,7 +177,7 @@ def _product(reading: Reading, function: Callee, args: Args, options: Options) -
 
 
 def is_large(reading: Reading, array: Array, least: int) -> bool:
-    """Whether it has that many bytes. The script asks, so that a small call need not be launched."""
+    """Whether it has so many bytes. The script asks, so that a small call needs no launch."""
     script, host = reading.script, array.base.host
     if host and not array.view:
         return script.holds(operator.ge, script.attribute(host, "nbytes"), script.constant(least))
@@ -220,12 +221,12 @@ def extents_of(reading: Reading, value: Value) -> list[Host]:
         return list(map(reading.arguments.host_of, array_of(reading, value).shape))
 
 
-def dtype_of(reading: Reading, value: Value) -> np.dtype[np.generic]:
+def dtype_of(reading: Reading, value: Value) -> NumpyDtype:
     with translating(np.dtype):
         if isinstance(value, Selection):
             return value.whole.dtype
         if isinstance(value, Host) and is_taken(value.example.dtype):
-            return np.dtype(value.example.dtype.type)
+            return cast(NumpyDtype, np.dtype(value.example.dtype.type))
         return array_of(reading, value).dtype
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from array import array
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from types import BuiltinMethodType
 from typing import Any, NamedTuple, final
@@ -199,7 +199,7 @@ class Script:
         """Half of the slots are kept for the exit."""
         return len(self.examples) > MOST_SLOTS // 2
 
-    def assembled(self, replaced: dict[Host, object]) -> tuple[object, ...]:
+    def assembled(self, replaced: Mapping[Host, object]) -> tuple[object, ...]:
         """Its bytes, and the constants that they point to. Some of those are `replaced`."""
         assert len(self.examples) <= MOST_SLOTS
         words = [len(self.examples), max(3, *(len(step.operands) for step in self.steps))]
@@ -236,11 +236,11 @@ def _key_of(value: object) -> Hashable:
     if kind is int or kind is str or kind is range:
         return kind, value
     if kind is float or kind is complex or isinstance(value, np.number):
-        return kind, np.asarray(value).tobytes()
+        return id(kind), np.asarray(value).tobytes()
     if type(value) is tuple:
         return kind, *map(_key_of, value)
     if type(value) is np.ndarray and not value.dtype.hasobject:  # which a builder made of a list
-        return kind, value.dtype, value.shape, value.tobytes()
+        return "array", value.dtype, value.shape, value.tobytes()
     if kind is BuiltinMethodType:
         return kind, value  # they compare by their owners' identities
     return (id(value),)

@@ -1,4 +1,4 @@
-"""One call of NumPy's that computes, as ops: whether ours would do just the same, and its result."""
+"""One call of NumPy's that computes, as ops, if ours would do just the same."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import math
 import operator
 import sys
 from bisect import bisect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -52,19 +52,22 @@ def title_of(function: object) -> str:
     return name_of(function).removeprefix("operator.")
 
 
-@contextmanager
-def translating(function: object) -> Iterator[None]:
+class translating:
     """Whatever goes wrong inside, Python makes the call: NumPy will raise its own error, or knows
-    better than we do."""
-    try:
-        yield
-    except SizeStop:
-        raise
-    except Stop as stop:
-        raise SizeStop(stop.reason, title_of(function), is_numpys=stop.is_numpys) from None
-    except FAILURES as error:
-        is_refusal = isinstance(error, NoTranslation) and function in TABLE
-        raise SizeStop(str(error), title_of(function), is_numpys=is_refusal) from None
+    better than we do. It is no generator, whose frame would hold the caller's in a cycle."""
+
+    def __init__(self, function: object) -> None:
+        self._function = function
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, Stop) and not isinstance(error, SizeStop):
+            raise SizeStop(error.reason, title_of(self._function), is_numpys=error.is_numpys)
+        if isinstance(error, FAILURES):
+            is_refusal = isinstance(error, NoTranslation) and self._function in TABLE
+            raise SizeStop(str(error), title_of(self._function), is_numpys=is_refusal)
 
 
 def note(reading: Reading, function: object, operands: list[Array], cost: Cost) -> None:
@@ -195,10 +198,10 @@ class Call:
         return host.example if host.is_constant else self.reading.memory.number(host)
 
     def tried(self, shape: Shape, writes: bool) -> TrialResult:
-        """A trial whose result shows the order of `shape`'s axes. An axis of 1 could lie anywhere."""
+        """One whose result shows the order of `shape`'s axes. An axis of 1 could lie anywhere."""
         long_axes = [axis for axis, extent in enumerate(shape) if extent > 1] if shape[1:] else []
         for longest in TRIAL_EXTENTS:
-            args, options = self.given(lambda x, n=longest: tiny_like(x, n), self._in_a_trial)
+            args, options = self.given(partial(tiny_like, longest=longest), self._in_a_trial)
             outcome = tried(self.function, args, options, writes)
             if len(long_axes) < 2 or len(outcome.shape) != len(shape):
                 return outcome

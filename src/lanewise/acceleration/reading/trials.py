@@ -37,7 +37,7 @@ def memory_order(strides: Strides) -> tuple[int, ...]:
 
 
 def tiny_like(array: Array, longest: int) -> object:
-    """Ones with its dtype and layout, and short axes. All that they show of its Sizes is guarded."""
+    """Ones with its dtype and layout, and short axes. What they show of its Sizes is guarded."""
     shape, strides, _ = array.layout
     if array.base.scalar:
         return array.dtype.type(1)

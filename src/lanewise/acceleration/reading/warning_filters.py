@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from functools import cache
 from types import CodeType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy._core import umath
@@ -74,11 +74,8 @@ def current_settings(script: Script) -> Settings:
         filters = script.looked_up(script.constant(_WARNINGS), "filters")
     key = script.fetched(Action.TUPLE, (state, filters), (state.example, filters.example))
     operands = script.constant(_last), key, script.constant(_settings)
-    settings: Settings
-    settings = script.guard_identity(
-        script.fetched(Action.REMEMBERED, operands, _settings(key.example))
-    )
-    return settings
+    settings = script.fetched(Action.REMEMBERED, operands, _settings(key.example))
+    return cast(Settings, script.guard_identity(settings))
 
 
 def _is_recording() -> bool:
@@ -97,7 +94,7 @@ def records_warnings(script: Script, code: CodeType) -> bool:
 def why_heeded(
     settings: Settings, entered: Sequence[ErrorState], is_recorded: bool, is_statistic: bool
 ) -> str | None:
-    """Why NumPy must take a step. Statistics also warn of empty slices, whatever `errstate` says."""
+    """Why NumPy must take a step. A statistic warns of empty slices whatever `errstate` says."""
     modes = dict(zip(ERRORS, settings.modes, strict=True))
     for state in entered:
         modes |= state.modes

@@ -1,0 +1,162 @@
+"""Sites that have no work stop being called, so that code which cannot gain keeps its speed.
+
+Note [Sleep]
+A site that has only ever been idle goes to sleep after some visits, and its statement with it. All
+wake when the function is called with new types.
+
+Python gives the same bits as a region does, except for mathematical functions and reductions. So a
+site that could meet one of those is not *exact*: it counts its visits afresh in each call of the
+function, and sleeps only until the next. In
+
+    for v in values:
+        total += v * v + v**1.5
+
+the statement's first site sleeps for good if `values` has Python's floats. The one at `**` is awake
+again when the next call brings arrays in a list of the same type.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+
+from lanewise.acceleration.instructions import Do, Place
+from lanewise.acceleration.reading.script import Script
+from lanewise.acceleration.rewriting import INEXACT_OPERATORS, Layout
+from lanewise.native.records import Action, Countdown
+from lanewise.translation.table import TABLE, Cost
+
+_IDLE_VISITS = 64  # after which a site may go to sleep
+
+#: What code calls those of NumPy's calls whose bits may be our own.
+_INEXACT_NAMES = {"outer"} | {
+    name
+    for home in (np, np.linalg, np.ndarray, np.add)
+    for name in dir(home)
+    if not name.startswith("_") and callable(member := getattr(home, name, None))
+    if (call := TABLE.get(member))
+    if call.is_transcendental or call.cost in (Cost.PASS, Cost.IN_PYTHON)
+}
+
+
+class Unpickled:
+    """cloudpickle stores the constants of code. `Entry` rewrites it afresh when it is loaded."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(None), ()
+
+
+class Statement(Unpickled):
+    __slots__ = ("is_awake", "sites")
+
+    def __init__(self, sites: list[Sleeper]) -> None:
+        self.is_awake, self.sites = True, sites
+
+
+class Sleepers:
+    """The sites and statements of one function's code. See Note [Sleep]."""
+
+    def __init__(self, layout: Layout, may_sleep: bool) -> None:
+        self.layout, self.may_sleep = layout, may_sleep
+        self.sleepers: list[Sleeper] = []
+        self.statements: dict[Place, Statement] = {}
+        # It never starts twice from one number, so its count tells one call from another.
+        self._starts = itertools.count(1 << 62, -(1 << 20) - 1)
+        #: Each call counts it down. It is made to end when a site is to wake at the next call.
+        self.calls = Countdown(next(self._starts))
+
+    def wake(self, all_sites: bool = False) -> None:
+        self.calls.left = next(self._starts)
+        for each in self.sleepers:
+            if all_sites or not each.is_exact:
+                each.wake()
+        self.update_statements()
+
+    def update_statements(self) -> None:
+        for statement in self.statements.values():
+            first, *others = statement.sites
+            awake = (each for each in others if each.enter_site and not each.is_negligible)
+            statement.is_awake = bool(first.enter_site) or any(awake)
+
+
+class Sleeper(Unpickled):
+    """A site, as far as its sleep goes."""
+
+    def __init__(self, home: Sleepers, place: Place, entry: Callable[..., object]) -> None:
+        self._home, self.place, self._entry = home, place, entry
+        #: What rewritten code calls, or None while it sleeps.
+        self.enter_site: Callable[..., object] | None = entry
+        self.is_call = home.layout.call_at(place) is not None
+        self.is_read = self.has_worked = False
+        self.is_exact = _is_exact(home.layout, place, {})
+        self.followed: set[Sleepers] = set()  # the helpers that it has had Python call
+        self._visits = Countdown(_IDLE_VISITS, _IDLE_VISITS)
+        home.sleepers.append(self)
+
+    @property
+    def is_negligible(self) -> bool:
+        """Whether it is plain arithmetic that has never been reached, as in a rare branch."""
+        return self.is_exact and not (self.is_read or self.is_call)
+
+    def wake(self, entry: Callable[..., object] | None = None) -> None:
+        self.enter_site = self._entry = entry or self._entry
+        self._visits.left = _IDLE_VISITS
+
+    def note_version(self, script: Script, works: bool, names: Mapping[str, object]) -> None:
+        """It adds the step that counts visits to the script. `names` are the function's globals."""
+        home, is_first = self._home, self.place is self._home.layout.flow.first
+        if not self.is_read and not _is_exact(home.layout, self.place, names):
+            self._become_inexact()
+        elif not self.is_read:
+            self.is_exact = True
+        self.is_read, self.has_worked = True, self.has_worked or works
+        if is_first or works:
+            home.wake(all_sites=True)
+        if home.may_sleep and (is_first or not works):
+            countdown, action = (home.calls, home.wake) if is_first else (self._visits, self.tire)
+            script.made(Action.TALLY, [script.constant(action)], None, ctypes.addressof(countdown))
+
+    def _become_inexact(self) -> None:
+        self.is_exact, self._visits.within = False, ctypes.addressof(self._home.calls)
+
+    def tire(self) -> None:
+        """Native code calls this when its idle versions have been used often enough."""
+        home, helpers = self._home, _sites_of(self.followed)
+        may_work = any(x.has_worked or (x.is_call and not x.is_read) for x in (self, *helpers))
+        if may_work or not home.may_sleep or self.place is home.layout.flow.first:
+            self._visits.left = _IDLE_VISITS**2
+        elif self.is_exact and not all(each.is_exact for each in helpers):
+            self._become_inexact()
+        else:
+            self.enter_site = None
+            if not self.is_exact:
+                home.calls.left = 1
+            home.update_statements()
+
+
+def _is_exact(layout: Layout, place: Place, names: Mapping[str, object]) -> bool:
+    """Whether the code shows that its bits are NumPy's, given the function's globals."""
+    if layout.call_at(place):
+        root, *attributes = layout.flow.states[place].stack[-layout.callee_at(place)].path or [None]
+        named = names.get(root or "")
+        if not attributes:
+            return root is not None and type(named) not in (np.ufunc, type(np.sum))
+        return named is math or attributes[-1] not in _INEXACT_NAMES
+    if not any(x.do is Do.OPERATE and x.arg in INEXACT_OPERATORS for x in place.operations):
+        return True
+    exponent = layout.flow.places[place.number - 1].operations[-1:]
+    return any(each.do is Do.CONSTANT and each.arg == 2 for each in exponent)
+
+
+def _sites_of(helpers: Iterable[Sleepers]) -> list[Sleeper]:
+    """With those of the helpers that they follow."""
+    found = list(helpers)
+    for home in found:
+        found += {x for each in home.sleepers for x in each.followed}.difference(found)
+    return [each for home in found for each in home.sleepers]
