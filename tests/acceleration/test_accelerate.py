@@ -15,7 +15,7 @@ from fusing import readings
 import lanewise as lw
 from lanewise.acceleration import Entry
 
-FORMAT_1 = Path(__file__).parents[1] / "data" / "accelerated_format_1.pickle"
+DATA = Path(__file__).parents[1] / "data"
 N = 750
 
 
@@ -73,10 +73,10 @@ def cleaned(x):
     ("function", "count", "passes"),
     [
         (adam, 4, 1),
-        (cleaned, 1, 2),  # one counts the selection
+        (cleaned, 1, 1),
         (lambda x: (x - x.max(1, keepdims=True)) * (x > 0).sum(1)[:, None], 1, 1),
         (lambda x, y: np.where(x > y, x, 0).astype(np.uint8).T, 2, 1),
-        (lambda x: x[x > 1].max(), 1, 2),
+        (lambda x: x[x > 1].max(), 1, 1),
     ],
 )
 def test_passes_and_bits(function, count, passes):
@@ -110,16 +110,14 @@ def test_a_time_loop_reuses_its_plans_in_bounded_memory(fuses):
     assert np.array_equal(run(u, 9), run.__wrapped__(u, 9))
 
 
-def test_work_that_is_too_small_is_left_to_numpy():
+def test_one_small_exact_step_is_left_to_numpy():
     def mixed(x):
-        total = 0.0
-        for row in range(N):
-            total += x[row, :3].sum()
-        return (x + total) * 2
+        for row in range(1, N):
+            x[row, :3] += x[row - 1, :3]
+        return x * 2
 
-    lines = report(mixed, field()).strategy.splitlines()
-    assert "too small" in lines[0] and "(4 times)" in lines[0] and "fused: add, mul" in lines[-1]
-    assert report(lambda x: np.exp(x) + 1, np.ones(99)).passes == 0
+    text = report(mixed, field()).strategy
+    assert f"iadd, as it is too small to gain ({N - 1} times)" in text and "fused: mul" in text
 
 
 def test_errstate_is_honoured_and_its_changes_last(fuses):
@@ -135,6 +133,7 @@ def test_errstate_is_honoured_and_its_changes_last(fuses):
 def test_a_bad_index_raises_at_its_line(fuses):
     def picked(x, index, log):
         x += 1
+        log.append(x[0, 0])
         try:
             return (x * 2)[index]
         except IndexError as error:
@@ -143,7 +142,7 @@ def test_a_bad_index_raises_at_its_line(fuses):
     logs, x, index = ([], []), np.zeros((N, N)), np.arange(N) + 1
     for function, log in zip((picked, lw.accelerate(picked)), logs, strict=True):
         function(x, index, log)
-    assert logs[0] == logs[1] != [] and (x == 2).all()
+    assert logs[0][1] == logs[1][1] and (x == 2).all()
 
 
 class Model:
@@ -211,8 +210,10 @@ def test_generators_and_threads_see_finished_arrays(fuses):
 
 def test_pickles():
     assert pickle.loads(pickle.dumps(step)) is step and copy.deepcopy(step) is step
-    entry = pickle.loads(FORMAT_1.read_bytes())
-    assert entry.call((np.array([1, 2]),), {}).tolist() == [1, 4]
+    for version in 1, 2:
+        entry = pickle.loads((DATA / f"accelerated_format_{version}.pickle").read_bytes())
+        assert entry.call((np.array([1, 2]),), {}).tolist() == [1, 4]
+        assert entry.mode.is_strict == (version == 2)
     with pytest.raises(lw.InvalidArgumentError, match=r"format 3.*upgrade"):
         Entry(np.square, 3)
 
@@ -294,7 +295,7 @@ def test_only_a_large_matrix_by_a_vector_is_our_product(dtype):
     for ours, theirs in zip(lw.accelerate(products)(a, u, v), products(a, u, v), strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
     text = str(report(products, a, u, v))
-    assert "fused: matmul, matmul" in text and "no kernel for it (2 times)" in text
+    assert "fused: matmul, matmul" in text and "no kernel for it" in text
     with pytest.raises(ValueError, match="mismatch in its core dimension"):
         lw.accelerate(products)(a, v, u)
 

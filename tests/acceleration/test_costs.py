@@ -23,7 +23,7 @@ def passes(source, x, other):
 @pytest.mark.parametrize(
     "source",
     [
-        "return np.cos(np.sin(x[m]) * 2)",
+        "return x[m]",
         "x[m] = 0",
         "np.copyto(x, 1.0, where=m)",
         "np.sin(x, out=x, where=m)",
@@ -38,7 +38,7 @@ def test_a_sparse_mask_is_numpys(source):
 
 def test_steps_on_a_sparse_selection_do_not_run_on_the_whole_array():
     text = str(lw.explain(lw.accelerate(lambda x: np.sin(x[x < 0.001])), X))
-    assert "fused: lt" in text and "sin, as it is too small" in text
+    assert "fused: lt (" in text and "getitem, as its mask is sparse" in text
 
 
 @pytest.mark.parametrize("ufunc", ["add", "subtract", "minimum", "maximum"])

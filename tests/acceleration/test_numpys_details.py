@@ -174,14 +174,18 @@ def test_other_filters_cost_nothing(filters):
         assert lw.explain(lw.accelerate(lambda x: np.log(x) + 1), np.ones(N)).passes == 1
 
 
+def logarithm(x):
+    print(end="")
+    return np.log(x)
+
+
 @pytest.mark.parametrize("action", ["always", "default"])
-def test_a_function_that_records_warnings_gets_them(action, fuses):
+def test_a_function_that_records_warnings_gets_them(action):
     @lw.accelerate
     def is_out_of_domain(x):
-        x = x - 2
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter(action)
-            np.log(x)
+            logarithm(x - 2)
         return bool(caught)
 
     assert is_out_of_domain(np.ones(N))

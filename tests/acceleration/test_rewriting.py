@@ -8,6 +8,7 @@ import warnings
 
 import numpy as np
 import pytest
+import random_formulas
 from fusing import whatever_the_size
 from plain_python import WORK, runs_rewritten
 from random_programs import differences
@@ -19,6 +20,10 @@ from lanewise.acceleration.sites import Program, why_unread
 
 def test_random_programs_do_what_they_do_in_numpy(soak):
     assert list(differences(range(50_000 if soak else 250))) == []
+
+
+def test_a_call_gives_the_same_bits_cold_warm_and_after_other_shapes(soak):
+    assert random_formulas.differences(range(2000 if soak else 12)) == []
 
 
 @pytest.mark.parametrize("name", WORK)

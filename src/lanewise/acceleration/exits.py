@@ -12,6 +12,8 @@ from lanewise.acceleration.instructions import Place
 from lanewise.acceleration.reading.context import Store, can_leave
 from lanewise.acceleration.reading.finalisers import may_finalise
 from lanewise.acceleration.reading.frames import Frame, Reader
+from lanewise.acceleration.reading.memory import SizeStop
+from lanewise.acceleration.reading.operators import loop_in_python
 from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.acceleration.reading.steps import gathered
 from lanewise.acceleration.reading.values import (
@@ -51,7 +53,7 @@ class Landed(Exception):
 
 
 class Outermost(Frame):
-    """The frame that Python has. It reads until `limit`, or else notes the last landing."""
+    """The frame that Python has. It reads until `limit`, or else notes where it could land."""
 
     def __init__(
         self,
@@ -63,7 +65,8 @@ class Outermost(Frame):
     ) -> None:
         super().__init__(reader, Function(layout.flow.code, scopes.__getitem__, {}))
         self.layout, self.place, self._start, self._limit = layout, start, start, limit
-        self.landing: Landing | None = None
+        self._landing: Landing | None = None
+        self._at_a_site: Landing | None = None
         self._visits = self._statements = 0
         slots, variables = layout.inputs(start)
         given = iter(reader.script.arguments)
@@ -81,25 +84,39 @@ class Outermost(Frame):
         self._visits += 1
         if self._visits == self._limit:
             raise Landed
+        if self._visits == 1 and place in self.layout.loops:
+            raise loop_in_python()
         if self._visits > 1:
             if self._limit is None and self._can_land(place):
                 counts = len(reader.steps), len(reader.work)
-                self.landing = Landing(self._visits, *counts, reader.is_inexact)
+                self._landing = Landing(self._visits, *counts, reader.is_inexact)
+                self._at_a_site = self._landing if place in self.layout.sites else self._at_a_site
             if not reader.may_inline:
                 raise Stop("it drops an object that has a finaliser")
             if not (reader.work or reader.is_inexact):
                 self._check_prospects(place)
         super().arrive(place)
 
+    def landing_for(self, stop: Stop | None) -> Landing | None:
+        """As late as can be if Python has to take the next step. If another region could take it,
+        at a site."""
+        is_at_the_stop = self._landing and self._landing.visits == self._visits
+        if stop and is_at_the_stop and (stop.step or not isinstance(stop, SizeStop)):
+            return self._landing
+        return self._at_a_site or self._landing
+
     def _check_prospects(self, place: Place) -> None:
-        """What comes before the first array is better left to Python, and a later site."""
-        statements = self.layout.statements
-        self._statements += 1 if place in statements else 0
-        is_enough = place in (statements if self._start in statements else self.layout.sites)
-        if (
-            is_enough and not self.reader.has_met_an_array
-        ) or self._statements > _MOST_IDLE_STATEMENTS:
+        """What comes before the first array is better left to Python and a later site, unless it
+        makes something, such as a list, that a region is freer to use than Python's own."""
+        reader, statements = self.reader, self.layout.statements
+        if place in statements:
+            self._statements += 1
+        if self._statements > _MOST_IDLE_STATEMENTS:
             raise Stop("it has no work for a kernel")
+        if place in (statements if self._start in statements else self.layout.sites):
+            has_made = any(not isinstance(x, Host | Marker) for x in (*self.variables, *self.stack))
+            if not (reader.has_met_an_array or has_made or reader.error_states):
+                raise Stop("it has no work for a kernel")
 
     def load(self, variable: int) -> Value:
         value = super().load(variable)

@@ -216,7 +216,7 @@ def _given_by(operation: Operation, stack: list[Slot]) -> list[Slot]:
         return []
     if do is Do.NULL:
         return [Slot(Holds.NULL)]
-    if do in (Do.FILLER, Do.SPECIAL, Do.ITERATE):
+    if do in (Do.FILLER, Do.SPECIAL):
         return [_HIDDEN]
     if do is Do.UNPACK:
         before, after = arg

@@ -104,7 +104,7 @@ class Compilation:
 
     def _region(self, is_explained: bool) -> Region:
         frame, way_out, stop = self._read(None)
-        reader, landing = frame.reader, frame.landing
+        reader, landing = frame.reader, frame.landing_for(stop)
         region = Region(reader, (stop, reader.line) if stop else None)
         if way_out:
             landing = Landing(0, len(reader.steps), len(reader.work), reader.is_inexact)

@@ -31,6 +31,7 @@ from typing import NamedTuple, TypeAlias
 from lanewise.acceleration.bytecode import Instruction, encoded
 from lanewise.acceleration.flow import Flow, Holds, Slot, members
 from lanewise.acceleration.instructions import Assembler, Do, Operation, Place, parameter_count
+from lanewise.graph.operators import COMPARISONS
 
 #: The attributes that rewritten code reads, of a site and of a statement.
 RUN, IS_AWAKE = "enter_site", "is_awake"
@@ -42,6 +43,7 @@ INEXACT_OPERATORS = operator.pow, operator.ipow, operator.matmul
 _ROOM = 8  # on the stack, beyond a site's arguments
 _ARITHMETIC = Do.OPERATE, Do.STORE_ITEM
 _MAY_USE_AN_ARRAY = *_ARITHMETIC, *CALLS, Do.ATTRIBUTE, Do.SUPER
+_MAKE_MASKS = *(x.function for x in COMPARISONS), operator.and_, operator.or_, operator.invert
 _LOADS = Do.CONSTANT, Do.NULL, Do.FILLER, Do.LOAD, Do.SWAP, Do.COPY
 
 
@@ -80,7 +82,11 @@ class Layout:
         starts = {place for place in self.body if flow.starts_a_statement(place)}
         #: By the place that starts it, the sites of each statement that has any.
         self.statements: dict[Place, list[Place]] = {}
-        inner = self._inner_sites(starts) | (self._loops() if marks_loops else set())
+        #: The jumps that close loops, if a loop that stays in Python is to be refused.
+        self.loops = {
+            x for x in self.body if marks_loops and x.target and x.target.number <= x.number
+        }
+        inner = self._inner_sites(starts) | self.loops
         for start in filter(starts.__contains__, self.body):
             places = _reached(start, starts)
             sites = [place for place in places if place in inner and place is not start]
@@ -93,21 +99,23 @@ class Layout:
         self.landings = {place for place in self.body if place in later and not place.is_fixed}
 
     def _inner_sites(self, starts: set[Place]) -> set[Place]:
-        sites, may_be_in_python = set(), False
+        """A selection by a mask may have to wait until the mask has been stored."""
+        sites, may_be_in_python, is_after_a_mask = set(), False, False
         for place in self.body:
             may_be_in_python &= place not in starts
             for each in place.operations:
                 is_inexact = each.do is Do.OPERATE and each.arg in INEXACT_OPERATORS
-                resumes = may_be_in_python and each.do in _ARITHMETIC
+                is_index = each.do is Do.STORE_ITEM or each.arg is operator.getitem
+                resumes = each.do in _ARITHMETIC and (
+                    may_be_in_python or (is_index and is_after_a_mask)
+                )
                 if is_inexact or resumes or self.call_at(place):
                     sites.add(place)
                 if each.do in _ARITHMETIC:
                     may_be_in_python = is_inexact or each.arg is operator.getitem
+                is_after_a_mask = each.do is Do.OPERATE and each.arg in _MAKE_MASKS
                 may_be_in_python |= each.do in (*CALLS, Do.UNKNOWN, Do.YIELD)
         return sites
-
-    def _loops(self) -> set[Place]:
-        return {x for x in self.body if x.target and x.target.number <= x.number}
 
     def call_at(self, place: Place) -> Operation | None:
         """The call that it makes, if a region could make it too."""

@@ -36,6 +36,7 @@ from lanewise.acceleration.reading.values import (
     Value,
 )
 from lanewise.acceleration.reading.warning_filters import ERRORS
+from lanewise.graph.operators import UNARY
 from lanewise.translation.table import Cost
 
 #: It takes the reading, and then the call's arguments. Any that it does not take stop the region.
@@ -83,14 +84,30 @@ def _converted(reading: Reading, function: object, scalar: Array) -> Value:
     raise Stop("it needs the value of an array")
 
 
+def _operated(function: Callable[..., object], reading: Reading, *args: Value) -> Value:
+    is_unary = any(function is each.function for each in UNARY)
+    if len(args) != (1 if is_unary else 2):
+        raise Stop("it has such arguments")
+    return operate(reading, function, args)
+
+
 _OF_MATH: list[Callable[..., object]] = [
     each for each in vars(math).values() if callable(each) and not isinstance(each, type)
 ]
-_function: Callable[..., object]
-for _function in int, float, bool, min, max, round, divmod, range, *SCALARS, *_OF_MATH:
-    MODELS[_function] = partial(_on_numbers, _function)
-for _function in *BY_FUNCTION, operator.getitem:
-    MODELS[_function] = lambda reading, *args, _f=_function: operate(reading, _f, args)
+_OF_NUMBERS: list[Callable[..., object]] = [
+    int,
+    float,
+    bool,
+    min,
+    max,
+    round,
+    divmod,
+    range,
+    *SCALARS,
+]
+MODELS.update({each: partial(_on_numbers, each) for each in (*_OF_NUMBERS, *_OF_MATH)})
+MODELS.update({each: partial(_operated, each) for each in BY_FUNCTION})
+MODELS[operator.getitem] = partial(_operated, operator.getitem)
 
 
 def _on_options(function: Callable[..., object], reading: Reading, *args: Value) -> Value:
@@ -98,16 +115,24 @@ def _on_options(function: Callable[..., object], reading: Reading, *args: Value)
     return reading.script.call(function, *given)
 
 
-for _function in np.dtype, np.finfo, np.iinfo, np.issubdtype, np.can_cast, np.promote_types:
-    MODELS[_function] = partial(_on_options, _function)
+_OF_DTYPES: list[Callable[..., object]]
+_OF_DTYPES = [np.dtype, np.finfo, np.iinfo, np.issubdtype, np.can_cast, np.promote_types]
+MODELS.update({each: partial(_on_options, each) for each in _OF_DTYPES})
+MODELS[abs], MODELS[pow] = MODELS[operator.abs], MODELS[operator.pow]
 
-_models(abs)(lambda reading, x, /: operate(reading, operator.abs, (x,)))
-_models(pow)(lambda reading, x, y, /: operate(reading, operator.pow, (x, y)))
-_models(type)(lambda reading, x, /: reading.script.constant(_class_of(reading, x)))
-for _kind in tuple, list:
-    MODELS[_kind] = lambda reading, x=None, /, *, _k=_kind: Items(
-        _k, all_of(reading, x) if x else []
-    )
+
+def _collected(kind: type, reading: Reading, values: Value | None = None, /) -> Value:
+    if values and kind is reading.kind(values) is tuple:
+        return values
+    return Items(kind, all_of(reading, values) if values else [])
+
+
+MODELS[tuple], MODELS[list] = partial(_collected, tuple), partial(_collected, list)
+
+
+@_models(type)
+def _type(reading: Reading, x: Value, /) -> Value:
+    return reading.script.constant(_class_of(reading, x))
 
 
 def _class_of(reading: Reading, value: Value) -> type:

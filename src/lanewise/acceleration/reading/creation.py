@@ -26,10 +26,9 @@ from lanewise.core.shapes import Shape, within_limits
 from lanewise.core.sizes import larger
 from lanewise.core.slicing import Window
 from lanewise.ops.views import counting
-from lanewise.system import host_memory
 from lanewise.translation.table import TABLE, Cost, Effect, NoTranslation
 
-Creator = Callable[..., host_memory.Array]
+Creator = Callable[..., object]
 
 
 def _size_of(reading: Reading, value: Value) -> int:
@@ -59,7 +58,7 @@ def filled(reading: Reading, function: Creator, args: Args, options: Options) ->
         rest = [_example_of(reading, fill_value)] if fill_value else []
         rest += map(reading.known, args[count:])
         named = {name: reading.known(each) for name, each in options.items()}
-        sample, has_warned = quietly(partial[object](function, small, *rest, **named))
+        sample, has_warned = quietly(partial(function, small, *rest, **named))
         assert isinstance(sample, np.ndarray)
         if has_warned or not is_taken(sample.dtype) or sample.ndim != len(shape):
             raise NoTranslation(f"NumPy gives {sample.dtype} of rank {sample.ndim}, or a warning")

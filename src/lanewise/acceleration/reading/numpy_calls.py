@@ -71,7 +71,7 @@ def numpy_call(reading: Reading, function: Callee, args: Args, options: Options)
             fill(reading, array_of(reading, args[0]), args[1], function)
         return reading.script.none
     if record.effect in (Effect.FILL, Effect.FILL_LIKE):
-        return filled(reading, cast(Any, function), args, options)
+        return filled(reading, function, args, options)
     if record.effect is Effect.DESCRIBE:
         return _described(reading, function, args, options)
     if record.build is None or (record.cost is Cost.NO_GAIN and record.effect is Effect.NEW):

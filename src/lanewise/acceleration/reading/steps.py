@@ -281,7 +281,11 @@ def step(
     with translating(function):
         call = Call(reading, function, args, options)
         build = record.built if record else lambda args, options: function(*args, **options)
-        result = call.built(build, memory.read)
+        try:
+            result = call.built(build, memory.read)
+        except (TypeError, AttributeError, KeyError) as error:
+            call.tried((), writes=target is not None)  # which raises if NumPy refuses it too
+            raise NoTranslation(str(error)) from None
         if type(result) is not StandIn:
             raise NoTranslation("its result is not one array")
         trial = call.tried(result.shape, writes=target is not None)
