@@ -30,7 +30,7 @@ sites.Site._answer = _with_a_counter
 @contextlib.contextmanager
 def whatever_the_size():
     """No step is too small to gain, or has a shortcut in NumPy."""
-    sites._program_of.cache_clear()
+    sites._rewritten_code.cache_clear()
     try:
         with (
             mock.patch.object(regions.Compilation, "_gains", lambda _, __, at: at.steps > 0),
@@ -39,7 +39,7 @@ def whatever_the_size():
         ):
             yield
     finally:
-        sites._program_of.cache_clear()
+        sites._rewritten_code.cache_clear()
 
 
 class FusedSteps:

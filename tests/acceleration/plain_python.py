@@ -82,4 +82,4 @@ def runs_rewritten(work):
         mock.patch.object(calls, "_LIBRARIES", ()),
     ):
         is_same = lw.accelerate(between_regions)(np.ones(3)) == (work(), 6)
-        return is_same and sites._program_of.cache_info().currsize > 2
+        return is_same and sites._rewritten_code.cache_info().currsize > 2

@@ -41,7 +41,7 @@ def test_any_code_can_be_rewritten(module):
     for code in waiting:
         waiting += filter(inspect.iscode, code.co_consts)
         if not why_unread(code):
-            new = Program(code, Mode("")).code
+            new = Program(code, Mode("")).code()
             assert lines_of(code) >= lines_of(new) != set(), code.co_qualname
 
 

@@ -53,7 +53,7 @@ WITH_PEERS = [
 ]
 
 
-@pytest.mark.parametrize("tier", [*WITH_PEERS, "exact", "patterns", "sweep"])
+@pytest.mark.parametrize("tier", [*WITH_PEERS, "small", "exact", "patterns", "sweep"])
 def test_lanewise_passes_the_checks(tier, soak):
     cases = TIERS[tier].cases
     for case in map(

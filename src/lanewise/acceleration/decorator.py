@@ -6,16 +6,17 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import ParamSpec, TypeVar, cast, overload
 
 from lanewise.acceleration.bytecode import why_unknown
 from lanewise.acceleration.following import with_code
 from lanewise.acceleration.reading.calls import original_of, package_of
 from lanewise.acceleration.regions import Mode
-from lanewise.acceleration.sites import program_of
+from lanewise.acceleration.sites import rewritten_code
 from lanewise.core.errors import FallbackWarning, InvalidTypeError, TracingError, check_format
 from lanewise.graph.trees import Args, Options
+from lanewise.runtime import compilers
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -61,8 +62,12 @@ def accelerate(function: Callee | None = None, *, strict: bool = False) -> objec
 
 
 def entry_of(function: object) -> Accelerated | None:
-    entry = getattr(function, "_accelerated", None)
-    return entry if isinstance(entry, Accelerated) else None
+    """`functools.wraps` copies it to a wrapper, which then gets one of its own."""
+    own: object = function.__func__ if isinstance(function, MethodType) else function
+    entry = getattr(own, "_accelerated", None)
+    if not (isinstance(entry, Accelerated) and callable(own)):
+        return None
+    return entry if own is cast(object, entry.result) else Accelerated(own, strict=False)
 
 
 def Entry(
@@ -96,12 +101,12 @@ class Accelerated:
         self.mode = Mode(package_of(inspect.unwrap(function)), strict)
         plain = function if type(function) is FunctionType else _calling(function)
         self.code = original_of(plain.__code__) or plain.__code__
-        program = program_of(self.code, self.mode)
+        program = rewritten_code(self.code, self.mode)
         if strict and isinstance(program, str):
             raise TracingError(f"accelerate: with strict=True it must be compiled, but {program}")
-        self.result = with_code(plain, self.code if isinstance(program, str) else program.code)
+        self.result = with_code(plain, self.code if isinstance(program, str) else program)
         functools.update_wrapper(self.result, function)
-        vars(self.result)["_accelerated"] = self
+        vars(compilers.opaque_at_once(self.result))["_accelerated"] = self
 
     def __reduce__(self) -> tuple[object, ...]:
         return Entry, (self.function, PICKLE_VERSION, self.mode.is_strict, self.result)

@@ -92,7 +92,7 @@ class Outermost(Frame):
                 self._landing = Landing(self._visits, *counts, reader.is_inexact)
                 self._at_a_site = self._landing if place in self.layout.sites else self._at_a_site
             if not reader.may_inline:
-                raise Stop("it drops an object that has a finaliser")
+                raise Stop("it may take one step only")
             if not (reader.work or reader.is_inexact):
                 self._check_prospects(place)
         super().arrive(place)
@@ -202,7 +202,7 @@ def written_exit(
         if not array.ndim and array.kind is not array.dtype.type:  # it comes as a NumPy scalar
             made = reader.later(array.base.scalar or np.asarray, made)
         reader.built[array] = made
-    for (owner, name), value in way_out.stores.items():
+    for (owner, name, _), value in way_out.stores.items():
         reader.later(setattr, owner, script.constant(name), value)
     rest: Value = script.none
     for command, value in reversed(way_out.commands):

@@ -83,10 +83,27 @@ class Flow:
         self.first = first_place(self.places)
 
     @cached_property
+    def bound_early(self) -> int:
+        """The variables that rewritten code sets to None as it starts. No one can tell, as they are
+        not read before they are stored, and a site then need not ask whether they are bound."""
+        doubtful = comprehended = 0
+        for place, state in self._states(0).items():
+            doubtful |= state.maybe_bound & state.maybe_unbound & self.stored_later[place]
+            comprehended |= sum({1 << x.arg for x in place.operations if x.do is Do.SAVE})
+        return doubtful & ~(comprehended | self.live[self.first] | self._parameters)
+
+    @cached_property
+    def _parameters(self) -> int:
+        return (1 << parameter_count(self.code)) - 1
+
+    @cached_property
     def states(self) -> dict[Place, State]:
         """Before each place that can be reached."""
+        return self._states(self.bound_early)
+
+    def _states(self, bound_early: int) -> dict[Place, State]:
         everything, free = (1 << len(self.variables)) - 1, len(self.code.co_freevars)
-        bound = ((1 << parameter_count(self.code)) - 1) | (everything ^ (everything >> free))
+        bound = bound_early | self._parameters | (everything ^ (everything >> free))
         states = {self.places[0]: State((), bound, everything ^ bound)}
         waiting = [self.places[0]]
         while waiting:
@@ -168,7 +185,9 @@ def _live_before(place: Place, live: int) -> int:
 
 
 def _stored_from(place: Place, stored: int) -> int:
-    return stored | sum({1 << arg for do, arg, _ in place.operations if do is Do.STORE})
+    return stored | sum(
+        {1 << arg for do, arg, _ in place.operations if do in (Do.STORE, Do.DELETE)}
+    )
 
 
 def _successors(place: Place, state: State) -> Iterator[tuple[Place, State]]:

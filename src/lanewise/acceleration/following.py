@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from types import CodeType, FunctionType, MethodType
 
 import numpy as np
@@ -32,12 +33,19 @@ def twin_of(region: Region, callee: Host, rewrite: Rewrite) -> Host | None:
         has_plain_arguments = region.stop is None or region.stop[1].code is not reader.code
         source = script.constant(inspect.unwrap(callee.example))
         return _twin(region, source, rewrite) if has_plain_arguments else None
+    if callee.kind is partial:
+        inner = twin_of(region, script.attribute(callee, "func"), rewrite)
+        return inner and reader.later(_with_function, callee, inner)
     if callee.kind is MethodType:
         owner, function = (script.attribute(callee, name) for name in ("__self__", "__func__"))
     else:
         owner, function = callee, script.member(callee.kind, "__call__")
     twin = _of_function(region, function, rewrite) if function.kind is FunctionType else None
     return twin and reader.later(MethodType, twin, owner)
+
+
+def _with_function(whole: partial[object], function: Callable[..., object]) -> partial[object]:
+    return partial(function, *whole.args, **whole.keywords)
 
 
 def _of_function(region: Region, function: Host, rewrite: Rewrite) -> Host | None:

@@ -358,10 +358,11 @@ class Assembler:
     def label() -> Instruction:
         return Instruction("NOP")
 
-    def beside(self, place: Place | None, entry: Callable[[Place], Instruction]) -> None:
-        """What follows has that line and that handler. `entry` gives the label of a place."""
-        self._positions, self._handler = place.raw[-1].positions if place else None, None
-        if place and place.handler and (handler := place.raw[-1].handler):
+    def beside(self, place: Place, entry: Callable[[Place], Instruction] | None) -> None:
+        """What follows has that line. With `entry`, which gives the label of a place, it has that
+        handler too."""
+        self._positions, self._handler = place.raw[-1].positions, None
+        if entry and place.handler and (handler := place.raw[-1].handler):
             self._handler = Handler(entry(place.handler), handler.depth)
 
     def _emit(self, name: str, arg: int = 0, target: Instruction | None = None) -> None:

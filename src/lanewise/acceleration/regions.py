@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -49,6 +49,13 @@ KERNELS = object()
 class Mode:
     package: str  # of the decorated function, whose other functions are followed
     is_strict: bool = False
+
+
+class Reach(NamedTuple):
+    """How far a region may go."""
+
+    branches: int
+    is_one_step: bool
 
 
 @dataclass
@@ -88,9 +95,9 @@ class Compilation:
         mode: Mode,
         script: Script,
         frame: FrameType,
-        most_branches: int,
+        reach: Reach,
     ) -> None:
-        self._most_branches = most_branches
+        self._reach = reach
         self._layout, self._start, self._mode, self._script = layout, start, mode, script
         self._scopes: Mapping[str, Host] = _Scopes(script, frame)
         self._arguments = Arguments(script, pins_sizes=False)
@@ -112,10 +119,14 @@ class Compilation:
             if not way_out:
                 frame, way_out, _ = self._read(landing.visits)
             assert way_out is not None
+            written = len(self._script.steps), len(self._script.examples)
             try:
                 return self._planned(Region(frame.reader, region.stop), way_out, is_explained)
             except (Error, MemoryError) as error:  # NumPy will raise its own
                 region.stop = SizeStop(str(error)), reader.line
+            except FAILURES as error:
+                region.stop = unforeseen(error), reader.line
+            del self._script.steps[written[0] :], self._script.examples[written[1] :]
         elif landing and landing.work and not (stop and stop.step):
             line, name = reader.steps[landing.steps - 1]
             region.stop = (type(stop) if stop else Stop)("it is too small to gain", name), line
@@ -127,7 +138,7 @@ class Compilation:
 
     def _read(self, limit: int | None) -> tuple[Outermost, Exit | None, Stop | None]:
         reader = Reader(self._arguments, self._layout.flow.code, self._mode.package)
-        reader.most_branches = self._most_branches
+        reader.most_branches, reader.may_inline = self._reach.branches, not self._reach.is_one_step
         frame = Outermost(reader, self._layout, self._start, self._scopes, limit)
         try:
             return frame, frame.returning(reader.memory.recording.run(frame.run)), None

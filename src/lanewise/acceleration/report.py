@@ -37,14 +37,14 @@ class _Log:
         #: Several sites may stop at one step, so each counts its own visits.
         self.events: dict[str, Counter[object]] = {}
         self._code, self._mode = code, replace(mode, is_strict=False)
-        self._programs: dict[int, Program] = {}
+        self._programs: dict[int, CodeType] = {}
 
-    def program_of(self, code: CodeType) -> Program | str:
+    def rewritten_code(self, code: CodeType) -> CodeType | str:
         if reason := why_unread(code):
             self.events[f"{code.co_name}: not fused: it runs as it is, as {reason}"] = Counter([0])
             return reason
         if id(code) not in self._programs:
-            self._programs[id(code)] = Program(code, self._mode, self)
+            self._programs[id(code)] = Program(code, self._mode, self).code()
         return self._programs[id(code)]
 
     def counter_for(self, site: Site, region: Region) -> Callable[[], object]:
@@ -79,10 +79,8 @@ def reported(entry: Accelerated, args: Args, options: Options) -> LineReport:
             f"explain: it runs {name} on copies of the arguments, but {error}"
         ) from error
     log = _Log(entry.code, entry.mode)
-    program = log.program_of(entry.code)
-    with_code(entry.result, entry.code if isinstance(program, str) else program.code)(
-        *args, **options
-    )
+    code = log.rewritten_code(entry.code)
+    with_code(entry.result, entry.code if isinstance(code, str) else code)(*args, **options)
     counts = {event: max(visits.values()) for event, visits in log.events.items()}
     parts = log.parts
     return LineReport(

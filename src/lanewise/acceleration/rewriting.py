@@ -202,13 +202,19 @@ class _Rewriter:
 
     def code(self, owner: object) -> CodeType:
         asm, flow = self._asm, self._layout.flow
-        for place in *flow.places[: flow.first.number], *self._layout.body:
+        opening = flow.places[: flow.first.number]
+        for place in opening:
+            self._write_plain(place)
+        for variable in members(flow.bound_early):
+            asm.constant(None)
+            asm.store(variable)
+        for place in self._layout.body:
             self._write_plain(place)
         for place in self._layout.body:
             self._write_sited(place)
         for place in filter(self._sites.__contains__, self._layout.body):
             self._write_leaving(place)
-        asm.beside(None, self._sited.__getitem__)
+        asm.beside(opening[-1], None)
         asm.mark(self._exit)
         asm.unpack(3)
         self._write_commands(self._layout.tree)

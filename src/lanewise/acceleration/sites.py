@@ -5,18 +5,18 @@ A site tries the scripts of its *versions* in turn, and compiles one more when a
 Each has its own templates, so a new size or number makes none. An *idle* version says that there
 is no region for such values, though it may give a helper's twin to call.
 
-Python that has no arrays can still branch in many ways. So a site that has read many idle versions
-stops at the first branch, and after many more reads only the calls that have an array at hand.
+Code can vary without end, as when it makes a new class on each call. So a site that has many idle
+versions stops at the first branch. One that is full reads nothing but a single call.
 """
 
 from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
 from types import BuiltinMethodType, CodeType, FrameType, FunctionType
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from lanewise.acceleration.reading.calls import Rewritten, original_of
 from lanewise.acceleration.reading.script import Host, Script
 from lanewise.acceleration.reading.values import Items
 from lanewise.acceleration.reading.warning_filters import records_warnings
-from lanewise.acceleration.regions import KERNELS, Compilation, Mode, Region
+from lanewise.acceleration.regions import KERNELS, Compilation, Mode, Reach, Region
 from lanewise.acceleration.rewriting import Layout, rewritten
 from lanewise.acceleration.sleep import Sleeper, Sleepers, Statement, Unpickled
 from lanewise.core.errors import TracingError
@@ -37,16 +37,18 @@ from lanewise.native.cache import Cache
 from lanewise.native.records import Action, NativeSite
 from lanewise.runtime import compilers
 
+Given = TypeVar("Given")
+
 _MOST_PLACES = 20_000
-_MOST_VERSIONS = 64
-_MOST_BRANCHES = 12  # in one region; each may double its versions
-_MANY_IDLE_READINGS, _MOST_IDLE_READINGS = 16, 128
+_MOST_PROGRAMS = 1024
+_MOST_BRANCHES = 5  # in one region; each may double its versions
+_MANY_IDLE_VERSIONS, _MOST_VERSIONS, _MOST_BRIEF_VERSIONS = 16, 96, 128
 
 
 class Observer(Protocol):
     """`explain` has its own copies of all code, whose versions tell it when they run."""
 
-    def program_of(self, code: CodeType) -> Program | str: ...
+    def rewritten_code(self, code: CodeType) -> CodeType | str: ...
 
     def counter_for(self, site: Site, region: Region) -> Callable[[], object]: ...
 
@@ -58,10 +60,24 @@ class Program(Sleepers, Unpickled, Rewritten):
         layout = Layout(flow_of(original), marks_loops=mode.is_strict)
         super().__init__(layout, may_sleep=not (mode.is_strict or observer))
         self.original, self.mode, self.observer = original, mode, observer
-        sites = {place: Site(self, place) for place in layout.sites}
+        self._sites = sites = {place: Site(self, place) for place in layout.sites}
         for start, places in layout.statements.items():
             self.statements[start] = Statement([sites[place] for place in places])
-        self.code = rewritten(layout, sites, self.statements, self)
+
+    def code(self) -> CodeType:
+        return rewritten(self.layout, self._sites, self.statements, self)
+
+    def note_compiled(self) -> None:
+        """Versions hold the user's classes and functions, which may lead back to this code. The
+        collector cannot see through code, so only the latest programs keep their versions."""
+        _compiled[self] = None
+        for oldest in list(_compiled)[:-_MOST_PROGRAMS]:
+            _compiled.pop(oldest, None)
+            for site in oldest._sites.values():
+                site.forget()
+
+
+_compiled: dict[Program, None] = {}
 
 
 def why_unread(code: CodeType) -> str | None:
@@ -73,14 +89,14 @@ def why_unread(code: CodeType) -> str | None:
     return f"it has over {_MOST_PLACES:,} instructions" if len(places) > _MOST_PLACES else None
 
 
-def program_of(code: CodeType, mode: Mode) -> Program | str:
+def rewritten_code(code: CodeType, mode: Mode) -> CodeType | str:
     """Or why it must run as it is."""
-    return _program_of(code, id(code), mode)
+    return _rewritten_code(code, id(code), mode)
 
 
-@lru_cache(1024)
-def _program_of(code: CodeType, _identity: int, mode: Mode) -> Program | str:
-    return why_unread(code) or Program(code, mode)
+@lru_cache(_MOST_PROGRAMS)
+def _rewritten_code(code: CodeType, _identity: int, mode: Mode) -> CodeType | str:
+    return why_unread(code) or Program(code, mode).code()
 
 
 class _Version(NamedTuple):
@@ -96,11 +112,13 @@ class Site(Sleeper):
         self._program = program
         self._versions: dict[Hashable, _Version] = {}
         self._scripts: dict[None, tuple[tuple[object, ...], ...]] = {None: ()}
-        self._idle_readings = 0
+
+    def forget(self) -> None:
+        self._versions, self._scripts[None] = {}, ()
 
     @compilers.opaque
     def _miss(self, *args: object) -> object:
-        if self._idle_readings >= _MOST_IDLE_READINGS and not any(map(_is_numpys, args)):
+        if not self._may_read(args):
             self.tire()
             return None
         frame, script = sys._getframe(1), Script(args)
@@ -114,14 +132,23 @@ class Site(Sleeper):
         once = builtins().site(NativeSite({None: (version.script,)}, _nothing))
         return FunctionType(_entered.__code__, frame.f_globals)(once, args)
 
+    def _may_read(self, args: tuple[object, ...]) -> bool:
+        count = len(self._versions)
+        if count < _MOST_VERSIONS:
+            return True
+        return self.is_call and (count < _MOST_BRIEF_VERSIONS or _is_numpys(self._callee(args)))
+
+    def _reach(self) -> Reach:
+        count = len(self._versions)
+        is_crowded = count >= _MANY_IDLE_VERSIONS and not self.has_worked
+        return Reach(0 if is_crowded else _MOST_BRANCHES, is_one_step=count >= _MOST_VERSIONS)
+
     def _compiled(self, script: Script, frame: FrameType) -> _Version:
         program, layout, observer = self._program, self._program.layout, self._program.observer
         if self.place is layout.flow.first:
             for each in script.arguments:
                 _ = each.kind  # so that a call with new types comes here, and wakes the sites
-        is_crowded = self._idle_readings >= _MANY_IDLE_READINGS and not self.has_worked
-        branches = 0 if is_crowded else _MOST_BRANCHES
-        compilation = Compilation(layout, self.place, program.mode, script, frame, branches)
+        compilation = Compilation(layout, self.place, program.mode, script, frame, self._reach())
         region = compilation.region(is_explained=observer is not None)
         if program.mode.is_strict and region.stop and region.stop[0].is_numpys:
             stop, line = region.stop
@@ -129,11 +156,10 @@ class Site(Sleeper):
                 f"accelerate: with strict=True, {stop.step} may not stay in Python, but it does at "
                 f"line {line.number} of {line.code.co_filename}, as {stop.reason}"
             )
-        if region.exit is None:
-            self._idle_readings += 1
         answer = self._answer(region)
         key = script.key(), script.key_of(answer)
-        self.note_version(script, region.exit is not None, frame.f_globals)
+        callee = self._callee(script.examples) if self.is_call else None
+        self.note_version(script, region.exit is not None, frame.f_globals, callee)
         if observer:
             region.reader.later(observer.counter_for(self, region))
         script.end(Action.GIVE, answer)
@@ -145,10 +171,11 @@ class Site(Sleeper):
             cache = Cache()
             kernels = {script.constant(KERNELS): cache.enter(_nothing)} if region.template else {}
             version = _Version(script.assembled(kernels), cache)
-            kept = list(self._versions.items())[1 - _MOST_VERSIONS :]
+            kept = list(self._versions.items())[-_MOST_BRIEF_VERSIONS:]
             self._versions = versions = dict([*kept, (key, version)])
             self._scripts[None] = tuple(each.script for each in versions.values())
             self.wake(builtins().site(NativeSite(self._scripts, self._miss)))
+            self._program.note_compiled()
         if region.template:
             version.templates.add(*region.template, version.templates.generation)
         return version
@@ -162,11 +189,13 @@ class Site(Sleeper):
             return reader.host(Items(tuple, [script.constant(False), region.exit]))
         if records_warnings(script, reader.code):  # which a helper's regions could not know
             return script.none
+        twin = twin_of(region, self._callee(script.arguments), self._rewritten)
+        return reader.host(Items(tuple, [script.constant(True), twin])) if twin else script.none
+
+    def _callee(self, given: Sequence[Given]) -> Given:
         layout = self._program.layout
         beneath = layout.inputs(self.place).slots[: -layout.callee_at(self.place)]
-        callee = script.arguments[sum(slot.holds is Holds.VALUE for slot in beneath)]
-        twin = twin_of(region, callee, self._rewritten)
-        return reader.host(Items(tuple, [script.constant(True), twin])) if twin else script.none
+        return given[sum(slot.holds is Holds.VALUE for slot in beneath)]
 
     def _rewritten(self, code: CodeType) -> CodeType | None:
         """A function that is accelerated already has sites, though not of another mode."""
@@ -174,11 +203,11 @@ class Site(Sleeper):
         if original and not (observer or mode.is_strict):
             return None
         code = original or code
-        program = observer.program_of(code) if observer else program_of(code, mode)
-        if isinstance(program, str):
+        twin = observer.rewritten_code(code) if observer else rewritten_code(code, mode)
+        if isinstance(twin, str):
             return None
-        self.followed.add(program)
-        return program.code
+        self.followed.add(cast(Program, twin.co_consts[-1]))
+        return twin
 
 
 def _is_numpys(value: object) -> bool:

@@ -2,7 +2,7 @@
 
 Note [Sleep]
 A site that has only ever been idle goes to sleep after some visits, and its statement with it. All
-wake when the function is called with new types.
+wake when the function is called with new types, and look again now and then.
 
 Python gives the same bits as a region does, except for mathematical functions and reductions. So a
 site that could meet one of those is not *exact*: it counts its visits afresh in each call of the
@@ -17,10 +17,12 @@ again when the next call brings arrays in a list of the same type.
 
 from __future__ import annotations
 
+import builtins
 import ctypes
 import itertools
-import math
+import sys
 from collections.abc import Callable, Iterable, Mapping
+from types import BuiltinFunctionType, MethodType, ModuleType
 
 import numpy as np
 
@@ -31,6 +33,8 @@ from lanewise.native.records import Action, Countdown
 from lanewise.translation.table import TABLE, Cost
 
 _IDLE_VISITS = 64  # after which a site may go to sleep
+_CALLS_ASLEEP = 256
+_OF_CONTAINERS = {name for kind in (str, list, dict, set) for name in vars(kind)}
 
 #: What code calls those of NumPy's calls whose bits may be our own.
 _INEXACT_NAMES = {"outer"} | {
@@ -70,6 +74,8 @@ class Sleepers:
         self._starts = itertools.count(1 << 62, -(1 << 20) - 1)
         #: Each call counts it down. It is made to end when a site is to wake at the next call.
         self.calls = Countdown(next(self._starts))
+        self.rounds = Countdown(_CALLS_ASLEEP)  # likewise, until all look again
+        self._is_resolved = False
 
     def wake(self, all_sites: bool = False) -> None:
         self.calls.left = next(self._starts)
@@ -77,6 +83,21 @@ class Sleepers:
             if all_sites or not each.is_exact:
                 each.wake()
         self.update_statements()
+
+    def stir(self) -> None:
+        """An attribute may have come to hold an array, so each site gets one visit."""
+        self.rounds.left = _CALLS_ASLEEP
+        for each in self.sleepers:
+            if each.enter_site is None and each.is_exact:
+                each.wake(visits=1)
+        self.update_statements()
+
+    def resolve(self, names: Mapping[str, object]) -> None:
+        """Judge the calls by the function's globals, once those are known."""
+        if not self._is_resolved:
+            self._is_resolved = True
+            for each in self.sleepers:
+                each.resolve(names)
 
     def update_statements(self) -> None:
         for statement in self.statements.values():
@@ -94,33 +115,52 @@ class Sleeper(Unpickled):
         self.enter_site: Callable[..., object] | None = entry
         self.is_call = home.layout.call_at(place) is not None
         self.is_read = self.has_worked = False
-        self.is_exact = _is_exact(home.layout, place, {})
+        self.is_exact = False
+        self._is_plain_call = False  # it can be told, before it is reached, to have no work
         self.followed: set[Sleepers] = set()  # the helpers that it has had Python call
         self._visits = Countdown(_IDLE_VISITS, _IDLE_VISITS)
         home.sleepers.append(self)
 
     @property
+    def is_unknown(self) -> bool:
+        """Whether it is a call that has never been reached, and might have work."""
+        return self.is_call and not (self.is_read or self._is_plain_call)
+
+    @property
     def is_negligible(self) -> bool:
-        """Whether it is plain arithmetic that has never been reached, as in a rare branch."""
-        return self.is_exact and not (self.is_read or self.is_call)
+        """Whether it has never been reached, as in a rare branch, and can change no bit."""
+        return self.is_exact and not (self.is_read or self.is_unknown)
 
-    def wake(self, entry: Callable[..., object] | None = None) -> None:
+    def wake(self, entry: Callable[..., object] | None = None, visits: int = _IDLE_VISITS) -> None:
         self.enter_site = self._entry = entry or self._entry
-        self._visits.left = _IDLE_VISITS
+        self._visits.left = visits
 
-    def note_version(self, script: Script, works: bool, names: Mapping[str, object]) -> None:
-        """It adds the step that counts visits to the script. `names` are the function's globals."""
-        home, is_first = self._home, self.place is self._home.layout.flow.first
-        if not self.is_read and not _is_exact(home.layout, self.place, names):
+    def resolve(self, names: Mapping[str, object]) -> None:
+        layout, place = self._home.layout, self.place
+        if self.is_call:
+            path = layout.flow.states[place].stack[-layout.callee_at(place)].path
+            self.is_exact, self._is_plain_call = _judged_by_name(path, names)
+        else:
+            self.is_exact = _is_exact_arithmetic(layout, place)
+        if not self.is_exact:
             self._become_inexact()
-        elif not self.is_read:
-            self.is_exact = True
+
+    def note_version(
+        self, script: Script, works: bool, names: Mapping[str, object], callee: object
+    ) -> None:
+        """It adds the steps that count visits to the script. `names` are the function's globals."""
+        home, is_first = self._home, self.place is self._home.layout.flow.first
+        home.resolve(names)
+        if self.is_call and _may_vary(home.layout, self.place, names, callee):
+            self._become_inexact()
         self.is_read, self.has_worked = True, self.has_worked or works
         if is_first or works:
             home.wake(all_sites=True)
-        if home.may_sleep and (is_first or not works):
-            countdown, action = (home.calls, home.wake) if is_first else (self._visits, self.tire)
-            script.made(Action.TALLY, [script.constant(action)], None, ctypes.addressof(countdown))
+        if home.may_sleep and is_first and home.sleepers[1:]:
+            _tally(script, home.calls, home.wake)
+            _tally(script, home.rounds, home.stir)
+        elif home.may_sleep and not (works or is_first):
+            _tally(script, self._visits, self.tire)
 
     def _become_inexact(self) -> None:
         self.is_exact, self._visits.within = False, ctypes.addressof(self._home.calls)
@@ -128,7 +168,7 @@ class Sleeper(Unpickled):
     def tire(self) -> None:
         """Native code calls this when its idle versions have been used often enough."""
         home, helpers = self._home, _sites_of(self.followed)
-        may_work = any(x.has_worked or (x.is_call and not x.is_read) for x in (self, *helpers))
+        may_work = any(x.has_worked or x.is_unknown for x in (self, *helpers))
         if may_work or not home.may_sleep or self.place is home.layout.flow.first:
             self._visits.left = _IDLE_VISITS**2
         elif self.is_exact and not all(each.is_exact for each in helpers):
@@ -140,14 +180,32 @@ class Sleeper(Unpickled):
             home.update_statements()
 
 
-def _is_exact(layout: Layout, place: Place, names: Mapping[str, object]) -> bool:
-    """Whether the code shows that its bits are NumPy's, given the function's globals."""
-    if layout.call_at(place):
-        root, *attributes = layout.flow.states[place].stack[-layout.callee_at(place)].path or [None]
-        named = names.get(root or "")
-        if not attributes:
-            return root is not None and type(named) not in (np.ufunc, type(np.sum))
-        return named is math or attributes[-1] not in _INEXACT_NAMES
+def _tally(script: Script, countdown: Countdown, action: Callable[[], None]) -> None:
+    script.made(Action.TALLY, [script.constant(action)], None, ctypes.addressof(countdown))
+
+
+def _judged_by_name(path: tuple[str | None, ...], names: Mapping[str, object]) -> tuple[bool, bool]:
+    """Whether a call is exact, and whether it is also plainly none of NumPy's or the program's."""
+    root, *attributes = path or [None]
+    named = names.get(root or "", vars(builtins).get(root or ""))
+    if attributes:
+        is_foreign = type(named) is ModuleType and named.__name__ in sys.stdlib_module_names
+        is_exact = is_foreign or attributes[-1] not in _INEXACT_NAMES
+        return is_exact, is_foreign or attributes[-1] in _OF_CONTAINERS
+    is_plain = issubclass(type(named), type) or type(named) is BuiltinFunctionType
+    return root is not None and type(named) not in (np.ufunc, type(np.sum)), is_plain
+
+
+def _may_vary(layout: Layout, place: Place, names: Mapping[str, object], callee: object) -> bool:
+    """Whether it calls a function that an object holds, which may be `np.exp` the next time."""
+    root, *attributes = layout.flow.states[place].stack[-layout.callee_at(place)].path or [None]
+    if not attributes or type(names.get(root or "")) is ModuleType:
+        return False
+    is_bound = type(callee) in (MethodType, BuiltinFunctionType)
+    return not is_bound or type(getattr(callee, "__self__", None)) is ModuleType
+
+
+def _is_exact_arithmetic(layout: Layout, place: Place) -> bool:
     if not any(x.do is Do.OPERATE and x.arg in INEXACT_OPERATORS for x in place.operations):
         return True
     exponent = layout.flow.places[place.number - 1].operations[-1:]

@@ -11,9 +11,10 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import CodeType, SimpleNamespace
 from typing import TypeVar
+from weakref import WeakSet
 
 Function = TypeVar("Function", bound=Callable[..., object])
 Result = TypeVar("Result")
@@ -21,7 +22,7 @@ Result = TypeVar("Result")
 _PADDLE_AS_IT_IS = SimpleNamespace(
     need_transform=lambda _mode: False, need_capture_control_flow=lambda: False
 )
-_entry_points: set[CodeType] = set()
+_entry_points: WeakSet[CodeType] = WeakSet()
 _told: set[str] = set()  # the frameworks that know all the entry points
 
 
@@ -34,15 +35,26 @@ def opaque(function: Function) -> Function:
     return hidden_from_paddle(function)
 
 
+def opaque_at_once(function: Function) -> Function:
+    """For a function that runs no cold call before its own code, which no compiler could read."""
+    if "torch._dynamo" in sys.modules:
+        _skip_in_torch([function.__code__])
+    return opaque(function)
+
+
 def hidden_from_paddle(function: Function) -> Function:
     vars(function).update(___jit_transform_options___=_PADDLE_AS_IT_IS)
     return function
 
 
 def tell_torch(_dispatch: object = None) -> None:
+    _skip_in_torch(_entry_points.copy())
+
+
+def _skip_in_torch(codes: Iterable[CodeType]) -> None:
     frames = sys.modules["torch"]._C._dynamo.eval_frame
     with_callees = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-    for code in _entry_points.copy():
+    for code in codes:
         frames.set_code_exec_strategy(code, with_callees)
 
 

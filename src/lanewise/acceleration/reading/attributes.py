@@ -92,7 +92,7 @@ def _of_module(reading: Reading, module: ModuleType, name: str) -> Host:
         script.guard_identity(found)
         raise Stop(f"a module has no plain attribute {name}")
     if type(found.example) is float and module.__name__ in ("numpy", "math"):
-        return script.constant(script.guard_identity(found))
+        return script.constant(script.guard_identity(found), key=(id(found.example),))
     return found
 
 
@@ -161,27 +161,30 @@ def _own(
     script = reading.script
     if not isinstance(owner, Host):
         return owner.attributes.get(name) if isinstance(owner, Instance) else None
-    if stored := reading.stores.get(_store_for(reading, owner, name)):
-        return stored
+    if not (is_slot or owner.kind.__dictoffset__):
+        return None
+    store = _store_for(reading, owner, name, is_slot)
+    if store in reading.stores:
+        return reading.stores[store]
     if is_slot:
         found = script.asked(getattr, owner, script.constant(name), script.absent)
-    elif owner.kind.__dictoffset__:
-        if script.member(owner.kind, "__dict__").kind not in _GIVE_A_DICT:
-            raise Stop(f"a {owner.kind.__name__} works out its attributes")
-        found = script.looked_up(script.attribute(owner, "__dict__"), name)
     else:
-        return None
+        found = script.looked_up(store.home, name)
     return found if script.is_present(found) else None
 
 
-def _store_for(reading: Reading, owner: Host, name: str) -> Store:
-    """Two Hosts may be one object."""
+def _store_for(reading: Reading, owner: Host, name: str, is_slot: bool) -> Store:
+    """Two Hosts may be one object, and two objects may have one dict."""
+    script = reading.script
+    if not is_slot and script.member(owner.kind, "__dict__").kind not in _GIVE_A_DICT:
+        raise Stop(f"a {owner.kind.__name__} works out its attributes")
+    home = owner if is_slot else script.attribute(owner, "__dict__")
     for store in reading.stores:
         if store.name == name and (
-            store.owner is owner or reading.script.holds(operator.is_, store.owner, owner)
+            store.home is home or script.holds(operator.is_, store.home, home)
         ):
             return store
-    return Store(owner, name)
+    return Store(owner, name, home)
 
 
 def store_attribute(
@@ -189,9 +192,8 @@ def store_attribute(
 ) -> None:
     """With `is_plain`, as `object.__setattr__` does it."""
     script, kind = reading.script, reading.kind(owner)
-    if not isinstance(owner, Host | Instance) or not (
-        is_plain or _has_plain(reading, kind, "__setattr__")
-    ):
+    is_object = isinstance(owner, Host | Instance) and not issubclass(kind, ModuleType)
+    if not (is_object and (is_plain or _has_plain(reading, kind, "__setattr__"))):
         raise Stop(f"it stores an attribute of a {kind.__name__}")
     member = script.member(kind, name)
     if member.kind is property:
@@ -205,16 +207,18 @@ def store_attribute(
     if isinstance(owner, Instance):
         owner.attributes[name] = value
     else:
-        _put_off(reading, owner, name, _own(reading, owner, name, is_slot), value)
+        assert isinstance(owner, Host)
+        old = _own(reading, owner, name, is_slot)
+        _put_off(reading, _store_for(reading, owner, name, is_slot), old, value)
 
 
-def _put_off(reading: Reading, owner: Host, name: str, old: Value | None, value: Value) -> None:
+def _put_off(reading: Reading, store: Store, old: Value | None, value: Value) -> None:
     if old is value:  # as after `+=`
         return
     if isinstance(old, Host) and may_finalise(old):
         raise Stop("it drops an object that has a finaliser")
-    reading.stores[_store_for(reading, owner, name)] = value
-    reading.memory.has_signalled |= owner.kind is not CellType
+    reading.stores[store] = value
+    reading.memory.has_signalled |= store.owner.kind is not CellType
 
 
 def _contents(cell: CellType) -> object:
@@ -230,7 +234,7 @@ def contents_of(reading: Reading, cell: Value) -> Value | None:
         return cell.contents
     assert isinstance(cell, Host)
     script = reading.script
-    if stored := reading.stores.get(_store_for(reading, cell, "cell_contents")):
+    if stored := reading.stores.get(_store_for(reading, cell, "cell_contents", is_slot=True)):
         return stored
     if _contents(cell.example) is ABSENT:
         script.guard_identity(script.asked(_contents, cell))
@@ -243,7 +247,8 @@ def store_in_cell(reading: Reading, cell: Value, value: Value) -> None:
         cell.contents = value
     else:
         assert isinstance(cell, Host)
-        _put_off(reading, cell, "cell_contents", contents_of(reading, cell), value)
+        store = _store_for(reading, cell, "cell_contents", is_slot=True)
+        _put_off(reading, store, contents_of(reading, cell), value)
 
 
 def of_super(reading: Reading, kind: Value, instance: Value, name: str) -> Value:

@@ -13,7 +13,7 @@ from typing import TypeVar, cast
 import numpy as np
 
 from lanewise.acceleration.reading.attributes import attribute, store_attribute
-from lanewise.acceleration.reading.context import Reading
+from lanewise.acceleration.reading.context import DICT_VIEWS, Reading
 from lanewise.acceleration.reading.numpy_calls import extents_of, numpy_call
 from lanewise.acceleration.reading.operators import (
     BY_FUNCTION,
@@ -196,7 +196,7 @@ _models(object.__init__)(lambda reading, _self, /: reading.script.none)
 @_models(tuple.__new__)
 def _new_tuple(reading: Reading, kind: Value, items: Value, /) -> Value:
     named = reading.known(kind)
-    if not (isinstance(named, type) and issubclass(named, tuple)) or named.__dictoffset__:
+    if not (isinstance(named, type) and reading.acts_as_a_tuple(named)) or named.__dictoffset__:
         raise Stop("it makes an object that is no plain tuple")
     return Items(named, all_of(reading, items))
 
@@ -235,7 +235,7 @@ MODELS[any], MODELS[all] = partial(_verdict, True), partial(_verdict, False)
 
 @_models(enumerate)
 def _enumerate(reading: Reading, values: Value, start: Value | None = None) -> Value:
-    first = reading.known(start) if start else 0
+    first = reading.fixed(start) if start else 0
     if type(first) is not int:
         raise Stop("it does not start at an int")
     pairs = zip(
@@ -297,6 +297,19 @@ def _get(reading: Reading, owner: Value, key: Value, default: Value | None = Non
     if reading.kind(owner) is not dict:
         raise Stop("it is no plain dict")
     return entry(reading, owner, key) or default or reading.script.none
+
+
+def _view_of(name: str, reading: Reading, owner: Value, /) -> Value:
+    pairs = [(reading.script.constant(k), value) for k, value in reading.viewed(owner).items()]
+    shown: dict[str, list[Value]] = {
+        "keys": [key for key, _ in pairs],
+        "values": [value for _, value in pairs],
+        "items": [Items(tuple, [*pair]) for pair in pairs],
+    }
+    return Items(DICT_VIEWS[name], shown[name])
+
+
+MODELS.update({getattr(dict, name): partial(_view_of, name) for name in DICT_VIEWS})
 
 
 @_models(np.errstate)

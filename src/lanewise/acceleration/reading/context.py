@@ -30,10 +30,11 @@ from lanewise.acceleration.reading.values import (
     Selection,
     Value,
 )
-from lanewise.native.records import Action
+from lanewise.native.records import ABSENT, Action
 
 MOST_ITEMS = 32  # of a sequence that is taken apart, or of a loop that is unrolled
 _MOST_HEAVY_TURNS = 3
+DICT_VIEWS = {name: type(getattr({}, name)()) for name in ("keys", "values", "items")}
 
 
 class Line(NamedTuple):
@@ -46,6 +47,7 @@ class Store(NamedTuple):
 
     owner: Host
     name: str
+    home: Host  # the owner's dict, which others may share, or else the owner
 
 
 class Reading:
@@ -135,11 +137,13 @@ class Reading:
             raise Stop(f"a sequence has over {MOST_ITEMS} items")
 
     def is_named(self, value: Value) -> bool:
-        """Whether it is a named tuple, or another that acts as a tuple does."""
-        kind = self.kind(value)
+        return self.acts_as_a_tuple(self.kind(value))
+
+    def acts_as_a_tuple(self, kind: type) -> bool:
         return issubclass(kind, tuple) and all(
-            self.script.guard_identity(self.script.member(kind, name)) is vars(tuple)[name]
-            for name in ("__iter__", "__len__", "__getitem__")
+            self.script.guard_identity(self.script.member(kind, name))
+            is vars(tuple).get(name, ABSENT)
+            for name in ("__iter__", "__len__", "__getitem__", "__bool__")
         )
 
     def entries(self, value: Value) -> dict[Hashable, Value]:
@@ -148,12 +152,39 @@ class Reading:
             return value.entries
         if not isinstance(value, Host) or value.kind is not dict:
             raise Stop(f"it takes a {self.kind(value).__name__} for a dict")
-        keys = self.script.asked(tuple, value)
-        return {key: self.script.looked_up(value, key) for key in map(self.key, self.items(keys))}
+        self.check_unstored(value)
+        keys = self.items(self.script.asked(tuple, value))
+        if not all(self.kind(each) is str for each in keys):
+            raise Stop("a key is no string")
+        return {key: self.script.looked_up(value, key) for key in map(self.known, keys)}
+
+    def changed(self, mapping: Entries) -> dict[Hashable, Value]:
+        """Its entries, for a change to them."""
+        if mapping.is_viewed:
+            raise Stop("it changes a dict that it has iterated over")
+        return mapping.entries
+
+    def viewed(self, mapping: Value) -> dict[Hashable, Value]:
+        """Its entries, which are not to change from here on."""
+        if isinstance(mapping, Entries):
+            mapping.is_viewed = True
+        return self.entries(mapping)
+
+    def check_unstored(self, mapping: Host) -> None:
+        """A dict may be where an object keeps its attributes."""
+        if any(self.script.holds(operator.is_, each.home, mapping) for each in self.stores):
+            raise Stop("it reads the dict of an object whose attribute it has stored")
 
     def key(self, value: Value) -> Hashable:
-        if self.kind(value) not in (str, int, bool, type(None)):
+        if self.kind(value) not in _KEYS:
             raise Stop(f"a key is of the type {self.kind(value).__name__}")
+        return self.fixed(value)
+
+    def fixed(self, value: Value) -> object:
+        """Of a constant. A value that varies, as an index may, would make endless versions."""
+        parts = value.items if isinstance(value, Items) else [value]
+        if not all(isinstance(each, Host) and each.is_constant for each in parts):
+            raise Stop("a container's key or length varies")
         return self.known(value)
 
     def turned(self, iteration: Iteration) -> Iterator[Value]:
@@ -190,23 +221,30 @@ class Reading:
                 return self.later(getattr, value.owner, script.constant(value.name))
             return self.later(MethodType, value.function, value.owner)
         if isinstance(value, Items):
-            return self._sequence(value.kind, value.items)
+            return self._sequence(value)
         if isinstance(value, Entries):
-            pairs = [Items(tuple, [script.constant(k), v]) for k, v in value.entries.items()]
-            return self.later(dict, Items(tuple, [*pairs]))
+            made = self.built[value] = self.later(dict)  # first, as it may hold itself
+            for key, each in value.entries.items():
+                self.later(operator.setitem, made, script.constant(key), each)
+            return made
         assert isinstance(value, Instance), value
         made = self.built[value] = self.later(object.__new__, script.constant(value.kind))
         for name, each in value.attributes.items():
             self.later(object.__setattr__, made, script.constant(name), each)
         return made
 
-    def _sequence(self, kind: type, items: list[Value]) -> Host:
+    def _sequence(self, value: Items) -> Host:
+        kind, items = value.kind, value.items
         if kind is slice:
             return self.later(slice, *items)
+        if kind is list:
+            made = self.built[value] = self.later(list)  # first, as it may hold itself
+            self.later(list.extend, made, Items(tuple, items))
+            return made
         whole = self.script.made(Action.TUPLE, list(map(self.host, items)), None)
-        if kind is tuple or kind is list:
-            return whole if kind is tuple else self.later(list, whole)
-        return self.later(tuple.__new__, self.script.constant(kind), whole)
+        return (
+            whole if kind is tuple else self.later(tuple.__new__, self.script.constant(kind), whole)
+        )
 
     def _made(self, making: Making) -> Host:
         function, args, options, item = making
@@ -232,7 +270,9 @@ def can_leave(value: Value) -> bool:
         return value.count is not None
     if isinstance(value, Function):
         return value.host is not None
-    return isinstance(value, Host | Array | Items | Entries | Instance | Method)
+    if isinstance(value, Items):
+        return value.kind not in DICT_VIEWS.values()
+    return isinstance(value, Host | Array | Entries | Instance | Method)
 
 
 def is_immutable(kind: type) -> bool:
@@ -241,5 +281,6 @@ def is_immutable(kind: type) -> bool:
 
 
 _SEQUENCES = tuple, list, slice
+_KEYS = str, int, bool, type(None)
 _ATOMS = NUMBERS | SCALARS | {str, range, type(None), type(...)}
 _TESTED_IN_C = _ATOMS | {tuple, list, dict, set}

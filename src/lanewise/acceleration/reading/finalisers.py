@@ -34,7 +34,14 @@ def may_finalise(host: Host, held: Iterable[object] = ()) -> bool:
             continue
         seen.add(id(each))
         has_del = any("__del__" in vars(base) for base in kind.__mro__)
-        if has_del or any(getattr(x, "__callback__", None) for x in weakref.getweakrefs(each)):
+        if has_del or any(map(_has_callback, weakref.getweakrefs(each))):
             return True
         found += [each.base] if kind is np.ndarray else gc.get_referents(each)[:_MOST_OBJECTS]
     return False
+
+
+def _has_callback(reference: object) -> bool:
+    """A proxy cannot say."""
+    if issubclass(type(reference), weakref.ref):
+        return vars(weakref.ref)["__callback__"].__get__(reference) is not None
+    return True

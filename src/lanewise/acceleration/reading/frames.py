@@ -204,12 +204,14 @@ class Frame:
         if isinstance(container, Items):
             container.items += given if do is Do.APPEND else operators.all_of(reader, given[0])
         elif isinstance(container, Entries):
+            if do is Do.EXTEND and not isinstance(given[0], Entries):
+                raise Stop("it copies a dict that Python has")
             added = (
                 {reader.key(given[0]): given[1]} if do is Do.APPEND else reader.entries(given[0])
             )
             if do is Do.MERGE and not container.entries.keys().isdisjoint(added):
                 raise Stop("a keyword is given twice")
-            container.entries.update(added)
+            reader.changed(container).update(added)
         else:
             raise Stop("it adds to a container that Python has")
 

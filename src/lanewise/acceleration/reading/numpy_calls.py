@@ -17,6 +17,7 @@ from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.acceleration.reading.selections import on_selections
 from lanewise.acceleration.reading.steps import (
     IN_PLACE,
+    POWERS,
     Callee,
     array_of,
     heed_warnings,
@@ -48,7 +49,6 @@ LEAST_MATRIX_BYTES = 48 << 20
 
 _UPDATES_OF_AN_ELEMENT = 16  # with fewer, the tables of a scatter cost more than NumPy's loop
 _PRODUCTS = np.matmul, operator.matmul, *named("dot")
-_POWERS = np.power, operator.pow, operator.ipow
 #: The exponents for which the table has a way of its own.
 _SPECIAL_EXPONENTS = 2.0, 0.5, -1.0, 3.0, 4.0
 # They write, give Tensors, or check a number's value only when it is known.
@@ -103,18 +103,20 @@ def _computed(reading: Reading, function: Callee, args: Args, options: Options) 
             heed_warnings(reading, function, record.cost)
             return reading.script.call(function, *cast("tuple[Host, ...]", args))
         args = tuple(_as_scalar(reading, cast(Host, each)) for each in args)
-    is_square = function in _POWERS and len(args) == 2 and _is_two(args[1])
-    if function in _POWERS and len(args) == 2:
+    is_square = function in POWERS and len(args) == 2 and _is_two(args[1])
+    if function in POWERS and len(args) == 2:
         args = args[0], _exponent(reading, function, *args)
     if isinstance(getattr(function, "__self__", None), np.ufunc) and record.effect is Effect.WRITE:
         _check_updates(reading, function, args)
 
+    work = len(reading.work)
     result = on_selections(reading, function, args, options)
     if result is None:
         target = args[0] if record.effect is Effect.WRITE and args else options.get("out")
         result = step(reading, function, args, options, target)
         result = target or result
-    reading.is_inexact |= record.is_transcendental and not is_square
+    if record.is_transcendental and not is_square:
+        reading.is_inexact |= function is not operator.pow or len(reading.work) > work
     return (
         reading.script.none
         if record.effect is Effect.WRITE and function not in IN_PLACE

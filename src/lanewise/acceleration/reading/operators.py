@@ -34,7 +34,9 @@ def operate(reading: Reading, function: Function, operands: Args) -> Value:
         isinstance(x, Host) and x.kind is not np.ndarray and reading.is_array(x) for x in operands
     ]
     is_number = list(map(reading.is_number, operands))
-    if all(is_number) or (plain in _COMPARISONS and all(map(max, is_number, is_scalar))):
+    # Between scalars, `**` is the C library's `pow`, and not the ufunc.
+    is_pythons = plain in _COMPARISONS or (plain is operator.pow and not reading.error_states)
+    if all(is_number) or (is_pythons and all(map(max, is_number, is_scalar))):
         return reading.script.call(plain, *cast("tuple[Host, ...]", operands))
     if any(map(reading.is_array, operands)):
         if reading.is_array(first) or is_number[0]:
@@ -82,7 +84,7 @@ def _of_sequences(reading: Reading, function: Function, operands: Args) -> Value
         return Items(kinds[0], [*reading.items(operands[0]), *reading.items(operands[1])])
     if plain is operator.mul and int in kinds:
         sequence, count = operands[::-1] if kinds[0] is int else operands
-        if (times := cast(int, reading.known(count))) <= MOST_ITEMS:
+        if (times := cast(int, reading.fixed(count))) <= MOST_ITEMS:
             return Items(reading.kind(sequence), reading.items(sequence) * times)
     raise Stop("it is an operation on a sequence")
 
@@ -134,9 +136,13 @@ def _item(reading: Reading, container: Value, key: Value) -> Value:
         return found
     if not (kind in _SEQUENCES or reading.is_named(container)):
         return call_special(reading, "__getitem__", container, key)
-    if isinstance(container, Host) and isinstance(key, Host) and key.kind is int:
-        return script.call(operator.getitem, container, key)
-    items, index = reading.items(container), reading.known(key)
+    if isinstance(key, Host) and key.kind is int:
+        whole = container if isinstance(container, Host) else None
+        if whole is None and not key.is_constant:
+            whole = _immutable(reading, container)
+        if whole:
+            return script.call(operator.getitem, whole, key)
+    items, index = reading.items(container), reading.fixed(key)
     if isinstance(index, slice):
         places = script.call(
             operator.getitem, script.constant(range(len(items))), script.constant(index)
@@ -154,6 +160,7 @@ def entry(reading: Reading, mapping: Value, key: Value) -> Value | None:
     if not (isinstance(key, Host) and key.kind in (str, int)):
         raise Stop(f"a key is of the type {reading.kind(key).__name__}")
     assert isinstance(mapping, Host)
+    reading.check_unstored(mapping)
     found = script.fetched(Action.LOOK_UP, (mapping, key), mapping.example.get(key.example, ABSENT))
     return found if script.is_present(found) else None
 
@@ -163,7 +170,7 @@ def store_item(reading: Reading, container: Value, key: Value, value: Value) -> 
     if reading.is_array(container):
         assign(reading, container, key, value)
     elif isinstance(container, Entries):
-        container.entries[reading.key(key)] = value
+        reading.changed(container)[reading.key(key)] = value
     elif kind not in (list, dict):
         call_special(reading, "__setitem__", container, key, value)
     elif isinstance(container, Items) and reading.kind(key) is int:
@@ -191,7 +198,7 @@ def _identity(reading: Reading, a: Value, b: Value) -> Host:
         if b is script.none:  # a guard on its type costs nothing, as most are made anyway
             return script.constant(a.kind is type(None))
         return script.call(operator.is_, a, b)
-    is_new = any(isinstance(x, Items | Entries) and reading.kind(x) is not tuple for x in (a, b))
+    is_new = any(isinstance(x, Items | Entries) and reading.kind(x) in (list, dict) for x in (a, b))
     has_singleton = any(reading.kind(each) is type(None) for each in (a, b))
     if not (
         a is b
@@ -224,7 +231,7 @@ def iteration_of(reading: Reading, value: Value) -> Iteration:
     if isinstance(value, Items) and kind is not slice:
         return Iteration(iter(value.items))
     if kind is dict:
-        return Iteration(map(script.constant, [*reading.entries(value)]))
+        return Iteration(map(script.constant, [*reading.viewed(value)]))
     if isinstance(value, Host) and kind is range and value.is_constant:
         if not value.example[MOST_ITEMS // 2 :]:
             return Iteration(map(script.constant, value.example))

@@ -41,6 +41,7 @@ from lanewise.translation.table import TABLE, Cost, NoTranslation, name_of
 Callee = Callable[..., object]
 
 IN_PLACE = {each.in_place: each.function for each in ARITHMETIC}
+POWERS = np.power, operator.pow, operator.ipow
 _LEAST_SAMPLED = 1 << 15  # elements; on fewer, a shortcut saves less than looking for one costs
 #: Between these, a float stays finite and is not rounded to 0: in float32, and within, in float16.
 _MAGNITUDES = 5e-324, 1e-44, 1e-7, 6e4, 3e38, sys.float_info.max
@@ -149,7 +150,7 @@ class Call:
             return self.arrays[-1]
         if kind in (tuple, list, slice):
             return Items(kind, cast("list[Value]", list(map(self._prepared, reading.items(value)))))
-        if not (isinstance(value, Host) and is_immutable(kind)):
+        if not (isinstance(value, Host) and is_immutable(kind)) or kind is complex:
             raise NoTranslation(f"an argument is of the type {kind.__name__}")
         if kind is int or kind is float:
             self.numbers.append(value)
@@ -185,12 +186,18 @@ class Call:
             if not has_scalars and all(each.is_constant for each in self.numbers):
                 raise
         del nodes[count:]
+        has_floats = any(x.kind is float and not x.is_constant for x in self.numbers)
+        if has_floats and self.function not in POWERS and self._is_small():
+            raise NoTranslation("a float that varies would need a plan for each value")
 
         def of_known(array: Array) -> object:
             host = array.base.host if array.base.scalar else None
             return reading.script.guard_value(host) if host else of_array(array)
 
         return build(*self.given(of_known, reading.script.guard_value))
+
+    def _is_small(self) -> bool:
+        return all(math.prod(each.shape) < _LEAST_SAMPLED for each in self.arrays)
 
     def _left_open(self, host: Host) -> object:
         if host.kind is int:
@@ -232,7 +239,7 @@ class Call:
         is_stored = [x for x in self.arrays if x.base.host and not x.view and not x.base.is_changed]
         if not (is_stored and may_have_shortcut(self.function, self._options)):
             return
-        if all(math.prod(each.shape) < _LEAST_SAMPLED for each in self.arrays):
+        if self._is_small():
             return
         args, options = self.given(
             lambda x: x.base.host if x in is_stored else None, script.guard_value

@@ -104,7 +104,7 @@ class Selection:
 
 @dataclass(eq=False)
 class Items:
-    """A new tuple, named tuple, list or slice."""
+    """A new tuple, named tuple, list or slice, or a view of a dict."""
 
     kind: type
     items: list[Value]
@@ -115,6 +115,7 @@ class Entries:
     """A new dict."""
 
     entries: dict[Hashable, Value]
+    is_viewed: bool = False
 
 
 @dataclass(eq=False)

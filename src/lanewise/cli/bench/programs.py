@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -90,3 +91,19 @@ PROGRAMS = [
     _program(_relax_in_place, Input((4096, 4096)), jax=_relax),
     _program(_trimmed_mean, Input((16 * M,)), jax=_trimmed_mean_by_where),
 ]
+
+
+def _small(count: int) -> list[Benchmark]:
+    """Where the cost of a call decides."""
+    band, side = Input((count,), "uint16", 10_000), round(count**0.5)
+    cases = [
+        _program(_standardise_columns, Input((count // 20, 20))),
+        _program(_wind_chill, *[Input((count,), "float64", 10)] * 3, rounded="float64"),
+        _program(_burn_ratio, band, band, band),
+        _program(_relax_in_place, Input((side, side)), jax=_relax),
+        _program(_trimmed_mean, Input((count,)), jax=_trimmed_mean_by_where),
+    ]
+    return [replace(case, name=f"{case.name}, {count:,}") for case in cases]
+
+
+SMALL_PROGRAMS = [case for count in (400, 40_000) for case in _small(count)]

@@ -17,7 +17,7 @@ from lanewise.cli.bench.huge import HUGE_CASES, HUGE_LABEL_CASES
 from lanewise.cli.bench.labels import LABEL_CASES
 from lanewise.cli.bench.mathematics import MATH_CASES
 from lanewise.cli.bench.pipelines import PIPELINES
-from lanewise.cli.bench.programs import PROGRAMS
+from lanewise.cli.bench.programs import PROGRAMS, SMALL_PROGRAMS
 from lanewise.cli.bench.statistics import ORDER_CASES, PATTERN_CASES, SCAN_CASES
 from lanewise.cli.bench.sweep import sweep
 from lanewise.cli.bench.training import AUTOGRAD_CASES
@@ -133,6 +133,7 @@ TIERS = {
     "pipeline": Tier("whole steps of work, fused", PIPELINES),
     "gigabyte": Tier("single calls on 1 GiB", _GIGABYTE, peers=("numpy", "torch"), budget=0.5),
     "program": _on_cpu("NumPy functions under each decorator", PROGRAMS),
+    "small": _on_cpu("NumPy functions on small arrays", SMALL_PROGRAMS, unit="us"),
     "fresh": _on_cpu("a new shape on every call", FRESH_CASES, unit="us", peers=("numpy", "torch")),
     "labels": Tier("label patterns, plan reuse, short rows and early exits", LABEL_CASES),
     "math": Tier("transcendental functions, fused rows, stencils and blocks", MATH_CASES),
