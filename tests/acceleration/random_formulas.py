@@ -37,7 +37,13 @@ STATEMENTS = [
         "{v}[{p}] = t",
         "{v}[{v} > 1] = 0",
     ),
-    *("{v}[1:] -= {v}[:-1]", "{v} = np.zeros(a.shape); {v}[{p}] = {x}[{p}]", "log.append({s})"),
+    *(
+        "{v}[1:] -= {v}[:-1]",
+        "{v} = np.zeros(a.shape); {v}[{p}] = {x}[{p}]",
+        "log.append({s})",
+        "{v}[k] += {v}[-k] * t",
+        "{v}[:k] -= {v}[k : 2 * k] * 2",
+    ),
     *("if k > 1: {v} = {x}", "if {x}.shape[1] > 2: {v} = {x}", "log.append({x}[{p}] * 2)"),
 ]
 EXTENTS = 0, 1, 2, 3, 4, 5, 8, 17, 33, 200

@@ -118,6 +118,8 @@ STATEMENTS = [
     *("log.append({x}[{p}])", "{v}[0], {v}[-1] = {x}[1], {y}[2]", "assert {t}, n", "e = {x}"),
     *("r = [{x}]; r.append({y}); {v} = r[n % 2]", "{v}[{p}] = {f}", "if n > 1: return {x}, n"),
     *("{v} = e", "log.append(locals().get('e'))", "log.append({x} is {v})"),
+    *("e = {v}; del {v}; log.append(repr(e)); {v} = e", "log.append(np.array([{s}, {f}]))"),
+    *("for q, e in {{'p': {x}}}.items(): {v} = e", "{v}[:2] += {v}[2:] * {n}"),
 ]
 BLOCKS = [
     "for _ in range(3):",

@@ -26,7 +26,7 @@ def passes(source, x, other):
         "return x[m]",
         "x[m] = 0",
         "np.copyto(x, 1.0, where=m)",
-        "np.sin(x, out=x, where=m)",
+        "np.negative(x, out=x, where=m)",
         "return x.sum(where=m)",
     ],
 )
@@ -65,6 +65,24 @@ def test_a_stable_sort_of_ordered_values_is_numpys(source):
     ordered = np.sort(X[: N // 4])
     assert passes(source, ordered, 0) == passes(source, ordered[::-1], 0) == 0
     assert passes(source, X[: N // 4], 0) > 0
+
+
+def test_a_sort_looks_at_values_that_have_been_worked_out():
+    text = str(lw.explain(lw.accelerate(lambda x: (x * 2 + 1).argsort(stable=True)), np.sort(X)))
+    assert "fused: mul, add (" in text and "gains from the order" in text
+
+
+@pytest.mark.parametrize("source", ["np.exp(x[:99])[m]", "np.tile(np.exp(x[:99]), 999)"])
+def test_a_costly_table_is_worked_out_once(source):
+    assert passes(f"return {source}", X, np.arange(99_999) % 99) == 2
+
+
+def test_one_part_of_an_array_is_updated_from_another_in_place():
+    def folded(x):
+        x[: N // 2] += x[N // 2 :] * 2
+
+    plan = lw.explain(lw.accelerate(folded), X)
+    assert (plan.passes, plan.scratch) == (1, 0)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

@@ -244,3 +244,24 @@ def test_a_fused_function_of_a_script_travels_by_cloudpickle():
     total = pickle.loads(done.stdout)
     assert (total(ONES), total(ONES, by=3), total.__name__) == (6, 18, "total")
     assert lw.explain(total, ONES).passes == 2
+
+
+def test_an_accelerated_function_of_a_script_travels_by_cloudpickle():
+    script = (
+        "import sys, cloudpickle, numpy as np, lanewise as lw\n"
+        "@lw.accelerate(strict=True)\n"
+        "def total(x, by=1): return np.cbrt(x) if by < 0 else (x * 2).sum() * by\n"
+        "total(np.ones(3))\n"
+        "sys.stdout.buffer.write(cloudpickle.dumps(total))"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    total = pickle.loads(done.stdout)
+    assert (total(ONES), total(ONES, by=3), total.__name__) == (6, 18, "total")
+    with pytest.raises(lw.TracingError, match="cbrt"):
+        total(ONES, -1)
+
+
+def test_an_accelerated_function_breaks_torch_compiles_graph():
+    grown = lw.accelerate(lambda x: np.exp(x * 0) + 1)
+    compiled = torch.compile(lambda x: torch.from_numpy(grown(x.numpy())) * 2, backend="eager")
+    assert compiled(torch.ones(2)).tolist() == [4, 4]

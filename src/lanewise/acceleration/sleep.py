@@ -37,12 +37,11 @@ _CALLS_ASLEEP = 256
 _OF_CONTAINERS = {name for kind in (str, list, dict, set) for name in vars(kind)}
 
 #: What code calls those of NumPy's calls whose bits may be our own.
-_INEXACT_NAMES = {"outer"} | {
+_INEXACT_NAMES = {"outer", "reduce", "accumulate", "at"} | {
     name
-    for home in (np, np.linalg, np.ndarray, np.add)
-    for name in dir(home)
-    if not name.startswith("_") and callable(member := getattr(home, name, None))
-    if (call := TABLE.get(member))
+    for home in (np, np.linalg, np.ndarray)
+    for name, member in vars(home).items()
+    if callable(member) and (call := TABLE.get(member))
     if call.is_transcendental or call.cost in (Cost.PASS, Cost.IN_PYTHON)
 }
 

@@ -24,7 +24,7 @@ from lanewise.graph.op import Op, Role
 from lanewise.ir.expr import Access, Buffer, Expr, Scalar, const, load, storage, walk
 from lanewise.ir.loops import CheckLoop, Loop, MapLoop, Store, buffers_read
 from lanewise.ir.numerics import less_equal, swap_bytes, trunc, unpack
-from lanewise.ir.routines import is_call
+from lanewise.ir.routines import is_call, is_costly
 from lanewise.lower.joins import Join, folded, join_of
 from lanewise.lower.scalars import HostProgram, HostValue
 from lanewise.lower.values import STEP_TOKENS, Value, Weak, kind_of
@@ -191,6 +191,11 @@ class Lowering:
         if value not in self._shortened:
             self._shortened[value] = self.stored(value)
         return self._shortened[value]
+
+    def for_repeating(self, value: Value, shape: Shape) -> Value:
+        """For a use at every point of `shape`: from memory, if it is costly and much smaller."""
+        is_repeated = value.ndim and len(value.steps) > 1 and is_costly([value.expr])
+        return self.stored(value) if is_repeated and 2 * value.size <= math.prod(shape) else value
 
     def spec_for(self, value: Value) -> ArraySpec:
         """The dense array that holds `value` in its own memory order."""

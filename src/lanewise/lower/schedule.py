@@ -29,10 +29,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby, zip_longest
 from typing import NamedTuple
 
-from lanewise.core.shapes import common_order
+from lanewise.core.shapes import Shape, common_order
 from lanewise.core.spec import ArraySpec
 from lanewise.ir.expr import Access, Buffer
 from lanewise.ir.loops import (
@@ -51,7 +52,7 @@ from lanewise.ir.loops import (
 from lanewise.ir.numerics import swap_bytes
 from lanewise.ir.reducer import product
 from lanewise.lower.lowering import Lowering, Stage, moving_strides
-from lanewise.lower.rewrites import bound, without_repeated_checks
+from lanewise.lower.rewrites import bound, over, without_repeated_checks
 from lanewise.lower.values import Value
 
 MAX_SHARED_PASS = 8  # results of one loop; more would no longer fit in registers
@@ -63,7 +64,8 @@ class Target(NamedTuple):
     spec: ArraySpec
     buffer: Buffer
     is_in_use: bool  # an input may be this memory, and a fault must leave it as it was
-    offset: int = 0  # in the buffer, which is then in use
+    is_a_part: bool = False  # of the buffer, which is then in use
+    offset: int = 0
 
     @property
     def access(self) -> Access:
@@ -105,6 +107,25 @@ class _Delivery(NamedTuple):
     stage: Stage
 
 
+class _Changing(NamedTuple):
+    """The memory that the late part writes."""
+
+    inputs: set[Buffer]  # that may share any of it
+    targets: list[Target]
+
+    def unless_apart(self, shape: Shape, access: Access) -> Access:
+        """With no buffer if it lies beyond all that is written there, as one row does another."""
+        written = [each for each in self.targets if each.buffer is access.buffer]
+        if not written or access.jumps or access.buffer in self.inputs:
+            return access
+        for target in written:
+            low, high = target.spec._replace(shape=shape, strides=access.strides).span()
+            own_low, own_high = (target.offset + end for end in target.spec.span())
+            if access.offset + low < own_high and own_low < access.offset + high:
+                return access
+        return access._replace(buffer=None)
+
+
 def _aimed(lowering: Lowering, value: Value, target: Target, is_only_result: bool) -> Stage:
     """A stage that writes `value` to `target`.
 
@@ -129,7 +150,7 @@ def _in_two_parts(
     """The stages that the writes add to the early part, and the loops of the late part."""
     early = [each.stage for each in writes if not each.target.is_in_use]
     in_use = [each for each in writes if each.target.is_in_use]
-    changing = {*overlapping, *(each.target.buffer for each in in_use)}
+    changing = _Changing({*overlapping}, [each.target for each in in_use])
     late = [each.stage for each in in_use]
     if len(writes) > 1 and _is_one_safe_pass(late, changing):
         for stage in list(early):  # it saves a pass by joining them
@@ -150,16 +171,18 @@ def _in_two_parts(
     return early, loops
 
 
-def _is_one_safe_pass(stages: Sequence[Stage], changing: set[Buffer]) -> bool:
+def _is_one_safe_pass(stages: Sequence[Stage], changing: _Changing) -> bool:
     if not 0 < len(stages) <= MAX_SHARED_PASS or any(len(each.loops) != 1 for each in stages):
         return False
     loops = [stage.loops[0] for stage in stages]
     return all(_can_share(loops[0], loop) for loop in loops) and _is_safe(_joined(loops), changing)
 
 
-def _is_safe(loop: Loop, changing: set[Buffer]) -> bool:
+def _is_safe(loop: Loop, changing: _Changing) -> bool:
+    if isinstance(loop, MapLoop) and any(each.is_a_part for each in changing.targets):
+        loop = over(loop, loop.shape, partial(changing.unless_apart, loop.shape))
     own = [store.target.buffer for store in stores_of(loop)]
-    read = buffers_read(loop) & changing
+    read = buffers_read(loop) & {*changing.inputs, *(each.buffer for each in changing.targets)}
     return all(buffer in own and can_write_in_place(loop, buffer) for buffer in read)
 
 

@@ -70,7 +70,7 @@ def _read_at(x: Value, over_x: Window, along: int, rows: Value) -> Value:
 
     (expr,) = rewrite([x.expr], indirect)
     # Each different index reads all of `x` anew.
-    steps = rows.steps.union(hash((step, rows.steps)) for step in x.steps)
+    steps = rows.steps.union(-abs(hash((step, rows.steps))) for step in x.steps)
     gathered = Value(over_x.shape, x.element, expr, None, steps)
     return lowering().result(over_x.shape, x.element, expr, gathered)
 
@@ -82,6 +82,7 @@ def _gather(x: Array, index: Index, order: Hint, starts: Hint, axis: Axis = 0) -
     shape = (*x.shape[:along], *index.shape, *x.shape[along + 1 :])
     over_index = [*(None for _ in before), *range(index.ndim), *(None for _ in after)]
     rows = _checked(index, x.shape[along]).through(Window(shape, over_index))
+    x = lowering().for_repeating(x, shape)
     return _read_at(x, Window(shape, [*before, *(None for _ in index.shape), *after]), along, rows)
 
 

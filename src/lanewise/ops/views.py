@@ -50,7 +50,9 @@ def sliced(x: Array, key: _Key) -> Value:
 
 @private("view", _view_gradient, as_view=lambda x, window: x._through(Window(*window)))
 def _view(x: Array, window: _Window) -> Value:
-    return x.through(Window(*window))  # a user's function records it as plain tuples
+    window = Window(*window)  # a user's function records it as plain tuples
+    is_stretched = None in window.sources
+    return (lowering().for_repeating(x, window.shape) if is_stretched else x).through(window)
 
 
 @private("embedded", gradient=lambda g, _, x, shape, window: (viewed(g, window),))

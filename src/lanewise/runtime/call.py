@@ -140,7 +140,8 @@ class Lowered:
         spec = ArraySpec(layout.shape, layout.strides, value.element, self.call.device)
         if position is None:
             return Target(spec, Buffer(spec.nbytes), is_in_use=False)
-        return Target(spec, self.call.inputs[position].buffer, True, layout.offset)
+        buffer = self.call.inputs[position].buffer
+        return Target(spec, buffer, is_in_use=True, is_a_part=True, offset=layout.offset)
 
     def _given(self, position: int, arg: object) -> object:
         if position in self.call.inputs:

@@ -43,6 +43,8 @@ def filled(reading: Reading, function: Creator, args: Args, options: Options) ->
     """NumPy's own small array says which dtype, order and element the large one has."""
     with translating(function):
         count = 2 if function in (np.full, np.full_like) else 1
+        if not args and "shape" in options:
+            args, options = (options["shape"],), {k: v for k, v in options.items() if k != "shape"}
         if len(args) < count or "shape" in options:
             raise NoTranslation("it has such arguments")
         first, fill_value = args[0], args[1] if count == 2 else None

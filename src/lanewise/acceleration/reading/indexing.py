@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from lanewise.acceleration.reading.context import Reading
-from lanewise.acceleration.reading.memory import NeedsCopy, Viewed, are_same, spec_of
+from lanewise.acceleration.reading.memory import NeedsCopy, Viewed, are_apart, are_same, spec_of
 from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.acceleration.reading.selections import assign_selected, selected
 from lanewise.acceleration.reading.steps import (
@@ -131,6 +131,8 @@ def item_of(reading: Reading, x: Value, key: Value) -> Value:
             return reading.memory.element(part) if is_element else part
         if _is_mask_of(reading, key, x):
             return selected(reading, array_of(reading, x), array_of(reading, key))
+        if any(reading.is_array(each) and array_of(reading, each).dtype == bool for each in items):
+            raise NoTranslation("it selects by a mask along some of the axes")
         if any(reading.is_array(each) and not array_of(reading, each).ndim for each in items):
             raise Stop("an index is a value that a kernel gives")
     index = Items(tuple, items) if reading.kind(key) is tuple else items[0]
@@ -157,6 +159,8 @@ def assign(reading: Reading, x: Value, key: Value, value: Value) -> None:
 def _converted(reading: Reading, value: Value, target: Array) -> Value:
     """NumPy converts a number by rules of its own, and they are those of its scalars' types."""
     if isinstance(value, Host) and reading.is_number(value):
+        if value.kind is float and target.dtype in (np.float16, np.float32):  # it may underflow
+            heed_warnings(reading, operator.setitem, Cost.ELEMENTWISE)
         return reading.script.call(target.dtype.type, value)
     return value
 
@@ -166,6 +170,9 @@ def fill(reading: Reading, target: Array, value: Value, function: Callable[..., 
     source = array_of(reading, _converted(reading, value, target))
     if source.base is target.base and target.is_writable and are_same(source.layout, target.layout):
         return  # as after `x[key] += 1`
+    is_stored = source.base is target.base and source.base.host and not source.base.is_changed
+    if is_stored and source.ndim and not are_apart(source.layout, target.layout, target.dtype):
+        raise Stop("NumPy shifts an array in one pass, with no copy")
     if source.dtype != target.dtype:
         heed_warnings(reading, function, Cost.ELEMENTWISE)
     call = Call(reading, operator.setitem, (target, source), {})

@@ -36,13 +36,14 @@ from lanewise.graph.op import Op
 from lanewise.graph.stand_ins import NumberStandIn, Recording, StandIn
 from lanewise.lower.inference import infer
 from lanewise.native.records import Action
-from lanewise.ops.views import patched
+from lanewise.ops.views import patched, stored
 from lanewise.runtime.recorder import record_one
 from lanewise.system import host_memory
 from lanewise.translation.table import NoTranslation
 
 _MOST_AXES = 8
 _MOST_PATCHES = 1  # of one array; each copies it whole
+_MOST_PASSES = 3  # that work one value out again, before it is stored
 _MOST_PIECES = 16
 _MOST_BYTES = 1 << 40  # beyond this, NumPy should say that it has no room
 
@@ -125,7 +126,7 @@ class Memory:
         for piece in reversed(base.pieces):
             if are_same(piece.layout, array.layout):
                 return piece.value
-            if not _are_apart(piece.layout, array.layout, base.dtype):
+            if not are_apart(piece.layout, array.layout, base.dtype):
                 if base.host:
                     raise SizeStop("it reads a part that has been written, and more")
                 self.settled(base)
@@ -134,6 +135,15 @@ class Memory:
             shown = array.view(base.contents) if array.view else base.contents
             array.last_read = base.contents, shown
         return array.last_read[1]
+
+    def read_in_a_pass(self, array: Array) -> StandIn:
+        """For a reduction or its like. In a chain of those, each would repeat all earlier steps."""
+        base = array.base
+        if base.is_replaced or not base.host:
+            base.passes += 1
+        if base.passes > _MOST_PASSES and array.ndim:
+            base.contents, base.passes = record_one(stored, (base.contents,)), 0
+        return self.read(array)
 
     def element(self, view: Array) -> Array:
         """The scalar that a 0-d view holds now."""
@@ -167,8 +177,8 @@ class Memory:
             return
         pieces = [each for each in base.pieces if not are_same(each.layout, array.layout)]
         if base.host:
-            are_apart = all(_are_apart(x.layout, array.layout, base.dtype) for x in pieces)
-            if base.is_replaced or not are_apart:
+            is_apart = all(are_apart(x.layout, array.layout, base.dtype) for x in pieces)
+            if base.is_replaced or not is_apart:
                 raise SizeStop("it writes over a part of what has been written")
         elif base.patches >= _MOST_PATCHES or _would_touch_idle_pages(array):
             raise SizeStop("the array is better written in place")
@@ -228,7 +238,7 @@ def _would_touch_idle_pages(part: Array) -> bool:
         return False
     size = math.prod(base.layout.shape)
     is_large = size * base.dtype.itemsize >= host_memory.POOLED_BYTES
-    return is_large and 8 * math.prod(part.shape) < size
+    return is_large and 2 * math.prod(part.shape) < size
 
 
 def spec_of(layout: Layout, dtype: NumpyDtype) -> ArraySpec:
@@ -243,7 +253,7 @@ def are_same(a: Layout, b: Layout) -> bool:
     return all(n == 1 or x == y for n, x, y in zip(a.shape, a.strides, b.strides, strict=True))
 
 
-def _are_apart(a: Layout, b: Layout, dtype: NumpyDtype) -> bool:
+def are_apart(a: Layout, b: Layout, dtype: NumpyDtype) -> bool:
     """Whether one lies beyond the other, or between its elements as a channel does."""
     (low, high), (other_low, other_high) = (spec_of(each, dtype).span() for each in (a, b))
     if a.offset + high <= b.offset + other_low or b.offset + other_high <= a.offset + low:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -28,6 +28,8 @@ from lanewise.acceleration.reading.steps import (
     translating,
 )
 from lanewise.acceleration.reading.values import (
+    NUMBERS,
+    SCALARS,
     Args,
     Array,
     Items,
@@ -38,12 +40,13 @@ from lanewise.acceleration.reading.values import (
 )
 from lanewise.core.dtypes import NumpyDtype
 from lanewise.graph.stand_ins import StandIn
+from lanewise.ops import transcendental
 from lanewise.ops.creation import asarray, full
 from lanewise.ops.elementwise import increment
 from lanewise.ops.quantiles import nanquantile, quantile
 from lanewise.runtime import registry
 from lanewise.translation.products import matmul
-from lanewise.translation.table import TABLE, Cost, Effect, named
+from lanewise.translation.table import TABLE, Cost, Effect, NoTranslation, named
 
 LEAST_MATRIX_BYTES = 48 << 20
 
@@ -88,40 +91,87 @@ def numpy_call(reading: Reading, function: Callee, args: Args, options: Options)
     return _computed(reading, function, args, options)
 
 
+def _with_out(
+    reading: Reading, function: Callee, args: Args, options: Options
+) -> tuple[Args, Options]:
+    """With `out` as one array, by its name."""
+    others = {name: value for name, value in options.items() if name != "out"}
+    out = options.get("out")
+    if type(function) is np.ufunc and len(args) == function.nin + 1 and out is None:
+        args, out = args[:-1], args[-1]
+    if out and reading.kind(out) is tuple and len(outs := reading.items(out)) == 1:
+        out = outs[0]
+    return args, others if out is None or reading.kind(out) is type(None) else {
+        **others,
+        "out": out,
+    }
+
+
 def _computed(reading: Reading, function: Callee, args: Args, options: Options) -> Value:
-    record = TABLE[function]
-    if type(function) is np.ufunc and len(args) == function.nin + 1 and "out" not in options:
-        args, options = args[:-1], {**options, "out": args[-1]}
-    if "out" in options and reading.kind(options["out"]) is tuple:
-        outs = reading.items(options["out"])
-        options = {**options, "out": outs[0]} if len(outs) == 1 else options
-    if "out" in options and reading.kind(options["out"]) is type(None):
-        options = {name: value for name, value in options.items() if name != "out"}
+    record, op = TABLE[function], None
+    args, options = _with_out(reading, function, args, options)
+    if record.is_transcendental:
+        args = tuple(_as_an_operand(reading, function, each) for each in args)
+    elif record.cost is Cost.PASS and record.effect is Effect.NEW and args:
+        args = _as_an_operand(reading, function, args[0]), *args[1:]
     if args and all(map(reading.is_number, args)) and type(function) is np.ufunc:
         is_constant = all(cast(Host, each).is_constant for each in args) and not options
         if is_constant and not record.is_transcendental:
             heed_warnings(reading, function, record.cost)
             return reading.script.call(function, *cast("tuple[Host, ...]", args))
         args = tuple(_as_scalar(reading, cast(Host, each)) for each in args)
-    is_square = function in POWERS and len(args) == 2 and _is_two(args[1])
+    is_inexact = record.is_transcendental
     if function in POWERS and len(args) == 2:
-        args = args[0], _exponent(reading, function, *args)
+        is_of_scalars = function is operator.pow and np.ndarray not in map(reading.kind, args)
+        is_inexact = not (is_of_scalars or _is_two(args[1]))
+        if is_of_scalars and not _is_two(args[1]):  # which have no rule for roots
+            op = transcendental.pow
+        else:
+            args = args[0], _exponent(reading, function, *args)
     if isinstance(getattr(function, "__self__", None), np.ufunc) and record.effect is Effect.WRITE:
         _check_updates(reading, function, args)
 
-    work = len(reading.work)
     result = on_selections(reading, function, args, options)
     if result is None:
         target = args[0] if record.effect is Effect.WRITE and args else options.get("out")
-        result = step(reading, function, args, options, target)
+        result = step(reading, function, args, options, target, op)
         result = target or result
-    if record.is_transcendental and not is_square:
-        reading.is_inexact |= function is not operator.pow or len(reading.work) > work
-    return (
-        reading.script.none
-        if record.effect is Effect.WRITE and function not in IN_PLACE
-        else result
-    )
+    reading.is_inexact |= is_inexact
+    gives_nothing = record.effect is Effect.WRITE and function not in IN_PLACE
+    return reading.script.none if gives_nothing else result
+
+
+def _as_an_operand(reading: Reading, function: Callee, value: Value) -> Value:
+    """An array for a sequence, so that it gets the same bits. One of numbers may be long."""
+    script = reading.script
+    if reading.kind(value) not in (tuple, list):
+        return value
+    with translating(function):
+        if isinstance(value, Host) and script.guard_identity(script.asked(_holds_numbers, value)):
+            return script.call(np.array, value, is_new=True)
+        return array_from(reading, value)
+
+
+def _holds_numbers(items: Sequence[object]) -> bool:
+    return (NUMBERS | SCALARS).issuperset(map(type, items))
+
+
+def array_from(reading: Reading, sequence: Value, dtype: object = None) -> Value:
+    """`np.array(sequence, dtype)`, for a short one."""
+    if numbers := numbers_as_array(reading, sequence, dtype):
+        return numbers
+    items = [
+        _as_scalar(reading, x) if isinstance(x, Host) and reading.is_number(x) else x
+        for x in reading.items(sequence)
+    ]
+    parts = [array_from(reading, x) if reading.kind(x) in (tuple, list) else x for x in items]
+    arrays = [array_of(reading, each) for each in parts]
+    if dtype is not None and any(each.dtype != np.dtype(cast(type, dtype)) for each in arrays):
+        raise NoTranslation("its items have other dtypes")
+    contents = TABLE[np.stack].built([list(map(reading.memory.read, arrays))], {})
+    made = reading.memory.new(cast(StandIn, contents))
+    note(reading, np.array, [*arrays, made], Cost.MOVEMENT)
+    return made
 
 
 def _as_scalar(reading: Reading, number: Host) -> Host:
@@ -202,7 +252,7 @@ def _unconverted(reading: Reading, function: Callee, args: Args, options: Option
         )
         if reading.kind(args[0]) in (tuple, list) and not is_astype and "copy" not in options:
             heed_warnings(reading, function, Cost.ELEMENTWISE)
-            return numbers_as_array(reading, args[0], dtype)
+            return array_from(reading, args[0], dtype)
         if reading.kind(args[0]) is not np.ndarray:
             return None
         x = array_of(reading, args[0])

@@ -220,10 +220,15 @@ def _is_mutable(kind: type) -> bool:
 def _outcome(function: Callable[..., object], *args: object) -> object:
     """ABSENT if it raises or warns."""
     try:
-        result, has_warned = quietly(partial(function, *args))
+        result, has_warned = quietly(partial(_strictly, function, args))
     except FAILURES:
         return ABSENT
     return ABSENT if has_warned else result
+
+
+def _strictly(function: Callable[..., object], args: Sequence[object]) -> object:
+    with np.errstate(all="raise", under="ignore"):
+        return function(*args)
 
 
 def _fails(function: Callable[..., object], *args: object) -> bool:

@@ -38,6 +38,7 @@ from lanewise.translation.operands import written
 from lanewise.translation.reductions import OF_SELECTIONS, of_selection
 from lanewise.translation.table import TABLE, Cost, NoTranslation
 
+_MOST_BLIND_STEPS = 4  # on a selection that has not been counted
 _DEEPEST = 6  # steps of two masks that are compared
 
 
@@ -76,7 +77,9 @@ def on_selections(
     if record.name in OF_SELECTIONS and len(args) == 1:
         return _reduced(reading, function, first)
     is_ufunc = record.op or record.is_transcendental or function in IN_PLACE
-    is_wasteful = record.is_transcendental and first.count is None  # it may select very little
+    steps = 1 + sum(each.steps for each in selections)
+    is_costly = record.is_transcendental or steps > _MOST_BLIND_STEPS
+    is_wasteful = is_costly and first.count is None  # it may select very little
     if record.cost is not Cost.ELEMENTWISE or not is_ufunc or is_wasteful:
         return None
     if not all(_are_equal(nodes, first.mask.ref, each.mask.ref) for each in selections):
@@ -87,10 +90,11 @@ def on_selections(
             return None
     wholes = tuple(x.whole if isinstance(x, Selection) else x for x in args)
     if function not in IN_PLACE:
-        return Selection(step(reading, function, wholes, {}), first.mask, first.count)
+        return Selection(step(reading, function, wholes, {}), first.mask, first.count, None, steps)
     if args[0] is not first:
         return None
     step(reading, function, wholes, {}, target=first.whole)
+    first.steps = steps
     return first
 
 

@@ -20,6 +20,9 @@ from lanewise.translation.table import named
 #: A selection is sparse if it picks less than this share, and is then gathered at once.
 SPARSE = 1 / 12
 
+#: Storing their operand to look at it costs little beside them.
+SORTS = np.sort, *named("argsort")
+
 _COST_OF_A_RUN = 8  # of a mask, to NumPy, in elements
 _LONG_RUN = 1024  # elements, within which an early exit saves little
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples fall in step with no pattern in the data
@@ -108,7 +111,7 @@ def _reducing(array: object, axis: object = 0, **options: object) -> str | None:
     return _searching(array, axis)
 
 
-@_shortcut_of(np.sort, *named("argsort"))
+@_shortcut_of(*SORTS)
 def _sorting(a: object, axis: int | None = -1, *kind: object, **options: object) -> str | None:
     if type(a) is not np.ndarray or not a.ndim:
         return None

@@ -6,7 +6,8 @@ import math
 import operator
 import sys
 from bisect import bisect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import cast
 
@@ -15,7 +16,7 @@ import numpy as np
 from lanewise.acceleration.reading.context import Reading, is_immutable
 from lanewise.acceleration.reading.memory import SizeStop, are_same
 from lanewise.acceleration.reading.script import FAILURES, Host, Stop
-from lanewise.acceleration.reading.shortcuts import may_have_shortcut, shortcut_for
+from lanewise.acceleration.reading.shortcuts import SORTS, may_have_shortcut, shortcut_for
 from lanewise.acceleration.reading.trials import TRIAL_EXTENTS, TrialResult, tiny_like, tried
 from lanewise.acceleration.reading.values import (
     Args,
@@ -186,15 +187,26 @@ class Call:
             if not has_scalars and all(each.is_constant for each in self.numbers):
                 raise
         del nodes[count:]
-        has_floats = any(x.kind is float and not x.is_constant for x in self.numbers)
-        if has_floats and self.function not in POWERS and self._is_small():
-            raise NoTranslation("a float that varies would need a plan for each value")
+        with suppress(FloatsNeeded, TypeError, ValueError):
+            return build(*self.given(partial(self._as_a_size, of_array), self._left_open))
+        del nodes[count:]
+        scalars = [x.base.host for x in self.arrays if x.base.scalar and x.base.host]
+        varies = not all(each.is_constant for each in (*self.numbers, *scalars))
+        if varies and self.function not in POWERS and self._is_small():
+            raise NoTranslation("a number that varies would need a plan for each value")
 
         def of_known(array: Array) -> object:
             host = array.base.host if array.base.scalar else None
             return reading.script.guard_value(host) if host else of_array(array)
 
         return build(*self.given(of_known, reading.script.guard_value))
+
+    def _as_a_size(self, of_array: Callable[[Array], object], array: Array) -> object:
+        """For one of NumPy's integers that is no operand, as a shift or an axis is."""
+        host = array.base.host
+        if host and array.base.scalar and array.dtype.kind in "iu":
+            return self.reading.arguments.size(self.reading.script.call(operator.index, host))
+        return of_array(array)
 
     def _is_small(self) -> bool:
         return all(math.prod(each.shape) < _LEAST_SAMPLED for each in self.arrays)
@@ -229,17 +241,22 @@ class Call:
             raise NoTranslation("a number would be cast to integers, which may fail")
         narrowest = min((each.itemsize for each in dtypes if each.kind == "f"), default=8)
         for host in self.numbers if narrowest < 8 else ():
-            place = script.call(bisect, script.constant(_MAGNITUDES), script.call(abs, host))
+            magnitude = script.call(abs, host)
+            place = script.call(bisect, script.constant(_MAGNITUDES), magnitude)
             if not script.holds(operator.contains, script.constant(_FITTING[narrowest]), place):
                 raise NoTranslation("a number is beyond the range of the arrays' dtype")
+            if host.kind is int and script.holds(operator.gt, magnitude, script.constant(1 << 53)):
+                raise NoTranslation("NumPy rounds such an int twice")
 
     def check_shortcut(self) -> None:
         """Only the arrays that are in memory already can be looked at."""
         script = self.reading.script
         is_stored = [x for x in self.arrays if x.base.host and not x.view and not x.base.is_changed]
-        if not (is_stored and may_have_shortcut(self.function, self._options)):
+        if not may_have_shortcut(self.function, self._options) or self._is_small():
             return
-        if self._is_small():
+        if self.function in SORTS and not is_stored:
+            raise SizeStop("its operand is to be stored, and looked at")
+        if not is_stored:
             return
         args, options = self.given(
             lambda x: x.base.host if x in is_stored else None, script.guard_value
@@ -278,35 +295,47 @@ def _shortcut(function: object, names: str, *given: object) -> str | None:
 
 
 def step(
-    reading: Reading, function: Callee, args: Args, options: Options, target: Value | None = None
+    reading: Reading,
+    function: Callee,
+    args: Args,
+    options: Options,
+    target: Value | None = None,
+    op: Callee | None = None,
 ) -> Array:
-    """The result of a call in NumPy's table, or of one of our ops. It may write to a `target`."""
+    """The result of a call in NumPy's table, or of one of our ops. It may write to a `target`.
+    An `op` takes the place of the table's builder."""
     record, memory = TABLE.get(function), reading.memory
     cost = record.cost if record else Cost.PASS
     if record:
         heed_warnings(reading, function, cost)
+
+    def build(args: Sequence[object], options: dict[str, object]) -> object:
+        return (
+            record.built(args, options) if record and not op else (op or function)(*args, **options)
+        )
+
     with translating(function):
         call = Call(reading, function, args, options)
-        build = record.built if record else lambda args, options: function(*args, **options)
         try:
-            result = call.built(build, memory.read)
+            result = call.built(build, memory.read_in_a_pass if cost is Cost.PASS else memory.read)
         except (TypeError, AttributeError, KeyError) as error:
             call.tried((), writes=target is not None)  # which raises if NumPy refuses it too
             raise NoTranslation(str(error)) from None
         if type(result) is not StandIn:
             raise NoTranslation("its result is not one array")
         trial = call.tried(result.shape, writes=target is not None)
-        if not is_taken(trial.dtype) or (trial.dtype, len(trial.shape)) != (
-            result.dtype,
-            result.ndim,
-        ):
+        is_alike = trial.dtype == result.dtype and len(trial.shape) == result.ndim
+        if not (is_alike and is_taken(trial.dtype)):
             raise NoTranslation(f"NumPy gives {trial.dtype} of rank {len(trial.shape)}")
         call.check_numbers(result)
-        call.check_shortcut()
+        if not (record and record.is_transcendental):  # which is ours however few it takes
+            call.check_shortcut()
         if target is None:
             array = memory.new(result, trial.order, trial.scalar)
         else:
             call.check_order(array := array_of(reading, target), cost)
             memory.write(array, result)
+    if cost is not Cost.PASS:
+        array.base.passes = max((each.base.passes for each in call.arrays), default=0)
     note(reading, function, [*call.arrays, array], cost)
     return array

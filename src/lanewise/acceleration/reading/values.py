@@ -54,6 +54,7 @@ class Base:
     #: Of a new one that has not been written whole: a call that gives its `contents` at no cost.
     making: Making | None = None
     is_unset: bool = False  # as from `np.empty`, so that `contents` need never be stored
+    passes: int = 0  # that have worked out its contents, or what those come from
     patches: int = 0  # the times that it has been stored, to take in its pieces
     #: The type of a scalar. It has a Base of its own, which never changes.
     scalar: type | None = None
@@ -100,6 +101,7 @@ class Selection:
     mask: StandIn
     count: int | None
     gathered: Array | None = None
+    steps: int = 0  # that have been done on the whole in its place
 
 
 @dataclass(eq=False)
