@@ -34,6 +34,7 @@ EXCEPTIONS = {
     "test_var_with_mean_keyword_keepdims_false": _LAST_PLACES,
     "test_std_with_mean_keyword_where_nontrivial": _LAST_PLACES,
     "test_var_with_mean_keyword_where_nontrivial": _LAST_PLACES,
+    "test_small_regressions": "It counts references to a dtype, which our compiled code holds.",
     "test_for_reference_leak": "It counts references to the int 1, which our cached plans hold.",
 }
 
