@@ -128,7 +128,7 @@ class Action(IntEnum):
     MEETS = auto()  # of two arrays: whether they share memory, or None if nothing can tell
     TUPLE = auto()
     CALL = auto()
-    REMEMBERED = auto()  # from a dict whose None has (key, answer), a key, and a function
+    REMEMBERED = auto()  # a call on an object and a sequence, unless a dict has its answer for them
     TALLY = auto()  # counts down the Countdown at the address in its detail; at 0, calls a function
     LAUNCH = auto()  # a call that fails only by giving None, and after which errors are raised
 

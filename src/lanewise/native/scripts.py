@@ -32,8 +32,6 @@ from lanewise.native.cpython import ArrayFields, drop, fields, hold, is_exactly,
 from lanewise.native.records import MOST_SLOTS, Action, Countdown, NativeSite
 from lanewise.system.host_memory import Lease
 
-_EQUAL = 2  # Py_EQ
-
 
 @cpython.fastcall
 def site(f: Procedure, record: Register, arguments: Register, count: Register) -> None:
@@ -135,7 +133,7 @@ def _made(
         case Action.TALLY:
             return _tallied(f, detail.convert(POINTER), first)
         case Action.REMEMBERED:
-            return _remembered(f, first, second, (given + 16).load(POINTER))
+            return _remembered(f, *given.words(4, POINTER))
     return cpython.call_with(f, first, given + 8, count - 1)
 
 
@@ -158,16 +156,26 @@ def _or_absent(f: Procedure, found: Register) -> Register:
     return answer.value
 
 
-@subroutine(POINTER, POINTER, POINTER, gives=POINTER)
-def _remembered(f: Procedure, memory: Register, key: Register, function: Register) -> None:
+@subroutine(*[POINTER] * 4, gives=POINTER)
+def _remembered(
+    f: Procedure, memory: Register, function: Register, first: Register, sequence: Register
+) -> None:
+    """The memory's None has the last answer, `first`, and the items that the sequence had."""
+    items = f.call("PySequence_Tuple", POINTER, sequence)
+    f.give_if(items.eq(0), 0)
     last = cpython.take(memory, f.symbol("none"))
-    is_same = f.call("PyObject_RichCompareBool", INT32, item(last, 0), key, f.int32(_EQUAL))
+    count = cpython.length_of(items)
+    is_same = f.variable((count + 2).eq(cpython.length_of(last)) & item(last, 1).eq(first))
+    with f.when(is_same.value), f.range(0, count) as number:
+        is_same.value &= item(items, number).eq(item(last, number + 2))
     answer = f.variable(0, POINTER)
-    with f.when(is_same > 0):
-        answer.value = hold(item(last, 1))
+    with f.when(is_same.value) as otherwise:
+        answer.value = hold(item(last, 0))
+        otherwise()
+        answer.value = cpython.call(f, function, first, items)
     drop(last)
-    f.give_if(is_same.ne(0), answer.value)
-    f.give(cpython.call(f, function, key))
+    drop(items)
+    f.give(answer.value)
 
 
 @subroutine(POINTER, POINTER, gives=POINTER)

@@ -202,11 +202,24 @@ class Script:
     def assembled(self, replaced: Mapping[Host, object]) -> tuple[object, ...]:
         """Its bytes, and the constants that they point to. Some of those are `replaced`."""
         assert len(self.examples) <= MOST_SLOTS
-        words = [len(self.examples), max(3, *(len(step.operands) for step in self.steps))]
-        for action, detail, operands in self.steps:
+        steps = self._without_implied_checks()
+        words = [len(self.examples), max(4, *(len(step.operands) for step in self.steps))]
+        for action, detail, operands in steps:
             words += action, detail, len(operands)
             words += (id(replaced[each]) if each in replaced else each.word for each in operands)
         return array("q", words).tobytes(), *self.constants.values(), *replaced.values()
+
+    def _without_implied_checks(self) -> list[Step]:
+        """A check of an object's identity takes the place of its first check, and of all others."""
+        known = {x.operands[0]: x for x in self.steps if x.action is Action.IS}
+        steps = (known.get(x.operands[0], x) if x.action < Action.GIVE else x for x in self.steps)
+        seen: set[Step] = set()
+        kept = []
+        for step in steps:
+            if step.action >= Action.GIVE or step not in seen:
+                seen.add(step)
+                kept.append(step)
+        return kept
 
     def forget_examples(self) -> None:
         """A script is full of cycles, and must not keep the caller's objects alive."""

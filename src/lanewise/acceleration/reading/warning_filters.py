@@ -43,14 +43,14 @@ class Settings(NamedTuple):
 
 #: So that a guard can compare them by identity.
 _interned = cache(Settings)
-_last: dict[None, tuple[object, Settings | None]] = {None: (None, None)}
+_last: dict[None, tuple[object, ...]] = {None: (None, None)}
 
 
-def _settings(key: tuple[object, Sequence[Filter]]) -> Settings:
+def _settings(state: object, filters: tuple[Filter, ...]) -> Settings:
     """Native code calls this only when NumPy's state or the filters have changed."""
-    state, filters, modes = key[0], list(key[1]), dict[str, object](np.geterr().items())
+    modes = dict[str, object](np.geterr().items())
     settings = _interned(tuple(modes[each] for each in ERRORS), _actions(filters))
-    _last[None] = (state, filters), settings
+    _last[None] = settings, state, *filters
     return settings
 
 
@@ -72,9 +72,10 @@ def current_settings(script: Script) -> Settings:
         filters = script.asked(_WARNINGS["_get_filters"])
     else:
         filters = script.looked_up(script.constant(_WARNINGS), "filters")
-    key = script.fetched(Action.TUPLE, (state, filters), (state.example, filters.example))
-    operands = script.constant(_last), key, script.constant(_settings)
-    settings = script.fetched(Action.REMEMBERED, operands, _settings(key.example))
+    operands = script.constant(_last), script.constant(_settings), state, filters
+    settings = script.fetched(
+        Action.REMEMBERED, operands, _settings(state.example, (*filters.example,))
+    )
     return cast(Settings, script.guard_identity(settings))
 
 

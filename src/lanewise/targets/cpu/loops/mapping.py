@@ -13,6 +13,7 @@ from lanewise.core.shapes import Shape
 from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Buffer, Expr, loads
 from lanewise.ir.loops import Store
+from lanewise.ir.routines import is_costly
 from lanewise.jit.builder import Flag
 from lanewise.jit.host import LINE, Host
 from lanewise.jit.values import Number, Register
@@ -38,6 +39,8 @@ from lanewise.targets.cpu.loops.strands import Strands, Weave, weave
 _SHORTEST_STREAM = 8192  # bytes; in shorter rows, lines that are part streamed cost too much
 _TRANSPOSED_BLOCK = 256  # points a side
 _FEW_COLUMNS, _MANY_POINTS = 4, 2048
+_NEAR = 4  # elements; a stride up to this is compiled in
+_BYTES_OF_A_ROUTINE = 8  # that could be moved, for each that it works on, in the time that it takes
 _LONG_EXPRESSION = 128  # nodes
 _FEW_VECTORS, _MANY_STEPS = 64, 1 << 16
 
@@ -211,13 +214,15 @@ def plan_map(
     extent, width = space.axis(main).extent, space.extent(short)
     transposes = planar and width > SHORT
     point_bytes = space.bytes_of({*space.sources, *space.targets})
+    if space.is_small and is_costly(space.nodes):  # so that its threads follow its time
+        point_bytes += _BYTES_OF_A_ROUTINE * max(space.sizes)
     if transposes:
         narrowest = min(space.sizes[operand] for operand in space.targets or space.sources)
         lanes = fitted(min(LINE // narrowest, 32), extent)
         tile, strategy = Tile(lanes, (min(SHORT, LINE // max(space.sizes)),), True), "transposed"
         strides: tuple[Known, ...] = (space.known(main), space.known(short[0]))
     else:
-        strides = space.tile_strides(main, short)
+        strides = space.tile_strides(main, short) if short else (space.known(main, _NEAR),)
         tile = _tile(space, host, main, short, planar, strides[0])
         strategy = "planar" if planar else "short-axis" if short else "row"
     overlaps = not _is_small(space) and not space.in_place
