@@ -72,7 +72,8 @@ def _extreme(of_integers: Build, wins: Build, skips_nan: bool) -> Build:
             return of_integers(x, y)
         is_first = wins(x, y) | (x == y) if dtype == np.float16 else wins(x, y)
         gap = y if skips_nan else x
-        return where(is_first | (gap != gap), x, y)
+        is_nan = gap != gap
+        return where(is_first if is_nan is False else is_first | is_nan, x, y)
 
     return pick
 
