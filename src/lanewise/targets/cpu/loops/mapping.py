@@ -317,11 +317,9 @@ def _tile(
     extents, extent = space.compiled_in(short), space.axis(main).extent
     if _is_small(space):
         return Tile(1 if None in known else space.map_lanes(host, known))
-    if not short and _is_long(space):
-        lanes = space.map_lanes(host, known)
-        return Tile(
-            fitted(lanes, extent if extent >= lanes else larger(extent // 2, smaller(extent, 4)))
-        )
+    if not short and _is_long(space):  # more would only spill, and a short row would repeat some
+        lanes = 2 * host.vector_bytes // max(space.sizes)
+        return Tile(fitted(lanes, larger(extent // 2, smaller(extent, _FEW_COLUMNS))))
     if not short:
         return Tile(fitted(space.map_lanes(host, known), extent))
     narrowest = min(space.sizes[operand] for operand in (*space.sources, *space.targets) or [0])
