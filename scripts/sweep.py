@@ -16,11 +16,11 @@ from pathlib import Path
 import numpy as np
 
 import lanewise as lw
-from lanewise.translation.table import KINDS, Kind
+from lanewise.translation.table import TABLE, Cost
 
 N = 1 << 22
 MOST_TIME, MOST_MEMORY = 1.3, 2.0
-#: Watching a call costs this much however little NumPy does, and memory comes in huge pages.
+#: A look at the values costs this much however little NumPy does, and memory comes in huge pages.
 SPARE_SECONDS, SPARE_BYTES = 150e-6, 8 << 20
 
 RNG = np.random.default_rng(0)
@@ -52,7 +52,7 @@ STATISTICS = """sum prod mean var std min max ptp median argmin argmax any all c
 cumprod nansum nanprod nanmean nanvar nanstd nanmin nanmax nanmedian nancumsum nancumprod sort"""
 MASKED = """x[{m}]; x[{m}].sum(); np.cos(np.sin(x[{m}]) * 2); x[{m}] + y[{m}]; out[{m}] = 0
 out[{m}] = np.exp(x[{m}]); out[{m}] += 1; np.copyto(out, x, where={m}); np.where({m}, x, y)
-np.add(x, y, out=out, where={m}); np.sin(x, out=out, where={m}); x.sum(where={m})
+np.add(x, y, out=out, where={m}); np.sqrt(x, out=out, where={m}); x.sum(where={m})
 x.max(where={m}, initial=0); np.select([{m}], [x]); n1[{m}]; n1[{m}] = 1"""
 OTHERS = """np.percentile(x, 90); np.quantile(ordered, [0.1, 0.5]); np.nanpercentile(gappy, 5)
 np.nanquantile(x, 0.3); np.linalg.norm(x); np.linalg.norm(x4); np.average(x, weights=y)
@@ -72,7 +72,7 @@ np.logical_or.reduce(m5); np.logical_and.reduce(m0); np.fmax.reduce(x); np.add.a
 
 
 def sources() -> Iterator[str]:
-    for ufunc in (each for each, kind in KINDS.items() if kind is Kind.ELEMENTWISE):
+    for ufunc in (each for each, call in TABLE.items() if call.cost is Cost.ELEMENTWISE):
         if type(ufunc) is np.ufunc:
             takes_floats = any(each.startswith("d") for each in ufunc.types)
             for pair in [("x", "y"), ("x4", "1.5")] if takes_floats else [("n", "n"), ("n1", "3")]:

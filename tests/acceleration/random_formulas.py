@@ -10,7 +10,7 @@ import sys
 import warnings
 
 import numpy as np
-from fusing import FusedSteps
+from fusing import FusedSteps, readings
 
 import lanewise as lw
 
@@ -26,7 +26,14 @@ STEPS = [
     *("({x} + {y}[k])", "({x} * {y}[:, -k, None])", "np.zeros_like({x})", "np.ones({x}.shape)"),
     *("{x}.reshape(-1).reshape(a.shape)", "np.concatenate([{x}[k:], {y}[:k]])"),
 ]
-SCALARS = ["{x}.mean()", "np.exp({x}[0, k])", "{x}[{y} > 0].sum()", "len({x})", "{x}[k:].size"]
+SCALARS = [
+    "{x}.mean()",
+    "np.exp({x}[0, k])",
+    "{x}[{y} > 0].sum()",
+    "len({x})",
+    "{x}[k:].size",
+    "len({x}.reshape(2, -1).T)",
+]
 PARTS = ["...", "k:", ":k", ":, 1:", ":, :-1", "1:-1, 1:-1", "k", ":, k", "::2", "k:-k", "0, 0"]
 STATEMENTS = [
     *["{v} = {x}"] * 3,
@@ -102,7 +109,11 @@ def difference(seed, calls=6):
         got, wanted = outcome(used, seed, call), outcome(plain, seed, call)
         if len(got) != len(wanted) or not all(map(is_close, got, wanted)):
             return f"seed {seed}, call {call} is not NumPy's\n{source}"
-        others = outcome(used, seed, call), outcome(lw.accelerate(defined(source)), seed, call)
+        with readings() as read:
+            warm = outcome(used, seed, call)
+        if read:
+            return f"seed {seed}, call {call} is compiled again\n{source}"
+        others = warm, outcome(lw.accelerate(defined(source)), seed, call)
         if any([x.tobytes() for x in each] != [x.tobytes() for x in got] for each in others):
             return f"seed {seed}, call {call} depends on earlier calls\n{source}"
     return None

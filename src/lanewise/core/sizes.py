@@ -59,7 +59,7 @@ class Sizes:
         """One more input, for a planner that finds them as it goes. `take` gives it again."""
         span = (value, value) if self._pins_all else (least, MOST)
         self.inputs.append(Size(self, Opcode.INPUT, len(self.inputs), 0, value, span))
-        return cast(int, settled(self.inputs[-1]))
+        return cast(int, _settled(self.inputs[-1]))
 
     def take(self, value: int, least: int = LEAST) -> int:
         """The next input, which must have this value."""
@@ -67,12 +67,12 @@ class Sizes:
         if size is None or size.value != value:
             raise InvalidArgumentError("an argument changed while the call was reading it")
         size.least = max(size.least, least)
-        return cast(int, settled(size))
+        return cast(int, _settled(size))
 
     def formula(self, words: Sequence[int]) -> bytes:
         """What gives `words` for any inputs that pass the guards."""
         # Pins reject a call soonest, and vouch for every guard that is about pinned inputs alone.
-        pinned = [size for size in self.inputs if not isinstance(settled(size), Size)]
+        pinned = [size for size in self.inputs if not isinstance(_settled(size), Size)]
         fixed = set(map(id, pinned))
 
         def is_fixed(term: Term) -> bool:
@@ -83,7 +83,7 @@ class Sizes:
                 fixed.add(id(size))
         guards = [Term(Opcode.EQUAL, size, size.value) for size in pinned]
         guards += [guard for guard in self.guards if not is_fixed(guard)]
-        return assemble(len(self.inputs), guards, [settled(word) for word in words])
+        return assemble(len(self.inputs), guards, [_settled(word) for word in words])
 
     def guard(self, opcode: Opcode, left: Size | int, right: Size | int) -> None:
         if not all(LEAST <= value_of(each) <= MOST for each in (left, right)):
@@ -106,7 +106,7 @@ class Sizes:
         if size is None:
             size = self._terms[key] = Size(self, opcode, left, right, value, span)
         size.least, size.most = max(size.least, span[0]), min(size.most, span[1])
-        return settled(size)
+        return _settled(size)
 
 
 def _operator(opcode: Opcode, swap: bool = False) -> Callable[[Size, object], Size | int]:
@@ -220,7 +220,7 @@ def identity(size: Size | int) -> Hashable:
     return (id(size),) if isinstance(size, Size) else size
 
 
-def settled(size: Size | int) -> Size | int:
+def _settled(size: Size | int) -> Size | int:
     """The simplest thing that the guards say equals `size`."""
     while isinstance(size, Size):
         if size.least == size.most:
@@ -241,7 +241,7 @@ def _range(size: Size | int) -> _Range:
 
 
 def _is_less(left: Size | int, right: Size | int) -> bool:
-    a, b = settled(left), settled(right)
+    a, b = _settled(left), _settled(right)
     (a_least, a_most), (b_least, b_most) = _range(a), _range(b)
     if a_most < b_least or a_least >= b_most or a is b:
         return a_most < b_least
@@ -257,7 +257,7 @@ def _is_less(left: Size | int, right: Size | int) -> bool:
 
 
 def _is_equal(left: Size, right: Size | int) -> bool:
-    a, b = settled(left), settled(right)
+    a, b = _settled(left), _settled(right)
     a, b = (a, b) if isinstance(a, Size) else (b, a)
     if not isinstance(a, Size):
         return a == b
@@ -293,7 +293,7 @@ _NEUTRAL = {Opcode.ADD: 0, Opcode.SUB: 0, Opcode.OR: 0, Opcode.MUL: 1, Opcode.FL
 
 
 def _apply(opcode: Opcode, left: Size | int, right: Size | int, least: int = LEAST) -> Size | int:
-    a, b, function = settled(left), settled(right), ARITHMETIC[opcode]
+    a, b, function = _settled(left), _settled(right), ARITHMETIC[opcode]
     owner = a if isinstance(a, Size) else b
     if not isinstance(owner, Size):
         return function(value_of(a), value_of(b))

@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.acceleration.reading.script import Host, Script
 from lanewise.core.formula import LEAST, MOST, Opcode
-from lanewise.core.sizes import ARITHMETIC, Size, Sizes, settled
+from lanewise.core.sizes import ARITHMETIC, Size, Sizes, value_of
 from lanewise.core.spec import Layout
 from lanewise.native.records import Action
 from lanewise.runtime.arguments import read_in_place_from_now_on
@@ -27,6 +27,7 @@ class Arguments:
         self._positions: dict[Host, int] = {}
         self._layouts: dict[Host, Layout] = {}
         self._ints: dict[Host, int] = {}
+        self._terms: dict[int, Host] = {}  # by identity, as a hash would pin a Size
         self._sources: list[Callable[[], Host]] = []  # of each input of `sizes`
 
     def position(self, host: Host) -> int:
@@ -67,12 +68,17 @@ class Arguments:
         return self.script.call(operator.getitem, strides, self.script.constant(axis))
 
     def host_of(self, size: int) -> Host:
-        """The int that a Size stands for."""
+        """The int that a Size stands for. One that it merely equals may come from it in turn."""
         self.are_in_script = True
-        term = settled(size)
-        if not isinstance(term, Size):
-            return self.script.constant(term)
+        term = cast("Size | int", size)
+        if not isinstance(term, Size) or term.least == term.most:
+            return self.script.constant(value_of(term))
+        if id(term) not in self._terms:
+            self._terms[id(term)] = self._worked_out(term)
+        return self._terms[id(term)]
+
+    def _worked_out(self, term: Size) -> Host:
+        left, right = cast(int, term.left), cast(int, term.right)
         if term.opcode is Opcode.INPUT:
-            return self._sources[cast(int, term.left)]()
-        operands = (self.host_of(cast(int, each)) for each in (term.left, term.right))
-        return self.script.call(ARITHMETIC[term.opcode], *operands)
+            return self._sources[left]()
+        return self.script.call(ARITHMETIC[term.opcode], self.host_of(left), self.host_of(right))

@@ -46,11 +46,11 @@ def selected(reading: Reading, x: Array, mask: Array) -> Selection:
     memory, host, count = reading.memory, mask.base.host, None
     selection = Selection(memory.new(memory.read(x)), memory.read(mask), None)
     if host and not (mask.view or mask.base.is_changed):
+        Call(reading, operator.getitem, (x, mask), {}).check_shortcut()
         count = reading.script.call(operator.index, reading.script.call(np.count_nonzero, host))
         selection.count = reading.arguments.size(count)
         if selection.count * round(1 / SPARSE) < math.prod(mask.shape):
             raise Stop("its mask is sparse")
-        Call(reading, operator.getitem, (x, mask), {}).check_shortcut()
     note(reading, operator.getitem, [x, mask], Cost.ELEMENTWISE)
     return selection
 

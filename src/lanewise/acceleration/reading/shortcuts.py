@@ -22,6 +22,7 @@ SPARSE = 1 / 12
 
 #: Storing their operand to look at it costs little beside them.
 SORTS = np.sort, *named("argsort")
+LOCATING = named("argmin", "argmax")
 
 _COST_OF_A_RUN = 8  # of a mask, to NumPy, in elements
 _LONG_RUN = 1024  # elements, within which an early exit saves little
@@ -93,7 +94,7 @@ def _is_scanned(a: object, axis: object) -> TypeGuard[Array]:
     return a.flags.forc and (not isinstance(axis, tuple) or len(axis) == a.ndim)
 
 
-@_shortcut_of(*named("argmin", "argmax"))
+@_shortcut_of(*LOCATING)
 def _locating(a: object, axis: object = None, **options: object) -> str | None:
     """NumPy's search runs at the speed of memory, and stops at a NaN or a deciding bool."""
     if _is_scanned(a, axis) and a.dtype != np.float16 and a.flags.c_contiguous:

@@ -16,7 +16,7 @@ import numpy as np
 from lanewise.acceleration.reading.context import Reading, is_immutable
 from lanewise.acceleration.reading.memory import SizeStop, are_same
 from lanewise.acceleration.reading.script import FAILURES, Host, Stop
-from lanewise.acceleration.reading.shortcuts import SORTS, may_have_shortcut, shortcut_for
+from lanewise.acceleration.reading.shortcuts import LOCATING, SORTS, may_have_shortcut, shortcut_for
 from lanewise.acceleration.reading.trials import TRIAL_EXTENTS, TrialResult, tiny_like, tried
 from lanewise.acceleration.reading.values import (
     Args,
@@ -254,8 +254,11 @@ class Call:
         is_stored = [x for x in self.arrays if x.base.host and not x.view and not x.base.is_changed]
         if not may_have_shortcut(self.function, self._options) or self._is_small():
             return
-        if self.function in SORTS and not is_stored:
-            raise SizeStop("its operand is to be stored, and looked at")
+        first = self.arrays[0]
+        is_a_view = first.base.host and first.view and not first.base.is_changed
+        is_searched = is_a_view and (self.function in LOCATING or first.dtype == bool)
+        if is_searched or (self.function in SORTS and not is_stored):
+            raise SizeStop("Python is to have its operand, so that it can be looked at")
         if not is_stored:
             return
         args, options = self.given(
