@@ -21,7 +21,7 @@ if sys.platform == "win32":
     COMPILER_SUPPORT: tuple[str, ...] = ("__chkstk",)
 
     def library_with(name: str) -> ctypes.CDLL:
-        return ctypes.pythonapi if name.startswith("Py") else ctypes.windll.kernel32
+        return ctypes.pythonapi if name.startswith(("Py", "_Py")) else ctypes.windll.kernel32
 
     def at_fork(**_hooks: Callable[[], object]) -> None:
         """There is no fork."""
