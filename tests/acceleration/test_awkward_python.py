@@ -117,9 +117,42 @@ def builds_an_array(x):
     return np.array([x[1] * 2, -x[0], 1]) + np.array([[1, 2.0, x[0]], x[:3]])
 
 
+@pytest.mark.parametrize("whole", ["t[:]", "t[:9]", "t + ()", "() + t", "t * 1", "t[1:]", "t * 2"])
+def test_all_of_a_tuple_is_that_tuple(whole, fuses):
+    function, pair = eval(f"lambda x, t: (np.exp(x), {whole})"), (1, [])
+    got, wanted = (each(np.ones(3), pair)[1] for each in (lw.accelerate(function), function))
+    assert got == wanted and (got is pair) == (wanted is pair)
+
+
+def sums_a_scalar_into_an_array(x):
+    out = np.zeros(())
+    return type(np.sum((x * 2).max(), out=out)), out
+
+
+def has_a_huge_ddof(x):
+    y = x * 2 + 1
+    try:
+        return y.std(ddof=2**63)
+    except OverflowError:
+        return y
+
+
+def test_a_class_may_become_abstract(fuses):
+    class Holder:
+        def __init__(self, x):
+            self.x = x
+
+    function = lw.accelerate(lambda x: Holder(np.exp(x)).x)
+    function(np.ones(3))
+    Holder.__abstractmethods__ = frozenset(["method"])
+    with pytest.raises(TypeError, match="abstract"):
+        function(np.ones(3))
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        *(sums_a_scalar_into_an_array, has_a_huge_ddof),
         *(stores_to_a_module, stores_beneath_a_dict, stores_to_a_shared_dict, has_its_own_length),
         *(deletes_a_parameter, grows_a_dict, tells_nans_apart, holds_itself, builds_an_array),
         *(takes_roots_of_scalars, compares_with_a_long_int, overflows_in_a_store),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 import sysconfig
 from collections.abc import Callable
 from functools import cache, partial
@@ -224,7 +225,9 @@ def _instance(reading: Reading, kind: type, args: Args, options: Options) -> Val
         return None
     new, init = (script.member(kind, name) for name in ("__new__", "__init__"))
     if script.guard_identity(new) is object.__new__:
-        if init.kind is not FunctionType or inspect.isabstract(kind):
+        flags = script.attribute(script.constant(kind), "__flags__")
+        abstract = script.call(operator.and_, flags, script.constant(inspect.TPFLAGS_IS_ABSTRACT))
+        if init.kind is not FunctionType or script.holds(operator.truth, abstract):
             return None
         made = Instance(kind, {})
         if reading.kind(reading.call(init, (made, *args), options)) is not type(None):

@@ -110,6 +110,9 @@ def _with_out(
 def _computed(reading: Reading, function: Callee, args: Args, options: Options) -> Value:
     record, op = TABLE[function], None
     args, options = _with_out(reading, function, args, options)
+    is_of_an_array = bool(args) and reading.kind(args[0]) is np.ndarray
+    if "out" in options and record.cost is Cost.PASS and not is_of_an_array:
+        raise Stop("NumPy may not give `out` back", title_of(function), is_numpys=True)
     if record.is_transcendental:
         args = tuple(_as_an_operand(reading, function, each) for each in args)
     elif record.cost is Cost.PASS and record.effect is Effect.NEW and args:

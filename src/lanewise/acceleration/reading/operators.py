@@ -81,12 +81,22 @@ def _of_sequences(reading: Reading, function: Function, operands: Args) -> Value
         return operands[0]
     plain = function if kinds[0] is list else IN_PLACE.get(function, function)
     if plain is operator.add and kinds[0] is kinds[1]:
-        return Items(kinds[0], [*reading.items(operands[0]), *reading.items(operands[1])])
+        items = [*reading.items(operands[0]), *reading.items(operands[1])]
+        return _sequence_from(reading, operands, items)
     if plain is operator.mul and int in kinds:
         sequence, count = operands[::-1] if kinds[0] is int else operands
         if (times := cast(int, reading.fixed(count))) <= MOST_ITEMS:
-            return Items(reading.kind(sequence), reading.items(sequence) * times)
+            return _sequence_from(reading, (sequence,), reading.items(sequence) * times)
     raise Stop("it is an operation on a sequence")
+
+
+def _sequence_from(reading: Reading, sources: Args, items: list[Value]) -> Value:
+    """Python gives a tuple itself where the result is all of it."""
+    kind = reading.kind(sources[0])
+    for source in sources:
+        if kind is tuple and len(reading.items(source)) == len(items):
+            return source
+    return Items(kind, items)
 
 
 def special_method(reading: Reading, owner: Value, name: str) -> Host | None:
@@ -147,7 +157,10 @@ def _item(reading: Reading, container: Value, key: Value) -> Value:
         places = script.call(
             operator.getitem, script.constant(range(len(items))), script.constant(index)
         )
-        return Items(list if kind is list else tuple, [items[at] for at in places.example])
+        picked = [items[at] for at in places.example]
+        if kind is tuple and places.example.step == 1:
+            return _sequence_from(reading, (container,), picked)
+        return Items(list if kind is list else tuple, picked)
     if not (isinstance(index, int) and -len(items) <= index < len(items)):
         raise Stop("an index is out of range")
     return items[index]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.acceleration.reading.values import Array
-from lanewise.core.dtypes import NumpyDtype
+from lanewise.core.dtypes import INT64, NumpyDtype
 from lanewise.core.errors import quietly
 from lanewise.core.shapes import Shape, Strides, dense_strides
 from lanewise.core.sizes import smaller
@@ -79,7 +79,8 @@ def tried(
 
 
 def _for_few_elements(name: str, value: object) -> object:
-    """A large `ddof` would leave them no degree of freedom, and NumPy would warn of that."""
+    """A large `ddof` would leave them no degree of freedom, and NumPy would warn of that. One
+    beyond int64 stays, as NumPy refuses it."""
     if name in ("ddof", "correction") and isinstance(value, int | float | np.integer | np.floating):
-        return min(value, 1)
+        return value if type(value) is int and value > INT64.max else min(value, 1)
     return value
