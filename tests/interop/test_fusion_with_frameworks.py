@@ -231,31 +231,35 @@ def test_random_numbers_are_drawn_on_each_call_under_torch_compile():
     assert len({compiled(torch.ones(())).item() for _ in range(3)}) == 3
 
 
-def test_a_fused_function_of_a_script_travels_by_cloudpickle():
+def total_from(definitions):
+    """The `total` of another process's `__main__`, once that has called it."""
     script = (
         "import sys, cloudpickle, numpy as np, lanewise as lw\n"
-        "inner = lw.fuse(lambda x: x * 2)\n"
-        "@lw.fuse\n"
-        "def total(x, by=1): return lw.sum(inner(x)) * by\n"
+        f"{definitions}"
         "total(np.ones(3))\n"
         "sys.stdout.buffer.write(cloudpickle.dumps(total))"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
-    total = pickle.loads(done.stdout)
+    return pickle.loads(done.stdout)
+
+
+def test_a_fused_function_of_a_script_travels_by_cloudpickle():
+    script = (
+        "inner = lw.fuse(lambda x: x * 2)\n"
+        "@lw.fuse\n"
+        "def total(x, by=1): return lw.sum(inner(x)) * by\n"
+    )
+    total = total_from(script)
     assert (total(ONES), total(ONES, by=3), total.__name__) == (6, 18, "total")
     assert lw.explain(total, ONES).passes == 2
 
 
 def test_an_accelerated_function_of_a_script_travels_by_cloudpickle():
     script = (
-        "import sys, cloudpickle, numpy as np, lanewise as lw\n"
         "@lw.accelerate(strict=True)\n"
         "def total(x, by=1): return np.cbrt(x) if by < 0 else (x * 2).sum() * by\n"
-        "total(np.ones(3))\n"
-        "sys.stdout.buffer.write(cloudpickle.dumps(total))"
     )
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
-    total = pickle.loads(done.stdout)
+    total = total_from(script)
     assert (total(ONES), total(ONES, by=3), total.__name__) == (6, 18, "total")
     with pytest.raises(lw.TracingError, match="cbrt"):
         total(ONES, -1)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.acceleration.flow import Holds
-from lanewise.acceleration.instructions import Do, Place
+from lanewise.acceleration.instructions import Place
 from lanewise.acceleration.reading.context import Store, can_leave
 from lanewise.acceleration.reading.finalisers import may_finalise
 from lanewise.acceleration.reading.frames import Frame, Reader
@@ -84,10 +84,9 @@ class Outermost(Frame):
         self._visits += 1
         if self._visits == self._limit:
             raise Landed
-        if place in self.layout.loops and place.target:
-            is_for = any(each.do is Do.NEXT for each in place.target.operations)
-            if self._visits == 1 or not is_for:
-                raise loop_in_python()
+        closes_a_while = place.target and not place.target.starts_a_turn
+        if place in self.layout.loops and (self._visits == 1 or closes_a_while):
+            raise loop_in_python()
         if self._visits > 1:
             if self._limit is None and self._can_land(place):
                 counts = len(reader.steps), len(reader.work)

@@ -118,6 +118,11 @@ class Place:
         """Whether nothing may come just before it."""
         return self.raw[0].name in ("END_FOR", "RESUME")
 
+    @property
+    def starts_a_turn(self) -> bool:
+        """Of a `for` loop."""
+        return any(each.do is Do.NEXT for each in self.operations)
+
     def effect(self, jump: bool) -> int:
         return sum(stack_effect(each, jump) for each in self.raw)
 

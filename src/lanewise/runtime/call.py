@@ -117,7 +117,6 @@ class Lowered:
         self.given: Sequence[object] = [self._given(*each) for each in enumerate(call.args)]
         self._values = graph.evaluate(self.given, lowering.apply)
         self.outputs: list[Value | None] = self._values
-        self.specs = [lowering.spec_for(value) for value in self._values if value is not None]
         self._targets: list[Target] = []
         if writes := call.function.writes:
             pairs = list(zip(writes.destinations, self._values, strict=True))
@@ -125,6 +124,8 @@ class Lowered:
             new = [at for at, each in enumerate(writes.destinations) if each.position is None]
             self.outputs = [self._values[at] for at in new]
             self.specs = [self._targets[at].spec for at in new]
+        else:
+            self.specs = [lowering.spec_for(value) for value in self._values if value is not None]
         self.results = [output for output in self.outputs if output is not None]
         if call.out:
             _check_fits(call.out.spec, self.specs[0], call.out_name)

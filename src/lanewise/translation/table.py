@@ -7,7 +7,7 @@ Every front end takes NumPy's meaning from here. This record
     def ptp(a, axis=None, *, keepdims=False):
         return max(a, axis, keepdim=keepdims) - min(a, axis, keepdim=keepdims)
 
-lets `accelerate` defer `np.ptp(x)`, and `fuse` trace it. If `np.ndarray.ptp` were among its
+lets `accelerate` fuse `np.ptp(x)`, and `fuse` trace it. If `np.ndarray.ptp` were among its
 spellings, Tensors and traced arrays would have the method too. A *builder* takes Tensors or
 stand-ins, and gives NumPy's dtype. One whose call writes to an array gives that array's new
 contents. It takes only the arguments that it honours, so any others leave the call to NumPy.

@@ -1,4 +1,4 @@
-"""The calls that NumPy always makes itself. Their effects say which deferred work they need."""
+"""The calls that NumPy always makes itself. Their effects say what they do to memory."""
 
 from __future__ import annotations
 

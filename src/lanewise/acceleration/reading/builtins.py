@@ -154,11 +154,9 @@ def _length(reading: Reading, x: Value, /) -> Value:
     result = call_special(reading, "__len__", x)
     if not (isinstance(result, Host) and result.kind is int):
         raise Stop("a length is no int")
-    return (
-        result
-        if script.holds(operator.ge, result, script.constant(0))
-        else script.call(len, result)
-    )
+    if not script.holds(operator.ge, result, script.constant(0)):
+        raise Stop("a length is negative")
+    return result
 
 
 @_models(isinstance)

@@ -184,8 +184,7 @@ class Frame:
 
     def _jump(self, place: Place) -> None:
         self.place = target = cast(Place, place.target)
-        is_for = any(each.do is Do.NEXT for each in target.operations)
-        self._has_looped |= target.number <= place.number and not is_for
+        self._has_looped |= target.number <= place.number and not target.starts_a_turn
 
     def _turn(self, place: Place) -> None:
         iteration = self.stack[-ITERATOR_SLOTS] if len(self.stack) >= ITERATOR_SLOTS else None
