@@ -9,6 +9,7 @@ from lanewise.cli.bench.labels import group_sums, patterns
 
 _SQUARE, _HALVES = Input((32768, 4096)), Input((65536, 4096), "float16")
 _POINTS, _FRAMES = Input((48 * M, 3)), Input((48, 1080, 1920, 3), "uint8")
+_ODD_HALVES = Input((65536, 4095), "float16")
 
 HUGE_CASES: list[Benchmark] = [
     total(Input((128 * M,))),
@@ -25,6 +26,12 @@ HUGE_CASES: list[Benchmark] = [
     compare("greater_than", _POINTS, Input((3,)), spot_axis=0),
     flip(_SQUARE, 1, spot_axis=0),
     flip(_FRAMES, 3),
+    # At an odd width, most rows start in the middle of a vector.
+    total(_ODD_HALVES, 0, spot_axis=1),
+    total(_ODD_HALVES, 1, spot_axis=0),
+    total(Input((8192, 50257), "bfloat16"), 0, spot_axis=1),
+    total(Input((131072, 4095), "int8"), 1, spot_axis=0),
+    flip(Input((131072, 4095), "uint8"), 1, spot_axis=0),
 ]
 
 HUGE_LABEL_CASES: list[Benchmark] = [
