@@ -202,6 +202,14 @@ SCENARIOS = {
     "few groups of points": _group_sum("tables", values(600, 3), labels(600, 40), 40, 0, True),
     "few wide groups": _group_sum("tables", values(90, 40), labels(90, 3), 3),
     "few groups by column": _group_sum("tables", values(2, 600), labels(600, 70), 70, 1),
+    "bins": _group_sum("bins", values(53000), labels(53000, 2100, hot=9000), 2100),
+    "bins of doubles": _group_sum("bins", values(72000, dtype="f8") / 7, labels(72000, 1030), 1030),
+    "counted bins": Scenario(
+        "bins",
+        lambda x, index, updates: lw.scatter(x, index, updates, False),
+        lambda x, index, updates: _added(_assigned(x, index, 0 * updates), index, updates),
+        (values(2100, dtype="i8"), labels(4300, 2100), (values(4300, dtype="i8") - 50) << 27),
+    ),
     "short groups": _group_sum("short groups", values(200, 24), labels(200, 300), 300),
     "hot group": _group_sum("long groups", values(2200), labels(2200, 2100, hot=1200), 2100),
     "planned groups": _group_sum(

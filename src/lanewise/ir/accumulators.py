@@ -83,7 +83,7 @@ def _blocked_sum(element: DType, block: DType, total: DType, limit: int | None) 
         widen=lambda words: (words[0].convert(total),),
         limit=limit,
     )
-    return reducer.marking() if total.is_float else reducer
+    return replace(reducer, leaves_mark=total.is_float, is_sum=True)
 
 
 @cache
@@ -100,7 +100,7 @@ def _compensated_sum(dtype: DType, limit: int) -> Reducer:
         return whole, low - (whole - high)
 
     zero = const(0, dtype)
-    return define(
+    reducer = define(
         [dtype],
         (const(-0.0, dtype), zero),
         merge,
@@ -108,7 +108,8 @@ def _compensated_sum(dtype: DType, limit: int) -> Reducer:
         step=_add_input,
         widen=lambda block: (block[0], zero),
         limit=limit,
-    ).marking()
+    )
+    return replace(reducer, leaves_mark=True, is_sum=True)
 
 
 @cache

@@ -30,6 +30,8 @@ class Reducer:
     leaves_mark: bool = False
     # The state is one bool that is true if any input is, so the search may stop there.
     stops_early: bool = False
+    # The state is the sum of the one input, and any word after the first is its rounding error.
+    is_sum: bool = False
 
     @cached_property
     def block(self) -> Values:

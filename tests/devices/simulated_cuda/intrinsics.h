@@ -92,7 +92,8 @@ static unsigned __ballot_sync(unsigned mask, bool vote) {
 
 static bool __any_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vote); }
 
-template <typename T> void atomicAdd(T *word, T value) { *word += value; }
+template <typename T> T atomicAdd(T *word, T value) { return (*word += value) - value; }
+template <typename T> T atomicCAS(T *word, T old, T value) { return *word == old ? (*word = value, old) : *word; }
 template <typename T> void atomicMax(T *word, T value) { *word = *word < value ? value : *word; }
 template <typename T, typename U> auto min(T x, U y) { return x < y ? x : y; }
 

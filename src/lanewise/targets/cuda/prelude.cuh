@@ -49,6 +49,8 @@ typedef double f64;
 
 #define INCREMENT(counter) atomicAdd(counter, 1u)
 #define ADD_TO atomicAdd
+#define ADD_TO_LONG atomicAdd
+#define CLAIM(word, name) atomicCAS(word, 0u, name)
 
 FUNCTION u32 MUL_HI(u32 x, u32 y) { return __umulhi(x, y); }
 FUNCTION u64 MUL_HI(u64 x, u64 y) { return __umul64hi(x, y); }

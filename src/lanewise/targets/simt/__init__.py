@@ -14,7 +14,9 @@ A target supplies a *prelude* that defines these names, so no template asks whic
     UNROLL, UNROLL_BY, ROLLED    before a loop
     SHUFFLE_WIDTH, SHUFFLE_DOWN  how many threads can trade registers (1 if none), and the trade
     warp_peers, warp_running_sum across 32 neighbours, with one shared word for each thread
-    INCREMENT, ADD_TO, RAISE_TO  integer atomics: shared, global and global
+    INCREMENT, CLAIM             shared atomics; the second sets a word that is 0, and gives the old
+    ADD_TO                       an atomic of 32 bits, which gives the old word
+    ADD_TO_LONG, RAISE_TO        global atomics: a sum of 64 bits, and a maximum
     MUL_HI, POPCOUNT             integer instructions
     div_f32, sqrt_f32, fma_f32   correctly rounded, and likewise abs_f32 and those for f64
     f32_of, bits_of_f32, ...     bit casts, and half_to_float and float_to_half

@@ -269,7 +269,10 @@ class _ByPatches:
         """More would hide no more latency, and would cost registers."""
         patch = points(axis for axis in (self.lanes, self.short) if axis)
         step_bytes = int(patch) * sum(node.dtype.size for node in loads(self.job.inputs))
-        return min(floor_power_of_two(tuning.FOLD_BYTES_IN_FLIGHT // max(step_bytes, 1)), 4)
+        return min(
+            floor_power_of_two(tuning.FOLD_BYTES_IN_FLIGHT // max(step_bytes, 1)),
+            tuning.FOLD_MOST_STEPS,
+        )
 
     def visit(self, index: str, lanes: Axis | None, update: str) -> list[str]:
         """Apply `update` at each point of the patch that starts at a reduced point."""

@@ -97,14 +97,17 @@ class Patch:
         guard: Expr | None = None,
         locate: Sequence[str] = (),
         copies: int = 1,
+        carried: Mapping[str, Expr] | None = None,
     ) -> list[str]:
         """Store `copies` patches, each found by `locate` from `u`, with all loads before any store.
 
-        `guard`, and the indices of a place, must be the same at all points of a patch.
+        `guard`, and the indices of a place, must be the same at all points of a patch. The C
+        variables in `carried` get their values after each point, in order.
         """
+        carried = carried or {}
         roots = [root for place, value in writes for root in (value, *place.args)]
         roots += [root for root in (fault, guard) if root is not None]
-        before, within, names = self.compute(roots, bound)
+        before, within, names = self.compute([*roots, *carried.values()], bound)
         declarations, stores = [], []
         for order, (place, value) in enumerate(writes):
             number, layout = place.attr, self._layout(place.attr)
@@ -116,6 +119,7 @@ class Patch:
             before.append(f"to{order}[u] = {address};")
             within.append(f"{self._element(f'out{order}[u]', layout)} = {names[value]};")
             stores += self._move(f"out{order}[u]", f"to{order}[u]", number, layout, storing=True)
+        within += [f"{variable} = {names[value]};" for variable, value in carried.items()]
         if fault is not None:
             within.append(f"bad |= {names[fault]};")
         if guard is not None:

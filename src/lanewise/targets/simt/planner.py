@@ -31,6 +31,7 @@ from lanewise.lower.rows import Rows, in_rows
 from lanewise.lower.scans import Lines, in_lines
 from lanewise.lower.scratch import lay_out
 from lanewise.targets.simt import tuning
+from lanewise.targets.simt.bins import plan_bins
 from lanewise.targets.simt.histogram import fits_histogram, plan_histogram
 from lanewise.targets.simt.kernel import FAULT, GridLaunch
 from lanewise.targets.simt.maps import plan_map
@@ -128,8 +129,9 @@ class _Planner:
         return self._sort(keys, new_groups(keys.count, keys.size, keys.key.dtype), occupied_only)
 
     def _fold(self, loop: SegmentLoop) -> None:
-        if tabled := plan_tables(loop):
-            self.launches += tabled
+        first, second = (plan_bins, plan_tables) if tuning.BINS_FIRST else (plan_tables, plan_bins)
+        if unsorted := first(loop) or second(loop):
+            self.launches += unsorted
             return
         keys = loop.keys
         is_mostly_empty = not loop.in_place and keys.size > tuning.MOSTLY_EMPTY * keys.count

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from lanewise.core.sizes import larger
+from lanewise.ir.expr import substitute
 from lanewise.ir.reducer import Reducer, Values
-from lanewise.lower.nest import ceil_div, floor_power_of_two, points
+from lanewise.lower.nest import Axis, ceil_div, floor_power_of_two, points
 from lanewise.lower.scans import Limits, Lines
 from lanewise.targets.simt import tuning
 from lanewise.targets.simt.expressions import ctype, reducer_functions, words_of
 from lanewise.targets.simt.kernel import SHARED_BYTES, THREADS, WARP, GridLaunch, KernelSource, fill
 from lanewise.targets.simt.patch import Patch
-from lanewise.targets.simt.space import GridSpace, Nest, numbers_in, writes_of
+from lanewise.targets.simt.space import GridSpace, Nest, PatchStore, numbers_in, writes_of
 
 _LINES = """\
 $shared
@@ -24,14 +25,13 @@ if (line < args.lines) {
         $carry
         state = own;
     }
-    ROLLED for (uidx step0 = 0; step0 < args.length; step0++) {
-        {
-            $read
-            state = merge(state, own);
-        }
-        $whole
-        $write
-    }
+    uidx step0 = 0;
+    $walks
+}"""
+
+_WALK = """\
+ROLLED for (; step0 + $steps <= args.length; step0 += $steps) {
+    $write
 }"""
 
 _SUFFIXES = """\
@@ -69,7 +69,8 @@ def plan_lines(loop: Lines) -> GridLaunch:
     axes = space.padded(space.normal_axes(loop.shape, range(1, len(loop.shape)), leaders))
     along = space.along(0, larger(loop.shape[0], loop.reach))
     kept = Nest(kernel, "kept", axes)
-    patch = Patch(kernel, space, [kept, Nest(kernel, "step", [along])])
+    nests = [kept, Nest(kernel, "step", [along])]
+    patch = Patch(kernel, space, nests)
     kernel.helpers += reducer_functions(loop.reducer)
     kernel.counts(lines=points(axes), length=loop.shape[0], reach=loop.reach)
 
@@ -77,29 +78,38 @@ def plan_lines(loop: Lines) -> GridLaunch:
         lines, _, names = patch.compute(words)
         return [*lines, f"const State own = {{{', '.join(names[word] for word in words)}}};"]
 
-    shared, suffixes, whole = [], "", ["const State whole = state;"]
+    reducer, shared, suffixes = loop.reducer, [], ""
+    whole = latest = reducer.merged(reducer.state, inputs)
+    state = words_of("state", reducer.state)
     if earlier:
         # A loop cannot index registers, so each thread keeps its suffixes in shared memory.
         # Each word has its own array, where neighbouring threads use different banks.
-        block, keep, kept_words = scan_limits(loop.reducer).block, [], []
-        for number, word in enumerate(loop.reducer.state):
+        block, keep = scan_limits(reducer).block, []
+        for number, word in enumerate(reducer.state):
             shared.append(f"SHARED {ctype(word.dtype)} suffixes{number}[{block}][THREADS];")
-            kept_words.append(f"suffixes{number}[step0][thread]")
-            keep.append(f"{kept_words[-1]} = state.w{number};")
+            keep.append(f"suffixes{number}[step0][thread] = state.w{number};")
         suffixes = fill(_SUFFIXES, read=own(earlier), keep=keep)
-        whole = [
-            f"const State suffix = {{{', '.join(kept_words)}}};",
-            "const State whole = merge(suffix, state);",
-        ]
+        whole = reducer.merged(reducer.other, latest)
+    results = dict(zip(reducer.state, whole, strict=True))
+    writes = [PatchStore(place, *substitute([value], results)) for place, value in writes]
+
+    def walk(steps: int) -> str:
+        """A patch's loads are in flight together, and are vectors if the line is dense."""
+        at = "step0 + v" if steps > 1 else "step0"
+        bound = state | {x: f"suffixes{n}[{at}][thread]" for n, x in enumerate(reducer.other)}
+        carried = dict(zip(state.values(), latest, strict=True))
+        stretch = Patch(kernel, space, nests, Axis(steps, along.strides))
+        return fill(_WALK, steps=steps, write=stretch.write(writes, bound, carried=carried))
+
+    stretch = tuning.SCAN_BYTES_IN_FLIGHT // space.widest(range(len(space.accesses)), along)
+    is_long = loop.shape[0] >= stretch > 1 and points(axes) * loop.shape[0] > tuning.SMALL_POINTS
     body = fill(
         _LINES,
         shared=shared,
         locate=kept.locate("line"),
         suffixes=suffixes,
         carry=own(carry),
-        read=own(inputs),
-        whole=whole,
-        write=patch.write(writes, words_of("whole", loop.reducer.state)),
+        walks=[walk(stretch), walk(1)] if is_long else walk(1),
     )
     strategy = "scan of windows" if earlier else "scan"
     return kernel.launch(strategy, ceil_div(points(axes), kernel.threads), body)

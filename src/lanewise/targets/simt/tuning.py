@@ -19,6 +19,7 @@ MAP_MOST_COPIES = 8
 
 # Reductions
 FOLD_BYTES_IN_FLIGHT = 64  # for each thread
+FOLD_MOST_STEPS = 4
 STATE_BYTES = 64  # for each thread, in registers and again in shared memory
 STEPS_PER_THREAD = 8  # where work is cut up to make threads
 UNSPLIT_STEPS = 32  # a thread takes these in about the time that a second launch costs
@@ -37,12 +38,20 @@ TABLE_ENOUGH_WARPS = 4  # in a block; a warp takes fewer columns if that makes r
 TABLE_ROWS_PER_GROUP = 8  # in each block, so that clearing and merging its tables cost little
 TABLE_MOST_STEPS = 8  # whose loads are in flight together
 
+# Bins of many groups
+CELLS_PER_ROW = 2  # at most, so that they take less scratch than a sort would
+BIN_ADDENDS = 8  # for each thread, whose loads are in flight together
+BIN_SLOTS = 1024  # cells that a block keeps in shared memory; at most 2048
+BIN_MOST_BLOCKS = 1024
+BINS_FIRST = 0
+
 # Histograms
 HISTOGRAM_STEPS = 8  # for each thread
 HISTOGRAM_MOST_BLOCKS = 1024
 
 # Scans
 SCAN_PIECE = 32  # steps that a thread takes of a long line
+SCAN_BYTES_IN_FLIGHT = 32  # of its widest operand
 WINDOW_BLOCK = 16  # states that a thread keeps
 WINDOW_BYTES = 16 << 10  # of those in a block of threads, unless one warp needs more
 

@@ -108,12 +108,20 @@ FUNCTION f32 sqrt_f32(f32 x) {
 
 #define INCREMENT atomic_inc
 #define ADD_TO atomic_add
+#define CLAIM(word, name) atomic_cmpxchg(word, 0u, name)
 #ifdef cl_khr_int64_extended_atomics
 #pragma OPENCL EXTENSION cl_khr_int64_extended_atomics : enable
 #define RAISE_TO atom_max
 #else
 #define RAISE_TO atomic_max
 #endif
+
+// Not every device has atomics of 64 bits. The word is whole once the kernel has ended.
+FUNCTION void ADD_TO_LONG(GLOBAL u64 *word, u64 value) {
+    GLOBAL u32 *const halves = (GLOBAL u32 *)word;
+    const u32 low = (u32)value, carry = atomic_add(halves, low) + low < low;
+    atomic_add(halves + 1, (u32)(value >> 32) + carry);
+}
 
 FUNCTION f32 half_to_float(u16 bits) { return vload_half(0, (const __private half *)&bits); }
 
