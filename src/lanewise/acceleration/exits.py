@@ -13,7 +13,7 @@ from lanewise.acceleration.reading.context import Store, can_leave
 from lanewise.acceleration.reading.finalisers import may_finalise
 from lanewise.acceleration.reading.frames import Frame, Reader
 from lanewise.acceleration.reading.memory import SizeStop
-from lanewise.acceleration.reading.operators import loop_in_python
+from lanewise.acceleration.reading.operators import loop_site
 from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.acceleration.reading.steps import gathered
 from lanewise.acceleration.reading.values import (
@@ -84,14 +84,13 @@ class Outermost(Frame):
         self._visits += 1
         if self._visits == self._limit:
             raise Landed
-        closes_a_while = place.target and not place.target.starts_a_turn
-        if place in self.layout.loops and (self._visits == 1 or closes_a_while):
-            raise loop_in_python()
         if self._visits > 1:
             if self._limit is None and self._can_land(place):
                 counts = len(reader.steps), len(reader.work)
                 self._landing = Landing(self._visits, *counts, reader.is_inexact)
                 self._at_a_site = self._landing if place in self.layout.sites else self._at_a_site
+            if place in self.flow.loops and not place.starts_a_turn:
+                raise loop_site()
             if not reader.may_inline:
                 raise Stop("it may take one step only")
             if not (reader.work or reader.is_inexact):
@@ -134,7 +133,7 @@ class Outermost(Frame):
         super().store(variable, value)
 
     def _can_land(self, place: Place) -> bool:
-        if place not in self.layout.landings or self.reader.error_states:
+        if place not in self.flow.landings or self.reader.error_states:
             return False
         slots = self.flow.states[place].stack[self.flow.base(self._start) :]
         if any(slot.holds is Holds.HIDDEN for slot in slots) or len(slots) != len(self.stack):

@@ -4,7 +4,7 @@ are bound and live."""
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
 from functools import cached_property, lru_cache
 from types import CodeType
@@ -28,6 +28,7 @@ _READERS_OF_FRAMES = {
     *("breakpoint", "set_trace", "embed", "interact", "f_locals"),
 }
 _READS = Do.LOAD, Do.DELETE, Do.SAVE, Do.MAKE_CELL, Do.LOAD_CELL, Do.STORE_CELL
+_LOADS = Do.CONSTANT, Do.NULL, Do.FILLER, Do.LOAD, Do.SWAP, Do.COPY
 _GIVES_NOTHING = {
     *(Do.STORE, Do.DELETE, Do.MAKE_CELL, Do.STORE_CELL, Do.STORE_ATTRIBUTE, Do.STORE_ITEM, Do.POP),
     *(Do.APPEND, Do.EXTEND, Do.MERGE, Do.JUMP, Do.JUMP_IF, Do.JUMP_OR_POP, Do.RETURN),
@@ -75,6 +76,13 @@ def _merged(a: Slot, b: Slot) -> Slot:
 
 def members(variables: int) -> list[int]:
     return [number for number in range(variables.bit_length()) if variables >> number & 1]
+
+
+class Loop(NamedTuple):
+    head: Place
+    places: frozenset[Place]  # from which a turn may come back to the head
+    used: int  # the variables that those read or store
+    stored: int
 
 
 class Flow:
@@ -127,6 +135,55 @@ class Flow:
         return self.base(place) == len(stack) and not (is_in_a_call or place.is_fixed)
 
     @cached_property
+    def _predecessors(self) -> dict[Place, list[Place]]:
+        found: dict[Place, list[Place]] = {place: [] for place in self.states}
+        for place in self.states:
+            for other in filter(None, (place.following, place.target, place.handler)):
+                found[other].append(place)
+        return found
+
+    @cached_property
+    def joins(self) -> frozenset[Place]:
+        return frozenset(place for place, ways in self._predecessors.items() if len(ways) > 1)
+
+    @cached_property
+    def returns(self) -> int:
+        return sum(each.do is Do.RETURN for place in self.states for each in place.operations)
+
+    @cached_property
+    def landings(self) -> frozenset[Place]:
+        """Where compiled code may hand over to Python. Amid loads alone, there is no need."""
+        body = [x for x in self.places[self.first.number :] if x in self.states]
+        acting = {x for x in body if any(each.do not in _LOADS for each in x.operations)}
+        later = {other for place in acting for other in (place, place.following, place.target)}
+        wanted = (x for x in body if x in later or x in self.joins or self.starts_a_statement(x))
+        return frozenset(place for place in wanted if not place.is_fixed)
+
+    @cached_property
+    def loops(self) -> dict[Place, Loop]:
+        """By their heads. A handler's jump back is no loop's, unless it was entered from that head."""
+        found = {}
+        for head, sources in self._predecessors.items():
+            places = {head}
+            for source in sources:
+                if source.number >= head.number and source.target is head:
+                    places |= self._leading_to(source, head)
+            if len(places) > 1 and head in self.landings:
+                stored = _variables_of(places, (Do.STORE, Do.DELETE, Do.SAVE))
+                used = stored | _variables_of(places, _READS)
+                found[head] = Loop(head, frozenset(places), used, stored)
+        return found
+
+    def _leading_to(self, source: Place, head: Place) -> set[Place]:
+        """Nothing, if a path from the function's start avoids the head."""
+        found, waiting = {head, source}, [source] if source is not head else []
+        while waiting:
+            earlier = set(self._predecessors[waiting.pop()]) - found
+            found |= earlier
+            waiting += earlier
+        return set() if self.places[0] in found else found
+
+    @cached_property
     def live(self) -> dict[Place, int]:
         """The variables whose values may be read from each place on."""
         read = self._backward(_live_before)
@@ -171,6 +228,10 @@ def flow_of(code: CodeType) -> Flow:
 def _flow_of(code: CodeType, _identity: int) -> Flow:
     """Equal code may come from another file, or hold other constants that compare equal."""
     return Flow(code)
+
+
+def _variables_of(places: Iterable[Place], kinds: tuple[Do, ...]) -> int:
+    return sum({1 << x.arg for place in places for x in place.operations if x.do in kinds})
 
 
 def _live_before(place: Place, live: int) -> int:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import dis
 import inspect
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from types import CodeType
@@ -348,6 +348,12 @@ def _loads_a_method(step: Instruction) -> bool:
     return step.name == "LOAD_METHOD" or (has_flag and step.arg % 2 == 1)
 
 
+def _with_an_iterator(iterable: Iterable[object]) -> object:
+    """For these, Python would keep a counter that no site can be given."""
+    kind = type(iterable)
+    return iter(iterable) if kind is list or kind is tuple or kind is range else iterable
+
+
 class Assembler:
     """Writes a new body for some code. A label is a NOP that is yet to be placed."""
 
@@ -393,6 +399,10 @@ class Assembler:
         """A plain method is a bound one and a null, so that it is known which slot has which."""
         for each in place.raw:
             self._positions = each.positions
+            if each.name == "GET_ITER" and ITERATOR_SLOTS > 1:
+                self.constant(_with_an_iterator)
+                self.swap(2)
+                self.call(1)
             if not (with_plain_methods and _loads_a_method(each)):
                 self._emit(each.name, each.arg, each.target and target)
                 continue
@@ -458,6 +468,9 @@ class Assembler:
 
     def give(self) -> None:
         self._emit("RETURN_VALUE")
+
+    def throw(self) -> None:
+        self._emit("RAISE_VARARGS", 1)
 
     def jump(self, label: Instruction) -> None:
         self._emit("JUMP_BACKWARD_NO_INTERRUPT", target=label)

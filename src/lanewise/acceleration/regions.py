@@ -73,7 +73,7 @@ class Region:
     explanation: Explanation | None = None
 
 
-class _Scopes(dict[str, Host]):
+class Scopes(dict[str, Host]):
     def __init__(self, script: Script, frame: FrameType) -> None:
         self._script, self._found = (
             script,
@@ -99,7 +99,7 @@ class Compilation:
     ) -> None:
         self._reach = reach
         self._layout, self._start, self._mode, self._script = layout, start, mode, script
-        self._scopes: Mapping[str, Host] = _Scopes(script, frame)
+        self._scopes: Mapping[str, Host] = Scopes(script, frame)
         self._arguments = Arguments(script, pins_sizes=False)
 
     def region(self, is_explained: bool) -> Region:

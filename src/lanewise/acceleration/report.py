@@ -10,7 +10,9 @@ from types import CodeType
 
 from lanewise.acceleration.decorator import Accelerated
 from lanewise.acceleration.following import with_code
+from lanewise.acceleration.loop_sites import LoopSite, Watch
 from lanewise.acceleration.reading.context import Line
+from lanewise.acceleration.reading.script import Stop
 from lanewise.acceleration.regions import Mode, Region
 from lanewise.acceleration.sites import Program, Site, why_unread
 from lanewise.core.errors import InvalidArgumentError
@@ -64,6 +66,24 @@ class _Log:
                 self.events.setdefault(event, Counter())[site] += 1
 
         return count
+
+    def watch_for(self, site: LoopSite) -> Watch:
+        head = self._place(Line(site.code, site.place.line))
+
+        def watch(line: Line, stop: Stop | None, is_native: bool) -> None:
+            if is_native:
+                self.events[f"{head}: native loop"] = Counter([0])
+            if stop and stop.reason:
+                what = f"{stop.step or 'a step'} runs in Python, as {stop.reason}"
+                event = f"{self._place(line)}: leaves the loop: {what}"
+                if not is_native:
+                    self.events[f"{head}: loop in Python: at {self._place(line)}, {what}"] = (
+                        Counter([0])
+                    )
+                else:
+                    self.events.setdefault(event, Counter())[site] += 1
+
+        return watch
 
     def _place(self, line: Line) -> str:
         return f"line {line.number}{'' if line.code is self._code else f' of {line.code.co_name}'}"

@@ -17,12 +17,15 @@ So whatever Python has to do, a region can start again straight after it.
 
 The body is there twice, with sites and without. Each statement chooses its copy by a flag, so one
 whose sites have all gone to sleep costs a few nanoseconds.
+
+The head of each loop has a site too, which is given the loop's iterator, and leaves it on the stack.
 """
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from types import CodeType
@@ -30,11 +33,18 @@ from typing import NamedTuple, TypeAlias
 
 from lanewise.acceleration.bytecode import Instruction, encoded
 from lanewise.acceleration.flow import Flow, Holds, Slot, members
-from lanewise.acceleration.instructions import Assembler, Do, Operation, Place, parameter_count
+from lanewise.acceleration.instructions import (
+    ITERATOR_SLOTS,
+    Assembler,
+    Do,
+    Operation,
+    Place,
+    parameter_count,
+)
 from lanewise.graph.operators import COMPARISONS
 
-#: The attributes that rewritten code reads, of a site and of a statement.
-RUN, IS_AWAKE = "enter_site", "is_awake"
+#: The attributes that rewritten code reads: of a site, of a loop's site and of a statement.
+RUN, NAPS, IS_AWAKE = "enter_site", "naps", "is_awake"
 
 CALLS = Do.CALL, Do.CALL_SPREAD
 #: With these, lanewise's bits may not be NumPy's.
@@ -44,7 +54,6 @@ _ROOM = 8  # on the stack, beyond a site's arguments
 _ARITHMETIC = Do.OPERATE, Do.STORE_ITEM
 _MAY_USE_AN_ARRAY = *_ARITHMETIC, *CALLS, Do.ATTRIBUTE, Do.SUPER
 _MAKE_MASKS = *(x.function for x in COMPARISONS), operator.and_, operator.or_, operator.invert
-_LOADS = Do.CONSTANT, Do.NULL, Do.FILLER, Do.LOAD, Do.SWAP, Do.COPY
 
 
 class Command(Enum):
@@ -55,9 +64,24 @@ class Command(Enum):
     PUSH_NULL = auto()
 
 
+@dataclass(frozen=True)
+class Past:
+    """A landing at a loop's head or at a call, which passes by its site."""
+
+    place: Place
+
+
+@dataclass(frozen=True)
+class Raise:
+    """It raises its value, as if at a loop's head."""
+
+    place: Place
+
+
+_Leaf: TypeAlias = Command | int | Place | Past | Raise
 #: The way to a command's code in a tree of branches: a bool, and the rest of the way.
 Path: TypeAlias = "tuple[bool, Path] | None"
-_Tree: TypeAlias = "Command | int | Place | tuple[_Tree, _Tree]"
+_Tree: TypeAlias = "_Leaf | tuple[_Tree, _Tree]"
 
 
 class Inputs(NamedTuple):
@@ -76,17 +100,13 @@ class Inputs(NamedTuple):
 class Layout:
     """Where the sites and landings of some code are. See Note [Sites and exits]."""
 
-    def __init__(self, flow: Flow, marks_loops: bool) -> None:
+    def __init__(self, flow: Flow) -> None:
         self.flow = flow
         self.body = [x for x in flow.places[flow.first.number :] if x in flow.states]
         starts = {place for place in self.body if flow.starts_a_statement(place)}
         #: By the place that starts it, the sites of each statement that has any.
         self.statements: dict[Place, list[Place]] = {}
-        #: The jumps that close loops, if a loop that stays in Python is to be refused.
-        self.loops = {
-            x for x in self.body if marks_loops and x.target and x.target.number <= x.number
-        }
-        inner = self._inner_sites(starts) | self.loops
+        inner = self._inner_sites(starts)
         for start in filter(starts.__contains__, self.body):
             places = _reached(start, starts)
             sites = [place for place in places if place in inner and place is not start]
@@ -94,9 +114,6 @@ class Layout:
             if has_work or sites or start in inner or start is flow.first:
                 self.statements[start] = [start, *sites]
         self.sites = {site for sites in self.statements.values() for site in sites}
-        acting = {x for x in self.body if any(each.do not in _LOADS for each in x.operations)}
-        later = {place.following for place in acting} | starts | self.sites | acting
-        self.landings = {place for place in self.body if place in later and not place.is_fixed}
 
     def _inner_sites(self, starts: set[Place]) -> set[Place]:
         """A selection by a mask may have to wait until the mask has been stored."""
@@ -137,16 +154,28 @@ class Layout:
             wanted |= (1 << parameter_count(flow.code)) - 1
         return Inputs(state.stack[flow.base(place) :], members(wanted & state.maybe_bound))
 
+    def loop_inputs(self, head: Place) -> Inputs:
+        slots = (
+            (Slot(Holds.VALUE), Slot(Holds.HIDDEN))[:ITERATOR_SLOTS] if head.starts_a_turn else ()
+        )
+        return Inputs(
+            slots, members(self.flow.loops[head].used & self.flow.states[head].maybe_bound)
+        )
+
     @cached_property
     def tree(self) -> _Tree:
         """The commands that are used most have the shortest paths."""
-        others = _balanced(sorted(self.landings, key=lambda place: place.number))
-        if stored := members(self.flow.stored_later[self.flow.first]):
-            others = _balanced(stored), others
+        flow = self.flow
+        others = _balanced([place for place in self.body if place in flow.landings])
+        calls = [x for x in self.body if any(each.do in CALLS for each in x.operations)]
+        if rare := [*map(Past, dict.fromkeys((*flow.loops, *calls))), *map(Raise, flow.loops)]:
+            others = others, _balanced(rare)
+        if flow.code.co_nlocals:
+            others = _balanced(range(flow.code.co_nlocals)), others
         return (Command.RETURN, (Command.PUSH, Command.PUSH_NULL)), others
 
     @cached_property
-    def paths(self) -> dict[Command | int | Place, Path]:
+    def paths(self) -> dict[_Leaf, Path]:
         return _paths_in(self.tree)
 
 
@@ -159,24 +188,31 @@ def _reached(start: Place, starts: set[Place]) -> list[Place]:
     return found
 
 
-def _balanced(leaves: Sequence[int | Place]) -> _Tree:
+def _balanced(leaves: Sequence[_Leaf]) -> _Tree:
     half = len(leaves) // 2
     return (_balanced(leaves[:half]), _balanced(leaves[half:])) if half else leaves[0]
 
 
-def _paths_in(tree: _Tree) -> dict[Command | int | Place, Path]:
+def _paths_in(tree: _Tree) -> dict[_Leaf, Path]:
     if not isinstance(tree, tuple):
         return {tree: None}
     sides = zip((False, True), tree, strict=True)
     return {leaf: (side, path) for side, each in sides for leaf, path in _paths_in(each).items()}
 
 
-def rewritten(
-    layout: Layout, sites: Mapping[Place, object], statements: Mapping[Place, object], owner: object
-) -> CodeType:
-    """Each site has the attribute RUN, which is None while it sleeps, and each statement has
-    IS_AWAKE. The last constant is `owner`."""
-    return _Rewriter(layout, sites, statements).code(owner)
+class Switches(NamedTuple):
+    """By their places. Each site has the attribute RUN, which is None while it sleeps. A loop's has
+    NAPS too, and each statement has IS_AWAKE."""
+
+    sites: Mapping[Place, object]
+    loops: Mapping[Place, object]
+    statements: Mapping[Place, object]
+
+
+def rewritten(layout: Layout, switches: Switches, owner: object, resumes: bool = False) -> CodeType:
+    """The last constant is `owner`. Code that `resumes` starts from the exit in its first variable.
+    See Note [Resumption]."""
+    return _Rewriter(layout, switches).code(owner, resumes)
 
 
 class _Labels(dict[Place, Instruction]):
@@ -188,32 +224,37 @@ class _Labels(dict[Place, Instruction]):
 
 
 class _Rewriter:
-    def __init__(
-        self, layout: Layout, sites: Mapping[Place, object], statements: Mapping[Place, object]
-    ) -> None:
-        self._layout, self._sites, self._statements = layout, sites, statements
+    def __init__(self, layout: Layout, switches: Switches) -> None:
+        self._layout, (self._sites, self._loops, self._statements) = layout, switches
         self._asm = Assembler(layout.flow.code)
         # In each copy: where a jump to a place goes, and where its own instructions start.
         self._plain, self._plain_body = _Labels(), _Labels()
         self._sited, self._sited_body = _Labels(), _Labels()
         self._awake, self._leaving = _Labels(), _Labels()
+        self._looping, self._past = _Labels(), _Labels()
         self._exit = Assembler.label()
         self._most_inputs = 0
 
-    def code(self, owner: object) -> CodeType:
+    def code(self, owner: object, resumes: bool) -> CodeType:
         asm, flow = self._asm, self._layout.flow
         opening = flow.places[: flow.first.number]
         for place in opening:
             self._write_plain(place)
+        if resumes:
+            asm.load(0)
         for variable in members(flow.bound_early):
             asm.constant(None)
             asm.store(variable)
+        if resumes:
+            asm.jump(self._exit)
         for place in self._layout.body:
             self._write_plain(place)
         for place in self._layout.body:
             self._write_sited(place)
         for place in filter(self._sites.__contains__, self._layout.body):
             self._write_leaving(place)
+        for head in self._loops:
+            self._write_loop_site(head)
         asm.beside(opening[-1], None)
         asm.mark(self._exit)
         asm.unpack(3)
@@ -223,37 +264,67 @@ class _Rewriter:
             co_names=tuple(asm.names),
             co_stacksize=flow.code.co_stacksize + self._most_inputs + _ROOM,
         )
+        if resumes and not like.co_argcount:
+            like = like.replace(
+                co_argcount=1,
+                co_nlocals=like.co_nlocals or 1,
+                co_varnames=like.co_varnames or ("_",),
+            )
         return encoded(asm.finished(), like)
 
-    def _open(self, place: Place, entry: Callable[[Place], Instruction]) -> None:
-        self._asm.mark(entry(place))
-        self._asm.beside(place, entry)
+    def _open(self, place: Place, labels: _Labels) -> None:
+        """Amid a call's arguments, the two copies' stacks differ, so neither may jump to the other."""
+        self._asm.mark(labels[place])
+        self._asm.beside(place, labels.__getitem__)
+        is_sited = labels is self._sited
+        if place in self._loops and (is_sited or self._layout.flow.starts_a_statement(place)):
+            self._asm.constant(self._loops[place])
+            self._asm.attribute(RUN)
+            self._asm.jump_if("NOT_NONE", self._looping[place])
+        if place in self._loops and is_sited:
+            self._asm.mark(self._past[place])
         if place in self._statements:
             self._asm.constant(self._statements[place])
             self._asm.attribute(IS_AWAKE)
             self._asm.jump_if("TRUE", self._awake[place])
 
     def _write_plain(self, place: Place) -> None:
-        self._open(place, self._plain.__getitem__)
+        self._open(place, self._plain)
         self._asm.mark(self._plain_body[place])
         self._asm.copy_of(place, self._plain.of(place.target), False)
 
     def _write_sited(self, place: Place) -> None:
         asm = self._asm
-        self._open(place, self._sited.__getitem__)
+        self._open(place, self._sited)
         if place in self._statements:
             asm.jump(self._plain_body[place])
             asm.mark(self._awake[place])
         if place in self._sites:
-            self._write_site(place)
+            self._write_site(
+                place, self._sites[place], self._layout.inputs(place), self._leaving[place]
+            )
         asm.mark(self._sited_body[place])
         asm.copy_of(place, self._sited.of(place.target), True)
 
-    def _write_site(self, place: Place) -> None:
-        asm, state = self._asm, self._layout.flow.states[place]
-        slots, variables = inputs = self._layout.inputs(place)
+    def _write_loop_site(self, head: Place) -> None:
+        asm, site, inputs = self._asm, self._loops[head], self._layout.loop_inputs(head)
+        asm.beside(head, self._sited.__getitem__)
+        asm.mark(self._looping[head])
+        asm.constant(next)
+        asm.constant(site)
+        asm.attribute(NAPS)
+        asm.call(1)
+        asm.jump_if("TRUE", napping := asm.label())
+        self._write_site(head, site, inputs, leaving := asm.label())
+        asm.mark(napping)
+        asm.jump(self._past[head])
+        asm.mark(leaving)
+        asm.jump(self._exit)
+
+    def _write_site(self, place: Place, site: object, inputs: Inputs, leaving: Instruction) -> None:
+        asm, state, (slots, variables) = self._asm, self._layout.flow.states[place], inputs
         self._most_inputs = max(self._most_inputs, inputs.length)
-        asm.constant(self._sites[place])
+        asm.constant(site)
         asm.attribute(RUN)
         asm.copy(1)
         asm.jump_if("NONE", declined := asm.label())
@@ -269,7 +340,7 @@ class _Rewriter:
             asm.constant(None)
         asm.call(inputs.length)
         asm.copy(1)
-        asm.jump_if("NOT_NONE", self._leaving[place])
+        asm.jump_if("NOT_NONE", leaving)
         asm.mark(declined)
         asm.pop()
 
@@ -293,6 +364,11 @@ class _Rewriter:
                 asm.pop()
         asm.jump(self._exit)
 
+    def _landing(self, leaf: Place | Past) -> Instruction:
+        if isinstance(leaf, Place):
+            return self._sited[leaf]
+        return (self._past if leaf.place in self._loops else self._sited_body)[leaf.place]
+
     def _write_commands(self, tree: _Tree) -> None:
         """The stack has the rest of the exit, a command's value, and the rest of its path."""
         asm = self._asm
@@ -304,10 +380,15 @@ class _Rewriter:
             self._write_commands(tree[1])
             return
         asm.pop()
-        if isinstance(tree, Place):
+        if isinstance(tree, Raise):
+            asm.beside(tree.place, self._sited.__getitem__)
+            asm.throw()
+            asm.beside(self._layout.flow.places[self._layout.flow.first.number - 1], None)
+            return
+        if isinstance(tree, Place | Past):
             asm.pop()
             asm.pop()
-            asm.jump(self._sited[tree])
+            asm.jump(self._landing(tree))
             return
         if isinstance(tree, int):
             asm.store(tree)

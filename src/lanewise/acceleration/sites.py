@@ -14,24 +14,24 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from types import BuiltinMethodType, CodeType, FrameType, FunctionType
 from typing import NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
 from lanewise.acceleration.bytecode import why_unknown
-from lanewise.acceleration.flow import Holds, flow_of
+from lanewise.acceleration.flow import Flow, Holds, flow_of
 from lanewise.acceleration.following import twin_of
 from lanewise.acceleration.instructions import Place, delegates
+from lanewise.acceleration.loop_sites import LoopSite, Watch, entered, nothing, refusal
 from lanewise.acceleration.reading.calls import Rewritten, original_of
 from lanewise.acceleration.reading.script import Host, Script
 from lanewise.acceleration.reading.values import Items
 from lanewise.acceleration.reading.warning_filters import records_warnings
 from lanewise.acceleration.regions import KERNELS, Compilation, Mode, Reach, Region
-from lanewise.acceleration.rewriting import Layout, rewritten
+from lanewise.acceleration.rewriting import Layout, Switches, rewritten
 from lanewise.acceleration.sleep import Sleeper, Sleepers, Statement, Unpickled
-from lanewise.core.errors import TracingError
 from lanewise.native import builtins
 from lanewise.native.cache import Cache
 from lanewise.native.records import Action, NativeSite
@@ -52,20 +52,41 @@ class Observer(Protocol):
 
     def counter_for(self, site: Site, region: Region) -> Callable[[], object]: ...
 
+    def watch_for(self, site: LoopSite) -> Watch: ...
+
 
 class Program(Sleepers, Unpickled, Rewritten):
     """One function's code, rewritten."""
 
     def __init__(self, original: CodeType, mode: Mode, observer: Observer | None = None) -> None:
-        layout = Layout(flow_of(original), marks_loops=mode.is_strict)
+        layout = Layout(flow_of(original))
         super().__init__(layout, may_sleep=not (mode.is_strict or observer))
         self.original, self.mode, self.observer = original, mode, observer
         self._sites = sites = {place: Site(self, place) for place in layout.sites}
         for start, places in layout.statements.items():
             self.statements[start] = Statement([sites[place] for place in places])
+        self._loops = {head: LoopSite(self, self, head) for head in layout.flow.loops}
 
-    def code(self) -> CodeType:
-        return rewritten(self.layout, self._sites, self.statements, self)
+    def code(self, resumes: bool = False) -> CodeType:
+        switches = Switches(self._sites, self._loops, self.statements)
+        return rewritten(self.layout, switches, self, resumes)
+
+    @cached_property
+    def _resuming_code(self) -> CodeType:
+        return self.code(resumes=True)
+
+    def twin_code(self, code: CodeType) -> CodeType | str:
+        """Of a helper."""
+        return (
+            self.observer.rewritten_code(code) if self.observer else rewritten_code(code, self.mode)
+        )
+
+    def resumed(self, flow: Flow) -> tuple[Layout, CodeType]:
+        helper = cast(Program, cast(CodeType, self.twin_code(flow.code)).co_consts[-1])
+        return helper.layout, helper._resuming_code
+
+    def watch_for(self, site: LoopSite) -> Watch | None:
+        return self.observer.watch_for(site) if self.observer else None
 
     def note_compiled(self) -> None:
         """Versions hold the user's classes and functions, which may lead back to this code. The
@@ -75,6 +96,8 @@ class Program(Sleepers, Unpickled, Rewritten):
             _compiled.pop(oldest, None)
             for site in oldest._sites.values():
                 site.forget()
+            for loop in oldest._loops.values():
+                loop.forget()
 
 
 _compiled: dict[Program, None] = {}
@@ -129,8 +152,8 @@ class Site(Sleeper):
             return None
         finally:
             script.forget_examples()
-        once = builtins().site(NativeSite({None: (version.script,)}, _nothing))
-        return FunctionType(_entered.__code__, frame.f_globals)(once, args)
+        once = builtins().site(NativeSite({None: (version.script,)}, nothing))
+        return FunctionType(entered.__code__, frame.f_globals)(once, args)
 
     def _may_read(self, args: tuple[object, ...]) -> bool:
         count = len(self._versions)
@@ -151,11 +174,7 @@ class Site(Sleeper):
         compilation = Compilation(layout, self.place, program.mode, script, frame, self._reach())
         region = compilation.region(is_explained=observer is not None)
         if program.mode.is_strict and region.stop and region.stop[0].is_numpys:
-            stop, line = region.stop
-            raise TracingError(
-                f"accelerate: with strict=True, {stop.step} may not stay in Python, but it does at "
-                f"line {line.number} of {line.code.co_filename}, as {stop.reason}"
-            )
+            raise refusal(*region.stop)
         answer = self._answer(region)
         key = script.key(), script.key_of(answer)
         callee = self._callee(script.examples) if self.is_call else None
@@ -169,7 +188,7 @@ class Site(Sleeper):
         version = self._versions.get(key)
         if version is None:
             cache = Cache()
-            kernels = {script.constant(KERNELS): cache.enter(_nothing)} if region.template else {}
+            kernels = {script.constant(KERNELS): cache.enter(nothing)} if region.template else {}
             version = _Version(script.assembled(kernels), cache)
             kept = list(self._versions.items())[-_MOST_BRIEF_VERSIONS:]
             self._versions = versions = dict([*kept, (key, version)])
@@ -202,8 +221,7 @@ class Site(Sleeper):
         mode, observer, original = self._program.mode, self._program.observer, original_of(code)
         if original and not (observer or mode.is_strict):
             return None
-        code = original or code
-        twin = observer.rewritten_code(code) if observer else rewritten_code(code, mode)
+        twin = self._program.twin_code(original or code)
         if isinstance(twin, str):
             return None
         self.followed.add(cast(Program, twin.co_consts[-1]))
@@ -213,12 +231,3 @@ class Site(Sleeper):
 def _is_numpys(value: object) -> bool:
     owner = value.__self__ if type(value) is BuiltinMethodType else value
     return type(owner) in (np.ndarray, np.ufunc, type(np.sum))
-
-
-def _nothing(*_args: object) -> None:
-    return None
-
-
-def _entered(site: Callable[..., object], args: tuple[object, ...]) -> object:
-    """This runs with the user's globals, as a script finds those in the running frame."""
-    return site(*args)

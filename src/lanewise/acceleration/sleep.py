@@ -32,7 +32,7 @@ from lanewise.acceleration.rewriting import INEXACT_OPERATORS, Layout
 from lanewise.native.records import Action, Countdown
 from lanewise.translation.table import TABLE, Cost
 
-_IDLE_VISITS = 64  # after which a site may go to sleep
+IDLE_VISITS = 64  # after which a site may go to sleep
 _CALLS_ASLEEP = 256
 _OF_CONTAINERS = {name for kind in (str, list, dict, set) for name in vars(kind)}
 
@@ -113,11 +113,12 @@ class Sleeper(Unpickled):
         #: What rewritten code calls, or None while it sleeps.
         self.enter_site: Callable[..., object] | None = entry
         self.is_call = home.layout.call_at(place) is not None
+        self.is_first = place is home.layout.flow.first
         self.is_read = self.has_worked = False
         self.is_exact = False
         self._is_plain_call = False  # it can be told, before it is reached, to have no work
         self.followed: set[Sleepers] = set()  # the helpers that it has had Python call
-        self._visits = Countdown(_IDLE_VISITS, _IDLE_VISITS)
+        self._visits = Countdown(IDLE_VISITS, IDLE_VISITS)
         home.sleepers.append(self)
 
     @property
@@ -130,7 +131,7 @@ class Sleeper(Unpickled):
         """Whether it has never been reached, as in a rare branch, and can change no bit."""
         return self.is_exact and not (self.is_read or self.is_unknown)
 
-    def wake(self, entry: Callable[..., object] | None = None, visits: int = _IDLE_VISITS) -> None:
+    def wake(self, entry: Callable[..., object] | None = None, visits: int = IDLE_VISITS) -> None:
         self.enter_site = self._entry = entry or self._entry
         self._visits.left = visits
 
@@ -148,7 +149,7 @@ class Sleeper(Unpickled):
         self, script: Script, works: bool, names: Mapping[str, object], callee: object
     ) -> None:
         """It adds the steps that count visits to the script. `names` are the function's globals."""
-        home, is_first = self._home, self.place is self._home.layout.flow.first
+        home, is_first = self._home, self.is_first
         home.resolve(names)
         if self.is_call and _may_vary(home.layout, self.place, names, callee):
             self._become_inexact()
@@ -168,15 +169,18 @@ class Sleeper(Unpickled):
         """Native code calls this when its idle versions have been used often enough."""
         home, helpers = self._home, _sites_of(self.followed)
         may_work = any(x.has_worked or x.is_unknown for x in (self, *helpers))
-        if may_work or not home.may_sleep or self.place is home.layout.flow.first:
-            self._visits.left = _IDLE_VISITS**2
+        if may_work or not home.may_sleep or self.is_first:
+            self._visits.left = IDLE_VISITS**2
         elif self.is_exact and not all(each.is_exact for each in helpers):
             self._become_inexact()
         else:
-            self.enter_site = None
-            if not self.is_exact:
-                home.calls.left = 1
-            home.update_statements()
+            self.sleep()
+
+    def sleep(self) -> None:
+        self.enter_site = None
+        if not self.is_exact:
+            self._home.calls.left = 1
+        self._home.update_statements()
 
 
 def _tally(script: Script, countdown: Countdown, action: Callable[[], None]) -> None:

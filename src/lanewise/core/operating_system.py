@@ -20,6 +20,8 @@ if sys.platform == "win32":
     #: LLVM calls these of its own accord.
     COMPILER_SUPPORT: tuple[str, ...] = ("__chkstk",)
 
+    _MATHEMATICS = ctypes.CDLL("ucrtbase")
+
     def library_with(name: str) -> ctypes.CDLL:
         return ctypes.pythonapi if name.startswith(("Py", "_Py")) else ctypes.windll.kernel32
 
@@ -39,6 +41,8 @@ else:
     CUDA_DRIVER = "libcuda.so.1"
     COMPILER_SUPPORT: tuple[str, ...] = ()
 
+    _MATHEMATICS = ctypes.CDLL(math.__file__ if hasattr(math, "__file__") else None)
+
     def library_with(name: str) -> ctypes.CDLL:
         """For a function of Python's or of the system's."""
         return ctypes.pythonapi
@@ -56,6 +60,11 @@ else:
         with contextlib.suppress(AttributeError, OSError):  # huge pages are Linux's
             mapping.madvise(mmap.MADV_HUGEPAGE)
         return mapping
+
+
+def math_function(name: str) -> int:
+    """Its address, in the C library that `math` calls."""
+    return ctypes.cast(_MATHEMATICS[name], ctypes.c_void_p).value or 0
 
 
 def cache_sizes() -> Iterator[int]:

@@ -16,8 +16,9 @@ _UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 4096}'
 
 
 class Module:
-    def __init__(self, host: Host) -> None:
-        self.host = host
+    def __init__(self, host: Host, is_optimised: bool = False) -> None:
+        """Kernels are written as they should run. Code that follows a user's needs optimising."""
+        self.host, self.is_optimised = host, is_optimised
         self.functions: dict[str, Procedure] = {}
         self.declarations: dict[str, str] = {}
 
@@ -84,7 +85,7 @@ class Procedure(Code):
     def __str__(self) -> str:
         signature = f"{type_name(self._result)} @{self._name}({listed(self.arguments)})"
         body = "\n".join([*self._prologue, *self._lines])
-        return f"define {signature} nounwind {{\n{body}\n  unreachable\n}}"
+        return f'define {signature} nounwind "no-builtins" {{\n{body}\n  unreachable\n}}'
 
     def variable(self, initial: Number, dtype: DType = INT64) -> Variable:
         return Variable(self.value(initial, dtype))

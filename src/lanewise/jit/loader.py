@@ -45,11 +45,17 @@ def _linker() -> llvm.LLJIT:
     return linker
 
 
-def _optimised(source: str, host: Host) -> llvm.ModuleRef:
+def _optimised(source: str, host: Host, is_thorough: bool) -> llvm.ModuleRef:
     machine = _machine(host)
     module = llvm.parse_assembly(source)
     module.triple, module.data_layout = host.triple, str(machine.target_data)
     module.verify()
+    if is_thorough:
+        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+        tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
+        builder = llvm.create_pass_builder(machine, tuning)
+        builder.getModulePassManager().run(module, builder)
+        return module
     passes = llvm.create_new_module_pass_manager()
     for name in _PASSES:
         getattr(passes, f"add_{name}_pass")()
@@ -59,7 +65,9 @@ def _optimised(source: str, host: Host) -> llvm.ModuleRef:
 
 def assembly(module: Module) -> str:
     source, host = str(module), module.host
-    return uninterrupted(lambda: str(_machine(host).emit_assembly(_optimised(source, host))))
+    return uninterrupted(
+        lambda: str(_machine(host).emit_assembly(_optimised(source, host, module.is_optimised)))
+    )
 
 
 class Library:
@@ -75,7 +83,8 @@ class Library:
         while _unused:
             _unused.pop().close()
         code = disk_cache.fetch(
-            repr(ingredients), lambda: _machine(host).emit_object(_optimised(source, host))
+            repr(ingredients),
+            lambda: _machine(host).emit_object(_optimised(source, host, module.is_optimised)),
         )
         builder = llvm.JITLibraryBuilder().add_object_img(code)
         for name in (*module.imports, *COMPILER_SUPPORT):

@@ -6,17 +6,19 @@ import ctypes
 import sys
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy._core.multiarray import _ARRAY_API
 
-from lanewise.core.dtypes import INT32, INT64
+from lanewise.core.dtypes import INT32, INT64, SIGNED, NumpyDtype
 from lanewise.core.errors import DeviceError
 from lanewise.jit.builder import Procedure, subroutine
 from lanewise.jit.values import POINTER, Number, Register
 from lanewise.system.dlpack import capsule_pointer
 from lanewise.system.host_memory import Array, Lease
+
+Address = TypeVar("Address", int, Register)
 
 _HEAD = object.__basicsize__
 _TYPE = _HEAD - 8
@@ -24,12 +26,17 @@ _DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(_HEAD, _HEAD + 56,
 _DTYPE_CODE, _ITEMSIZE, _METADATA = _HEAD + 8, _HEAD + 24, _HEAD + 40
 _LENGTH, _LIST_ITEMS = _HEAD, _HEAD + 8
 _TUPLE_ITEMS, _BYTES = tuple.__basicsize__, bytes.__basicsize__ - 1
-_OWNS_DATA, _WRITABLE = 0x4, 0x400
+_OWNS_DATA, _WRITABLE, _WARNS_ON_WRITE = 0x4, 0x400, -1 << 31
+#: In `enumerate`, `zip`, and the iterators of sequences.
+ITERATOR_POSITION, ITERATED = _HEAD, _HEAD + 8
+_LONG = SIGNED[ctypes.sizeof(ctypes.c_long)]
+#: Before 3.12, a range's iterator starts with a count of its turns, and never changes its start.
+_COUNTS_TURNS = sys.version_info < (3, 12)
 _FASTCALL = 0x80
 #: Built without the GIL, so that a borrowed reference may die at any moment.
 IS_FREE_THREADED = "free-threading" in sys.version
 
-_NEW_FROM_DESCR = 94  # its place in the table of NumPy's C interface, which never changes
+_NEW_FROM_DESCR, _SET_BASE = 94, 282  # places in NumPy's C interface, which never change
 
 
 def _numpy_function(place: int) -> int:
@@ -59,7 +66,8 @@ def check_layouts() -> None:
     def word(address: int, kind: type[ctypes._SimpleCData[int]] = ctypes.c_int64) -> int:
         return kind.from_address(address).value
 
-    start = id(probe)
+    start, walking, counting = id(probe), iter(listed), iter(range(5, 26, 3))
+    numbered, zipped = enumerate(walking, 7), zip(counting, strict=False)
     if not (
         ctypes.sizeof(ctypes.c_void_p) == 8
         and word(start + _TYPE) == id(np.ndarray)
@@ -76,12 +84,38 @@ def check_layouts() -> None:
         and word(id(scalar) + _HEAD) == scalar
         and [word(id(each) + _LENGTH) for each in (pair, listed, text)] == [2, 1, 8]
         and word(id(pair) + _TUPLE_ITEMS + 8) == word(word(id(listed) + _LIST_ITEMS)) == start
+        and word(id(numbered) + ITERATOR_POSITION) == 7
+        and word(id(numbered) + ITERATED) == id(walking)
+        and word(id(walking) + ITERATED) == id(listed)
+        and word(word(id(zipped) + ITERATED) + _TUPLE_ITEMS) == id(counting)
+        and (ctypes.c_long * 3).from_address(_range_fields(id(counting)))[:] == [5, 3, 7]
         and word(id(text) + _BYTES) == int.from_bytes(text, "little")
         and (word(word(start + _SHAPE) + 8), word(word(start + _STRIDES) + 8)) == (5, 4)
     ):
         raise DeviceError(
             f"the cpu back end needs 64-bit CPython and NumPy 2, not {np.__version__}"
         )
+
+
+def _range_fields(iterator: Address) -> Address:
+    return iterator + (_HEAD + _LONG.size if _COUNTS_TURNS else _HEAD)
+
+
+def range_state(iterator: Register) -> tuple[Register, Register, Register]:
+    """Its next number, its step, and how many are left."""
+    places = (_range_fields(iterator) + _LONG.size * number for number in range(3))
+    start, step, length = (place.load(_LONG).convert(INT64) for place in places)
+    if not _COUNTS_TURNS:
+        return start, step, length
+    turns = (iterator + _HEAD).load(_LONG).convert(INT64)
+    return start + turns * step, step, length - turns
+
+
+def set_range_state(iterator: Register, start: Register, left: Register) -> None:
+    _range_fields(iterator).store(start.convert(_LONG))
+    (_range_fields(iterator) + 2 * _LONG.size).store(left.convert(_LONG))
+    if _COUNTS_TURNS:
+        (iterator + _HEAD).store(iterator.code.value(0, _LONG))
 
 
 def type_of(value: Register) -> Register:
@@ -272,6 +306,10 @@ def owns_data(array: Register) -> Register:
     return ((array + _FLAGS).load(INT32) & _OWNS_DATA).ne(0)
 
 
+def warns_on_write(array: Register) -> Register:
+    return (array + _FLAGS).load(INT32) < 0
+
+
 def data_of(array: Register) -> Register:
     return (array + _DATA).load()
 
@@ -295,6 +333,30 @@ def new_array(dtype: Register, rank: Register, shape: Register, strides: Registe
     described, null = (hold(dtype), rank.convert(INT32), shape, strides), f.value(0, POINTER)
     kind = f.symbol("type_ndarray")
     return f.call("PyArray_NewFromDescr", POINTER, kind, *described, null, f.int32(0), null)
+
+
+_new_view = ctypes.PYFUNCTYPE(
+    ctypes.py_object,
+    *[ctypes.py_object] * 2,
+    ctypes.c_int,
+    *[ctypes.c_void_p] * 3,
+    ctypes.c_int,
+    ctypes.c_void_p,
+)(_numpy_function(_NEW_FROM_DESCR))
+_set_base = ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.py_object] * 2)(_numpy_function(_SET_BASE))
+
+
+def view_at(
+    base: Array, dtype: NumpyDtype, address: int, shape: Sequence[int], strides: Sequence[int]
+) -> Array:
+    """Of memory that `base` keeps alive. Both of NumPy's functions steal a reference."""
+    for stolen in dtype, base:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(stolen))
+    axes = [(ctypes.c_ssize_t * len(shape))(*each) for each in (shape, strides)]
+    flags = base.flags.num & (_WRITABLE | _WARNS_ON_WRITE)
+    view: Array = _new_view(np.ndarray, dtype, len(shape), *axes, address, flags, None)
+    _set_base(view, base)
+    return view
 
 
 #: Decorates a function of `(self, arguments, count)` that gives an object, for `builtin`.

@@ -124,6 +124,7 @@ class Action(IntEnum):
     MEMBER = auto()  # of a class or its bases; likewise
     ATTRIBUTE = auto()
     ITEM = auto()  # of a tuple, at the place in its detail
+    FIELD = auto()  # of an iterator, at the offset in its detail; ABSENT if it is null
     EXTENT = auto()  # of an array, along the axis in its detail
     MEETS = auto()  # of two arrays: whether they share memory, or None if nothing can tell
     TUPLE = auto()

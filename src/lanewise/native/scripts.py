@@ -124,6 +124,8 @@ def _made(
             return f.call("PyObject_GetAttr", POINTER, first, second)
         case Action.ITEM:
             return hold(item(first, detail))
+        case Action.FIELD:
+            return _or_absent(f, hold((first + detail).load(POINTER)))
         case Action.EXTENT:
             return f.call("PyLong_FromLongLong", POINTER, ArrayFields(first).axis(detail)[0])
         case Action.MEETS:

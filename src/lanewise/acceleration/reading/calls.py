@@ -43,7 +43,7 @@ _LIBRARIES = *{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platl
 _DISPATCHER = type(np.sum)
 _KNOWN_BY_IDENTITY = np.ufunc, _DISPATCHER, MethodDescriptorType, WrapperDescriptorType
 _HAVE_MODELS = np.ndarray, np.ufunc, tuple, list, dict
-_signature = cache(inspect.signature)
+signature_of = cache(inspect.signature)
 
 
 class Inlined(NamedTuple):
@@ -173,7 +173,7 @@ def _of_known(
         raise Stop("it calls a class that cannot be looked up")
     if model := MODELS.get(function):
         try:
-            _signature(model).bind(reading, *args, **options)
+            signature_of(model).bind(reading, *args, **options)
         except TypeError:
             raise Stop("it has such arguments") from None
         return model(reading, *args, **options)

@@ -131,7 +131,7 @@ class Frame:
     def arrive(self, place: Place) -> None:
         """A `while` is unrolled only if constants decide its turns."""
         if self._has_looped and self.reader.branches > self._branches:
-            raise operators.loop_in_python()
+            raise operators.loop_site()
 
     def _popped(self, count: int) -> list[Value]:
         self._need(count)
@@ -189,7 +189,7 @@ class Frame:
     def _turn(self, place: Place) -> None:
         iteration = self.stack[-ITERATOR_SLOTS] if len(self.stack) >= ITERATOR_SLOTS else None
         if not isinstance(iteration, Iteration):
-            raise operators.loop_in_python()
+            raise operators.loop_site()
         value = next(self.reader.turned(iteration), None)
         if value is None:
             self.place = place.target

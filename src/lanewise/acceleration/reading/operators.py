@@ -250,11 +250,11 @@ def iteration_of(reading: Reading, value: Value) -> Iteration:
             return Iteration(map(script.constant, value.example))
     elif kind in _SEQUENCES or reading.is_named(value):
         return Iteration(iter(reading.items(value)))
-    raise loop_in_python()
+    raise loop_site()
 
 
-def loop_in_python() -> Stop:
-    return Stop("only short loops of a fixed length are compiled", "a loop", is_numpys=True)
+def loop_site() -> Stop:
+    return Stop("a loop has a site of its own")
 
 
 def all_of(reading: Reading, value: Value) -> list[Value]:

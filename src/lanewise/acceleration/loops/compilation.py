@@ -1,0 +1,117 @@
+"""One version of a loop: its script of guards, its native function, and its ways out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FrameType
+
+from lanewise.acceleration.flow import members
+from lanewise.acceleration.instructions import ITERATOR_SLOTS, Place
+from lanewise.acceleration.loops import iterators
+from lanewise.acceleration.loops.emitter import NAME, Emitter
+from lanewise.acceleration.loops.hosts import taken
+from lanewise.acceleration.loops.leaving import Exits, Resume
+from lanewise.acceleration.loops.values import Frame, Marker, Value
+from lanewise.acceleration.loops.views import LARGE
+from lanewise.acceleration.loops.walker import Exit, Walker
+from lanewise.acceleration.reading import values as regions
+from lanewise.acceleration.reading.arguments import Arguments
+from lanewise.acceleration.reading.context import Line, Reading
+from lanewise.acceleration.reading.finalisers import may_finalise
+from lanewise.acceleration.reading.script import FAILURES, Script, Stop
+from lanewise.acceleration.regions import Mode, Scopes, unforeseen
+from lanewise.acceleration.rewriting import Layout
+from lanewise.jit.loader import Library
+from lanewise.native import builtins, cpython
+from lanewise.native.loops import NativeLoop, addresses
+from lanewise.native.records import Action, NativeSite
+
+
+class _Lookups(Reading):
+    """It reads attributes as a region does, but runs no code for them."""
+
+    def call(
+        self, callee: regions.Value, args: regions.Args, options: regions.Options
+    ) -> regions.Value:
+        raise Stop("only Python can run it", "a property")
+
+
+@dataclass
+class CompiledLoop:
+    #: Why Python turns the loop, and where, if it does.
+    stop: tuple[Stop, Line] | None = None
+    #: Whether its bits may differ from those that Python and the regions would give.
+    is_inexact: bool = False
+    emitter: Emitter | None = None
+    exits: Exits | None = None
+
+
+def compiled(
+    layout: Layout, head: Place, mode: Mode, script: Script, frame: FrameType, resume: Resume
+) -> CompiledLoop:
+    """Nothing is loaded yet."""
+    flow, line = layout.flow, Line(layout.flow.code, head.line)
+    e = Emitter(_Lookups(Arguments(script, pins_sizes=False), flow.code, mode.package))
+    walker = Walker(e, lambda: _entry(e, layout, head), Scopes(script, frame).__getitem__)
+    try:
+        walker.walk()
+    except Stop as stop:
+        stop.__context__ = None
+        return CompiledLoop((stop.with_traceback(None), line))
+    except FAILURES as error:
+        return CompiledLoop((unforeseen(error), line))
+    certain = [each for each in walker.exits if each.is_certain]
+    is_large = any(_reason(each) == LARGE for each in certain)
+    if not walker.has_turned and (is_large or not mode.is_strict):
+        way = next(iter(certain), None)
+        stop = way.stop if way and way.stop else Stop("it never comes back to its head")
+        return CompiledLoop((stop, way.line if way else line), e.is_inexact or is_large)
+    exits = Exits(layout, flow.loops[head], walker.recursion, resume)
+    exits.emit(e, walker.exits, walker.recursion)
+    e.finish()
+    return CompiledLoop(None, e.is_inexact, e, exits)
+
+
+def _reason(way: Exit) -> str | None:
+    return way.stop.reason if way.stop else None
+
+
+def _entry(e: Emitter, layout: Layout, head: Place) -> Frame:
+    flow, given = layout.flow, iter(e.script.arguments)
+    loop, stack = flow.loops[head], list[Value]()
+    if head.starts_a_turn:
+        stack = [iterators.given(e, next(given)), *[Marker.NULL] * (ITERATOR_SLOTS - 1)]
+    state = flow.states[head]
+    variables: list[Value] = [
+        Marker.DEAD if state.maybe_bound >> at & 1 else Marker.UNBOUND
+        for at in range(len(flow.variables))
+    ]
+    for at, host in zip(layout.loop_inputs(head).variables, given, strict=False):
+        if at in members(loop.stored) and may_finalise(host):
+            raise Stop("it drops an object that has a finaliser")
+        if flow.live[head] >> at & 1:
+            is_unbound = state.maybe_unbound >> at & 1 and host.kind is UnboundLocalError
+            variables[at] = Marker.UNBOUND if is_unbound else taken(e, host)
+    return Frame(flow, None, head, tuple(variables), tuple(stack), e.value(0), e.value(0))
+
+
+def _pause() -> None:
+    """Python handles signals and changes threads as a function starts."""
+
+
+def _nothing(*_args: object) -> None:
+    return None
+
+
+def launch(e: Emitter, leave: Callable[..., object]) -> None:
+    """Loads the loop, and ends its script with the call."""
+    script, hosts = e.script, list(e.hosts)
+    written = len(script.steps), len(script.examples)
+    script.end(Action.GIVE, script.made(Action.TUPLE, hosts, None))
+    recheck = builtins().site(NativeSite({None: (script.assembled({}),)}, _nothing))
+    del script.steps[written[0] :], script.examples[written[1] :]
+    library = Library(e.module, addresses() | e.imports)
+    bind = cpython.builtin(NAME, library.addresses[NAME])
+    function = script.constant(bind(NativeLoop(recheck, leave, _pause, library)))
+    script.end(Action.GIVE, script.made(Action.LAUNCH, (function, *hosts), None))

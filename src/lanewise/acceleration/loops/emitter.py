@@ -1,0 +1,284 @@
+"""The native function of one loop, and what its parts share as they emit it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import cached_property, reduce
+from operator import or_
+from typing import NamedTuple, TypeVar, cast
+
+from lanewise.acceleration.loops.values import (
+    NO_HINT,
+    Formula,
+    Frame,
+    Hint,
+    Invariant,
+    Known,
+    Number,
+    Sequence,
+    View,
+    constant,
+    found_in,
+    known,
+)
+from lanewise.acceleration.reading.context import Reading
+from lanewise.acceleration.reading.script import Host, Stop
+from lanewise.acceleration.reading.warning_filters import (
+    ERRORS,
+    current_settings,
+    records_warnings,
+    why_heeded,
+)
+from lanewise.core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
+from lanewise.jit.builder import Module, Procedure
+from lanewise.jit.host import this_host
+from lanewise.jit.values import POINTER, Code, Register
+from lanewise.jit.values import Number as Operand
+from lanewise.native.loops import HOLDER_BYTES, HOLDERS
+
+Made = TypeVar("Made")
+
+NAME = "loop"
+#: The work between two polls. An instruction counts as one, and so does an element.
+TICKS = 1 << 22
+_SMALL_BYTES = 256  # for each holder, on the stack
+
+
+class Unsettled(Exception):
+    """A write may change what a formula on the stack reads, so that must be stored first."""
+
+
+class Hooks(NamedTuple):
+    """What the walker does for an instruction."""
+
+    #: The label of the exit to take, for a reason.
+    exit_for: Callable[[str], str]
+    #: Takes one side of a branch now, and has the instruction emitted again for the other.
+    decide: Callable[[Register], bool]
+
+
+class Emitter(Procedure):
+    """Its prologue lasts, while its body is emitted again until nothing more is learnt."""
+
+    def __init__(self, reading: Reading) -> None:
+        super().__init__(
+            Module(this_host(), is_optimised=True), NAME, POINTER, *[POINTER] * 2, INT64
+        )
+        self.reading, self.script = reading, reading.script
+        self.hosts = {host: at for at, host in enumerate(self.script.arguments)}
+        self.requirements: list[Register] = []
+        self.hooks: Hooks
+        #: The values whose holders must stay as they are.
+        self.held: list[object] = []
+        #: The stack beneath the operands of the instruction.
+        self.beneath: object = ()
+        self.has_written = self.has_learnt = self.is_inexact = self.uses_holders = False
+        #: By the name of its register, the array and the axis that an extent comes from.
+        self.extents: dict[str, tuple[Host, int]] = {}
+        self.pinned: dict[tuple[Host, int], int] = {}
+        #: By a sequence's origin, the forms that its items may have.
+        self.forms: dict[Hashable, dict[Hashable, None]] = {}
+        #: The addresses of the C functions that it calls.
+        self.imports: dict[str, int] = {}
+        self._once: dict[Hashable, object] = {}
+        self.restart()
+
+    def restart(self) -> None:
+        self._lines = []
+        #: By the names of an array's registers and a key's, the view that they gave.
+        self.slices: dict[Hashable, View] = {}
+        self.has_learnt = self.is_inexact = False
+        self.ticks, self.work = self.variable(TICKS), self.variable(0)
+
+    def finish(self) -> None:
+        """A call that does not meet the requirements gives None, and so goes to another version."""
+        body, self._lines = self._lines, []
+        with self.when(~reduce(Register.__and__, self.requirements, self.flag(True))):
+            self.call_void("Py_IncRef", self.symbol("none"))
+            self.give(self.symbol("none"))
+        self._lines += body
+
+    # Registers
+
+    def value(self, bits: Operand, dtype: DType = INT64) -> Register:
+        if isinstance(bits, Register) or dtype.is_float:
+            return super().value(bits, dtype)
+        span = 2 if dtype is BOOL else 1 << dtype.bits
+        return Known(super().value(bits, dtype), (bits - dtype.min) % span + dtype.min)
+
+    def compute(self, dtype: DType, lanes: int, text: str) -> Register:
+        made = Code.compute(self, dtype, lanes, text)
+        return Invariant(self, dtype, lanes, made.name) if self._lines is self._prologue else made
+
+    def flag(self, is_set: bool) -> Register:
+        return self.value(int(is_set), BOOL)
+
+    def number(self, number: float) -> Number:
+        """One of Python's."""
+        dtype = {bool: BOOL, int: INT64, float: FLOAT64}[type(number)]
+        is_small = type(number) is int and abs(number) < 1 << 32
+        least = Hint(number) if is_small else NO_HINT
+        return Number(constant(self, number, dtype), self.flag(False), least)
+
+    def count(self, value: Register) -> Number:
+        """A Python int that is a length or a position."""
+        return Number(value, self.flag(False), Hint(known(value) or 0))
+
+    def pythons(self, value: Register) -> Number:
+        return Number(value, self.flag(False))
+
+    def numpys(self, value: Register) -> Number:
+        return Number(value, self.flag(True))
+
+    def varying(self, value: Register) -> Register:
+        """The same number, which the first turn of a loop then does not take for a constant."""
+        return Code.compute(self, value.dtype, 1, f"freeze {value}")
+
+    # The prologue
+
+    def once(self, key: Hashable, emit: Callable[[], Made]) -> Made:
+        if key not in self._once:
+            with self.prologue():
+                self._once[key] = emit()
+        return cast(Made, self._once[key])
+
+    def argument(self, host: Host) -> Register:
+        """The object's address."""
+        at = self.hosts.setdefault(host, len(self.hosts))
+        return self.once(at, lambda: (self.arguments[1] + 8 * at).load(POINTER))
+
+    def address_of(self, constant: object) -> Register:
+        return self.argument(self.script.constant(constant))
+
+    # Blocks
+
+    def label(self) -> str:
+        return self._fresh("b")
+
+    def open(self, label: str) -> None:
+        """The block before it must have ended."""
+        self._lines.append(f"{label}:")
+
+    def go_to(self, label: str) -> None:
+        self.emit(f"br label %{label}")
+
+    def branch(self, condition: Register, taken: str, other: str, is_likely: bool = False) -> None:
+        hint = ', !prof !{!"branch_weights", i32 4096, i32 1}' if is_likely else ""
+        self.emit(f"br {condition}, label %{taken}, label %{other}{hint}")
+
+    @property
+    def position(self) -> int:
+        return len(self._lines)
+
+    def rewind(self, position: int) -> None:
+        del self._lines[position:]
+
+    def reserve(self) -> Callable[[str], None]:
+        """A line that can be written later."""
+        lines, position = self._lines, self.position
+        lines.append("")
+        return lambda text: lines.__setitem__(position, text)
+
+    def phi(self, dtype: DType) -> Register:
+        return Register(self, dtype, 1, self._fresh("%v"))
+
+    # Checks and effects
+
+    def check(self, condition: Register, reason: str = "") -> None:
+        """Unless it holds, Python takes the step. With no reason, that may well raise."""
+        if isinstance(condition, Known):
+            if not condition.number:
+                raise Stop(reason or "Python raises there")
+            return
+        self.branch(condition, onward := self.label(), self.hooks.exit_for(reason), is_likely=True)
+        self.open(onward)
+
+    def check_below(self, value: Register, limit: Operand, reason: str = "") -> None:
+        """And not negative."""
+        self.check(is_below(value, self.value(limit)), reason)
+
+    def decide(self, condition: Register) -> bool:
+        """Not within any loop or branch that the instruction has opened."""
+        if isinstance(condition, Known):
+            return bool(condition.number)
+        return self.hooks.decide(condition)
+
+    def will_write(self) -> None:
+        """Python could not take the instruction again, so no check may follow its first write."""
+        if any(True for _ in found_in(self.beneath, Formula)):
+            raise Unsettled
+        self.has_written = True
+
+    def spend(self, ticks: Operand) -> None:
+        self.ticks.value -= ticks
+
+    @cached_property
+    def why_heeded(self) -> str | None:
+        """Why NumPy's warnings must be given, if they must."""
+        settings = current_settings(self.script)
+        return why_heeded(settings, [], records_warnings(self.script, self.reading.code), False)
+
+    def refuse_if_heeded(self) -> None:
+        if self.why_heeded:
+            raise Stop(self.why_heeded, is_numpys=True)
+
+    @property
+    def heeds_underflow(self) -> bool:
+        modes = dict(zip(ERRORS, current_settings(self.script).modes, strict=True))
+        return self.why_heeded is not None and modes["under"] != "ignore"
+
+    # Holders
+
+    @cached_property
+    def holders(self) -> Register:
+        self.uses_holders = True
+        with self.prologue():
+            table = self.compute(POINTER, 1, f"alloca [{HOLDERS * HOLDER_BYTES // 8} x i64]")
+            self.emit(
+                f"store <{HOLDERS * HOLDER_BYTES // 8} x i64> zeroinitializer, {table}, align 8"
+            )
+        return table
+
+    @cached_property
+    def _small_blocks(self) -> Register:
+        return self.stack(HOLDERS * _SMALL_BYTES)
+
+    def named_holders(self, values: object) -> Register:
+        found = found_in(values, (View, Sequence, Frame))
+        masks = [each.holders if isinstance(each, Frame) else each.holder for each in found]
+        return reduce(or_, {each.name: each for each in masks}.values(), self.value(0))
+
+    def _free_holder(self) -> tuple[Register, Register]:
+        """Its number and its mask. It stays taken until the instruction ends."""
+        taken = self.named_holders(tuple(self.held))
+        mask = ~taken & (taken + 1)
+        if isinstance(mask, Known):
+            number = self.value(mask.number.bit_length() - 1)
+        else:
+            number = self.call("llvm.cttz.i64", INT64, mask, self.flag(True))
+        self.check(number < HOLDERS, "it holds very many arrays")
+        self.held.append(Sequence(list, mask, mask, NO_HINT))
+        return number, mask
+
+    def allocate(self, nbytes: Register) -> tuple[Register, Register]:
+        """A block, and its holder's mask."""
+        number, mask = self._free_holder()
+        if isinstance(nbytes, Known) and nbytes.number <= _SMALL_BYTES:
+            return self._small_blocks + number * _SMALL_BYTES, mask
+        holder = self.holders + number * HOLDER_BYTES
+        with self.when((holder + 8).load() <= nbytes, rarely=True):
+            self.check(self.call("grown", POINTER, holder, nbytes + 1).ne(0))
+        return holder.load(POINTER), mask
+
+    def keep(self, make: Callable[[], Register]) -> tuple[Register, Register]:
+        """The new reference that `make` emits, and its holder's mask."""
+        number, mask = self._free_holder()
+        self.call("keep", INT64, self.holders + number * HOLDER_BYTES, made := make())
+        return made, mask
+
+
+def is_below(value: Register, limit: Register) -> Register:
+    """Whether it is in `range(limit)`, for a limit that is not negative."""
+    if isinstance(value, Known) and isinstance(limit, Known):
+        return (value >= 0) & (value < limit)
+    return value.convert(UINT64) < limit.convert(UINT64)
