@@ -6,7 +6,7 @@ from collections import Counter
 from functools import partial
 from unittest import mock
 
-from lanewise.acceleration import regions, sites
+from lanewise.acceleration import loop_sites, regions, sites
 from lanewise.acceleration.reading import selections, steps
 
 _steps_run = Counter()  # by thread
@@ -67,6 +67,40 @@ def must_fuse(steps=1):
     with FusedSteps() as fused:
         yield
     assert fused.total >= steps, f"{fused.total} steps were fused, of at least {steps}"
+
+
+class NativeLoops:
+    """While it is entered, it notes each time that a compiled loop is left, and why."""
+
+    def __enter__(self):
+        self.ticks, self.ends, self.reasons = 0, 0, []
+        _watching.append(self)
+        return self
+
+    def __exit__(self, *_):
+        _watching.remove(self)
+
+
+_watching = []
+
+
+def _left(site, loop, watch, number, work, *rest, leave=loop_sites.LoopSite._leave):
+    stop = loop.exits.ways[number].stop
+    for each in _watching:
+        each.ticks, each.ends = each.ticks + work, each.ends + (stop is None)
+        each.reasons += [stop.reason] if stop else []
+    return leave(site, loop, watch, number, work, *rest)
+
+
+loop_sites.LoopSite._leave = _left
+
+
+@contextlib.contextmanager
+def must_be_native(exits=0):
+    """Some loop ran natively to its end, and Python took at most so many steps for any."""
+    with NativeLoops() as loops:
+        yield loops
+    assert loops.ends and len(loops.reasons) <= exits, (loops.ends, loops.reasons[:9])
 
 
 @contextlib.contextmanager

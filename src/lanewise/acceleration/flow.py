@@ -83,6 +83,7 @@ class Loop(NamedTuple):
     places: frozenset[Place]  # from which a turn may come back to the head
     used: int  # the variables that those read or store
     stored: int
+    slots: int  # of the stack at its head that it uses: its iterator, and a comprehension's list
 
 
 class Flow:
@@ -171,8 +172,16 @@ class Flow:
             if len(places) > 1 and head in self.landings:
                 stored = _variables_of(places, (Do.STORE, Do.DELETE, Do.SAVE))
                 used = stored | _variables_of(places, _READS)
-                found[head] = Loop(head, frozenset(places), used, stored)
+                found[head] = Loop(head, frozenset(places), used, stored, self._slots(head, places))
         return found
+
+    def _slots(self, head: Place, places: set[Place]) -> int:
+        top = len(self.states[head].stack)
+        depths = [ITERATOR_SLOTS if head.starts_a_turn else 0]
+        for place in places:
+            appends = (each for each in place.operations if each.do is Do.APPEND)
+            depths += (top - len(self.states[place].stack) + x.pops + x.arg for x in appends)
+        return max(depths)
 
     def _leading_to(self, source: Place, head: Place) -> set[Place]:
         """Nothing, if a path from the function's start avoids the head."""

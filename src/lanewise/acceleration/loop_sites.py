@@ -85,6 +85,7 @@ class LoopSite(Sleeper):
                 partial(builtins().rounding_to_nearest, self._add, script, frame)
             )
         except RecursionError:
+            self.sleep()
             return None
         finally:
             script.forget_examples()

@@ -155,12 +155,11 @@ class Layout:
         return Inputs(state.stack[flow.base(place) :], members(wanted & state.maybe_bound))
 
     def loop_inputs(self, head: Place) -> Inputs:
-        slots = (
-            (Slot(Holds.VALUE), Slot(Holds.HIDDEN))[:ITERATOR_SLOTS] if head.starts_a_turn else ()
-        )
-        return Inputs(
-            slots, members(self.flow.loops[head].used & self.flow.states[head].maybe_bound)
-        )
+        loop, state = self.flow.loops[head], self.flow.states[head]
+        slots = [*state.stack[len(state.stack) - loop.slots :]]
+        if head.starts_a_turn:
+            slots[-ITERATOR_SLOTS] = Slot(Holds.VALUE)
+        return Inputs(tuple(slots), members(loop.used & state.maybe_bound))
 
     @cached_property
     def tree(self) -> _Tree:

@@ -23,7 +23,8 @@ import numpy as np
 from lanewise.acceleration.bytecode import why_unknown
 from lanewise.acceleration.flow import Flow, Holds, flow_of
 from lanewise.acceleration.following import twin_of
-from lanewise.acceleration.instructions import Place, delegates
+from lanewise.acceleration.indices import ndindex
+from lanewise.acceleration.instructions import Do, Place, delegates
 from lanewise.acceleration.loop_sites import LoopSite, Watch, entered, nothing, refusal
 from lanewise.acceleration.reading.calls import Rewritten, original_of
 from lanewise.acceleration.reading.script import Host, Script
@@ -208,8 +209,19 @@ class Site(Sleeper):
             return reader.host(Items(tuple, [script.constant(False), region.exit]))
         if records_warnings(script, reader.code):  # which a helper's regions could not know
             return script.none
-        twin = twin_of(region, self._callee(script.arguments), self._rewritten)
+        callee = self._callee(script.arguments)
+        twin = self._indices_for(script, callee) or twin_of(region, callee, self._rewritten)
         return reader.host(Items(tuple, [script.constant(True), twin])) if twin else script.none
+
+    def _indices_for(self, script: Script, callee: Host) -> Host | None:
+        """A loop cannot read `np.ndindex`, so a `for` gets an iterator of ours in its place."""
+        following, (call,) = self.place.following, self.place.operations
+        is_iterated = following and any(each.do is Do.ITERATE for each in following.operations)
+        if not (is_iterated and callee.example is np.ndindex and call.arg == ()):
+            return None
+        script.guard_identity(callee)
+        self.has_worked = True
+        return script.constant(ndindex)
 
     def _callee(self, given: Sequence[Given]) -> Given:
         layout = self._program.layout

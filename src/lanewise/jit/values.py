@@ -195,10 +195,10 @@ class Register:
         return self._binary("ashr" if self.dtype.kind == "i" else "lshr", other)
 
     def __gt__(self, other: Number) -> Register:
-        return self.code.value(other, self.dtype) < self
+        return self.code.value(other, self.dtype)._compare("lt", self)
 
     def __ge__(self, other: Number) -> Register:
-        return self.code.value(other, self.dtype) <= self
+        return self.code.value(other, self.dtype)._compare("le", self)
 
     def __neg__(self) -> Register:
         if self.dtype.is_float:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
+from typing import cast
 
-from lanewise.acceleration.flow import members
+from lanewise.acceleration.flow import Holds, members
 from lanewise.acceleration.instructions import ITERATOR_SLOTS, Place
 from lanewise.acceleration.loops import iterators
 from lanewise.acceleration.loops.emitter import NAME, Emitter
@@ -19,7 +20,7 @@ from lanewise.acceleration.reading import values as regions
 from lanewise.acceleration.reading.arguments import Arguments
 from lanewise.acceleration.reading.context import Line, Reading
 from lanewise.acceleration.reading.finalisers import may_finalise
-from lanewise.acceleration.reading.script import FAILURES, Script, Stop
+from lanewise.acceleration.reading.script import FAILURES, Host, Script, Stop
 from lanewise.acceleration.regions import Mode, Scopes, unforeseen
 from lanewise.acceleration.rewriting import Layout
 from lanewise.jit.loader import Library
@@ -79,15 +80,17 @@ def _reason(way: Exit) -> str | None:
 
 def _entry(e: Emitter, layout: Layout, head: Place) -> Frame:
     flow, given = layout.flow, iter(e.script.arguments)
-    loop, stack = flow.loops[head], list[Value]()
+    loop, inputs = flow.loops[head], layout.loop_inputs(head)
+    hosts = [next(given) if slot.holds is Holds.VALUE else None for slot in inputs.slots]
+    stack: list[Value] = [taken(e, host) if host else Marker.NULL for host in hosts]
     if head.starts_a_turn:
-        stack = [iterators.given(e, next(given)), *[Marker.NULL] * (ITERATOR_SLOTS - 1)]
+        stack[-ITERATOR_SLOTS] = iterators.given(e, cast(Host, hosts[-ITERATOR_SLOTS]))
     state = flow.states[head]
     variables: list[Value] = [
         Marker.DEAD if state.maybe_bound >> at & 1 else Marker.UNBOUND
         for at in range(len(flow.variables))
     ]
-    for at, host in zip(layout.loop_inputs(head).variables, given, strict=False):
+    for at, host in zip(inputs.variables, given, strict=False):
         if at in members(loop.stored) and may_finalise(host):
             raise Stop("it drops an object that has a finaliser")
         if flow.live[head] >> at & 1:

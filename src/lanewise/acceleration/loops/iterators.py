@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import operator
 from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
 
+from lanewise.acceleration.indices import Indices
 from lanewise.acceleration.loops import maps, sequences, views
 from lanewise.acceleration.loops.emitter import Emitter, is_below
 from lanewise.acceleration.loops.hosts import items_of, taken
@@ -46,35 +46,6 @@ _WALKERS: dict[type, int] = {
     **dict.fromkeys((reversed, type(reversed([]))), -1),
 }
 _LONGEST_STEP = 1 << 31
-
-
-class Indices:
-    """It stands for `np.ndindex` in a `for`, as a loop can read and move it."""
-
-    __slots__ = ("positions", "shape")
-
-    def __init__(self, shape: tuple[int, ...], first: int = 0) -> None:
-        self.shape, self.positions = shape, iter(range(first, math.prod(shape)))
-
-    def __iter__(self) -> Indices:
-        return self
-
-    def __next__(self) -> tuple[int, ...]:
-        rest, indices = next(self.positions), []
-        for extent in reversed(self.shape):
-            rest, index = divmod(rest, extent)
-            indices.append(index)
-        return tuple(indices[::-1])
-
-
-def are_extents(*given: object) -> bool:
-    """Whether `np.ndindex` would take them."""
-    shape = given[0] if len(given) == 1 and type(given[0]) is tuple else given
-    return all(type(extent) is int and 0 <= extent < _LONGEST_STEP for extent in shape)
-
-
-def indices_in(*given: int | tuple[int, ...]) -> Indices:
-    return Indices(tuple(map(operator.index, np.hstack([(), *given]).astype(int))))
 
 
 def _field(e: Emitter, host: Host, offset: int) -> Host:
@@ -143,8 +114,8 @@ def _given_range(e: Emitter, host: Host) -> Range:
     return Range(first, start + length, e.value(1) if is_unit else step)
 
 
-def write_back(iterating: Iterating) -> None:
-    for each in found_in(iterating, (Counting, Walking, Enumerating)):
+def write_back(given: tuple[Value, ...]) -> None:
+    for each in found_in(given, (Counting, Walking, Enumerating)):
         if isinstance(each, Counting):
             start, stop, step = each.rest
             cpython.set_range_state(each.address, start.value, (stop - start.value) / step)

@@ -15,12 +15,12 @@ from types import CodeType, FunctionType
 from typing import NamedTuple, TypeAlias
 
 from lanewise.acceleration.flow import Flow, Holds, Loop, members
-from lanewise.acceleration.instructions import ITERATOR_SLOTS, Do
+from lanewise.acceleration.instructions import Do
 from lanewise.acceleration.loops import iterators
 from lanewise.acceleration.loops.emitter import TICKS, Emitter
 from lanewise.acceleration.loops.records import Arrays, Record
 from lanewise.acceleration.loops.recursion import DEEPEST, RECORD_BYTES, Recursion
-from lanewise.acceleration.loops.values import Frame, Iterating, Marker, State, null
+from lanewise.acceleration.loops.values import Frame, Marker, State, null
 from lanewise.acceleration.loops.walker import Exit, pruned
 from lanewise.acceleration.rewriting import Command, Layout, Past, Path, Raise
 from lanewise.jit.values import POINTER
@@ -138,10 +138,7 @@ class Exits:
             chosen, depth = e.variable(0), e.variable(0)
         for number, (way, record) in enumerate(zip(exits, records, strict=True)):
             e.open(way.label)
-            own = way.state[0].stack[:1] if self.loop.head.starts_a_turn else ()
-            for iterating in own:
-                assert isinstance(iterating, Iterating)
-                iterators.write_back(iterating)
+            iterators.write_back(way.state[0].stack[: self.loop.slots])
             record.write(words)
             chosen.value, depth.value = number, way.state[-1].depth
             e.go_to(end)
@@ -160,7 +157,7 @@ class Exits:
         variables = (
             x if self.loop.stored >> at & 1 else Marker.DEAD for at, x in enumerate(first.variables)
         )
-        stack = first.stack[ITERATOR_SLOTS if self.loop.head.starts_a_turn else 0 :]
+        stack = first.stack[self.loop.slots :]
         return first._replace(variables=tuple(variables), stack=stack), *others
 
     def frames_of(self, record: Record, state: State, is_last: bool) -> _Frames:

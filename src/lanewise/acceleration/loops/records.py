@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.acceleration.loops import iterators
+from lanewise.acceleration.indices import Indices
 from lanewise.acceleration.loops.emitter import Emitter
 from lanewise.acceleration.loops.joins import taken_apart
 from lanewise.acceleration.loops.values import (
@@ -201,7 +201,7 @@ class Record:
                 return self._applied(lambda *parts: zip(*parts, strict=is_strict), *inners)
         assert isinstance(value, Unravelling), value
         first = value.inner.rest.start.value
-        return self._applied(lambda at, *shape: iterators.Indices(shape, at), first, *value.shape)
+        return self._applied(lambda at, *shape: Indices(shape, at), first, *value.shape)
 
 
 def _walking(whole: Any, position: int, step: int) -> object:
