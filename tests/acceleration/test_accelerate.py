@@ -112,7 +112,7 @@ def test_a_time_loop_reuses_its_plans_in_bounded_memory(fuses):
 
 def test_one_small_exact_step_is_left_to_numpy():
     def mixed(x):
-        for row in range(1, N):
+        for row in dict.fromkeys(range(1, N)):
             x[row, :3] += x[row - 1, :3]
         return x * 2
 

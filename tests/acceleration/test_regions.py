@@ -397,7 +397,7 @@ def after_other_work(x):
 
 def every_tenth_turn(x):
     total = 0
-    for turn in range(1000):
+    for turn in dict.fromkeys(range(1000)):
         total += turn
         if turn % 100 == 99:
             x = heavy(x)
@@ -422,7 +422,7 @@ def test_work_is_found_wherever_it_is(function, steps):
 
 def test_sleeping_sites_wake_for_new_types():
     def repeated(x, turns):
-        for _ in range(turns):
+        for _ in dict.fromkeys(range(turns)):
             x = x * 0.5 + 1
         return x
 
@@ -451,8 +451,8 @@ def test_python_that_branches_in_many_ways_is_not_read_for_ever():
     [
         ("return np.fft.rfft(x * 2)", "numpy.fft.rfft may not stay.*line 3.*no kernel"),
         ("return x + 1j", "add may not stay.*line 3"),
-        ("for _ in range(len(x)): x += 1", "a loop may not stay.*line 3"),
-        ("while x.max() < 9: x += 1", "a loop may not stay.*line 3"),
+        ("for _ in {x.size}: x += 1", "a loop may not stay.*line 3.*set_iterator"),
+        ("while x.max() < 9: x += np.cbrt(x)", "cbrt may not stay.*line 3"),
         ("return (lambda: (print(end=''), np.cbrt(x)))()", "cbrt may not stay.*line 3"),
     ],
 )

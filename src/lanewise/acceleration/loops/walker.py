@@ -58,6 +58,7 @@ from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.core.dtypes import INT64
 from lanewise.jit.values import Register
 
+_MANY_PLACES = 1500  # beyond these, a join gets few versions, so that compiling stays quick
 _MOST_WALKS, _MOST_VERSIONS, _MOST_PLACES, _MOST_FRAMES = 24, 24, 12_000, 12
 
 
@@ -320,7 +321,7 @@ class Walker:
     def _open_join(self, state: State, signature: Hashable, leaves: list[Leaf]) -> None:
         e, top, places = self.e, state[-1], tuple(each.place for each in state)
         self._versions[places] += 1
-        if self._versions[places] > _MOST_VERSIONS:
+        if self._versions[places] > (_MOST_VERSIONS if self._places < _MANY_PLACES else 2):
             raise Stop("its variables have many types", "the rest of the turn")
         if signature not in self._agreements:
             self._agreements[signature] = Agreement(leaves, _likely_to_change(top))
