@@ -52,11 +52,40 @@ def descend(x, left):
 """
 
 NUMBERS, VECTORS, INTEGERS = ("s", "t", "n", "m"), ("a", "b", "k", "w"), ("k", "w")
-CONSTANTS = "0 1 2 3 -1 5 0.5 -2.5 1e308 0.0 True 255 300 2**31 2**53+1 2**62 -2**63".split()
-KINDS = "int float bool np.float32 np.int32 np.uint8 np.int64 np.float64 round abs".split()
-FUNCTIONS = "sqrt floor ceil exp log sin isnan fabs".split()
-UFUNCS = "sqrt abs floor isnan sign negative".split()
-DTYPES = "f8 f8 f8 f4 i8 i8 i4 u1 i2 u8".split()
+CONSTANTS = [
+    "0",
+    "1",
+    "2",
+    "3",
+    "-1",
+    "5",
+    "0.5",
+    "-2.5",
+    "1e308",
+    "0.0",
+    "True",
+    "255",
+    "300",
+    "2**31",
+    "2**53+1",
+    "2**62",
+    "-2**63",
+]
+KINDS = [
+    "int",
+    "float",
+    "bool",
+    "np.float32",
+    "np.int32",
+    "np.uint8",
+    "np.int64",
+    "np.float64",
+    "round",
+    "abs",
+]
+FUNCTIONS = ["sqrt", "floor", "ceil", "exp", "log", "sin", "isnan", "fabs"]
+UFUNCS = ["sqrt", "abs", "floor", "isnan", "sign", "negative"]
+DTYPES = ["f8", "f8", "f8", "f4", "i8", "i8", "i4", "u1", "i2", "u8"]
 
 
 class Writer:
@@ -79,7 +108,11 @@ class Writer:
         if self.is_risky():
             return self.one_of(self.small, f"{self.counter()} + 5", "-9", "n", "2**70")
         return self.one_of(
-            self.counter, self.counter, f"{self.counter()} - 2", "-1", lambda: f"k[{self.counter()}] % 4"
+            self.counter,
+            self.counter,
+            f"{self.counter()} - 2",
+            "-1",
+            lambda: f"k[{self.counter()}] % 4",
         )
 
     def small(self):
@@ -113,7 +146,9 @@ class Writer:
             *[lambda: f"({part()} {self.one_of(*'++-')} {part()})"] * 3,
             lambda: f"({part()} * {self.small()})",
             lambda: f"({part()} {self.one_of('/', '//', '%')} {self.divisor()})",
-            lambda: f"({self.small()} ** {self.one_of('2', '2', '3', '0.5' if self.is_risky() else '1')})",
+            lambda: (
+                f"({self.small()} ** {self.one_of('2', '2', '3', '0.5' if self.is_risky() else '1')})"
+            ),
             lambda: f"({self.integer()} {self.one_of('&', '|', '^', '>>', '<<')} {self.counter()})",
             lambda: f"{self.one_of(*VECTORS)}[{self.index()}]",
             lambda: f"({part()} if {self.test(depth - 1)} else {part()})",
@@ -136,7 +171,9 @@ class Writer:
 
     def test(self, depth=1):
         def compared():
-            return f"{self.number(depth)} {self.one_of('<', '<=', '==', '!=', '>')} {self.number(0)}"
+            return (
+                f"{self.number(depth)} {self.one_of('<', '<=', '==', '!=', '>')} {self.number(0)}"
+            )
 
         return self.one_of(
             compared,
@@ -157,7 +194,9 @@ class Writer:
         if self.is_risky():
             return self.window(name)
         at = self.counter()
-        return self.one_of(f"{name}[:4]", f"{name}[{at}:{at} + 4]", f"{name}[6::-2]", f"{name}[-4:]")
+        return self.one_of(
+            f"{name}[:4]", f"{name}[{at}:{at} + 4]", f"{name}[6::-2]", f"{name}[-4:]"
+        )
 
     def integers(self):
         first, second = (self.part_of(self.one_of(*INTEGERS)) for _ in range(2))
@@ -166,7 +205,10 @@ class Writer:
     def vector(self, depth=2):
         if not depth:
             return self.one_of(
-                *[lambda: self.part_of(self.one_of(*VECTORS))] * 3, "v", "v", f"g[{self.counter()} % 3, :4]"
+                *[lambda: self.part_of(self.one_of(*VECTORS))] * 3,
+                "v",
+                "v",
+                f"g[{self.counter()} % 3, :4]",
             )
 
         def part():
@@ -208,9 +250,19 @@ class Writer:
             lambda: f"a[a > {self.small()}] {sign}= 1",
             lambda: f"found.append({self.number(1)})",
             lambda: f"found[{self.counter()} % 2] = {self.number(1)}",
-            lambda: f"found = [{self.small()} for _ in range(3)]" if sys.version_info >= (3, 12) else "found = [s, t]",
+            lambda: (
+                f"found = [{self.small()} for _ in range(3)]"
+                if sys.version_info >= (3, 12)
+                else "found = [s, t]"
+            ),
             lambda: f"note({self.one_of(self.number(1), 'v.tolist()')})",
-            lambda: f"assert {self.test()}, 'no'" if self.is_risky() else "a, b = b, a" if self.risk else "pass",
+            lambda: (
+                f"assert {self.test()}, 'no'"
+                if self.is_risky()
+                else "a, b = b, a"
+                if self.risk
+                else "pass"
+            ),
         )
 
     def block(self, depth, loops):

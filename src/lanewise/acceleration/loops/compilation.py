@@ -110,10 +110,11 @@ def _nothing(*_args: object) -> None:
 def launch(e: Emitter, leave: Callable[..., object]) -> None:
     """Loads the loop, and ends its script with the call."""
     script, hosts = e.script, list(e.hosts)
-    written = len(script.steps), len(script.examples)
+    steps, count = script.steps, len(script.examples)
+    script.steps = [x for x in steps if x.action is not Action.IS or x.operands[0] not in e.guesses]
     script.end(Action.GIVE, script.made(Action.TUPLE, hosts, None))
     recheck = builtins().site(NativeSite({None: (script.assembled({}),)}, _nothing))
-    del script.steps[written[0] :], script.examples[written[1] :]
+    script.steps, script.examples[count:] = steps, []
     library = Library(e.module, addresses() | e.imports)
     bind = cpython.builtin(NAME, library.addresses[NAME])
     function = script.constant(bind(NativeLoop(recheck, leave, _pause, library)))

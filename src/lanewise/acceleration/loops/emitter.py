@@ -20,6 +20,7 @@ from lanewise.acceleration.loops.values import (
     constant,
     found_in,
     known,
+    null,
 )
 from lanewise.acceleration.reading.context import Reading
 from lanewise.acceleration.reading.script import Host, Stop
@@ -78,6 +79,10 @@ class Emitter(Procedure):
         self.pinned: dict[tuple[Host, int], int] = {}
         #: By a sequence's origin, the forms that its items may have.
         self.forms: dict[Hashable, dict[Hashable, None]] = {}
+        #: The guesses among its guards, which need not hold on once it has started.
+        self.guesses: set[Host] = set()
+        #: By the names of their addresses, the arrays whose elements it stores.
+        self.stored: set[str] = set()
         #: The addresses of the C functions that it calls.
         self.imports: dict[str, int] = {}
         self._once: dict[Hashable, object] = {}
@@ -89,6 +94,11 @@ class Emitter(Procedure):
         self.slices: dict[Hashable, View] = {}
         self.has_learnt = self.is_inexact = False
         self.ticks, self.work = self.variable(TICKS), self.variable(0)
+        #: See Note [Recurrences]: an address, what was stored there, and how ints were reached.
+        self.last_store, self.last_stored = self.variable(null(self)), self.variable(0, FLOAT64)
+        self.offsets: dict[str, int] = {}
+        #: By the names of an index and a length, the position that this path has checked already.
+        self.positions: dict[tuple[str, str], Register] = {}
 
     def finish(self) -> None:
         """A call that does not meet the requirements gives None, and so goes to another version."""
@@ -172,6 +182,7 @@ class Emitter(Procedure):
 
     def rewind(self, position: int) -> None:
         del self._lines[position:]
+        self.positions.clear()
 
     def reserve(self) -> Callable[[str], None]:
         """A line that can be written later."""
@@ -190,7 +201,14 @@ class Emitter(Procedure):
             if not condition.number:
                 raise Stop(reason or "Python raises there")
             return
-        self.branch(condition, onward := self.label(), self.hooks.exit_for(reason), is_likely=True)
+        self.leave_unless(condition, self.hooks.exit_for(reason))
+
+    def leave_unless(self, condition: Register, way_out: str) -> None:
+        """LLVM would join branches that lead to one place, with more work than it saves."""
+        self.branch(condition, onward := self.label(), aside := self.label(), is_likely=True)
+        self.open(aside)
+        self.emit(f"{self._call('llvm.sideeffect', 'void', ())} nomerge")
+        self.go_to(way_out)
         self.open(onward)
 
     def check_below(self, value: Register, limit: Operand, reason: str = "") -> None:
@@ -208,6 +226,7 @@ class Emitter(Procedure):
         if any(True for _ in found_in(self.beneath, Formula)):
             raise Unsettled
         self.has_written = True
+        self.last_store.value = null(self)
 
     def spend(self, ticks: Operand) -> None:
         self.ticks.value -= ticks

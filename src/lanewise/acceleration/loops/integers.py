@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 
 from lanewise.acceleration.loops.emitter import Emitter, is_below
-from lanewise.acceleration.loops.values import Hint, Known, Number, Value, expected, known
+from lanewise.acceleration.loops.values import NO_HINT, Hint, Known, Number, Value, expected, known
 from lanewise.acceleration.reading.script import Stop
 from lanewise.core.dtypes import FLOAT64, INT64, UINT64
 from lanewise.jit.values import Register
@@ -39,11 +39,13 @@ def position_in(e: Emitter, index: Value, length: Register) -> Register:
         at = at + length if (known(at) or 0) < 0 else at
         e.check_below(at, length)
         return at
+    if (at.name, length.name) in e.positions:
+        return e.positions[at.name, length.name]
     position = e.variable(at)
     with e.when(~is_below(at, length), rarely=True):
         e.check_below(at + length, length)
         position.value = at + length
-    return position.value
+    return e.positions.setdefault((at.name, length.name), position.value)
 
 
 def exact_float(e: Emitter, number: Number) -> Register:
@@ -57,10 +59,16 @@ def operate(e: Emitter, function: Callable[..., object], a: Number, b: Number) -
     """On int64s, which NumPy lets wrap."""
     x, y, is_numpy = a.value, b.value, a.is_numpy | b.is_numpy
     may_wrap = is_numpy if known(is_numpy) == 0 or not e.why_heeded else e.flag(False)
-    if least := _least(function, a, b):
-        return Number(_unchecked(e, function, x, y), is_numpy, least)
     if function in _CHECKED:
-        return Number(_checked(e, _CHECKED[function], x, y, may_wrap), is_numpy)
+        least = _least(function, a, b)
+        whole = (
+            _unchecked(e, function, x, y)
+            if least
+            else _checked(e, _CHECKED[function], x, y, may_wrap)
+        )
+        if known(y) == 1 and function is not operator.mul:
+            e.offsets[whole.name] = 1 if function is operator.add else -1
+        return Number(whole, is_numpy, least or NO_HINT)
     if function in (operator.floordiv, operator.mod):
         quotient, remainder = divided(e, x, y)
         return Number(quotient if function is operator.floordiv else remainder, is_numpy)
@@ -112,7 +120,7 @@ def divided(e: Emitter, x: Register, y: Register) -> tuple[Register, Register]:
     quotient, remainder = e.variable(0), e.variable(x)
     # An index that wraps round is mostly in range already, and a division is slow.
     needs_dividing = e.flag(True) if divisor is not None else ~is_below(x, y.max(0))
-    with e.when(needs_dividing):
+    with e.when(needs_dividing, rarely=divisor is None):
         e.check(y.ne(0) & (y.ne(-1) | x.ne(INT64.min)))
         cut = x / y
         rest = x - cut * y

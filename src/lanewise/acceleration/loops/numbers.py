@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.acceleration.loops import elements, integers
-from lanewise.acceleration.loops.emitter import Emitter
+from lanewise.acceleration.loops.emitter import Emitter, is_below
 from lanewise.acceleration.loops.integers import TOO_LONG, exact_float
 from lanewise.acceleration.loops.values import PYTHONS, Number, constant, known
 from lanewise.acceleration.reading.script import Stop
@@ -98,7 +98,7 @@ def _of_floats(e: Emitter, function: Function, x: Register, y: Register) -> Regi
 
 @cache
 def _has_a_close_pow() -> bool:
-    """From 2.28 on, glibc's errs by under 0.52 ulp on numbers of moderate size."""
+    """From 2.28 on, glibc's errs by under 0.514 ulp on results within 2^100 of 1."""
     name, version = platform.libc_ver()
     return name == "glibc" and tuple(map(int, version.split(".")[:2])) >= (2, 28)
 
@@ -109,14 +109,12 @@ def power(e: Emitter, x: Register, y: Register) -> Register:
         return c_function(e, "powf", x, y)
     if not (known(y) == 2 and e.host.has_fma and _has_a_close_pow()):
         return c_function(e, "pow", x, y)
-    square = x * x
-    result, binade = e.variable(square), (square.bitcast(INT64) & 0x7FF << 52).bitcast(FLOAT64)
-    is_clear = abs(x.fma(x, -square)) < binade * constant(e, 0.475 * 2.0**-52, FLOAT64)
-    is_moderate = (square > constant(e, 2.0**-100, FLOAT64)) & (
-        square < constant(e, 2.0**100, FLOAT64)
-    )
+    result = e.variable(square := x * x)
     # Just below a power of two, the floats lie closer together.
-    with e.when(~(is_clear & is_moderate & square.ne(binade)), rarely=True):
+    binade = (square.bitcast(INT64) - 1) & 0x7FF << 52
+    is_moderate = is_below(binade - (923 << 52), e.value(200 << 52))
+    margin = binade.bitcast(FLOAT64) * constant(e, 0.486 * 2.0**-52, FLOAT64)
+    with e.when(~(is_moderate & (abs(x.fma(x, -square)) < margin)), rarely=True):
         result.value = c_function(e, "pow", x, y)
     return result.value
 

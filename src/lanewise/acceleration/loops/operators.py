@@ -194,7 +194,7 @@ def item_of(e: Emitter, container: Value, key: Value) -> Value:
     if isinstance(container, View | Formula):
         view, keys = maps.in_memory(e, container), _keys(key)
         if views.is_element(view, keys):
-            return e.numpys(views.element_at(e, view, keys).load(view.dtype))
+            return e.numpys(views.element_of(e, view, keys))
         if isinstance(keys[0], View | Formula):
             return selections.gathered(e, _rest_sliced(e, view, keys), keys[0])
         e.slices[_names(view, key)] = part = views.sliced(e, view, keys)
@@ -262,9 +262,7 @@ def store_item(e: Emitter, container: Value, key: Value, value: Value, origin: H
     if views.is_element(container, keys):
         address = views.element_at(e, container, keys)
         element = numbers.as_element(e, expected(value, Number), container.dtype)
-        e.check(container.is_writable)
-        e.will_write()
-        address.store(element)
+        views.store_element(e, container, address, element)
     elif isinstance(keys[0], View | Formula):
         selections.scatter(e, _rest_sliced(e, container, keys), keys[0], as_operand(e, value))
     elif e.slices.get(_names(container, key)) is value:  # as after `x[i] += y`

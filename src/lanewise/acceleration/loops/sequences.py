@@ -31,7 +31,8 @@ def forms_in(e: Emitter, sequence: Sequence) -> list[Hashable]:
     """That of its first item when the loop was entered, and those that the loop stores in it."""
     origin, script = sequence.origin.fact, e.script
     if isinstance(origin, Host):
-        _note(e, origin, script.guard_identity(script.asked(objects.form_of_items, origin)))
+        e.guesses.add(guess := script.asked(objects.form_of_items, origin))
+        _note(e, origin, script.guard_identity(guess))
     seen = e.forms.values() if origin is None else [e.forms.get(origin, {}), e.forms.get(None, {})]
     return [*{form: None for forms in seen for form in forms}][:_MOST_FORMS]
 

@@ -26,7 +26,9 @@ PYTHONS = {BOOL: bool, INT64: int, FLOAT64: float}
 
 _FOLDED: dict[str, Callable[[int, int], int]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "xor", "eq", "ne", "lt")},
-    "le": operator.le, "and": operator.and_, "or": operator.or_,
+    "le": operator.le,
+    "and": operator.and_,
+    "or": operator.or_,
 }
 
 

@@ -1,4 +1,10 @@
-"""Arrays as an address, a shape and strides: elements, slices and new memory."""
+"""Arrays as an address, a shape and strides: elements, slices and new memory.
+
+Note [Recurrences]
+In `y[i] = a * y[i - 1] + x[i]`, each turn waits for the last one's float to come back from memory,
+which takes longer than the arithmetic. So a loop remembers its last write, and a load that looks
+like a neighbour's takes the value from there if the address is the same.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +16,7 @@ from lanewise.acceleration.loops.emitter import Emitter
 from lanewise.acceleration.loops.integers import FAR, as_index, divided, position_in
 from lanewise.acceleration.loops.values import (
     NO_HINT,
+    Invariant,
     Items,
     Known,
     Number,
@@ -21,7 +28,7 @@ from lanewise.acceleration.loops.values import (
     null,
 )
 from lanewise.acceleration.reading.script import Host, Stop
-from lanewise.core.dtypes import BOOL, UINT8, DType
+from lanewise.core.dtypes import BOOL, FLOAT64, UINT8, DType
 from lanewise.jit.values import Register, joined
 from lanewise.native.loops import MOST_AXES
 
@@ -112,6 +119,27 @@ def is_element(view: View, keys: tuple[Value, ...]) -> bool:
 
 def element_at(e: Emitter, view: View, keys: tuple[Value, ...]) -> Register:
     return address_in(view, [position_in(e, *pair) for pair in zip(keys, view.shape, strict=True)])
+
+
+def element_of(e: Emitter, view: View, keys: tuple[Value, ...]) -> Register:
+    address = element_at(e, view, keys)
+    *outer, inner = (e.offsets.get(x.value.name) for x in keys if isinstance(x, Number))
+    if any(outer) or inner != -1 or view.data.name not in e.stored:
+        return address.load(view.dtype)
+    value = e.variable(e.last_stored.value)
+    with e.when(address.ne(e.last_store.value), rarely=True):
+        value.value = address.load(view.dtype)
+    return value.value
+
+
+def store_element(e: Emitter, view: View, address: Register, value: Register) -> None:
+    e.check(view.is_writable)
+    e.will_write()
+    address.store(value)
+    if view.dtype is FLOAT64 and isinstance(view.data, Invariant):
+        e.has_learnt |= view.data.name not in e.stored and -1 in e.offsets.values()
+        e.stored.add(view.data.name)
+        e.last_store.value, e.last_stored.value = address, value
 
 
 def sliced(e: Emitter, view: View, keys: tuple[Value, ...]) -> View:

@@ -51,6 +51,7 @@ from lanewise.acceleration.loops.values import (
     State,
     Value,
     found_in,
+    null,
 )
 from lanewise.acceleration.reading.calls import original_of
 from lanewise.acceleration.reading.context import Line
@@ -124,6 +125,7 @@ class Walker:
         while self._paths:
             open_block, state, self._checkpoint, decisions = self._paths.pop()
             open_block()
+            self.e.positions.clear()
             following = self._step(state, decisions)
             while following:
                 following = self._step(following, ())
@@ -224,8 +226,7 @@ class Walker:
             raise Stop("it needs what only the interpreter holds")
         has_next = iterators.has_next(e, iterating)
         if not beneath and place is self._loop.head:  # Python itself finds that it has ended
-            e.branch(has_next, onward := e.label(), self._exit(None), is_likely=True)
-            e.open(onward)
+            e.leave_unless(has_next, self._exit(None))
             self._start = e.position
         elif not e.decide(has_next):
             iterators.check_ended(e, iterating)
@@ -344,10 +345,9 @@ class Walker:
         self._checkpoint = Checkpoint(self._state)
         with e.when(e.ticks.value < 0, rarely=True):
             e.work.value += e.value(TICKS) - e.ticks.value
-            e.ticks.value = TICKS
+            e.ticks.value, e.last_store.value = TICKS, null(e)
             goes_on = e.call("poll", INT64, *e.arguments, len(e.script.arguments)).ne(0)
-            e.branch(goes_on, onward := e.label(), self._exit(Stop("")), is_likely=True)
-            e.open(onward)
+            e.leave_unless(goes_on, self._exit(Stop("")))
         block.enter(polling.leaves)
         block.open()
         self._checkpoint = own
