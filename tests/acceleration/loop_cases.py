@@ -257,7 +257,11 @@ def ragged(arrays, numbers):
 @given(lambda r: [r.random((6, 5)).T, r.random((5, 6)).astype("f4")])
 def made_in_the_loop(columns, rows):
     for k in range(20):
-        kept, mixed, part = columns * k, columns + rows, np.arange(9.0).reshape(3, -1)[1:, ::-2]
+        kept, mixed, part = (
+            columns * k,
+            columns + rows,
+            np.arange(9, dtype=float).reshape(3, -1)[1:, ::-2],
+        )
         whole = np.full((2, k), k, np.int16)
         tail, empty = whole[1], rows[k:]
     tail[0] = 77

@@ -146,9 +146,7 @@ class Writer:
             *[lambda: f"({part()} {self.one_of(*'++-')} {part()})"] * 3,
             lambda: f"({part()} * {self.small()})",
             lambda: f"({part()} {self.one_of('/', '//', '%')} {self.divisor()})",
-            lambda: (
-                f"({self.small()} ** {self.one_of('2', '2', '3', '0.5' if self.is_risky() else '1')})"
-            ),
+            lambda: f"({self.small()} ** {self.one_of(2, 2, 3, 0.5 if self.is_risky() else 1)})",
             lambda: f"({self.integer()} {self.one_of('&', '|', '^', '>>', '<<')} {self.counter()})",
             lambda: f"{self.one_of(*VECTORS)}[{self.index()}]",
             lambda: f"({part()} if {self.test(depth - 1)} else {part()})",
@@ -294,7 +292,7 @@ class Writer:
             f"for {name} in range(4, {outer} - 1, {self.one_of('-1', '-2', '1')}):",
             f"for {name} in reversed(range({outer}, 5, 2)):",
             f"for {name}, t in enumerate({self.one_of(*VECTORS, 'found')}[:5]):",
-            f"for {name}, s, v in zip(range(5), {self.one_of('a', 'reversed(k)', 'found')}, g[:, :4]):",
+            f"for {name}, s, v in zip(range(5), {self.one_of('reversed(k)', 'found')}, g[:, :4]):",
             f"for {name} in (0, 3, 1):",
             f"for {name}, n in np.ndindex(3, 2):",
             None,
@@ -367,7 +365,7 @@ def outcome(source, seed, decorate):
 
 @contextlib.contextmanager
 def strained(seed):
-    """No loop gives up, some poll at every other turn, and a fault in the compiler is not hidden."""
+    """Few loops give up, some poll at every other turn, and no fault of the compiler is hidden."""
     ticks = 40 if seed % 3 == 0 else walker.TICKS
     with (
         mock.patch.object(loop_sites, "_CREDIT", 1 << 40 if seed % 5 else 300),

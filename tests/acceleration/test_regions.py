@@ -420,6 +420,18 @@ def test_work_is_found_wherever_it_is(function, steps):
             np.testing.assert_array_equal(accelerated(*draw(1)), function(*draw(1)))
 
 
+@pytest.mark.parametrize("n", [1, 2, 33])
+def test_an_identity_matrix_is_fused(n):
+    def shifted(x):
+        return x - 2 * np.eye(len(x)), np.eye(len(x))
+
+    x = np.arange(n * n, dtype="f4").reshape(n, n)
+    with must_fuse(4):
+        got = lw.accelerate(shifted)(x)
+    for pair in zip(got, shifted(x), strict=True):
+        np.testing.assert_array_equal(*pair, strict=True)
+
+
 def test_sleeping_sites_wake_for_new_types():
     def repeated(x, turns):
         for _ in dict.fromkeys(range(turns)):

@@ -162,7 +162,7 @@ class Flow:
 
     @cached_property
     def loops(self) -> dict[Place, Loop]:
-        """By their heads. A handler's jump back is no loop's, unless it was entered from that head."""
+        """By their heads. A handler may jump back too, to a place that need be no head."""
         found = {}
         for head, sources in self._predecessors.items():
             places = {head}

@@ -38,7 +38,7 @@ _CREDIT, _CREDIT_AFTER_A_NAP = 4000, 200  # ticks
 _NAP = 4096  # turns
 _MOST_NAPS = 4  # in a row, for a loop that keeps leaving, before it sleeps
 
-#: It is told of each exit: its line, its reason unless the loop has ended, and whether the loop ran.
+#: It is told of each exit: its line, its reason unless the loop has ended, and if any of it ran.
 Watch = Callable[[Line, Stop | None, bool], None]
 
 
@@ -153,8 +153,8 @@ class LoopSite(Sleeper):
 
 def refusal(stop: Stop, line: Line) -> TracingError:
     return TracingError(
-        f"accelerate: with strict=True, {stop.step or 'a step'} may not stay in Python, but it does at "
-        f"line {line.number} of {line.code.co_filename}, as {stop.reason}"
+        f"accelerate: with strict=True, {stop.step or 'a step'} may not stay in Python, but it "
+        f"does at line {line.number} of {line.code.co_filename}, as {stop.reason}"
     )
 
 

@@ -18,7 +18,7 @@ So whatever Python has to do, a region can start again straight after it.
 The body is there twice, with sites and without. Each statement chooses its copy by a flag, so one
 whose sites have all gone to sleep costs a few nanoseconds.
 
-The head of each loop has a site too, which is given the loop's iterator, and leaves it on the stack.
+The head of each loop has a site too, which leaves the loop's iterator on the stack.
 """
 
 from __future__ import annotations
@@ -167,7 +167,8 @@ class Layout:
         flow = self.flow
         others = _balanced([place for place in self.body if place in flow.landings])
         calls = [x for x in self.body if any(each.do in CALLS for each in x.operations)]
-        if rare := [*map(Past, dict.fromkeys((*flow.loops, *calls))), *map(Raise, flow.loops)]:
+        rare: list[_Leaf] = [*map(Past, [*flow.loops, *calls]), *map(Raise, flow.loops)]
+        if rare:
             others = others, _balanced(rare)
         if flow.code.co_nlocals:
             others = _balanced(range(flow.code.co_nlocals)), others
@@ -272,7 +273,7 @@ class _Rewriter:
         return encoded(asm.finished(), like)
 
     def _open(self, place: Place, labels: _Labels) -> None:
-        """Amid a call's arguments, the two copies' stacks differ, so neither may jump to the other."""
+        """Amid a call's arguments the two copies' stacks differ, so neither jumps to the other."""
         self._asm.mark(labels[place])
         self._asm.beside(place, labels.__getitem__)
         is_sited = labels is self._sited

@@ -140,7 +140,7 @@ def leave(
     nbytes: Register,
     holders: Register,
 ) -> None:
-    """Ctrl-C may land in the Python that builds the exit. It is then asked again, and given that."""
+    """If Ctrl-C lands in the Python that builds the exit, that is called again with it."""
     given = [f.call("PyLong_FromLongLong", POINTER, each) for each in (number, work)]
     given.append(cpython.new_bytes(words, nbytes))
     answer = f.variable(0, POINTER)

@@ -66,8 +66,8 @@ def compiled(
     is_large = any(_reason(each) == LARGE for each in certain)
     if not walker.has_turned and (is_large or not mode.is_strict):
         way = next(iter(certain), None)
-        stop = way.stop if way and way.stop else Stop("it never comes back to its head")
-        return CompiledLoop((stop, way.line if way else line), e.is_inexact or is_large)
+        why = way.stop if way and way.stop else Stop("it never comes back to its head")
+        return CompiledLoop((why, way.line if way else line), e.is_inexact or is_large)
     exits = Exits(layout, flow.loops[head], walker.recursion, resume)
     exits.emit(e, walker.exits, walker.recursion)
     e.finish()

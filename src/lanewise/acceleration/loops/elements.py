@@ -92,6 +92,12 @@ def _body(
     return Body("element", parameters, *rewrite([loop.stores[0].value], bound))
 
 
+def builder_of(function: object) -> Callable[..., object]:
+    build = TABLE[function].build
+    assert build is not None
+    return build
+
+
 def weak_type(e: Emitter, operand: Operand) -> Any:
     """As NumPy's promotion sees it."""
     is_pythons = isinstance(operand, Number) and not e.decide(operand.is_numpy)
@@ -148,11 +154,10 @@ def of_ufunc(e: Emitter, ufunc: Any, operands: list[Operand]) -> tuple[Elementwi
         else each
         for each, kind, to in zip(operands, types, wanted, strict=True)
     ]
-    build, last = TABLE[ufunc].build, operands[-1]
-    assert build is not None
-    if ufunc is np.power and isinstance(last, Number) and isinstance(types[-1], type):
-        if (exponent := known(last.value)) is not None:
-            return traced(e, build, given[:1], exponent), given[:1]
+    build, last = builder_of(ufunc), operands[-1]
+    exponent = known(last.value) if isinstance(last, Number) else None
+    if ufunc is np.power and exponent is not None and isinstance(types[-1], type):
+        return traced(e, build, given[:1], exponent), given[:1]
     return traced(e, build, given), given
 
 

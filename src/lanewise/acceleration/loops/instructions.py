@@ -108,7 +108,7 @@ class Turn:
             case Do.LOAD if isinstance(self.variables[arg], Marker):
                 raise Stop("a variable is unbound")
             case Do.LOAD:
-                return self.variables[arg]  # type: ignore[no-any-return]
+                return self.variables[int(arg)]
             case Do.LOAD_CELL:
                 return calls.contents_of(e, self.variables[arg])
             case Do.GLOBAL:
@@ -129,7 +129,8 @@ class Turn:
         raise Stop("only Python can do that", step)
 
     def _called(self, operation: Operation, given: list[Value]) -> Value | Inlined:
-        callee, *args = (each for each in given if each is not Marker.NULL)
+        present: list[Value] = [each for each in given if each is not Marker.NULL]
+        callee, *args = present
         if operation.do is Do.CALL_SPREAD:
             if args[1:] or isinstance(args[0], Iterating):
                 raise Stop("it spreads such arguments")

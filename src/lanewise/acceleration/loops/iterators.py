@@ -116,12 +116,13 @@ def _given_range(e: Emitter, host: Host) -> Range:
 
 def write_back(given: tuple[Value, ...]) -> None:
     for each in found_in(given, (Counting, Walking, Enumerating)):
+        address: Register = each.address
         if isinstance(each, Counting):
             start, stop, step = each.rest
-            cpython.set_range_state(each.address, start.value, (stop - start.value) / step)
+            cpython.set_range_state(address, start.value, (stop - start.value) / step)
         else:
             position = each.position if isinstance(each, Walking) else each.number.value
-            (each.address + cpython.ITERATOR_POSITION).store(position)
+            (address + cpython.ITERATOR_POSITION).store(position)
 
 
 def new_range(e: Emitter, start: Number, stop: Number, step: Register) -> Range:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from itertools import pairwise
 
 from lanewise.acceleration.loops import elements, views
 from lanewise.acceleration.loops.elements import Elementwise, Operand
@@ -155,7 +156,7 @@ def is_fortran(e: Emitter, formula: Formula) -> bool:
     for view in full:
         paces = [x.max(-x) for x, n in zip(view.strides, view.shape, strict=True) if known(n) != 1]
         in_order.append(e.flag(True))
-        for outer, inner in zip(paces, paces[1:], strict=False):
+        for outer, inner in pairwise(paces):
             in_order[-1] &= outer >= inner
     if in_order:
         holds, combine = in_order[0], operator.or_ if len(formula.shape) == 2 else operator.and_

@@ -179,8 +179,9 @@ def _rounded(name: str, e: Emitter, x: Value, /) -> Value:
         half, is_odd = constant(e, 0.5, FLOAT64), (cut & 1).ne(0)
         goes_on = (abs(rest) > half) | (abs(rest).eq(half) & is_odd)
         return e.pythons(cut + goes_on.select((rest < 0).select(e.value(-1), 1), 0))
-    steps = {"floor": -(rest < 0).convert(INT64), "ceil": (rest > 0).convert(INT64), "trunc": 0}
-    return e.pythons(cut + steps[name])
+    if name == "floor":
+        return e.pythons(cut - (rest < 0).convert(INT64))
+    return e.pythons(cut + (rest > 0).convert(INT64) if name == "ceil" else cut)
 
 
 MODELS.update({getattr(math, name): partial(_rounded, name) for name in ("floor", "ceil", "trunc")})
@@ -231,7 +232,7 @@ def _extreme_of_many(e: Emitter, beats: Function, whole: Value) -> Value:
     length, read = _numbers_in(e, whole)
     maps.check_size(e, (length,))
     e.check(length > 0)
-    best, is_numpy = map(e.variable, read(e.value(0))[:2])  # type: ignore[arg-type]
+    best, is_numpy = map(e.variable, read(e.value(0))[:2])
     with e.range(1, length) as at:
         item = read(at)
         wins = beats(item.value, best.value)

@@ -91,9 +91,7 @@ def _of_floats(e: Emitter, function: Function, x: Register, y: Register) -> Regi
         return power(e, x, y)
     if function not in (operator.floordiv, operator.mod):
         raise Stop("Python raises there")
-    build = elements.TABLE[function].build
-    assert build is not None
-    return elements.traced(e, build, [e.numpys(x), e.numpys(y)]).emit(x, y)
+    return elements.traced(e, elements.builder_of(function), [e.numpys(x), e.numpys(y)]).emit(x, y)
 
 
 @cache

@@ -20,7 +20,7 @@ from lanewise.acceleration.loops import (
     sequences,
     views,
 )
-from lanewise.acceleration.loops.elements import Elementwise, dtype_of
+from lanewise.acceleration.loops.elements import Elementwise, builder_of, dtype_of
 from lanewise.acceleration.loops.emitter import Emitter
 from lanewise.acceleration.loops.folds import Fold
 from lanewise.acceleration.loops.hosts import fixed, pinned
@@ -47,7 +47,7 @@ from lanewise.acceleration.loops.views import Shape, is_none
 from lanewise.acceleration.reading.script import Stop
 from lanewise.core.dtypes import FLOAT64, INT64, DType
 from lanewise.jit.values import Register
-from lanewise.translation.table import TABLE, named
+from lanewise.translation.table import named
 
 Given = Value | None
 
@@ -117,7 +117,7 @@ def _clip(e: Emitter, a: Value, low: Value, high: Value, /) -> Value:
     first = as_operand(e, a)
     first = e.numpys(first.value) if isinstance(first, Number) else first
     _, given = elements.promoted(e, [first, as_operand(e, low), as_operand(e, high)])
-    return maps.mapped(e, elements.traced(e, _builder(np.clip), given), given)
+    return maps.mapped(e, elements.traced(e, builder_of(np.clip), given), given)
 
 
 @models(*named("round", "around"))
@@ -126,13 +126,7 @@ def _round(e: Emitter, a: Value, decimals: Given = None) -> Value:
     if not x.dtype.is_float:
         raise Stop("it rounds integers")
     e.refuse_if_heeded()
-    return maps.mapped(e, elements.traced(e, _builder(np.round), [x], fixed(decimals) or 0), [x])
-
-
-def _builder(function: object) -> Callable[..., object]:
-    build = TABLE[function].build
-    assert build is not None
-    return build
+    return maps.mapped(e, elements.traced(e, builder_of(np.round), [x], fixed(decimals) or 0), [x])
 
 
 def _scalar(dtype: DType, e: Emitter, x: Value, /) -> Value:

@@ -46,7 +46,7 @@ def view_of(e: Emitter, address: Register, dtype: DType, rank: int, holder: Regi
     return View(dtype, data, shape, strides, bounds, is_writable, address, e.flag(True), holder)
 
 
-def form_of_object(item: Any, depth: int = _DEEPEST) -> Hashable:
+def form_of_object(item: Any, depth: int = _DEEPEST) -> Any:
     """A *form* is what a loop expects of an item: a DType, or a kind and its details."""
     kind = type(item)
     if kind is np.ndarray and item.dtype.type in SCALARS and item.dtype.isnative:

@@ -1,4 +1,4 @@
-"""Symbolic values, written to words as a loop is left, and made into Python's objects from those."""
+"""Symbolic values as words, which a loop writes as it is left, and Python makes objects of."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ which has been constant stays so. When another path shows that it does not, the 
 
 Python's meaning is kept by *exits*. Whatever might raise, overflow or be unknown is checked before
 anything is written. If the check fails, the variables are put back as they were at the last
-*checkpoint*, and Python goes on from there, until the next head of a loop lets native code in again.
+*checkpoint*, and Python goes on from there, until a loop's head lets native code in again.
 A checkpoint follows each write and each join, so nothing with an effect is ever done twice.
 """
 
@@ -97,6 +97,9 @@ class Walker:
         self._agreements: dict[Hashable, Agreement] = {}
         self._recursive: set[Place] = set()  # where such helpers start
         self.recursion = Recursion(e)
+        #: For the instruction at hand: the sides of its branches to take, and those taken so far.
+        self._decisions: tuple[bool, ...] = ()
+        self._taken: list[bool] = []
 
     def walk(self) -> None:
         e = self.e
@@ -255,7 +258,10 @@ class Walker:
                 raise Stop("its calls go deep")
             e.spend(len(flow.places))
             is_join = flow.first in self._recursive or flow.first in flow.joins
-            return self._join((*state, frame), False) if is_join else (*state, frame)
+            if not is_join:
+                return *state, frame
+            self._join((*state, frame), is_backward=False)
+            return None
         function = state[level].function
         assert function is not None
         if not e.script.holds(operator.is_, function, call.function):
@@ -266,7 +272,8 @@ class Walker:
         self.recursion.push(_context(state[: level + 1]), state[level:])
         holders = e.named_holders(state[level:])
         frame = frame._replace(function=function, depth=caller.depth + 1, holders=holders)
-        return self._join((*state[:level], frame), True)
+        self._join((*state[:level], frame), is_backward=True)
+        return None
 
     def _return(self, state: State, result: Value) -> State | None:
         e, callers, frame = self.e, state[:-1], state[-1]
@@ -297,7 +304,8 @@ class Walker:
         if not ((is_join or place in frame.flow.joins) and place in frame.flow.landings):
             return state
         loop = frame.flow.loops.get(place)
-        return self._join(state, loop is not None and frame.place in loop.places)
+        self._join(state, is_backward=loop is not None and frame.place in loop.places)
+        return None
 
     def _join(self, state: State, is_backward: bool) -> None:
         """A loop's head has a second block before it, which polls. So the turns themselves make no

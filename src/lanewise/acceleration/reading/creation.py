@@ -25,6 +25,7 @@ from lanewise.core.errors import quietly
 from lanewise.core.shapes import Shape, within_limits
 from lanewise.core.sizes import larger
 from lanewise.core.slicing import Window
+from lanewise.ops.elementwise import cast
 from lanewise.ops.views import counting
 from lanewise.translation.table import TABLE, Cost, Effect, NoTranslation
 
@@ -122,4 +123,20 @@ def arange(reading: Reading, args: Args, options: Options) -> Array:
     array.base.making = Making(np.arange, args, {})
     reading.has_met_an_array = True
     note(reading, np.arange, [], Cost.ELEMENTWISE)
+    return array
+
+
+def eye(reading: Reading, args: Args, options: Options) -> Array:
+    """A square one, of float64."""
+    with translating(np.eye):
+        if options or len(args) != 1:
+            raise NoTranslation("it has such arguments")
+        (extent, _) = within_limits((_size_of(reading, args[0]),) * 2)
+        if extent < 1:
+            raise NoTranslation("it makes no elements")
+        places = counting(extent)
+        array = reading.memory.new(cast(places[:, None] == places, np.float64), (0, 1))
+    array.base.making = Making(np.eye, args, {})
+    reading.has_met_an_array = True
+    note(reading, np.eye, [], Cost.ELEMENTWISE)
     return array

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from lanewise.acceleration.reading.context import Reading
-from lanewise.acceleration.reading.creation import arange, filled
+from lanewise.acceleration.reading.creation import arange, eye, filled
 from lanewise.acceleration.reading.indexing import fill, reshaped, view
 from lanewise.acceleration.reading.memory import spec_of
 from lanewise.acceleration.reading.script import Host, Stop
@@ -67,6 +67,8 @@ def numpy_call(reading: Reading, function: Callee, args: Args, options: Options)
     record = TABLE[function]
     if function is np.arange:
         return arange(reading, args, options)
+    if function is np.eye:
+        return eye(reading, args, options)
     if function in _PRODUCTS:
         return _product(reading, function, args, options)
     if function is np.ndarray.fill and len(args) == 2 and reading.is_number(args[1]):
