@@ -244,6 +244,18 @@ def selections(points, labels, centres):
     return centres
 
 
+@given(
+    lambda r: [np.append(np.sort(r.integers(0, 9, 30)), np.nan), [*map(float, range(11)), np.nan]]
+)
+def searched(edges, keys):
+    places = []
+    for key in keys:
+        mixed = np.uint64(0x9E3779B97F4A7C15) * np.uint64(len(places))
+        places.append((edges.searchsorted(key), np.searchsorted(edges, key, side="right"), mixed))
+        edges[0] -= np.ptp(edges[1:9])
+    return places
+
+
 @given(lambda r: [[r.random(n) for n in (3, 20, 7)], tuple(range(20))])
 def ragged(arrays, numbers):
     peaks = []

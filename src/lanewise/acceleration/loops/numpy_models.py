@@ -23,7 +23,7 @@ from lanewise.acceleration.loops import (
 from lanewise.acceleration.loops.elements import Elementwise, builder_of, dtype_of
 from lanewise.acceleration.loops.emitter import Emitter
 from lanewise.acceleration.loops.folds import Fold
-from lanewise.acceleration.loops.hosts import fixed, pinned
+from lanewise.acceleration.loops.hosts import fixed, pinned, taken
 from lanewise.acceleration.loops.integers import as_index, divided
 from lanewise.acceleration.loops.models import MODELS, models, range_of
 from lanewise.acceleration.loops.objects import SCALARS
@@ -44,7 +44,7 @@ from lanewise.acceleration.loops.values import (
     known,
 )
 from lanewise.acceleration.loops.views import Shape, is_none
-from lanewise.acceleration.reading.script import Stop
+from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.core.dtypes import FLOAT64, INT64, DType
 from lanewise.jit.values import Register
 from lanewise.translation.table import named
@@ -130,6 +130,8 @@ def _round(e: Emitter, a: Value, decimals: Given = None) -> Value:
 
 
 def _scalar(dtype: DType, e: Emitter, x: Value, /) -> Value:
+    if isinstance(x, Host) and x.kind is int:  # it has over 63 bits
+        return taken(e, e.script.call(dtype.numpy.type, x))
     if not isinstance(x, Number):
         return _array(e, x, e.script.constant(dtype.numpy), copies=False)
     if dtype.is_integer and x.dtype.is_integer and e.decide(x.is_numpy):
@@ -308,6 +310,31 @@ def _nonzero(e: Emitter, a: Value, /) -> Value:
     return Items(tuple, (_flatnonzero(e, a),))
 
 
+@models(*named("searchsorted"))
+def _searchsorted(e: Emitter, a: Value, v: Value, side: Given = None) -> Value:
+    """For one key. A NaN sorts last."""
+    view, key, wanted = maps.in_memory(e, as_array(a)), expected(v, Number), fixed(side)
+    if len(view.shape) != 1 or wanted not in (None, "left", "right"):
+        raise Stop("NumPy raises there")
+    dtype = dtype_of(np.result_type(view.dtype.numpy, key.dtype.numpy))
+    x, low, high = key.value.convert(dtype), e.variable(0), e.variable(view.shape[0])
+    with e.loop() as go_on_if:
+        go_on_if(low.value < high.value)
+        middle = (low.value + high.value) >> 1
+        y = views.load(view, Point((middle,))).convert(dtype)
+        is_later = ~_sorts_before(x, y) if wanted == "right" else _sorts_before(y, x)
+        low.value, high.value = (
+            is_later.select(middle + 1, low.value),
+            is_later.select(high.value, middle),
+        )
+    e.is_inexact = True  # in values that are not sorted
+    return e.numpys(low.value)
+
+
+def _sorts_before(x: Register, y: Register) -> Register:
+    return (x < y) | (y.ne(y) & x.eq(x))
+
+
 @models(np.ndindex)
 def _ndindex(e: Emitter, first: Value, /, *others: Value) -> Value:
     if isinstance(first, Items) and first.kind is not tuple:
@@ -361,6 +388,12 @@ for _names, _fold in _FOLDS.items():
     models(*named(*_names.split()))(partial(_reduced, _fold))
 models(*named("var"))(partial(_moment, folds.variance))
 models(*named("std"))(partial(_moment, folds.deviation))
+
+
+@models(np.ptp)
+def _ptp(e: Emitter, a: Value, /, axis: Given = None) -> Value:
+    ends = (_reduced(_FOLDS[name], e, a, axis) for name in ("max amax", "min amin"))
+    return ufunc_call(e, np.subtract, *ends)
 
 
 @models(np.linalg.norm)
