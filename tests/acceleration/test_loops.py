@@ -411,6 +411,7 @@ def test_other_threads_run_and_may_resize_the_loops_array():
     assert "IndexError" in outcome(lw.accelerate(function), x)[0]
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.skipif(sys.platform != "linux", reason="needs mprotect")
 def test_no_loop_touches_the_pages_beside_its_array():
     def function(x, first, last):

@@ -1,5 +1,7 @@
 """Every strategy of the GPU planner gives NumPy's answer, and keeps the promises about bits."""
 
+import math
+
 import numpy as np
 import pytest
 from strategy_scenarios import SCENARIOS, labels, on_device
@@ -158,6 +160,36 @@ def test_tables_give_the_same_bits_every_time_and_with_a_plan():
     assert lw.explain(lw.segment_reduce, x, index, 1000).strategy.startswith("tables")
     runs = [lw.segment_reduce(x, by, 1000) for by in (index, index, lw.plan_index(index, 1000))]
     assert len({run.numpy().tobytes() for run in runs}) == 1
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_bins_are_accurate_over_the_whole_range_in_any_order(dtype):
+    rng, limits, size = np.random.default_rng(0), np.finfo(dtype), 2100
+    index = labels(150_001, size - 1, hot=30_000)
+    powers = np.linspace(limits.minexp - limits.nmant, limits.maxexp - 20, size).astype(int)
+    x = np.ldexp(rng.standard_normal(len(index)), powers[index] - rng.integers(0, 40, len(index)))
+    x = x.astype(dtype)
+    for group, values in enumerate([[-0.0], [np.inf], [-np.inf], [np.inf, -np.inf], [np.nan]]):
+        x[index == group] = np.resize(values, np.count_nonzero(index == group))
+    target, order = np.full(size, 7, dtype), rng.permutation(len(index))
+    calls = [(xpu(target), xpu(index[at]), xpu(x[at]), False) for at in (slice(None), order)]
+    assert "bins" in lw.explain(lw.scatter, *calls[0]).strategy
+    got, again = (lw.scatter(*call).numpy() for call in calls)
+    assert got.tobytes() == again.tobytes()
+    assert repr(got[[0, 1, 2, 3, 4, -1]].tolist()) == "[0.0, inf, -inf, nan, nan, 7.0]"
+    for group in range(5, size - 1):
+        terms = x[index == group].astype(float)
+        bound = (limits.eps / 2 if dtype == "f4" else 1e-14) * np.abs(terms).sum()
+        assert abs(got[group] - math.fsum(terms)) <= bound + limits.smallest_subnormal
+
+
+@pytest.mark.parametrize("length", [7, 8, 9, 31, 33, 64, 65, 100])
+@pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
+def test_lines_are_scanned_in_stretches_of_any_length(dtype, length):
+    x = np.random.default_rng(0).integers(0, 9, (700, length)).astype(dtype)
+    for view in x, x[:, ::-1], np.ascontiguousarray(x.T).T:
+        got = lw.cumsum(on_device(view, "xpu"), 1).numpy()
+        np.testing.assert_array_equal(got, view.cumsum(1))
 
 
 def test_a_thousand_shapes_share_a_few_kernels():

@@ -173,11 +173,13 @@ def interrupts(count=100):
 def accelerated():
     """A sample of the acceleration tests, for a platform on which all of them would be slow."""
     sys.path.append(os.path.join(os.path.dirname(__file__), os.pardir, "acceleration"))
+    import random_loops
     from plain_python import WORK, runs_rewritten
     from random_programs import differences
 
     assert all(map(runs_rewritten, WORK.values()))
     assert list(differences(range(25))) == []
+    assert random_loops.differences(range(8)) == []
 
 
 def description():
