@@ -244,9 +244,7 @@ def selections(points, labels, centres):
     return centres
 
 
-@given(
-    lambda r: [np.append(np.sort(r.integers(0, 9, 30)), np.nan), [*map(float, range(11)), np.nan]]
-)
+@given(lambda r: [np.append(np.sort(r.integers(0, 9, 30)), np.nan), np.r_[-1:11, np.nan]])
 def searched(edges, keys):
     places = []
     for key in keys:

@@ -36,6 +36,7 @@ def assert_same(got, want, tolerance=0):
             assert_same(*pair, tolerance)
     elif isinstance(want, np.ndarray):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        assert got.flags.writeable == want.flags.writeable
         assert not want.size or got.strides == want.strides
         np.testing.assert_allclose(got, want, tolerance, tolerance)
     elif isinstance(want, float | int | np.generic):
@@ -468,3 +469,105 @@ def test_an_object_with_a_finaliser_is_dropped_when_python_would_drop_it():
     with must_be_native():
         lw.accelerate(function)(x)
     assert seen == [1]
+
+
+def busy(x):
+    try:
+        while not x[0]:
+            x[1] = 1
+    finally:
+        x[1] = 0
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer")
+def test_an_interrupt_meets_the_handlers_inside_the_loop():
+    def function(x):
+        for epoch in range(len(x)):
+            try:
+                busy(x)
+            except KeyboardInterrupt:
+                return "stopped", epoch
+
+    accelerated = lw.accelerate(function)
+    accelerated(np.ones(20))
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        with NativeLoops() as loops:
+            try:
+                got = accelerated(x := np.zeros(20))
+            except KeyboardInterrupt:
+                got = None
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    assert got == ("stopped", 0) and not x.any() and loops.ticks
+
+
+@needs_the_gil
+@pytest.mark.parametrize("make", [range, lambda n: list(range(n))])
+def test_threads_that_share_an_iterator_take_each_item_once(make):
+    @lw.accelerate
+    def work(items, x):
+        for i in items:
+            for _ in range(2000):
+                x[i] += 1
+
+    work(iter(make(50)), np.zeros(50))
+    given = iter(make(20_000)), np.zeros(20_000)
+    threads = [threading.Thread(target=work, args=given) for _ in range(2)]
+    with NativeLoops() as loops:
+        for each in threads:
+            each.start()
+        for each in threads:
+            each.join()
+    assert loops.ticks and (given[1] == 2000).all()
+
+
+def test_bits_do_not_depend_on_how_many_versions_came_before():
+    def function(a, b, c, x):
+        for _ in range(len(x)):
+            total = (a + 1).max() + (b + 1).max() + (c + 1).max() + x.sum()
+        return total
+
+    x, accelerated = np.random.default_rng(0).normal(size=777), lw.accelerate(function)
+    for lengths in list(np.ndindex(4, 4, 4))[:34]:
+        accelerated(*(np.ones(n + 1) for n in lengths), x)
+    with must_be_native():
+        accelerated(*[np.ones(9)] * 3, x)
+
+
+AWKWARD = {
+    "formulas in a tuple": "for x in (a + 1, a * 2):\n  kept = x[0]\n  if i == 10: str(x)",
+    "a list that shrinks": (
+        "l = [1, 2, 3, 4, i]\n for x in reversed(l):\n  l.pop(); l.pop()\n  if i == 9: str(x)\n"
+        "  out.append(x)"
+    ),
+    "views of two bases": "kept = a[1:], frozen[1:]",
+    "NaN as a marker": "x = max(np.nan, 1.0) if i % 2 else 2.0\n out.append(x)",
+    "NaN from a list": "out.append(gaps[i % 7])",
+    "a square of bools": "if i == 19: kept = (a > 1) ** 2",
+    "a turned broadcast": "if i == 19: kept = wide + 1",
+    "ranges that are kept": "kept = range(0, i, 3), range(i, 5)",
+    "an order": "if i == 19: kept = np.copy(a, 'f')",
+    "a shape in pieces": "if i == 19: np.reshape(a, 2, 3)",
+    "decimals that are no int": "if i == 19: np.round(a, 0.0)",
+    "a float beyond float32": "if i == 19: kept = small < 1e308",
+}
+
+
+@needs_the_gil
+@pytest.mark.parametrize("name", AWKWARD)
+def test_awkward_steps(name):
+    a = np.arange(6.0)
+    names = {"np": np, "a": a, "frozen": np.broadcast_to(a, 6), "small": a.astype("f4")}
+    names |= {"wide": np.broadcast_to(a, (5, 6)).T, "gaps": [*[1.0] * 6, np.nan]}
+    body = AWKWARD[name].replace("\n", "\n ")
+    lines = "def f(out):", "kept = 0", f"for i in range(20):\n  {body}", "out += [kept]"
+    exec("\n ".join(lines), names)
+    with np.errstate(over="raise" if "float32" in name else "warn"):
+        with NativeLoops() as loops:
+            got = outcome(lw.accelerate(names["f"]), ours := [])
+        want = outcome(names["f"], plain := [])
+    assert loops.ticks and repr((got, ours)) == repr((want, plain))
+    assert_same(ours, plain)
+    assert [x is np.nan for x in ours] == [x is np.nan for x in plain]

@@ -33,7 +33,9 @@ from lanewise.runtime import compilers
 if TYPE_CHECKING:
     from lanewise.acceleration.loops.compilation import CompiledLoop
 
-_MOST_VERSIONS = 32
+_MOST_VERSIONS = 32  # that are kept
+#: A loop with bits of its own drops its oldest versions, until it has compiled this many.
+_MOST_COMPILATIONS = 256
 _CREDIT, _CREDIT_AFTER_A_NAP = 4000, 200  # ticks
 _NAP = 4096  # turns
 _MOST_NAPS = 4  # in a row, for a loop that keeps leaving, before it sleeps
@@ -60,6 +62,7 @@ class LoopSite(Sleeper):
         self._program, self.is_call, self.is_first = program, False, False
         self._scripts: dict[None, tuple[tuple[object, ...], ...]] = {None: ()}
         self.code, self._call = sleepers.layout.flow.code, 0
+        self._compilations = 0
         self._refresh()
 
     def _refresh(self) -> None:
@@ -72,11 +75,12 @@ class LoopSite(Sleeper):
         self._refresh()
 
     def forget(self) -> None:
-        self._scripts[None] = ()
+        self._scripts[None], self._compilations = (), 0
 
     @compilers.opaque
     def _miss(self, *args: object) -> object:
-        if len(self._scripts[None]) >= _MOST_VERSIONS:
+        self._compilations += 1
+        if self._compilations > (_MOST_VERSIONS if self.is_exact else _MOST_COMPILATIONS):
             self.sleep()
             return None
         frame, script = sys._getframe(1), Script(args)
@@ -117,7 +121,7 @@ class LoopSite(Sleeper):
                     None,
                 )
             script.end(Action.GIVE, script.none)
-        self._scripts[None] += (script.assembled({}),)
+        self._scripts[None] = *self._scripts[None][1 - _MOST_VERSIONS :], script.assembled({})
         self.wake(builtins().site(NativeSite(self._scripts, self._miss)))
         program.note_compiled()
 

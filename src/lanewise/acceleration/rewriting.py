@@ -73,7 +73,7 @@ class Past:
 
 @dataclass(frozen=True)
 class Raise:
-    """It raises its value, as if at a loop's head."""
+    """It raises its value, as if at a place."""
 
     place: Place
 
@@ -162,14 +162,21 @@ class Layout:
         return Inputs(tuple(slots), members(loop.used & state.maybe_bound))
 
     @cached_property
+    def _raises(self) -> dict[Place | None, Raise]:
+        """By the handler. A loop's head is where an interrupt most often comes."""
+        return {x.handler: Raise(x) for x in (*self.body[::-1], *[*self.flow.loops][::-1])}
+
+    def raising_at(self, place: Place) -> Raise:
+        return self._raises[place.handler]
+
+    @cached_property
     def tree(self) -> _Tree:
         """The commands that are used most have the shortest paths."""
         flow = self.flow
         others = _balanced([place for place in self.body if place in flow.landings])
         calls = [x for x in self.body if any(each.do in CALLS for each in x.operations)]
-        rare: list[_Leaf] = [*map(Past, [*flow.loops, *calls]), *map(Raise, flow.loops)]
-        if rare:
-            others = others, _balanced(rare)
+        rare: list[_Leaf] = [*map(Past, [*flow.loops, *calls]), *self._raises.values()]
+        others = others, _balanced(rare)
         if flow.code.co_nlocals:
             others = _balanced(range(flow.code.co_nlocals)), others
         return (Command.RETURN, (Command.PUSH, Command.PUSH_NULL)), others

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 from lanewise.acceleration.loops.emitter import Emitter
 from lanewise.acceleration.loops.integers import exact_float
 from lanewise.acceleration.loops.objects import SCALARS
-from lanewise.acceleration.loops.values import PYTHONS, Array, Number, known
+from lanewise.acceleration.loops.values import PYTHONS, Array, Number, constant, known
 from lanewise.acceleration.reading.script import FAILURES, Stop
 from lanewise.core.device import CPU
 from lanewise.core.dtypes import BOOL, INT64, DType
@@ -92,6 +93,10 @@ def _body(
     return Body("element", parameters, *rewrite([loop.stores[0].value], bound))
 
 
+def is_finite(x: Register) -> Register:
+    return abs(x) < constant(x.code, math.inf, x.dtype)
+
+
 def builder_of(function: object) -> Callable[..., object]:
     build = TABLE[function].build
     assert build is not None
@@ -120,6 +125,9 @@ def fitted(e: Emitter, number: Number, dtype: DType) -> Number:
         return e.numpys(value.ne(0))
     if dtype.is_float and dtype.size < 8:
         value = exact_float(e, number)
+        if e.why_heeded:
+            fits = is_finite(value.convert(dtype)) & e.flag(not e.heeds_underflow)
+            e.check(fits | value.eq(0), e.why_heeded)
     elif dtype.is_integer and dtype is not INT64:
         e.check((value >= dtype.min) & (value <= min(dtype.max, INT64.max)))
     return e.numpys(value.convert(dtype))

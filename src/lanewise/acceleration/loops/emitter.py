@@ -46,7 +46,7 @@ _SMALL_BYTES = 256  # for each holder, on the stack
 
 
 class Unsettled(Exception):
-    """A write may change what a formula on the stack reads, so that must be stored first."""
+    """The formulas on the stack must be stored first, as a write may change what they read."""
 
 
 class Hooks(NamedTuple):

@@ -9,10 +9,9 @@ from functools import reduce
 import numpy as np
 
 from lanewise.acceleration.loops import maps, views
-from lanewise.acceleration.loops.elements import Operand, dtype_of
+from lanewise.acceleration.loops.elements import Operand, dtype_of, is_finite
 from lanewise.acceleration.loops.emitter import Emitter
 from lanewise.acceleration.loops.hosts import LONGEST_PINNED
-from lanewise.acceleration.loops.numbers import is_finite
 from lanewise.acceleration.loops.values import Array, Formula, Point, constant, known
 from lanewise.acceleration.reading.script import Stop
 from lanewise.core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType

@@ -43,7 +43,7 @@ def taken(e: Emitter, given: regions.Value) -> Value:
     if kind is int and not _fits(given.example):
         e.script.holds(_fits, given)
     elif kind in PYTHONS.values() and given.is_constant:
-        return e.number(given.example)
+        return e.number(given.example)._replace(marker=_if_a_nan(given))
     elif kind in PYTHONS.values() or kind in SCALARS:
         return e.once((given, Number), lambda: _number(e, given))
     elif kind is np.ndarray and is_taken(given.example):
@@ -85,7 +85,14 @@ def _number(e: Emitter, host: Host) -> Number:
         e.requirements.append(fits)
         return e.pythons(value)
     value = cpython.scalar_data_of(address).load(SCALARS.get(host.kind, FLOAT64))
-    return e.pythons(value) if host.kind is float else e.numpys(value)
+    if host.kind is not float:
+        return e.numpys(value)
+    e.requirements.append(value.ne(value) if _if_a_nan(host) else value.eq(value))
+    return e.pythons(value)._replace(marker=_if_a_nan(host))
+
+
+def _if_a_nan(host: Host) -> Host | None:
+    return host if host.example != host.example else None
 
 
 def _view(e: Emitter, host: Host) -> View:

@@ -34,7 +34,7 @@ def as_index(e: Emitter, value: Value | None) -> Number:
 
 def position_in(e: Emitter, index: Value, length: Register) -> Register:
     """A negative index counts from the end."""
-    at, _, least = as_index(e, index)
+    at, _, least, _ = as_index(e, index)
     if isinstance(at, Known) or (least.fact is not None and least.fact >= 0):
         at = at + length if (known(at) or 0) < 0 else at
         e.check_below(at, length)

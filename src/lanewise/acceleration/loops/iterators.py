@@ -11,7 +11,7 @@ import numpy as np
 
 from lanewise.acceleration.indices import Indices
 from lanewise.acceleration.loops import maps, sequences, views
-from lanewise.acceleration.loops.emitter import Emitter, is_below
+from lanewise.acceleration.loops.emitter import Emitter, Unsettled, is_below
 from lanewise.acceleration.loops.hosts import items_of, taken
 from lanewise.acceleration.loops.integers import FAR, as_index, divided
 from lanewise.acceleration.loops.values import (
@@ -25,6 +25,7 @@ from lanewise.acceleration.loops.values import (
     Number,
     Range,
     Sequence,
+    Stated,
     Unravelling,
     Value,
     View,
@@ -118,11 +119,22 @@ def write_back(given: tuple[Value, ...]) -> None:
     for each in found_in(given, (Counting, Walking, Enumerating)):
         address: Register = each.address
         if isinstance(each, Counting):
-            start, stop, step = each.rest
-            cpython.set_range_state(address, start.value, (stop - start.value) / step)
+            cpython.set_range_state(address, each.rest.start.value, length_of_range(each.rest))
         else:
             position = each.position if isinstance(each, Walking) else each.number.value
             (address + cpython.ITERATOR_POSITION).store(position)
+
+
+def is_up_to_date(e: Emitter, given: tuple[Value, ...]) -> Register:
+    """Whether nothing else has taken items from them since they were written back."""
+    holds = e.flag(True)
+    for each in found_in(given, (Counting, Walking)):
+        address: Register = each.address
+        if isinstance(each, Counting):
+            holds &= cpython.range_state(address)[2].eq(length_of_range(each.rest))
+        else:
+            holds &= (address + cpython.ITERATOR_POSITION).load().eq(each.position)
+    return holds
 
 
 def new_range(e: Emitter, start: Number, stop: Number, step: Register) -> Range:
@@ -161,6 +173,8 @@ def unravelling(e: Emitter, flat: Counting, shape: tuple[Register, ...]) -> Unra
 def iterator_of(e: Emitter, value: Value) -> Iterating:
     if isinstance(value, Iterating):
         return value
+    if isinstance(value, Stated):
+        value = value.span
     if isinstance(value, Range):
         start = value.start._replace(value=e.varying(value.start.value))
         return Counting(value._replace(start=start))
@@ -171,6 +185,11 @@ def iterator_of(e: Emitter, value: Value) -> Iterating:
     if isinstance(value, Host) and e.reading.is_named(value):
         value = items_of(e, value)
     if isinstance(value, Items) and value.kind is not slice:
+        if any(
+            isinstance(x, Formula) or x.kind is list
+            for x in found_in(value.items, (Formula, Items))
+        ):
+            raise Unsettled
         return Walking(value, 0, 1)
     if isinstance(value, View | Formula | Sequence):
         whole = maps.stored(e, value) if isinstance(value, Formula) else value
@@ -179,8 +198,8 @@ def iterator_of(e: Emitter, value: Value) -> Iterating:
 
 
 def reversed_of(e: Emitter, value: Value) -> Iterating:
-    if isinstance(value, Range):
-        start, stop, step = value
+    if isinstance(value, Stated):
+        start, stop, step = value.span
         least = start.least if (known(step) or 0) > 0 else NO_HINT
         return iterator_of(
             e, Range(Number(stop - step, e.flag(False), least), start.value - step, -step)

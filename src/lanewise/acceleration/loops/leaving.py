@@ -22,10 +22,11 @@ from lanewise.acceleration.loops.records import Arrays, Record
 from lanewise.acceleration.loops.recursion import DEEPEST, RECORD_BYTES, Recursion
 from lanewise.acceleration.loops.values import Frame, Marker, State, null
 from lanewise.acceleration.loops.walker import Exit, pruned
-from lanewise.acceleration.rewriting import Command, Layout, Past, Path, Raise
+from lanewise.acceleration.rewriting import Command, Layout, Past, Path
 from lanewise.jit.values import POINTER
 
 Commands: TypeAlias = "tuple[Path, object, Commands] | None"
+Call = tuple[FunctionType, Commands]  # what resumes a helper, and the commands that it takes
 #: From a helper's flow: its layout, and its code that starts from an exit.
 Resume = Callable[[Flow], tuple[Layout, CodeType]]
 
@@ -57,19 +58,17 @@ class _Landing:
         self._paths, self._callee = paths, layout.callee_at(place) if is_calling else 0
         is_past = is_calling or place in flow.loops
         self._end: Commands = paths[Past(place) if is_past else place], None, None
+        self._raising = paths[layout.raising_at(place)]
         self._names = record.maker(frame.stack[-1]) if is_calling else None
 
     def commands(
-        self, words: bytes, arrays: Arrays, call: tuple[object, object] | None
+        self, words: bytes, arrays: Arrays, call: Call | None, error: BaseException | None
     ) -> Commands:
-        """`call` has the function that resumes a helper, and its commands."""
+        """The innermost frame makes no call, and may have an error to raise."""
         rest = self._calling(words, arrays, *call) if call else self._end
-        for path, make in reversed(self._pushes):
-            rest = path, make(words, arrays), rest
-        return self.bound(words, arrays, rest)
-
-    def bound(self, words: bytes, arrays: Arrays, rest: Commands) -> Commands:
-        for path, make in self._variables:
+        if error is not None and not call:
+            rest = self._raising, error, None
+        for path, make in (*self._pushes[::-1], *self._variables):
             rest = path, make(words, arrays), rest
         return rest
 
@@ -105,22 +104,22 @@ class WayOut:
     def commands(self, words: bytes, error: BaseException | None) -> Commands:
         arrays, (record, landings) = Arrays(), self._frames
         arrays.records.append((record, words))
-        if error is not None:
-            raising = self._home.layout.paths[Raise(self._home.loop.head)], error, None
-            return landings[0].bound(words, arrays, raising)
         if len(landings) == 1:
-            return landings[0].commands(words, arrays, None)
+            return landings[0].commands(words, arrays, None, error)
         call = None
         outermost, *helpers = self._home.expanded([(each, words) for each in landings], arrays)
         for landing, own in reversed(helpers):
             assert landing.function is not None
-            commands, function = landing.commands(own, arrays, call), landing.function(own, arrays)
+            commands, function = (
+                landing.commands(own, arrays, call, error),
+                landing.function(own, arrays),
+            )
             _, code = self._home.resume(landing.frame.flow)
             defaults = (commands,) * code.co_argcount
             resumer = FunctionType(code, function.__globals__, None, defaults, function.__closure__)
             resumer.__kwdefaults__ = function.__kwdefaults__
             call = resumer, commands
-        return outermost[0].commands(words, arrays, call)
+        return outermost[0].commands(words, arrays, call, error)
 
 
 class Exits:
@@ -138,7 +137,8 @@ class Exits:
             chosen, depth = e.variable(0), e.variable(0)
         for number, (way, record) in enumerate(zip(exits, records, strict=True)):
             e.open(way.label)
-            iterators.write_back(way.state[0].stack[: self.loop.slots])
+            if not way.follows_a_poll:
+                iterators.write_back(way.state[0].stack[: self.loop.slots])
             record.write(words)
             chosen.value, depth.value = number, way.state[-1].depth
             e.go_to(end)

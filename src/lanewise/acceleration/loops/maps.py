@@ -20,6 +20,7 @@ from lanewise.jit.values import Register
 #: Beyond this, a region is quicker, as it has threads, and calling it costs little in proportion.
 MOST_ELEMENTS = 1 << 15
 
+_UNUSUAL_ORDER = "its result would have an unusual memory order"
 _MOST_LANES = 8
 _CALL_TICKS = 32  # what a call of NumPy's would have cost
 
@@ -151,18 +152,20 @@ def is_fortran(e: Emitter, formula: Formula) -> bool:
     """The order of the array that NumPy would make, which is C's where the operands disagree."""
     full = [x for x in formula.views if sum(known(extent) != 1 for extent in x.shape) > 1]
     if full and all(map(_has_fortran_order, full)) and len(formula.shape) == 2:
+        for view in full:
+            e.check(view.strides[-1].max(-view.strides[-1]) > view.dtype.size, _UNUSUAL_ORDER)
         return True
     in_order = []
     for view in full:
         paces = [x.max(-x) for x, n in zip(view.strides, view.shape, strict=True) if known(n) != 1]
         in_order.append(e.flag(True))
         for outer, inner in pairwise(paces):
-            in_order[-1] &= outer >= inner
+            in_order[-1] &= (outer >= inner) & inner.ne(0)
     if in_order:
         holds, combine = in_order[0], operator.or_ if len(formula.shape) == 2 else operator.and_
         for each in in_order[1:]:
             holds = combine(holds, each)
-        e.check(holds, "its result would have an unusual memory order")
+        e.check(holds, _UNUSUAL_ORDER)
     return False
 
 

@@ -11,10 +11,11 @@ from typing import TypeVar
 import numpy as np
 
 from lanewise.acceleration.loops import iterators, maps, numbers, objects, operators, sequences
+from lanewise.acceleration.loops.elements import is_finite
 from lanewise.acceleration.loops.emitter import Emitter
 from lanewise.acceleration.loops.hosts import fixed
 from lanewise.acceleration.loops.integers import FAR, as_index
-from lanewise.acceleration.loops.numbers import Function, c_function, is_finite
+from lanewise.acceleration.loops.numbers import Function, c_function
 from lanewise.acceleration.loops.values import (
     PYTHONS,
     Enumerating,
@@ -24,6 +25,7 @@ from lanewise.acceleration.loops.values import (
     Number,
     Point,
     Sequence,
+    Stated,
     Value,
     View,
     Zipping,
@@ -60,7 +62,8 @@ def range_of(
 ) -> Value:
     start, stop = (e.number(0), first) if last is None else (first, last)
     step = e.value(1) if by is None else as_index(e, by).value
-    return iterators.new_range(e, as_index(e, start), as_index(e, stop), step)
+    first, last = as_index(e, start), as_index(e, stop)
+    return Stated(iterators.new_range(e, first, last, step), last.value)
 
 
 @models(enumerate)
@@ -152,6 +155,8 @@ def _int(e: Emitter, x: Value, /) -> Value:
 def _float(e: Emitter, x: Value, /) -> Value:
     if isinstance(x, Host) and x.kind is str and x.is_constant:
         return e.number(e.script.call(float, x).example)
+    if isinstance(x, Number) and x.marker and x.marker.kind is float:
+        return x
     return e.pythons(_real(x))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 import platform
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.acceleration.loops import elements, integers
+from lanewise.acceleration.loops.elements import is_finite
 from lanewise.acceleration.loops.emitter import Emitter, is_below
 from lanewise.acceleration.loops.integers import TOO_LONG, exact_float
 from lanewise.acceleration.loops.values import PYTHONS, Number, constant, known
@@ -31,10 +31,6 @@ _ON_FLOATS = operator.add, operator.sub, operator.mul, operator.truediv
 
 def truth(number: Number) -> Register:
     return number.value if number.dtype is BOOL else number.value.ne(0)
-
-
-def is_finite(x: Register) -> Register:
-    return abs(x) < constant(x.code, math.inf, x.dtype)
 
 
 def c_function(e: Emitter, name: str, *args: Register) -> Register:
@@ -173,16 +169,13 @@ def as_element(e: Emitter, number: Number, dtype: DType) -> Register:
         return elements.fitted(e, as_int(e, number), dtype).value
     if dtype is FLOAT32 and number.dtype.size == 8:
         wide = exact_float(e, as_int(e, number)) if number.dtype.is_integer else value
-        if e.why_heeded:
-            is_quiet = e.flag(False) if e.heeds_underflow else is_finite(wide.convert(dtype))
-            e.check(is_quiet, e.why_heeded)
-        return wide.convert(dtype)
+        return elements.fitted(e, e.pythons(wide), dtype).value
     return value.convert(dtype)
 
 
 def chosen(e: Emitter, condition: Register, a: Number, b: Number) -> Number:
     """`a if condition else b`, with no branch if they have one dtype."""
-    if a.dtype is not b.dtype:
+    if a.dtype is not b.dtype or a.marker or b.marker:
         return a if e.decide(condition) else b
     is_same_kind = a.is_numpy.name == b.is_numpy.name
     is_numpy = a.is_numpy if is_same_kind else condition.select(a.is_numpy, b.is_numpy)

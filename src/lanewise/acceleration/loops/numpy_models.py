@@ -36,8 +36,8 @@ from lanewise.acceleration.loops.values import (
     Items,
     Number,
     Point,
-    Range,
     Sequence,
+    Stated,
     Value,
     View,
     expected,
@@ -123,10 +123,11 @@ def _clip(e: Emitter, a: Value, low: Value, high: Value, /) -> Value:
 @models(*named("round", "around"))
 def _round(e: Emitter, a: Value, decimals: Given = None) -> Value:
     x = as_operand(e, a)
-    if not x.dtype.is_float:
-        raise Stop("it rounds integers")
+    places = 0 if decimals is None else fixed(decimals)
+    if not x.dtype.is_float or type(places) is not int:
+        raise Stop("it rounds integers, or to such decimals")
     e.refuse_if_heeded()
-    return maps.mapped(e, elements.traced(e, builder_of(np.round), [x], fixed(decimals) or 0), [x])
+    return maps.mapped(e, elements.traced(e, builder_of(np.round), [x], places), [x])
 
 
 def _scalar(dtype: DType, e: Emitter, x: Value, /) -> Value:
@@ -208,7 +209,7 @@ def _eye(e: Emitter, n: Value, /, *, dtype: Given = None) -> Value:
 def _arange(e: Emitter, /, *ends: Value, dtype: Given = None) -> Value:
     if not 0 < len(ends) <= 3 or any(expected(x, Number).dtype is not INT64 for x in ends):
         raise Stop("it counts in other than ints")
-    span, wanted = expected(range_of(e, *ends), Range), _dtype(dtype, INT64)
+    span, wanted = expected(range_of(e, *ends), Stated).span, _dtype(dtype, INT64)
     if wanted not in (INT64, FLOAT64):
         raise Stop("it counts in a narrow dtype")
     for end in span.start.value, span.stop:
@@ -237,7 +238,12 @@ def _array(e: Emitter, given: Value, /, dtype: Given = None, *, copies: bool = T
     return maps.converted(e, array, wanted or array.dtype)
 
 
-@models(np.array, np.ndarray.astype, np.copy)
+@models(np.copy)
+def _copied_in_its_order(e: Emitter, a: Value, /) -> Value:
+    return _array(e, a)
+
+
+@models(np.array, np.ndarray.astype)
 def _copied(e: Emitter, given: Value, /, dtype: Given = None) -> Value:
     return _array(e, given, dtype)
 
@@ -267,7 +273,12 @@ def _transpose(e: Emitter, a: Value, /) -> Value:
     return views.permuted(e, view, reversed(range(len(view.shape))))
 
 
-@models(*named("reshape"))
+@models(np.reshape)
+def _reshaped(e: Emitter, a: Value, shape: Value, /) -> Value:
+    return _reshape(e, a, shape)
+
+
+@models(np.ndarray.reshape)
 def _reshape(e: Emitter, a: Value, first: Value, /, *others: Value) -> Value:
     view = maps.in_memory(e, as_array(a))
     shape, size = (

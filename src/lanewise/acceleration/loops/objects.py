@@ -115,7 +115,9 @@ def _unboxed_number(e: Emitter, address: Register, dtype: DType) -> Number:
         return e.numpys(data.load(dtype))
     is_numpy = cpython.type_of(address).ne(e.address_of(PYTHONS[dtype]))
     if dtype is FLOAT64:
-        return Number(data.load(dtype), is_numpy)
+        real = data.load(dtype)
+        e.check(is_numpy | real.eq(real), "a list has a NaN, which `in` knows by its identity")
+        return Number(real, is_numpy)
     if dtype is BOOL:
         return Number(address.eq(e.symbol("true")) | address.eq(e.address_of(np.True_)), is_numpy)
     value = e.variable(0)
@@ -132,7 +134,7 @@ def boxed(e: Emitter, value: Value) -> Register:
     if isinstance(value, Host | Sequence):
         return cpython.hold(e.argument(value) if isinstance(value, Host) else value.address)
     if isinstance(value, Number):
-        return _boxed_number(e, value)
+        return boxed(e, value.marker) if value.marker else _boxed_number(e, value)
     if not (isinstance(value, Items) and value.kind is tuple):
         raise Stop(f"only Python can make an object of {described(value)}")
     return filled(e, "PyTuple", value.items)

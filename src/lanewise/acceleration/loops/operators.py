@@ -24,8 +24,8 @@ from lanewise.acceleration.loops.values import (
     Leaf,
     Method,
     Number,
-    Range,
     Sequence,
+    Stated,
     Value,
     View,
     described,
@@ -77,6 +77,8 @@ def operate(e: Emitter, function: Function, operands: list[Value], origin: Hasha
         return numbers.binary(e, plain, first, last)
     if not all(isinstance(each, Number | View | Formula) for each in operands):
         return _of_others(e, function, first, last, origin)
+    if plain is operator.pow and isinstance(first, View | Formula) and first.dtype.kind == "b":
+        raise Stop("it raises bools to a power")
     if function is operator.matmul:
         return folds.matrix_product(e, as_array(first), as_array(last))
     if function is plain or isinstance(first, Number):
@@ -140,7 +142,7 @@ def truth(e: Emitter, value: Value) -> Register:
         return numbers.truth(value)
     if isinstance(value, Host) and value.kind in (str, type(None)):
         return e.flag(e.script.holds(operator.truth, value))
-    if isinstance(value, Sequence | Range | Items):
+    if isinstance(value, Sequence | Stated | Items):
         return length_of(e, value).ne(0)
     raise Stop(f"it asks for the truth of {described(value)}")
 
@@ -150,8 +152,8 @@ def length_of(e: Emitter, value: Value) -> Register:
         return value.shape[0]
     if isinstance(value, Items) and value.kind is not slice:
         return e.value(len(value.items))
-    if isinstance(value, Range):
-        return length_of_range(value)
+    if isinstance(value, Stated):
+        return length_of_range(value.span)
     return sequences.length_of(expected(value, Sequence))
 
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator, RandomState
 
+from lanewise.acceleration.loops.elements import is_finite
 from lanewise.acceleration.loops.emitter import Emitter
 from lanewise.acceleration.loops.integers import as_index
-from lanewise.acceleration.loops.numbers import is_finite
 from lanewise.acceleration.loops.values import Number, Value, constant, expected
 from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.core.dtypes import FLOAT64, INT64

@@ -26,6 +26,7 @@ from lanewise.acceleration.loops.values import (
     Number,
     Range,
     Sequence,
+    Stated,
     Unravelling,
     Value,
     View,
@@ -37,7 +38,7 @@ from lanewise.acceleration.loops.values import (
 from lanewise.acceleration.reading.script import Host
 from lanewise.core.dtypes import DType
 from lanewise.jit.values import POINTER, Register
-from lanewise.native.cpython import view_at
+from lanewise.native.cpython import ITERATOR_POSITION, view_at
 from lanewise.system.host_memory import Array, address_of
 
 #: From a record's words, and the arrays of all the exit's records.
@@ -66,17 +67,18 @@ class Arrays:
 
     def __init__(self) -> None:
         self.records: list[tuple[Record, bytes]] = []
-        self._made: dict[Placed, Array] = {}
+        self._made: dict[tuple[Placed, int], Array] = {}
         self._copies: dict[int, tuple[Array, int]] = {}
 
     def of(self, view: Placed, base: Array | None) -> Array:
-        if view not in self._made:
+        key = view, id(base)
+        if key not in self._made:
             moved = 0
             if base is None:
                 base, moved = self._copy(view)
             layout = view.dtype.numpy, view.data + moved, view.shape, view.strides
-            self._made[view] = base if view.is_whole else view_at(base, *layout)
-        return self._made[view]
+            self._made[key] = base if view.is_whole else view_at(base, *layout)
+        return self._made[key]
 
     def _copy(self, view: Placed) -> tuple[Array, int]:
         """Of its holder's block, with how far that has moved."""
@@ -159,7 +161,7 @@ class Record:
     def maker(self, value: Value) -> Maker:
         match value:
             case Number():
-                return self._of_number(value)
+                return self.maker(value.marker) if value.marker else self._of_number(value)
             case Host() if value in self._objects:
                 return self._object(self._objects[value])
             case Host() | Marker():
@@ -175,6 +177,8 @@ class Record:
             case Items(kind, items):
                 return self._applied(slice if kind is slice else lambda *parts: kind(parts), *items)
             case Range(start, stop, step):
+                return self._applied(range, start.value, stop, step)
+            case Stated((start, _, step), stop):
                 return self._applied(range, start.value, stop, step)
             case Method(function, owner, None):
                 return self._applied(MethodType, function, owner)
@@ -206,5 +210,6 @@ class Record:
 
 def _walking(whole: Any, position: int, step: int) -> object:
     iterator: Any = iter(whole) if step > 0 else reversed(whole)
-    iterator.__setstate__(position)
+    # Its `__setstate__` would move a position that lies beyond a list which has shrunk.
+    ctypes.c_ssize_t.from_address(id(iterator) + ITERATOR_POSITION).value = position
     return iterator

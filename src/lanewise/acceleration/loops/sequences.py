@@ -100,6 +100,8 @@ def store(e: Emitter, target: Sequence, index: Value, value: Value) -> None:
 def pop(e: Emitter, target: Sequence, index: Value) -> Value:
     position = position_in(e, index, length_of(target))
     item = item_at(e, target, position)
+    if not isinstance(item, Number | Items):
+        raise Stop("the item may be dropped, which could run a finaliser")
     e.will_write()
     null = e.value(0, POINTER)
     check_made(

@@ -119,6 +119,8 @@ class Number(NamedTuple):
     is_numpy: Register
     #: An int that it is not below. It is then also far from overflowing.
     least: Hint = NO_HINT
+    #: Of a NaN that Python has, the object, as code may tell it from others by `is` or `in`.
+    marker: Host | None = None
 
     @property
     def dtype(self) -> DType:
@@ -177,6 +179,13 @@ class Range(NamedTuple):
     step: Register
 
 
+class Stated(NamedTuple):
+    """A `range`, with the stop that it was given."""
+
+    span: Range
+    stop: Register
+
+
 class Method(NamedTuple):
     function: Host
     owner: Value
@@ -216,7 +225,9 @@ class Unravelling(NamedTuple):
 
 Iterating: TypeAlias = Counting | Walking | Enumerating | Zipping | Unravelling
 Array: TypeAlias = View | Formula
-Value: TypeAlias = Number | Array | Items | Sequence | Range | Method | Iterating | Host | Marker
+Value: TypeAlias = (
+    Number | Array | Items | Sequence | Range | Stated | Method | Iterating | Host | Marker
+)
 Leaf: TypeAlias = Register | Hint
 
 
@@ -256,7 +267,7 @@ def with_leaves(tree: Tree, leaves: Iterator[Leaf]) -> Tree:
 def found_in(tree: object, kinds: type | tuple[type, ...] | UnionType) -> Iterator[Any]:
     if isinstance(tree, kinds):
         yield tree
-    if isinstance(tree, tuple) and type(tree) is not Number:
+    if isinstance(tree, tuple) and (type(tree) is not Number or kinds is Host):
         for each in tree:
             yield from found_in(each, kinds)
 

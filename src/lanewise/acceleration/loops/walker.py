@@ -77,6 +77,7 @@ class Exit:
     #: Why it is taken. None if the loop has ended.
     stop: Stop | None
     is_certain: bool = False  # it is no check that has failed
+    follows_a_poll: bool = False  # so Python's iterators are up to date, and may have moved on
 
 
 class _Path(NamedTuple):
@@ -354,8 +355,11 @@ class Walker:
         with e.when(e.ticks.value < 0, rarely=True):
             e.work.value += e.value(TICKS) - e.ticks.value
             e.ticks.value, e.last_store.value = TICKS, null(e)
+            iterators.write_back(given := self._state[0].stack[: self._loop.slots])
             goes_on = e.call("poll", INT64, *e.arguments, len(e.script.arguments)).ne(0)
-            e.leave_unless(goes_on, self._exit(Stop("")))
+            e.leave_unless(goes_on, way_out := self._exit(Stop("")))
+            e.leave_unless(iterators.is_up_to_date(e, given), way_out)
+            self.exits[-1].follows_a_poll = True
         block.enter(polling.leaves)
         block.open()
         self._checkpoint = own
