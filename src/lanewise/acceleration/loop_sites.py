@@ -1,7 +1,7 @@
 """The site at a loop's head, and when it gives up.
 
 Note [Credit]
-Leaving a loop and entering it again take about as long as a hundred of Python's instructions. So a
+Leaving a loop and entering it again take about as long as 700 of Python's instructions. So a
 site keeps an account of the work that its loop does between exits. One that runs out of credit,
 because its loop is very short or keeps leaving, takes a *nap* of some thousand turns.
 
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 _MOST_VERSIONS = 32  # that are kept
 #: A loop with bits of its own drops its oldest versions, until it has compiled this many.
 _MOST_COMPILATIONS = 256
-_CREDIT, _CREDIT_AFTER_A_NAP = 4000, 200  # ticks
+_CREDIT, _CREDIT_AFTER_A_NAP = 30_000, 1000  # ticks
 _NAP = 4096  # turns
 _MOST_NAPS = 4  # in a row, for a loop that keeps leaving, before it sleeps
 

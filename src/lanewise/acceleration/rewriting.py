@@ -18,7 +18,8 @@ So whatever Python has to do, a region can start again straight after it.
 The body is there twice, with sites and without. Each statement chooses its copy by a flag, so one
 whose sites have all gone to sleep costs a few nanoseconds.
 
-The head of each loop has a site too, which leaves the loop's iterator on the stack.
+The head of each loop has a site too, which leaves the loop's iterator on the stack. An innermost
+loop is there a third time, with no flags, for when all its sites sleep.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ from types import CodeType
 from typing import NamedTuple, TypeAlias
 
 from lanewise.acceleration.bytecode import Instruction, encoded
-from lanewise.acceleration.flow import Flow, Holds, Slot, members
+from lanewise.acceleration.flow import Flow, Holds, Loop, Slot, members
 from lanewise.acceleration.instructions import (
     ITERATOR_SLOTS,
     Assembler,
@@ -113,6 +114,12 @@ class Layout:
             has_work = any(x.do in _MAY_USE_AN_ARRAY for place in places for x in place.operations)
             if has_work or sites or start in inner or start is flow.first:
                 self.statements[start] = [start, *sites]
+        self.innermost = {
+            head: loop
+            for head, loop in flow.loops.items()
+            if head in starts and loop.places.isdisjoint(flow.loops.keys() - {head})
+            if all(_keeps_its_way(place, loop) for place in loop.places)
+        }
         self.sites = {site for sites in self.statements.values() for site in sites}
 
     def _inner_sites(self, starts: set[Place]) -> set[Place]:
@@ -186,6 +193,12 @@ class Layout:
         return _paths_in(self.tree)
 
 
+def _keeps_its_way(place: Place, loop: Loop) -> bool:
+    """Whether it could be copied with the loop. A jump out of that would then go forward."""
+    target = place.target
+    return target is None or target in loop.places or target.number > place.number
+
+
 def _reached(start: Place, starts: set[Place]) -> list[Place]:
     found = [start]
     for place in found:
@@ -209,7 +222,7 @@ def _paths_in(tree: _Tree) -> dict[_Leaf, Path]:
 
 class Switches(NamedTuple):
     """By their places. Each site has the attribute RUN, which is None while it sleeps. A loop's has
-    NAPS too, and each statement has IS_AWAKE."""
+    NAPS and IS_AWAKE too, and each statement has the latter."""
 
     sites: Mapping[Place, object]
     loops: Mapping[Place, object]
@@ -238,7 +251,7 @@ class _Rewriter:
         self._plain, self._plain_body = _Labels(), _Labels()
         self._sited, self._sited_body = _Labels(), _Labels()
         self._awake, self._leaving = _Labels(), _Labels()
-        self._looping, self._past = _Labels(), _Labels()
+        self._looping, self._past, self._quiet = _Labels(), _Labels(), _Labels()
         self._exit = Assembler.label()
         self._most_inputs = 0
 
@@ -262,6 +275,8 @@ class _Rewriter:
             self._write_leaving(place)
         for head in self._loops:
             self._write_loop_site(head)
+        for loop in self._layout.innermost.values():
+            self._write_quiet(loop)
         asm.beside(opening[-1], None)
         asm.mark(self._exit)
         asm.unpack(3)
@@ -284,6 +299,10 @@ class _Rewriter:
         self._asm.mark(labels[place])
         self._asm.beside(place, labels.__getitem__)
         is_sited = labels is self._sited
+        if place in self._layout.innermost:
+            self._asm.constant(self._loops[place])
+            self._asm.attribute(IS_AWAKE)
+            self._asm.jump_if("FALSE", self._quiet[place])
         if place in self._loops and (is_sited or self._layout.flow.starts_a_statement(place)):
             self._asm.constant(self._loops[place])
             self._asm.attribute(RUN)
@@ -312,6 +331,23 @@ class _Rewriter:
             )
         asm.mark(self._sited_body[place])
         asm.copy_of(place, self._sited.of(place.target), True)
+
+    def _write_quiet(self, loop: Loop) -> None:
+        """Its ways out come last, as some jumps can only go forward."""
+        asm, labels = self._asm, _Labels({loop.head: self._quiet[loop.head]})
+        places = [place for place in self._layout.body if place in loop.places]
+        for place, after in zip(places, [*places[1:], None], strict=True):
+            asm.mark(labels[place])
+            asm.beside(place, self._plain.__getitem__)
+            asm.copy_of(place, labels.of(place.target), False)
+            if place.following and place.following is not after:
+                asm.jump(labels[place.following])
+        for place in [each for each in labels if each not in loop.places]:
+            asm.mark(labels[place])
+            asm.beside(place, self._plain.__getitem__)
+            if place.is_fixed and place.following:  # a loop that ends skips it
+                asm.copy_of(place, None, False)
+            asm.jump(self._plain[place.following if place.is_fixed and place.following else place])
 
     def _write_loop_site(self, head: Place) -> None:
         asm, site, inputs = self._asm, self._loops[head], self._layout.loop_inputs(head)

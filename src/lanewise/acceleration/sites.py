@@ -67,6 +67,9 @@ class Program(Sleepers, Unpickled, Rewritten):
         for start, places in layout.statements.items():
             self.statements[start] = Statement([sites[place] for place in places])
         self._loops = {head: LoopSite(self, self, head) for head in layout.flow.loops}
+        for head, loop in layout.innermost.items():
+            within = self.statements.keys() & loop.places
+            self.loops[self._loops[head]] = [self.statements[place] for place in within]
 
     def code(self, resumes: bool = False) -> CodeType:
         switches = Switches(self._sites, self._loops, self.statements)

@@ -69,6 +69,8 @@ class Sleepers:
         self.layout, self.may_sleep = layout, may_sleep
         self.sleepers: list[Sleeper] = []
         self.statements: dict[Place, Statement] = {}
+        #: By the site of each loop, its statements.
+        self.loops: dict[Sleeper, list[Statement]] = {}
         # It never starts twice from one number, so its count tells one call from another.
         self._starts = itertools.count(1 << 62, -(1 << 20) - 1)
         #: Each call counts it down. It is made to end when a site is to wake at the next call.
@@ -103,6 +105,8 @@ class Sleepers:
             first, *others = statement.sites
             awake = (each for each in others if each.enter_site and not each.is_negligible)
             statement.is_awake = bool(first.enter_site) or any(awake)
+        for loop, statements in self.loops.items():
+            loop.is_awake = bool(loop.enter_site) or any(each.is_awake for each in statements)
 
 
 class Sleeper(Unpickled):
@@ -113,6 +117,7 @@ class Sleeper(Unpickled):
         #: What rewritten code calls, or None while it sleeps.
         self.enter_site: Callable[..., object] | None = entry
         self.is_call = home.layout.call_at(place) is not None
+        self.is_awake = True  # of a loop: whether it or any site within it is
         self.is_first = place is home.layout.flow.first
         self.is_read = self.has_worked = False
         self.is_exact = False

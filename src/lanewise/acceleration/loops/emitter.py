@@ -40,7 +40,8 @@ from lanewise.native.loops import HOLDER_BYTES, HOLDERS
 Made = TypeVar("Made")
 
 NAME = "loop"
-#: The work between two polls. An instruction counts as one, and so does an element.
+#: The work between two polls. One of Python's instructions is a tick, and so is an element of
+#: a formula.
 TICKS = 1 << 22
 _SMALL_BYTES = 256  # for each holder, on the stack
 

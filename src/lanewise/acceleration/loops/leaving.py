@@ -31,7 +31,7 @@ Call = tuple[FunctionType, Commands]  # what resumes a helper, and the commands 
 Resume = Callable[[Flow], tuple[Layout, CodeType]]
 
 #: What leaving and entering again cost, in ticks: in all, and for each array and frame.
-_COST, _COST_OF_A_PART = 100, 60
+_COST, _COST_OF_A_PART = 700, 1000
 
 
 class _Landing:

@@ -22,7 +22,7 @@ MOST_ELEMENTS = 1 << 15
 
 _UNUSUAL_ORDER = "its result would have an unusual memory order"
 _MOST_LANES = 8
-_CALL_TICKS = 32  # what a call of NumPy's would have cost
+_CALL_TICKS = 200  # what a call of NumPy's would have cost
 
 
 def as_formula(e: Emitter, array: Array) -> Formula:

@@ -36,6 +36,7 @@ Shape = tuple[Register, ...]
 
 LARGE = "its arrays are large, so Python turns the loop and regions run its body"
 _MOST_NEW_ELEMENTS = 1 << 22
+_ELEMENT_TICKS = 30  # what Python would have spent on a NumPy scalar
 
 
 def size_of(e: Emitter, shape: Iterable[Register]) -> Register:
@@ -98,6 +99,7 @@ def new(e: Emitter, dtype: DType, shape: Shape, is_fortran: bool = False) -> Vie
 
 def row(e: Emitter, view: View, position: Register) -> Number | View:
     data = address_in(view, [position])
+    e.spend(_ELEMENT_TICKS)
     if len(view.shape) == 1:
         return e.numpys(data.load(view.dtype))
     rest = {name: getattr(view, name)[1:] for name in ("shape", "strides", "bounds")}
@@ -118,6 +120,7 @@ def is_element(view: View, keys: tuple[Value, ...]) -> bool:
 
 
 def element_at(e: Emitter, view: View, keys: tuple[Value, ...]) -> Register:
+    e.spend(_ELEMENT_TICKS)
     return address_in(view, [position_in(e, *pair) for pair in zip(keys, view.shape, strict=True)])
 
 
