@@ -25,6 +25,7 @@ Function = Callable[..., Any]
 
 UFUNCS = {each.function: each.ufunc for each in OPERATORS}
 _COMPARISONS = {each.function for each in COMPARISONS}
+_SLOW_TICKS = 20  # for a function that may take a microsecond
 _BITWISE = operator.and_, operator.or_, operator.xor
 _ON_FLOATS = operator.add, operator.sub, operator.mul, operator.truediv
 
@@ -35,6 +36,7 @@ def truth(number: Number) -> Register:
 
 def c_function(e: Emitter, name: str, *args: Register) -> Register:
     """Under another name, so that LLVM does not put arithmetic of its own in its place."""
+    e.spend(_SLOW_TICKS)
     e.imports[f"c_{name}"] = math_function(name)
     return e.call(f"c_{name}", args[0].dtype, *args)
 
@@ -87,6 +89,7 @@ def _of_floats(e: Emitter, function: Function, x: Register, y: Register) -> Regi
         return power(e, x, y)
     if function not in (operator.floordiv, operator.mod):
         raise Stop("Python raises there")
+    e.spend(_SLOW_TICKS)
     return elements.traced(e, elements.builder_of(function), [e.numpys(x), e.numpys(y)]).emit(x, y)
 
 
