@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import inspect
 import math
+import pickle
 import re
 import sys
 import traceback
@@ -430,6 +431,19 @@ def test_an_identity_matrix_is_fused(n):
         got = lw.accelerate(shifted)(x)
     for pair in zip(got, shifted(x), strict=True):
         np.testing.assert_array_equal(*pair, strict=True)
+
+
+def test_an_unpickled_dtype_is_no_new_version():
+    @lw.accelerate
+    def shifted(x, dtype):
+        return np.zeros(x.shape, dtype) + x + dtype.itemsize
+
+    x = np.ones(9, "f4")
+    with must_fuse(6), readings() as read:
+        for _ in range(3):
+            read.clear()
+            assert shifted(x, pickle.loads(pickle.dumps(x.dtype))).tolist() == [5] * 9
+    assert not read
 
 
 def test_sleeping_sites_wake_for_new_types():

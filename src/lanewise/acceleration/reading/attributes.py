@@ -52,7 +52,7 @@ def attribute(reading: Reading, owner: Value, name: str) -> Value:
         return _of_module(reading, script.guard_identity(owner), name)
     if isinstance(owner, Host) and (kind in _FIXED or issubclass(kind, np.dtype)):
         return script.call(
-            getattr, script.constant(script.guard_identity(owner)), script.constant(name)
+            getattr, script.constant(script.guard_value(owner)), script.constant(name)
         )
     if isinstance(owner, Host) and issubclass(kind, type):
         return _of_class(reading, owner, name)

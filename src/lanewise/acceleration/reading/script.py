@@ -167,6 +167,12 @@ class Script:
         value, kind = host.example, type(host.example)
         if host.is_constant:
             return value
+        if isinstance(value, np.dtype) and _is_plain(value):  # an unpickled one is a new object
+            self.check(Action.HAS_TYPE, host, self.constant(kind))
+            self.holds(operator.eq, host, self.constant(plain := np.dtype(value.type)))
+            self.guard_identity(self.attribute(host, "metadata"))
+            self.guard_identity(self.attribute(host, "names"))
+            return plain
         if kind in _COMPARED_BY_VALUE or kind is float or isinstance(value, np.generic):
             shown = host if host.kind in _COMPARED_BY_VALUE else self.call(repr, host)
             self.holds(operator.eq, shown, self.constant(shown.example))
@@ -224,6 +230,10 @@ class Script:
     def forget_examples(self) -> None:
         """A script is full of cycles, and must not keep the caller's objects alive."""
         self.examples.clear()
+
+
+def _is_plain(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biufc" and dtype.isnative and dtype.metadata is None and not dtype.names
 
 
 def _is_mutable(kind: type) -> bool:
