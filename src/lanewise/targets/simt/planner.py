@@ -129,8 +129,7 @@ class _Planner:
         return self._sort(keys, new_groups(keys.count, keys.size, keys.key.dtype), occupied_only)
 
     def _fold(self, loop: SegmentLoop) -> None:
-        first, second = (plan_bins, plan_tables) if tuning.BINS_FIRST else (plan_tables, plan_bins)
-        if unsorted := first(loop) or second(loop):
+        if unsorted := plan_tables(loop) or plan_bins(loop):
             self.launches += unsorted
             return
         keys = loop.keys

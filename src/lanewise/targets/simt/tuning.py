@@ -19,7 +19,7 @@ MAP_MOST_COPIES = 8
 
 # Reductions
 FOLD_BYTES_IN_FLIGHT = 64  # for each thread
-FOLD_MOST_STEPS = 4
+FOLD_MOST_STEPS = 4  # whose loads are in flight together
 STATE_BYTES = 64  # for each thread, in registers and again in shared memory
 STEPS_PER_THREAD = 8  # where work is cut up to make threads
 UNSPLIT_STEPS = 32  # a thread takes these in about the time that a second launch costs
@@ -43,7 +43,6 @@ CELLS_PER_ROW = 2  # at most, so that they take less scratch than a sort would
 BIN_ADDENDS = 8  # for each thread, whose loads are in flight together
 BIN_SLOTS = 1024  # cells that a block keeps in shared memory; at most 2048
 BIN_MOST_BLOCKS = 1024
-BINS_FIRST = 0
 
 # Histograms
 HISTOGRAM_STEPS = 8  # for each thread
