@@ -571,3 +571,14 @@ def test_awkward_steps(name):
     assert loops.ticks and repr((got, ours)) == repr((want, plain))
     assert_same(ours, plain)
     assert [x is np.nan for x in ours] == [x is np.nan for x in plain]
+
+
+def test_strict_refuses_a_loop_however_often_it_is_called():
+    @lw.accelerate(strict=True)
+    def function(items):
+        for _ in items:
+            pass
+
+    for _ in range(40):
+        with pytest.raises(lw.TracingError, match="a loop may not stay"):
+            function({1, 2})

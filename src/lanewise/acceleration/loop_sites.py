@@ -79,8 +79,7 @@ class LoopSite(Sleeper):
 
     @compilers.opaque
     def _miss(self, *args: object) -> object:
-        self._compilations += 1
-        if self._compilations > (_MOST_VERSIONS if self.is_exact else _MOST_COMPILATIONS):
+        if self._compilations >= (_MOST_VERSIONS if self.is_exact else _MOST_COMPILATIONS):
             self.sleep()
             return None
         frame, script = sys._getframe(1), Script(args)
@@ -122,6 +121,7 @@ class LoopSite(Sleeper):
                 )
             script.end(Action.GIVE, script.none)
         self._scripts[None] = *self._scripts[None][1 - _MOST_VERSIONS :], script.assembled({})
+        self._compilations += 1
         self.wake(builtins().site(NativeSite(self._scripts, self._miss)))
         program.note_compiled()
 
