@@ -27,7 +27,7 @@ from lanewise.acceleration.rewriting import Layout
 from lanewise.acceleration.sleep import IDLE_VISITS, Sleeper, Sleepers
 from lanewise.core.errors import TracingError
 from lanewise.native import builtins
-from lanewise.native.records import Action, NativeSite
+from lanewise.native.records import Action, NativeSite, nothing
 from lanewise.runtime import compilers
 
 if TYPE_CHECKING:
@@ -92,8 +92,7 @@ class LoopSite(Sleeper):
             return None
         finally:
             script.forget_examples()
-        once = builtins().site(NativeSite({None: self._scripts[None][-1:]}, nothing))
-        return FunctionType(entered.__code__, frame.f_globals)(once, args)
+        return run_once(self._scripts[None][-1], frame, args)
 
     def _add(self, script: Script, frame: FrameType) -> None:
         from lanewise.acceleration.loops import compilation  # which loads LLVM
@@ -162,10 +161,12 @@ def refusal(stop: Stop, line: Line) -> TracingError:
     )
 
 
-def nothing(*_args: object) -> None:
-    return None
+def run_once(script: tuple[object, ...], frame: FrameType, args: tuple[object, ...]) -> object:
+    """What a version that has just been compiled gives, or None if it fails."""
+    site = builtins().site(NativeSite({None: (script,)}, nothing))
+    return FunctionType(_entered.__code__, frame.f_globals)(site, args)
 
 
-def entered(site: Callable[..., object], args: tuple[object, ...]) -> object:
+def _entered(site: Callable[..., object], args: tuple[object, ...]) -> object:
     """This runs with the user's globals, as a script finds those in the running frame."""
     return site(*args)

@@ -15,7 +15,7 @@ import inspect
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, lru_cache, partial
-from types import BuiltinMethodType, CodeType, FrameType, FunctionType
+from types import BuiltinMethodType, CodeType, FrameType
 from typing import NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
@@ -25,7 +25,7 @@ from lanewise.acceleration.flow import Flow, Holds, flow_of
 from lanewise.acceleration.following import twin_of
 from lanewise.acceleration.indices import ndindex
 from lanewise.acceleration.instructions import Do, Place, delegates
-from lanewise.acceleration.loop_sites import LoopSite, Watch, entered, nothing, refusal
+from lanewise.acceleration.loop_sites import LoopSite, Watch, refusal, run_once
 from lanewise.acceleration.reading.calls import Rewritten, original_of
 from lanewise.acceleration.reading.script import Host, Script
 from lanewise.acceleration.reading.values import Items
@@ -35,7 +35,7 @@ from lanewise.acceleration.rewriting import Layout, Switches, rewritten
 from lanewise.acceleration.sleep import Sleeper, Sleepers, Statement, Unpickled
 from lanewise.native import builtins
 from lanewise.native.cache import Cache
-from lanewise.native.records import Action, NativeSite
+from lanewise.native.records import Action, NativeSite, nothing
 from lanewise.runtime import compilers
 
 Given = TypeVar("Given")
@@ -156,8 +156,7 @@ class Site(Sleeper):
             return None
         finally:
             script.forget_examples()
-        once = builtins().site(NativeSite({None: (version.script,)}, nothing))
-        return FunctionType(entered.__code__, frame.f_globals)(once, args)
+        return run_once(version.script, frame, args)
 
     def _may_read(self, args: tuple[object, ...]) -> bool:
         count = len(self._versions)

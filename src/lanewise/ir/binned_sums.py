@@ -11,6 +11,7 @@ import math
 from typing import NamedTuple
 
 from lanewise.core.dtypes import FLOAT32, FLOAT64, INT32, UINT32, UINT64, UNSIGNED, DType
+from lanewise.ir.exact_sums import least_power
 from lanewise.ir.expr import Expr, const, select
 from lanewise.ir.numerics import exponent_layout, is_finite, is_nan, join_exponent, maximum
 
@@ -60,8 +61,7 @@ def worth(total: Expr, number: Expr, dtype: DType) -> Expr:
     each_sign, number = bin_count(dtype) // 2, number.convert(INT32)
     is_negative = number >= each_sign
     own = select(is_negative, number - each_sign, number)
-    least_power = 3 - dtype.max_exponent - dtype.precision
-    size = join_exponent(total.convert(FLOAT64), (own - 1) * _SPACING[dtype] + least_power)
+    size = join_exponent(total.convert(FLOAT64), (own - 1) * _SPACING[dtype] + least_power(dtype))
     special = select(own.eq(each_sign - 1), const(math.nan, FLOAT64), math.inf)
     size = select(own < each_sign - 2, size, special)
     value = select(own.eq(0), const(0, FLOAT64), select(is_negative, -size, size))

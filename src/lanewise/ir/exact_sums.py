@@ -216,14 +216,14 @@ def careful_result(state: Values, count: Expr | None, dtype: DType, element: DTy
         shift = count.like(_WIDTH) - _bit_length(divisor := maximum(count, count.like(1)))
         digits, remainder = _divided(digits, rest, divisor << shift)
         is_inexact, power = is_inexact | remainder.ne(0), power + shift - _WIDTH
-    size = _nearest(digits | is_inexact.convert(INT64), power + _least_power(element), dtype)
+    size = _nearest(digits | is_inexact.convert(INT64), power + least_power(element), dtype)
     both = infinities.eq(3) if count is None else infinities.eq(3) | count.eq(0)
     infinity = select(infinities.eq(_HAS_NEGATIVE), const(-math.inf, FLOAT64), math.inf)
     value = select(infinities.eq(0), select(sign < 0, -size, size), infinity)
     return select(both, const(math.nan, dtype), pack(value, dtype))
 
 
-def _least_power(dtype: DType) -> int:
+def least_power(dtype: DType) -> int:
     return 3 - dtype.max_exponent - dtype.precision
 
 
@@ -269,7 +269,7 @@ def _divided(high: Expr, low: Expr, divisor: Expr) -> Values:
 
 def _nearest(digits: Expr, power: Expr, dtype: DType) -> Expr:
     """`digits * 2**power`, rounded as `dtype` would, in float64. The digits are 0, or too many."""
-    excess = maximum(_bit_length(digits | 1) - dtype.precision, -power + _least_power(dtype))
+    excess = maximum(_bit_length(digits | 1) - dtype.precision, -power + least_power(dtype))
     dropped, one = minimum(maximum(excess, excess.like(1)), excess.like(62)), digits.like(1)
     kept = (digits + ((digits >> dropped) & 1) + ((one << (dropped - 1)) - 1)) >> dropped
     return join_exponent(kept.convert(FLOAT64), power + dropped)

@@ -148,3 +148,7 @@ class NativeSite(NamedTuple):
     #: None has a tuple of versions. Each is a tuple that starts with a script's bytes.
     versions: dict[None, tuple[tuple[object, ...], ...]]
     cold: Callable[..., object]
+
+
+def nothing(*_args: object) -> None:
+    """The cold path of a site or a cache that is to compile no more."""

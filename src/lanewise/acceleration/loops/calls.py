@@ -54,16 +54,6 @@ class Inlined(NamedTuple):
     variables: tuple[Value, ...]
 
 
-def global_of(e: Emitter, scope: Callable[[str], Host], name: str) -> Value:
-    for each in "__globals__", "__builtins__":
-        names = scope(each)
-        if names.kind is not dict:
-            break
-        if e.script.is_present(found := e.script.looked_up(names, name)):
-            return taken(e, found)
-    raise Stop(f"the name {name} is not plainly defined")
-
-
 def contents_of(e: Emitter, cell: Value) -> Value:
     script, host = e.script, expected(cell, Host)
     return taken(e, script.call(_CONTENTS, host))

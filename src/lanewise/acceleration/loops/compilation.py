@@ -15,7 +15,7 @@ from lanewise.acceleration.loops.hosts import taken
 from lanewise.acceleration.loops.leaving import Exits, Resume
 from lanewise.acceleration.loops.values import Frame, Marker, Value
 from lanewise.acceleration.loops.views import LARGE
-from lanewise.acceleration.loops.walker import Exit, Walker
+from lanewise.acceleration.loops.walker import Walker
 from lanewise.acceleration.reading import values as regions
 from lanewise.acceleration.reading.arguments import Arguments
 from lanewise.acceleration.reading.context import Line, Reading
@@ -26,7 +26,7 @@ from lanewise.acceleration.rewriting import Layout
 from lanewise.jit.loader import Library
 from lanewise.native import builtins, cpython
 from lanewise.native.loops import NativeLoop, addresses
-from lanewise.native.records import Action, NativeSite
+from lanewise.native.records import Action, NativeSite, nothing
 
 
 class _Lookups(Reading):
@@ -63,7 +63,7 @@ def compiled(
     except FAILURES as error:
         return CompiledLoop((unforeseen(error), line))
     certain = [each for each in walker.exits if each.is_certain]
-    is_large = any(_reason(each) == LARGE for each in certain)
+    is_large = any(each.stop and each.stop.reason == LARGE for each in certain)
     if not walker.has_turned and (is_large or not mode.is_strict):
         way = next(iter(certain), None)
         why = way.stop if way and way.stop else Stop("it never comes back to its head")
@@ -72,10 +72,6 @@ def compiled(
     exits.emit(e, walker.exits, walker.recursion)
     e.finish()
     return CompiledLoop(None, e.is_inexact, e, exits)
-
-
-def _reason(way: Exit) -> str | None:
-    return way.stop.reason if way.stop else None
 
 
 def _entry(e: Emitter, layout: Layout, head: Place) -> Frame:
@@ -103,17 +99,13 @@ def _pause() -> None:
     """Python handles signals and changes threads as a function starts."""
 
 
-def _nothing(*_args: object) -> None:
-    return None
-
-
 def launch(e: Emitter, leave: Callable[..., object]) -> None:
     """Loads the loop, and ends its script with the call."""
     script, hosts = e.script, list(e.hosts)
     steps, count = script.steps, len(script.examples)
     script.steps = [x for x in steps if x.action is not Action.IS or x.operands[0] not in e.guesses]
     script.end(Action.GIVE, script.made(Action.TUPLE, hosts, None))
-    recheck = builtins().site(NativeSite({None: (script.assembled({}),)}, _nothing))
+    recheck = builtins().site(NativeSite({None: (script.assembled({}),)}, nothing))
     script.steps, script.examples[count:] = steps, []
     library = Library(e.module, addresses() | e.imports)
     bind = cpython.builtin(NAME, library.addresses[NAME])

@@ -18,6 +18,7 @@ from lanewise.acceleration.loops.values import (
     Sequence,
     View,
     constant,
+    contains,
     found_in,
     known,
     null,
@@ -224,7 +225,7 @@ class Emitter(Procedure):
 
     def will_write(self) -> None:
         """Python could not take the instruction again, so no check may follow its first write."""
-        if any(True for _ in found_in(self.beneath, Formula)):
+        if contains(self.beneath, Formula):
             raise Unsettled
         self.has_written = True
         self.last_store.value = null(self)

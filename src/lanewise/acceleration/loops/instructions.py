@@ -112,7 +112,7 @@ class Turn:
             case Do.LOAD_CELL:
                 return calls.contents_of(e, self.variables[arg])
             case Do.GLOBAL:
-                return calls.global_of(e, self._scope, arg)
+                return taken(e, e.script.global_named(self._scope, arg))
             case Do.ATTRIBUTE:
                 return calls.attribute(e, given[0], arg, origin)
             case Do.OPERATE:

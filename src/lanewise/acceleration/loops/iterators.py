@@ -33,6 +33,7 @@ from lanewise.acceleration.loops.values import (
     Zipping,
     described,
     found_in,
+    is_unsettled,
     known,
 )
 from lanewise.acceleration.reading.script import Host, Stop
@@ -185,10 +186,7 @@ def iterator_of(e: Emitter, value: Value) -> Iterating:
     if isinstance(value, Host) and e.reading.is_named(value):
         value = items_of(e, value)
     if isinstance(value, Items) and value.kind is not slice:
-        if any(
-            isinstance(x, Formula) or x.kind is list
-            for x in found_in(value.items, (Formula, Items))
-        ):
+        if is_unsettled(value.items):
             raise Unsettled
         return Walking(value, 0, 1)
     if isinstance(value, View | Formula | Sequence):

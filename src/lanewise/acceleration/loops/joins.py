@@ -2,21 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
-from typing import TypeVar
+from collections.abc import Iterable
 
 from lanewise.acceleration.loops.emitter import Emitter
-from lanewise.acceleration.loops.values import (
-    NO_HINT,
-    Hint,
-    Invariant,
-    Leaf,
-    flattened,
-    with_leaves,
-)
+from lanewise.acceleration.loops.values import NO_HINT, Hint, Invariant, Leaf
 from lanewise.jit.values import Register
-
-Tree = TypeVar("Tree")
 
 
 class Agreement:
@@ -82,12 +72,3 @@ class Block:
     def close(self) -> None:
         phis = (f"  {x.name} = phi {x.type} {', '.join(ways)}" for x, ways in self._sources.items())
         self._write("\n".join(phis))
-
-
-def taken_apart(tree: object) -> tuple[Hashable, list[Leaf]]:
-    leaves: list[Leaf] = []
-    return flattened(tree, leaves), leaves
-
-
-def rebuilt(tree: Tree, leaves: list[Leaf]) -> Tree:
-    return with_leaves(tree, iter(leaves))

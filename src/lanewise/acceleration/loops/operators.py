@@ -28,12 +28,12 @@ from lanewise.acceleration.loops.values import (
     Stated,
     Value,
     View,
+    contains,
     described,
     expected,
-    flattened,
-    found_in,
     known,
-    with_leaves,
+    rebuilt,
+    taken_apart,
 )
 from lanewise.acceleration.reading import operators as regions
 from lanewise.acceleration.reading.script import Host, Stop
@@ -56,7 +56,7 @@ def settled(e: Emitter, value: Value, origin: Hashable) -> Value:
 
 def shared(e: Emitter, value: Value, origin: Hashable) -> Value:
     """Likewise, for a second name. An iterator's names could not share its position."""
-    if any(True for _ in found_in(value, Iterating)):
+    if contains(value, Iterating):
         raise Stop("it keeps an iterator")
     return settled(e, value, origin)
 
@@ -188,8 +188,8 @@ def _keys(key: Value) -> tuple[Value, ...]:
 
 
 def _names(*values: Value) -> Hashable:
-    leaves: list[Leaf] = []
-    return flattened(values, leaves), *(x.name for x in leaves if isinstance(x, Register))
+    signature, leaves = taken_apart(values)
+    return signature, *(x.name for x in leaves if isinstance(x, Register))
 
 
 def item_of(e: Emitter, container: Value, key: Value) -> Value:
@@ -232,7 +232,7 @@ def _of_items(e: Emitter, whole: Items, key: Value) -> Value:
     position = position_in(e, key, e.value(len(whole.items)))
     if known(position) is not None:
         return whole.items[int(known(position))]
-    if len({flattened(each, []) for each in whole.items}) != 1:
+    if len({taken_apart(each)[0] for each in whole.items}) != 1:
         raise Stop("the items that it chooses from have different types")
     chosen = whole.items[0]
     for at, item in enumerate(whole.items[1:], 1):
@@ -242,16 +242,14 @@ def _of_items(e: Emitter, whole: Items, key: Value) -> Value:
 
 def _selected(condition: Register, a: Value, b: Value) -> Value:
     """Of two values with one signature."""
-    firsts, seconds = list[Leaf](), list[Leaf]()
-    flattened(a, firsts)
-    flattened(b, seconds)
+    (_, firsts), (_, seconds) = taken_apart(a), taken_apart(b)
 
     def either(x: Leaf, y: Leaf) -> Leaf:
         if isinstance(x, Register) and isinstance(y, Register):
             return x if x.name == y.name else condition.select(x, y)
         return NO_HINT
 
-    return with_leaves(a, map(either, firsts, seconds))
+    return rebuilt(a, map(either, firsts, seconds))
 
 
 def store_item(e: Emitter, container: Value, key: Value, value: Value, origin: Hashable) -> None:

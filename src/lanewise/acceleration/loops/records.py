@@ -13,7 +13,6 @@ import numpy as np
 
 from lanewise.acceleration.indices import Indices
 from lanewise.acceleration.loops.emitter import Emitter
-from lanewise.acceleration.loops.joins import taken_apart
 from lanewise.acceleration.loops.values import (
     PYTHONS,
     Counting,
@@ -34,6 +33,7 @@ from lanewise.acceleration.loops.values import (
     Zipping,
     found_in,
     known,
+    taken_apart,
 )
 from lanewise.acceleration.reading.script import Host
 from lanewise.core.dtypes import DType

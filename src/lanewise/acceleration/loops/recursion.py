@@ -14,9 +14,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from lanewise.acceleration.loops.emitter import Emitter
-from lanewise.acceleration.loops.joins import Agreement, rebuilt, taken_apart, varying
+from lanewise.acceleration.loops.joins import Agreement, varying
 from lanewise.acceleration.loops.records import Record
-from lanewise.acceleration.loops.values import Leaf, State
+from lanewise.acceleration.loops.values import Leaf, State, rebuilt, taken_apart
 from lanewise.acceleration.reading.script import Stop
 from lanewise.jit.values import Register
 

@@ -7,7 +7,7 @@ Values with one signature can meet at a join, whatever their leaves.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from enum import Enum, auto
 from types import UnionType
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
@@ -247,19 +247,28 @@ class Frame(NamedTuple):
 State: TypeAlias = tuple[Frame, ...]
 
 
-def flattened(tree: object, leaves: list[Leaf]) -> Hashable:
-    """Its signature. Its leaves are added to the list."""
+def taken_apart(tree: object) -> tuple[Hashable, list[Leaf]]:
+    """Its signature and its leaves."""
+    leaves: list[Leaf] = []
+    return _flattened(tree, leaves), leaves
+
+
+def rebuilt(tree: Tree, leaves: Iterable[Leaf]) -> Tree:
+    return _with_leaves(tree, iter(leaves))
+
+
+def _flattened(tree: object, leaves: list[Leaf]) -> Hashable:
     if isinstance(tree, tuple):
-        return type(tree), *[flattened(each, leaves) for each in tree]
+        return type(tree), *[_flattened(each, leaves) for each in tree]
     if isinstance(tree, Register | Hint):
         leaves.append(tree)
         return tree.dtype if isinstance(tree, Register) else Hint
     return tree
 
 
-def with_leaves(tree: Tree, leaves: Iterator[Leaf]) -> Tree:
+def _with_leaves(tree: Tree, leaves: Iterator[Leaf]) -> Tree:
     if isinstance(tree, tuple):
-        parts = [with_leaves(each, leaves) for each in tree]
+        parts = [_with_leaves(each, leaves) for each in tree]
         return cast(Tree, tuple.__new__(type(tree), parts))
     return cast(Tree, next(leaves)) if isinstance(tree, Register | Hint) else tree
 
@@ -270,6 +279,15 @@ def found_in(tree: object, kinds: type | tuple[type, ...] | UnionType) -> Iterat
     if isinstance(tree, tuple) and (type(tree) is not Number or kinds is Host):
         for each in tree:
             yield from found_in(each, kinds)
+
+
+def contains(tree: object, kinds: type | UnionType) -> bool:
+    return next(found_in(tree, kinds), None) is not None
+
+
+def is_unsettled(tree: object) -> bool:
+    """Whether it has a formula that is yet to be stored, or a list that is yet to be made."""
+    return any(isinstance(x, Formula) or x.kind is list for x in found_in(tree, (Formula, Items)))
 
 
 def null(code: Code) -> Register:

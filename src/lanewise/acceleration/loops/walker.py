@@ -38,20 +38,23 @@ from lanewise.acceleration.loops import iterators, operators
 from lanewise.acceleration.loops.calls import Inlined
 from lanewise.acceleration.loops.emitter import TICKS, Emitter, Hooks, Unsettled
 from lanewise.acceleration.loops.instructions import Turn
-from lanewise.acceleration.loops.joins import Agreement, Block, rebuilt, taken_apart
+from lanewise.acceleration.loops.joins import Agreement, Block
 from lanewise.acceleration.loops.recursion import Recursion
 from lanewise.acceleration.loops.values import (
     Formula,
     Frame,
-    Items,
     Iterating,
     Leaf,
     Marker,
     Number,
     State,
     Value,
+    contains,
     found_in,
+    is_unsettled,
     null,
+    rebuilt,
+    taken_apart,
 )
 from lanewise.acceleration.reading.calls import original_of
 from lanewise.acceleration.reading.context import Line
@@ -165,12 +168,8 @@ class Walker:
     def _step(self, state: State, decisions: tuple[bool, ...]) -> State | None:
         """Emits one place. Gives the state after it, unless its block has ended."""
         e = self.e
-        self._state, self._decisions, self._taken, self._start = (
-            state,
-            decisions,
-            list[bool](),
-            e.position,
-        )
+        self._state, self._start = state, e.position
+        self._decisions, self._taken = decisions, []
         e.hooks = Hooks(lambda reason: self._exit(Stop(reason)), self._decide)
         e.held, e.has_written = [state, self._checkpoint.state], False
         self._places += 1
@@ -193,10 +192,7 @@ class Walker:
             stack = (operators.settled(self.e, each, frame.place) for each in frame.stack)
             return frame._replace(stack=tuple(stack))
 
-        is_pending = any(
-            isinstance(x, Formula) or x.kind is list for x in found_in(state, (Formula, Items))
-        )
-        return tuple(map(settled, state)) if is_pending else state
+        return tuple(map(settled, state)) if is_unsettled(state) else state
 
     def _emit(self, state: State) -> State | None:
         e, beneath, frame = self.e, state[:-1], state[-1]
@@ -298,7 +294,7 @@ class Walker:
             self._checkpoint = Checkpoint(state)
             self._start = e.position
         if not beneath and place not in self._loop.places:
-            if place in frame.flow.landings and not any(True for _ in found_in(state, Formula)):
+            if place in frame.flow.landings and not contains(state, Formula):
                 self._checkpoint = Checkpoint(state)
             e.go_to(self._exit(None))
             return None

@@ -254,7 +254,7 @@ class Frame:
             case Do.LOAD_CELL:
                 return self._contents(arg)
             case Do.GLOBAL:
-                return self._global(arg)
+                return reader.script.global_named(self.function.names, arg)
             case Do.ATTRIBUTE:
                 return attributes.attribute(reader, given[0], arg)
             case Do.SPECIAL if isinstance(given[0], ErrorState):
@@ -296,15 +296,6 @@ class Frame:
         if contents is None:
             raise Stop("a variable is unbound")
         return contents
-
-    def _global(self, name: str) -> Host:
-        script = self.reader.script
-        for scope in "__globals__", "__builtins__":
-            if (names := self.function.names(scope)).kind is not dict:
-                break
-            if script.is_present(found := script.looked_up(names, name)):
-                return found
-        raise Stop(f"the name {name} is not defined")
 
     def _called(self, operation: Operation, given: list[Value]) -> Value:
         reader = self.reader

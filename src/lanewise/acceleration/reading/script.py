@@ -133,6 +133,15 @@ class Script:
         value = dict.get(mapping.example, key, ABSENT)
         return self.fetched(Action.LOOK_UP, (mapping, self.constant(key)), value)
 
+    def global_named(self, scope: Callable[[str], Host], name: str) -> Host:
+        """`scope` gives a function's `__globals__` or its `__builtins__`."""
+        for each in "__globals__", "__builtins__":
+            if (names := scope(each)).kind is not dict:
+                break
+            if self.is_present(found := self.looked_up(names, name)):
+                return found
+        raise Stop(f"the name {name} is not defined")
+
     def member(self, kind: type, name: str) -> Host:
         """What a class or one of its bases holds, with no descriptor applied."""
         found = next((vars(x)[name] for x in kind.__mro__ if name in vars(x)), ABSENT)
