@@ -8,6 +8,7 @@ from unittest import mock
 
 from lanewise.acceleration import loop_sites, regions, sites
 from lanewise.acceleration.reading import selections, steps
+from lanewise.acceleration.turns import offers
 
 _steps_run = Counter()  # by thread
 
@@ -101,6 +102,47 @@ def must_be_native(exits=0):
     with NativeLoops() as loops:
         yield loops
     assert loops.ends and len(loops.reasons) <= exits, (loops.ends, loops.reasons[:9])
+
+
+class Kernels:
+    """While it is entered, it notes the loops that are compiled, and what their kernels do."""
+
+    def __enter__(self):
+        self.offers, emit = [], offers.Offer.emit
+
+        def noted(offer, *given):
+            self.offers.append(offer)
+            emit(offer, *given)
+
+        self._patch = mock.patch.object(offers.Offer, "emit", noted)
+        self._patch.start()
+        return self
+
+    def __exit__(self, *_):
+        self._patch.stop()
+
+    def forgive(self):
+        """No loop gives its kernel up, or waits to ask for one."""
+        for offer in self.offers:
+            offer._rests_until = 0
+            offer._set(credit=1 << 24)
+            offer.make_eager()
+
+    @property
+    def used(self):
+        found = set()
+        for offer in (each for each in self.offers if each.plan and each.get("threads")):
+            facts = {
+                "kernel": True,
+                "vectors": offer.plan.vectors,
+                "masks": any(each.lanes.masked for each in offer.plan.vectors.values()),
+                "threads": offer.get("threads") > 1,
+                "log": offer.plan.logged,
+                "reductions": offer.plan.recurrences.reductions,
+                "tiles": offer.get("is_tiled"),
+            }
+            found.update(name for name, holds in facts.items() if holds)
+        return found
 
 
 @contextlib.contextmanager

@@ -15,8 +15,8 @@ import numpy as np
 from fusing import NativeLoops
 
 import lanewise as lw
-from lanewise.acceleration import loop_sites
-from lanewise.acceleration.loops import compilation, leaving, walker
+from lanewise.acceleration import loop_compilation, loop_sites
+from lanewise.acceleration.loops import leaving, walker
 
 HELPERS = """\
 import math
@@ -372,7 +372,7 @@ def strained(seed):
         mock.patch.object(walker, "TICKS", ticks),
         mock.patch.object(leaving, "TICKS", ticks),
         mock.patch("lanewise.acceleration.loops.emitter.TICKS", ticks),
-        mock.patch.object(compilation, "FAILURES", ()),
+        mock.patch.object(loop_compilation, "FAILURES", ()),
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore")

@@ -31,7 +31,7 @@ from lanewise.native.records import Action, NativeSite, nothing
 from lanewise.runtime import compilers
 
 if TYPE_CHECKING:
-    from lanewise.acceleration.loops.compilation import CompiledLoop
+    from lanewise.acceleration.loop_compilation import CompiledLoop
 
 _MOST_VERSIONS = 32  # that are kept
 #: A loop with bits of its own drops its oldest versions, until it has compiled this many.
@@ -40,8 +40,9 @@ _CREDIT, _CREDIT_AFTER_A_NAP = 30_000, 1000  # ticks
 _NAP = 4096  # turns
 _MOST_NAPS = 4  # in a row, for a loop that keeps leaving, before it sleeps
 
-#: It is told of each exit: its line, its reason unless the loop has ended, and if any of it ran.
-Watch = Callable[[Line, Stop | None, bool], None]
+#: It is told of each exit: its line, its reason unless the loop has ended, and the loop, if any
+#: of it ran.
+Watch = Callable[[Line, Stop | None, "CompiledLoop | None"], None]
 
 
 class Home(Protocol):
@@ -95,7 +96,7 @@ class LoopSite(Sleeper):
         return run_once(self._scripts[None][-1], frame, args)
 
     def _add(self, script: Script, frame: FrameType) -> None:
-        from lanewise.acceleration.loops import compilation  # which loads LLVM
+        from lanewise.acceleration import loop_compilation as compilation  # which loads LLVM
 
         program, layout = self._program, self._home.layout
         loop = compilation.compiled(
@@ -110,12 +111,14 @@ class LoopSite(Sleeper):
         self.note_version(script, loop.emitter is not None, frame.f_globals, None)
         if loop.emitter:
             emitter, loop.emitter = loop.emitter, None
-            compilation.launch(emitter, partial(self._leave, loop, watch))
+            compilation.launch(emitter, partial(self._leave, loop, watch), loop.pause)
+            if watch or emitter.is_vast or not compilation.HOT:
+                loop.make_eager()
         else:
             if watch and loop.stop:
                 script.made(
                     Action.CALL,
-                    [script.constant(partial(watch, loop.stop[1], loop.stop[0], False))],
+                    [script.constant(partial(watch, loop.stop[1], loop.stop[0], None))],
                     None,
                 )
             script.end(Action.GIVE, script.none)
@@ -136,10 +139,11 @@ class LoopSite(Sleeper):
         assert loop.exits is not None
         way, home = loop.exits.ways[number], self._home
         if watch:
-            watch(way.line, way.stop, True)
+            watch(way.line, way.stop, loop)
+        loop.note(work)
         if not self.is_exact and self._call != home.calls.left:
             self._call, self._credit = home.calls.left, _CREDIT
-        self._credit = min(self._credit + work - way.cost, _CREDIT)
+        self._credit = min(max(self._credit, 0) + work - way.cost, _CREDIT)
         if self._credit < 0 and home.may_sleep:
             self._give_up(has_ended=way.stop is None)
         return way.commands(words, error)

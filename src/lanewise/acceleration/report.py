@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from types import CodeType
+from typing import TYPE_CHECKING
 
 from lanewise.acceleration.decorator import Accelerated
 from lanewise.acceleration.following import with_code
@@ -19,6 +20,9 @@ from lanewise.core.errors import InvalidArgumentError
 from lanewise.graph.trees import Args, Options
 from lanewise.runtime.explain import Explanation
 from lanewise.runtime.registry import Key
+
+if TYPE_CHECKING:
+    from lanewise.acceleration.loop_compilation import CompiledLoop
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,6 +42,8 @@ class _Log:
         self.parts: list[Explanation] = []
         #: Several sites may stop at one step, so each counts its own visits.
         self.events: dict[str, Counter[object]] = {}
+        #: By its place, whether a loop has vectors and threads.
+        self.turns: dict[str, str] = {}
         self._code, self._mode = code, replace(mode, is_strict=False)
         self._programs: dict[int, CodeType] = {}
 
@@ -70,13 +76,14 @@ class _Log:
     def watch_for(self, site: LoopSite) -> Watch:
         head = self._place(Line(site.code, site.place.line))
 
-        def watch(line: Line, stop: Stop | None, is_native: bool) -> None:
-            if is_native:
+        def watch(line: Line, stop: Stop | None, loop: CompiledLoop | None) -> None:
+            if loop and loop.survey:
                 self.events[f"{head}: native loop"] = Counter([0])
+                self.turns.update((self._place(at), text) for at, text in loop.survey.notes())
             if stop and stop.reason:
                 what = f"{stop.step or 'a step'} runs in Python, as {stop.reason}"
                 event = f"{self._place(line)}: leaves the loop: {what}"
-                if not is_native:
+                if not loop:
                     self.events[f"{head}: loop in Python: at {self._place(line)}, {what}"] = (
                         Counter([0])
                     )
@@ -102,6 +109,7 @@ def reported(entry: Accelerated, args: Args, options: Options) -> LineReport:
     code = log.rewritten_code(entry.code)
     with_code(entry.result, entry.code if isinstance(code, str) else code)(*args, **options)
     counts = {event: max(visits.values()) for event, visits in log.events.items()}
+    counts |= {f"{place}: {text}": 1 for place, text in log.turns.items()}
     parts = log.parts
     return LineReport(
         name,

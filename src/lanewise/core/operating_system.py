@@ -62,6 +62,10 @@ else:
         return mapping
 
 
+#: What `madvise` takes to give huge pages, on the system that has them.
+HUGE_PAGES: int | None = getattr(mmap, "MADV_HUGEPAGE", None)
+
+
 def math_function(name: str) -> int:
     """Its address, in the C library that `math` calls."""
     return ctypes.cast(_MATHEMATICS[name], ctypes.c_void_p).value or 0

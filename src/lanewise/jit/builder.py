@@ -9,10 +9,14 @@ from typing import TypeVar
 
 from lanewise.core.dtypes import BOOL, INT8, INT64, SIGNED, DType
 from lanewise.jit.host import Host
-from lanewise.jit.values import POINTER, Code, Number, Register, listed, type_name
+from lanewise.jit.values import POINTER, Code, Instruction, Number, Register, listed, type_name
 
 Case = TypeVar("Case", bound=int)
-_UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 4096}'
+#: What a branch may say of its first way.
+LIKELY, UNLIKELY = (
+    f', !prof !{{{{!"branch_weights", {weights}}}}}'
+    for weights in ("i32 4096, i32 1", "i32 1, i32 4096")
+)
 
 
 class Module:
@@ -37,25 +41,26 @@ class Module:
 class Variable:
     """A value that loops and branches may change. LLVM moves it into a register."""
 
-    def __init__(self, initial: Register) -> None:
-        self._dtype, self._lanes = initial.dtype, initial.lanes
+    def __init__(self, code: Code, dtype: DType, lanes: int = 1) -> None:
+        self._code, self._dtype, self.lanes = code, dtype, lanes
         # LLVM takes a vector of bits apart where it crosses a branch, but not one of bytes.
-        self._held = INT8 if initial.dtype is BOOL else initial.dtype
-        with initial.code.prologue():
-            self._slot = initial.code.compute(
-                POINTER, 1, f"alloca {type_name(self._held, self._lanes)}"
+        self._held = INT8 if dtype is BOOL else dtype
+        with code.prologue():
+            self._slot = code.compute(
+                "alloca", POINTER, 1, f"alloca {type_name(self._held, lanes)}"
             )
-        self.value = initial
 
     @property
     def value(self) -> Register:
-        held = self._slot.load(self._held, self._lanes)
+        form = "load {type}, {0}, align 1"
+        held = self._code.compute("get", self._held, self.lanes, form, self._slot)
         return held < 0 if self._dtype is BOOL else held
 
     @value.setter
     def value(self, new: Number) -> None:
-        value = self._slot.code.value(new, self._dtype).spread(self._lanes)
-        self._slot.store(-value.convert(INT8) if self._dtype is BOOL else value)
+        value = self._code.value(new, self._dtype).spread(self.lanes)
+        held = -value.convert(INT8) if self._dtype is BOOL else value
+        self._code.add(Instruction("set", "store {1}, {0}, align 1", (self._slot, held)))
 
 
 class Flag:
@@ -64,7 +69,7 @@ class Flag:
 
     def __init__(self, code: Procedure, lanes: int, size: int) -> None:
         self._true = code.value(-1, SIGNED[size])
-        self._seen = Variable(code.value(0, SIGNED[size]).spread(lanes))
+        self._seen = code.variable(code.value(0, SIGNED[size]).spread(lanes))
 
     def note(self, mask: Register) -> None:
         self._seen.value |= mask.select(self._true, 0)
@@ -84,30 +89,50 @@ class Procedure(Code):
 
     def __str__(self) -> str:
         signature = f"{type_name(self._result)} @{self._name}({listed(self.arguments)})"
-        body = "\n".join([*self._prologue, *self._lines])
+        body = "\n".join(map(str, (*self._prologue, *self._lines)))
         return f'define {signature} nounwind "no-builtins" {{\n{body}\n  unreachable\n}}'
 
     def variable(self, initial: Number, dtype: DType = INT64) -> Variable:
-        return Variable(self.value(initial, dtype))
+        value = self.value(initial, dtype)
+        variable = Variable(self, value.dtype, value.lanes)
+        variable.value = value
+        return variable
 
     def scalar(self, number: int, dtype: DType) -> Register:
         """The value that each call supplies for a scalar of an expression."""
         raise NotImplementedError
 
-    def _start(self, label: str) -> None:
-        self.emit(f"br label %{label}")
-        self._lines.append(f"{label}:")
+    def label(self) -> str:
+        return self._fresh("b")
 
-    def _jump(self, label: str, unless: Register | None = None, hint: str = "") -> None:
-        onward = self._fresh("b")
-        ways = f"{unless}, label %{onward}, " if unless is not None else ""
-        self.emit(f"br {ways}label %{label}{hint}")
-        self._lines.append(f"{onward}:")
+    def open(self, label: str) -> None:
+        """The block before it must have ended."""
+        self.add(Instruction("label", f"{label}:", detail=label))
+
+    def go_to(self, label: str) -> None:
+        self.add(Instruction("br", f"br label %{label}", detail=(label,)))
+
+    def branch(self, condition: Register, taken: str, other: str, hint: str = "") -> None:
+        form = f"br {{0}}, label %{taken}, label %{other}{hint}"
+        self.add(Instruction("br", form, (condition,), detail=(taken, other)))
+
+    def start(self, label: str) -> None:
+        """The block before it runs on into it."""
+        self.go_to(label)
+        self.open(label)
+
+    def jump(self, label: str, unless: Register | None = None, hint: str = "") -> None:
+        onward = self.label()
+        if unless is None:
+            self.go_to(label)
+        else:
+            self.branch(unless, onward, label, hint)
+        self.open(onward)
 
     def give(self, result: Number) -> None:
         """Return from the function."""
         self.emit(f"ret {self.value(result, self._result)}")
-        self._lines.append(f"{self._fresh('b')}:")
+        self.open(self.label())
 
     def give_if(self, condition: Register, result: Number) -> None:
         with self.when(condition):
@@ -116,50 +141,50 @@ class Procedure(Code):
     @contextmanager
     def when(self, condition: Register, rarely: bool = False) -> Iterator[Callable[[], None]]:
         """Yields `otherwise`, whose call starts the other branch."""
-        labels = [self._fresh("b")]
-        self._jump(labels[0], unless=condition, hint=_UNLIKELY if rarely else "")
+        labels = [self.label()]
+        self.jump(labels[0], unless=condition, hint=UNLIKELY if rarely else "")
 
         def otherwise() -> None:
-            labels.append(self._fresh("b"))
-            self._jump(labels[1])
-            self._start(labels[0])
+            labels.append(self.label())
+            self.jump(labels[1])
+            self.start(labels[0])
 
         yield otherwise
-        self._start(labels[-1])
+        self.start(labels[-1])
 
     @contextmanager
     def cases(self) -> Iterator[Callable[[Register], AbstractContextManager[None]]]:
         """Yields `case`. A `with case(condition):` that runs then skips the rest of this block."""
-        end = self._fresh("b")
+        end = self.label()
 
         @contextmanager
         def case(condition: Register) -> Iterator[None]:
             with self.when(condition):
                 yield
-                self._jump(end)
+                self.jump(end)
 
         yield case
-        self._start(end)
+        self.start(end)
 
     def switch(self, selector: Register, numbers: Sequence[Case]) -> Iterator[Case]:
         """The body of a `for` over this is emitted once for each number, and runs for that one."""
-        end, labels = self._fresh("b"), [self._fresh("b") for _ in numbers]
+        end, labels = self.label(), [self.label() for _ in numbers]
         table = " ".join(f"i64 {n:d}, label %{at}" for n, at in zip(numbers, labels, strict=True))
         self.emit(f"switch {selector}, label %{end} [{table}]")
         for number, label in zip(numbers, labels, strict=True):
-            self._lines.append(f"{label}:")
+            self.open(label)
             yield number
-            self.emit(f"br label %{end}")
-        self._lines.append(f"{end}:")
+            self.go_to(end)
+        self.open(end)
 
     @contextmanager
     def loop(self) -> Iterator[Callable[[Register], None]]:
         """Repeats for ever. Yields `go_on_if`, which leaves the loop on a false value."""
-        top, end = self._fresh("b"), self._fresh("b")
-        self._start(top)
-        yield lambda condition: self._jump(end, unless=condition)
-        self._jump(top)
-        self._start(end)
+        top, end = self.label(), self.label()
+        self.start(top)
+        yield lambda condition: self.jump(end, unless=condition)
+        self.jump(top)
+        self.start(end)
 
     @contextmanager
     def range(self, start: Number, stop: Number, step: Number = 1) -> Iterator[Register]:
@@ -183,28 +208,35 @@ class Procedure(Code):
     def with_overflow(
         self, operation: str, left: Register, right: Register
     ) -> tuple[Register, Register]:
-        """The add, sub or mul of two int64s, and whether it overflowed."""
-        pair, name = self._fresh("%v"), f"llvm.s{operation}.with.overflow.i64"
-        self.emit(f"{pair} = {self._call(name, '{i64, i1}', (left, right))}")
-        return (
-            self.compute(INT64, 1, f"extractvalue {{i64, i1}} {pair}, 0"),
-            self.compute(BOOL, 1, f"extractvalue {{i64, i1}} {pair}, 1"),
-        )
+        """The add, sub or mul of int64s with as many lanes, and whether it overflowed."""
+        name = f"llvm.s{operation}.with.overflow.{left.suffix}"
+        pair = self._pair(left.lanes, self._call(name, _pair_type(left.lanes), (left, right)))
+        return pair[0], pair[1]
+
+    def _pair(self, lanes: int, text: str) -> list[Register]:
+        """An instruction that gives an int64 and a flag."""
+        self.emit(f"{(pair := self._fresh('%v'))} = {text}")
+        parts = [self.register(dtype, lanes) for dtype in (INT64, BOOL)]
+        for at, part in enumerate(parts):
+            self.emit(f"{part.name} = extractvalue {_pair_type(lanes)} {pair}, {at}")
+        return parts
 
     def atomic(self, operation: str, address: Register, operand: Number) -> Register:
         """Change a shared word, and return what it held."""
-        text = f"atomicrmw {operation} {address}, {self.value(operand)} seq_cst"
-        return self.compute(INT64, 1, text)
+        form = f"atomicrmw {operation} {{0}}, {{1}} seq_cst"
+        return self.compute("atomicrmw", INT64, 1, form, address, self.value(operand))
 
     def replace_if(self, address: Register, expected: int, new: int) -> Register:
         """Change a shared word if it holds `expected`, and say whether it did."""
-        pair = self._fresh("%v")
-        self.emit(f"{pair} = cmpxchg {address}, i64 {expected}, i64 {new} seq_cst seq_cst")
-        return self.compute(BOOL, 1, f"extractvalue {{i64, i1}} {pair}, 1")
+        return self._pair(1, f"cmpxchg {address}, i64 {expected}, i64 {new} seq_cst seq_cst")[1]
 
     def peek(self, address: Register) -> Register:
         """Read a word that other threads change."""
-        return self.compute(INT64, 1, f"load atomic i64, {address} acquire, align 8")
+        return self.compute("peek", INT64, 1, "load atomic i64, {0} acquire, align 8", address)
+
+
+def _pair_type(lanes: int) -> str:
+    return f"{{{type_name(INT64, lanes)}, {type_name(BOOL, lanes)}}}"
 
 
 class Subroutine:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from lanewise.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
 
@@ -21,22 +22,48 @@ def type_name(dtype: DType, lanes: int = 1) -> str:
     return name if lanes == 1 else f"<{lanes} x {name}>"
 
 
+class Instruction(NamedTuple):
+    """It keeps its operands apart from its text, so that it can be read and emitted again."""
+
+    op: str
+    #: Its text, with a field for each operand, and `type` for its result's.
+    form: str
+    operands: tuple[Register, ...] = ()
+    result: Register | None = None
+    #: A callee, or the labels that it names.
+    detail: Any = None
+
+    def __str__(self) -> str:
+        if self.result is None:
+            return self.form.format(*self.operands)
+        return f"{self.result.name} = {self.form.format(*self.operands, type=self.result.type)}"
+
+
 class Code:
     """A list of instructions. `builder.Procedure` adds loops and branches to it."""
 
     def __init__(self, declarations: dict[str, str]) -> None:
         self._declarations = declarations  # the module's
-        self._prologue: list[str] = []
-        self._lines: list[str] = []
+        self._prologue: list[object] = []
+        self._lines: list[object] = []
         self._names = 0
 
     def emit(self, text: str) -> None:
-        self._lines.append(f"  {text}")
+        """An instruction that nothing reads again."""
+        self._lines.append(text)
 
-    def compute(self, dtype: DType, lanes: int, text: str) -> Register:
-        name = self._fresh("%v")
-        self.emit(f"{name} = {text}")
-        return Register(self, dtype, lanes, name)
+    def add(self, line: object) -> None:
+        self._lines.append(line)
+
+    def compute(
+        self, op: str, dtype: DType, lanes: int, form: str, *operands: Register, detail: Any = None
+    ) -> Register:
+        result = self.register(dtype, lanes)
+        self._lines.append(Instruction(op, form, operands, result, detail))
+        return result
+
+    def register(self, dtype: DType, lanes: int = 1) -> Register:
+        return Register(self, dtype, lanes, self._fresh("%v"))
 
     def _fresh(self, prefix: str) -> str:
         self._names += 1
@@ -69,11 +96,11 @@ class Code:
 
     def stack(self, nbytes: Number) -> Register:
         """Uninitialised memory that lasts until the function returns."""
-        text = f"alloca i8, {self.value(nbytes)}, align 64"
+        form = "alloca i8, {0}, align 64"
         if isinstance(nbytes, Register):
-            return self.compute(POINTER, 1, text)
+            return self.compute("alloca", POINTER, 1, form, nbytes)
         with self.prologue():
-            return self.compute(POINTER, 1, text)
+            return self.compute("alloca", POINTER, 1, form, self.value(nbytes))
 
     def symbol(self, name: str) -> Register:
         """The address of a function of this module, or of imported data."""
@@ -89,18 +116,24 @@ class Code:
     def call(
         self, callee: str | Register, result: DType, *args: Number, lanes: int = 1
     ) -> Register:
-        return self.compute(result, lanes, self._call(callee, type_name(result, lanes), args))
+        values = [self.value(arg) for arg in args]
+        target = self._declared(callee, type_name(result, lanes), values)
+        form = f"call {{type}} {target}({', '.join(f'{{{at}}}' for at in range(len(args)))})"
+        return self.compute("call", result, lanes, form, *values, detail=callee)
 
     def call_void(self, callee: str, *args: Number) -> None:
         self.emit(self._call(callee, "void", args))
 
     def _call(self, callee: str | Register, result: str, args: Sequence[Number]) -> str:
         values = [self.value(arg) for arg in args]
-        if isinstance(callee, str):
-            types = ", ".join(value.type for value in values)
-            self._declarations[callee] = f"declare {result} @{callee}({types})"
-        target = f"@{callee}" if isinstance(callee, str) else callee.name
-        return f"call {result} {target}({listed(values)})"
+        return f"call {result} {self._declared(callee, result, values)}({listed(values)})"
+
+    def _declared(self, callee: str | Register, result: str, values: Sequence[Register]) -> str:
+        if isinstance(callee, Register):
+            return callee.name
+        types = ", ".join(value.type for value in values)
+        self._declarations[callee] = f"declare {result} @{callee}({types})"
+        return f"@{callee}"
 
 
 def listed(values: Sequence[Register]) -> str:
@@ -140,8 +173,9 @@ class Register:
     def __bool__(self) -> bool:
         raise TypeError("a run-time value has no truth value; use Procedure.when")
 
-    def _like(self, text: str, dtype: DType | None = None) -> Register:
-        return self.code.compute(dtype or self.dtype, self.lanes, text)
+    def _like(self, op: str, form: str, *others: Register, dtype: DType | None = None) -> Register:
+        """`form` follows the op, and its first operand is this."""
+        return self.code.compute(op, dtype or self.dtype, self.lanes, f"{op} {form}", self, *others)
 
     def _paired(self, other: Number) -> tuple[Register, Register]:
         right = self.code.value(other, self.dtype)
@@ -150,19 +184,19 @@ class Register:
 
     def _binary(self, integer: str, other: Number, real: str = "") -> Register:
         left, right = self._paired(other)
-        return left._like(f"{real if self.dtype.is_float else integer} {left}, {right.name}")
+        return left._like(real if self.dtype.is_float else integer, "{0}, {1.name}", right)
 
     def _compare(self, test: str, other: Number) -> Register:
         left, right = self._paired(other)
         sign = "" if test in ("eq", "ne") else "s" if self.dtype.kind == "i" else "u"
         how = f"fcmp {_FLOAT_TESTS[test]}" if self.dtype.is_float else f"icmp {sign}{test}"
-        return left._like(f"{how} {left}, {right.name}", BOOL)
+        return left._like(how, "{0}, {1.name}", right, dtype=BOOL)
 
     def __add__(self, other: Number) -> Register:
         if isinstance(other, int) and other == 0:
             return self
         if self.dtype is POINTER:
-            return self._like(f"getelementptr i8, {self}, {self.code.value(other)}")
+            return self._like("getelementptr", "i8, {0}, {1}", self.code.value(other))
         return self._binary("add", other, "fadd")
 
     def __mul__(self, other: Number) -> Register:
@@ -202,22 +236,26 @@ class Register:
 
     def __neg__(self) -> Register:
         if self.dtype.is_float:
-            return self._like(f"fneg {self}")
+            return self._like("fneg", "{0}")
         return self.code.value(0, self.dtype) - self
 
     def __invert__(self) -> Register:
         return self ^ -1
 
     def __abs__(self) -> Register:
-        return self._intrinsic("fabs")
+        return self.intrinsic("fabs")
 
     def sqrt(self) -> Register:
-        return self._intrinsic("sqrt")
+        return self.intrinsic("sqrt")
 
     def fma(self, factor: Register, addend: Register) -> Register:
-        return self._intrinsic("fma", factor, addend)
+        return self.intrinsic("fma", factor, addend)
 
-    def _intrinsic(self, name: str, *others: Register) -> Register:
+    def frozen(self) -> Register:
+        """The same value. If LLVM holds it to be undefined, it becomes some fixed one."""
+        return self._like("freeze", "{0}")
+
+    def intrinsic(self, name: str, *others: Register) -> Register:
         lanes = max(each.lanes for each in (self, *others))
         args = [each.spread(lanes) for each in (self, *others)]
         return self.code.call(f"llvm.{name}.{args[0].suffix}", self.dtype, *args, lanes=lanes)
@@ -231,7 +269,9 @@ class Register:
     def select(self, if_true: Register, if_false: Number) -> Register:
         lanes = max(self.lanes, if_true.lanes)
         yes, no = if_true.spread(lanes)._paired(if_false)
-        return yes._like(f"select {self}, {yes}, {no}")
+        return self.code.compute(
+            "select", yes.dtype, yes.lanes, "select {0}, {1}, {2}", self, yes, no
+        )
 
     def convert(self, dtype: DType) -> Register:
         source = self.dtype
@@ -248,12 +288,12 @@ class Register:
             how = "sitofp" if signed else "uitofp"
         else:
             how = "trunc" if dtype.size < source.size else "sext" if signed else "zext"
-        return self._like(f"{how} {self} to {type_name(dtype, self.lanes)}", dtype)
+        return self._like(how, "{0} to {type}", dtype=dtype)
 
     def bitcast(self, dtype: DType) -> Register:
         """The same bytes, in as many lanes as they fill."""
         lanes = self.lanes * self.dtype.size // dtype.size
-        return self.code.compute(dtype, lanes, f"bitcast {self} to {type_name(dtype, lanes)}")
+        return self.code.compute("bitcast", dtype, lanes, "bitcast {0} to {type}", self)
 
     def spread(self, lanes: int) -> Register:
         if lanes == self.lanes:
@@ -261,13 +301,14 @@ class Register:
         assert self.lanes == 1, (self.lanes, lanes)
         if not self.name.startswith("%"):
             return Register(self.code, self.dtype, lanes, f"splat ({self})")
-        pair = f"insertelement {type_name(self.dtype, 2)} poison, {self}, i32 0"
-        return self.code.compute(self.dtype, 2, pair).shuffle([0] * lanes)
+        form = "insertelement {type} poison, {0}, i32 0"
+        return self.code.compute("insertelement", self.dtype, 2, form, self).shuffle([0] * lanes)
 
     def lane(self, number: int) -> Register:
         if self.lanes == 1:
             return self
-        return self.code.compute(self.dtype, 1, f"extractelement {self}, i32 {number}")
+        form = f"extractelement {{0}}, i32 {number}"
+        return self.code.compute("extractelement", self.dtype, 1, form, self)
 
     def shuffle(self, lanes: Sequence[int | None], second: Register | None = None) -> Register:
         """The chosen lanes, counting on into `second`. None is a lane that does not matter."""
@@ -278,9 +319,9 @@ class Register:
         if len(lanes) == 1 and second is None:
             return self.lane(lanes[0] or 0)
         mask = ", ".join(f"i32 {'poison' if number is None else number}" for number in lanes)
-        other = f"{self.type} poison" if second is None else second
-        text = f"shufflevector {self}, {other}, <{len(lanes)} x i32> <{mask}>"
-        return self.code.compute(self.dtype, len(lanes), text)
+        other = Register(self.code, self.dtype, self.lanes, "poison") if second is None else second
+        form = f"shufflevector {{0}}, {{1}}, <{len(lanes)} x i32> <{mask}>"
+        return self.code.compute("shufflevector", self.dtype, len(lanes), form, self, other)
 
     def any(self) -> Register:
         if self.lanes == 1:
@@ -289,16 +330,16 @@ class Register:
 
     def as_bits(self) -> Register:
         """A mask's lanes as the low bits of an int64."""
-        packed = self.code.compute(INT64, 1, f"bitcast {self} to i{self.lanes}")
+        packed = self.code.compute("bitcast", INT64, 1, f"bitcast {{0}} to i{self.lanes}", self)
         if self.lanes == 64:
             return packed
-        return self.code.compute(INT64, 1, f"zext i{self.lanes} {packed.name} to i64")
+        return self.code.compute("zext", INT64, 1, f"zext i{self.lanes} {{0.name}} to i64", packed)
 
     def load(self, dtype: DType = INT64, lanes: int = 1) -> Register:
         """Any byte but zero is a true bool."""
         if dtype is BOOL:
             return self.load(UINT8, lanes).ne(0)
-        return self.code.compute(dtype, lanes, f"load {type_name(dtype, lanes)}, {self}, align 1")
+        return self.code.compute("load", dtype, lanes, "load {type}, {0}, align 1", self)
 
     def words(self, count: int, dtype: DType = INT64) -> list[Register]:
         """The first `count` words at this address."""
@@ -307,7 +348,7 @@ class Register:
     def store(self, value: Number) -> None:
         value = self.code.value(value)
         stored = value.convert(UINT8) if value.dtype is BOOL else value
-        self.code.emit(f"store {stored}, {self}, align 1")
+        self.code.add(Instruction("store", "store {1}, {0}, align 1", (self, stored)))
 
     def load_where(self, mask: Register, others: Register) -> Register:
         """It touches no memory in the lanes where `mask` is false, which get `others`."""
@@ -340,5 +381,5 @@ def joined(parts: Sequence[Register]) -> Register:
         return low.shuffle(range(2 * low.lanes), high)
     vector = Register(first.code, first.dtype, len(parts), "poison")
     for number, part in enumerate(parts):
-        vector = vector._like(f"insertelement {vector}, {part}, i32 {number}")
+        vector = vector._like("insertelement", f"{{0}}, {{1}}, i32 {number}", part)
     return vector

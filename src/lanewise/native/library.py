@@ -13,7 +13,7 @@ from lanewise.jit.loader import Library
 from lanewise.native import cpython
 from lanewise.native.entry import enter
 from lanewise.native.interpreter import filled
-from lanewise.native.pool import new_pool
+from lanewise.native.pool import pool_address
 from lanewise.native.records import (
     ABSENT,
     DESCRIBERS,
@@ -62,6 +62,6 @@ def load() -> Builtins:
         "threads_for_this_call": threads_for_this_call,
     }
     data = cpython.DATA | {name: id(each) for name, each in objects.items()}
-    library = Library(support_module(this_host()), data | {"pool": new_pool()}).keep()
+    library = Library(support_module(this_host()), data | {"pool": pool_address()}).keep()
     made = [cpython.builtin(name, library.addresses[name]) for name in Builtins._fields]
     return Builtins(made[0], made[1], made[2], *(bind(None) for bind in made[3:]))

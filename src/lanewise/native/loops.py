@@ -15,15 +15,20 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.core.dtypes import INT32, INT64
+from lanewise.core.operating_system import HUGE_PAGES
 from lanewise.jit.builder import Module, Procedure, subroutine
 from lanewise.jit.host import this_host
 from lanewise.jit.loader import Library
 from lanewise.jit.values import POINTER, Register
 from lanewise.native import cpython
 from lanewise.native.cpython import ArrayFields, drop, fields, is_exactly
+from lanewise.native.pool import pool_address
+from lanewise.native.tiles import enqueue, flush
+from lanewise.native.turns import Run, ask, launch
 
 HOLDERS, HOLDER_BYTES = 48, 24  # a block, its size and an object
 MOST_AXES = 8
+_HUGE_PAGE = 2 << 20
 _DESCRIPTION_WORDS = 4 + 2 * MOST_AXES
 
 
@@ -34,7 +39,7 @@ class NativeLoop(NamedTuple):
     recheck: Callable[..., object]
     #: From an exit's number, the work done, its words and any exception, what the site gives.
     leave: Callable[..., object]
-    pause: Callable[[], None]
+    pause: Callable[[], int]  # which gives the number of threads to use
     library: Library  # which stays loaded
 
 
@@ -44,6 +49,10 @@ def grown(f: Procedure, holder: Register, nbytes: Register) -> None:
     f.call_void("PyMem_RawFree", holder.load(POINTER))
     holder.store(block := f.call("PyMem_RawMalloc", POINTER, nbytes))
     (holder + 8).store(block.ne(0).select(nbytes, 0))
+    if HUGE_PAGES is not None:  # as NumPy does, since small pages are slow to touch first
+        with f.when(block.ne(0) & (nbytes >= 2 * _HUGE_PAGE)):
+            skipped = -block.convert(INT64) & _HUGE_PAGE - 1
+            f.call("madvise", INT32, block + skipped, nbytes - skipped, f.int32(HUGE_PAGES))
     f.give(block)
 
 
@@ -91,16 +100,18 @@ def _described(f: Procedure, arguments: Register, count: Register, words: Regist
     f.give(end.value)
 
 
-@subroutine(POINTER, POINTER, INT64, INT64, gives=INT64)
-def poll(
-    f: Procedure, record: Register, arguments: Register, count: Register, site_count: Register
-) -> None:
+@subroutine(POINTER, POINTER, INT64, INT64, POINTER, gives=INT64)
+def poll(f: Procedure, *given: Register) -> None:
     """Lets signal handlers and other threads run. 0 if they raised, or changed what was assumed."""
+    record, arguments, count, site_count, run = given
     own = fields(record, NativeLoop)
+    flush(f, run)
     before, after = (f.stack(count * (8 * _DESCRIPTION_WORDS)) for _ in range(2))
     length = _described(f, arguments, count, before)
-    drop(paused := cpython.call(f, own.pause))
-    f.give_if(paused.eq(0), 0)
+    threads = cpython.call(f, own.pause)
+    f.give_if(threads.eq(0), 0)
+    Run(run).threads = f.call("PyLong_AsLongLong", INT64, threads)
+    drop(threads)
     again = cpython.call_with(f, own.recheck, arguments, site_count)
     f.give_if(again.eq(0), 0)
     is_same = f.variable(again.ne(f.symbol("none")))
@@ -163,6 +174,7 @@ def leave(
 def addresses() -> dict[str, int]:
     """Of the functions above, and of the data that a loop may name."""
     module = Module(this_host())
-    for each in grown, keep, may_write, poll, leave:
+    for each in grown, keep, may_write, poll, leave, ask, launch, enqueue, flush:
         each.add_to(module)
-    return cpython.DATA | Library(module, cpython.DATA).keep().addresses
+    data = cpython.DATA | {"pool": pool_address()}
+    return cpython.DATA | Library(module, data).keep().addresses

@@ -11,8 +11,9 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
-from lanewise.core.dtypes import INT32, INT64
+from lanewise.core.dtypes import BOOL, INT32, INT64
 from lanewise.core.operating_system import YIELD_THREAD, at_fork
 from lanewise.jit.builder import Procedure, subroutine
 from lanewise.jit.values import POINTER, Number, Register
@@ -32,8 +33,9 @@ _WAITING, _CALLED, _ASLEEP = 0, 1, 2
 _SPINS = 4000  # about 100 microseconds
 
 
-def new_pool() -> int:
-    """The address of its memory, which is never freed: workers outlive the interpreter."""
+@cache
+def pool_address() -> int:
+    """Its memory is never freed: workers outlive the interpreter."""
     block = ctypes.create_string_buffer(_POOL_BYTES + _APART)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(block))
     pool = ctypes.addressof(block) + -ctypes.addressof(block) % _APART
@@ -50,6 +52,13 @@ def _pause(f: Procedure) -> None:
         f.call_void("llvm.x86.sse2.pause")
     elif f.host.is_arm:
         f.call_void("llvm.aarch64.hint", f.int32(1))
+
+
+def has_standard_floats(f: Procedure) -> Register:
+    if f.host.is_x86:
+        f.call_void("llvm.x86.sse.stmxcsr", mode := f.stack(4))
+        return (mode.load(INT32) & 0xFFC0).eq(0x1F80)
+    return f.call("llvm.aarch64.get.fpcr", INT64).eq(0) if f.host.is_arm else f.value(1, BOOL)
 
 
 @contextmanager

@@ -18,9 +18,10 @@ from lanewise.core.device import CPU
 from lanewise.core.dtypes import BOOL, INT64, DType
 from lanewise.graph.graph import ARGUMENT, ref
 from lanewise.graph.stand_ins import Recording, StandIn
-from lanewise.ir.expr import Expr, rewrite, variables
+from lanewise.ir.expr import Expr, rewrite, variables, walk
 from lanewise.ir.loops import MapLoop
-from lanewise.ir.routines import Body
+from lanewise.ir.routines import Body, body_of
+from lanewise.jit.builder import Procedure
 from lanewise.jit.expressions import apply
 from lanewise.jit.values import Register
 from lanewise.native.function import GraphFunction
@@ -57,9 +58,26 @@ def traced(
     body = _body(build, given, *options)
     if body is None or body.result.dtype not in SCALARS.values():
         raise Stop("no loop computes it for such operands", is_numpys=True)
+    emit = Applied(body)
     return Elementwise(
-        body.result.dtype, lambda *values: apply(e, [body.result], (body.parameters, values))[0]
+        body.result.dtype,
+        lambda *values: e.summarised("function", values, lambda: emit(e, *values), emit),
     )
+
+
+class Applied(NamedTuple):
+    """What emits a body, in any function."""
+
+    body: Body
+
+    def __call__(self, code: Procedure, *values: Register) -> Register:
+        return apply(code, [self.body.result], (self.body.parameters, values))[0]
+
+    @property
+    def cost(self) -> int:
+        """Its usual number of instructions."""
+        nodes = (each for each in walk([self.body.result]) if each.args)
+        return sum(Applied(body_of(x)).cost if x.op == "call" else 1 for x in nodes)
 
 
 @lru_cache(1024, typed=True)

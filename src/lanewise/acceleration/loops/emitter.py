@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import cached_property, reduce
 from operator import or_
 from typing import NamedTuple, TypeVar, cast
 
+from lanewise.acceleration.loops.passages import Passage
 from lanewise.acceleration.loops.values import (
     NO_HINT,
     Formula,
@@ -23,7 +25,7 @@ from lanewise.acceleration.loops.values import (
     known,
     null,
 )
-from lanewise.acceleration.reading.context import Reading
+from lanewise.acceleration.reading.context import Line, Reading
 from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.acceleration.reading.warning_filters import (
     ERRORS,
@@ -32,11 +34,12 @@ from lanewise.acceleration.reading.warning_filters import (
     why_heeded,
 )
 from lanewise.core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
-from lanewise.jit.builder import Module, Procedure
+from lanewise.jit.builder import LIKELY, Module, Procedure
 from lanewise.jit.host import this_host
-from lanewise.jit.values import POINTER, Code, Register
+from lanewise.jit.values import POINTER, Register
 from lanewise.jit.values import Number as Operand
 from lanewise.native.loops import HOLDER_BYTES, HOLDERS
+from lanewise.native.turns import Run
 
 Made = TypeVar("Made")
 
@@ -63,7 +66,7 @@ class Hooks(NamedTuple):
 class Emitter(Procedure):
     """Its prologue lasts, while its body is emitted again until nothing more is learnt."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: Reading, is_vast: bool = False) -> None:
         super().__init__(
             Module(this_host(), is_optimised=True), NAME, POINTER, *[POINTER] * 2, INT64
         )
@@ -71,6 +74,10 @@ class Emitter(Procedure):
         self.hosts = {host: at for at, host in enumerate(self.script.arguments)}
         self.requirements: list[Register] = []
         self.hooks: Hooks
+        self.line: Line  # of the instruction at hand
+        #: Whether it takes formulas of any size, has met one that leaves the cache, and has met a
+        #: step that has a limit on its size. See Note [Tiles].
+        self.is_vast, self.has_met_vast, self.has_limits = is_vast, False, False
         #: The values whose holders must stay as they are.
         self.held: list[object] = []
         #: The stack beneath the operands of the instruction.
@@ -96,6 +103,7 @@ class Emitter(Procedure):
         self.slices: dict[Hashable, View] = {}
         self.has_learnt = self.is_inexact = False
         self.ticks, self.work = self.variable(TICKS), self.variable(0)
+        self.opening = self.reserve()
         #: See Note [Recurrences]: an address, what was stored there, and how ints were reached.
         self.last_store, self.last_stored = self.variable(null(self)), self.variable(0, FLOAT64)
         self.offsets: dict[str, int] = {}
@@ -118,8 +126,8 @@ class Emitter(Procedure):
         span = 2 if dtype is BOOL else 1 << dtype.bits
         return Known(super().value(bits, dtype), (bits - dtype.min) % span + dtype.min)
 
-    def compute(self, dtype: DType, lanes: int, text: str) -> Register:
-        made = Code.compute(self, dtype, lanes, text)
+    def register(self, dtype: DType, lanes: int = 1) -> Register:
+        made = super().register(dtype, lanes)
         return Invariant(self, dtype, lanes, made.name) if self._lines is self._prologue else made
 
     def flag(self, is_set: bool) -> Register:
@@ -144,7 +152,7 @@ class Emitter(Procedure):
 
     def varying(self, value: Register) -> Register:
         """The same number, which the first turn of a loop then does not take for a constant."""
-        return Code.compute(self, value.dtype, 1, f"freeze {value}")
+        return value.frozen()
 
     # The prologue
 
@@ -162,21 +170,20 @@ class Emitter(Procedure):
     def address_of(self, constant: object) -> Register:
         return self.argument(self.script.constant(constant))
 
-    # Blocks
+    @property
+    def given_views(self) -> list[View]:
+        return list(found_in(tuple(self._once.values()), View))
 
-    def label(self) -> str:
-        return self._fresh("b")
+    @cached_property
+    def run(self) -> Run:
+        with self.prologue():
+            return Run.on_stack(self)
 
-    def open(self, label: str) -> None:
-        """The block before it must have ended."""
-        self._lines.append(f"{label}:")
+    # Lines
 
-    def go_to(self, label: str) -> None:
-        self.emit(f"br label %{label}")
-
-    def branch(self, condition: Register, taken: str, other: str, is_likely: bool = False) -> None:
-        hint = ', !prof !{!"branch_weights", i32 4096, i32 1}' if is_likely else ""
-        self.emit(f"br {condition}, label %{taken}, label %{other}{hint}")
+    @property
+    def lines(self) -> list[object]:
+        return self._lines
 
     @property
     def position(self) -> int:
@@ -186,14 +193,43 @@ class Emitter(Procedure):
         del self._lines[position:]
         self.positions.clear()
 
-    def reserve(self) -> Callable[[str], None]:
-        """A line that can be written later."""
-        lines, position = self._lines, self.position
-        lines.append("")
-        return lambda text: lines.__setitem__(position, text)
+    def reserve(self) -> Passage:
+        self.add(passage := Passage())
+        return passage
 
-    def phi(self, dtype: DType) -> Register:
-        return Register(self, dtype, 1, self._fresh("%v"))
+    @contextmanager
+    def writing(self, passage: Passage) -> Iterator[None]:
+        lines, self._lines = self._lines, passage.lines
+        try:
+            yield
+        finally:
+            self._lines = lines
+
+    @contextmanager
+    def passage(self) -> Iterator[Passage]:
+        """What is emitted inside means nothing, until it is told. See Note [Meanings]."""
+        with self.writing(passage := self.reserve()):
+            yield passage
+
+    def summarised(
+        self,
+        op: str,
+        operands: tuple[Register, ...],
+        emit: Callable[[], Register],
+        detail: object = None,
+    ) -> Register:
+        """What `emit` gives, as the result of one instruction."""
+        with self.passage() as passage:
+            result = emit()
+        if result.name.startswith("%") and all(result.name != x.name for x in operands):
+            passage.means(op, *operands, gives=result, detail=detail)
+        return result
+
+    @contextmanager
+    def steps(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Register]:
+        with super().steps(start, stop, step) as index:
+            ends = self.value(start), self.value(stop)
+            yield self.summarised("index", (index, *ends), lambda: index ^ 0, step)
 
     # Checks and effects
 
@@ -207,11 +243,13 @@ class Emitter(Procedure):
 
     def leave_unless(self, condition: Register, way_out: str) -> None:
         """LLVM would join branches that lead to one place, with more work than it saves."""
-        self.branch(condition, onward := self.label(), aside := self.label(), is_likely=True)
-        self.open(aside)
-        self.emit(f"{self._call('llvm.sideeffect', 'void', ())} nomerge")
-        self.go_to(way_out)
-        self.open(onward)
+        with self.passage() as passage:
+            self.branch(condition, onward := self.label(), aside := self.label(), LIKELY)
+            self.open(aside)
+            self.emit(f"{self._call('llvm.sideeffect', 'void', ())} nomerge")
+            self.go_to(way_out)
+            self.open(onward)
+        passage.means("check", condition)
 
     def check_below(self, value: Register, limit: Operand, reason: str = "") -> None:
         """And not negative."""
@@ -228,10 +266,17 @@ class Emitter(Procedure):
         if contains(self.beneath, Formula):
             raise Unsettled
         self.has_written = True
-        self.last_store.value = null(self)
+        with self.passage():
+            self.last_store.value = null(self)
 
     def spend(self, ticks: Operand) -> None:
-        self.ticks.value -= ticks
+        with self.passage():
+            self.ticks.value -= ticks
+
+    def poll_soon(self) -> None:
+        """The work that has been done counts as before."""
+        self.work.value -= self.ticks.value + 1
+        self.ticks.value = -1
 
     @cached_property
     def why_heeded(self) -> str | None:
@@ -254,7 +299,7 @@ class Emitter(Procedure):
     def holders(self) -> Register:
         self.uses_holders = True
         with self.prologue():
-            table = self.compute(POINTER, 1, f"alloca [{HOLDERS * HOLDER_BYTES // 8} x i64]")
+            table = self.stack(HOLDERS * HOLDER_BYTES)
             self.emit(
                 f"store <{HOLDERS * HOLDER_BYTES // 8} x i64> zeroinitializer, {table}, align 8"
             )
@@ -284,12 +329,18 @@ class Emitter(Procedure):
     def allocate(self, nbytes: Register) -> tuple[Register, Register]:
         """A block, and its holder's mask."""
         number, mask = self._free_holder()
+        return self.summarised(
+            "allocate", (number, nbytes), lambda: self._block(number, nbytes)
+        ), mask
+
+    def _block(self, number: Register, nbytes: Register) -> Register:
         if isinstance(nbytes, Known) and nbytes.number <= _SMALL_BYTES:
-            return self._small_blocks + number * _SMALL_BYTES, mask
+            return self._small_blocks + number * _SMALL_BYTES
         holder = self.holders + number * HOLDER_BYTES
         with self.when((holder + 8).load() <= nbytes, rarely=True):
+            self.call("flush", INT64, self.run.address)  # which may need the old block
             self.check(self.call("grown", POINTER, holder, nbytes + 1).ne(0))
-        return holder.load(POINTER), mask
+        return holder.load(POINTER)
 
     def keep(self, make: Callable[[], Register]) -> tuple[Register, Register]:
         """The new reference that `make` emits, and its holder's mask."""

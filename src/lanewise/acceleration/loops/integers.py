@@ -35,17 +35,24 @@ def as_index(e: Emitter, value: Value | None) -> Number:
 def position_in(e: Emitter, index: Value, length: Register) -> Register:
     """A negative index counts from the end."""
     at, _, least, _ = as_index(e, index)
-    if isinstance(at, Known) or (least.fact is not None and least.fact >= 0):
-        at = at + length if (known(at) or 0) < 0 else at
+    if isinstance(at, Known):
+        at = at + length if at.number < 0 else at
         e.check_below(at, length)
         return at
     if (at.name, length.name) in e.positions:
         return e.positions[at.name, length.name]
-    position = e.variable(at)
-    with e.when(~is_below(at, length), rarely=True):
-        e.check_below(at + length, length)
-        position.value = at + length
-    return e.positions.setdefault((at.name, length.name), position.value)
+    with e.passage() as passage:
+        position = e.variable(at)
+        if least.fact is not None and least.fact >= 0:
+            e.check_below(at, length)
+        else:
+            with e.when(~is_below(at, length), rarely=True):
+                e.check_below(at + length, length)
+                position.value = at + length
+        result = e.positions[at.name, length.name] = position.value
+    passage.means("check position", at, length)
+    passage.means("position", at, length, gives=result)
+    return result
 
 
 def exact_float(e: Emitter, number: Number) -> Register:
@@ -69,9 +76,10 @@ def operate(e: Emitter, function: Callable[..., object], a: Number, b: Number) -
         if known(y) == 1 and function is not operator.mul:
             e.offsets[whole.name] = 1 if function is operator.add else -1
         return Number(whole, is_numpy, least or NO_HINT)
-    if function in (operator.floordiv, operator.mod):
-        quotient, remainder = divided(e, x, y)
-        return Number(quotient if function is operator.floordiv else remainder, is_numpy)
+    if function is operator.floordiv:
+        return Number(divided(e, x, y)[0], is_numpy)
+    if function is operator.mod:
+        return Number(_modulo(e, x, y), is_numpy)
     if function is operator.pow:
         return Number(_power(e, x, y, may_wrap), is_numpy)
     if function is operator.rshift:
@@ -99,7 +107,11 @@ def _least(function: Callable[..., object], a: Number, b: Number) -> Hint | None
 def _unchecked(e: Emitter, function: Callable[..., object], x: Register, y: Register) -> Register:
     if isinstance(x, Known) and isinstance(y, Known):
         return x + y if function is operator.add else x - y
-    return e.compute(INT64, 1, f"{_CHECKED[function]} nsw {x}, {y.name}")
+    return never_wrapping(_CHECKED[function], x, y)
+
+
+def never_wrapping(name: str, x: Register, y: Register) -> Register:
+    return x.code.compute(name, INT64, 1, f"{name} nsw {{0}}, {{1.name}}", x, y)
 
 
 def _checked(e: Emitter, name: str, x: Register, y: Register, may_wrap: Register) -> Register:
@@ -107,7 +119,10 @@ def _checked(e: Emitter, name: str, x: Register, y: Register, may_wrap: Register
         exact = getattr(operator, name)(x.number, y.number)
         e.check(may_wrap | e.flag(INT64.min <= exact <= INT64.max), TOO_LONG)
         return e.value(exact)
-    result, overflows = e.with_overflow(name, x, y)
+    with e.passage() as passage:
+        result, overflows = e.with_overflow(name, x, y)
+    passage.means(name, x, y, gives=result)
+    passage.means("overflows", x, y, gives=overflows, detail=name)
     e.check(may_wrap | ~overflows, TOO_LONG)
     return result
 
@@ -128,6 +143,18 @@ def divided(e: Emitter, x: Register, y: Register) -> tuple[Register, Register]:
         quotient.value = cut - is_past.convert(INT64)
         remainder.value = is_past.select(rest + y, rest)
     return quotient.value, remainder.value
+
+
+def _modulo(e: Emitter, x: Register, y: Register) -> Register:
+    divisor = known(y)
+    if divisor is not None and (divisor <= 0 or divisor.bit_count() == 1):
+        return divided(e, x, y)[1]
+    is_positive = y > 0
+    with e.passage() as passage:
+        _, remainder = divided(e, x, y)
+    passage.means("check", is_positive)
+    passage.means("modulo", x, y, gives=remainder)
+    return remainder
 
 
 def _power(e: Emitter, x: Register, y: Register, may_wrap: Register) -> Register:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
@@ -12,8 +13,9 @@ import numpy as np
 from lanewise.acceleration.indices import Indices
 from lanewise.acceleration.loops import maps, sequences, views
 from lanewise.acceleration.loops.emitter import Emitter, Unsettled, is_below
+from lanewise.acceleration.loops.heads import turns_between
 from lanewise.acceleration.loops.hosts import items_of, taken
-from lanewise.acceleration.loops.integers import FAR, as_index, divided
+from lanewise.acceleration.loops.integers import FAR, as_index, divided, never_wrapping
 from lanewise.acceleration.loops.values import (
     NO_HINT,
     Counting,
@@ -145,17 +147,23 @@ def new_range(e: Emitter, start: Number, stop: Number, step: Register) -> Range:
     e.check(step.ne(0) & (step > -_LONGEST_STEP) & (step < _LONGEST_STEP))
     first, last = start.value, stop.value
     if known(step) == 1:
-        return Range(start, last.max(first), step)
+        return Range(start, _stop(e, Register.max, last, first), step)
     if known(step) == -1:
         least = stop.least.fact
         return Range(
-            start._replace(least=Hint(None if least is None else least + 1)), last.min(first), step
+            start._replace(least=Hint(None if least is None else least + 1)),
+            _stop(e, Register.min, last, first),
+            step,
         )
     is_forward = step > 0
     pace, span = is_forward.select(step, -step), is_forward.select(last - first, first - last)
     count, _ = divided(e, span.max(0) + pace - 1, pace)
     least = start.least if (known(step) or 0) > 0 else NO_HINT
     return Range(start._replace(least=least), first + count * step, step)
+
+
+def _stop(e: Emitter, moved: Callable[..., Register], last: Register, first: Register) -> Register:
+    return e.summarised("range stop", (last, first), lambda: moved(last, first), moved)
 
 
 def length_of_range(span: Range) -> Register:
@@ -231,6 +239,27 @@ def has_next(e: Emitter, iterating: Iterating) -> Register:
     return has_next(e, iterating.inner)
 
 
+def turns_left(e: Emitter, iterating: Iterating) -> Register | None:
+    """None if it may change as the loop turns. Any number below 1 means that there are none."""
+    match iterating:
+        case Counting((start, stop, step)) if known(step) == 1:
+            return turns_between(e, start.value, stop)
+        case Counting((start, stop, step)) if known(step) == -1:
+            return turns_between(e, stop, start.value)
+        case Counting(rest):
+            return length_of_range(rest)
+        case Walking(View() as whole, Register() as position, step):
+            left = turns_between(e, position, whole.shape[0]) if step > 0 else position + 1
+            is_given = iterating.address is not None  # so its position may lie anywhere
+            return has_next(e, iterating).select(left, 0) if is_given else left
+        case Zipping(inners) if inners:
+            counts = [count for each in inners if (count := turns_left(e, each)) is not None]
+            return reduce(Register.min, counts) if len(counts) == len(inners) else None
+        case Enumerating(inner) | Unravelling(inner):
+            return turns_left(e, inner)
+    return None
+
+
 def check_ended(e: Emitter, iterating: Iterating) -> None:
     """A strict `zip` raises unless all its iterators end together."""
     for each in found_in(iterating, Zipping):
@@ -239,7 +268,7 @@ def check_ended(e: Emitter, iterating: Iterating) -> None:
 
 
 def _stepped(e: Emitter, number: Number, step: Register) -> Number:
-    return number._replace(value=e.compute(step.dtype, 1, f"add nsw {number.value}, {step.name}"))
+    return number._replace(value=never_wrapping("add", number.value, step))
 
 
 def advanced(e: Emitter, iterating: Iterating) -> tuple[Value, Iterating]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from lanewise.acceleration.loops.emitter import Emitter
 from lanewise.acceleration.loops.values import NO_HINT, Hint, Invariant, Leaf
-from lanewise.jit.values import Register
+from lanewise.jit.values import Instruction, Register
 
 
 class Agreement:
@@ -24,7 +24,7 @@ class Agreement:
     def general(self, e: Emitter, leaves: list[Leaf]) -> list[Leaf]:
         """With a new register for each that varies."""
         return [
-            own if own is not None else e.phi(x.dtype) if isinstance(x, Register) else NO_HINT
+            own if own is not None else e.register(x.dtype) if isinstance(x, Register) else NO_HINT
             for own, x in zip(self._leaves, leaves, strict=True)
         ]
 
@@ -54,11 +54,13 @@ class Block:
 
     def __init__(self, e: Emitter, general: list[Leaf]) -> None:
         self._e, self.leaves, self.label = e, general, e.label()
-        self._sources: dict[Register, list[str]] = {x: [] for x, _ in varying(general, general)}
+        self._sources: dict[Register, dict[str, Register]] = {
+            x: {} for x, _ in varying(general, general)
+        }
 
     def open(self) -> None:
         self._e.open(self.label)
-        self._write = self._e.reserve()
+        self._e.add(self)
 
     def enter(self, leaves: list[Leaf]) -> None:
         """Ends the block that is being emitted."""
@@ -67,8 +69,18 @@ class Block:
         e.open(source)
         e.go_to(self.label)
         for own, leaf in varying(self.leaves, leaves):
-            self._sources[own].append(f"[{leaf.name}, %{source}]")
+            self._sources[own][source] = leaf
 
-    def close(self) -> None:
-        phis = (f"  {x.name} = phi {x.type} {', '.join(ways)}" for x, ways in self._sources.items())
-        self._write("\n".join(phis))
+    @property
+    def meaning(self) -> list[Instruction]:
+        """Its phis, as far as it has been entered."""
+        return [
+            Instruction("phi", "", tuple(ways.values()), own, tuple(ways))
+            for own, ways in self._sources.items()
+        ]
+
+    def __str__(self) -> str:
+        def listed(ways: dict[str, Register]) -> str:
+            return ", ".join(f"[{leaf.name}, %{source}]" for source, leaf in ways.items())
+
+        return "\n".join(f"{x.name} = phi {x.type} {listed(y)}" for x, y in self._sources.items())

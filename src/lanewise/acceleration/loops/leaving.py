@@ -23,6 +23,7 @@ from lanewise.acceleration.loops.recursion import DEEPEST, RECORD_BYTES, Recursi
 from lanewise.acceleration.loops.values import Frame, Marker, State, null
 from lanewise.acceleration.loops.walker import Exit, pruned
 from lanewise.acceleration.rewriting import Command, Layout, Past, Path
+from lanewise.core.dtypes import INT64
 from lanewise.jit.values import POINTER
 
 Commands: TypeAlias = "tuple[Path, object, Commands] | None"
@@ -145,6 +146,7 @@ class Exits:
             self.ways.append(WayOut(self, way, record, self._kept(way.state)))
         e.open(end)
         work = e.work.value + TICKS - e.ticks.value
+        e.call("flush", INT64, e.run.address)
         holders = e.holders if e.uses_holders else null(e)
         if recursion.kinds:
             e.copy_words(words + size, recursion.records, depth.value * (RECORD_BYTES // 8))

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from contextlib import ExitStack
 from itertools import pairwise
 
 from lanewise.acceleration.loops import elements, views
 from lanewise.acceleration.loops.elements import Elementwise, Operand
 from lanewise.acceleration.loops.emitter import Emitter
+from lanewise.acceleration.loops.heads import formula_range
 from lanewise.acceleration.loops.hosts import LONGEST_PINNED, extent_of, pinned
 from lanewise.acceleration.loops.numbers import as_element
 from lanewise.acceleration.loops.values import Array, Formula, Number, Point, View, known
 from lanewise.acceleration.loops.views import LARGE, Shape, size_of
 from lanewise.acceleration.reading.script import Stop
 from lanewise.core.dtypes import DType
+from lanewise.jit.host import last_cache_bytes
 from lanewise.jit.values import Register
 
 #: Beyond this, a region is quicker, as it has threads, and calling it costs little in proportion.
@@ -40,7 +43,9 @@ def _refuse_if_large(e: Emitter, view: View) -> None:
     for bound in filter(None, (each.fact for each in view.bounds)):
         extent = extent_of(e, bound)
         size = extent if size.is_constant else script.call(operator.mul, size, extent)
-    if script.holds(operator.gt, size, script.constant(MOST_ELEMENTS)):
+    if not e.is_vast and script.holds(operator.gt, size, script.constant(MOST_ELEMENTS)):
+        vast = script.constant(last_cache_bytes() // view.dtype.size)
+        e.has_met_vast |= script.holds(operator.ge, size, vast)
         raise Stop(LARGE)
 
 
@@ -97,6 +102,7 @@ def converted(e: Emitter, array: Array, dtype: DType) -> Formula:
 
 def check_size(e: Emitter, shape: Shape, most: int = MOST_ELEMENTS) -> None:
     """Before the first write of an instruction that visits these points."""
+    e.has_limits = True
     if sum(known(extent) is None for extent in shape) > 1:  # so that the product cannot wrap
         for extent in shape:
             e.check(extent <= most, LARGE)
@@ -171,6 +177,9 @@ def is_fortran(e: Emitter, formula: Formula) -> bool:
 
 def fill(e: Emitter, target: View, formula: Formula) -> None:
     """It checks nothing."""
+    if e.is_vast and None in map(known, formula.shape):
+        _fill_by_turns(e, target, formula)
+        return
     widest = max(each.dtype.size for each in (target, *formula.views))
     is_fortran = _has_fortran_order(target)
     is_dense = known(target.strides[0 if is_fortran else -1]) == target.dtype.size
@@ -180,10 +189,22 @@ def fill(e: Emitter, target: View, formula: Formula) -> None:
     )
 
 
+def _fill_by_turns(e: Emitter, target: View, formula: Formula) -> None:
+    """As a plain nest, to which `turns` gives vectors, threads and tiles."""
+    order = -1 if _has_fortran_order(target) else 1
+    outer, *inner = formula.shape[::order]
+    with formula_range(e, outer, (target, formula.views)) as first, ExitStack() as nest:
+        e.spend(size_of(e, inner))
+        indices = [first, *(nest.enter_context(formula_range(e, each, None)) for each in inner)]
+        point = Point(tuple(indices[::order]))
+        views.store(target, point, formula.read(point))
+
+
 def stored(e: Emitter, array: Array, in_c_order: bool = False) -> View:
     """In new memory."""
     formula = as_formula(e, array)
-    check_size(e, formula.shape)
+    if not e.is_vast:
+        check_size(e, formula.shape)
     made = views.new(e, formula.dtype, formula.shape, not in_c_order and is_fortran(e, formula))
     fill(e, made, formula)
     return made
@@ -227,7 +248,8 @@ def assign(e: Emitter, target: View, source: Operand) -> None:
         source = converted(e, source, target.dtype)
     formula = stretched(e, source, target.shape)
     e.check(target.is_writable)
-    check_size(e, target.shape)
+    if not e.is_vast:
+        check_size(e, target.shape)
     needs_a_copy = e.flag(False)
     for view in formula.views:
         needs_a_copy |= clashes(e, target, view)

@@ -35,7 +35,7 @@ from lanewise.native.loops import MOST_AXES
 Shape = tuple[Register, ...]
 
 LARGE = "its arrays are large, so Python turns the loop and regions run its body"
-_MOST_NEW_ELEMENTS = 1 << 22
+_MOST_NEW_ELEMENTS, _MOST_VAST_ELEMENTS = 1 << 22, 1 << 31
 _ELEMENT_TICKS = 30  # what Python would have spent on a NumPy scalar
 
 
@@ -86,12 +86,12 @@ def dense_strides(e: Emitter, dtype: DType, shape: Shape, is_fortran: bool = Fal
 def new(e: Emitter, dtype: DType, shape: Shape, is_fortran: bool = False) -> View:
     if not 0 < len(shape) <= MOST_AXES:
         raise Stop(f"an array has {len(shape)} axes")
-    size = e.value(1)
+    size, most = e.value(1), _MOST_VAST_ELEMENTS if e.is_vast else _MOST_NEW_ELEMENTS
     for extent in shape:
-        e.check_below(extent, _MOST_NEW_ELEMENTS, LARGE)
+        e.check_below(extent, most, LARGE)
         if known(size := size * extent) is None and size.name != extent.name:
-            e.check(size < _MOST_NEW_ELEMENTS, LARGE)
-    e.check(size < _MOST_NEW_ELEMENTS, LARGE)
+            e.check(size < most, LARGE)
+    e.check(size < most, LARGE)
     data, holder = e.allocate(size * dtype.size)
     strides, yes = dense_strides(e, dtype, shape, is_fortran), e.flag(True)
     return View(dtype, data, shape, strides, (NO_HINT,) * len(shape), yes, null(e), yes, holder)
@@ -129,10 +129,14 @@ def element_of(e: Emitter, view: View, keys: tuple[Value, ...]) -> Register:
     *outer, inner = (e.offsets.get(x.value.name) for x in keys if isinstance(x, Number))
     if any(outer) or inner != -1 or view.data.name not in e.stored:
         return address.load(view.dtype)
-    value = e.variable(e.last_stored.value)
-    with e.when(address.ne(e.last_store.value), rarely=True):
-        value.value = address.load(view.dtype)
-    return value.value
+
+    def recalled() -> Register:
+        value = e.variable(e.last_stored.value)
+        with e.when(address.ne(e.last_store.value), rarely=True):
+            value.value = address.load(view.dtype)
+        return value.value
+
+    return e.summarised("load", (address,), recalled)
 
 
 def store_element(e: Emitter, view: View, address: Register, value: Register) -> None:
@@ -142,7 +146,8 @@ def store_element(e: Emitter, view: View, address: Register, value: Register) ->
     if view.dtype is FLOAT64 and isinstance(view.data, Invariant):
         e.has_learnt |= view.data.name not in e.stored and -1 in e.offsets.values()
         e.stored.add(view.data.name)
-        e.last_store.value, e.last_stored.value = address, value
+        with e.passage():
+            e.last_store.value, e.last_stored.value = address, value
 
 
 def sliced(e: Emitter, view: View, keys: tuple[Value, ...]) -> View:

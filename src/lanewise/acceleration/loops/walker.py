@@ -37,6 +37,7 @@ from lanewise.acceleration.instructions import (
 from lanewise.acceleration.loops import iterators, operators
 from lanewise.acceleration.loops.calls import Inlined
 from lanewise.acceleration.loops.emitter import TICKS, Emitter, Hooks, Unsettled
+from lanewise.acceleration.loops.heads import Head, marked
 from lanewise.acceleration.loops.instructions import Turn
 from lanewise.acceleration.loops.joins import Agreement, Block
 from lanewise.acceleration.loops.recursion import Recursion
@@ -44,6 +45,7 @@ from lanewise.acceleration.loops.values import (
     Formula,
     Frame,
     Iterating,
+    Known,
     Leaf,
     Marker,
     Number,
@@ -60,6 +62,7 @@ from lanewise.acceleration.reading.calls import original_of
 from lanewise.acceleration.reading.context import Line
 from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.core.dtypes import INT64
+from lanewise.jit.builder import LIKELY
 from lanewise.jit.values import Register
 
 _MANY_PLACES = 1500  # beyond these, a join gets few versions, so that compiling stays quick
@@ -121,7 +124,7 @@ class Walker:
         self.exits: list[Exit] = []
         self.has_turned = False  # some path comes back to the loop's head
         self._paths: list[_Path] = []
-        self._joins: dict[Hashable, tuple[Block, Block]] = {}
+        self._joins: dict[Hashable, Head | Block] = {}
         self._versions: Counter[Hashable] = Counter()
         self._places = 0
         frame = self._entry()
@@ -136,8 +139,6 @@ class Walker:
             following = self._step(state, decisions)
             while following:
                 following = self._step(following, ())
-        for block in {each for pair in self._joins.values() for each in pair}:
-            block.close()
 
     # Exits
 
@@ -171,6 +172,7 @@ class Walker:
         self._state, self._start = state, e.position
         self._decisions, self._taken = decisions, []
         e.hooks = Hooks(lambda reason: self._exit(Stop(reason)), self._decide)
+        e.line = Line(state[-1].flow.code, state[-1].place.line)
         e.held, e.has_written = [state, self._checkpoint.state], False
         self._places += 1
         try:
@@ -225,6 +227,7 @@ class Walker:
         if not isinstance(iterating, Iterating):
             raise Stop("it needs what only the interpreter holds")
         has_next = iterators.has_next(e, iterating)
+        has_next = has_next if isinstance(has_next, Known) else marked(e, has_next)
         if not beneath and place is self._loop.head:  # Python itself finds that it has ended
             e.leave_unless(has_next, self._exit(None))
             self._start = e.position
@@ -313,16 +316,23 @@ class Walker:
         if signature not in self._joins:
             self._open_join(state, signature, leaves)
         self._agreements[signature].meet(e, leaves)
-        polling, block = self._joins[signature]
+        head = self._joins[signature]
+        if isinstance(head, Block):
+            head.enter(leaves)
+            return
         if is_backward:
             loop = top.flow.loops.get(top.place)
             self.has_turned |= len(state) == 1 and loop is self._loop
             e.spend(len(loop.places if loop else top.flow.places))
-            e.branch(e.ticks.value >= 0, quick := e.label(), slow := e.label(), is_likely=True)
+            quick, slow = e.label(), e.label()
+            with e.passage() as fork:
+                e.branch(e.ticks.value >= head.floor.value, quick, slow, LIKELY)
+            fork.means("br", detail=(quick,))
             e.open(quick)
-            block.enter(leaves)
+            head.header.enter(leaves)
             e.open(slow)
-        polling.enter(leaves)
+            head.forks.append((fork, slow))
+        head.before.enter(leaves)
 
     def _open_join(self, state: State, signature: Hashable, leaves: list[Leaf]) -> None:
         e, top, places = self.e, state[-1], tuple(each.place for each in state)
@@ -333,31 +343,45 @@ class Walker:
             self._agreements[signature] = Agreement(leaves, _likely_to_change(top))
         agreement = self._agreements[signature]
         agreement.meet(e, leaves)
-        polling = block = Block(e, agreement.general(e, leaves))
+        self._joins[signature] = block = Block(e, agreement.general(e, leaves))
+        opening: Callable[[], None] = block.open
         if top.place in top.flow.loops or top.place in self._recursive:
-            polling = Block(e, agreement.general(e, leaves))
-        self._joins[signature] = polling, block
+            line, polling = (
+                Line(top.flow.code, top.place.line),
+                Block(e, agreement.general(e, leaves)),
+            )
+            self._joins[signature] = head = Head(e, line, polling, block, top.place)
+            opening = partial(self._open_head, head, state)
         general = rebuilt(state, block.leaves)
-        opening = (
-            partial(self._open_head, polling, block, state) if polling is not block else block.open
-        )
         self._paths.insert(0, _Path(opening, general, Checkpoint(general)))
 
-    def _open_head(self, polling: Block, block: Block, state: State) -> None:
-        e, own = self.e, self._checkpoint
+    def _open_head(self, head: Head, state: State) -> None:
+        e, own, polling = self.e, self._checkpoint, head.before
         polling.open()
         self._state = rebuilt(state, polling.leaves)
         self._checkpoint = Checkpoint(self._state)
-        with e.when(e.ticks.value < 0, rarely=True):
+        with e.passage(), e.when(e.ticks.value < 0, rarely=True):
             e.work.value += e.value(TICKS) - e.ticks.value
             e.ticks.value, e.last_store.value = TICKS, null(e)
             iterators.write_back(given := self._state[0].stack[: self._loop.slots])
-            goes_on = e.call("poll", INT64, *e.arguments, len(e.script.arguments)).ne(0)
-            e.leave_unless(goes_on, way_out := self._exit(Stop("")))
+            goes_on = e.call("poll", INT64, *e.arguments, len(e.script.arguments), e.run.address)
+            e.leave_unless(goes_on.ne(0), way_out := self._exit(Stop("")))
             e.leave_unless(iterators.is_up_to_date(e, given), way_out)
             self.exits[-1].follows_a_poll = True
-        block.enter(polling.leaves)
-        block.open()
+        top = self._state[-1]
+        if top.place.starts_a_turn and len(top.stack) >= ITERATOR_SLOTS:
+            iterating = top.stack[-ITERATOR_SLOTS]
+            head.count = (
+                iterators.turns_left(e, iterating) if isinstance(iterating, Iterating) else None
+            )
+        for frame in self._state[::-1]:
+            head.values += [
+                *zip(frame.flow.variables, frame.variables, strict=True),
+                ("", frame.stack),
+            ]
+        e.add(head)
+        head.header.enter(polling.leaves)
+        head.header.open()
         self._checkpoint = own
 
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from types import FrameType
 from typing import cast
 
 from lanewise.acceleration.flow import Holds, members
 from lanewise.acceleration.instructions import ITERATOR_SLOTS, Place
 from lanewise.acceleration.loops import iterators
-from lanewise.acceleration.loops.emitter import NAME, Emitter
+from lanewise.acceleration.loops.emitter import NAME, TICKS, Emitter
 from lanewise.acceleration.loops.hosts import taken
 from lanewise.acceleration.loops.leaving import Exits, Resume
 from lanewise.acceleration.loops.values import Frame, Marker, Value
@@ -23,10 +24,16 @@ from lanewise.acceleration.reading.finalisers import may_finalise
 from lanewise.acceleration.reading.script import FAILURES, Host, Script, Stop
 from lanewise.acceleration.regions import Mode, Scopes, unforeseen
 from lanewise.acceleration.rewriting import Layout
+from lanewise.acceleration.turns.survey import Survey
 from lanewise.jit.loader import Library
 from lanewise.native import builtins, cpython
 from lanewise.native.loops import NativeLoop, addresses
 from lanewise.native.records import Action, NativeSite, nothing
+from lanewise.runtime import compilers
+from lanewise.system.thread_count import threads_for_this_call
+
+#: The ticks, about half a millisecond's, after which a loop is worth kernels.
+HOT = 1 << 23
 
 
 class _Lookups(Reading):
@@ -46,6 +53,29 @@ class CompiledLoop:
     is_inexact: bool = False
     emitter: Emitter | None = None
     exits: Exits | None = None
+    survey: Survey | None = None
+    #: The ticks of all its calls, and those after which it next sees to its kernels.
+    work: int = 0
+    due: int = field(default_factory=lambda: HOT)
+
+    def note(self, work: int) -> None:
+        """Once it has run for a while, it gets the kernels that it asks for."""
+        self.work += work
+        if self.work >= self.due and self.survey and self.survey.offers:
+            self.due = self.work + TICKS
+            answer = partial(builtins().rounding_to_nearest, self.survey.answer, self.work)
+            compilers.run_uncompiled(answer)
+
+    def make_eager(self) -> None:
+        """It gets its kernels before its first turn."""
+        assert self.survey is not None
+        self.due = 0
+        self.survey.make_eager()
+
+    def pause(self) -> int:
+        """Python handles signals and changes threads as a function starts."""
+        self.note(TICKS)
+        return threads_for_this_call()
 
 
 def compiled(
@@ -53,25 +83,43 @@ def compiled(
 ) -> CompiledLoop:
     """Nothing is loaded yet."""
     flow, line = layout.flow, Line(layout.flow.code, head.line)
-    e = Emitter(_Lookups(Arguments(script, pins_sizes=False), flow.code, mode.package))
-    walker = Walker(e, lambda: _entry(e, layout, head), Scopes(script, frame).__getitem__)
-    try:
+
+    def walked(is_vast: bool) -> Walker:
+        e = Emitter(_Lookups(Arguments(script, pins_sizes=False), flow.code, mode.package), is_vast)
+        walker = Walker(e, lambda: _entry(e, layout, head), Scopes(script, frame).__getitem__)
         walker.walk()
+        return walker
+
+    try:
+        walker = walked(is_vast=False)
+        if walker.e.has_met_vast and _only_sweeps(vast := walked(is_vast=True)):
+            walker = vast
     except Stop as stop:
         stop.__context__ = None
         return CompiledLoop((stop.with_traceback(None), line))
     except FAILURES as error:
         return CompiledLoop((unforeseen(error), line))
+    e = walker.e
     certain = [each for each in walker.exits if each.is_certain]
     is_large = any(each.stop and each.stop.reason == LARGE for each in certain)
     if not walker.has_turned and (is_large or not mode.is_strict):
         way = next(iter(certain), None)
         why = way.stop if way and way.stop else Stop("it never comes back to its head")
         return CompiledLoop((why, way.line if way else line), e.is_inexact or is_large)
+    survey = Survey(e)
+    if e.is_vast:  # a formula cannot poll to learn the number of threads
+        with e.writing(e.opening):
+            e.poll_soon()
     exits = Exits(layout, flow.loops[head], walker.recursion, resume)
     exits.emit(e, walker.exits, walker.recursion)
     e.finish()
-    return CompiledLoop(None, e.is_inexact, e, exits)
+    return CompiledLoop(None, e.is_inexact, e, exits, survey)
+
+
+def _only_sweeps(walker: Walker) -> bool:
+    """Whether tiles may serve its large arrays better than regions. See Note [Tiles]."""
+    stops = any(each.is_certain for each in walker.exits)
+    return walker.has_turned and not stops and not walker.e.has_limits
 
 
 def _entry(e: Emitter, layout: Layout, head: Place) -> Frame:
@@ -95,11 +143,7 @@ def _entry(e: Emitter, layout: Layout, head: Place) -> Frame:
     return Frame(flow, None, head, tuple(variables), tuple(stack), e.value(0), e.value(0))
 
 
-def _pause() -> None:
-    """Python handles signals and changes threads as a function starts."""
-
-
-def launch(e: Emitter, leave: Callable[..., object]) -> None:
+def launch(e: Emitter, leave: Callable[..., object], pause: Callable[[], int]) -> None:
     """Loads the loop, and ends its script with the call."""
     script, hosts = e.script, list(e.hosts)
     steps, count = script.steps, len(script.examples)
@@ -109,5 +153,5 @@ def launch(e: Emitter, leave: Callable[..., object]) -> None:
     script.steps, script.examples[count:] = steps, []
     library = Library(e.module, addresses() | e.imports)
     bind = cpython.builtin(NAME, library.addresses[NAME])
-    function = script.constant(bind(NativeLoop(recheck, leave, _pause, library)))
+    function = script.constant(bind(NativeLoop(recheck, leave, pause, library)))
     script.end(Action.GIVE, script.made(Action.LAUNCH, (function, *hosts), None))

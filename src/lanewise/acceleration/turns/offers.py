@@ -1,0 +1,171 @@
+"""The calls at a function's heads, and the kernels that they come to call. See Note [Turns]."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator
+from functools import reduce
+
+from lanewise.acceleration.loops.emitter import TICKS, Emitter
+from lanewise.acceleration.loops.heads import Head
+from lanewise.acceleration.loops.values import View, found_in, null, taken_apart
+from lanewise.acceleration.loops.views import span_of
+from lanewise.acceleration.reading.script import FAILURES
+from lanewise.acceleration.regions import unforeseen
+from lanewise.acceleration.turns.dependence import Region
+from lanewise.acceleration.turns.graphs import Loop, Node, Refusal
+from lanewise.acceleration.turns.kernels import ENTRY, Kernel
+from lanewise.acceleration.turns.nests import Nest, ways_into
+from lanewise.acceleration.turns.plans import Plan
+from lanewise.acceleration.turns.recurrences import Carried, Recurrences
+from lanewise.acceleration.turns.samples import Sample
+from lanewise.core.dtypes import INT64
+from lanewise.jit.host import Host, last_cache_bytes
+from lanewise.jit.loader import Library
+from lanewise.jit.values import Register
+from lanewise.native.loops import addresses
+from lanewise.native.tiles import MOST_PARAMETERS
+from lanewise.native.turns import CREDIT, NEVER, Slot
+
+_MOST_KERNELS, _PATIENCE = 4, 8
+_FEWEST_TURNS = 8  # of an innermost loop, for it to ask
+_REST = 1 << 15  # ticks, before an innermost loop tries again
+#: A loop with bits of its own has earned all its credit after so many ticks, and only then may a
+#: kernel's count of them differ from its own. See Note [Credit].
+_SATURATED = 1 << 17
+
+
+class Offer:
+    """One loop's. It raises a Refusal if no sample could make its turns independent."""
+
+    def __init__(self, loop: Loop, head: Head, outer: Offer | None, may_wait: bool) -> None:
+        self.head, self.outer, self._may_wait = head, outer, may_wait
+        self.nest = Nest(loop, head)
+        try:
+            Recurrences(self.nest, self.nest.loop)
+        except Carried as carried:
+            raise Refusal(reason_for(carried, head)) from None
+        self.plan: Plan | None = None
+        self.refusal: str | None = None
+        self._rests_until, self._has_refused = 0, False
+        self._libraries: list[Library] = []  # another thread may still be in an old one
+
+    # The call
+
+    def emit(self, e: Emitter, name: str) -> None:
+        head, slot = self.head, Slot(e.symbol(name))
+        assert head.count is not None
+        head.floor.value = 0
+        with e.when(head.count >= slot.fewest):
+            may_start = e.flag(True)
+            if e.is_inexact:
+                may_start = e.work.value + TICKS - e.ticks.value >= _SATURATED
+            with e.when(may_start):
+                self._call(e, slot)
+            is_innermost = not self.nest.loop.children
+            head.floor.value = (e.ticks.value - _REST).max(0) if is_innermost else NEVER
+        self._words = (ctypes.c_int64 * (Slot.nbytes // 8 + len(self._parameters) + 1))()
+        e.imports[name] = ctypes.addressof(self._words)
+        fewest = _FEWEST_TURNS if is_innermost else 2
+        self._set(kernel=addresses()["ask"], fewest=fewest, words=len(self._parameters) + 1)
+
+    def _call(self, e: Emitter, slot: Slot) -> None:
+        head, nest = self.head, self.nest
+        self._regions = dict(self._regions_of(e))
+        given = (each for each in nest.entry.nodes if each.op == "parameter")
+        assert nest.loop.count is not None
+        self._parameters: list[Node] = [*dict.fromkeys((nest.loop.count, *given))]
+        words = e.stack(8 * len(self._parameters) + 8)
+        places = {each: words + 8 * at for at, each in enumerate(self._parameters)}
+        for parameter, place in places.items():
+            place.store(parameter.source)
+        done = e.call(slot.kernel, INT64, slot.address, e.run.address, words)
+        with e.when(done > 0):
+            e.spend(e.run.spent)
+            e.last_store.value = null(e)
+            moved = *nest.inductions, *(ways_into(each)[0] for each in nest.carried(nest.loop))
+            now = {x.source.name: places[x].load(x.source.dtype) for x in moved}
+            head.before.enter(
+                [now.get(x.name, x) if isinstance(x, Register) else x for x in head.before.leaves]
+            )
+            e.open(e.label())
+        with e.when(done < 0):
+            e.poll_soon()
+            if not head.is_formula:
+                head.before.enter(head.before.leaves)
+                e.open(e.label())
+
+    def _regions_of(self, e: Emitter) -> Iterator[tuple[Node, Region]]:
+        """Whatever a turn reaches from an address lies within some view that starts there."""
+        named = [(name, view) for name, value in self.head.values for view in found_in(value, View)]
+        named += (("", view) for view in e.given_views)
+        for base in [each for each in self.nest.entry.nodes if each.op == "parameter"]:
+            found = [(name, view) for name, view in named if view.data.name == base.source.name]
+            if found:
+                lows, highs = zip(*(span_of(view) for _, view in found), strict=True)
+                low, high = reduce(Register.min, lows), reduce(Register.max, highs)
+                first, end = (self.nest.parameter_for(each.convert(INT64)) for each in (low, high))
+                yield base, Region(first, end, next((name for name, _ in found if name), ""))
+
+    # The kernel
+
+    def get(self, field: str) -> int:
+        return int(self._words[Slot.offsets[field] // 8])
+
+    def _set(self, **fields: int) -> None:
+        for field, value in fields.items():
+            self._words[Slot.offsets[field] // 8] = value
+
+    def make_eager(self) -> None:
+        self._set(is_eager=1, fewest=1)
+
+    @property
+    def takes_its_turns(self) -> bool:
+        """With those of its inner loops, which then need no kernels."""
+        is_able = self.plan is not None and not self._has_refused and self.get("fewest") != NEVER
+        return is_able or (self.outer is not None and self.outer.takes_its_turns)
+
+    def answer(self, work: int, host: Host, imports: dict[str, int]) -> None:
+        """Compiles a kernel for the parameters that it has asked with. `work` is the function's."""
+        if work < self._rests_until:
+            return
+        if self.plan is None and self.get("fewest") == NEVER:
+            self._set(fewest=_FEWEST_TURNS)
+        if not self.get("has_asked"):
+            return
+        is_eager = self.get("is_eager")
+        self._set(has_asked=0, is_eager=0)
+        self._has_refused = self.plan is not None
+        if len(self._libraries) >= _MOST_KERNELS or (self.outer and self.outer.takes_its_turns):
+            return
+        try:
+            plan, library = self._compiled(host, imports)
+        except (Refusal, RecursionError, *FAILURES) as error:
+            self.refusal = str(error) if isinstance(error, Refusal) else unforeseen(error).reason
+            # Other arguments may do better, but each attempt must be earned.
+            self._rests_until = work * _PATIENCE
+            if self.plan is None:
+                self._set(fewest=NEVER)
+            return
+        self._libraries.append(library)
+        self.plan, self._has_refused = plan, False
+        fewest = 1 if is_eager or self.head.is_formula else plan.fewest_turns
+        self._set(credit=CREDIT, measured=0, fewest=fewest, kernel=library.addresses[ENTRY])
+
+    def _compiled(self, host: Host, imports: dict[str, int]) -> tuple[Plan, Library]:
+        sample = Sample(dict(zip(self._parameters, self._words[Slot.nbytes // 8 :], strict=False)))
+        plan = Plan(self.nest, self._regions, sample, host)
+        may_wait = self._may_wait and len(self._parameters) < MOST_PARAMETERS
+        kernel = Kernel(plan, self._parameters, last_cache_bytes() if may_wait else None)
+        return plan, Library(kernel.module, addresses() | imports)
+
+
+def reason_for(refusal: Refusal, head: Head) -> str:
+    if not isinstance(refusal, Carried):
+        return str(refusal)
+    leaves = zip(head.header.leaves, head.before.leaves, strict=True)
+    own = refusal.phi.source.result if refusal.phi.source else None
+    first = next((y for x, y in leaves if x is own), None)
+    names = (name for name, value in head.values if any(x is first for x in taken_apart(value)[1]))
+    name = next(filter(None, names), None)
+    return f"each turn needs {f'`{name}`' if name else 'a value'} from the one before"

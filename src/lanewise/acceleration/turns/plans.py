@@ -1,0 +1,197 @@
+"""Chooses, from a sample, what a kernel assumes and which of its loops get vectors."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+from lanewise.acceleration.turns import costs
+from lanewise.acceleration.turns.dependence import (
+    Dependence,
+    Footprint,
+    Region,
+    accesses_of,
+    footprint_of,
+    is_private,
+)
+from lanewise.acceleration.turns.divergence import Lanes, Steps
+from lanewise.acceleration.turns.evolution import Bounds, Evolution, Side
+from lanewise.acceleration.turns.graphs import Loop, Node, Refusal
+from lanewise.acceleration.turns.nests import Nest
+from lanewise.acceleration.turns.polynomials import Polynomial
+from lanewise.acceleration.turns.proofs import Proof
+from lanewise.acceleration.turns.recurrences import Fold, Recurrences
+from lanewise.acceleration.turns.samples import Sample
+from lanewise.jit.host import Host
+from lanewise.native.tiles import MOST_FOOTPRINTS
+from lanewise.native.turns import PER_THREAD
+
+_MOST_LANES = 16
+_GAIN = 0.9  # vectors must bring the work below this share
+_ENTRY, _LAUNCH, _LAUNCH_WITH_MEMORY = 20, 200, 1500  # the work of starting
+_LOGGING = 12  # for each store
+
+
+@dataclass
+class Vectors:
+    lanes: Lanes
+    width: int
+    proof: Proof
+    recurrences: Recurrences
+    #: What the loop tests as it is entered, where the kernel's own entry cannot.
+    conditions: list[Polynomial]
+
+
+class Plan:
+    """It raises a Refusal unless the turns of the nest's loop are independent."""
+
+    def __init__(self, nest: Nest, regions: dict[Node, Region], sample: Sample, host: Host) -> None:
+        self.nest, self.host, self._sample = nest, host, sample
+        self.recurrences, self.steps = Recurrences(nest, nest.loop), Steps(nest.loop)
+        self.proof = Proof(Evolution(nest.loop, sample, set()), set(), may_clip=False)
+        nodes = [*nest.nodes(nest.loop)]
+        self.proof.hoist(nodes)
+        self._regions, self._accesses = regions, accesses_of(self.proof.evolution, nodes)
+        self.dependence = Dependence(regions, self.proof)
+        self.dependence.rule_out(self._accesses, self.proof)
+        #: The most steps of each inner loop, and the most bytes of each new array, where known.
+        self.counts = {
+            x: self._most_steps(x) for x in nest.loop.descendants() if x is not nest.loop
+        }
+        self.sizes = {x: self._most(x.args[1]) for x in nodes if x.op == "allocate"}
+        self.is_timed = None in self.counts.values()
+        has_checks = any(x.op.startswith("check") and x not in self.proof.proven for x in nodes)
+        self.is_speculative = has_checks or self.is_timed or None in self.sizes.values()
+        stores = (x for x in nodes if x.op == "store" and self.is_speculative)
+        self.logged = {x for x in stores if not is_private(self.proof.evolution, x.args[0])}
+        self.why_scalar: dict[Loop, Refusal] = {}
+        _, self.vectors = self._best(nest.loop)
+        for each in self.vectors.values():
+            each.conditions = [x for x in each.proof.conditions if not self._is_lifted(x, each)]
+        self._set_thresholds()
+
+    def _most(self, node: Node, less: Node | None = None) -> Polynomial | None:
+        found = []
+
+        def bound(bounds: Bounds) -> None:
+            found.append(
+                bounds.of(bounds.exact(node) - (bounds.exact(less) if less else 0), Side.HIGH)
+            )
+
+        return found[0] if self.proof.attempt(bound) else None
+
+    def _most_steps(self, loop: Loop) -> Polynomial | None:
+        if loop.index:
+            _, start, stop = loop.index.args
+            return self._most(stop, start)
+        return self._most(loop.count) if loop.count else None
+
+    def _is_lifted(self, condition: Polynomial, vectors: Vectors) -> bool:
+        clips = vectors.lanes.loop.counter in condition.atoms
+        return not clips and self.proof.attempt(partial(Bounds.require, condition=condition))
+
+    # Work
+
+    def own_work(self, loop: Loop, vectors: Vectors | None = None) -> float:
+        """For each time that its instructions run."""
+        proof = vectors.proof if vectors else self.proof
+        skipped = proof.proven | proof.evolution.unwrapped
+        lanes, width = (vectors.lanes, vectors.width) if vectors else (None, 1)
+        return costs.own_work(loop, skipped, self.host, lanes, width)
+
+    def vectors_around(self, loop: Loop) -> Vectors | None:
+        return next((x for outer, x in self.vectors.items() if outer.holds(loop)), None)
+
+    def work_of(self, loop: Loop) -> float:
+        """For each of its turns, as planned, without its inner loops."""
+        vectors = self.vectors_around(loop)
+        return self.own_work(loop, vectors) / (vectors.width if vectors else 1)
+
+    def _turn(self, loop: Loop, vectors: Vectors | None) -> float:
+        inner = (self._turn(x, vectors) * self._sample.turns_of(x) for x in loop.children)
+        work = self.own_work(loop, vectors) + sum(inner)
+        # Lanes that have left a loop wait for the last.
+        return work * 1.5 if vectors and loop in vectors.lanes.divergent else work
+
+    def _best(self, loop: Loop) -> tuple[float, dict[Loop, Vectors]]:
+        """The work of all its turns, with the loops that get vectors."""
+        turns, inner = self._sample.turns_of(loop), [self._best(x) for x in loop.children]
+        work = turns * (self.own_work(loop) + sum(work for work, _ in inner))
+        chosen = {key: value for _, each in inner for key, value in each.items()}
+        try:
+            vectors = self._vectors_for(loop, turns)
+        except Refusal as refusal:
+            self.why_scalar[loop] = refusal.with_traceback(None)
+            return work, chosen
+        whole, rest = divmod(turns, vectors.width)
+        wide = _ENTRY + whole * self._turn(loop, vectors) + rest * self._turn(loop, None)
+        wide += turns * _folding(vectors.recurrences)
+        if wide < _GAIN * work:
+            return wide, {loop: vectors}
+        self.why_scalar[loop] = Refusal("they would gain nothing")
+        return work, chosen
+
+    def _vectors_for(self, loop: Loop, turns: int) -> Vectors:
+        if loop.count is None:
+            raise Refusal("the number of its turns is not known beforehand")
+        ways_out = (x for x in loop.blocks[1:] for to in x.successors if not loop.holds(to.loop))
+        if any(ways_out):
+            raise Refusal("it may end early")
+        recurrences = Recurrences(self.nest, loop)
+        evolution = Evolution(loop, self._sample, {*self.proof.evolution.unwrapped})
+        proof = Proof(evolution, {*self.proof.proven}, may_clip=True)
+        proof.hoist(self.nest.nodes(loop))
+        if loop is not self.nest.loop:
+            self.dependence.rule_out(accesses_of(evolution, self.nest.nodes(loop)), proof)
+        lanes = Lanes(self.steps, evolution)
+        values = (
+            x.args[1] if x.op == "store" else x
+            for x in lanes.varying
+            if not x.op.startswith("check")
+        )
+        size = max((each.dtype.size for each in values), default=8)
+        # Two registers for each value hide the latency of a chain.
+        width = min(2 * self.host.vector_bytes // size, _MOST_LANES)
+        while width > max(turns, 2):
+            width //= 2
+        return Vectors(lanes, width, proof, recurrences, [])
+
+    def _set_thresholds(self) -> None:
+        loop = self.nest.loop
+        self.granule = self.vectors[loop].width if loop in self.vectors else 1
+        plain = self._turn(loop, None)
+        logging = sum(_LOGGING * self._times(each.loop) for each in self.logged)
+        #: Without vectors, only threads can make up for a log, or for folding.
+        self.fewest_threads = 1
+        if not self.vectors:
+            extra = logging + _folding(self.recurrences)
+            if _folding(self.recurrences) > plain / 2:
+                raise Refusal("its sum must keep its order, and its terms take little work")
+            self.fewest_threads = 1 if not extra else 2 if extra < plain / 2 else 4
+        has_memory = self.is_speculative or self.sizes or self.recurrences.reductions
+        start = (
+            2 * PER_THREAD if not self.vectors else _LAUNCH_WITH_MEMORY if has_memory else _LAUNCH
+        )
+        self.fewest_turns = max(math.ceil(start / plain), self.granule)
+
+    def _times(self, loop: Loop) -> int:
+        """That it turns, for each turn of the nest's."""
+        if loop is self.nest.loop:
+            return 1
+        assert loop.parent is not None
+        return self._sample.turns_of(loop) * self._times(loop.parent)
+
+    def footprints(self) -> list[Footprint] | None:
+        """None unless its turns can wait in a queue. See Note [Tiles]."""
+        if self.is_speculative or self.sizes or self.recurrences.reductions:
+            return None
+        found = [footprint_of(each, self._regions, self.proof) for each in self._accesses]
+        known = [each for each in found if each]
+        return known if len(known) == len(found) <= MOST_FOOTPRINTS else None
+
+
+def _folding(recurrences: Recurrences) -> float:
+    """For each turn."""
+    is_ordered = (x.fold is Fold.SUM and x.phi.dtype.is_float for x in recurrences.reductions)
+    return sum(costs.LATENCY if each else 1 for each in is_ordered)

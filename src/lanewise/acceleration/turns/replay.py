@@ -1,0 +1,355 @@
+"""Emits the turns of a nest again, as its plan has them.
+
+Steps are emitted down the dominator tree, each inside the test of whether any lane has reached it.
+So a value needs a variable only where ways join, and the same walk serves for one lane and for
+many. A *mask* has the lanes that are active, and is None while all are.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from typing import TypeAlias
+
+from lanewise.acceleration.loops.emitter import is_below
+from lanewise.acceleration.turns import memory, primitives
+from lanewise.acceleration.turns.arithmetic import Exact, wrapped
+from lanewise.acceleration.turns.divergence import Step
+from lanewise.acceleration.turns.graphs import Block, Loop, Node
+from lanewise.acceleration.turns.nests import ways_into
+from lanewise.acceleration.turns.plans import Plan, Vectors
+from lanewise.acceleration.turns.recurrences import Recurrences, Reduction
+from lanewise.core.dtypes import BOOL, INT64, DType
+from lanewise.jit.builder import LIKELY, Procedure, Variable
+from lanewise.jit.values import Register
+from lanewise.native.turns import LONGEST, MOST_TERMS, Worker
+
+Mask: TypeAlias = Register | None
+
+
+class Replay:
+    """`values` has those of the nest's entry. A linear node's is that of the first lane."""
+
+    def __init__(
+        self,
+        k: Procedure,
+        plan: Plan,
+        values: dict[Node, Register],
+        worker: Worker,
+        capacity: Register,
+    ) -> None:
+        self._k, self._plan, self._values = k, plan, values
+        self._worker, self._capacity = worker, capacity
+        self._vectors: Vectors | None = None
+        self._proof = plan.proof
+        self._term_tests = {x for each in plan.recurrences.reductions for x in each.tests}
+        self._variables: dict[Node, Variable] = {}
+        self._arrivals: dict[Step, Variable] = {}
+        self._latches: dict[Block, Callable[[Mask], None]] = {}  # by the header
+        self._afters: dict[Node, list[Node]] = defaultdict(list)
+        for node in plan.nest.nodes():
+            if node.op == "after":
+                self._afters[node.args[0]].append(node)
+        self._failure, self._turn, self._spent = k.label(), k.variable(0), k.variable(0)
+        self._log = memory.Log(k, worker, self._turn, self._go_on_if) if plan.logged else None
+
+    def run(self, begin: Register, end: Register) -> None:
+        k, plan, loop = self._k, self._plan, self._plan.nest.loop
+        counter = k.variable(begin)
+        self._turn.value = begin
+        self._charge(loop, end - begin)
+        in_lanes = self._vector_turns(loop, counter, end)
+        with k.loop() as go_on_if:
+            in_lanes()
+            go_on_if(counter.value < end)
+            self._one_turn(loop, counter, plan.recurrences)
+        self._give(0)
+        if plan.is_speculative:
+            k.start(self._failure)
+            self._worker.failed = self._turn.value
+            self._give(1)
+
+    def _give(self, status: int) -> None:
+        if self._log:
+            self._log.close()
+        if self._plan.is_timed:
+            self._worker.spent += self._spent.value
+        self._k.give(status)
+
+    # Values
+
+    def _lanes_of(self, node: Node) -> int:
+        vectors = self._vectors
+        return vectors.width if vectors and node in vectors.lanes.varying else node.lanes
+
+    def _value(self, node: Node) -> Register:
+        """In all lanes, or as a scalar if they agree."""
+        k, vectors, value = self._k, self._vectors, self._values[node]
+        if not vectors or node not in vectors.lanes.slopes:
+            return value
+        slope = wrapped(k, vectors.lanes.slopes[node], self._values.__getitem__)
+        return value.spread(vectors.width) + k.vector(range(vectors.width)) * slope
+
+    def _variable(self, dtype: DType, lanes: int) -> Variable:
+        return self._k.variable(self._k.value(0, dtype).spread(lanes))
+
+    def _assign(self, node: Node, value: Register, mask: Mask) -> None:
+        variable = self._variables[node]
+        is_blended = mask is not None and self._vectors and node in self._vectors.lanes.varying
+        variable.value = (
+            mask.select(value, variable.value) if is_blended and mask is not None else value
+        )
+
+    def _define(self, node: Node, value: Register, mask: Mask) -> None:
+        self._values[node] = value
+        for after in self._afters.get(node, ()):
+            if not self._vectors or self._vectors.lanes.loop.holds(after.loop):
+                self._assign(after, self._value(node), mask)
+
+    def _go_on_if(self, holds: Register, mask: Mask = None) -> None:
+        assert self._plan.is_speculative
+        fails = ~holds if mask is None or holds.lanes == 1 else mask & ~holds
+        self._k.jump(self._failure, unless=~fails.any(), hint=LIKELY)
+
+    def _charge(self, loop: Loop, turns: Register) -> None:
+        if self._plan.is_timed:
+            work = math.ceil(
+                self._plan.work_of(loop) * (self._vectors.width if self._vectors else 1)
+            )
+            self._spent.value += turns.max(0).min(LONGEST) * work
+            self._go_on_if(self._spent.value < LONGEST)
+
+    # Nodes
+
+    def _node(self, node: Node, mask: Mask) -> None:
+        op = node.op
+        if op.startswith("check"):
+            if node not in self._proof.proven:
+                first, *rest = map(self._value, node.args)
+                self._go_on_if(is_below(first + rest[0], rest[0] * 2) if rest else first, mask)
+        elif op == "store":
+            self._store(node, mask)
+        elif op == "counter" or (op == "phi" and node.block is node.loop.header):
+            self._define(node, self._values[node], mask)
+        elif op in ("phi", "after"):
+            self._define(node, self._variables[node].value, mask)
+        else:
+            value = self._computed(node, mask)
+            self._define(node, value.spread(self._lanes_of(node)), mask)
+
+    def _computed(self, node: Node, mask: Mask) -> Register:
+        k, is_wide = self._k, self._lanes_of(node) > node.lanes
+        if node.op == "load" and is_wide:
+            return memory.loaded(k, self._places(node.args[0], node.dtype), node.dtype, mask)
+        args = [self._value(x) if is_wide else self._values[x] for x in node.args]
+        if node in self._proof.evolution.unwrapped:
+            return args[0]
+        if node.op == "overflows" and node in self._term_tests:
+            return ~primitives.is_small_term(
+                args[0] + args[1] if node.source.detail == "add" else args[0] - args[1]
+            )
+        if node.op == "allocate":
+            if self._plan.sizes[node] is None:
+                self._go_on_if(args[1] <= self._capacity)
+            return self._worker.scratch + args[0] * self._capacity
+        if node.op == "c call":
+            return self._called(node, args, mask)
+        return primitives.emitted(k, node, args)
+
+    def _called(self, node: Node, args: list[Register], mask: Mask) -> Register:
+        """A function of the C library's, for each lane that is active."""
+        k, lanes, size = self._k, self._lanes_of(node), node.dtype.size
+        if lanes == 1:
+            return k.call(node.source.detail, node.dtype, *args)
+        spills = [k.stack(lanes * size) for _ in args]
+        for spill, value in zip(spills, args, strict=True):
+            spill.store(value.spread(lanes))
+        left = k.variable((1 << lanes) - 1 if mask is None else mask.as_bits())
+        with k.loop() as go_on_if:
+            at = k.call("llvm.cttz.i64", INT64, left.value, k.value(1, BOOL)) * size
+            given = [(each + at).load(node.dtype) for each in spills]
+            (spills[0] + at).store(k.call(node.source.detail, node.dtype, *given))
+            left.value &= left.value - 1
+            go_on_if(left.value.ne(0))
+        return spills[0].load(node.dtype, lanes)
+
+    def _places(self, address: Node, dtype: DType) -> memory.Places:
+        assert self._vectors is not None
+        slope, width = self._vectors.lanes.slopes.get(address), self._vectors.width
+        if slope is None:
+            return memory.Places(self._values[address], width)
+        pace = wrapped(self._k, slope, self._values.__getitem__)
+        return memory.Places(self._values[address], width, pace, slope.constant == dtype.size)
+
+    def _store(self, node: Node, mask: Mask) -> None:
+        address, value = node.args
+        log = self._log if node in self._plan.logged else None
+        places = memory.Places(self._values[address], value.lanes, is_dense=True)
+        if self._vectors:
+            places = self._places(address, value.dtype)
+        memory.store(self._k, places, self._value(value), mask, log)
+
+    # Steps
+
+    def _steps_from(self, step: Step | None, mask: Mask) -> None:
+        """It, and all that it dominates."""
+        k, steps = self._k, self._plan.steps
+        while step:
+            rejoins = steps.rejoins[step] if steps.rejoins[step] in steps.dominated[step] else None
+            aside = [each for each in steps.dominated[step] if each is not rejoins]
+            for each in aside:
+                is_masked = self._vectors and each in self._vectors.lanes.masked
+                self._arrivals[each] = self._variable(
+                    BOOL, self._vectors.width if is_masked and self._vectors else 1
+                )
+            for each in steps.dominated[step]:
+                for phi in (
+                    (x for x in each.nodes if x.op == "phi") if isinstance(each, Block) else ()
+                ):
+                    self._variables[phi] = self._variable(phi.dtype, self._lanes_of(phi))
+            if isinstance(step, Loop):
+                self._loop(step, mask)
+            else:
+                self._block(step, mask)
+            for each in aside:
+                arrived = self._arrivals.pop(each).value
+                is_rare = isinstance(step, Block) and step.is_rare and each is step.successors[0]
+                with k.when(arrived.any(), rarely=is_rare):
+                    self._steps_from(each, arrived if arrived.lanes > 1 else mask)
+            step = rejoins
+
+    def _block(self, block: Block, mask: Mask) -> None:
+        k, vectors = self._k, self._vectors
+        for node in block.nodes:
+            self._node(node, mask)
+        if block.test is None or (vectors and block is vectors.lanes.loop.header):
+            stays = next(
+                x for x in block.successors if block.test is None or block.loop.holds(x.loop)
+            )
+            self._edge(block, stays, mask)
+            return
+        holds, (taken, other) = self._value(block.test), block.successors
+        if vectors and vectors.lanes.parts_at(block):
+            self._edge(block, taken, holds if mask is None else mask & holds)
+            self._edge(block, other, ~holds if mask is None else mask & ~holds)
+            return
+        with k.when(holds, rarely=block.is_rare) as otherwise:
+            self._edge(block, taken, mask)
+            otherwise()
+            self._edge(block, other, mask)
+
+    def _edge(self, source: Block, target: Block, mask: Mask) -> None:
+        if target is target.loop.header:
+            if target.loop.holds(source.loop):
+                self._latches[target](mask)
+            return
+        way = target.predecessors.index(source)
+        is_join = self._vectors and target in self._vectors.lanes.masked
+        for phi in (each for each in target.nodes if each.op == "phi"):
+            self._assign(phi, self._value(phi.args[way]), mask if is_join else None)
+        if (arrived := self._arrivals.get(target)) is not None:
+            arrived.value = arrived.value | mask if arrived.lanes > 1 and mask is not None else 1
+
+    # Loops
+
+    def _loop(self, loop: Loop, mask: Mask) -> None:
+        k, vectors, top = self._k, self._vectors, self._k.label()
+        for node in self._plan.nest.nodes(loop):
+            for after in self._afters.get(node, ()):
+                if loop.parent and loop.parent.holds(after.loop) and not loop.holds(after.loop):
+                    self._variables[after] = self._variable(after.dtype, self._lanes_of(after))
+        phis, counter, active = self._plan.nest.carried(loop), k.variable(0), None
+        for phi in phis:
+            first = self._value(ways_into(phi)[0])
+            self._variables[phi] = k.variable(first.spread(self._lanes_of(phi)))
+        if vectors and loop in vectors.lanes.divergent:
+            active = k.variable(k.value(1, BOOL).spread(vectors.width) if mask is None else mask)
+        count = self._value(loop.count) if loop.count else None
+        is_counted = count is not None and count.lanes == 1
+
+        def turn_again(going: Mask) -> None:
+            for phi, value in [(x, self._value(ways_into(x)[1])) for x in phis]:
+                self._variables[phi].value = value
+            if active:
+                active.value = 1 if going is None else going
+            counter.value += 1
+            if not is_counted:
+                self._charge(loop, k.value(1))
+            k.jump(top)
+
+        in_lanes: Callable[[], None] = lambda: None  # noqa: E731
+        if count is not None and is_counted:
+            self._charge(loop, count)
+            in_lanes = self._vector_turns(loop, counter, count)
+        k.start(top)
+        in_lanes()
+        self._values[loop.counter], self._latches[loop.header] = counter.value, turn_again
+        self._values.update((each, self._variables[each].value) for each in phis)
+        self._steps_from(loop.header, active.value if active else mask)
+
+    def _vector_turns(self, loop: Loop, counter: Variable, stop: Register) -> Callable[[], None]:
+        """Gives what takes all the whole vectors of turns that it may, before any single turn."""
+        k, vectors = self._k, self._plan.vectors.get(loop)
+        if vectors is None:
+            return lambda: None
+        first, last = Exact(k, self._values.__getitem__).stretch(
+            vectors.conditions, loop.counter, stop
+        )
+        settled = vectors.recurrences.settled if loop is not self._plan.nest.loop else {}
+
+        def take() -> None:
+            is_ready = counter.value >= first
+            for phi, value in settled.items():
+                is_ready &= self._variables[phi].value.eq(self._values[value] if value else 1)
+            wide = copy.copy(self)
+            wide._vectors, wide._proof = vectors, vectors.proof
+            wide._values, wide._variables = {**self._values}, {**self._variables}
+            wide._term_tests = self._term_tests.union(
+                *(x.tests for x in vectors.recurrences.reductions)
+            )
+            with k.when(is_ready), k.loop() as go_on_if:
+                go_on_if(counter.value <= last - vectors.width)
+                wide._one_turn(loop, counter, vectors.recurrences)
+
+        if settled or any(each.split(loop.counter)[0].offset > 0 for each in vectors.conditions):
+            return take
+        take()
+        return lambda: None
+
+    def _one_turn(self, loop: Loop, counter: Variable, recurrences: Recurrences) -> None:
+        """Or one in each lane. No turn depends on another."""
+        k, width = self._k, self._vectors.width if self._vectors else 1
+        is_outermost, turn = loop is self._plan.nest.loop, counter.value
+        self._values[loop.counter] = turn
+        if is_outermost:
+            self._turn.value = turn
+
+        def so_far(phi: Node) -> Register:
+            return self._values[ways_into(phi)[0]] if is_outermost else self._variables[phi].value
+
+        for phi, value in recurrences.settled.items():
+            self._values[phi] = self._values[value] if value else k.value(1, BOOL)
+        for each in recurrences.reductions:
+            self._values[each.phi] = primitives.identity_of(k, each, so_far(each.phi))
+
+        def gather(_: Mask) -> None:
+            for number, each in enumerate(recurrences.reductions):
+                terms = self._value(ways_into(each.phi)[1]).spread(width)
+                if is_outermost:
+                    terms_of(self._worker.terms, number, each, turn).store(terms)
+                    continue
+                total = primitives.folded(k, each, so_far(each.phi), terms)
+                if each.may_overflow:
+                    self._go_on_if(primitives.is_small_term(total))
+                self._variables[each.phi].value = total
+
+        self._latches[loop.header] = gather
+        self._steps_from(loop.header, None)
+        counter.value = turn + width
+
+
+def terms_of(terms: Register, number: int, reduction: Reduction, turn: Register) -> Register:
+    """The address of a turn's."""
+    return terms + number * MOST_TERMS * 8 + turn * reduction.phi.dtype.size

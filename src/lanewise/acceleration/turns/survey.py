@@ -1,0 +1,133 @@
+"""Finds the loops of a function that may get kernels, and says what became of each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from lanewise.acceleration.loops.emitter import Emitter
+from lanewise.acceleration.loops.heads import Head
+from lanewise.acceleration.reading.context import Line
+from lanewise.acceleration.turns.graphs import Block, Loop, Refusal, blocks_of, structure_of
+from lanewise.acceleration.turns.nests import is_pure
+from lanewise.acceleration.turns.offers import Offer, reason_for
+from lanewise.core.dtypes import INT64
+from lanewise.jit.values import Instruction
+
+
+class Survey:
+    """It writes each head's lines, so it comes after the last walk."""
+
+    def __init__(self, e: Emitter) -> None:
+        self._host, self._imports = e.host, e.imports
+        self.offers: list[Offer] = []  # each before those within it
+        self._refusals: dict[Head, str] = {}
+        whole = structure_of(blocks_of(e.lines))
+        if _enter_by_heads(e, whole):
+            whole = structure_of(blocks_of(e.lines))
+        self._heads = {x.head.header.label: x.head for x in whole.blocks if x.head}
+        self._visit(e, whole, None, self._is_quiet(whole))
+
+    def _visit(self, e: Emitter, parent: Loop, outer: Offer | None, may_wait: bool) -> None:
+        """Sweeps may wait in a queue while only quiet loops turn. See Note [Tiles]."""
+        for loop in parent.children:
+            head, is_quiet = self._heads.get(loop.header.label), may_wait and self._is_quiet(loop)
+            offer = None
+            if head:
+                with e.writing(head):
+                    offer = self._offer(
+                        e, loop, head, outer, may_wait and parent.parent is not None
+                    )
+                    if may_wait and not is_quiet:
+                        has_turns = e.flag(True) if head.count is None else head.count > 0
+                        with e.when(e.run.queue.ne(0) & has_turns, rarely=True):
+                            e.call("flush", INT64, e.run.address)
+            for block in (each for each in loop.own_blocks if each.head and not head):
+                if block.head and block.head.header.label in (x.label for x in loop.own_blocks):
+                    self._refusals[block.head] = "a variable changes its type in the first turn"
+            self._visit(e, loop, offer or outer, is_quiet)
+
+    def _offer(
+        self, e: Emitter, loop: Loop, head: Head, outer: Offer | None, may_wait: bool
+    ) -> Offer | None:
+        if not head.values:
+            return None
+        try:
+            offer = Offer(loop, head, outer, may_wait)
+        except Refusal as refusal:
+            self._refusals[head] = str(refusal)
+            return None
+        offer.emit(e, f"slot{len(self.offers)}")
+        self.offers.append(offer)
+        return offer
+
+    def _is_quiet(self, loop: Loop) -> bool:
+        """Whether it touches memory only within inner loops that have heads."""
+        headless = (x for x in loop.children if x.header.label not in self._heads)
+        blocks = [*loop.own_blocks, *(block for each in headless for block in each.blocks)]
+        return not any(_touches_memory(line) for block in blocks for line in block.lines)
+
+    def make_eager(self) -> None:
+        for each in self.offers:
+            each.make_eager()
+
+    def answer(self, work: int) -> None:
+        for each in self.offers:
+            each.answer(work, self._host, self._imports)
+
+    def notes(self) -> Iterator[tuple[Line, str]]:
+        """Of a loop's versions, the last has counted for most."""
+        for offer in self.offers[::-1]:
+            yield from _notes_of(offer)
+        for head, reason in self._refusals.items():
+            yield head.line, f"no vectors or threads, as {reason}"
+        for offer in (each for each in self.offers if each.refusal and not each.plan):
+            yield offer.head.line, f"no vectors or threads, as {offer.refusal}"
+        for offer in (each for each in self.offers[::-1] if each.get("threads")):
+            yield from _notes_of(offer)
+
+
+def _notes_of(offer: Offer) -> Iterator[tuple[Line, str]]:
+    if (plan := offer.plan) is None:
+        return
+    for loop in [*plan.nest.loop.descendants()][::-1]:
+        if loop.head is None:
+            continue
+        vectors, around = plan.vectors.get(loop), plan.vectors_around(loop)
+        if vectors:
+            text = f"vectors of {vectors.width}"
+        elif around and (outer := around.lanes.loop.head):
+            text = f"in the vectors of line {outer.line.number}"
+        elif any(map(loop.holds, plan.vectors)):
+            text = "vectors in an inner loop"
+        else:
+            text = f"no vectors, as {reason_for(plan.why_scalar[loop], loop.head)}"
+        if loop is plan.nest.loop:
+            threads = offer.get("threads")
+            text += f"; {threads} threads" if threads > 1 else "; threads if it is long"
+            text += "; tiled across steps" if offer.get("is_tiled") else ""
+        else:
+            text += f"; on the threads of line {offer.head.line.number}"
+        yield loop.head.line, text
+
+
+def _touches_memory(line: Instruction | str) -> bool:
+    return isinstance(line, str) or not is_pure(line) or line.op in ("load", "store")
+
+
+def _enter_by_heads(e: Emitter, whole: Loop) -> bool:
+    """A turn that changes a type jumps into another version of its loop. It now goes by that one's
+    head. Gives whether there was any."""
+    blocks: dict[str, Block] = {each.label: each for each in whole.blocks}
+    has_changed = False
+    for head in (each for each in e.lines if isinstance(each, Head)):
+        header = blocks.get(head.header.label)
+        if header is None or header.loop.header is not header:
+            continue
+        for fork, slow in head.forks:
+            quick = blocks.get(fork.meaning[0].detail[0])
+            if quick and not header.dominates(quick):
+                fork.lines, has_changed = [], True
+                with e.writing(fork):
+                    e.go_to(slow)
+                fork.meaning = [each for each in fork.lines if isinstance(each, Instruction)]
+    return has_changed
