@@ -308,7 +308,7 @@ def strained(seed):
         mock.patch.object(loop_compilation, "HOT", 0),
         mock.patch.object(loop_compilation, "FAILURES", ()),
         mock.patch.object(loop_sites, "_CREDIT", 1 << 40),
-        mock.patch.object(offers, "FAILURES", ()),
+        mock.patch.object(offers, "_FAILURES", ()),
         mock.patch.object(offers, "last_cache_bytes", lambda: 1 << [9, 13, 15][seed % 3]),
         mock.patch.object(maps, "last_cache_bytes", lambda: 256),
         mock.patch.object(maps, "MOST_ELEMENTS", 32 if seed % 8 == 7 else maps.MOST_ELEMENTS),

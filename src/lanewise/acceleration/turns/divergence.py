@@ -93,10 +93,14 @@ class Lanes:
     def differs(self, node: Node) -> bool:
         return node in self.varying or node in self.slopes
 
+    def ends_at(self, block: Block) -> bool:
+        """Whether it has the loop's own test, which all lanes are known to pass."""
+        return any(not self.loop.holds(each.loop) for each in block.successors)
+
     def parts_at(self, step: Step) -> bool:
         if isinstance(step, Loop):
             return step in self.divergent
-        return step.test is not None and step is not self.loop.header and self.differs(step.test)
+        return step.test is not None and not self.ends_at(step) and self.differs(step.test)
 
     def _classify(self, node: Node) -> None:
         if node.op == "counter" or (node.op == "phi" and node.block is self.loop.header):

@@ -27,6 +27,8 @@ from lanewise.native.loops import addresses
 from lanewise.native.tiles import MOST_PARAMETERS
 from lanewise.native.turns import CREDIT, NEVER, Slot
 
+#: The checked loop can do without whatever has tripped the compiler.
+_FAILURES = RecursionError, *FAILURES
 _MOST_KERNELS, _PATIENCE = 4, 8
 _FEWEST_TURNS = 8  # of an innermost loop, for it to ask
 _REST = 1 << 15  # ticks, before an innermost loop tries again
@@ -140,7 +142,7 @@ class Offer:
             return
         try:
             plan, library = self._compiled(host, imports)
-        except (Refusal, RecursionError, *FAILURES) as error:
+        except (Refusal, *_FAILURES) as error:
             self.refusal = str(error) if isinstance(error, Refusal) else unforeseen(error).reason
             # Other arguments may do better, but each attempt must be earned.
             self._rests_until = work * _PATIENCE

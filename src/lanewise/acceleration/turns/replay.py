@@ -143,6 +143,8 @@ class Replay:
         k, is_wide = self._k, self._lanes_of(node) > node.lanes
         if node.op == "load" and is_wide:
             return memory.loaded(k, self._places(node.args[0], node.dtype), node.dtype, mask)
+        if node.op == "load":
+            return self._values[node.args[0]].load(node.dtype, node.lanes)
         args = [self._value(x) if is_wide else self._values[x] for x in node.args]
         if node in self._proof.evolution.unwrapped:
             return args[0]
@@ -224,7 +226,7 @@ class Replay:
         k, vectors = self._k, self._vectors
         for node in block.nodes:
             self._node(node, mask)
-        if block.test is None or (vectors and block is vectors.lanes.loop.header):
+        if block.test is None or (vectors and vectors.lanes.ends_at(block)):
             stays = next(
                 x for x in block.successors if block.test is None or block.loop.holds(x.loop)
             )
