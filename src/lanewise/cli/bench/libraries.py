@@ -132,12 +132,17 @@ class CompiledTorch(Torch):
 class Numba(NumPy):
     def bind(self, case: Benchmark, step: str, arrays: list[Array]) -> Call:
         """Its steps are loops over the operands alone, with `prange` where they may run apart."""
-        loops = cast(FunctionType, case.steps[step])
-        names = loops.__globals__ | {"prange": self.module.prange}
-        return self.bind_program(FunctionType(loops.__code__, names), arrays)
+        return self.bind_program(case.steps[step], arrays)
 
     def decorated(self, function: Step) -> Step:
-        return cast(Step, self.module.njit(function, parallel=True))
+        loops = cast(FunctionType, function)
+        names = loops.__globals__ | {"prange": self.module.prange}
+        return cast(Step, self.module.njit(FunctionType(loops.__code__, names), parallel=True))
+
+
+class SerialNumba(NumPy):
+    def decorated(self, function: Step) -> Step:
+        return cast(Step, self.module.njit(function))
 
 
 class Jax(NumPy):
@@ -211,6 +216,7 @@ PEERS = {
     "jax": Peer("jax", Jax),
     "paddle": Peer("paddle", Paddle),
     "numba": Peer("numba", Numba),
+    "numba-serial": Peer("numba", SerialNumba),
     "opencv": Peer("cv2"),
     "bottleneck": Peer("bottleneck"),
     "numbagg": Peer("numbagg"),

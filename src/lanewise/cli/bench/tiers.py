@@ -15,6 +15,7 @@ from lanewise.cli.bench.fresh import FRESH_CASES
 from lanewise.cli.bench.graph_networks import GRAPH_CASES
 from lanewise.cli.bench.huge import HUGE_CASES, HUGE_LABEL_CASES
 from lanewise.cli.bench.labels import LABEL_CASES
+from lanewise.cli.bench.loops import LOOP_CASES
 from lanewise.cli.bench.mathematics import MATH_CASES
 from lanewise.cli.bench.pipelines import PIPELINES
 from lanewise.cli.bench.programs import PROGRAMS, SMALL_PROGRAMS
@@ -134,6 +135,9 @@ TIERS = {
     "gigabyte": Tier("single calls on 1 GiB", _GIGABYTE, peers=("numpy", "torch"), budget=0.5),
     "program": _on_cpu("NumPy functions under each decorator", PROGRAMS),
     "small": _on_cpu("NumPy functions on small arrays", SMALL_PROGRAMS, unit="us"),
+    "loop": _on_cpu(
+        "Python's loops, beside Numba", LOOP_CASES, unit="us", peers=("numba", "numba-serial")
+    ),
     "fresh": _on_cpu("a new shape on every call", FRESH_CASES, unit="us", peers=("numpy", "torch")),
     "labels": Tier("label patterns, plan reuse, short rows and early exits", LABEL_CASES),
     "math": Tier("transcendental functions, fused rows, stencils and blocks", MATH_CASES),
