@@ -130,8 +130,10 @@ class Kernels:
 
     @property
     def used(self):
-        found = set()
-        for offer in (each for each in self.offers if each.plan and each.get("threads")):
+        found = {"in order" for each in self.offers if each.plan and each.plan.why_serial}
+        for offer in (
+            each for each in self.offers if each.get("threads") and not each.plan.why_serial
+        ):
             facts = {
                 "kernel": True,
                 "vectors": offer.plan.vectors,

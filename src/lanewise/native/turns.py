@@ -22,7 +22,7 @@ NEVER = 1 << 62
 # Work is counted in simple instructions, of which a core takes about eight in a nanosecond.
 LONGEST = 1 << 28  # for one chunk, as no signal is handled meanwhile
 PER_THREAD = 1 << 16  # the least that is worth waking one for
-_CHUNK, _ROUND = 1 << 17, 1 << 24
+_CHUNK, ROUND = 1 << 17, 1 << 24
 _FAILURE, CREDIT = 3000, 1 << 24
 
 MOST_TERMS = 1 << 15  # turns in a round, for a loop that has reductions
@@ -116,7 +116,7 @@ def _in_order(f: Procedure, given: Register, workers: Register, _: Register, me:
         end = job.end.min(begin + job.chunk)
         has_failed = f.call(job.body, INT64, job.parameters, begin, end, worker.address).ne(0)
         is_full = worker.log + _LOG_BYTES // 2 < worker.top
-        with f.when(has_failed | is_full | (worker.spent > _ROUND)):
+        with f.when(has_failed | is_full | (worker.spent > ROUND)):
             f.atomic("xchg", job.place_of("has_stopped"), 1)
     f.give(0)
 
@@ -216,6 +216,11 @@ def _settled(f: Procedure, slot: Slot, job: Job, workers: Register, threads: Reg
     return done
 
 
+def ticks_for(work: Register) -> Register:
+    """A little counts for more, as it would have in the checked loop. See Note [Credit]."""
+    return (work * 16).min(work + (1 << 17))
+
+
 @subroutine(POINTER, POINTER, POINTER, gives=INT64)
 def launch(f: Procedure, own: Register, given_run: Register, given: Register) -> None:
     """Takes one round of turns, which ends in time for a poll, and gives their number."""
@@ -224,14 +229,12 @@ def launch(f: Procedure, own: Register, given_run: Register, given: Register) ->
     job.end = job.end.min((job.reductions > 0).select(f.value(MOST_TERMS), 1 << 31))
     with f.when(job.end * job.weight >= 2 * PER_THREAD):
         f.give_if(run.threads.eq(0), POLL)
-        turns = (f.value(_ROUND) // (job.weight * job.granule)).max(2) * job.granule * run.threads
+        turns = (f.value(ROUND) // (job.weight * job.granule)).max(2) * job.granule * run.threads
         job.end = (job.end < turns + turns // 2).select(job.end, turns)
     done = f.variable(job.end)
     with f.when((job.is_speculative | job.scratch | job.reductions).eq(0)) as otherwise:
         slot.threads = slot.threads.max(run_plainly(f, run.address, job.address))
         otherwise()
         done.value = _run_with_memory(f, slot, run, job)
-    # Short turns count for more, as the checked loop's would have. See Note [Credit].
-    work = done.value * job.weight
-    run.spent = (work * 16).min(work + (1 << 17))
+    run.spent = ticks_for(done.value * job.weight)
     f.give(done.value)

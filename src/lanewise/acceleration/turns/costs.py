@@ -23,29 +23,37 @@ def _alone(node: Node) -> int:
     return _COSTS.get(node.op, 1)
 
 
+def _size_of(node: Node) -> int:
+    """Of its widest value."""
+    values = (
+        node.args[1:] if node.op == "store" else [node] if node.op == "load" else [node, *node.args]
+    )
+    return max(each.dtype.size for each in values)
+
+
+def goes_lane_by_lane(node: Node, lanes: Lanes, host: Host) -> bool:
+    if node.op in ("load", "store"):
+        slope = lanes.slopes.get(node.args[0])
+        return slope is None or slope.constant != _size_of(node)
+    if node.op in ("mul", "sitofp", "fptosi"):
+        return INT64 in (node.dtype, node.args[0].dtype) and host.vector_bytes < 64
+    return node.op in _LANE_BY_LANE or (node.op == "overflows" and node.source.detail == "mul")
+
+
+def is_simple(node: Node, lanes: Lanes, host: Host) -> bool:
+    """Whether it takes an instruction or two, and does nothing in a lane that is not active."""
+    has_effects = node.op in ("load", "store") or node.op.startswith("check")
+    if node not in lanes.varying:
+        return not has_effects and _alone(node) <= 2
+    return node.op != "store" and _alone(node) <= 2 and not goes_lane_by_lane(node, lanes, host)
+
+
 def _in_lanes(node: Node, lanes: Lanes, width: int, host: Host) -> float:
     if node not in lanes.varying:
         return _alone(node)
-    size = (
-        max(each.dtype.size for each in (node, *node.args[1:]))
-        if node.op != "store"
-        else node.args[1].dtype.size
-    )
-    if node.op in ("load", "store"):
-        slope = lanes.slopes.get(node.args[0])
-        if slope is None or slope.constant != size:
-            return width * (2 if slope else 3) * _alone(node)
-    is_wide = INT64 in (node.dtype, *(each.dtype for each in node.args))
-    has_no_instruction = (
-        is_wide and node.op in ("mul", "sitofp", "fptosi") and host.vector_bytes < 64
-    )
-    if (
-        node.op in _LANE_BY_LANE
-        or has_no_instruction
-        or (node.op == "overflows" and node.source.detail == "mul")
-    ):
-        return width * (_alone(node) + 2)
-    return max(_alone(node), 1) * max(width * size / host.vector_bytes, 1)
+    if goes_lane_by_lane(node, lanes, host):
+        return width * (_alone(node) + (1 if node.args[0] in lanes.slopes else 3))
+    return max(_alone(node), 1) * max(width * _size_of(node) / host.vector_bytes, 1)
 
 
 def _is_rare(block: Block) -> bool:

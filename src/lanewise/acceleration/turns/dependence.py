@@ -99,7 +99,7 @@ class Dependence:
     def rule_out(self, accesses: list[Access], proof: Proof) -> None:
         """`proof` is of the nest's loop, or of one within it."""
         for store, other in product((each for each in accesses if each.is_store), accesses):
-            if not (self._are_apart(store.base, other.base) or _never_meet(proof, store, other)):
+            if not (self.are_apart(store.base, other.base) or _never_meet(proof, store, other)):
                 verb = "write" if other.is_store else "read"
                 raise Refusal(f"a turn may {verb} what another writes{self._in(store, other)}")
 
@@ -109,7 +109,7 @@ class Dependence:
         sharing = ", which share memory" if names[1:] else ""
         return f" in {' and '.join(names)}{sharing}" if names else ""
 
-    def _are_apart(self, a: Node, b: Node) -> bool:
+    def are_apart(self, a: Node, b: Node) -> bool:
         if a is not b and "allocate" in (a.op, b.op) and {a.op, b.op} <= {"allocate", "parameter"}:
             return True
         if a is b or a not in self._regions or b not in self._regions:

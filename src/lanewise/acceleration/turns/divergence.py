@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Container
 from typing import TypeAlias
 
 from lanewise.acceleration.turns.evolution import SUMS, Evolution
@@ -69,7 +70,8 @@ class Lanes:
     """A node is *uniform* if all lanes that are active agree on it, and *linear* if it has a
     uniform slope from lane to lane. Only the others are `varying`, and need a vector."""
 
-    def __init__(self, steps: Steps, evolution: Evolution) -> None:
+    def __init__(self, steps: Steps, evolution: Evolution, decided: Container[Node]) -> None:
+        self._decided = decided
         self._steps, self._evolution, self.loop = steps, evolution, evolution.loop
         self.varying: set[Node] = set()
         self.slopes: dict[Node, Polynomial] = {self.loop.counter: polynomial(1)}
@@ -103,7 +105,11 @@ class Lanes:
         return step.test is not None and not self.ends_at(step) and self.differs(step.test)
 
     def _classify(self, node: Node) -> None:
-        if node.op == "counter" or (node.op == "phi" and node.block is self.loop.header):
+        if (
+            node in self._decided
+            or node.op == "counter"
+            or (node.op == "phi" and node.block is self.loop.header)
+        ):
             return
         is_masked = node.op == "phi" and node.block in self.masked
         is_late = node.op == "after" and any(

@@ -116,10 +116,6 @@ class Bounds:
             self.require(form * -1 + FAR)
         return form
 
-    @property
-    def is_plausible(self) -> bool:
-        return all(map(self.evolution.sample.allows, self.conditions))
-
     def _of_atom(self, atom: Node, side: Side) -> Polynomial:
         """In nodes that come before it."""
         op, args = atom.op, atom.args

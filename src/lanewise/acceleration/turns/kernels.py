@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from lanewise.acceleration.loops.emitter import is_below
 from lanewise.acceleration.loops.integers import FAR
 from lanewise.acceleration.loops.maps import MOST_ELEMENTS
@@ -19,7 +21,7 @@ from lanewise.jit.builder import Module, Procedure
 from lanewise.jit.values import POINTER, Register
 from lanewise.native import tiles
 from lanewise.native.loops import HOLDERS
-from lanewise.native.turns import LONGEST, Job, Run, Worker
+from lanewise.native.turns import LONGEST, ROUND, Job, Run, Worker, ticks_for
 
 ENTRY = "entry"
 _LARGEST_BLOCK = 1 << 22  # bytes, of an array that a turn makes
@@ -30,9 +32,12 @@ class Kernel:
     def __init__(self, plan: Plan, parameters: list[Node], cache_bytes: int | None) -> None:
         """With `cache_bytes`, it waits for the next sweeps if it can. See Note [Tiles]."""
         self._plan, self._parameters = plan, parameters
+        self.module = Module(plan.host, is_optimised=True)
+        if plan.why_serial:
+            self._entry_in_order()
+            return
         self._footprints = plan.footprints() if cache_bytes else None
         self._cache_bytes = cache_bytes or 0
-        self.module = Module(plan.host, is_optimised=True)
         self._body()
         if plan.recurrences.reductions:
             self._fold()
@@ -80,23 +85,42 @@ class Kernel:
             k.give_if(values[ways_into(phi)[0]].ne(values[value] if value else 1), 0)
         exact = Exact(k, values.__getitem__)
         job, footprints = self._job(k, words, exact), self._footprints_on_stack(k, exact)
-        for condition in plan.proof.conditions:
-            exact.require(condition)
         for a, b in plan.dependence.apart.values():
             exact.holds &= (values[a.high] <= values[b.low]) | (values[b.high] <= values[a.low])
         for each in (x for x in plan.recurrences.reductions if x.may_overflow):
             exact.holds &= is_below(values[ways_into(each.phi)[0]] + FAR // 2, k.value(FAR))
-        with k.when(~exact.holds, rarely=True):
-            k.give(k.call("ask", INT64, slot, run, words))
+        self._ask_unless(k, exact)
         if self._footprints is None:
-            with k.when(Run(run).queue.ne(0), rarely=True):
-                k.call("flush", INT64, run)
+            _flush(k, Run(run))
             done = k.call("launch", INT64, slot, run, job.address)
         else:
             given = footprints, len(self._footprints), self._cache_bytes
             done = k.call("enqueue", INT64, slot, run, job.address, *given)
-        for first, step in plan.nest.inductions.items():
-            self._place_of(words, first).store(values[first] + values[step] * done)
+        self._give(k, values, done)
+
+    def _entry_in_order(self) -> None:
+        plan, k = self._plan, Procedure(self.module, ENTRY, INT64, POINTER, POINTER, POINTER)
+        _, run, words = k.arguments
+        values, work = self._invariants(k, words), math.ceil(plan.work_of(plan.nest.loop))
+        self._ask_unless(k, Exact(k, values.__getitem__))
+        _flush(k, Run(run))
+        nothing = k.value(0, POINTER)
+        replay = Replay(k, plan, values, Worker(nothing), nothing)
+        done, carried = replay.run_in_order(words.load().min(ROUND // work + 1))
+        for phi, value in carried.items():
+            self._place_of(words, ways_into(phi)[0]).store(value)
+        Run(run).spent = ticks_for(done * work)
+        self._give(k, values, done)
+
+    def _ask_unless(self, k: Procedure, exact: Exact) -> None:
+        for condition in self._plan.proof.conditions:
+            exact.require(condition)
+        with k.when(~exact.holds, rarely=True):
+            k.give(k.call("ask", INT64, *k.arguments))
+
+    def _give(self, k: Procedure, values: dict[Node, Register], done: Register) -> None:
+        for first, step in self._plan.nest.inductions.items():
+            self._place_of(k.arguments[2], first).store(values[first] + values[step] * done)
         k.give(done)
 
     def _job(self, k: Procedure, words: Register, exact: Exact) -> Job:
@@ -145,3 +169,8 @@ class Kernel:
             own.low, own.high, own.slope = map(exact.value, each[:3])
             own.is_store = int(each.is_store)
         return place
+
+
+def _flush(k: Procedure, run: Run) -> None:
+    with k.when(run.queue.ne(0), rarely=True):
+        k.call("flush", INT64, run.address)

@@ -38,17 +38,21 @@ _SATURATED = 1 << 17
 
 
 class Offer:
-    """One loop's. It raises a Refusal if no sample could make its turns independent."""
+    """One loop's. It raises a Refusal if no sample could give it a kernel."""
 
     def __init__(self, loop: Loop, head: Head, outer: Offer | None, may_wait: bool) -> None:
         self.head, self.outer, self._may_wait = head, outer, may_wait
         self.nest = Nest(loop, head)
+        self.plan: Plan | None = None
+        self.refusal: str | None = None
         try:
             Recurrences(self.nest, self.nest.loop)
         except Carried as carried:
-            raise Refusal(reason_for(carried, head)) from None
-        self.plan: Plan | None = None
-        self.refusal: str | None = None
+            self.refusal = reason_for(carried, head)
+            if self.nest.loop.children or not any(
+                x.op == "check position" for x in self.nest.nodes()
+            ):
+                raise Refusal(self.refusal) from None
         self._rests_until, self._has_refused = 0, False
         self._libraries: list[Library] = []  # another thread may still be in an old one
 
@@ -143,7 +147,11 @@ class Offer:
         try:
             plan, library = self._compiled(host, imports)
         except (Refusal, *_FAILURES) as error:
-            self.refusal = str(error) if isinstance(error, Refusal) else unforeseen(error).reason
+            self.refusal = (
+                reason_for(error, self.head)
+                if isinstance(error, Refusal)
+                else unforeseen(error).reason
+            )
             # Other arguments may do better, but each attempt must be earned.
             self._rests_until = work * _PATIENCE
             if self.plan is None:
@@ -151,6 +159,7 @@ class Offer:
             return
         self._libraries.append(library)
         self.plan, self._has_refused = plan, False
+        self.refusal = plan.why_serial and reason_for(plan.why_serial, self.head)
         fewest = 1 if is_eager or self.head.is_formula else plan.fewest_turns
         self._set(credit=CREDIT, measured=0, fewest=fewest, kernel=library.addresses[ENTRY])
 

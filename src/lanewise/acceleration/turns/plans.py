@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import partial
 
 from lanewise.acceleration.turns import costs
@@ -15,7 +14,7 @@ from lanewise.acceleration.turns.dependence import (
     footprint_of,
     is_private,
 )
-from lanewise.acceleration.turns.divergence import Lanes, Steps
+from lanewise.acceleration.turns.divergence import Steps
 from lanewise.acceleration.turns.evolution import Bounds, Evolution, Side
 from lanewise.acceleration.turns.graphs import Loop, Node, Refusal
 from lanewise.acceleration.turns.nests import Nest
@@ -23,50 +22,69 @@ from lanewise.acceleration.turns.polynomials import Polynomial
 from lanewise.acceleration.turns.proofs import Proof
 from lanewise.acceleration.turns.recurrences import Fold, Recurrences
 from lanewise.acceleration.turns.samples import Sample
+from lanewise.acceleration.turns.vectors import Vectors
 from lanewise.jit.host import Host
 from lanewise.native.tiles import MOST_FOOTPRINTS
 from lanewise.native.turns import PER_THREAD
 
-_MOST_LANES = 16
-_GAIN = 0.9  # vectors must bring the work below this share
+_GAIN = 0.9  # a kernel must bring the work below this share
 _ENTRY, _LAUNCH, _LAUNCH_WITH_MEMORY = 20, 200, 1500  # the work of starting
 _LOGGING = 12  # for each store
 
 
-@dataclass
-class Vectors:
-    lanes: Lanes
-    width: int
-    proof: Proof
-    recurrences: Recurrences
-    #: What the loop tests as it is entered, where the kernel's own entry cannot.
-    conditions: list[Polynomial]
-
-
 class Plan:
-    """It raises a Refusal unless the turns of the nest's loop are independent."""
+    """It raises a Refusal if no kernel would gain."""
 
     def __init__(self, nest: Nest, regions: dict[Node, Region], sample: Sample, host: Host) -> None:
-        self.nest, self.host, self._sample = nest, host, sample
-        self.recurrences, self.steps = Recurrences(nest, nest.loop), Steps(nest.loop)
-        self.proof = Proof(Evolution(nest.loop, sample, set()), set(), may_clip=False)
-        nodes = [*nest.nodes(nest.loop)]
-        self.proof.hoist(nodes)
-        self._regions, self._accesses = regions, accesses_of(self.proof.evolution, nodes)
+        self.nest, self.host, self._sample, self._regions = nest, host, sample, regions
+        self.steps, loop = Steps(nest.loop), nest.loop
+        self._nodes = [*nest.nodes(loop)]
+        self.proof = Proof(Evolution(loop, sample, set()), set(), may_clip=False)
+        self.proof.hoist(self._nodes)
+        self._checks = [
+            x for x in self._nodes if x.op.startswith("check") and x not in self.proof.proven
+        ]
         self.dependence = Dependence(regions, self.proof)
+        self.vectors: dict[Loop, Vectors] = {}
+        self.why_scalar: dict[Loop, Refusal] = {}
+        self.logged: set[Node] = set()
+        self.is_timed, self.is_speculative = False, bool(self._checks)
+        #: Why its turns run in order, if they do. It then only hoists their checks.
+        self.why_serial: Refusal | None = None
+        hoisting = self.proof.conditions
+        try:
+            self._plan_independent_turns()
+        except Refusal as refusal:
+            if not self._gains_in_order():
+                raise
+            self.why_serial, self.vectors, self.logged = refusal.with_traceback(None), {}, set()
+            self.proof.keep_only(hoisting)
+            self.dependence.apart.clear()
+            self.fewest_turns = math.ceil(4 * _LAUNCH / self.own_work(loop))
+
+    def _gains_in_order(self) -> bool:
+        """With no log, a turn can be given back only until its first store."""
+        loop, nodes = self.nest.loop, self._nodes
+        if loop.children or any(each.op == "allocate" for each in nodes):
+            return False
+        stores = [each.number for each in nodes if each.op == "store"]
+        if any(check.number > store for check in self._checks for store in stores):
+            return False
+        return self.own_work(loop) < _GAIN * costs.own_work(loop, set(), self.host)
+
+    def _plan_independent_turns(self) -> None:
+        loop, nodes, evolution = self.nest.loop, self._nodes, self.proof.evolution
+        self.recurrences = Recurrences(self.nest, loop)
+        self._accesses = accesses_of(evolution, nodes)
         self.dependence.rule_out(self._accesses, self.proof)
         #: The most steps of each inner loop, and the most bytes of each new array, where known.
-        self.counts = {
-            x: self._most_steps(x) for x in nest.loop.descendants() if x is not nest.loop
-        }
+        self.counts = {x: self._most_steps(x) for x in loop.descendants() if x is not loop}
         self.sizes = {x: self._most(x.args[1]) for x in nodes if x.op == "allocate"}
         self.is_timed = None in self.counts.values()
-        has_checks = any(x.op.startswith("check") and x not in self.proof.proven for x in nodes)
-        self.is_speculative = has_checks or self.is_timed or None in self.sizes.values()
+        self.is_speculative |= self.is_timed or None in self.sizes.values()
         stores = (x for x in nodes if x.op == "store" and self.is_speculative)
-        self.logged = {x for x in stores if not is_private(self.proof.evolution, x.args[0])}
-        self.why_scalar: dict[Loop, Refusal] = {}
-        _, self.vectors = self._best(nest.loop)
+        self.logged = {x for x in stores if not is_private(evolution, x.args[0])}
+        _, self.vectors = self._best(loop)
         for each in self.vectors.values():
             each.conditions = [x for x in each.proof.conditions if not self._is_lifted(x, each)]
         self._set_thresholds()
@@ -88,7 +106,7 @@ class Plan:
         return self._most(loop.count) if loop.count else None
 
     def _is_lifted(self, condition: Polynomial, vectors: Vectors) -> bool:
-        clips = vectors.lanes.loop.counter in condition.atoms
+        clips = vectors.loop.counter in condition.atoms
         return not clips and self.proof.attempt(partial(Bounds.require, condition=condition))
 
     # Work
@@ -96,9 +114,8 @@ class Plan:
     def own_work(self, loop: Loop, vectors: Vectors | None = None) -> float:
         """For each time that its instructions run."""
         proof = vectors.proof if vectors else self.proof
-        skipped = proof.proven | proof.evolution.unwrapped
-        lanes, width = (vectors.lanes, vectors.width) if vectors else (None, 1)
-        return costs.own_work(loop, skipped, self.host, lanes, width)
+        lanes, width = (vectors.lanes, vectors.widths[-1]) if vectors else (None, 1)
+        return costs.own_work(loop, proof.hoisted, self.host, lanes, width)
 
     def vectors_around(self, loop: Loop) -> Vectors | None:
         return next((x for outer, x in self.vectors.items() if outer.holds(loop)), None)
@@ -106,7 +123,7 @@ class Plan:
     def work_of(self, loop: Loop) -> float:
         """For each of its turns, as planned, without its inner loops."""
         vectors = self.vectors_around(loop)
-        return self.own_work(loop, vectors) / (vectors.width if vectors else 1)
+        return self.own_work(loop, vectors) / (vectors.widths[-1] if vectors else 1)
 
     def _turn(self, loop: Loop, vectors: Vectors | None) -> float:
         inner = (self._turn(x, vectors) * self._sample.turns_of(x) for x in loop.children)
@@ -120,11 +137,13 @@ class Plan:
         work = turns * (self.own_work(loop) + sum(work for work, _ in inner))
         chosen = {key: value for _, each in inner for key, value in each.items()}
         try:
-            vectors = self._vectors_for(loop, turns)
+            vectors = Vectors(self.nest, loop, self.proof, self.dependence, self.steps, self.host)
         except Refusal as refusal:
             self.why_scalar[loop] = refusal.with_traceback(None)
             return work, chosen
-        whole, rest = divmod(turns, vectors.width)
+        whole, rest = divmod(turns, vectors.widths[-1])
+        if whole and rest and vectors.may_overlap:
+            whole, rest = whole + 1, 0
         wide = _ENTRY + whole * self._turn(loop, vectors) + rest * self._turn(loop, None)
         wide += turns * _folding(vectors.recurrences)
         if wide < _GAIN * work:
@@ -132,34 +151,9 @@ class Plan:
         self.why_scalar[loop] = Refusal("they would gain nothing")
         return work, chosen
 
-    def _vectors_for(self, loop: Loop, turns: int) -> Vectors:
-        if loop.count is None:
-            raise Refusal("the number of its turns is not known beforehand")
-        ways_out = (x for x in loop.blocks[1:] for to in x.successors if not loop.holds(to.loop))
-        if any(ways_out):
-            raise Refusal("it may end early")
-        recurrences = Recurrences(self.nest, loop)
-        evolution = Evolution(loop, self._sample, {*self.proof.evolution.unwrapped})
-        proof = Proof(evolution, {*self.proof.proven}, may_clip=True)
-        proof.hoist(self.nest.nodes(loop))
-        if loop is not self.nest.loop:
-            self.dependence.rule_out(accesses_of(evolution, self.nest.nodes(loop)), proof)
-        lanes = Lanes(self.steps, evolution)
-        values = (
-            x.args[1] if x.op == "store" else x
-            for x in lanes.varying
-            if not x.op.startswith("check")
-        )
-        size = max((each.dtype.size for each in values), default=8)
-        # Two registers for each value hide the latency of a chain.
-        width = min(2 * self.host.vector_bytes // size, _MOST_LANES)
-        while width > max(turns, 2):
-            width //= 2
-        return Vectors(lanes, width, proof, recurrences, [])
-
     def _set_thresholds(self) -> None:
         loop = self.nest.loop
-        self.granule = self.vectors[loop].width if loop in self.vectors else 1
+        self.granule = self.vectors[loop].widths[0] if loop in self.vectors else 1
         plain = self._turn(loop, None)
         logging = sum(_LOGGING * self._times(each.loop) for each in self.logged)
         #: Without vectors, only threads can make up for a log, or for folding.
@@ -173,7 +167,11 @@ class Plan:
         start = (
             2 * PER_THREAD if not self.vectors else _LAUNCH_WITH_MEMORY if has_memory else _LAUNCH
         )
-        self.fewest_turns = max(math.ceil(start / plain), self.granule)
+        self.fewest_turns = max(
+            math.ceil(start / plain),
+            *(x.widths[-1] for x in self.vectors.values() if x.loop is loop),
+            1,
+        )
 
     def _times(self, loop: Loop) -> int:
         """That it turns, for each turn of the nest's."""

@@ -19,6 +19,13 @@ class Proof:
     def __init__(self, evolution: Evolution, proven: set[Node], may_clip: bool) -> None:
         self.evolution, self.proven, self._may_clip = evolution, proven, may_clip
         self._conditions: dict[object, Polynomial] = {}
+        #: The tests of the branches that always go one way.
+        self.decided: dict[Node, bool] = {}
+
+    @property
+    def hoisted(self) -> set[Node]:
+        """The nodes that need no instruction."""
+        return self.proven | self.evolution.unwrapped | {*self.decided}
 
     @property
     def conditions(self) -> list[Polynomial]:
@@ -30,6 +37,9 @@ class Proof:
             if each.constant is None and (known is None or each.offset < known.offset):
                 self._conditions[each.shape] = each
 
+    def keep_only(self, conditions: list[Polynomial]) -> None:
+        self._conditions = {each.shape: each for each in conditions}
+
     def attempt(self, prove: Callable[[Bounds], object], is_tight: bool = False) -> bool:
         """Its conditions are assumed if the sample meets them."""
         bounds = Bounds(self.evolution, is_tight)
@@ -37,9 +47,16 @@ class Proof:
             prove(bounds)
         except Unbounded:
             return False
-        if bounds.is_plausible:
+        is_plausible = all(map(self._is_plausible, bounds.conditions))
+        if is_plausible:
             self.assume(bounds.conditions)
-        return bounds.is_plausible
+        return is_plausible
+
+    def _is_plausible(self, condition: Polynomial) -> bool:
+        """One that clips must hold for most of the turns."""
+        sample, loop = self.evolution.sample, self.evolution.loop
+        (slope, rest), turns = condition.split(loop.counter), sample.turns_of(loop)
+        return all(sample.allows(rest + slope * at) for at in (turns // 4, turns * 3 // 4))
 
     def hoist(self, nodes: Iterable[Node]) -> None:
         evolution = self.evolution
@@ -49,6 +66,19 @@ class Proof:
                     evolution.unwrap(node)
             elif node.op.startswith("check") and node not in self.proven and self._proves(node):
                 self.proven.add(node)
+
+    def decide(self, tests: Iterable[Node]) -> None:
+        """Those that look for the edge of an array, which only the first and last turns meet."""
+        counter, form = self.evolution.loop.counter, self.evolution.form
+        for test in tests:
+            if (
+                test.op in ("icmp slt", "icmp sle")
+                and counter in (form(test.args[0]) - form(test.args[1])).atoms
+            ):
+                for truth in True, False:
+                    if self.attempt(partial(self._holds, test, truth)):
+                        self.decided[test] = truth
+                        break
 
     def _proves(self, check: Node) -> bool:
         if check.op == "check":

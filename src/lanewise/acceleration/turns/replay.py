@@ -14,19 +14,22 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from lanewise.acceleration.loops.emitter import is_below
-from lanewise.acceleration.turns import memory, primitives
+from lanewise.acceleration.turns import costs, memory, primitives
 from lanewise.acceleration.turns.arithmetic import Exact, wrapped
 from lanewise.acceleration.turns.divergence import Step
 from lanewise.acceleration.turns.graphs import Block, Loop, Node
 from lanewise.acceleration.turns.nests import ways_into
-from lanewise.acceleration.turns.plans import Plan, Vectors
+from lanewise.acceleration.turns.plans import Plan
 from lanewise.acceleration.turns.recurrences import Recurrences, Reduction
+from lanewise.acceleration.turns.vectors import Vectors
 from lanewise.core.dtypes import BOOL, INT64, DType
 from lanewise.jit.builder import LIKELY, Procedure, Variable
 from lanewise.jit.values import Register
 from lanewise.native.turns import LONGEST, MOST_TERMS, Worker
 
 Mask: TypeAlias = Register | None
+
+_SLIGHT = 8  # nodes, which take less than asking whether any lane needs them
 
 
 class Replay:
@@ -44,7 +47,8 @@ class Replay:
         self._worker, self._capacity = worker, capacity
         self._vectors: Vectors | None = None
         self._proof = plan.proof
-        self._term_tests = {x for each in plan.recurrences.reductions for x in each.tests}
+        self._width = 1
+        self._term_tests: set[Node] = set()  # see `primitives.is_small_term`
         self._variables: dict[Node, Variable] = {}
         self._arrivals: dict[Step, Variable] = {}
         self._latches: dict[Block, Callable[[Mask], None]] = {}  # by the header
@@ -56,7 +60,9 @@ class Replay:
         self._log = memory.Log(k, worker, self._turn, self._go_on_if) if plan.logged else None
 
     def run(self, begin: Register, end: Register) -> None:
+        """Gives 1 if a turn fails, or else 0."""
         k, plan, loop = self._k, self._plan, self._plan.nest.loop
+        self._term_tests = {x for each in plan.recurrences.reductions for x in each.tests}
         counter = k.variable(begin)
         self._turn.value = begin
         self._charge(loop, end - begin)
@@ -64,12 +70,32 @@ class Replay:
         with k.loop() as go_on_if:
             in_lanes()
             go_on_if(counter.value < end)
-            self._one_turn(loop, counter, plan.recurrences)
+            self._one_turn(loop, counter.value, plan.recurrences)
+            counter.value += 1
         self._give(0)
         if plan.is_speculative:
             k.start(self._failure)
             self._worker.failed = self._turn.value
             self._give(1)
+
+    def run_in_order(self, end: Register) -> tuple[Register, dict[Node, Register]]:
+        """Gives the number of turns before any that fails, and then the values of the loop's phis."""
+        k, loop = self._k, self._plan.nest.loop
+        phis = self._plan.nest.carried(loop)
+        variables = {each: k.variable(self._values[ways_into(each)[0]]) for each in phis}
+
+        def carry(_: Mask) -> None:
+            for phi, variable in variables.items():
+                variable.value = self._values[ways_into(phi)[1]]
+
+        with k.loop() as go_on_if:
+            self._values[loop.counter], self._latches[loop.header] = self._turn.value, carry
+            self._values.update((each, variables[each].value) for each in phis)
+            self._steps_from(loop.header, None)
+            self._turn.value += 1
+            go_on_if(self._turn.value < end)
+        k.start(self._failure)
+        return self._turn.value, {each: variables[each].value for each in phis}
 
     def _give(self, status: int) -> None:
         if self._log:
@@ -82,7 +108,7 @@ class Replay:
 
     def _lanes_of(self, node: Node) -> int:
         vectors = self._vectors
-        return vectors.width if vectors and node in vectors.lanes.varying else node.lanes
+        return self._width if vectors and node in vectors.lanes.varying else node.lanes
 
     def _value(self, node: Node) -> Register:
         """In all lanes, or as a scalar if they agree."""
@@ -90,7 +116,7 @@ class Replay:
         if not vectors or node not in vectors.lanes.slopes:
             return value
         slope = wrapped(k, vectors.lanes.slopes[node], self._values.__getitem__)
-        return value.spread(vectors.width) + k.vector(range(vectors.width)) * slope
+        return value.spread(self._width) + k.vector(range(self._width)) * slope
 
     def _variable(self, dtype: DType, lanes: int) -> Variable:
         return self._k.variable(self._k.value(0, dtype).spread(lanes))
@@ -115,9 +141,7 @@ class Replay:
 
     def _charge(self, loop: Loop, turns: Register) -> None:
         if self._plan.is_timed:
-            work = math.ceil(
-                self._plan.work_of(loop) * (self._vectors.width if self._vectors else 1)
-            )
+            work = math.ceil(self._plan.work_of(loop) * self._width)
             self._spent.value += turns.max(0).min(LONGEST) * work
             self._go_on_if(self._spent.value < LONGEST)
 
@@ -141,6 +165,8 @@ class Replay:
 
     def _computed(self, node: Node, mask: Mask) -> Register:
         k, is_wide = self._k, self._lanes_of(node) > node.lanes
+        if node in self._proof.decided:
+            return k.value(int(self._proof.decided[node]), BOOL)
         if node.op == "load" and is_wide:
             return memory.loaded(k, self._places(node.args[0], node.dtype), node.dtype, mask)
         if node.op == "load":
@@ -179,7 +205,7 @@ class Replay:
 
     def _places(self, address: Node, dtype: DType) -> memory.Places:
         assert self._vectors is not None
-        slope, width = self._vectors.lanes.slopes.get(address), self._vectors.width
+        slope, width = self._vectors.lanes.slopes.get(address), self._width
         if slope is None:
             return memory.Places(self._values[address], width)
         pace = wrapped(self._k, slope, self._values.__getitem__)
@@ -203,13 +229,9 @@ class Replay:
             aside = [each for each in steps.dominated[step] if each is not rejoins]
             for each in aside:
                 is_masked = self._vectors and each in self._vectors.lanes.masked
-                self._arrivals[each] = self._variable(
-                    BOOL, self._vectors.width if is_masked and self._vectors else 1
-                )
-            for each in steps.dominated[step]:
-                for phi in (
-                    (x for x in each.nodes if x.op == "phi") if isinstance(each, Block) else ()
-                ):
+                self._arrivals[each] = self._variable(BOOL, self._width if is_masked else 1)
+            for join in (each for each in steps.dominated[step] if isinstance(each, Block)):
+                for phi in (each for each in join.nodes if each.op == "phi"):
                     self._variables[phi] = self._variable(phi.dtype, self._lanes_of(phi))
             if isinstance(step, Loop):
                 self._loop(step, mask)
@@ -218,9 +240,33 @@ class Replay:
             for each in aside:
                 arrived = self._arrivals.pop(each).value
                 is_rare = isinstance(step, Block) and step.is_rare and each is step.successors[0]
+                if arrived.lanes > 1 and self._is_slight(each):
+                    self._steps_from(each, arrived)
+                    continue
                 with k.when(arrived.any(), rarely=is_rare):
                     self._steps_from(each, arrived if arrived.lanes > 1 else mask)
             step = rejoins
+
+    def _is_slight(self, step: Step) -> bool:
+        """Whether it and all that it dominates are cheap and harmless with no lane active."""
+        assert self._vectors is not None
+        steps, lanes = self._plan.steps, self._vectors.lanes
+        if isinstance(step, Loop) or any(
+            x is x.loop.header or x.loop is not step.loop for x in step.successors
+        ):
+            return False
+        if step.test and not lanes.parts_at(step):
+            return False
+        nodes = [each for each in step.nodes if each not in self._proof.hoisted]
+        is_cheap = len(nodes) <= _SLIGHT and all(
+            costs.is_simple(x, lanes, self._plan.host) for x in nodes
+        )
+        is_blended = all(
+            each in lanes.masked
+            for each in steps.successors[step]
+            if each not in steps.dominated[step]
+        )
+        return is_cheap and is_blended and all(map(self._is_slight, steps.dominated[step]))
 
     def _block(self, block: Block, mask: Mask) -> None:
         k, vectors = self._k, self._vectors
@@ -267,7 +313,7 @@ class Replay:
             first = self._value(ways_into(phi)[0])
             self._variables[phi] = k.variable(first.spread(self._lanes_of(phi)))
         if vectors and loop in vectors.lanes.divergent:
-            active = k.variable(k.value(1, BOOL).spread(vectors.width) if mask is None else mask)
+            active = k.variable(k.value(1, BOOL).spread(self._width) if mask is None else mask)
         count = self._value(loop.count) if loop.count else None
         is_counted = count is not None and count.lanes == 1
 
@@ -301,29 +347,38 @@ class Replay:
         )
         settled = vectors.recurrences.settled if loop is not self._plan.nest.loop else {}
 
+        start = first.max(counter.value)
+
         def take() -> None:
             is_ready = counter.value >= first
             for phi, value in settled.items():
                 is_ready &= self._variables[phi].value.eq(self._values[value] if value else 1)
-            wide = copy.copy(self)
-            wide._vectors, wide._proof = vectors, vectors.proof
-            wide._values, wide._variables = {**self._values}, {**self._variables}
-            wide._term_tests = self._term_tests.union(
-                *(x.tests for x in vectors.recurrences.reductions)
-            )
-            with k.when(is_ready), k.loop() as go_on_if:
-                go_on_if(counter.value <= last - vectors.width)
-                wide._one_turn(loop, counter, vectors.recurrences)
+            with k.when(is_ready):
+                for width in vectors.widths:
+                    overlaps = vectors.may_overlap and width == vectors.widths[-1]
+                    with k.when(start <= last - width), k.loop() as go_on_if:
+                        at = counter.value
+                        go_on_if(at < last if overlaps else at <= last - width)
+                        at = at.min(last - width) if overlaps else at
+                        self._in_lanes(vectors, width)._one_turn(loop, at, vectors.recurrences)
+                        counter.value = at + width
 
         if settled or any(each.split(loop.counter)[0].offset > 0 for each in vectors.conditions):
             return take
         take()
         return lambda: None
 
-    def _one_turn(self, loop: Loop, counter: Variable, recurrences: Recurrences) -> None:
+    def _in_lanes(self, vectors: Vectors, width: int) -> Replay:
+        wide = copy.copy(self)
+        wide._vectors, wide._width, wide._proof = vectors, width, vectors.proof
+        wide._values, wide._variables = {**self._values}, {**self._variables}
+        tests = (each.tests for each in vectors.recurrences.reductions)
+        wide._term_tests = self._term_tests.union(*tests)
+        return wide
+
+    def _one_turn(self, loop: Loop, turn: Register, recurrences: Recurrences) -> None:
         """Or one in each lane. No turn depends on another."""
-        k, width = self._k, self._vectors.width if self._vectors else 1
-        is_outermost, turn = loop is self._plan.nest.loop, counter.value
+        k, width, is_outermost = self._k, self._width, loop is self._plan.nest.loop
         self._values[loop.counter] = turn
         if is_outermost:
             self._turn.value = turn
@@ -349,7 +404,6 @@ class Replay:
 
         self._latches[loop.header] = gather
         self._steps_from(loop.header, None)
-        counter.value = turn + width
 
 
 def terms_of(terms: Register, number: int, reduction: Reduction, turn: Register) -> Register:

@@ -80,22 +80,23 @@ class Survey:
             yield from _notes_of(offer)
         for head, reason in self._refusals.items():
             yield head.line, f"no vectors or threads, as {reason}"
-        for offer in (each for each in self.offers if each.refusal and not each.plan):
-            yield offer.head.line, f"no vectors or threads, as {offer.refusal}"
+        for offer in (each for each in self.offers if each.refusal and not each.get("threads")):
+            hoisted = "; its checks are hoisted" if offer.plan and offer.plan.why_serial else ""
+            yield offer.head.line, f"no vectors or threads, as {offer.refusal}{hoisted}"
         for offer in (each for each in self.offers[::-1] if each.get("threads")):
             yield from _notes_of(offer)
 
 
 def _notes_of(offer: Offer) -> Iterator[tuple[Line, str]]:
-    if (plan := offer.plan) is None:
+    if (plan := offer.plan) is None or plan.why_serial:
         return
     for loop in [*plan.nest.loop.descendants()][::-1]:
         if loop.head is None:
             continue
         vectors, around = plan.vectors.get(loop), plan.vectors_around(loop)
         if vectors:
-            text = f"vectors of {vectors.width}"
-        elif around and (outer := around.lanes.loop.head):
+            text = f"vectors of {vectors.widths[0]}"
+        elif around and (outer := around.loop.head):
             text = f"in the vectors of line {outer.line.number}"
         elif any(map(loop.holds, plan.vectors)):
             text = "vectors in an inner loop"
