@@ -21,7 +21,7 @@ from lanewise.native.turns import POLL, Job, Run, Slot, launch, run_plainly
 MOST_PARAMETERS, MOST_FOOTPRINTS = 128, 32
 _MOST_SWEEPS = 96
 _MOST_WORK = 1 << 31  # between two polls, for each thread
-_BANDS = 32  # that would fill the cache
+_BANDS = 3  # whose footprints would fill the cache
 _QUEUED = 2000  # ticks
 
 
@@ -106,12 +106,11 @@ def enqueue(f: Procedure, *given: Register) -> None:
     """As `launch`, for a job that needs no memory and cannot fail."""
     own, given_run, given_job, footprints, count, cache = given
     slot, run, job = Slot(own), Run(given_run), Job(given_job)
-    pace, reach, steepest = f.variable(0), f.variable(0), f.variable(1)
+    pace, reach = f.variable(0), f.variable(0)
     with f.range(0, count) as number:
         each = Footprint(footprints + number * Footprint.nbytes)
         pace.value += each.slope
         reach.value += (each.slope > 0).select(each.high - each.low, 0)
-        steepest.value = steepest.value.max(each.slope)
     is_short = job.end < f.value(_MOST_WORK * 4) // job.weight
     is_wanted = run.queue.ne(0) | (pace.value * job.end >= cache)
     with f.when(is_short & is_wanted & run.queue.eq(0)):
@@ -125,7 +124,7 @@ def enqueue(f: Procedure, *given: Register) -> None:
     queue = _Queue(run.queue)
     sweep = _sweep(queue, queue.count)
     sweep.slot, sweep.count, sweep.footprints = own, job.end, count
-    sweep.band = (cache // _BANDS // steepest.value).max(run.threads * job.granule)
+    sweep.band = (cache // _BANDS // pace.value.max(1)).max(run.threads * job.granule)
     f.copy_words(sweep.job.address, given_job, f.value(Job.nbytes // 8))
     f.copy_words(sweep.footprint(0).address, footprints, count * (Footprint.nbytes // 8))
     sweep.job.parameters = sweep.footprint(MOST_FOOTPRINTS).address

@@ -9,13 +9,14 @@ from lanewise.jit.host import Host
 
 #: What each turn of a loop waits for the float that the last one has added to.
 LATENCY = 10
-_COSTS = {"store": 2, "check": 2, "check position": 2, "fdiv": 12, "c call": 120}
+_COSTS: dict[str, float] = {"store": 2, "check": 2, "check position": 2, "fdiv": 12, "c call": 120}
 _COSTS |= dict.fromkeys(("sdiv", "udiv", "urem", "modulo"), 25)
 _COSTS |= dict.fromkeys(("phi", "after", "counter", "index", "getelementptr", "turns"), 0)
+_COSTS |= dict.fromkeys(("add", "sub", "mul"), 0.25)  # most of which become part of an address
 _LANE_BY_LANE = {"c call", "sdiv", "udiv", "urem", "modulo"}
 
 
-def _alone(node: Node) -> int:
+def _alone(node: Node) -> float:
     if node.op == "function":
         return int(node.source.detail.cost)
     if node.op == "call" and "sqrt" in node.source.detail:
@@ -52,8 +53,10 @@ def _in_lanes(node: Node, lanes: Lanes, width: int, host: Host) -> float:
     if node not in lanes.varying:
         return _alone(node)
     if goes_lane_by_lane(node, lanes, host):
-        return width * (_alone(node) + (1 if node.args[0] in lanes.slopes else 3))
-    return max(_alone(node), 1) * max(width * _size_of(node) / host.vector_bytes, 1)
+        return width * (_alone(node) + (1.5 if node.args[0] in lanes.slopes else 3.5))
+    # A vector of elements mostly comes from beyond the nearest cache.
+    work = _alone(node) + 1 if node.op in ("load", "store") else max(_alone(node), 1)
+    return work * max(width * _size_of(node) / host.vector_bytes, 1)
 
 
 def _is_rare(block: Block) -> bool:

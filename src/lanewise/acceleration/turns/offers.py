@@ -159,7 +159,7 @@ class Offer:
             return
         self._libraries.append(library)
         self.plan, self._has_refused = plan, False
-        self.refusal = plan.why_serial and reason_for(plan.why_serial, self.head)
+        self.refusal = reason_for(plan.why_serial, self.head) if plan.why_serial else None
         fewest = 1 if is_eager or self.head.is_formula else plan.fewest_turns
         self._set(credit=CREDIT, measured=0, fewest=fewest, kernel=library.addresses[ENTRY])
 

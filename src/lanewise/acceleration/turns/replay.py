@@ -29,6 +29,7 @@ from lanewise.native.turns import LONGEST, MOST_TERMS, Worker
 
 Mask: TypeAlias = Register | None
 
+_ALIGNED_VECTORS = 24  # make up for the single turns that reach an aligned address
 _SLIGHT = 8  # nodes, which take less than asking whether any lane needs them
 
 
@@ -79,7 +80,7 @@ class Replay:
             self._give(1)
 
     def run_in_order(self, end: Register) -> tuple[Register, dict[Node, Register]]:
-        """Gives the number of turns before any that fails, and then the values of the loop's phis."""
+        """Gives the number of turns before any that fails, and the loop's phis after those."""
         k, loop = self._k, self._plan.nest.loop
         phis = self._plan.nest.carried(loop)
         variables = {each: k.variable(self._values[ways_into(each)[0]]) for each in phis}
@@ -348,6 +349,11 @@ class Replay:
         settled = vectors.recurrences.settled if loop is not self._plan.nest.loop else {}
 
         start = first.max(counter.value)
+        if vectors.anchor:
+            (address, size), width = vectors.anchor, vectors.widths[-1]
+            place = wrapped(k, address, self._values.__getitem__) // size + start
+            is_long = start <= last - _ALIGNED_VECTORS * width
+            first = start = is_long.select(start + (-place & width - 1), start)
 
         def take() -> None:
             is_ready = counter.value >= first
@@ -363,7 +369,8 @@ class Replay:
                         self._in_lanes(vectors, width)._one_turn(loop, at, vectors.recurrences)
                         counter.value = at + width
 
-        if settled or any(each.split(loop.counter)[0].offset > 0 for each in vectors.conditions):
+        slopes = (each.split(loop.counter)[0].offset for each in vectors.conditions)
+        if settled or vectors.anchor or max(slopes, default=0) > 0:
             return take
         take()
         return lambda: None

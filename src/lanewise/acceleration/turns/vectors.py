@@ -46,6 +46,8 @@ class Vectors:
             for load in accesses
             if store.is_store and not load.is_store
         )
+        #: A store whose vectors should not straddle the cache's lines, and the size of its elements.
+        self.anchor: tuple[Polynomial, int] | None = None
         #: The lanes of its vectors, which it takes from the widest down.
         self.widths = self._widths(host, max(sample.turns_of(loop), 2))
 
@@ -62,7 +64,15 @@ class Vectors:
             not self.loop.children and costs.own_work(self.loop, self.proof.hoisted, host) <= _LIGHT
         )
         if is_dense and is_light and not lanes.masked:
-            # Long runs of loads, and then of stores, also keep two arrays from sharing a cache's way.
+            self.anchor = self._anchor()
             return [*dict.fromkeys(min(register * each, _MOST_DENSE_LANES) for each in (4, 1))]
         # Two registers for each value hide the latency of a chain.
         return [min(2 * register, _MOST_LANES, 1 << turns.bit_length() - 1)]
+
+    def _anchor(self) -> tuple[Polynomial, int] | None:
+        evolution = self.proof.evolution
+        for store in (each for each in self.lanes.nodes if each.op == "store"):
+            _, start = evolution.form(store.args[0]).split(self.loop.counter)
+            if not any(map(evolution.varies, start.atoms)):
+                return start, store.args[1].dtype.size
+        return None
