@@ -119,7 +119,7 @@ def compiled(
 def _only_sweeps(walker: Walker) -> bool:
     """Whether tiles may serve its large arrays better than regions. See Note [Tiles]."""
     stops = any(each.is_certain for each in walker.exits)
-    return walker.has_turned and not stops and not walker.e.has_limits
+    return walker.has_turned and not stops and not walker.e.suits_regions
 
 
 def _entry(e: Emitter, layout: Layout, head: Place) -> Frame:

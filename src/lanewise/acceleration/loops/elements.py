@@ -31,6 +31,8 @@ from lanewise.translation.table import TABLE
 
 Operand = Number | Array
 
+_MOST_TILED_COST = 24  # of a function that leaves a sweep waiting for memory
+
 #: These give no warning, whatever their operands.
 QUIET = {
     *(np.isnan, np.isinf, np.isfinite, np.signbit, np.equal, np.not_equal, np.less, np.greater),
@@ -59,6 +61,7 @@ def traced(
     if body is None or body.result.dtype not in SCALARS.values():
         raise Stop("no loop computes it for such operands", is_numpys=True)
     emit = Applied(body)
+    e.suits_regions |= e.is_vast and emit.cost > _MOST_TILED_COST
     return Elementwise(
         body.result.dtype,
         lambda *values: e.summarised("function", values, lambda: emit(e, *values), emit),

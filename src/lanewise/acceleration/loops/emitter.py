@@ -75,9 +75,11 @@ class Emitter(Procedure):
         self.requirements: list[Register] = []
         self.hooks: Hooks
         self.line: Line  # of the instruction at hand
-        #: Whether it takes formulas of any size, has met one that leaves the cache, and has met a
-        #: step that has a limit on its size. See Note [Tiles].
-        self.is_vast, self.has_met_vast, self.has_limits = is_vast, False, False
+        #: Whether it assigns formulas of any size, and whether it has met an array that leaves the
+        #: cache. See Note [Tiles].
+        self.is_vast, self.has_met_vast = is_vast, False
+        #: It reduces, makes arrays that a region might not store, or computes more than it moves.
+        self.suits_regions = False
         #: The values whose holders must stay as they are.
         self.held: list[object] = []
         #: The stack beneath the operands of the instruction.

@@ -102,7 +102,7 @@ def converted(e: Emitter, array: Array, dtype: DType) -> Formula:
 
 def check_size(e: Emitter, shape: Shape, most: int = MOST_ELEMENTS) -> None:
     """Before the first write of an instruction that visits these points."""
-    e.has_limits = True
+    e.suits_regions = True
     if sum(known(extent) is None for extent in shape) > 1:  # so that the product cannot wrap
         for extent in shape:
             e.check(extent <= most, LARGE)
@@ -203,8 +203,7 @@ def _fill_by_turns(e: Emitter, target: View, formula: Formula) -> None:
 def stored(e: Emitter, array: Array, in_c_order: bool = False) -> View:
     """In new memory."""
     formula = as_formula(e, array)
-    if not e.is_vast:
-        check_size(e, formula.shape)
+    check_size(e, formula.shape)
     made = views.new(e, formula.dtype, formula.shape, not in_c_order and is_fortran(e, formula))
     fill(e, made, formula)
     return made
@@ -258,7 +257,7 @@ def assign(e: Emitter, target: View, source: Operand) -> None:
         fill(e, target, formula)
         return
     # One loop serves both ways, so that the formula is emitted once.
-    spare = views.new(e, target.dtype, target.shape, _has_fortran_order(target))
+    spare = views.new(e, target.dtype, target.shape, _has_fortran_order(target), is_spare=True)
     strides = tuple(
         own if own.name == other.name else needs_a_copy.select(other, own)
         for own, other in zip(target.strides, spare.strides, strict=True)

@@ -159,7 +159,7 @@ def _made(e: Emitter, shape: Shape, dtype: DType, value: Given, is_fortran: bool
     if value is not None:
         element = e.numpys(numbers.as_element(e, expected(value, Number), dtype))
         maps.fill(e, made, maps.stretched(e, element, shape))
-        e.spend(0 if e.is_vast else views.size_of(e, shape))
+        e.spend(views.size_of(e, shape))
     return made
 
 

@@ -83,9 +83,12 @@ def dense_strides(e: Emitter, dtype: DType, shape: Shape, is_fortran: bool = Fal
     return tuple(strides if is_fortran else strides[::-1])
 
 
-def new(e: Emitter, dtype: DType, shape: Shape, is_fortran: bool = False) -> View:
+def new(
+    e: Emitter, dtype: DType, shape: Shape, is_fortran: bool = False, is_spare: bool = False
+) -> View:
     if not 0 < len(shape) <= MOST_AXES:
         raise Stop(f"an array has {len(shape)} axes")
+    e.suits_regions |= not is_spare
     size, most = e.value(1), _MOST_VAST_ELEMENTS if e.is_vast else _MOST_NEW_ELEMENTS
     for extent in shape:
         e.check_below(extent, most, LARGE)

@@ -39,7 +39,7 @@ class Vectors:
         self.lanes = Lanes(steps, evolution, self.proof.decided)
         #: What the loop tests as it is entered, where the kernel's own entry cannot.
         self.conditions: list[Polynomial] = []
-        #: Whether a turn may be taken twice, so that the last vector can overlap the one before.
+        #: Whether a turn may be taken twice, so that the last two vectors can overlap.
         self.may_overlap = not self.recurrences.reductions and all(
             dependence.are_apart(store.base, load.base)
             for store in accesses
