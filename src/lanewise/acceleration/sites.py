@@ -12,6 +12,7 @@ versions stops at the first branch. One that is full reads nothing but a single 
 from __future__ import annotations
 
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, lru_cache, partial
@@ -35,6 +36,8 @@ from lanewise.acceleration.rewriting import Layout, Switches, rewritten
 from lanewise.acceleration.sleep import Sleeper, Sleepers, Statement, Unpickled
 from lanewise.native import builtins
 from lanewise.native.cache import Cache
+from lanewise.native.cpython import IS_FREE_THREADED
+from lanewise.native.lists import ListConversion
 from lanewise.native.records import Action, NativeSite, nothing
 from lanewise.runtime import compilers
 
@@ -42,6 +45,7 @@ Given = TypeVar("Given")
 
 _MOST_PLACES = 20_000
 _MOST_PROGRAMS = 1024
+_LONG_LIST = 32
 _MOST_BRANCHES = 5  # in one region; each may double its versions
 _MANY_IDLE_VERSIONS, _MOST_VERSIONS, _MOST_BRIEF_VERSIONS = 16, 96, 128
 
@@ -212,7 +216,8 @@ class Site(Sleeper):
         if records_warnings(script, reader.code):  # which a helper's regions could not know
             return script.none
         callee = self._callee(script.arguments)
-        twin = self._indices_for(script, callee) or twin_of(region, callee, self._rewritten)
+        twin = self._indices_for(script, callee) or self._conversion_for(script, callee)
+        twin = twin or twin_of(region, callee, self._rewritten)
         return reader.host(Items(tuple, [script.constant(True), twin])) if twin else script.none
 
     def _indices_for(self, script: Script, callee: Host) -> Host | None:
@@ -224,6 +229,22 @@ class Site(Sleeper):
         script.guard_identity(callee)
         self.has_worked = True
         return script.constant(ndindex)
+
+    def _conversion_for(self, script: Script, callee: Host) -> Host | None:
+        """NumPy takes longer over a list of numbers than a compiled loop does to fill it."""
+        (call,), given = self.place.operations, script.arguments
+        is_conversion = callee.example is np.array or callee.example is np.asarray
+        if IS_FREE_THREADED or not (is_conversion and call.do is Do.CALL and call.arg == ()):
+            return None
+        if given[-2] is not callee or given[-1].kind is not list:
+            return None
+        if not script.holds(operator.gt, script.asked(len, given[-1]), script.constant(_LONG_LIST)):
+            return None
+        general = script.guard_identity(callee)
+        self.has_worked = True
+        return script.constant(
+            builtins().array_of_list(ListConversion(general)), key=(ListConversion, id(general))
+        )
 
     def _callee(self, given: Sequence[Given]) -> Given:
         layout = self._program.layout

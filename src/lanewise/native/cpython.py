@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy._core.multiarray import _ARRAY_API
 
-from lanewise.core.dtypes import INT32, INT64, SIGNED, NumpyDtype
+from lanewise.core.dtypes import BOOL, INT32, INT64, SIGNED, UINT32, NumpyDtype
 from lanewise.core.errors import DeviceError
 from lanewise.jit.builder import Procedure, subroutine
 from lanewise.jit.values import POINTER, Number, Register
@@ -32,6 +32,9 @@ ITERATOR_POSITION, ITERATED = _HEAD, _HEAD + 8
 _LONG = SIGNED[ctypes.sizeof(ctypes.c_long)]
 #: Before 3.12, a range's iterator starts with a count of its turns, and never changes its start.
 _COUNTS_TURNS = sys.version_info < (3, 12)
+#: From 3.12 on, an int's count of digits shares a word with its sign and a flag.
+_SIZE_AND_SIGN, _ONE_DIGIT = (-1, 1) if sys.version_info < (3, 12) else (~4, 8)
+_DIGITS = _HEAD + 8
 _FASTCALL = 0x80
 #: Built without the GIL, so that a borrowed reference may die at any moment.
 IS_FREE_THREADED = "free-threading" in sys.version
@@ -61,7 +64,7 @@ def check_layouts() -> None:
     """Stop unless Python's and NumPy's objects are laid out as the code below reads them."""
     probe = np.empty((3, 10), np.int16)[:, ::2]
     pair, listed, text, scalar = (None, probe), [probe], bytes(range(8, 16)), np.int64(-77)
-    tagged = np.dtype(float, metadata={"key": 0})
+    tagged, digit = np.dtype(float, metadata={"key": 0}), 1 << 29
 
     def word(address: int, kind: type[ctypes._SimpleCData[int]] = ctypes.c_int64) -> int:
         return kind.from_address(address).value
@@ -82,6 +85,8 @@ def check_layouts() -> None:
         and word(id(probe.dtype) + _DTYPE_CODE) >> 32 == probe.dtype.num
         and word(id(probe.dtype) + _DTYPE_CODE) >> 16 & 0xFF == ord("=")
         and word(id(scalar) + _HEAD) == scalar
+        and word(id(digit) + _LENGTH) & _SIZE_AND_SIGN == _ONE_DIGIT
+        and word(id(digit) + _DIGITS, ctypes.c_int32) == digit
         and [word(id(each) + _LENGTH) for each in (pair, listed, text)] == [2, 1, 8]
         and word(id(pair) + _TUPLE_ITEMS + 8) == word(word(id(listed) + _LIST_ITEMS)) == start
         and word(id(numbered) + ITERATOR_POSITION) == 7
@@ -124,6 +129,15 @@ def type_of(value: Register) -> Register:
 
 def is_exactly(value: Register, kind: type) -> Register:
     return type_of(value).eq(value.code.symbol(f"type_{kind.__name__}"))
+
+
+def int_of(f: Procedure, number: Register) -> tuple[Register, Register]:
+    """An int's value, and whether that fits. Most have one digit, and are not negative."""
+    value, fits = f.variable((number + _DIGITS).load(UINT32).convert(INT64)), f.variable(1, BOOL)
+    with f.when(((number + _LENGTH).load() & _SIZE_AND_SIGN).ne(_ONE_DIGIT)):
+        value.value = f.call("PyLong_AsLongLongAndOverflow", INT64, number, overflow := f.stack(4))
+        fits.value = overflow.load(INT32).eq(0)
+    return value.value, fits.value
 
 
 def length_of(sequence: Register) -> Register:

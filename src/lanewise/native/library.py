@@ -13,6 +13,7 @@ from lanewise.jit.loader import Library
 from lanewise.native import cpython
 from lanewise.native.entry import enter
 from lanewise.native.interpreter import filled
+from lanewise.native.lists import ListConversion, array_of_list
 from lanewise.native.pool import pool_address
 from lanewise.native.records import (
     ABSENT,
@@ -34,6 +35,7 @@ class Builtins(NamedTuple):
     enter: Callable[[object], Callable[..., object]]  # binds the builtin to a cache
     watch: Callable[[tuple[tuple[Watch, ...], set[type]]], Callable[..., bool | None]]  # likewise
     site: Callable[[NativeSite], Callable[..., object]]  # likewise
+    array_of_list: Callable[[ListConversion], Callable[..., object]]  # likewise
     keys: Callable[..., tuple[Hashable, Hashable, bytes] | None]
     filled: Callable[[bytes, bytes], bytes | None]
     run: Callable[[bytes, bytes], bool]
@@ -43,7 +45,7 @@ class Builtins(NamedTuple):
 
 def support_module(host: Host) -> Module:
     module = Module(host)
-    for builtin in enter, watch, site, keys, filled, run, rounding_to_nearest:
+    for builtin in enter, watch, site, array_of_list, keys, filled, run, rounding_to_nearest:
         builtin.add_to(module)
     return module
 
@@ -64,4 +66,4 @@ def load() -> Builtins:
     data = cpython.DATA | {name: id(each) for name, each in objects.items()}
     library = Library(support_module(this_host()), data | {"pool": pool_address()}).keep()
     made = [cpython.builtin(name, library.addresses[name]) for name in Builtins._fields]
-    return Builtins(made[0], made[1], made[2], *(bind(None) for bind in made[3:]))
+    return Builtins(made[0], made[1], made[2], made[3], *(bind(None) for bind in made[4:]))

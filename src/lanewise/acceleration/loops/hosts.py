@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from lanewise.acceleration.loops.emitter import Emitter
-from lanewise.acceleration.loops.objects import SCALARS, unboxed_int, view_of
+from lanewise.acceleration.loops.objects import SCALARS, view_of
 from lanewise.acceleration.loops.values import (
     PYTHONS,
     Hint,
@@ -81,7 +81,7 @@ def _number(e: Emitter, host: Host) -> Number:
     if host.kind is bool:
         return e.pythons(address.eq(e.symbol("true")))
     if host.kind is int:
-        value, fits = unboxed_int(e, address)
+        value, fits = cpython.int_of(e, address)
         e.requirements.append(fits)
         return e.pythons(value)
     value = cpython.scalar_data_of(address).load(SCALARS.get(host.kind, FLOAT64))

@@ -31,13 +31,6 @@ _OF_NUMBERS = SCALARS | {kind: dtype for dtype, kind in PYTHONS.items()}
 _MOST_FIELDS, _DEEPEST = 8, 3
 
 
-def unboxed_int(e: Emitter, address: Register) -> tuple[Register, Register]:
-    """Its value, and whether that fits."""
-    overflow = e.stack(4)
-    value = e.call("PyLong_AsLongLongAndOverflow", INT64, address, overflow)
-    return value, overflow.load(INT32).eq(0)
-
-
 def view_of(e: Emitter, address: Register, dtype: DType, rank: int, holder: Register) -> View:
     array = cpython.ArrayFields(address)
     shape, strides = zip(*(array.axis(e.value(axis)) for axis in range(rank)), strict=True)
@@ -124,7 +117,7 @@ def _unboxed_number(e: Emitter, address: Register, dtype: DType) -> Number:
     with e.when(is_numpy) as otherwise:
         value.value = data.load()
         otherwise()
-        value.value, fits = unboxed_int(e, address)
+        value.value, fits = cpython.int_of(e, address)
         e.check(fits, "an int has over 64 bits")
     return Number(value.value, is_numpy)
 

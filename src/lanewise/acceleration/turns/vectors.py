@@ -46,7 +46,7 @@ class Vectors:
             for load in accesses
             if store.is_store and not load.is_store
         )
-        #: A store whose vectors should not straddle the cache's lines, and the size of its elements.
+        #: A store whose vectors should not straddle the cache's lines, and its elements' size.
         self.anchor: tuple[Polynomial, int] | None = None
         #: The lanes of its vectors, which it takes from the widest down.
         self.widths = self._widths(host, max(sample.turns_of(loop), 2))
