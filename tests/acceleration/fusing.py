@@ -116,10 +116,12 @@ class Kernels:
 
         self._patch = mock.patch.object(offers.Offer, "emit", noted)
         self._patch.start()
+        sites._rewritten_code.cache_clear()
         return self
 
     def __exit__(self, *_):
         self._patch.stop()
+        sites._rewritten_code.cache_clear()
 
     def forgive(self):
         """No loop gives its kernel up, or waits to ask for one."""

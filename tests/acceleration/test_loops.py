@@ -582,3 +582,22 @@ def test_strict_refuses_a_loop_however_often_it_is_called():
     for _ in range(40):
         with pytest.raises(lw.TracingError, match="a loop may not stay"):
             function({1, 2})
+
+
+@needs_the_gil
+@pytest.mark.parametrize(
+    "first", [7, -(2**40), 0.5, np.int64(3), np.float64(2), True, np.float32(1)]
+)
+@pytest.mark.parametrize("last", [None, 0, 2**30, 2**63, 2**70, 1.5, True, np.int64(1), "x", [1]])
+def test_the_array_of_a_long_list_is_numpys(first, last):
+    def converted(items):
+        return np.array(items), np.asarray(items)
+
+    items = [first] * 99 + [first if last is None else last]
+    got, want = (outcome(f, items) for f in (lw.accelerate(converted), converted))
+    if isinstance(want[0], str):
+        assert got[0] == want[0]
+    else:
+        assert [(x.dtype, x.tolist(), x.flags) for x in got] == [
+            (x.dtype, x.tolist(), x.flags) for x in want
+        ]

@@ -115,7 +115,7 @@ class Lanes:
         is_late = node.op == "after" and any(
             each.holds(node.args[0].loop) and not each.holds(node.loop) for each in self.divergent
         )
-        if not (is_masked or is_late or any(map(self.differs, node.args))):
+        if not (is_masked or is_late or any(map(self.differs, self._arguments_of(node)))):
             return
         self.slopes.pop(node, None)
         slope = None if node in self.varying else self._slope_of(node)
@@ -124,10 +124,14 @@ class Lanes:
         elif slope.terms:
             self.slopes[node] = slope
 
+    def _arguments_of(self, node: Node) -> list[Node]:
+        copies = self._evolution.copies
+        return [copies[node]] if node in copies else node.args
+
     def _slope_of(self, node: Node) -> Polynomial | None:
         evolution = self._evolution
-        is_affine = node.op in (*SUMS, "mul", "shl") or node in evolution.unwrapped
-        if not is_affine or any(each in self.varying for each in node.args):
+        is_affine = node.op in (*SUMS, "mul", "shl") or node in evolution.copies
+        if not is_affine or any(each in self.varying for each in self._arguments_of(node)):
             return None
         slope, rest = evolution.form(node).split(self.loop.counter)
         atoms = slope.atoms | rest.atoms

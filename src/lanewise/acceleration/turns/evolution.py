@@ -33,10 +33,10 @@ class Unbounded(Exception):
 
 
 class Evolution:
-    """It takes the `unwrapped` positions and remainders to lie in range already."""
+    """`copies` has the nodes that are known to equal an argument, such as an index in range."""
 
-    def __init__(self, loop: Loop, sample: Sample, unwrapped: set[Node]) -> None:
-        self.loop, self.sample, self.unwrapped = loop, sample, unwrapped
+    def __init__(self, loop: Loop, sample: Sample, copies: dict[Node, Node]) -> None:
+        self.loop, self.sample, self.copies = loop, sample, copies
         self._forms: dict[Node, Polynomial] = {}
 
     def varies(self, node: Node) -> bool:
@@ -59,8 +59,8 @@ class Evolution:
     def _expanded(self, node: Node) -> Polynomial | None:
         if node.constant is not None:
             return polynomial(node.constant)
-        if node in self.unwrapped:
-            return self.form(node.args[0])
+        if node in self.copies:
+            return self.form(self.copies[node])
         if node.op not in (*SUMS, "mul", "shl"):
             return None
         a, b = map(self.form, node.args)
@@ -68,8 +68,8 @@ class Evolution:
             return a * (1 << b.offset) if b.constant in range(32) else None
         return a * b if node.op == "mul" else a - b if node.op in ("sub", "turns") else a + b
 
-    def unwrap(self, node: Node) -> None:
-        self.unwrapped.add(node)
+    def equate(self, node: Node, argument: Node) -> None:
+        self.copies[node] = argument
         self._forms.pop(node, None)
 
 

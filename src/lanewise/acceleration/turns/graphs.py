@@ -24,7 +24,8 @@ class Node:
     dtype: DType
     args: list[Node] = field(default_factory=list)
     lanes: int = 1
-    #: The instruction that it stands for. A parameter or a constant has its register instead.
+    #: The instruction that it stands for. A parameter has its register, and a constant its text and
+    #: number.
     source: Any = None
     block: Block = field(init=False)
     number: int = 0  # greater than its arguments', but for a phi's from the turn before
@@ -35,9 +36,8 @@ class Node:
 
     @property
     def constant(self) -> int | None:
-        """If it is a constant int or bool."""
-        is_int = self.op == "constant" and not self.dtype.is_float
-        return self.source[1] if is_int else None
+        """If it is a constant bool or int, which is taken to have a sign."""
+        return self.source[1] if self.op == "constant" else None
 
 
 @dataclass(eq=False, repr=False)

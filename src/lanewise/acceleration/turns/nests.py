@@ -11,7 +11,6 @@ import itertools
 from collections.abc import Iterator
 
 from lanewise.acceleration.loops.heads import Head
-from lanewise.acceleration.loops.values import known
 from lanewise.acceleration.turns.graphs import (
     Block,
     Loop,
@@ -75,7 +74,7 @@ class Nest:
     def node_of(self, register: Register) -> Node:
         """What the nest does not define is a parameter."""
         if not register.name.startswith(("%", "@")):
-            return self._constant(register.name, register.dtype, register.lanes, known(register))
+            return self._constant(register.name, register.dtype, register.lanes)
         if register.name not in self._named:
             self._named[register.name] = self._leaf("parameter", register.dtype, 1, register)
         return self._resolved(self._named[register.name])
@@ -92,16 +91,17 @@ class Nest:
         self.entry.nodes.insert(0, node)
         return node
 
-    def _constant(self, text: str, dtype: DType, lanes: int, number: int | None) -> Node:
+    def _constant(self, text: str, dtype: DType, lanes: int) -> Node:
         key = text, type_name(dtype, lanes)
         if key not in self._constants:
-            if number is not None and dtype.size == 8 and not dtype.is_float:
-                number = (number - INT64.min) % (1 << 64) + INT64.min
+            number = int(text) if text.isdecimal() else None
+            if number is not None and dtype is not BOOL and number >> dtype.bits - 1:
+                number -= 1 << dtype.bits
             self._constants[key] = self._leaf("constant", dtype, lanes, (text, number))
         return self._constants[key]
 
     def _integer(self, number: int, dtype: DType = INT64) -> Node:
-        return self._constant(str(number), dtype, 1, number)
+        return self._constant(str(number), dtype, 1)
 
     def _made(
         self, block: Block, op: str, *args: Node, dtype: DType = INT64, at: int | None = None

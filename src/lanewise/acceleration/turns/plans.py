@@ -39,7 +39,7 @@ class Plan:
         self.nest, self.host, self._sample, self._regions = nest, host, sample, regions
         self.steps, loop = Steps(nest.loop), nest.loop
         self._nodes = [*nest.nodes(loop)]
-        self.proof = Proof(Evolution(loop, sample, set()), set(), may_clip=False)
+        self.proof = Proof(Evolution(loop, sample, {}), set(), may_clip=False)
         self.proof.hoist(self._nodes)
         self._checks = [
             x for x in self._nodes if x.op.startswith("check") and x not in self.proof.proven

@@ -9,7 +9,7 @@ from lanewise.acceleration.loops.integers import FAR
 from lanewise.acceleration.turns.evolution import Bounds, Evolution, Side, Unbounded
 from lanewise.acceleration.turns.graphs import Node
 from lanewise.acceleration.turns.polynomials import Polynomial, polynomial
-from lanewise.core.dtypes import BOOL
+from lanewise.core.dtypes import INT64
 
 
 class Proof:
@@ -25,7 +25,7 @@ class Proof:
     @property
     def hoisted(self) -> set[Node]:
         """The nodes that need no instruction."""
-        return self.proven | self.evolution.unwrapped | {*self.decided}
+        return self.proven | {*self.evolution.copies, *self.decided}
 
     @property
     def conditions(self) -> list[Polynomial]:
@@ -56,29 +56,34 @@ class Proof:
         """One that clips must hold for most of the turns."""
         sample, loop = self.evolution.sample, self.evolution.loop
         (slope, rest), turns = condition.split(loop.counter), sample.turns_of(loop)
-        return all(sample.allows(rest + slope * at) for at in (turns // 4, turns * 3 // 4))
+        values = [(rest + slope * at).at(sample.value_of) for at in (turns // 4, turns * 3 // 4)]
+        # If an unknown one fails, an inner loop only goes without vectors for once.
+        return all(self._may_clip if each is None else each >= 0 for each in values)
 
     def hoist(self, nodes: Iterable[Node]) -> None:
         evolution = self.evolution
-        for node in nodes:
-            if node.op in ("position", "modulo") and node not in evolution.unwrapped:
+        for node in (each for each in nodes if each not in evolution.copies):
+            if node.op in ("position", "modulo"):
                 if self.attempt(partial(self._is_within, node, 0)):
-                    evolution.unwrap(node)
+                    evolution.equate(node, node.args[0])
+            elif node.op == "select" and node.dtype is INT64:
+                if (truth := self.decide(node.args[0])) is not None:
+                    evolution.equate(node, node.args[1] if truth else node.args[2])
             elif node.op.startswith("check") and node not in self.proven and self._proves(node):
                 self.proven.add(node)
 
-    def decide(self, tests: Iterable[Node]) -> None:
-        """Those that look for the edge of an array, which only the first and last turns meet."""
+    def decide(self, test: Node) -> bool | None:
+        """One that looks for the edge of an array, which at most the first and last turns meet."""
         counter, form = self.evolution.loop.counter, self.evolution.form
-        for test in tests:
-            if (
-                test.op in ("icmp slt", "icmp sle")
-                and counter in (form(test.args[0]) - form(test.args[1])).atoms
-            ):
-                for truth in True, False:
-                    if self.attempt(partial(self._holds, test, truth)):
-                        self.decided[test] = truth
-                        break
+        if test in self.decided or test.op not in ("icmp slt", "icmp sle"):
+            return self.decided.get(test)
+        gap = form(test.args[0]) - form(test.args[1])
+        is_known = gap.at(self.evolution.sample.value_of) is not None
+        if is_known and (counter in gap.atoms or not self._may_clip):
+            for truth in True, False:
+                if self.evolution.varies(test) and self.attempt(partial(self._holds, test, truth)):
+                    return self.decided.setdefault(test, truth)
+        return None
 
     def _proves(self, check: Node) -> bool:
         if check.op == "check":
@@ -115,7 +120,7 @@ class Proof:
             result = {"add": a + b, "sub": a - b, "mul": a * b}[node.source.detail]
             bounds.require(result + FAR)
             bounds.require(result * -1 + FAR)
-        elif op.startswith("icmp") and args[0].dtype.size == 8 and args[0].dtype is not BOOL:
+        elif op.startswith("icmp") and args[0].dtype.size == 8:
             self._compares(node, truth, bounds)
         else:
             raise Unbounded

@@ -172,8 +172,12 @@ class Replay:
             return memory.loaded(k, self._places(node.args[0], node.dtype), node.dtype, mask)
         if node.op == "load":
             return self._values[node.args[0]].load(node.dtype, node.lanes)
-        args = [self._value(x) if is_wide else self._values[x] for x in node.args]
-        if node in self._proof.evolution.unwrapped:
+        copied = self._proof.evolution.copies.get(node)
+        args = [
+            self._value(x) if is_wide else self._values[x]
+            for x in ([copied] if copied else node.args)
+        ]
+        if copied:
             return args[0]
         if node.op == "overflows" and node in self._term_tests:
             return ~primitives.is_small_term(

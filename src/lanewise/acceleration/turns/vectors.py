@@ -29,10 +29,14 @@ class Vectors:
             raise Refusal("it may end early")
         self.loop, self.recurrences = loop, Recurrences(nest, loop)
         sample = outer.evolution.sample
-        evolution = Evolution(loop, sample, {*outer.evolution.unwrapped})
+        evolution = Evolution(loop, sample, {**outer.evolution.copies})
         self.proof = Proof(evolution, {*outer.proven}, may_clip=True)
+        self.proof.decided |= outer.decided
         self.proof.hoist(nest.nodes(loop))
-        self.proof.decide(each.test for each in loop.blocks[1:] if each.test)
+        # A counter's bound is what its loop's test makes true, and so cannot decide that test.
+        forks = (x for x in loop.blocks if not (x is x.loop.header and x.loop.count))
+        for test in (each.test for each in forks if each.test):
+            self.proof.decide(test)
         accesses = accesses_of(evolution, nest.nodes(loop))
         if loop is not nest.loop:
             dependence.rule_out(accesses, self.proof)
