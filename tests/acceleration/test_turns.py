@@ -1,7 +1,11 @@
 """Loops get vectors, threads and tiles where no bit can change, and only there."""
 
+import ctypes
 import math
+import os
+import platform
 import signal
+import subprocess
 import sys
 import threading
 from collections import Counter
@@ -58,6 +62,16 @@ def test_random_nests_have_the_plain_bits_on_any_number_of_threads(soak):
     tally = Counter()
     assert not random_nests.differences(range(5000 if soak else 24), tally)
     assert all(tally[each] for each in ("vectors", "masks", "threads", "log", "tiles", "in order"))
+
+
+@pytest.mark.emulated
+def test_random_nests_have_them_on_a_processor_with_no_extensions(soak):
+    command = [sys.executable, random_nests.__file__, "10000", "5000" if soak else "24"]
+    settings = os.environ | {"LANEWISE_CPU": "baseline"}
+    printed = subprocess.run(
+        command, env=settings, check=True, capture_output=True, text=True
+    ).stdout
+    assert "seed" not in printed and "'vectors'" in printed and "'threads'" in printed
 
 
 @pytest.mark.parametrize(
@@ -317,9 +331,6 @@ def test_loops_in_several_threads_share_the_pool(kernels):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it sets the rounding mode through glibc")
 def test_threads_do_not_change_the_bits_in_another_rounding_mode(kernels):
-    import ctypes
-    import platform
-
     library, accelerated = ctypes.CDLL("libm.so.6"), lw.accelerate(accumulated)
     x, y = drawn(200_000), drawn(200_000, seed=1)
     accelerated(x, y, np.zeros(len(x)))

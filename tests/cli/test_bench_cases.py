@@ -18,15 +18,18 @@ pytestmark = pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
 
 
 def shrunk(case):
+    most = 8 if "numba-serial" in case.steps else 128  # its oracle is a loop in plain Python
+
     def extent(n):
-        return n if n <= 128 else 128 + n.bit_length()
+        return n if n <= most else most + n.bit_length()
 
     operands = [
         replace(
             operand,
             shape=tuple(map(extent, operand.shape)),
             high=extent(operand.high)
-            if operand.labels and any(word in case.name for word in ("scatter", "message", "hinge"))
+            if operand.labels
+            and any(word in case.name for word in ("scatter", "message", "hinge", "sparse p"))
             else operand.high,
         )
         for operand in case.operands
@@ -53,7 +56,7 @@ WITH_PEERS = [
 ]
 
 
-@pytest.mark.parametrize("tier", [*WITH_PEERS, "small", "exact", "patterns", "sweep"])
+@pytest.mark.parametrize("tier", [*WITH_PEERS, "small", "loop", "exact", "patterns", "sweep"])
 def test_lanewise_passes_the_checks(tier, soak):
     cases = TIERS[tier].cases
     for case in map(
@@ -84,7 +87,7 @@ def test_our_graph_layers_have_pytorch_geometrics_gradients():
 
 
 def compare_with_oracle(peer):
-    for tier in ["pipeline"] if peer == "numba" else WITH_PEERS:  # it refuses some programs
+    for tier in ["pipeline", "loop"] if peer == "numba" else WITH_PEERS:  # it refuses some programs
         for case in (shrunk(case) for case in TIERS[tier].cases if peer in case.steps):
             try:
                 result, expected = outcome(peer, replace(case, spot_axis=None))

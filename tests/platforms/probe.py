@@ -10,6 +10,7 @@ import sys
 import sysconfig
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -174,12 +175,15 @@ def accelerated():
     """A sample of the acceleration tests, for a platform on which all of them would be slow."""
     sys.path.append(os.path.join(os.path.dirname(__file__), os.pardir, "acceleration"))
     import random_loops
+    import random_nests
     from plain_python import WORK, runs_rewritten
     from random_programs import differences
 
     assert all(map(runs_rewritten, WORK.values()))
     assert list(differences(range(25))) == []
     assert random_loops.differences(range(8)) == []
+    assert random_nests.differences(range(4, 8), tally := Counter()) == []
+    assert tally["vectors"] and tally["threads"] and tally["tiles"]
 
 
 def description():

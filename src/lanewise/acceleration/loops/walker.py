@@ -301,7 +301,9 @@ class Walker:
                 self._checkpoint = Checkpoint(state)
             e.go_to(self._exit(None))
             return None
-        if not ((is_join or place in frame.flow.joins) and place in frame.flow.landings):
+        # A join at a mere jump would lie between a loop's first turn and the head of its others.
+        is_join |= place in frame.flow.joins and [x.do for x in place.operations] != [Do.JUMP]
+        if not (is_join and place in frame.flow.landings):
             return state
         loop = frame.flow.loops.get(place)
         self._join(state, is_backward=loop is not None and frame.place in loop.places)

@@ -31,7 +31,7 @@ from lanewise.native.turns import CREDIT, NEVER, Slot
 _FAILURES = RecursionError, *FAILURES
 _MOST_KERNELS, _PATIENCE = 4, 8
 _FEWEST_TURNS = 8  # of an innermost loop, for it to ask
-_REST = 1 << 15  # ticks, before an innermost loop tries again
+_REST = 1 << 15  # ticks, before a loop that was refused tries again
 #: A loop with bits of its own has earned all its credit after so many ticks, and only then may a
 #: kernel's count of them differ from its own. See Note [Credit].
 _SATURATED = 1 << 17
@@ -53,6 +53,7 @@ class Offer:
                 x.op == "check position" for x in self.nest.nodes()
             ):
                 raise Refusal(self.refusal) from None
+        self._fewest_to_ask = 2 if self.nest.loop.children else _FEWEST_TURNS
         self._rests_until, self._has_refused = 0, False
         self._libraries: list[Library] = []  # another thread may still be in an old one
 
@@ -68,12 +69,14 @@ class Offer:
                 may_start = e.work.value + TICKS - e.ticks.value >= _SATURATED
             with e.when(may_start):
                 self._call(e, slot)
-            is_innermost = not self.nest.loop.children
-            head.floor.value = (e.ticks.value - _REST).max(0) if is_innermost else NEVER
+            # An inner loop's poll could hide the last few ticks from this one.
+            floor = e.ticks.value - _REST
+            head.floor.value = (floor > _REST).select(floor, NEVER)
         self._words = (ctypes.c_int64 * (Slot.nbytes // 8 + len(self._parameters) + 1))()
         e.imports[name] = ctypes.addressof(self._words)
-        fewest = _FEWEST_TURNS if is_innermost else 2
-        self._set(kernel=addresses()["ask"], fewest=fewest, words=len(self._parameters) + 1)
+        self._set(
+            kernel=addresses()["ask"], fewest=self._fewest_to_ask, words=len(self._parameters) + 1
+        )
 
     def _call(self, e: Emitter, slot: Slot) -> None:
         head, nest = self.head, self.nest
@@ -136,7 +139,7 @@ class Offer:
         if work < self._rests_until:
             return
         if self.plan is None and self.get("fewest") == NEVER:
-            self._set(fewest=_FEWEST_TURNS)
+            self._set(fewest=self._fewest_to_ask)
         if not self.get("has_asked"):
             return
         is_eager = self.get("is_eager")

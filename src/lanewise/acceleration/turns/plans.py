@@ -25,7 +25,7 @@ from lanewise.acceleration.turns.samples import Sample
 from lanewise.acceleration.turns.vectors import Vectors
 from lanewise.jit.host import Host
 from lanewise.native.tiles import MOST_FOOTPRINTS
-from lanewise.native.turns import PER_THREAD
+from lanewise.native.turns import LONGEST, PER_THREAD
 
 _GAIN = 0.9  # a kernel must bring the work below this share
 _ENTRY, _LAUNCH, _LAUNCH_WITH_MEMORY = 20, 200, 1500  # the work of starting
@@ -84,10 +84,10 @@ class Plan:
         self.is_speculative |= self.is_timed or None in self.sizes.values()
         stores = (x for x in nodes if x.op == "store" and self.is_speculative)
         self.logged = {x for x in stores if not is_private(evolution, x.args[0])}
-        _, self.vectors = self._best(loop)
+        work, self.vectors = self._best(loop)
         for each in self.vectors.values():
             each.conditions = [x for x in each.proof.conditions if not self._is_lifted(x, each)]
-        self._set_thresholds()
+        self._set_thresholds(work)
 
     def _most(self, node: Node, less: Node | None = None) -> Polynomial | None:
         found = []
@@ -151,10 +151,12 @@ class Plan:
         self.why_scalar[loop] = Refusal("they would gain nothing")
         return work, chosen
 
-    def _set_thresholds(self) -> None:
+    def _set_thresholds(self, work: float) -> None:
         loop = self.nest.loop
         self.granule = self.vectors[loop].widths[0] if loop in self.vectors else 1
         plain = self._turn(loop, None)
+        if work * self.granule >= LONGEST * max(self._sample.turns_of(loop), 1):
+            raise Refusal("each turn is so long that Ctrl-C would have to wait")
         logging = sum(_LOGGING * self._times(each.loop) for each in self.logged)
         #: Without vectors, only threads can make up for a log, or for folding.
         self.fewest_threads = 1

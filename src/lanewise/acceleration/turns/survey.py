@@ -11,7 +11,7 @@ from lanewise.acceleration.turns.graphs import Block, Loop, Refusal, blocks_of, 
 from lanewise.acceleration.turns.nests import is_pure
 from lanewise.acceleration.turns.offers import Offer, reason_for
 from lanewise.core.dtypes import INT64
-from lanewise.jit.values import Instruction
+from lanewise.jit.values import Instruction, Register
 
 
 class Survey:
@@ -21,35 +21,30 @@ class Survey:
         self._host, self._imports = e.host, e.imports
         self.offers: list[Offer] = []  # each before those within it
         self._refusals: dict[Head, str] = {}
+        self._heads = {x.header.label: x for x in e.lines if isinstance(x, Head)}
         whole = structure_of(blocks_of(e.lines))
-        if _enter_by_heads(e, whole):
+        if _enter_by_heads(e, whole, self._heads):
             whole = structure_of(blocks_of(e.lines))
-        self._heads = {x.head.header.label: x.head for x in whole.blocks if x.head}
         self._visit(e, whole, None, self._is_quiet(whole))
 
     def _visit(self, e: Emitter, parent: Loop, outer: Offer | None, may_wait: bool) -> None:
         """Sweeps may wait in a queue while only quiet loops turn. See Note [Tiles]."""
         for loop in parent.children:
-            head, is_quiet = self._heads.get(loop.header.label), may_wait and self._is_quiet(loop)
-            offer = None
-            if head:
+            is_quiet, offer = may_wait and self._is_quiet(loop), None
+            if head := self._heads.get(loop.header.label):
                 with e.writing(head):
-                    offer = self._offer(
-                        e, loop, head, outer, may_wait and parent.parent is not None
-                    )
+                    offer = self._offer(e, loop, head, outer, may_wait and bool(parent.parent))
                     if may_wait and not is_quiet:
-                        has_turns = e.flag(True) if head.count is None else head.count > 0
-                        with e.when(e.run.queue.ne(0) & has_turns, rarely=True):
-                            e.call("flush", INT64, e.run.address)
-            for block in (each for each in loop.own_blocks if each.head and not head):
-                if block.head and block.head.header.label in (x.label for x in loop.own_blocks):
-                    self._refusals[block.head] = "a variable changes its type in the first turn"
+                        _flush_before_turns(e, head.count if offer else None)
+            else:  # the first turn has jumped into the middle of it
+                heads = (self._heads[x.label] for x in loop.own_blocks if x.label in self._heads)
+                self._refusals |= dict.fromkeys(heads, "a variable changes its type as it turns")
             self._visit(e, loop, offer or outer, is_quiet)
 
     def _offer(
         self, e: Emitter, loop: Loop, head: Head, outer: Offer | None, may_wait: bool
     ) -> Offer | None:
-        if not head.values:
+        if not head.values:  # an inner axis of a formula
             return None
         try:
             offer = Offer(loop, head, outer, may_wait)
@@ -115,13 +110,19 @@ def _touches_memory(line: Instruction | str) -> bool:
     return isinstance(line, str) or not is_pure(line) or line.op in ("load", "store")
 
 
-def _enter_by_heads(e: Emitter, whole: Loop) -> bool:
+def _flush_before_turns(e: Emitter, count: Register | None) -> None:
+    has_turns = e.flag(True) if count is None else count > 0
+    with e.when(e.run.queue.ne(0) & has_turns, rarely=True):
+        e.call("flush", INT64, e.run.address)
+
+
+def _enter_by_heads(e: Emitter, whole: Loop, heads: dict[str, Head]) -> bool:
     """A turn that changes a type jumps into another version of its loop. It now goes by that one's
     head. Gives whether there was any."""
     blocks: dict[str, Block] = {each.label: each for each in whole.blocks}
     has_changed = False
-    for head in (each for each in e.lines if isinstance(each, Head)):
-        header = blocks.get(head.header.label)
+    for label, head in heads.items():
+        header = blocks.get(label)
         if header is None or header.loop.header is not header:
             continue
         for fork, slow in head.forks:
