@@ -6,9 +6,9 @@ from collections import Counter
 from functools import partial
 from unittest import mock
 
-from lanewise.acceleration import loop_sites, regions, sites
+from lanewise.acceleration import loop_compilation, loop_sites, regions, sites
 from lanewise.acceleration.reading import selections, steps
-from lanewise.acceleration.turns import offers
+from lanewise.acceleration.turns.plans import ParallelPlan
 
 _steps_run = Counter()  # by thread
 
@@ -107,14 +107,22 @@ def must_be_native(exits=0):
 class Kernels:
     """While it is entered, it notes the loops that are compiled, and what their kernels do."""
 
+    def __init__(self, is_eager=True):
+        """An eager loop gets its kernel at its first turn."""
+        self._is_eager = is_eager
+
     def __enter__(self):
-        self.offers, emit = [], offers.Offer.emit
+        self.offers, compiled = [], loop_compilation.compiled
 
-        def noted(offer, *given):
-            self.offers.append(offer)
-            emit(offer, *given)
+        def noted(*given):
+            loop = compiled(*given)
+            if loop.survey:
+                self.offers += loop.survey.offers
+                if self._is_eager:
+                    loop.make_eager()
+            return loop
 
-        self._patch = mock.patch.object(offers.Offer, "emit", noted)
+        self._patch = mock.patch.object(loop_compilation, "compiled", noted)
         self._patch.start()
         sites._rewritten_code.cache_clear()
         return self
@@ -126,15 +134,17 @@ class Kernels:
     def forgive(self):
         """No loop gives its kernel up, or waits to ask for one."""
         for offer in self.offers:
-            offer._rests_until = 0
-            offer._set(credit=1 << 24)
+            offer._rests_until, offer._is_resting = 0, False
+            offer._set(trust=1 << 24)
             offer.make_eager()
 
     @property
     def used(self):
-        found = {"in order" for each in self.offers if each.plan and each.plan.why_serial}
+        found = {"in order" for each in self.offers if each.plan and each.refusal}
         for offer in (
-            each for each in self.offers if each.get("threads") and not each.plan.why_serial
+            each
+            for each in self.offers
+            if each.get("threads") and isinstance(each.plan, ParallelPlan)
         ):
             facts = {
                 "kernel": True,

@@ -173,9 +173,11 @@ class Writer:
                 self.names.append(name)
                 self.loop(depth) if len(self.counters) < 3 else self.emit(depth, self.simple())
                 self.emit(depth, f"{self.target()} = {name}")
-            elif choice < 0.3 and len(self.counters) < 3:
+            elif choice < 0.22 and len(self.counters) < 3:
+                self.settling(depth)
+            elif choice < 0.33 and len(self.counters) < 3:
                 self.loop(depth)
-            elif choice < 0.5 and depth < 6:
+            elif choice < 0.52 and depth < 6:
                 self.emit(depth, f"if {self.test()}:")
                 if self.random.random() < 0.3:
                     leaves = may_leave or self.is_risky()
@@ -188,6 +190,17 @@ class Writer:
             else:
                 self.emit(depth, self.simple())
         del self.names[names:]
+
+    def settling(self, depth):
+        """An inner loop with a variable that comes to keep one value."""
+        name, at, own = f"w{len(self.lines)}", "ijl"[len(self.counters)], self.counters[0]
+        is_flag = self.random.random() < 0.5
+        self.emit(depth, f"{name} = {False if is_flag else 1}")
+        self.emit(depth, f"for {at} in range(m):")
+        if is_flag:
+            self.emit(depth + 1, f"if h[{own}, {at}] > 4: {name} = True")
+        self.emit(depth + 1, f"{self.matrix}[{own}, {at}] = b[{at}] * {name}")
+        self.emit(depth + 1, "pass" if is_flag else f"{name} = 2")
 
     def loop(self, depth):
         name, is_inner = "ijl"[len(self.counters)], bool(self.counters)
@@ -305,10 +318,10 @@ def strained(seed):
     """Short loops get kernels, threads and tiles, most get vectors, and no fault is hidden."""
     work_of, scale = plans.Plan.work_of, [300, 3000][seed % 2]
     with (
-        mock.patch.object(loop_compilation, "HOT", 0),
+        mock.patch.object(maps, "_LONG_ROW", 1),
         mock.patch.object(loop_compilation, "FAILURES", ()),
         mock.patch.object(loop_sites, "_CREDIT", 1 << 40),
-        mock.patch.object(offers, "_FAILURES", ()),
+        mock.patch.object(offers, "FAILURES", ()),
         mock.patch.object(offers, "last_cache_bytes", lambda: 1 << [9, 13, 15][seed % 3]),
         mock.patch.object(maps, "last_cache_bytes", lambda: 256),
         mock.patch.object(maps, "MOST_ELEMENTS", 32 if seed % 8 == 7 else maps.MOST_ELEMENTS),

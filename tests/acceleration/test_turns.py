@@ -18,7 +18,6 @@ from fusing import Kernels, must_be_native
 from test_loops import assert_same, outcome
 
 import lanewise as lw
-from lanewise.acceleration import loop_compilation
 from lanewise.acceleration.loops import maps
 from lanewise.acceleration.turns import dependence, offers
 from lanewise.native import turns
@@ -36,8 +35,7 @@ def three_threads():
 
 @pytest.fixture
 def kernels():
-    """Each loop gets its kernel at its first turn."""
-    with mock.patch.object(loop_compilation, "HOT", 0), Kernels() as found:
+    with Kernels() as found:
         yield found
 
 
@@ -290,12 +288,67 @@ def test_turns_that_own_a_row_or_a_column_get_threads(function, order, kernels):
     assert "threads" in kernels.used
 
 
+def once_seen(a, out):
+    for i in range(len(a)):
+        seen = False
+        for j in range(a.shape[1]):
+            if a[i, j] > 0.9:
+                seen = True
+            out[i, j] = 1.0 if seen else 0.0
+
+
+def first_counts_half(a, out):
+    for i in range(len(a)):
+        weight = 1
+        for j in range(a.shape[1]):
+            out[i, j] = a[i, j] * weight
+            weight = 2
+
+
+@pytest.mark.parametrize("function", [once_seen, first_counts_half])
+def test_no_turn_is_taken_again_with_a_value_that_has_settled_since(function, kernels):
+    accelerated = lw.accelerate(function)
+    for width in 100, 4, 8, 9, 17:
+        agree(function, lambda n=width: [drawn(300, n), np.zeros((300, n))], accelerated)
+    assert "vectors" in kernels.used
+
+
+def test_a_nan_that_is_subtracted_keeps_its_sign(kernels):
+    def difference(x):
+        total = x[0]
+        for i in range(len(x)):
+            total -= math.sin(x[i])
+        return total
+
+    x = drawn(20_000)
+    x[777] = np.nan
+    assert np.signbit(lw.accelerate(difference)(x)) == np.signbit(difference(x))
+    assert "reductions" in kernels.used
+
+
+def test_lanes_that_are_mostly_idle_are_given_up(kernels):
+    def counted_down(x, out):
+        for i in range(len(x)):
+            value = x[i]
+            while value > 1:
+                value -= 1
+            out[i] = value
+
+    accelerated = lw.accelerate(counted_down)
+    for period, is_given_up in (1, False), (32, True):
+        x = drawn(640)
+        x[::period] += 500
+        agree(counted_down, lambda x=x: [x, x * 0], accelerated)
+        assert "masks" in kernels.used
+        assert any(each.get("scalar_rounds") for each in kernels.offers) == is_given_up
+
+
 def test_a_short_loop_compiles_no_kernel_until_it_has_run_for_a_while():
     def doubled(x):
         for i in range(len(x)):
             x[i] *= 2
 
-    with Kernels() as kernels, must_be_native():
+    with Kernels(is_eager=False) as kernels, must_be_native():
         accelerated = lw.accelerate(doubled)
         accelerated(np.zeros(1000))
         assert not kernels.used
@@ -384,6 +437,7 @@ def a_small_cache():
         mock.patch.object(maps, "last_cache_bytes", lambda: 1 << 12),
         mock.patch.object(offers, "last_cache_bytes", lambda: 1 << 14),
         mock.patch.object(maps, "MOST_ELEMENTS", 256),
+        mock.patch.object(maps, "_LONG_ROW", 8),
     ):
         yield
 
@@ -394,23 +448,39 @@ def test_sweeps_that_are_tiled_across_steps_keep_their_bits(
     function, order, kernels, a_small_cache
 ):
     accelerated = lw.accelerate(function)
-    for shape, steps in ((90, 20), 7), ((61, 19), 110), ((200, 9), 1), ((33, 40), 2):
+    for shape, steps in ((90, 20), 7), ((61, 19), 110), ((200, 9), 3), ((33, 40), 2):
 
         def draw(shape=shape, steps=steps):
             return [*(drawn(*shape, seed=at).copy(order) for at in range(2)), steps]
 
         agree(function, draw, accelerated)
-    assert "tiles" in kernels.used or (function, order) == (nested, "F")
+    assert "tiles" in kernels.used or (order == "F" and function in (wrapped, nested))
 
 
-def test_a_time_loop_that_makes_arrays_is_left_to_regions(a_small_cache):
-    def decayed(u, steps):
-        for _ in range(steps):
-            half = u * 0.5
-            u = half * half + u
-        return u
+def with_temporaries(u, v, steps):
+    for _ in range(steps):
+        half = u * 0.5
+        u = half * half + v
 
-    report = str(lw.explain(lw.accelerate(decayed), drawn(100, 100), 3))
+
+def transposing(u, v, steps):
+    for _ in range(steps):
+        v[:] = u.T + v
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "steps"),
+    [
+        (with_temporaries, (99, 99), 5),
+        (transposing, (99, 99), 5),
+        (swapped, (2000, 6), 5),
+        (swapped, (99, 99), 1),
+    ],
+)
+def test_a_time_loop_that_tiles_would_not_serve_is_left_to_regions(
+    function, shape, steps, a_small_cache
+):
+    report = str(lw.explain(lw.accelerate(function), drawn(*shape), drawn(*shape), steps))
     assert "loop in Python" in report and "fused: " in report
 
 

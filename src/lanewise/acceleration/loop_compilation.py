@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -34,6 +35,7 @@ from lanewise.system.thread_count import threads_for_this_call
 
 #: The ticks, about half a millisecond's, after which a loop is worth kernels.
 HOT = 1 << 23
+_FEWEST_STEPS = 3  # that are worth tiling
 
 
 class _Lookups(Reading):
@@ -92,7 +94,7 @@ def compiled(
 
     try:
         walker = walked(is_vast=False)
-        if walker.e.has_met_vast and _only_sweeps(vast := walked(is_vast=True)):
+        if walker.e.has_met_vast and _only_sweeps(vast := walked(is_vast=True), layout, head):
             walker = vast
     except Stop as stop:
         stop.__context__ = None
@@ -116,16 +118,31 @@ def compiled(
     return CompiledLoop(None, e.is_inexact, e, exits, survey)
 
 
-def _only_sweeps(walker: Walker) -> bool:
+def _only_sweeps(walker: Walker, layout: Layout, head: Place) -> bool:
     """Whether tiles may serve its large arrays better than regions. See Note [Tiles]."""
-    stops = any(each.is_certain for each in walker.exits)
-    return walker.has_turned and not stops and not walker.e.suits_regions
+    e, script = walker.e, walker.e.script
+    if e.suits_regions or not walker.has_turned or any(each.is_certain for each in walker.exits):
+        return False
+    if not head.starts_a_turn:
+        return True
+    iterator = _stack_of(script, layout, head)[-ITERATOR_SLOTS]
+    e.guesses.add(is_long := script.asked(_has_many_steps, cast(Host, iterator)))
+    return bool(script.guard_identity(is_long))
+
+
+def _has_many_steps(iterator: object) -> bool:
+    return operator.length_hint(iterator, _FEWEST_STEPS) >= _FEWEST_STEPS
+
+
+def _stack_of(script: Script, layout: Layout, head: Place) -> list[Host | None]:
+    given = iter(script.arguments)
+    return [next(given) if x.holds is Holds.VALUE else None for x in layout.loop_inputs(head).slots]
 
 
 def _entry(e: Emitter, layout: Layout, head: Place) -> Frame:
-    flow, given = layout.flow, iter(e.script.arguments)
+    flow, hosts = layout.flow, _stack_of(e.script, layout, head)
     loop, inputs = flow.loops[head], layout.loop_inputs(head)
-    hosts = [next(given) if slot.holds is Holds.VALUE else None for slot in inputs.slots]
+    given = e.script.arguments[sum(each is not None for each in hosts) :]
     stack: list[Value] = [taken(e, host) if host else Marker.NULL for host in hosts]
     if head.starts_a_turn:
         stack[-ITERATOR_SLOTS] = iterators.given(e, cast(Host, hosts[-ITERATOR_SLOTS]))

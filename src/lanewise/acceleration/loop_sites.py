@@ -112,7 +112,7 @@ class LoopSite(Sleeper):
         if loop.emitter:
             emitter, loop.emitter = loop.emitter, None
             compilation.launch(emitter, partial(self._leave, loop, watch), loop.pause)
-            if watch or emitter.is_vast or not compilation.HOT:
+            if watch or emitter.is_vast:
                 loop.make_eager()
         else:
             if watch and loop.stop:

@@ -79,7 +79,9 @@ class _Log:
         def watch(line: Line, stop: Stop | None, loop: CompiledLoop | None) -> None:
             if loop and loop.survey:
                 self.events[f"{head}: native loop"] = Counter([0])
-                self.turns.update((self._place(at), text) for at, text in loop.survey.notes())
+                self.turns.update(
+                    (self._place(at), text) for at, text in loop.survey.notes().items()
+                )
             if stop and stop.reason:
                 what = f"{stop.step or 'a step'} runs in Python, as {stop.reason}"
                 event = f"{self._place(line)}: leaves the loop: {what}"

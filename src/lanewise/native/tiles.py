@@ -20,7 +20,7 @@ from lanewise.native.turns import POLL, Job, Run, Slot, launch, run_plainly
 
 MOST_PARAMETERS, MOST_FOOTPRINTS = 128, 32
 _MOST_SWEEPS = 96
-_MOST_WORK = 1 << 31  # between two polls, for each thread
+_MOST_WORK = 1 << 30  # between two polls, for each thread
 _BANDS = 3  # whose footprints would fill the cache
 _QUEUED = 2000  # ticks
 

@@ -20,10 +20,11 @@ POLL = -1
 NEVER = 1 << 62
 
 # Work is counted in simple instructions, of which a core takes about eight in a nanosecond.
-LONGEST = 1 << 28  # for one chunk, as no signal is handled meanwhile
+LONGEST = 1 << 27  # for one chunk, as no signal is handled meanwhile
 PER_THREAD = 1 << 16  # the least that is worth waking one for
 _CHUNK, ROUND = 1 << 17, 1 << 24
-_FAILURE, CREDIT = 3000, 1 << 24
+_FAILURE, TRUST = 3000, 1 << 24
+_SCALAR_ROUNDS = 32
 
 MOST_TERMS = 1 << 15  # turns in a round, for a loop that has reductions
 _LOG_BYTES, _APART = 1 << 20, 128
@@ -38,7 +39,8 @@ class Slot(Words):
     has_asked = Word()  # for another kernel
     is_eager = Word()  # so it polls to be compiled at once
     measured = Word()  # the work of a turn, where only running it can tell
-    credit = Word()  # which failures use up
+    trust = Word()  # which failures use up
+    scalar_rounds = Word()  # that are left, since too few lanes were active
     threads = Word()  # the most that it has run on
     is_tiled = Word()
 
@@ -70,7 +72,8 @@ class Worker(Words):
     scratch, terms = Word(POINTER), Word(POINTER)
     log, top, limit = Word(POINTER), Word(POINTER), Word(POINTER)
     failed = Word()  # the turn
-    spent = Word()
+    spent, saved = Word(), Word()  # its work, and what its lanes have spared it
+    avoids_lanes = Word()
 
 
 class Entry(Words):
@@ -180,7 +183,8 @@ def _run_with_memory(f: Procedure, slot: Slot, run: Run, job: Job) -> Register:
         worker, own = Worker(workers + number * _APART), memory + terms + number * each
         worker.log = worker.top = own
         worker.limit = worker.scratch = own + log_bytes
-        worker.terms, worker.failed, worker.spent = memory, NEVER, 0
+        worker.terms, worker.failed, worker.spent, worker.saved = memory, NEVER, 0, 0
+        worker.avoids_lanes = slot.scalar_rounds
     _cut(job, threads)
     done = f.variable(job.end)
     with f.when(job.is_speculative.eq(0)) as otherwise:
@@ -199,19 +203,23 @@ def _run_with_memory(f: Procedure, slot: Slot, run: Run, job: Job) -> Register:
 
 def _settled(f: Procedure, slot: Slot, job: Job, workers: Register, threads: Register) -> Register:
     """Undoes the turns from the first that failed, and gives the number that stand."""
-    failed, spent = f.variable(NEVER), f.variable(0)
+    failed, spent, saved = f.variable(NEVER), f.variable(0), f.variable(0)
     with f.range(0, threads) as number:
         worker = Worker(workers + number * _APART)
         failed.value, spent.value = failed.value.min(worker.failed), spent.value + worker.spent
+        saved.value += worker.saved
+    slot.scalar_rounds = (saved.value < 0).select(
+        f.value(_SCALAR_ROUNDS), (slot.scalar_rounds - 1).max(0)
+    )
     done = failed.value.min(job.next).min(job.end)
     slot.measured = (spent.value // done.max(1)).min(LONGEST)
     weight = job.weight.max(slot.measured)
-    slot.credit = (slot.credit + done * weight // 2).min(CREDIT)
+    slot.trust = (slot.trust + done * weight // 2).min(TRUST)
     with f.when(failed.value.ne(NEVER)):
         with f.range(0, threads) as number:
             _undo(f, Worker(workers + number * _APART), done)
-        slot.credit -= (job.granule + (threads - 1) * job.chunk) * weight + _FAILURE
-        with f.when(slot.credit < 0):
+        slot.trust -= (job.granule + (threads - 1) * job.chunk) * weight + _FAILURE
+        with f.when(slot.trust < 0):
             slot.fewest = NEVER
     return done
 

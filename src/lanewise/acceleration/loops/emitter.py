@@ -80,6 +80,7 @@ class Emitter(Procedure):
         self.is_vast, self.has_met_vast = is_vast, False
         #: It reduces, makes arrays that a region might not store, or computes more than it moves.
         self.suits_regions = False
+        self.row_axes: set[int] = set()  # along which its large arrays are dense
         #: The values whose holders must stay as they are.
         self.held: list[object] = []
         #: The stack beneath the operands of the instruction.

@@ -24,7 +24,7 @@ from lanewise.jit.values import Register
 MOST_ELEMENTS = 1 << 15
 
 _UNUSUAL_ORDER = "its result would have an unusual memory order"
-_MOST_LANES = 8
+_MOST_LANES, _LONG_ROW = 8, 128
 _CALL_TICKS = 200  # what a call of NumPy's would have cost
 
 
@@ -43,10 +43,25 @@ def _refuse_if_large(e: Emitter, view: View) -> None:
     for bound in filter(None, (each.fact for each in view.bounds)):
         extent = extent_of(e, bound)
         size = extent if size.is_constant else script.call(operator.mul, size, extent)
-    if not e.is_vast and script.holds(operator.gt, size, script.constant(MOST_ELEMENTS)):
-        vast = script.constant(last_cache_bytes() // view.dtype.size)
-        e.has_met_vast |= script.holds(operator.ge, size, vast)
-        raise Stop(LARGE)
+    if not script.holds(operator.gt, size, script.constant(MOST_ELEMENTS)):
+        return
+    if e.is_vast:
+        e.suits_regions |= not _has_long_rows(e, view)
+        return
+    vast = script.constant(last_cache_bytes() // view.dtype.size)
+    e.has_met_vast |= script.holds(operator.ge, size, vast)
+    raise Stop(LARGE)
+
+
+def _has_long_rows(e: Emitter, view: View) -> bool:
+    """Along the same axis as the others have. Only a region merges short rows, or transposes."""
+    axis = 0 if _has_fortran_order(view) else -1
+    if len(view.shape) > 1:
+        e.row_axes.add(axis)
+    bound = view.bounds[axis].fact
+    if len(e.row_axes) > 1 or bound is None or known(view.strides[axis]) != view.dtype.size:
+        return False
+    return e.script.holds(operator.ge, extent_of(e, bound), e.script.constant(_LONG_ROW))
 
 
 def stretched(e: Emitter, operand: Operand, shape: Shape) -> Formula:

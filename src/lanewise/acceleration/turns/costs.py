@@ -19,6 +19,8 @@ _LANE_BY_LANE = {"c call", "sdiv", "udiv", "urem", "modulo"}
 def _alone(node: Node) -> float:
     if node.op == "function":
         return int(node.source.detail.cost)
+    if node.op == "c call" and "fmod" in node.source.detail:
+        return 4000  # at worst, so that a poll is not long delayed
     if node.op == "call" and "sqrt" in node.source.detail:
         return 20
     return _COSTS.get(node.op, 1)

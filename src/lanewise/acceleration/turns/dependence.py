@@ -21,7 +21,7 @@ from lanewise.jit.values import POINTER
 _MOST_ACCESSES = 256
 
 
-class Region(NamedTuple):
+class Span(NamedTuple):
     """The bytes that can be reached from one address, and the variable that has them."""
 
     low: Node
@@ -91,10 +91,10 @@ def accesses_of(evolution: Evolution, nodes: Iterable[Node]) -> list[Access]:
 
 
 class Dependence:
-    def __init__(self, regions: dict[Node, Region], proof: Proof) -> None:
-        self._regions, self._proof = regions, proof
-        #: The pairs of bases whose regions must not meet.
-        self.apart: dict[frozenset[Node], tuple[Region, Region]] = {}
+    def __init__(self, spans: dict[Node, Span], proof: Proof) -> None:
+        self._spans, self._proof = spans, proof
+        #: The pairs of bases whose spans must not meet.
+        self.apart: dict[frozenset[Node], tuple[Span, Span]] = {}
 
     def rule_out(self, accesses: list[Access], proof: Proof) -> None:
         """`proof` is of the nest's loop, or of one within it."""
@@ -104,17 +104,17 @@ class Dependence:
                 raise Refusal(f"a turn may {verb} what another writes{self._in(store, other)}")
 
     def _in(self, *accesses: Access) -> str:
-        regions = (self._regions.get(each.base) for each in accesses)
-        names = [*dict.fromkeys(f"`{each.name}`" for each in regions if each and each.name)]
+        spans = (self._spans.get(each.base) for each in accesses)
+        names = [*dict.fromkeys(f"`{each.name}`" for each in spans if each and each.name)]
         sharing = ", which share memory" if names[1:] else ""
         return f" in {' and '.join(names)}{sharing}" if names else ""
 
     def are_apart(self, a: Node, b: Node) -> bool:
         if a is not b and "allocate" in (a.op, b.op) and {a.op, b.op} <= {"allocate", "parameter"}:
             return True
-        if a is b or a not in self._regions or b not in self._regions:
+        if a is b or a not in self._spans or b not in self._spans:
             return False
-        first, second = pair = self._regions[a], self._regions[b]
+        first, second = pair = self._spans[a], self._spans[b]
         gaps = polynomial(second.low) - first.high, polynomial(first.low) - second.high
         if any(map(self._proof.evolution.sample.allows, gaps)):
             self.apart[frozenset((a, b))] = pair
@@ -188,8 +188,8 @@ def _within_a_period(
     argument(bounds)
 
 
-class Footprint(NamedTuple):
-    """See Note [Tiles]."""
+class Trail(NamedTuple):
+    """What a footprint is worked out from. See Note [Tiles]."""
 
     low: Polynomial
     high: Polynomial
@@ -197,7 +197,7 @@ class Footprint(NamedTuple):
     is_store: bool
 
 
-def footprint_of(access: Access, regions: dict[Node, Region], proof: Proof) -> Footprint | None:
+def trail_of(access: Access, spans: dict[Node, Span], proof: Proof) -> Trail | None:
     evolution, found = proof.evolution, []
     slope, _ = access.address.split(evolution.loop.counter)
 
@@ -207,11 +207,11 @@ def footprint_of(access: Access, regions: dict[Node, Region], proof: Proof) -> F
         bounds.require(pace)
         first = access.address - pace * evolution.loop.counter
         low, high = (bounds.of(first, side) for side in Side)
-        found.append(Footprint(low, high + access.size, pace, access.is_store))
+        found.append(Trail(low, high + access.size, pace, access.is_store))
 
     if any(proof.attempt(partial(bound, pace)) for pace in (slope, polynomial(0))):
         return found[-1]
-    region = regions.get(access.base)
-    return region and Footprint(
-        polynomial(region.low), polynomial(region.high), polynomial(0), access.is_store
+    span = spans.get(access.base)
+    return span and Trail(
+        polynomial(span.low), polynomial(span.high), polynomial(0), access.is_store
     )

@@ -8,12 +8,11 @@ from typing import TypeAlias
 
 from lanewise.acceleration.turns.evolution import SUMS, Evolution
 from lanewise.acceleration.turns.graphs import Block, Loop, Node, Refusal
+from lanewise.acceleration.turns.nests import ELEMENTWISE_CALLS
 from lanewise.acceleration.turns.polynomials import Polynomial, polynomial
 
 #: Within one turn of a loop, each inner loop is a single step.
 Step: TypeAlias = Block | Loop
-
-_WIDENED = tuple(f"llvm.{name}." for name in ("fabs", "sqrt", "fma", "copysign"))
 
 
 def first_block(step: Step) -> Block:
@@ -82,7 +81,8 @@ class Lanes:
         if any(each.lanes > 1 or each.op == "allocate" for each in self.nodes):
             raise Refusal("its formulas have vectors of their own")
         if any(
-            each.op == "call" and not each.source.detail.startswith(_WIDENED) for each in self.nodes
+            each.op == "call" and not each.source.detail.startswith(ELEMENTWISE_CALLS)
+            for each in self.nodes
         ):
             raise Refusal("a step has no form for vectors")
         known = -1

@@ -23,6 +23,8 @@ from lanewise.core.dtypes import BOOL, INT64, DType
 from lanewise.jit.values import Instruction, Register, type_name
 
 _MOST_NODES = 3000
+ELEMENTWISE_CALLS = tuple(f"llvm.{name}." for name in ("fabs", "sqrt", "fma", "copysign"))
+_PURE_CALLS = *ELEMENTWISE_CALLS, "llvm.cttz.", "llvm.vector.reduce.", "c_"
 _EFFECTS = {"store", "check", "check position"}
 #: These stay where they are. Any other node may run when Python would not have run it.
 _PINNED = {*_EFFECTS, "phi", "load", "allocate", "counter", "index", "after", "c call"}
@@ -33,7 +35,7 @@ def is_pure(line: Instruction | str) -> bool:
     if isinstance(line, str):
         return False
     if line.op == "call":
-        return isinstance(line.detail, str) and line.detail.startswith(("llvm.", "c_"))
+        return isinstance(line.detail, str) and line.detail.startswith(_PURE_CALLS)
     return line.op != "alloca"
 
 
@@ -332,8 +334,9 @@ class Nest:
         for (_, block), after in made.items():
             block.nodes.insert(0, after)
 
-    def carried(self, loop: Loop) -> list[Node]:
-        return [each for each in loop.header.nodes if each.op == "phi"]
+
+def phis_of(block: Block) -> list[Node]:
+    return [each for each in block.nodes if each.op == "phi"]
 
 
 def preheader_of(loop: Loop) -> Block:

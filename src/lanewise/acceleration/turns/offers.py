@@ -10,25 +10,26 @@ from lanewise.acceleration.loops.emitter import TICKS, Emitter
 from lanewise.acceleration.loops.heads import Head
 from lanewise.acceleration.loops.values import View, found_in, null, taken_apart
 from lanewise.acceleration.loops.views import span_of
-from lanewise.acceleration.reading.script import FAILURES
+from lanewise.acceleration.reading import script
 from lanewise.acceleration.regions import unforeseen
-from lanewise.acceleration.turns.dependence import Region
+from lanewise.acceleration.turns.dependence import Span
 from lanewise.acceleration.turns.graphs import Loop, Node, Refusal
-from lanewise.acceleration.turns.kernels import ENTRY, Kernel
-from lanewise.acceleration.turns.nests import Nest, ways_into
-from lanewise.acceleration.turns.plans import Plan
+from lanewise.acceleration.turns.kernels import ENTRY, ParallelKernel, SerialKernel
+from lanewise.acceleration.turns.nests import Nest, phis_of, ways_into
+from lanewise.acceleration.turns.plans import ParallelPlan, Plan
 from lanewise.acceleration.turns.recurrences import Carried, Recurrences
 from lanewise.acceleration.turns.samples import Sample
 from lanewise.core.dtypes import INT64
+from lanewise.jit.builder import Module
 from lanewise.jit.host import Host, last_cache_bytes
 from lanewise.jit.loader import Library
 from lanewise.jit.values import Register
 from lanewise.native.loops import addresses
 from lanewise.native.tiles import MOST_PARAMETERS
-from lanewise.native.turns import CREDIT, NEVER, Slot
+from lanewise.native.turns import NEVER, TRUST, Slot
 
 #: The checked loop can do without whatever has tripped the compiler.
-_FAILURES = RecursionError, *FAILURES
+FAILURES = RecursionError, *script.FAILURES
 _MOST_KERNELS, _PATIENCE = 4, 8
 _FEWEST_TURNS = 8  # of an innermost loop, for it to ask
 _REST = 1 << 15  # ticks, before a loop that was refused tries again
@@ -46,15 +47,19 @@ class Offer:
         self.plan: Plan | None = None
         self.refusal: str | None = None
         try:
-            Recurrences(self.nest, self.nest.loop)
+            Recurrences(self.nest.loop)
         except Carried as carried:
             self.refusal = reason_for(carried, head)
             if self.nest.loop.children or not any(
                 x.op == "check position" for x in self.nest.nodes()
             ):
                 raise Refusal(self.refusal) from None
-        self._fewest_to_ask = 2 if self.nest.loop.children else _FEWEST_TURNS
-        self._rests_until, self._has_refused = 0, False
+        self._fewest = 2 if self.nest.loop.children else _FEWEST_TURNS
+        self._rests_until, self._is_resting, self._has_refused = 0, False, False
+        #: These are known once its call has been emitted. The words are its slot's.
+        self._spans: dict[Node, Span] = {}
+        self._parameters: list[Node] = []
+        self._words = (ctypes.c_int64 * 0)()
         self._libraries: list[Library] = []  # another thread may still be in an old one
 
     # The call
@@ -74,16 +79,14 @@ class Offer:
             head.floor.value = (floor > _REST).select(floor, NEVER)
         self._words = (ctypes.c_int64 * (Slot.nbytes // 8 + len(self._parameters) + 1))()
         e.imports[name] = ctypes.addressof(self._words)
-        self._set(
-            kernel=addresses()["ask"], fewest=self._fewest_to_ask, words=len(self._parameters) + 1
-        )
+        self._set(kernel=addresses()["ask"], fewest=self._fewest, words=len(self._parameters) + 1)
 
     def _call(self, e: Emitter, slot: Slot) -> None:
         head, nest = self.head, self.nest
-        self._regions = dict(self._regions_of(e))
+        self._spans = dict(self._spans_of(e))
         given = (each for each in nest.entry.nodes if each.op == "parameter")
         assert nest.loop.count is not None
-        self._parameters: list[Node] = [*dict.fromkeys((nest.loop.count, *given))]
+        self._parameters = [*dict.fromkeys((nest.loop.count, *given))]
         words = e.stack(8 * len(self._parameters) + 8)
         places = {each: words + 8 * at for at, each in enumerate(self._parameters)}
         for parameter, place in places.items():
@@ -92,7 +95,7 @@ class Offer:
         with e.when(done > 0):
             e.spend(e.run.spent)
             e.last_store.value = null(e)
-            moved = *nest.inductions, *(ways_into(each)[0] for each in nest.carried(nest.loop))
+            moved = *nest.inductions, *(ways_into(each)[0] for each in phis_of(nest.loop.header))
             now = {x.source.name: places[x].load(x.source.dtype) for x in moved}
             head.before.enter(
                 [now.get(x.name, x) if isinstance(x, Register) else x for x in head.before.leaves]
@@ -104,7 +107,7 @@ class Offer:
                 head.before.enter(head.before.leaves)
                 e.open(e.label())
 
-    def _regions_of(self, e: Emitter) -> Iterator[tuple[Node, Region]]:
+    def _spans_of(self, e: Emitter) -> Iterator[tuple[Node, Span]]:
         """Whatever a turn reaches from an address lies within some view that starts there."""
         named = [(name, view) for name, value in self.head.values for view in found_in(value, View)]
         named += (("", view) for view in e.given_views)
@@ -114,7 +117,7 @@ class Offer:
                 lows, highs = zip(*(span_of(view) for _, view in found), strict=True)
                 low, high = reduce(Register.min, lows), reduce(Register.max, highs)
                 first, end = (self.nest.parameter_for(each.convert(INT64)) for each in (low, high))
-                yield base, Region(first, end, next((name for name, _ in found if name), ""))
+                yield base, Span(first, end, next((name for name, _ in found if name), ""))
 
     # The kernel
 
@@ -136,11 +139,9 @@ class Offer:
 
     def answer(self, work: int, host: Host, imports: dict[str, int]) -> None:
         """Compiles a kernel for the parameters that it has asked with. `work` is the function's."""
-        if work < self._rests_until:
-            return
-        if self.plan is None and self.get("fewest") == NEVER:
-            self._set(fewest=self._fewest_to_ask)
-        if not self.get("has_asked"):
+        if self.get("fewest") == NEVER:
+            self._rest(work)
+        if work < self._rests_until or not self.get("has_asked"):
             return
         is_eager = self.get("is_eager")
         self._set(has_asked=0, is_eager=0)
@@ -148,33 +149,47 @@ class Offer:
         if len(self._libraries) >= _MOST_KERNELS or (self.outer and self.outer.takes_its_turns):
             return
         try:
-            plan, library = self._compiled(host, imports)
-        except (Refusal, *_FAILURES) as error:
-            self.refusal = (
-                reason_for(error, self.head)
-                if isinstance(error, Refusal)
-                else unforeseen(error).reason
-            )
-            # Other arguments may do better, but each attempt must be earned.
-            self._rests_until = work * _PATIENCE
+            plan, module = self._planned(host)
+            self._libraries.append(library := Library(module, addresses() | imports))
+        except (Refusal, *FAILURES) as error:
+            self.refusal = reason_for(error, self.head)
             if self.plan is None:
                 self._set(fewest=NEVER)
+            else:
+                self._rests_until = work * _PATIENCE
             return
-        self._libraries.append(library)
         self.plan, self._has_refused = plan, False
-        self.refusal = reason_for(plan.why_serial, self.head) if plan.why_serial else None
-        fewest = 1 if is_eager or self.head.is_formula else plan.fewest_turns
-        self._set(credit=CREDIT, measured=0, fewest=fewest, kernel=library.addresses[ENTRY])
+        self._fewest = 1 if is_eager or self.head.is_formula else plan.fewest_turns
+        self._set(trust=TRUST, measured=0, fewest=self._fewest, kernel=library.addresses[ENTRY])
 
-    def _compiled(self, host: Host, imports: dict[str, int]) -> tuple[Plan, Library]:
+    def _rest(self, work: int) -> None:
+        """It has been refused, or has kept failing. Other arguments may do better, in time."""
+        if not self._is_resting:
+            self._is_resting, self._rests_until = True, work * _PATIENCE
+        elif work >= self._rests_until:
+            self._is_resting = False
+            self._set(trust=TRUST, fewest=self._fewest)
+
+    def _planned(self, host: Host) -> tuple[Plan, Module]:
         sample = Sample(dict(zip(self._parameters, self._words[Slot.nbytes // 8 :], strict=False)))
-        plan = Plan(self.nest, self._regions, sample, host)
-        may_wait = self._may_wait and len(self._parameters) < MOST_PARAMETERS
-        kernel = Kernel(plan, self._parameters, last_cache_bytes() if may_wait else None)
-        return plan, Library(kernel.module, addresses() | imports)
+        try:
+            parallel = ParallelPlan(self.nest, self._spans, sample, host)
+        except Refusal as refusal:
+            self.refusal = reason_for(refusal, self.head)
+            if (
+                self.nest.loop.children
+                or not (plan := Plan(self.nest, sample, host)).gains_in_order
+            ):
+                raise
+            return plan, SerialKernel(plan, self._parameters).module
+        may_wait, self.refusal = self._may_wait and len(self._parameters) < MOST_PARAMETERS, None
+        kernel = ParallelKernel(parallel, self._parameters, last_cache_bytes() if may_wait else 0)
+        return parallel, kernel.module
 
 
-def reason_for(refusal: Refusal, head: Head) -> str:
+def reason_for(refusal: Exception, head: Head) -> str:
+    if not isinstance(refusal, Refusal):
+        return unforeseen(refusal).reason
     if not isinstance(refusal, Carried):
         return str(refusal)
     leaves = zip(head.header.leaves, head.before.leaves, strict=True)

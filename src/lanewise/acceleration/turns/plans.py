@@ -8,11 +8,11 @@ from functools import partial
 from lanewise.acceleration.turns import costs
 from lanewise.acceleration.turns.dependence import (
     Dependence,
-    Footprint,
-    Region,
+    Span,
+    Trail,
     accesses_of,
-    footprint_of,
     is_private,
+    trail_of,
 )
 from lanewise.acceleration.turns.divergence import Steps
 from lanewise.acceleration.turns.evolution import Bounds, Evolution, Side
@@ -33,36 +33,25 @@ _LOGGING = 12  # for each store
 
 
 class Plan:
-    """It raises a Refusal if no kernel would gain."""
+    """It hoists the checks of turns that run in order."""
 
-    def __init__(self, nest: Nest, regions: dict[Node, Region], sample: Sample, host: Host) -> None:
-        self.nest, self.host, self._sample, self._regions = nest, host, sample, regions
-        self.steps, loop = Steps(nest.loop), nest.loop
-        self._nodes = [*nest.nodes(loop)]
-        self.proof = Proof(Evolution(loop, sample, {}), set(), may_clip=False)
+    def __init__(self, nest: Nest, sample: Sample, host: Host) -> None:
+        self.nest, self.host, self._sample = nest, host, sample
+        self.steps, self._nodes = Steps(nest.loop), [*nest.nodes(nest.loop)]
+        self.proof = Proof(Evolution(nest.loop, sample, {}), set(), may_clip=False)
         self.proof.hoist(self._nodes)
-        self._checks = [
-            x for x in self._nodes if x.op.startswith("check") and x not in self.proof.proven
-        ]
-        self.dependence = Dependence(regions, self.proof)
+        checks = (each for each in self._nodes if each.op.startswith("check"))
+        self._checks = [each for each in checks if each not in self.proof.proven]
         self.vectors: dict[Loop, Vectors] = {}
-        self.why_scalar: dict[Loop, Refusal] = {}
         self.logged: set[Node] = set()
+        #: The most bytes of each new array, where that is known.
+        self.sizes: dict[Node, Polynomial | None] = {}
+        #: Whether it must count its work as it runs, and whether a turn may fail.
         self.is_timed, self.is_speculative = False, bool(self._checks)
-        #: Why its turns run in order, if they do. It then only hoists their checks.
-        self.why_serial: Refusal | None = None
-        hoisting = self.proof.conditions
-        try:
-            self._plan_independent_turns()
-        except Refusal as refusal:
-            if not self._gains_in_order():
-                raise
-            self.why_serial, self.vectors, self.logged = refusal.with_traceback(None), {}, set()
-            self.proof.keep_only(hoisting)
-            self.dependence.apart.clear()
-            self.fewest_turns = math.ceil(4 * _LAUNCH / self.own_work(loop))
+        self.fewest_turns = math.ceil(4 * _LAUNCH / self.own_work(nest.loop))
 
-    def _gains_in_order(self) -> bool:
+    @property
+    def gains_in_order(self) -> bool:
         """With no log, a turn can be given back only until its first store."""
         loop, nodes = self.nest.loop, self._nodes
         if loop.children or any(each.op == "allocate" for each in nodes):
@@ -72,22 +61,46 @@ class Plan:
             return False
         return self.own_work(loop) < _GAIN * costs.own_work(loop, set(), self.host)
 
-    def _plan_independent_turns(self) -> None:
-        loop, nodes, evolution = self.nest.loop, self._nodes, self.proof.evolution
-        self.recurrences = Recurrences(self.nest, loop)
-        self._accesses = accesses_of(evolution, nodes)
+    def own_work(self, loop: Loop, vectors: Vectors | None = None) -> float:
+        """For each time that its instructions run."""
+        proof = vectors.proof if vectors else self.proof
+        lanes, width = (vectors.lanes, vectors.widths[-1]) if vectors else (None, 1)
+        return costs.own_work(loop, proof.hoisted, self.host, lanes, width)
+
+    def vectors_around(self, loop: Loop) -> Vectors | None:
+        return next((x for outer, x in self.vectors.items() if outer.holds(loop)), None)
+
+    def work_of(self, loop: Loop) -> float:
+        """For each of its turns, as planned, without its inner loops."""
+        vectors = self.vectors_around(loop)
+        return self.own_work(loop, vectors) / (vectors.widths[-1] if vectors else 1)
+
+
+class ParallelPlan(Plan):
+    """It raises a Refusal unless the turns are independent, and something would gain."""
+
+    def __init__(self, nest: Nest, spans: dict[Node, Span], sample: Sample, host: Host) -> None:
+        self.recurrences = Recurrences(nest.loop)
+        super().__init__(nest, sample, host)
+        loop, nodes, evolution = nest.loop, self._nodes, self.proof.evolution
+        self._spans, self._accesses = spans, accesses_of(evolution, nodes)
+        self.dependence = Dependence(spans, self.proof)
         self.dependence.rule_out(self._accesses, self.proof)
-        #: The most steps of each inner loop, and the most bytes of each new array, where known.
+        #: The most steps of each inner loop, where that is known.
         self.counts = {x: self._most_steps(x) for x in loop.descendants() if x is not loop}
         self.sizes = {x: self._most(x.args[1]) for x in nodes if x.op == "allocate"}
         self.is_timed = None in self.counts.values()
         self.is_speculative |= self.is_timed or None in self.sizes.values()
         stores = (x for x in nodes if x.op == "store" and self.is_speculative)
         self.logged = {x for x in stores if not is_private(evolution, x.args[0])}
+        self.why_scalar: dict[Loop, Refusal] = {}
         work, self.vectors = self._best(loop)
         for each in self.vectors.values():
             each.conditions = [x for x in each.proof.conditions if not self._is_lifted(x, each)]
-        self._set_thresholds(work)
+        #: The turns that are best kept together, and the threads with which it gains.
+        self.granule = self.vectors[loop].widths[0] if loop in self.vectors else 1
+        self.fewest_threads = 1
+        self._set_thresholds(work / max(sample.turns_of(loop), 1))
 
     def _most(self, node: Node, less: Node | None = None) -> Polynomial | None:
         found = []
@@ -110,20 +123,6 @@ class Plan:
         return not clips and self.proof.attempt(partial(Bounds.require, condition=condition))
 
     # Work
-
-    def own_work(self, loop: Loop, vectors: Vectors | None = None) -> float:
-        """For each time that its instructions run."""
-        proof = vectors.proof if vectors else self.proof
-        lanes, width = (vectors.lanes, vectors.widths[-1]) if vectors else (None, 1)
-        return costs.own_work(loop, proof.hoisted, self.host, lanes, width)
-
-    def vectors_around(self, loop: Loop) -> Vectors | None:
-        return next((x for outer, x in self.vectors.items() if outer.holds(loop)), None)
-
-    def work_of(self, loop: Loop) -> float:
-        """For each of its turns, as planned, without its inner loops."""
-        vectors = self.vectors_around(loop)
-        return self.own_work(loop, vectors) / (vectors.widths[-1] if vectors else 1)
 
     def _turn(self, loop: Loop, vectors: Vectors | None) -> float:
         inner = (self._turn(x, vectors) * self._sample.turns_of(x) for x in loop.children)
@@ -152,28 +151,26 @@ class Plan:
         return work, chosen
 
     def _set_thresholds(self, work: float) -> None:
-        loop = self.nest.loop
-        self.granule = self.vectors[loop].widths[0] if loop in self.vectors else 1
-        plain = self._turn(loop, None)
-        if work * self.granule >= LONGEST * max(self._sample.turns_of(loop), 1):
+        """From the work of a turn, as planned."""
+        loop, folding = self.nest.loop, _folding(self.recurrences)
+        if work * self.granule >= LONGEST and not self.nest.head.is_formula:
             raise Refusal("each turn is so long that Ctrl-C would have to wait")
-        logging = sum(_LOGGING * self._times(each.loop) for each in self.logged)
-        #: Without vectors, only threads can make up for a log, or for folding.
-        self.fewest_threads = 1
-        if not self.vectors:
-            extra = logging + _folding(self.recurrences)
-            if _folding(self.recurrences) > plain / 2:
-                raise Refusal("its sum must keep its order, and its terms take little work")
-            self.fewest_threads = 1 if not extra else 2 if extra < plain / 2 else 4
-        has_memory = self.is_speculative or self.sizes or self.recurrences.reductions
-        start = (
-            2 * PER_THREAD if not self.vectors else _LAUNCH_WITH_MEMORY if has_memory else _LAUNCH
-        )
-        self.fewest_turns = max(
-            math.ceil(start / plain),
-            *(x.widths[-1] for x in self.vectors.values() if x.loop is loop),
-            1,
-        )
+        plain = self._turn(loop, None)
+        if not self.vectors and folding > plain / 2:
+            raise Refusal("its sum must keep its order, and its terms take little work")
+        logging = sum(self._logging(each) * self._times(each.loop) for each in self.logged)
+        work += logging + (0 if loop in self.vectors else folding)
+        self.fewest_threads = 1 if work <= plain else 2 if work < 1.5 * plain else 4
+        start = _LAUNCH_WITH_MEMORY if self.is_speculative or self.sizes or folding else _LAUNCH
+        if not self.vectors or self.fewest_threads > 1:
+            start = PER_THREAD * max(self.fewest_threads, 2)
+        narrowest = self.vectors[loop].widths[-1] if loop in self.vectors else 1
+        self.fewest_turns = max(math.ceil(start / plain), narrowest)
+
+    def _logging(self, store: Node) -> float:
+        vectors = self.vectors_around(store.loop)
+        is_whole = vectors and not costs.goes_lane_by_lane(store, vectors.lanes, self.host)
+        return _LOGGING / vectors.widths[-1] if vectors and is_whole else _LOGGING
 
     def _times(self, loop: Loop) -> int:
         """That it turns, for each turn of the nest's."""
@@ -182,11 +179,11 @@ class Plan:
         assert loop.parent is not None
         return self._sample.turns_of(loop) * self._times(loop.parent)
 
-    def footprints(self) -> list[Footprint] | None:
+    def trails(self) -> list[Trail] | None:
         """None unless its turns can wait in a queue. See Note [Tiles]."""
         if self.is_speculative or self.sizes or self.recurrences.reductions:
             return None
-        found = [footprint_of(each, self._regions, self.proof) for each in self._accesses]
+        found = [trail_of(each, self._spans, self.proof) for each in self._accesses]
         known = [each for each in found if each]
         return known if len(known) == len(found) <= MOST_FOOTPRINTS else None
 

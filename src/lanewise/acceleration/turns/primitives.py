@@ -87,7 +87,9 @@ def identity_of(k: Procedure, reduction: Reduction, so_far: Register) -> Registe
     dtype = reduction.phi.dtype
     if reduction.fold is not Fold.SUM:
         return so_far
-    return k.value(1 << dtype.bits - 1 if dtype.is_float else 0, dtype)
+    zero = k.value(1 << dtype.bits - 1 if dtype.is_float else 0, dtype)
+    # LLVM would negate the term instead, and with it the sign of a NaN.
+    return zero.intrinsic("arithmetic.fence") if reduction.subtracts else zero
 
 
 def folded(k: Procedure, reduction: Reduction, so_far: Register, terms: Register) -> Register:

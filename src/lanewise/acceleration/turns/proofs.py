@@ -37,9 +37,6 @@ class Proof:
             if each.constant is None and (known is None or each.offset < known.offset):
                 self._conditions[each.shape] = each
 
-    def keep_only(self, conditions: list[Polynomial]) -> None:
-        self._conditions = {each.shape: each for each in conditions}
-
     def attempt(self, prove: Callable[[Bounds], object], is_tight: bool = False) -> bool:
         """Its conditions are assumed if the sample meets them."""
         bounds = Bounds(self.evolution, is_tight)

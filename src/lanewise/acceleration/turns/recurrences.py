@@ -11,7 +11,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from lanewise.acceleration.turns.graphs import Loop, Node, Refusal
-from lanewise.acceleration.turns.nests import Nest, ways_into
+from lanewise.acceleration.turns.nests import phis_of, ways_into
 from lanewise.core.dtypes import BOOL, INT64
 from lanewise.jit.values import POINTER
 
@@ -31,6 +31,7 @@ class Reduction(NamedTuple):
     fold: Fold
     #: Of a sum, the nodes that test it for overflow. Of an extreme, a comparison.
     tests: list[Node]
+    subtracts: bool = False  # floats
 
     @property
     def may_overflow(self) -> bool:
@@ -43,7 +44,7 @@ class Carried(Refusal):
 
 
 class Recurrences:
-    def __init__(self, nest: Nest, loop: Loop) -> None:
+    def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._users: dict[Node, list[Node | None]] = defaultdict(list)  # None is a branch
         for block in loop.blocks:
@@ -55,7 +56,7 @@ class Recurrences:
         #: The phis that keep these values once they have them. None is true.
         self.settled: dict[Node, Node | None] = {}
         self._flags: set[Node] = set()
-        phis = nest.carried(loop)
+        phis = phis_of(loop.header)
         for phi in phis:
             following = ways_into(phi)[1]
             if not loop.holds(following.loop) and not phi.dtype.is_float:
@@ -106,7 +107,7 @@ class Recurrences:
         assert fold is not None
         if not all(self._is_harmless(each, fold, web) for each in tests):
             raise Carried(phi)
-        return Reduction(phi, fold, tests)
+        return Reduction(phi, fold, tests, any(each.op == "fsub" for each in web))
 
     def _fold_of(self, node: Node, web: set[Node], phi: Node) -> Fold | None:
         """None if it only passes the value on."""

@@ -18,7 +18,7 @@ from lanewise.acceleration.turns import costs, memory, primitives
 from lanewise.acceleration.turns.arithmetic import Exact, wrapped
 from lanewise.acceleration.turns.divergence import Step
 from lanewise.acceleration.turns.graphs import Block, Loop, Node
-from lanewise.acceleration.turns.nests import ways_into
+from lanewise.acceleration.turns.nests import phis_of, ways_into
 from lanewise.acceleration.turns.plans import Plan
 from lanewise.acceleration.turns.recurrences import Recurrences, Reduction
 from lanewise.acceleration.turns.vectors import Vectors
@@ -30,6 +30,7 @@ from lanewise.native.turns import LONGEST, MOST_TERMS, Worker
 Mask: TypeAlias = Register | None
 
 _ALIGNED_VECTORS = 24  # make up for the single turns that reach an aligned address
+_CACHE_WAY = 4096  # bytes, after which addresses share a set of the nearest cache
 _SLIGHT = 8  # nodes, which take less than asking whether any lane needs them
 
 
@@ -57,13 +58,14 @@ class Replay:
         for node in plan.nest.nodes():
             if node.op == "after":
                 self._afters[node.args[0]].append(node)
-        self._failure, self._turn, self._spent = k.label(), k.variable(0), k.variable(0)
+        self._failure, self._turn = k.label(), k.variable(0)
+        self._spent, self._saved = k.variable(0), k.variable(0)
         self._log = memory.Log(k, worker, self._turn, self._go_on_if) if plan.logged else None
 
-    def run(self, begin: Register, end: Register) -> None:
+    def run(self, recurrences: Recurrences, begin: Register, end: Register) -> None:
         """Gives 1 if a turn fails, or else 0."""
         k, plan, loop = self._k, self._plan, self._plan.nest.loop
-        self._term_tests = {x for each in plan.recurrences.reductions for x in each.tests}
+        self._term_tests = {x for each in recurrences.reductions for x in each.tests}
         counter = k.variable(begin)
         self._turn.value = begin
         self._charge(loop, end - begin)
@@ -71,7 +73,7 @@ class Replay:
         with k.loop() as go_on_if:
             in_lanes()
             go_on_if(counter.value < end)
-            self._one_turn(loop, counter.value, plan.recurrences)
+            self._one_turn(loop, counter.value, recurrences)
             counter.value += 1
         self._give(0)
         if plan.is_speculative:
@@ -82,7 +84,7 @@ class Replay:
     def run_in_order(self, end: Register) -> tuple[Register, dict[Node, Register]]:
         """Gives the number of turns before any that fails, and the loop's phis after those."""
         k, loop = self._k, self._plan.nest.loop
-        phis = self._plan.nest.carried(loop)
+        phis = phis_of(loop.header)
         variables = {each: k.variable(self._values[ways_into(each)[0]]) for each in phis}
 
         def carry(_: Mask) -> None:
@@ -103,6 +105,7 @@ class Replay:
             self._log.close()
         if self._plan.is_timed:
             self._worker.spent += self._spent.value
+            self._worker.saved += self._saved.value
         self._k.give(status)
 
     # Values
@@ -140,11 +143,18 @@ class Replay:
         fails = ~holds if mask is None or holds.lanes == 1 else mask & ~holds
         self._k.jump(self._failure, unless=~fails.any(), hint=LIKELY)
 
-    def _charge(self, loop: Loop, turns: Register) -> None:
-        if self._plan.is_timed:
-            work = math.ceil(self._plan.work_of(loop) * self._width)
-            self._spent.value += turns.max(0).min(LONGEST) * work
-            self._go_on_if(self._spent.value < LONGEST)
+    def _charge(self, loop: Loop, turns: Register, mask: Mask = None) -> None:
+        """Counts their work, and what their lanes have saved."""
+        if not self._plan.is_timed:
+            return
+        k, turns = self._k, turns.max(0).min(LONGEST)
+        work = math.ceil(self._plan.work_of(loop) * self._width)
+        self._spent.value += turns * work
+        self._go_on_if(self._spent.value < LONGEST)
+        if self._vectors:
+            active = k.value(self._width) if mask is None else mask.as_bits().intrinsic("ctpop")
+            alone = work * self._plan.own_work(loop) / self._plan.own_work(loop, self._vectors)
+            self._saved.value += turns * (active * math.ceil(alone) - work)
 
     # Nodes
 
@@ -236,7 +246,7 @@ class Replay:
                 is_masked = self._vectors and each in self._vectors.lanes.masked
                 self._arrivals[each] = self._variable(BOOL, self._width if is_masked else 1)
             for join in (each for each in steps.dominated[step] if isinstance(each, Block)):
-                for phi in (each for each in join.nodes if each.op == "phi"):
+                for phi in phis_of(join):
                     self._variables[phi] = self._variable(phi.dtype, self._lanes_of(phi))
             if isinstance(step, Loop):
                 self._loop(step, mask)
@@ -300,7 +310,7 @@ class Replay:
             return
         way = target.predecessors.index(source)
         is_join = self._vectors and target in self._vectors.lanes.masked
-        for phi in (each for each in target.nodes if each.op == "phi"):
+        for phi in phis_of(target):
             self._assign(phi, self._value(phi.args[way]), mask if is_join else None)
         if (arrived := self._arrivals.get(target)) is not None:
             arrived.value = arrived.value | mask if arrived.lanes > 1 and mask is not None else 1
@@ -313,7 +323,7 @@ class Replay:
             for after in self._afters.get(node, ()):
                 if loop.parent and loop.parent.holds(after.loop) and not loop.holds(after.loop):
                     self._variables[after] = self._variable(after.dtype, self._lanes_of(after))
-        phis, counter, active = self._plan.nest.carried(loop), k.variable(0), None
+        phis, counter, active = phis_of(loop.header), k.variable(0), None
         for phi in phis:
             first = self._value(ways_into(phi)[0])
             self._variables[phi] = k.variable(first.spread(self._lanes_of(phi)))
@@ -329,12 +339,12 @@ class Replay:
                 active.value = 1 if going is None else going
             counter.value += 1
             if not is_counted:
-                self._charge(loop, k.value(1))
+                self._charge(loop, k.value(1), going)
             k.jump(top)
 
         in_lanes: Callable[[], None] = lambda: None  # noqa: E731
         if count is not None and is_counted:
-            self._charge(loop, count)
+            self._charge(loop, count, mask)
             in_lanes = self._vector_turns(loop, counter, count)
         k.start(top)
         in_lanes()
@@ -351,7 +361,7 @@ class Replay:
             vectors.conditions, loop.counter, stop
         )
         settled = vectors.recurrences.settled if loop is not self._plan.nest.loop else {}
-
+        last = self._is_better_alone(vectors).select(k.value(0), last)
         start = first.max(counter.value)
         if vectors.anchor:
             (address, size), width = vectors.anchor, vectors.widths[-1]
@@ -378,6 +388,16 @@ class Replay:
             return take
         take()
         return lambda: None
+
+    def _is_better_alone(self, vectors: Vectors) -> Register:
+        """If few lanes have been active, or if their rows would evict each other from the cache."""
+        k, clashes = self._k, self._k.value(0)
+        for stride in vectors.strides if vectors.strides[1:] else ():
+            if not any(map(vectors.proof.evolution.varies, stride.atoms)):
+                is_even = (wrapped(k, stride, self._values.__getitem__) & _CACHE_WAY // 2 - 1).eq(0)
+                clashes += is_even.convert(INT64)
+        is_sparse = self._plan.is_timed and vectors.lanes.divergent
+        return (clashes > 1) | (self._worker.avoids_lanes.ne(0) if is_sparse else 0)
 
     def _in_lanes(self, vectors: Vectors, width: int) -> Replay:
         wide = copy.copy(self)
@@ -409,7 +429,7 @@ class Replay:
                     terms_of(self._worker.terms, number, each, turn).store(terms)
                     continue
                 total = primitives.folded(k, each, so_far(each.phi), terms)
-                if each.may_overflow:
+                if each.may_overflow and self._plan.is_speculative:
                     self._go_on_if(primitives.is_small_term(total))
                 self._variables[each.phi].value = total
 

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from lanewise.acceleration.loops.emitter import Emitter
 from lanewise.acceleration.loops.heads import Head
 from lanewise.acceleration.reading.context import Line
+from lanewise.acceleration.turns import offers
 from lanewise.acceleration.turns.graphs import Block, Loop, Refusal, blocks_of, structure_of
 from lanewise.acceleration.turns.nests import is_pure
 from lanewise.acceleration.turns.offers import Offer, reason_for
+from lanewise.acceleration.turns.plans import ParallelPlan
 from lanewise.core.dtypes import INT64
 from lanewise.jit.values import Instruction, Register
 
@@ -48,8 +50,8 @@ class Survey:
             return None
         try:
             offer = Offer(loop, head, outer, may_wait)
-        except Refusal as refusal:
-            self._refusals[head] = str(refusal)
+        except (Refusal, *offers.FAILURES) as refusal:
+            self._refusals[head] = reason_for(refusal, head)
             return None
         offer.emit(e, f"slot{len(self.offers)}")
         self.offers.append(offer)
@@ -69,21 +71,20 @@ class Survey:
         for each in self.offers:
             each.answer(work, self._host, self._imports)
 
-    def notes(self) -> Iterator[tuple[Line, str]]:
-        """Of a loop's versions, the last has counted for most."""
+    def notes(self) -> dict[Line, str]:
+        """Of a loop's versions, one whose kernel has run counts most, and then a refused one."""
+        notes = {x.line: f"no vectors or threads, as {why}" for x, why in self._refusals.items()}
+        for offer in (each for each in self.offers if each.refusal):
+            hoisted = "; its checks are hoisted" if offer.plan else ""
+            notes[offer.head.line] = f"no vectors or threads, as {offer.refusal}{hoisted}"
         for offer in self.offers[::-1]:
-            yield from _notes_of(offer)
-        for head, reason in self._refusals.items():
-            yield head.line, f"no vectors or threads, as {reason}"
-        for offer in (each for each in self.offers if each.refusal and not each.get("threads")):
-            hoisted = "; its checks are hoisted" if offer.plan and offer.plan.why_serial else ""
-            yield offer.head.line, f"no vectors or threads, as {offer.refusal}{hoisted}"
-        for offer in (each for each in self.offers[::-1] if each.get("threads")):
-            yield from _notes_of(offer)
+            own = dict(_notes_of(offer))
+            notes = notes | own if offer.get("threads") else own | notes
+        return dict(sorted(notes.items(), key=lambda note: note[0].number or 0))
 
 
 def _notes_of(offer: Offer) -> Iterator[tuple[Line, str]]:
-    if (plan := offer.plan) is None or plan.why_serial:
+    if not isinstance(plan := offer.plan, ParallelPlan):
         return
     for loop in [*plan.nest.loop.descendants()][::-1]:
         if loop.head is None:

@@ -7,7 +7,7 @@ from lanewise.acceleration.turns.dependence import Dependence, accesses_of
 from lanewise.acceleration.turns.divergence import Lanes, Steps
 from lanewise.acceleration.turns.evolution import Evolution
 from lanewise.acceleration.turns.graphs import Loop, Refusal
-from lanewise.acceleration.turns.nests import Nest
+from lanewise.acceleration.turns.nests import Nest, phis_of
 from lanewise.acceleration.turns.polynomials import Polynomial
 from lanewise.acceleration.turns.proofs import Proof
 from lanewise.acceleration.turns.recurrences import Recurrences
@@ -27,7 +27,7 @@ class Vectors:
             raise Refusal("the number of its turns is not known beforehand")
         if any(not loop.holds(to.loop) for block in loop.blocks[1:] for to in block.successors):
             raise Refusal("it may end early")
-        self.loop, self.recurrences = loop, Recurrences(nest, loop)
+        self.loop, self.recurrences = loop, Recurrences(loop)
         sample = outer.evolution.sample
         evolution = Evolution(loop, sample, {**outer.evolution.copies})
         self.proof = Proof(evolution, {*outer.proven}, may_clip=True)
@@ -44,12 +44,18 @@ class Vectors:
         #: What the loop tests as it is entered, where the kernel's own entry cannot.
         self.conditions: list[Polynomial] = []
         #: Whether a turn may be taken twice, so that the last two vectors can overlap.
-        self.may_overlap = not self.recurrences.reductions and all(
+        self.may_overlap = not phis_of(loop.header) and all(
             dependence.are_apart(store.base, load.base)
             for store in accesses
             for load in accesses
             if store.is_store and not load.is_store
         )
+        strided = (x for x in self.lanes.nodes if x.op in ("load", "store") and x.loop is not loop)
+        slopes = {
+            evolution.form(x.args[0]).shape: self.lanes.slopes.get(x.args[0]) for x in strided
+        }
+        #: The distances between the lanes of each array that its inner loops read across rows.
+        self.strides = [each for each in slopes.values() if each and each.constant is None]
         #: A store whose vectors should not straddle the cache's lines, and its elements' size.
         self.anchor: tuple[Polynomial, int] | None = None
         #: The lanes of its vectors, which it takes from the widest down.
