@@ -173,6 +173,8 @@ def run_plainly(f: Procedure, given_run: Register, given: Register) -> None:
 
 def _run_with_memory(f: Procedure, slot: Slot, run: Run, job: Job) -> Register:
     threads = _threads_for(f, run, job)
+    with f.when((run.threads > 0) & (run.threads < job.fewest_threads)):
+        slot.fewest = NEVER
     f.give_if(threads < job.fewest_threads, 0)
     log_bytes = job.is_speculative.ne(0).select(f.value(_LOG_BYTES), 0)
     each, terms = job.scratch + log_bytes + _APART, job.reductions * (MOST_TERMS * 8)

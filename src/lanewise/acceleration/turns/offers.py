@@ -74,9 +74,10 @@ class Offer:
                 may_start = e.work.value + TICKS - e.ticks.value >= _SATURATED
             with e.when(may_start):
                 self._call(e, slot)
-            # An inner loop's poll could hide the last few ticks from this one.
-            floor = e.ticks.value - _REST
-            head.floor.value = (floor > _REST).select(floor, NEVER)
+            floor = (e.ticks.value - _REST).max(0)
+            if self.nest.loop.children:  # whose polls could hide the last few ticks from it
+                floor = (floor > _REST).select(floor, NEVER)
+            head.floor.value = floor
         self._words = (ctypes.c_int64 * (Slot.nbytes // 8 + len(self._parameters) + 1))()
         e.imports[name] = ctypes.addressof(self._words)
         self._set(kernel=addresses()["ask"], fewest=self._fewest, words=len(self._parameters) + 1)
