@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from types import FrameType
 from typing import cast
@@ -33,8 +33,9 @@ from lanewise.native.records import Action, NativeSite, nothing
 from lanewise.runtime import compilers
 from lanewise.system.thread_count import threads_for_this_call
 
-#: The ticks, about half a millisecond's, after which a loop is worth kernels.
-HOT = 1 << 23
+#: The ticks, about half a millisecond's, after which a loop is worth kernels, and the most for
+#: which a later request waits.
+_HOT, _LONGEST_WAIT = 1 << 23, 1 << 27
 _FEWEST_STEPS = 3  # that are worth tiling
 
 
@@ -58,20 +59,21 @@ class CompiledLoop:
     survey: Survey | None = None
     #: The ticks of all its calls, and those after which it next sees to its kernels.
     work: int = 0
-    due: int = field(default_factory=lambda: HOT)
+    due: int = _HOT
+    is_eager: bool = False
 
     def note(self, work: int) -> None:
         """Once it has run for a while, it gets the kernels that it asks for."""
         self.work += work
         if self.work >= self.due and self.survey and self.survey.offers:
-            self.due = self.work + TICKS
+            self.due = self.work + (0 if self.is_eager else min(self.work // 4, _LONGEST_WAIT))
             answer = partial(builtins().rounding_to_nearest, self.survey.answer, self.work)
             compilers.run_uncompiled(answer)
 
     def make_eager(self) -> None:
         """It gets its kernels before its first turn."""
         assert self.survey is not None
-        self.due = 0
+        self.due, self.is_eager = 0, True
         self.survey.make_eager()
 
     def pause(self) -> int:

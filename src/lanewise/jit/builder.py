@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from lanewise.core.dtypes import BOOL, INT8, INT64, SIGNED, DType
 from lanewise.jit.host import Host
-from lanewise.jit.values import POINTER, Code, Instruction, Number, Register, listed, type_name
+from lanewise.jit.values import Code, Instruction, Number, Register, listed, type_name
 
 Case = TypeVar("Case", bound=int)
 #: What a branch may say of its first way.
@@ -45,10 +45,7 @@ class Variable:
         self._code, self._dtype, self.lanes = code, dtype, lanes
         # LLVM takes a vector of bits apart where it crosses a branch, but not one of bytes.
         self._held = INT8 if dtype is BOOL else dtype
-        with code.prologue():
-            self._slot = code.compute(
-                "alloca", POINTER, 1, f"alloca {type_name(self._held, lanes)}"
-            )
+        self._slot = code.allocated(f"alloca {type_name(self._held, lanes)}")
 
     @property
     def value(self) -> Register:
@@ -89,7 +86,7 @@ class Procedure(Code):
 
     def __str__(self) -> str:
         signature = f"{type_name(self._result)} @{self._name}({listed(self.arguments)})"
-        body = "\n".join(map(str, (*self._prologue, *self._lines)))
+        body = "\n".join(map(str, (*self._frame, *self._prologue, *self._lines)))
         return f'define {signature} nounwind "no-builtins" {{\n{body}\n  unreachable\n}}'
 
     def variable(self, initial: Number, dtype: DType = INT64) -> Variable:

@@ -44,6 +44,7 @@ class Code:
 
     def __init__(self, declarations: dict[str, str]) -> None:
         self._declarations = declarations  # the module's
+        self._frame: list[object] = []
         self._prologue: list[object] = []
         self._lines: list[object] = []
         self._names = 0
@@ -99,8 +100,14 @@ class Code:
         form = "alloca i8, {0}, align 64"
         if isinstance(nbytes, Register):
             return self.compute("alloca", POINTER, 1, form, nbytes)
+        return self.allocated(form, self.value(nbytes))
+
+    def allocated(self, form: str, *operands: Register) -> Register:
+        """LLVM keeps in registers only what is allocated before the first branch."""
         with self.prologue():
-            return self.compute("alloca", POINTER, 1, form, self.value(nbytes))
+            place = self.compute("alloca", POINTER, 1, form, *operands)
+        self._frame.append(self._prologue.pop())
+        return place
 
     def symbol(self, name: str) -> Register:
         """The address of a function of this module, or of imported data."""

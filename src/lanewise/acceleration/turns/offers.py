@@ -68,7 +68,7 @@ class Offer:
         head, slot = self.head, Slot(e.symbol(name))
         assert head.count is not None
         head.floor.value = 0
-        with e.when(head.count >= slot.fewest):
+        with e.when(head.count >= slot.fewest, rarely=True):
             may_start = e.flag(True)
             if e.is_inexact:
                 may_start = e.work.value + TICKS - e.ticks.value >= _SATURATED
