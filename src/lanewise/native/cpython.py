@@ -24,7 +24,7 @@ _HEAD = object.__basicsize__
 _TYPE = _HEAD - 8
 _DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(_HEAD, _HEAD + 56, 8)
 _DTYPE_CODE, _ITEMSIZE, _METADATA = _HEAD + 8, _HEAD + 24, _HEAD + 40
-_LENGTH, _LIST_ITEMS = _HEAD, _HEAD + 8
+_LENGTH, _LIST_ITEMS, _CAPACITY = _HEAD, _HEAD + 8, _HEAD + 16
 _TUPLE_ITEMS, _BYTES = tuple.__basicsize__, bytes.__basicsize__ - 1
 _OWNS_DATA, _WRITABLE, _WARNS_ON_WRITE = 0x4, 0x400, -1 << 31
 #: In `enumerate`, `zip`, and the iterators of sequences.
@@ -89,6 +89,7 @@ def check_layouts() -> None:
         and word(id(digit) + _DIGITS, ctypes.c_int32) == digit
         and [word(id(each) + _LENGTH) for each in (pair, listed, text)] == [2, 1, 8]
         and word(id(pair) + _TUPLE_ITEMS + 8) == word(word(id(listed) + _LIST_ITEMS)) == start
+        and word(id(listed) + _CAPACITY) == 1
         and word(id(numbered) + ITERATOR_POSITION) == 7
         and word(id(numbered) + ITERATED) == id(walking)
         and word(id(walking) + ITERATED) == id(listed)
@@ -143,6 +144,16 @@ def int_of(f: Procedure, number: Register) -> tuple[Register, Register]:
 def length_of(sequence: Register) -> Register:
     """Of a tuple, a list or bytes."""
     return (sequence + _LENGTH).load()
+
+
+def capacity_of(items: Register) -> Register:
+    """Of a list, on a Python with the GIL."""
+    return (items + _CAPACITY).load()
+
+
+def set_length(items: Register, length: Register) -> None:
+    """Of a list, within its capacity."""
+    (items + _LENGTH).store(length)
 
 
 def items_of(sequence: Register) -> Register:

@@ -80,9 +80,14 @@ def _stored(e: Emitter, target: Sequence, value: Value) -> Register:
 
 def append(e: Emitter, target: Sequence, value: Value) -> None:
     made = _stored(e, target, value)
-    status = e.call("PyList_Append", INT32, target.address, made)
-    cpython.drop(made)
-    check_made(e, status.eq(0))
+    length = length_of(target)
+    with e.when(length >= cpython.capacity_of(target.address), rarely=True) as otherwise:
+        status = e.call("PyList_Append", INT32, target.address, made)
+        cpython.drop(made)
+        check_made(e, status.eq(0))
+        otherwise()
+        _slot(target, length).store(made)
+        cpython.set_length(target.address, length + 1)
 
 
 def store(e: Emitter, target: Sequence, index: Value, value: Value) -> None:
