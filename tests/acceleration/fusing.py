@@ -8,7 +8,7 @@ from unittest import mock
 
 from lanewise.acceleration import loop_compilation, loop_sites, regions, sites
 from lanewise.acceleration.reading import selections, steps
-from lanewise.acceleration.turns.plans import ParallelPlan
+from lanewise.acceleration.turns.plans import ParallelPlan, SearchPlan
 
 _steps_run = Counter()  # by thread
 
@@ -141,6 +141,8 @@ class Kernels:
     @property
     def used(self):
         found = {"in order" for each in self.offers if each.plan and each.refusal}
+        if any(isinstance(each.plan, SearchPlan) and each.get("threads") for each in self.offers):
+            found.add("search")
         for offer in (
             each
             for each in self.offers

@@ -35,6 +35,7 @@ def first_above(x, limit, most):
 
 def program(a, b, c, k, g, h, n, m, d, s):
     total, count, best, last = 0.0, 0, s, 0
+    found, items, whole = [0], [x * 0.5 for x in range(50)], k.tolist()
 """
 CALLS, SIZE = 16, 64
 
@@ -226,6 +227,18 @@ class Writer:
         self.counters.pop()
         self.names = [each for each in self.names if each != f"z{name}"]
 
+    def search(self):
+        """A loop whose turns mostly do nothing, or that reads lists."""
+        self.counters.append("i")
+        self.emit(2, f"for i in range({self.one_of('n', 'n + m', '1, n', 'n, d, -1')}):")
+        tests = "i - found[-1] > d", "len(found) < m", "items[i] > b[i]", "whole[i - d] > 9"
+        for _ in range(self.random.randint(1, 2)):
+            rare = f"{self.element()} > {self.one_of(3, 4.5, 'b[i + 1] >= b[i - 1]')}"
+            parts = self.random.sample([rare, self.test(), self.one_of(*tests)], 2)
+            self.emit(3, f"if {self.one_of(' and ', ' and ', ' or ').join(parts)}:")
+            acts = "break", "b[i + 2] = 9; found.append(i)", "last = i; found.append(k[i])"
+            self.emit(4, self.one_of(*["found.append(i)"] * 3, *acts, "total += items[i] / s"))
+
     def sweeps(self):
         """A time loop of stencils, as slices or as nests."""
         self.emit(2, "for t in range(d + 6):")
@@ -262,9 +275,9 @@ class Writer:
 def source_of(seed):
     writer = Writer(seed)
     writer.emit(1, "try:")
-    writer.sweeps() if seed % 8 == 7 else writer.loop(2)
+    {7: writer.sweeps, 3: writer.search}.get(seed % 8, lambda: writer.loop(2))()
     writer.emit(1, "finally:")
-    writer.emit(2, f"note(total, count, best, last{', g, h' if seed % 8 == 7 else ''})")
+    writer.emit(2, f"note(total, count, best, last, found{', g, h' if seed % 8 == 7 else ''})")
     return HEAD + "\n".join(writer.lines)
 
 

@@ -59,7 +59,10 @@ def agree(function, draw, accelerated=None):
 def test_random_nests_have_the_plain_bits_on_any_number_of_threads(soak):
     tally = Counter()
     assert not random_nests.differences(range(5000 if soak else 24), tally)
-    assert all(tally[each] for each in ("vectors", "masks", "threads", "log", "tiles", "in order"))
+    assert all(
+        tally[each]
+        for each in ("vectors", "masks", "threads", "log", "tiles", "in order", "search")
+    )
 
 
 @pytest.mark.emulated
@@ -355,6 +358,23 @@ def test_a_short_loop_compiles_no_kernel_until_it_has_run_for_a_while():
         for _ in range(500):
             accelerated(np.zeros(1000))
     assert "vectors" in kernels.used
+
+
+@pytest.mark.parametrize("share", [0, 0.002, 0.1, 0.9])
+def test_vectors_pass_over_turns_that_do_nothing(share, kernels):
+    def events(x, level, gap):
+        found = [-gap]
+        for i in range(1, len(x)):
+            if x[i] < level and x[i] <= x[i - 1] and i - found[-1] >= gap:
+                found.append(i)
+                x[i + 1] = 1  # which a vector has read already
+        return found
+
+    accelerated = lw.accelerate(events)
+    for n in 20_000, *LENGTHS[::-1]:
+        agree(events, lambda n=n: [drawn(n, seed=n), share, 3], accelerated)
+        kernels.forgive()
+    assert "search" in kernels.used or "free-threading" in sys.version
 
 
 def test_a_search_that_ends_early_gives_its_kernel_up(kernels):

@@ -47,9 +47,12 @@ def _linker() -> llvm.LLJIT:
 
 def _optimised(source: str, host: Host, is_thorough: bool) -> llvm.ModuleRef:
     machine = _machine(host)
-    module = llvm.parse_assembly(source)
-    module.triple, module.data_layout = host.triple, str(machine.target_data)
-    module.verify()
+    try:
+        module = llvm.parse_assembly(source)
+        module.triple, module.data_layout = host.triple, str(machine.target_data)
+        module.verify()
+    except RuntimeError as error:
+        raise DeviceError(f"cannot compile a kernel for {host.cpu}: {error}") from error
     if is_thorough:
         tuning = llvm.create_pipeline_tuning_options(speed_level=2)
         tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False

@@ -172,7 +172,7 @@ class Register:
         """Its type, in the name of an intrinsic."""
         kind = "f" if self.dtype.is_float else "i"
         vector = f"v{self.lanes}" if self.lanes > 1 else ""
-        return f"{vector}{kind}{self.dtype.bits}"
+        return f"{vector}p0" if self.dtype is POINTER else f"{vector}{kind}{self.dtype.bits}"
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"

@@ -50,6 +50,7 @@ class Run(Words):
 
     threads = Word()  # or 0 until a poll has asked
     spent = Word()  # the ticks for the last kernel's turns
+    rest = Word()  # the ticks for which the checked loop should now turn, if a kernel knows
     queue = Word(POINTER)  # see Note [Tiles]
 
 

@@ -68,9 +68,10 @@ def _shared_addresses(evolution: Evolution, address: Polynomial) -> Iterator[Pol
 
 
 def accesses_of(evolution: Evolution, nodes: Iterable[Node]) -> list[Access]:
-    """Those that differ by a constant and touch count as one."""
+    """Those that differ by a constant and touch count as one. None matters without a store."""
     kinds: dict[object, list[Access]] = {}
-    for node in (each for each in nodes if each.op in ("load", "store")):
+    found = [each for each in nodes if each.op in ("load", "store")]
+    for node in found if any(each.op == "store" for each in found) else ():
         value, is_store = (node.args[1], True) if node.op == "store" else (node, False)
         for address in _shared_addresses(evolution, evolution.form(node.args[0])):
             access = Access(_base_of(address), address, value.dtype.size * value.lanes, is_store)

@@ -12,7 +12,7 @@ from lanewise.acceleration.turns import primitives
 from lanewise.acceleration.turns.arithmetic import Exact
 from lanewise.acceleration.turns.graphs import Loop, Node
 from lanewise.acceleration.turns.nests import ways_into
-from lanewise.acceleration.turns.plans import ParallelPlan, Plan
+from lanewise.acceleration.turns.plans import CALL, ParallelPlan, Plan, SearchPlan
 from lanewise.acceleration.turns.replay import Replay, terms_of
 from lanewise.acceleration.turns.samples import GUESSED_TURNS
 from lanewise.core.dtypes import FLOAT64, INT64
@@ -20,10 +20,11 @@ from lanewise.jit.builder import Module, Procedure
 from lanewise.jit.values import POINTER, Register
 from lanewise.native import tiles
 from lanewise.native.loops import HOLDERS
-from lanewise.native.turns import LONGEST, ROUND, Job, Run, Worker, ticks_for
+from lanewise.native.turns import LONGEST, NEVER, ROUND, Job, Run, Slot, Worker, ticks_for
 
 ENTRY = "entry"
 _LARGEST_BLOCK = 1 << 22  # bytes, of an array that a turn makes
+_SEARCH_TRUST, _SEARCH_REST = 64 * CALL, 1 << 17
 _FOLDED_LANES, _LONGEST_FORMULA = 8, 1 << 40
 
 
@@ -82,6 +83,25 @@ class SerialKernel(_Kernel):
         for phi, value in carried.items():
             self._place_of(words, ways_into(phi)[0]).store(value)
         Run(run).spent = ticks_for(done * work)
+        self._give(values, done)
+
+
+class SearchKernel(_Kernel):
+    def __init__(self, plan: SearchPlan, parameters: list[Node]) -> None:
+        super().__init__(plan, parameters)
+        k, (own, given_run, words) = self._entry, self._entry.arguments
+        slot, run, nothing = Slot(own), Run(given_run), k.value(0, POINTER)
+        values, work = self._invariants(k, words), math.ceil(plan.own_work(plan.nest.loop))
+        self._ask_unless(Exact(k, values.__getitem__))
+        self._flush()
+        end = words.load().min(ROUND // work + 1)
+        done = Replay(k, plan, values, Worker(nothing), nothing).search(end)
+        # Where most turns act, the checked loop is better left to itself for a while.
+        trust = (slot.trust + done * plan.saving - CALL).min(_SEARCH_TRUST)
+        slot.trust, slot.threads, run.spent = trust, 1, ticks_for(done * work)
+        with k.when(trust < -_SEARCH_TRUST, rarely=True):
+            slot.fewest = NEVER
+        run.rest = (done < end).select((trust < 0).select(k.value(_SEARCH_REST), 1), 0)
         self._give(values, done)
 
 

@@ -22,6 +22,7 @@ from lanewise.acceleration.turns.graphs import (
 from lanewise.core.dtypes import BOOL, INT64, DType
 from lanewise.jit.values import Instruction, Register, type_name
 
+IMPURE = "it works on lists or on Python's objects, or draws random numbers"
 _MOST_NODES = 3000
 ELEMENTWISE_CALLS = tuple(f"llvm.{name}." for name in ("fabs", "sqrt", "fma", "copysign"))
 _PURE_CALLS = *ELEMENTWISE_CALLS, "llvm.cttz.", "llvm.vector.reduce.", "c_"
@@ -39,13 +40,31 @@ def is_pure(line: Instruction | str) -> bool:
     return line.op != "alloca"
 
 
+def _idle_blocks(loop: Loop) -> list[Block]:
+    """Of an innermost loop."""
+
+    def acts(line: Instruction | str) -> bool:
+        return isinstance(line, str) or not is_pure(line) or line.op in ("store", "allocate")
+
+    kept = set[Block]() if loop.children else {loop.header}
+    for block in loop.blocks[::-1]:
+        if any(map(acts, block.lines)) or kept.isdisjoint(block.successors):
+            kept.discard(block)
+        else:
+            kept.add(block)
+    return [each for each in loop.blocks if each in kept]
+
+
 class Nest:
     """`entry` holds what never changes. The loop's own test is left to whoever turns it."""
 
     def __init__(self, loop: Loop, head: Head) -> None:
         lines = [line for block in loop.blocks for line in block.lines]
-        if not all(map(is_pure, lines)):
-            raise Refusal("it works on lists or on Python's objects, or draws random numbers")
+        #: Whether it has only the ways through a turn that change nothing.
+        self.is_idle = not all(map(is_pure, lines))
+        blocks = _idle_blocks(loop) if self.is_idle else loop.blocks
+        if loop.header not in blocks:
+            raise Refusal(IMPURE)
         if len(lines) > _MOST_NODES * 3:
             raise Refusal("it is long")
         self.head, self.entry = head, Block()
@@ -53,7 +72,7 @@ class Nest:
         self._constants: dict[tuple[str, str], Node] = {}
         self._replaced: dict[Node, Node] = {}
         self._sources: dict[Node, dict[Block, Node]] = {}  # of each phi
-        self._copy(loop)
+        self._copy(blocks)
         self._read()
         self._give_single_ways()
         self._promote_variables()
@@ -129,15 +148,15 @@ class Nest:
 
     # Reading
 
-    def _copy(self, loop: Loop) -> None:
-        copies = {x: Block(x.label, x.lines, x.head, x.condition, x.is_rare) for x in loop.blocks}
+    def _copy(self, blocks: list[Block]) -> None:
+        copies = {x: Block(x.label, x.lines, x.head, x.condition, x.is_rare) for x in blocks}
         #: The blocks whose branch leaves the nest, and the side on which it stays.
         self._stays_if: dict[Block, bool] = {}
         for block, copy in copies.items():
             copy.successors = [copies[each] for each in block.successors if each in copies]
             if len(copy.successors) < len(block.successors):
                 self._stays_if[copy] = block.successors[0] in copies
-        self.entry.successors = [copies[loop.header]]
+        self.entry.successors = [copies[blocks[0]]]
         self.whole = structure_of(self.entry)
         if not is_reducible(self.whole):
             raise Refusal("its variables keep changing their types")

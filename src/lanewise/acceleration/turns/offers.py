@@ -14,9 +14,9 @@ from lanewise.acceleration.reading import script
 from lanewise.acceleration.regions import unforeseen
 from lanewise.acceleration.turns.dependence import Span
 from lanewise.acceleration.turns.graphs import Loop, Node, Refusal
-from lanewise.acceleration.turns.kernels import ENTRY, ParallelKernel, SerialKernel
-from lanewise.acceleration.turns.nests import Nest, phis_of, ways_into
-from lanewise.acceleration.turns.plans import ParallelPlan, Plan
+from lanewise.acceleration.turns.kernels import ENTRY, ParallelKernel, SearchKernel, SerialKernel
+from lanewise.acceleration.turns.nests import IMPURE, Nest, phis_of, ways_into
+from lanewise.acceleration.turns.plans import ParallelPlan, Plan, SearchPlan
 from lanewise.acceleration.turns.recurrences import Carried, Recurrences
 from lanewise.acceleration.turns.samples import Sample
 from lanewise.core.dtypes import INT64
@@ -46,6 +46,8 @@ class Offer:
         self.nest = Nest(loop, head)
         self.plan: Plan | None = None
         self.refusal: str | None = None
+        if self.nest.is_idle and not SearchPlan.suits(self.nest):
+            raise Refusal(IMPURE)
         try:
             Recurrences(self.nest.loop)
         except Carried as carried:
@@ -69,18 +71,21 @@ class Offer:
         assert head.count is not None
         head.floor.value = 0
         with e.when(head.count >= slot.fewest, rarely=True):
-            may_start = e.flag(True)
+            e.run.rest, may_start = 0, e.flag(True)
             if e.is_inexact:
                 may_start = e.work.value + TICKS - e.ticks.value >= _SATURATED
             with e.when(may_start):
                 self._call(e, slot)
-            floor = (e.ticks.value - _REST).max(0)
-            if self.nest.loop.children:  # whose polls could hide the last few ticks from it
-                floor = (floor > _REST).select(floor, NEVER)
-            head.floor.value = floor
+            self._rest_for(e, e.run.rest.ne(0).select(e.run.rest, _REST))
         self._words = (ctypes.c_int64 * (Slot.nbytes // 8 + len(self._parameters) + 1))()
         e.imports[name] = ctypes.addressof(self._words)
         self._set(kernel=addresses()["ask"], fewest=self._fewest, words=len(self._parameters) + 1)
+
+    def _rest_for(self, e: Emitter, ticks: Register) -> None:
+        floor = (e.ticks.value - ticks).max(0)
+        if self.nest.loop.children:  # whose polls could hide the last few ticks from it
+            floor = (floor > _REST).select(floor, NEVER)
+        self.head.floor.value = floor
 
     def _call(self, e: Emitter, slot: Slot) -> None:
         head, nest = self.head, self.nest
@@ -98,9 +103,14 @@ class Offer:
             e.last_store.value = null(e)
             moved = *nest.inductions, *(ways_into(each)[0] for each in phis_of(nest.loop.header))
             now = {x.source.name: places[x].load(x.source.dtype) for x in moved}
-            head.before.enter(
-                [now.get(x.name, x) if isinstance(x, Register) else x for x in head.before.leaves]
-            )
+            leaves = [
+                now.get(x.name, x) if isinstance(x, Register) else x for x in head.before.leaves
+            ]
+            with e.when(e.run.rest.ne(0)):
+                self._rest_for(e, e.run.rest)
+                head.header.enter(leaves)
+                e.open(e.label())
+            head.before.enter(leaves)
             e.open(e.label())
         with e.when(done < 0):
             e.poll_soon()
@@ -173,6 +183,9 @@ class Offer:
 
     def _planned(self, host: Host) -> tuple[Plan, Module]:
         sample = Sample(dict(zip(self._parameters, self._words[Slot.nbytes // 8 :], strict=False)))
+        if SearchPlan.suits(self.nest):
+            search = SearchPlan(self.nest, sample, host)
+            return search, SearchKernel(search, self._parameters).module
         try:
             parallel = ParallelPlan(self.nest, self._spans, sample, host)
         except Refusal as refusal:

@@ -17,7 +17,7 @@ from lanewise.acceleration.turns.dependence import (
 from lanewise.acceleration.turns.divergence import Steps
 from lanewise.acceleration.turns.evolution import Bounds, Evolution, Side
 from lanewise.acceleration.turns.graphs import Loop, Node, Refusal
-from lanewise.acceleration.turns.nests import Nest
+from lanewise.acceleration.turns.nests import Nest, phis_of
 from lanewise.acceleration.turns.polynomials import Polynomial
 from lanewise.acceleration.turns.proofs import Proof
 from lanewise.acceleration.turns.recurrences import Fold, Recurrences
@@ -29,7 +29,9 @@ from lanewise.native.turns import LONGEST, PER_THREAD
 
 _GAIN = 0.9  # a kernel must bring the work below this share
 _ENTRY, _LAUNCH, _LAUNCH_WITH_MEMORY = 20, 200, 1500  # the work of starting
+CALL = 400  # of a search, with the checked turn that follows it
 _LOGGING = 12  # for each store
+_BRANCH = 8  # that depends on the data, as the processor may guess it wrongly
 
 
 class Plan:
@@ -74,6 +76,28 @@ class Plan:
         """For each of its turns, as planned, without its inner loops."""
         vectors = self.vectors_around(loop)
         return self.own_work(loop, vectors) / (vectors.widths[-1] if vectors else 1)
+
+
+class SearchPlan(Plan):
+    """For turns that change nothing, unless they fail. Vectors look for the first that does."""
+
+    def __init__(self, nest: Nest, sample: Sample, host: Host) -> None:
+        super().__init__(nest, sample, host)
+        loop, self.is_speculative = nest.loop, True
+        vectors = Vectors(nest, loop, self.proof, Dependence({}, self.proof), self.steps, host)
+        vectors.conditions, vectors.widths = vectors.proof.conditions, vectors.widths[-1:]
+        self.vectors = {loop: vectors}
+        branches = sum(map(vectors.lanes.parts_at, loop.blocks))
+        #: For each turn that it passes over.
+        self.saving = math.floor(self.own_work(loop) + _BRANCH * branches - self.work_of(loop))
+        if self.work_of(loop) >= _GAIN * self.own_work(loop):
+            raise Refusal("they would gain nothing")
+        self.fewest_turns = max(math.ceil(CALL / max(self.saving, 1)), vectors.widths[0])
+
+    @staticmethod
+    def suits(nest: Nest) -> bool:
+        acts = any(each.op in ("store", "allocate") for each in nest.nodes())
+        return not (acts or nest.loop.children or phis_of(nest.loop.header))
 
 
 class ParallelPlan(Plan):

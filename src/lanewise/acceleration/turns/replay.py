@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from lanewise.acceleration.loops.emitter import is_below
@@ -23,7 +23,7 @@ from lanewise.acceleration.turns.plans import Plan
 from lanewise.acceleration.turns.recurrences import Recurrences, Reduction
 from lanewise.acceleration.turns.vectors import Vectors
 from lanewise.core.dtypes import BOOL, INT64, DType
-from lanewise.jit.builder import LIKELY, Procedure, Variable
+from lanewise.jit.builder import Procedure, Variable
 from lanewise.jit.values import Register
 from lanewise.native.turns import LONGEST, MOST_TERMS, Worker
 
@@ -50,6 +50,7 @@ class Replay:
         self._vectors: Vectors | None = None
         self._proof = plan.proof
         self._width = 1
+        self._last_check: Node | None = None  # of a search: lanes that pass it have passed all
         self._term_tests: set[Node] = set()  # see `primitives.is_small_term`
         self._variables: dict[Node, Variable] = {}
         self._arrivals: dict[Step, Variable] = {}
@@ -69,12 +70,7 @@ class Replay:
         counter = k.variable(begin)
         self._turn.value = begin
         self._charge(loop, end - begin)
-        in_lanes = self._vector_turns(loop, counter, end)
-        with k.loop() as go_on_if:
-            in_lanes()
-            go_on_if(counter.value < end)
-            self._one_turn(loop, counter.value, recurrences)
-            counter.value += 1
+        self._each_turn(counter, end, recurrences)
         self._give(0)
         if plan.is_speculative:
             k.start(self._failure)
@@ -99,6 +95,33 @@ class Replay:
             go_on_if(self._turn.value < end)
         k.start(self._failure)
         return self._turn.value, {each: variables[each].value for each in phis}
+
+    def search(self, end: Register) -> Register:
+        """Gives a number of turns that pass. The next mostly fails, if there is one."""
+        k, loop = self._k, self._plan.nest.loop
+        vectors, counter = self._plan.vectors[loop], k.variable(0)
+        checks = [x for x in self._in_order(loop.header) if x.op.startswith("check")]
+        self._last_check = next((x for x in checks[::-1] if x not in vectors.proof.proven), None)
+        self._each_turn(counter, end, vectors.recurrences)
+        self._turn.value = end
+        k.start(self._failure)
+        return self._turn.value
+
+    def _in_order(self, step: Step) -> Iterator[Node]:
+        """The nodes that it dominates, as they are emitted."""
+        assert isinstance(step, Block)
+        yield from step.nodes
+        for each in self._plan.steps.dominated[step]:
+            yield from self._in_order(each)
+
+    def _each_turn(self, counter: Variable, end: Register, recurrences: Recurrences) -> None:
+        loop = self._plan.nest.loop
+        in_lanes = self._vector_turns(loop, counter, end)
+        with self._k.loop() as go_on_if:
+            in_lanes()
+            go_on_if(counter.value < end)
+            self._one_turn(loop, counter.value, recurrences)
+            counter.value += 1
 
     def _give(self, status: int) -> None:
         if self._log:
@@ -138,10 +161,13 @@ class Replay:
             if not self._vectors or self._vectors.lanes.loop.holds(after.loop):
                 self._assign(after, self._value(node), mask)
 
-    def _go_on_if(self, holds: Register, mask: Mask = None) -> None:
+    def _go_on_if(self, holds: Register, mask: Mask = None, is_last: bool = False) -> None:
         assert self._plan.is_speculative
         fails = ~holds if mask is None or holds.lanes == 1 else mask & ~holds
-        self._k.jump(self._failure, unless=~fails.any(), hint=LIKELY)
+        with self._k.when(fails.any(), rarely=True):
+            if is_last and fails.lanes > 1:
+                self._turn.value += _first_set(fails.as_bits())
+            self._k.jump(self._failure)
 
     def _charge(self, loop: Loop, turns: Register, mask: Mask = None) -> None:
         """Counts their work, and what their lanes have saved."""
@@ -163,7 +189,8 @@ class Replay:
         if op.startswith("check"):
             if node not in self._proof.proven:
                 first, *rest = map(self._value, node.args)
-                self._go_on_if(is_below(first + rest[0], rest[0] * 2) if rest else first, mask)
+                holds = is_below(first + rest[0], rest[0] * 2) if rest else first
+                self._go_on_if(holds, mask, node is self._last_check)
         elif op == "store":
             self._store(node, mask)
         elif op == "counter" or (op == "phi" and node.block is node.loop.header):
@@ -211,7 +238,7 @@ class Replay:
             spill.store(value.spread(lanes))
         left = k.variable((1 << lanes) - 1 if mask is None else mask.as_bits())
         with k.loop() as go_on_if:
-            at = k.call("llvm.cttz.i64", INT64, left.value, k.value(1, BOOL)) * size
+            at = _first_set(left.value) * size
             given = [(each + at).load(node.dtype) for each in spills]
             (spills[0] + at).store(k.call(node.source.detail, node.dtype, *given))
             left.value &= left.value - 1
@@ -435,6 +462,10 @@ class Replay:
 
         self._latches[loop.header] = gather
         self._steps_from(loop.header, None)
+
+
+def _first_set(bits: Register) -> Register:
+    return bits.code.call("llvm.cttz.i64", INT64, bits, bits.code.value(1, BOOL))
 
 
 def terms_of(terms: Register, number: int, reduction: Reduction, turn: Register) -> Register:

@@ -11,7 +11,7 @@ from lanewise.acceleration.turns import offers
 from lanewise.acceleration.turns.graphs import Block, Loop, Refusal, blocks_of, structure_of
 from lanewise.acceleration.turns.nests import is_pure
 from lanewise.acceleration.turns.offers import Offer, reason_for
-from lanewise.acceleration.turns.plans import ParallelPlan
+from lanewise.acceleration.turns.plans import ParallelPlan, SearchPlan
 from lanewise.core.dtypes import INT64
 from lanewise.jit.values import Instruction, Register
 
@@ -84,7 +84,10 @@ class Survey:
 
 
 def _notes_of(offer: Offer) -> Iterator[tuple[Line, str]]:
-    if not isinstance(plan := offer.plan, ParallelPlan):
+    if isinstance(plan := offer.plan, SearchPlan):
+        (width,) = plan.vectors[plan.nest.loop].widths
+        yield offer.head.line, f"vectors of {width} pass over the turns that do nothing; no threads"
+    if not isinstance(plan, ParallelPlan):
         return
     for loop in [*plan.nest.loop.descendants()][::-1]:
         if loop.head is None:
