@@ -10,9 +10,9 @@ rest, so a kernel may always refuse, or stop early.
     evolution          writes ints and addresses as `polynomials` in the counters, and bounds those
     proofs, dependence give the conditions under which checks hold, and no two turns meet
     divergence, costs  say how a loop would run in lanes, and what that would save
-    plans              choose the conditions and the lanes
-    replay, kernels    emit the nest again
-    offers             put the calls at the heads, and compile the kernels that are asked for
+    vectors, plans     choose the conditions and the lanes
+    nodes, replay      emit the nest again, for `kernels`
+    survey, offers     put the calls at the heads, and compile the kernels that are asked for
 
 A kernel is compiled only once its loop has run for a while, so short loops cost nothing more. The
 parameters of that call are a *sample*, which picks the conditions to rely on. The kernel tests them

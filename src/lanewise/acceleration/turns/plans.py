@@ -88,9 +88,10 @@ class SearchPlan(Plan):
         vectors.conditions, vectors.widths = vectors.proof.conditions, vectors.widths[-1:]
         self.vectors = {loop: vectors}
         branches = sum(map(vectors.lanes.parts_at, loop.blocks))
+        alone, wide = self.own_work(loop), self.own_work(loop, vectors) / vectors.widths[0]
         #: For each turn that it passes over.
-        self.saving = math.floor(self.own_work(loop) + _BRANCH * branches - self.work_of(loop))
-        if self.work_of(loop) >= _GAIN * self.own_work(loop):
+        self.saving = math.floor(alone + _BRANCH * branches - wide)
+        if wide >= _GAIN * alone:
             raise Refusal("they would gain nothing")
         self.fewest_turns = max(math.ceil(CALL / max(self.saving, 1)), vectors.widths[0])
 
