@@ -1,6 +1,7 @@
 """Loops run natively, and mean what Python means by them."""
 
 import ctypes
+import gc
 import math
 import mmap
 import signal
@@ -601,3 +602,65 @@ def test_the_array_of_a_long_list_is_numpys(first, last):
         assert [(x.dtype, x.tolist(), x.flags) for x in got] == [
             (x.dtype, x.tolist(), x.flags) for x in want
         ]
+
+
+@needs_the_gil
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_a_nan_in_a_list_keeps_its_identity(dtype):
+    def copied(items):
+        out = []
+        for each in items:
+            out.append(each)
+        return out == items
+
+    def shared(x):
+        first, second, pairs = [], [], []
+        for i in range(len(x)):
+            value = x[i]
+            first.append(value)
+            second.append(value)
+            pairs.append((x[i],) + (value, value))  # noqa: RUF005
+        return first == second, [pair[1:2] == pair[2:] for pair in pairs], pairs[77][0] in first
+
+    def unshared(x):
+        out = []
+        for value in x:
+            out.append(value)
+        return out
+
+    x = np.ones(500, dtype)
+    x[77] = np.nan
+    with must_be_native(exits=3):
+        assert lw.accelerate(copied)(list(x))
+    assert lw.accelerate(shared)(x) == shared(x)
+    with must_be_native():
+        assert np.array_equal(lw.accelerate(unshared)(x), x, equal_nan=True)
+
+
+@needs_the_gil
+def test_no_finaliser_runs_in_the_middle_of_a_store_to_a_list():
+    def paired(items):
+        for i in range(len(items)):
+            items[i] = (i, i + 0.5)
+
+    class Garbage:
+        def __init__(self):
+            self.cycle = self
+
+        def __del__(self):
+            seen.append(type(items[-1]))
+
+    accelerated, threshold = lw.accelerate(paired), gc.get_threshold()
+    items, seen = [1.5] * 20_000, []
+    accelerated([1.5] * 100)
+    gc.collect()
+    gc.set_threshold(5000)
+    try:
+        Garbage()
+        with must_be_native():
+            accelerated(items)
+    finally:
+        gc.set_threshold(*threshold)
+    assert gc.isenabled()
+    gc.collect()
+    assert seen == [tuple]

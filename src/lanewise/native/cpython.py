@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
@@ -280,6 +281,18 @@ def objects(f: Procedure, words: Register, count: Register) -> None:
 @subroutine(POINTER, INT64, gives=POINTER)
 def integers(f: Procedure, words: Register, count: Register) -> None:
     _emit_tuple(f, words, count, lambda word: f.call("PyLong_FromLongLong", POINTER, word.load()))
+
+
+@contextmanager
+def uncollected(f: Procedure) -> Iterator[None]:
+    """Before 3.12, making a tuple or a list may run the collector, and with it any code."""
+    if sys.version_info >= (3, 12):
+        yield
+        return
+    was_on = f.call("PyGC_Disable", INT32).ne(0)
+    yield
+    with f.when(was_on):
+        f.call("PyGC_Enable", INT32)
 
 
 def hold(value: Register) -> Register:

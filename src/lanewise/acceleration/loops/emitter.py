@@ -61,6 +61,8 @@ class Hooks(NamedTuple):
     exit_for: Callable[[str], str]
     #: Takes one side of a branch now, and has the instruction emitted again for the other.
     decide: Callable[[Register], bool]
+    #: The values that outlast the instruction.
+    kept: Callable[[], object]
 
 
 class Emitter(Procedure):
@@ -104,6 +106,8 @@ class Emitter(Procedure):
         self._lines = []
         #: By the names of an array's registers and a key's, the view that they gave.
         self.slices: dict[Hashable, View] = {}
+        #: The names of the floats for which Python would have made a new object.
+        self.fresh: set[str] = set()
         self.has_learnt = self.is_inexact = False
         self.ticks, self.work = self.variable(TICKS), self.variable(0)
         self.opening = self.reserve()
@@ -152,6 +156,10 @@ class Emitter(Procedure):
 
     def numpys(self, value: Register) -> Number:
         return Number(value, self.flag(True))
+
+    def anew(self, number: Number) -> Number:
+        self.fresh.add(number.value.name)
+        return number
 
     def varying(self, value: Register) -> Register:
         """The same number, which the first turn of a loop then does not take for a constant."""

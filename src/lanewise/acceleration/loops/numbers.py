@@ -71,7 +71,7 @@ def binary(e: Emitter, function: Function, a: Number, b: Number) -> Number:
     if known(is_numpy) != 0 and e.why_heeded:
         is_quiet = e.flag(False) if e.heeds_underflow else is_finite(result)
         e.check(~is_numpy | is_quiet, e.why_heeded)
-    return Number(result, is_numpy)
+    return e.anew(Number(result, is_numpy))
 
 
 def compared(function: Function, x: Register, y: Register) -> Register:

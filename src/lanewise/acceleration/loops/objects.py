@@ -28,6 +28,7 @@ from lanewise.native import cpython
 #: NumPy's scalar types that a loop computes with.
 SCALARS: dict[type, DType] = {x.numpy.type: x for x in DTYPES if not x.is_half}
 _OF_NUMBERS = SCALARS | {kind: dtype for dtype, kind in PYTHONS.items()}
+NAN_IN_A_LIST = "a list has a NaN, which `in` knows by its identity"
 _MOST_FIELDS, _DEEPEST = 8, 3
 
 
@@ -104,13 +105,14 @@ def unboxed(e: Emitter, address: Register, form: Any) -> Value:
 
 def _unboxed_number(e: Emitter, address: Register, dtype: DType) -> Number:
     data = cpython.scalar_data_of(address)
+    if dtype.is_float:
+        real = data.load(dtype)
+        e.check(real.eq(real), NAN_IN_A_LIST)
     if dtype not in PYTHONS:
         return e.numpys(data.load(dtype))
     is_numpy = cpython.type_of(address).ne(e.address_of(PYTHONS[dtype]))
     if dtype is FLOAT64:
-        real = data.load(dtype)
-        e.check(is_numpy | real.eq(real), "a list has a NaN, which `in` knows by its identity")
-        return Number(real, is_numpy)
+        return Number(data.load(dtype), is_numpy)
     if dtype is BOOL:
         return Number(address.eq(e.symbol("true")) | address.eq(e.address_of(np.True_)), is_numpy)
     value = e.variable(0)
@@ -139,7 +141,7 @@ def filled(e: Emitter, kind: str, items: tuple[Value, ...]) -> Register:
     exists = e.flag(True)
     for each in made:
         exists &= each.ne(0)
-    with e.when(exists):
+    with e.when(exists), cpython.uncollected(e):
         whole.value = e.call(f"{kind}_New", POINTER, len(made))
     with e.when(whole.value.ne(0)) as otherwise:
         for at, each in enumerate(made):

@@ -196,7 +196,7 @@ def item_of(e: Emitter, container: Value, key: Value) -> Value:
     if isinstance(container, View | Formula):
         view, keys = maps.in_memory(e, container), _keys(key)
         if views.is_element(view, keys):
-            return e.numpys(views.element_of(e, view, keys))
+            return e.anew(e.numpys(views.element_of(e, view, keys)))
         if isinstance(keys[0], View | Formula):
             return selections.gathered(e, _rest_sliced(e, view, keys), keys[0])
         e.slices[_names(view, key)] = part = views.sliced(e, view, keys)

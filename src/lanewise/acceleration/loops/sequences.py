@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Callable, Hashable
 
 from lanewise.acceleration.loops import objects
 from lanewise.acceleration.loops.emitter import Emitter
 from lanewise.acceleration.loops.integers import position_in
 from lanewise.acceleration.loops.objects import check_made, form_of_value
-from lanewise.acceleration.loops.values import Hint, Items, Number, Sequence, Value, expected
+from lanewise.acceleration.loops.values import (
+    Hint,
+    Items,
+    Number,
+    Sequence,
+    Value,
+    expected,
+    found_in,
+    known,
+)
 from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.core.dtypes import INT32, DType
 from lanewise.jit.values import POINTER, Register
@@ -68,11 +79,22 @@ def item_of(e: Emitter, sequence: Sequence, index: Value) -> Value:
     return item_at(e, sequence, position_in(e, index, length_of(sequence)))
 
 
+def _leave_shared_nans(e: Emitter, value: Value) -> None:
+    """Each store makes a new object, which is right for a NaN only if nothing else has it."""
+    floats = [x for x in found_in(value, Number) if x.dtype.is_float and not x.marker]
+    kept = Counter(x.value.name for x in (*floats, *found_in(e.hooks.kept(), Number)))
+    for real in (each.value for each in floats):
+        is_a_number = known(real) is not None and not math.isnan(known(real))
+        if not is_a_number and (real.name not in e.fresh or kept[real.name] > 1):
+            e.check(real.eq(real), objects.NAN_IN_A_LIST)
+
+
 def _stored(e: Emitter, target: Sequence, value: Value) -> Register:
     """A new reference, for a list."""
     if target.kind is not list:
         raise Stop("Python raises there")
     _note(e, target.origin.fact, form_of_value(e, value))
+    _leave_shared_nans(e, value)
     e.will_write()
     check_made(e, (made := objects.boxed(e, value)).ne(0))
     return made
@@ -120,6 +142,7 @@ def new_list(e: Emitter, items: Items, origin: Hashable) -> Sequence:
         raise Stop("another thread may change a list at any moment")
     for each in items.items:
         _note(e, origin, form_of_value(e, each))
+    _leave_shared_nans(e, items)
     address, holder = e.keep(lambda: objects.filled(e, "PyList", items.items))
     check_made(e, address.ne(0))
     return Sequence(list, address, holder, Hint(origin))
@@ -127,7 +150,13 @@ def new_list(e: Emitter, items: Items, origin: Hashable) -> Sequence:
 
 def repeated(e: Emitter, sequence: Sequence, times: Register) -> Sequence:
     e.check_below(times, _LONGEST_REPEATED, "it makes a long list")
-    address, holder = e.keep(lambda: e.call("PySequence_Repeat", POINTER, sequence.address, times))
+
+    def repeat() -> Register:
+        with cpython.uncollected(e):
+            made = e.call("PySequence_Repeat", POINTER, sequence.address, times)
+        return made
+
+    address, holder = e.keep(repeat)
     check_made(e, address.ne(0))
     e.spend(times)
     return sequence._replace(address=address, holder=holder)

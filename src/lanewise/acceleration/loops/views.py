@@ -104,7 +104,7 @@ def row(e: Emitter, view: View, position: Register) -> Number | View:
     data = address_in(view, [position])
     e.spend(_ELEMENT_TICKS)
     if len(view.shape) == 1:
-        return e.numpys(data.load(view.dtype))
+        return e.anew(e.numpys(data.load(view.dtype)))
     rest = {name: getattr(view, name)[1:] for name in ("shape", "strides", "bounds")}
     return view._replace(data=data, is_whole=e.flag(False), **rest)
 

@@ -164,6 +164,11 @@ class Walker:
         self._taken.append(self._decisions[len(self._taken)])
         return self._taken[-1]
 
+    def _kept(self) -> object:
+        *callers, top = self._state
+        after = pruned((top._replace(place=top.place.following or top.place),))
+        return *callers, after[0].variables, self.e.beneath
+
     # Instructions
 
     def _step(self, state: State, decisions: tuple[bool, ...]) -> State | None:
@@ -171,7 +176,7 @@ class Walker:
         e = self.e
         self._state, self._start = state, e.position
         self._decisions, self._taken = decisions, []
-        e.hooks = Hooks(lambda reason: self._exit(Stop(reason)), self._decide)
+        e.hooks = Hooks(lambda reason: self._exit(Stop(reason)), self._decide, self._kept)
         e.line = Line(state[-1].flow.code, state[-1].place.line)
         e.held, e.has_written = [state, self._checkpoint.state], False
         self._places += 1

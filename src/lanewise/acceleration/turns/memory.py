@@ -25,7 +25,7 @@ class Places(NamedTuple):
         each = [first.lane(at) if slope is None else first + slope * at for at in lanes]
         if mask is None:
             return each
-        nowhere = k.stack(8)
+        (nowhere := k.stack(8)).store(0)
         return [mask.lane(at).select(place, nowhere) for at, place in zip(lanes, each, strict=True)]
 
 
