@@ -182,7 +182,7 @@ def accelerated():
     assert all(map(runs_rewritten, WORK.values()))
     assert list(differences(range(25))) == []
     assert random_loops.differences(range(8)) == []
-    assert random_nests.differences(range(4, 8), tally := Counter()) == []
+    assert random_nests.differences([4, 6, 11, 15], tally := Counter()) == []
     assert tally["vectors"] and tally["threads"] and tally["tiles"]
 
 
