@@ -28,6 +28,7 @@ from lanewise.acceleration.indices import ndindex
 from lanewise.acceleration.instructions import Do, Place, delegates
 from lanewise.acceleration.loop_sites import LoopSite, Watch, refusal, run_once
 from lanewise.acceleration.reading.calls import Rewritten, original_of
+from lanewise.acceleration.reading.context import MOST_ITEMS
 from lanewise.acceleration.reading.script import Host, Script
 from lanewise.acceleration.reading.values import Items
 from lanewise.acceleration.reading.warning_filters import records_warnings
@@ -45,7 +46,6 @@ Given = TypeVar("Given")
 
 _MOST_PLACES = 20_000
 _MOST_PROGRAMS = 1024
-_LONG_LIST = 32
 _MOST_BRANCHES = 5  # in one region; each may double its versions
 _MANY_IDLE_VERSIONS, _MOST_VERSIONS, _MOST_BRIEF_VERSIONS = 16, 96, 128
 
@@ -238,7 +238,7 @@ class Site(Sleeper):
             return None
         if given[-2] is not callee or given[-1].kind is not list:
             return None
-        if not script.holds(operator.gt, script.asked(len, given[-1]), script.constant(_LONG_LIST)):
+        if not script.holds(operator.gt, script.asked(len, given[-1]), script.constant(MOST_ITEMS)):
             return None
         general = script.guard_identity(callee)
         self.has_worked = True

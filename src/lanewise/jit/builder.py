@@ -41,11 +41,12 @@ class Module:
 class Variable:
     """A value that loops and branches may change. LLVM moves it into a register."""
 
-    def __init__(self, code: Code, dtype: DType, lanes: int = 1) -> None:
-        self._code, self._dtype, self.lanes = code, dtype, lanes
+    def __init__(self, initial: Register) -> None:
+        self._code, self._dtype, self.lanes = initial.code, initial.dtype, initial.lanes
         # LLVM takes a vector of bits apart where it crosses a branch, but not one of bytes.
-        self._held = INT8 if dtype is BOOL else dtype
-        self._slot = code.allocated(f"alloca {type_name(self._held, lanes)}")
+        self._held = INT8 if initial.dtype is BOOL else initial.dtype
+        self._slot = self._code.allocated(f"alloca {type_name(self._held, self.lanes)}")
+        self.value = initial
 
     @property
     def value(self) -> Register:
@@ -66,7 +67,7 @@ class Flag:
 
     def __init__(self, code: Procedure, lanes: int, size: int) -> None:
         self._true = code.value(-1, SIGNED[size])
-        self._seen = code.variable(code.value(0, SIGNED[size]).spread(lanes))
+        self._seen = Variable(code.value(0, SIGNED[size]).spread(lanes))
 
     def note(self, mask: Register) -> None:
         self._seen.value |= mask.select(self._true, 0)
@@ -90,10 +91,7 @@ class Procedure(Code):
         return f'define {signature} nounwind "no-builtins" {{\n{body}\n  unreachable\n}}'
 
     def variable(self, initial: Number, dtype: DType = INT64) -> Variable:
-        value = self.value(initial, dtype)
-        variable = Variable(self, value.dtype, value.lanes)
-        variable.value = value
-        return variable
+        return Variable(self.value(initial, dtype))
 
     def scalar(self, number: int, dtype: DType) -> Register:
         """The value that each call supplies for a scalar of an expression."""

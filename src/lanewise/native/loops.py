@@ -25,10 +25,10 @@ from lanewise.native.cpython import ArrayFields, drop, fields, is_exactly
 from lanewise.native.pool import pool_address
 from lanewise.native.tiles import enqueue, flush
 from lanewise.native.turns import Run, ask, launch
+from lanewise.system.host_memory import HUGE_PAGE
 
 HOLDERS, HOLDER_BYTES = 48, 24  # a block, its size and an object
 MOST_AXES = 8
-_HUGE_PAGE = 2 << 20
 _DESCRIPTION_WORDS = 4 + 2 * MOST_AXES
 
 
@@ -50,8 +50,8 @@ def grown(f: Procedure, holder: Register, nbytes: Register) -> None:
     holder.store(block := f.call("PyMem_RawMalloc", POINTER, nbytes))
     (holder + 8).store(block.ne(0).select(nbytes, 0))
     if HUGE_PAGES is not None:  # as NumPy does, since small pages are slow to touch first
-        with f.when(block.ne(0) & (nbytes >= 2 * _HUGE_PAGE)):
-            skipped = -block.convert(INT64) & _HUGE_PAGE - 1
+        with f.when(block.ne(0) & (nbytes >= 2 * HUGE_PAGE)):
+            skipped = -block.convert(INT64) & HUGE_PAGE - 1
             f.call("madvise", INT32, block + skipped, nbytes - skipped, f.int32(HUGE_PAGES))
     f.give(block)
 

@@ -19,32 +19,33 @@ from lanewise.jit.builder import Procedure, subroutine
 from lanewise.jit.values import POINTER, Number, Register
 from lanewise.system.thread_count import MAX_THREADS
 
-_APART = 128  # bytes; words that different threads write never share a pair of cache lines
+APART = 128  # bytes; words that different threads write never share a pair of cache lines
 
 # The pool's memory: the count of workers, the launch in hand, the gate, and each thread's seat.
-_STARTED, _RECRUITING, _BUSY = 0, 8, _APART
-_KERNEL, _PARAMETERS, _SLOTS, _THREADS, _STATUS = range(2 * _APART, 2 * _APART + 40, 8)
-_GATE = 3 * _APART  # 1 while the launch is open, plus 2 for each worker inside
-_SEATS = 4 * _APART
-_NEXT, _END, _MAIL, _LOCK = 0, 8, _APART, _APART + 8
-_POOL_BYTES = _SEATS + MAX_THREADS * 2 * _APART
+_STARTED, _RECRUITING, _BUSY = 0, 8, APART
+_KERNEL, _PARAMETERS, _SLOTS, _THREADS, _STATUS = range(2 * APART, 2 * APART + 40, 8)
+_GATE = 3 * APART  # 1 while the launch is open, plus 2 for each worker inside
+_SEATS = 4 * APART
+_NEXT, _END, _MAIL, _LOCK = 0, 8, APART, APART + 8
+_POOL_BYTES = _SEATS + MAX_THREADS * 2 * APART
 
 _WAITING, _CALLED, _ASLEEP = 0, 1, 2
+_STANDARD_MXCSR = 0x1F80
 _SPINS = 4000  # about 100 microseconds
 
 
 @cache
 def pool_address() -> int:
     """Its memory is never freed: workers outlive the interpreter."""
-    block = ctypes.create_string_buffer(_POOL_BYTES + _APART)
+    block = ctypes.create_string_buffer(_POOL_BYTES + APART)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(block))
-    pool = ctypes.addressof(block) + -ctypes.addressof(block) % _APART
+    pool = ctypes.addressof(block) + -ctypes.addressof(block) % APART
     at_fork(after_in_child=lambda: ctypes.memset(pool, 0, _POOL_BYTES))
     return pool
 
 
 def _seat(f: Procedure, number: Number) -> Register:
-    return f.symbol("pool") + _SEATS + number * (2 * _APART)
+    return f.symbol("pool") + _SEATS + number * (2 * APART)
 
 
 def _pause(f: Procedure) -> None:
@@ -54,10 +55,15 @@ def _pause(f: Procedure) -> None:
         f.call_void("llvm.aarch64.hint", f.int32(1))
 
 
+def _is_standard(mxcsr: Register) -> Register:
+    """Its low bits only record exceptions."""
+    return (mxcsr & 0xFFC0).eq(_STANDARD_MXCSR)
+
+
 def has_standard_floats(f: Procedure) -> Register:
     if f.host.is_x86:
         f.call_void("llvm.x86.sse.stmxcsr", mode := f.stack(4))
-        return (mode.load(INT32) & 0xFFC0).eq(0x1F80)
+        return _is_standard(mode.load(INT32))
     return f.call("llvm.aarch64.get.fpcr", INT64).eq(0) if f.host.is_arm else f.value(1, BOOL)
 
 
@@ -67,8 +73,8 @@ def standard_floats(f: Procedure) -> Iterator[None]:
     if f.host.is_x86:
         saved, standard = f.stack(4), f.stack(4)
         f.call_void("llvm.x86.sse.stmxcsr", saved)
-        standard.store(f.int32(0x1F80))
-        unusual = (saved.load(INT32) & 0xFFC0).ne(0x1F80)
+        standard.store(f.int32(_STANDARD_MXCSR))
+        unusual = ~_is_standard(saved.load(INT32))
         with f.when(unusual):
             f.call_void("llvm.x86.sse.ldmxcsr", standard)
         yield

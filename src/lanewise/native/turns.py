@@ -13,7 +13,7 @@ from lanewise.core.dtypes import INT32, INT64, UINT8
 from lanewise.jit.builder import Procedure, subroutine
 from lanewise.jit.values import POINTER, Register
 from lanewise.jit.words import Word, Words
-from lanewise.native.pool import has_standard_floats, recruit, share
+from lanewise.native.pool import APART, has_standard_floats, recruit, share
 
 #: A kernel gives the number of turns that it has taken, or this, to be called again after a poll.
 POLL = -1
@@ -27,7 +27,7 @@ _FAILURE, TRUST = 3000, 1 << 24
 _SCALAR_ROUNDS = 32
 
 MOST_TERMS = 1 << 15  # turns in a round, for a loop that has reductions
-_LOG_BYTES, _APART = 1 << 20, 128
+_LOG_BYTES = 1 << 20
 
 
 class Slot(Words):
@@ -52,6 +52,11 @@ class Run(Words):
     spent = Word()  # the ticks for the last kernel's turns
     rest = Word()  # the ticks for which the checked loop should now turn, if a kernel knows
     queue = Word(POINTER)  # see Note [Tiles]
+
+    def flush_if(self, f: Procedure, is_wanted: Register | int = 1) -> None:
+        """With no call while the queue is empty."""
+        with f.when(self.queue.ne(0) & is_wanted, rarely=True):
+            f.call("flush", INT64, self.address)
 
 
 class Job(Words):
@@ -105,14 +110,14 @@ def _sure(f: Procedure, given: Register, workers: Register, chunk: Register, me:
         job.parameters,
         begin,
         job.end.min(begin + job.chunk),
-        workers + me * _APART,
+        workers + me * APART,
     )
     f.give(0)
 
 
 @subroutine(POINTER, POINTER, INT64, INT64, gives=INT32)
 def _in_order(f: Procedure, given: Register, workers: Register, _: Register, me: Register) -> None:
-    job, worker = Job(given), Worker(workers + me * _APART)
+    job, worker = Job(given), Worker(workers + me * APART)
     with f.loop() as go_on_if:
         go_on_if(f.peek(job.place_of("has_stopped")).eq(0))
         begin = f.atomic("add", job.place_of("next"), job.chunk)
@@ -178,12 +183,12 @@ def _run_with_memory(f: Procedure, slot: Slot, run: Run, job: Job) -> Register:
         slot.fewest = NEVER
     f.give_if(threads < job.fewest_threads, 0)
     log_bytes = job.is_speculative.ne(0).select(f.value(_LOG_BYTES), 0)
-    each, terms = job.scratch + log_bytes + _APART, job.reductions * (MOST_TERMS * 8)
+    each, terms = job.scratch + log_bytes + APART, job.reductions * (MOST_TERMS * 8)
     memory = f.call("PyMem_RawMalloc", POINTER, terms + threads * each)
     f.give_if(memory.eq(0), 0)
-    workers = f.stack(threads * _APART)
+    workers = f.stack(threads * APART)
     with f.range(0, threads) as number:
-        worker, own = Worker(workers + number * _APART), memory + terms + number * each
+        worker, own = Worker(workers + number * APART), memory + terms + number * each
         worker.log = worker.top = own
         worker.limit = worker.scratch = own + log_bytes
         worker.terms, worker.failed, worker.spent, worker.saved = memory, NEVER, 0, 0
@@ -208,7 +213,7 @@ def _settled(f: Procedure, slot: Slot, job: Job, workers: Register, threads: Reg
     """Undoes the turns from the first that failed, and gives the number that stand."""
     failed, spent, saved = f.variable(NEVER), f.variable(0), f.variable(0)
     with f.range(0, threads) as number:
-        worker = Worker(workers + number * _APART)
+        worker = Worker(workers + number * APART)
         failed.value, spent.value = failed.value.min(worker.failed), spent.value + worker.spent
         saved.value += worker.saved
     slot.scalar_rounds = (saved.value < 0).select(
@@ -220,7 +225,7 @@ def _settled(f: Procedure, slot: Slot, job: Job, workers: Register, threads: Reg
     slot.trust = (slot.trust + done * weight // 2).min(TRUST)
     with f.when(failed.value.ne(NEVER)):
         with f.range(0, threads) as number:
-            _undo(f, Worker(workers + number * _APART), done)
+            _undo(f, Worker(workers + number * APART), done)
         slot.trust -= (job.granule + (threads - 1) * job.chunk) * weight + _FAILURE
         with f.when(slot.trust < 0):
             slot.fewest = NEVER

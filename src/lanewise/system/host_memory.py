@@ -24,7 +24,7 @@ Array = np.ndarray[Any, Any]
 
 POOLED_BYTES = 2 << 20  # below this, malloc recycles well enough
 POOL_CAPACITY = 1 << 30
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
 
 
 class _Mapped(NamedTuple):
@@ -34,11 +34,11 @@ class _Mapped(NamedTuple):
 
 def _map(size: int) -> _Mapped:
     try:
-        mapping = map_memory(size + _HUGE_PAGE)
+        mapping = map_memory(size + HUGE_PAGE)
     except (OSError, OverflowError, MemoryError) as error:
         raise OutOfMemoryError(f"cannot allocate {size:,} bytes of host memory") from error
     address = address_of(np.frombuffer(mapping, np.uint8))
-    start = address + -address % _HUGE_PAGE
+    start = address + -address % HUGE_PAGE
     return _Mapped(
         mapping, {"version": 3, "shape": (size,), "typestr": "|u1", "data": (start, False)}
     )

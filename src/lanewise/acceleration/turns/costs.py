@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lanewise.acceleration.turns.divergence import Lanes
 from lanewise.acceleration.turns.graphs import Block, Loop, Node
+from lanewise.acceleration.turns.nests import phis_of
 from lanewise.core.dtypes import INT64
 from lanewise.jit.host import Host
 
@@ -81,5 +82,5 @@ def own_work(
         if lanes and lanes.parts_at(block):
             part += 8
         work += part * min(width / 32, 1) if _is_rare(block) else part
-    carries_floats = any(each.op == "phi" and each.dtype.is_float for each in loop.header.nodes)
+    carries_floats = any(each.dtype.is_float for each in phis_of(loop.header))
     return max(work, LATENCY) if carries_floats else work

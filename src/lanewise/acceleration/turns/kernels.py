@@ -57,11 +57,6 @@ class _Kernel:
         with k.when(~exact.holds, rarely=True):
             k.give(k.call("ask", INT64, *k.arguments))
 
-    def _flush(self) -> None:
-        k, run = self._entry, Run(self._entry.arguments[1])
-        with k.when(run.queue.ne(0), rarely=True):
-            k.call("flush", INT64, run.address)
-
     def _give(self, values: dict[Node, Register], done: Register) -> None:
         for first, step in self._nest.inductions.items():
             self._place_of(self._entry.arguments[2], first).store(
@@ -76,7 +71,7 @@ class SerialKernel(_Kernel):
         k, (_, run, words) = self._entry, self._entry.arguments
         values, work = self._invariants(k, words), math.ceil(plan.work_of(plan.nest.loop))
         self._ask_unless(Exact(k, values.__getitem__))
-        self._flush()
+        Run(run).flush_if(k)
         nothing = k.value(0, POINTER)
         replay = Replay(k, plan, values, Worker(nothing), nothing)
         done, carried = replay.run_in_order(words.load().min(ROUND // work + 1))
@@ -93,7 +88,7 @@ class SearchKernel(_Kernel):
         slot, run, nothing = Slot(own), Run(given_run), k.value(0, POINTER)
         values, work = self._invariants(k, words), math.ceil(plan.own_work(plan.nest.loop))
         self._ask_unless(Exact(k, values.__getitem__))
-        self._flush()
+        run.flush_if(k)
         end = words.load().min(ROUND // work + 1)
         done = Replay(k, plan, values, Worker(nothing), nothing).search(end)
         # Where most turns act, the checked loop is better left to itself for a while.
@@ -156,7 +151,7 @@ class ParallelKernel(_Kernel):
             exact.holds &= is_below(values[ways_into(each.phi)[0]] + FAR // 2, k.value(FAR))
         self._ask_unless(exact)
         if self._trails is None:
-            self._flush()
+            Run(run).flush_if(k)
             done = k.call("launch", INT64, slot, run, job.address)
         else:
             given = footprints, len(self._trails), self._cache_bytes

@@ -40,15 +40,16 @@ def is_pure(line: Instruction | str) -> bool:
     return line.op != "alloca"
 
 
+def may_do(block: Block, *ops: str) -> bool:
+    """Whether it has one of these, or a line that might do anything."""
+    return any(isinstance(x, str) or not is_pure(x) or x.op in ops for x in block.lines)
+
+
 def _idle_blocks(loop: Loop) -> list[Block]:
     """Of an innermost loop."""
-
-    def acts(line: Instruction | str) -> bool:
-        return isinstance(line, str) or not is_pure(line) or line.op in ("store", "allocate")
-
     kept = set[Block]() if loop.children else {loop.header}
     for block in loop.blocks[::-1]:
-        if any(map(acts, block.lines)) or kept.isdisjoint(block.successors):
+        if may_do(block, "store", "allocate") or kept.isdisjoint(block.successors):
             kept.discard(block)
         else:
             kept.add(block)
@@ -204,7 +205,7 @@ class Nest:
                 way = Block(successors=[header])
                 for source in sources:
                     source.successors = [way if x is header else x for x in source.successors]
-                for phi in (each for each in header.nodes if each.op == "phi"):
+                for phi in phis_of(header):
                     merged = self._made(way, "phi", dtype=phi.dtype)
                     self._sources[merged] = {x: self._sources[phi].pop(x) for x in sources}
                     self._sources[phi][way] = merged
@@ -303,7 +304,7 @@ class Nest:
     def _rewrite_inductions(self) -> None:
         for loop in self.loop.descendants():
             header, before = loop.header, preheader_of(loop)
-            for phi in [x for x in header.nodes if x.op == "phi" and x.dtype is INT64]:
+            for phi in [each for each in phis_of(header) if each.dtype is INT64]:
                 first, following = ways_into(phi)
                 if (steps := _steps_to(phi, self._resolved(following))) is None:
                     continue
@@ -320,7 +321,7 @@ class Nest:
     def _remove_dead(self) -> None:
         loops = [*self.loop.descendants()]
         waiting = [x for x in self.nodes() if x.op in _EFFECTS]
-        waiting += (each for each in self.loop.header.nodes if each.op == "phi")
+        waiting += phis_of(self.loop.header)
         waiting += (x for loop in loops for x in (loop.counter, loop.count, loop.index) if x)
         waiting += (block.test for block in self.whole.blocks if block.test)
         waiting += (*self.inductions, *self.inductions.values())

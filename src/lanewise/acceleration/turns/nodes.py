@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from lanewise.acceleration.loops.emitter import is_below
@@ -23,19 +24,18 @@ from lanewise.native.turns import LONGEST, Worker
 Mask: TypeAlias = Register | None
 
 
+@dataclass(eq=False, repr=False)
 class Nodes:
-    """`values` has those of the nest's entry. A linear node's is that of the first lane."""
+    """`_values` starts with those of the nest's entry. A linear node's is its first lane's."""
 
-    def __init__(
-        self,
-        k: Procedure,
-        plan: Plan,
-        values: dict[Node, Register],
-        worker: Worker,
-        capacity: Register,
-    ) -> None:
-        self._k, self._plan, self._values = k, plan, values
-        self._worker, self._capacity = worker, capacity
+    _k: Procedure
+    _plan: Plan
+    _values: dict[Node, Register]
+    _worker: Worker
+    _capacity: Register
+
+    def __post_init__(self) -> None:
+        k, plan, worker = self._k, self._plan, self._worker
         self._vectors: Vectors | None = None
         self._proof = plan.proof
         self._width = 1
@@ -69,10 +69,9 @@ class Nodes:
 
     def _assign(self, node: Node, value: Register, mask: Mask) -> None:
         variable = self._variables[node]
-        is_blended = mask is not None and self._vectors and node in self._vectors.lanes.varying
-        variable.value = (
-            mask.select(value, variable.value) if is_blended and mask is not None else value
-        )
+        if mask is not None and variable.lanes > node.lanes:
+            value = mask.select(value, variable.value)
+        variable.value = value
 
     def _define(self, node: Node, value: Register, mask: Mask) -> None:
         self._values[node] = value

@@ -16,13 +16,12 @@ from lanewise.acceleration.turns.divergence import Step
 from lanewise.acceleration.turns.graphs import Block, Loop, Node
 from lanewise.acceleration.turns.nests import phis_of, ways_into
 from lanewise.acceleration.turns.nodes import Mask, Nodes
-from lanewise.acceleration.turns.plans import Plan
 from lanewise.acceleration.turns.recurrences import Recurrences, Reduction
 from lanewise.acceleration.turns.vectors import Vectors
 from lanewise.core.dtypes import BOOL, INT64
-from lanewise.jit.builder import Procedure, Variable
+from lanewise.jit.builder import Variable
 from lanewise.jit.values import Register
-from lanewise.native.turns import MOST_TERMS, Worker
+from lanewise.native.turns import MOST_TERMS
 
 _ALIGNED_VECTORS = 24  # make up for the single turns that reach an aligned address
 _CACHE_WAY = 4096  # bytes, after which addresses share a set of the nearest cache
@@ -30,15 +29,8 @@ _SLIGHT = 8  # nodes, which take less than asking whether any lane needs them
 
 
 class Replay(Nodes):
-    def __init__(
-        self,
-        k: Procedure,
-        plan: Plan,
-        values: dict[Node, Register],
-        worker: Worker,
-        capacity: Register,
-    ) -> None:
-        super().__init__(k, plan, values, worker, capacity)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._arrivals: dict[Step, Variable] = {}
         self._latches: dict[Block, Callable[[Mask], None]] = {}  # by the header
 

@@ -9,11 +9,10 @@ from lanewise.acceleration.loops.heads import Head
 from lanewise.acceleration.reading.context import Line
 from lanewise.acceleration.turns import offers
 from lanewise.acceleration.turns.graphs import Block, Loop, Refusal, blocks_of, structure_of
-from lanewise.acceleration.turns.nests import is_pure
+from lanewise.acceleration.turns.nests import may_do
 from lanewise.acceleration.turns.offers import Offer, reason_for
 from lanewise.acceleration.turns.plans import ParallelPlan, SearchPlan
-from lanewise.core.dtypes import INT64
-from lanewise.jit.values import Instruction, Register
+from lanewise.jit.values import Instruction
 
 
 class Survey:
@@ -37,7 +36,7 @@ class Survey:
                 with e.writing(head):
                     offer = self._offer(e, loop, head, outer, may_wait and bool(parent.parent))
                     if may_wait and not is_quiet:
-                        _flush_before_turns(e, head.count if offer else None)
+                        e.run.flush_if(e, head.count > 0 if offer and head.count is not None else 1)
             else:  # the first turn has jumped into the middle of it
                 heads = (self._heads[x.label] for x in loop.own_blocks if x.label in self._heads)
                 self._refusals |= dict.fromkeys(heads, "a variable changes its type as it turns")
@@ -61,7 +60,7 @@ class Survey:
         """Whether it touches memory only within inner loops that have heads."""
         headless = (x for x in loop.children if x.header.label not in self._heads)
         blocks = [*loop.own_blocks, *(block for each in headless for block in each.blocks)]
-        return not any(_touches_memory(line) for block in blocks for line in block.lines)
+        return not any(may_do(block, "load", "store") for block in blocks)
 
     def make_eager(self) -> None:
         for each in self.offers:
@@ -108,16 +107,6 @@ def _notes_of(offer: Offer) -> Iterator[tuple[Line, str]]:
         else:
             text += f"; on the threads of line {offer.head.line.number}"
         yield loop.head.line, text
-
-
-def _touches_memory(line: Instruction | str) -> bool:
-    return isinstance(line, str) or not is_pure(line) or line.op in ("load", "store")
-
-
-def _flush_before_turns(e: Emitter, count: Register | None) -> None:
-    has_turns = e.flag(True) if count is None else count > 0
-    with e.when(e.run.queue.ne(0) & has_turns, rarely=True):
-        e.call("flush", INT64, e.run.address)
 
 
 def _enter_by_heads(e: Emitter, whole: Loop, heads: dict[str, Head]) -> bool:
