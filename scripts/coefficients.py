@@ -35,6 +35,12 @@ def unweighted(_):
     return 1
 
 
+def scaled_erfc(u):
+    """Shepherd and Laframboise's form, which stays near 1 for every x from 0 up."""
+    x = 4 * (1 + u) / (1 - u)
+    return (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x)
+
+
 def fits(bits):
     half_ln2, log_top, quarter_turn = 0.3467, 0.17158**2, 0.8**2
     return {
@@ -60,6 +66,8 @@ def fits(bits):
         "fine sin": Fit(of_square(lambda r: mp.sin(r) / r), unweighted, 0, quarter_turn, 6, 2),
         "fine cos": Fit(of_square(mp.cos), unweighted, 0, quarter_turn, 6, 2),
         "atan": Fit(of_square(lambda t: (mp.atan(t) - t) / t**3), lambda z: z, 0, 0.4143**2, 5),
+        "fine atan": Fit(of_square(lambda t: mp.atan(t) / t), unweighted, 0, 0.4143**2, 15, 4),
+        "scaled erfc": Fit(scaled_erfc, unweighted, -1, {32: 0.45, 64: 0.75}[bits], 5, 8),
         "erf": Fit(of_square(lambda x: mp.erf(x) / x), unweighted, 0, 1, 5, 2),
         "erf tail": Fit(
             lambda u: mp.log(mp.erfc(1 + u)) + (1 + u) ** 2,

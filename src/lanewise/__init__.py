@@ -34,6 +34,7 @@ from lanewise.ops.comparison import (
     less_than,
     not_equal,
 )
+from lanewise.ops.complex_parts import angle, conj, imag, real
 from lanewise.ops.creation import asarray, full
 from lanewise.ops.elementwise import absolute as abs
 from lanewise.ops.elementwise import (
@@ -82,10 +83,12 @@ from lanewise.ops.gathering import gather, take_along_axis
 from lanewise.ops.grouping import bincount, segment_reduce
 from lanewise.ops.index_plan import plan_index
 from lanewise.ops.indexing import index_add, scatter
+from lanewise.ops.interpolation import interp
 from lanewise.ops.joining import concat, diff, pad, roll, stack
 from lanewise.ops.movement import copy, flip, stop_gradient, transpose
 from lanewise.ops.normalisation import log_softmax, logsumexp, segment_softmax, softmax
 from lanewise.ops.ordering import argsort, sort, topk
+from lanewise.ops.products import einsum, matmul
 from lanewise.ops.quantiles import median, nanmedian, nanquantile, quantile
 from lanewise.ops.scans import cummax, cummin, cumprod, cumsum
 from lanewise.ops.statistics import (
@@ -123,6 +126,7 @@ from lanewise.ops.transcendental import (
     cos,
     cosh,
     erf,
+    erfc,
     exp,
     exp2,
     expm1,
@@ -171,6 +175,7 @@ __all__ = [
     "add",
     "all",
     "allclose",
+    "angle",
     "any",
     "argmax",
     "argmin",
@@ -194,6 +199,7 @@ __all__ = [
     "ceil",
     "clip",
     "concat",
+    "conj",
     "copy",
     "copysign",
     "cos",
@@ -206,9 +212,11 @@ __all__ = [
     "devices",
     "diff",
     "divide",
+    "einsum",
     "empty_cache",
     "equal",
     "erf",
+    "erfc",
     "exp",
     "exp2",
     "explain",
@@ -227,8 +235,10 @@ __all__ = [
     "greater_than",
     "histogram",
     "hypot",
+    "imag",
     "increment",
     "index_add",
+    "interp",
     "isclose",
     "isfinite",
     "isinf",
@@ -249,6 +259,7 @@ __all__ = [
     "logical_xor",
     "logsumexp",
     "masked_select",
+    "matmul",
     "max",
     "maximum",
     "mean",
@@ -276,6 +287,7 @@ __all__ = [
     "pow",
     "prod",
     "quantile",
+    "real",
     "reciprocal",
     "register_kernel",
     "remainder",

@@ -30,6 +30,7 @@ from lanewise.acceleration.instructions import Do, Place
 from lanewise.acceleration.reading.script import Script
 from lanewise.acceleration.rewriting import INEXACT_OPERATORS, Layout
 from lanewise.native.records import Action, Countdown
+from lanewise.translation import special
 from lanewise.translation.table import TABLE, Cost
 
 IDLE_VISITS = 64  # after which a site may go to sleep
@@ -37,7 +38,7 @@ _CALLS_ASLEEP = 256
 _OF_CONTAINERS = {name for kind in (str, list, dict, set) for name in vars(kind)}
 
 #: What code calls those of NumPy's calls whose bits may be our own.
-_INEXACT_NAMES = {"outer", "reduce", "accumulate", "at"} | {
+_INEXACT_NAMES = {"outer", "reduce", "accumulate", "at", "reduceat", *special.NAMES} | {
     name
     for home in (np, np.linalg, np.ndarray)
     for name, member in vars(home).items()

@@ -1,4 +1,4 @@
-"""The array API standard of 2025.12, on Tensors: no complex dtypes, and no extensions."""
+"""The array API standard of 2025.12, on Tensors, with no extensions."""
 
 import sys as _sys
 from math import e, inf, nan, pi
@@ -64,6 +64,7 @@ from lanewise.ops.compaction import nonzero
 from lanewise.ops.comparison import equal, greater_equal, less_equal, not_equal
 from lanewise.ops.comparison import greater_than as greater
 from lanewise.ops.comparison import less_than as less
+from lanewise.ops.complex_parts import conj, imag, real
 from lanewise.ops.elementwise import absolute as abs
 from lanewise.ops.elementwise import (
     add,
@@ -104,6 +105,7 @@ from lanewise.ops.exact import (
     trunc,
 )
 from lanewise.ops.movement import copy as positive
+from lanewise.ops.products import matmul
 from lanewise.ops.statistics import all, any, argmax, argmin, count_nonzero, max, mean, min
 from lanewise.ops.transcendental import (
     acos,
@@ -129,16 +131,15 @@ from lanewise.ops.transcendental import (
     tan,
     tanh,
 )
-from lanewise.translation.products import matmul, tensordot, vecdot
+from lanewise.translation.products import tensordot, vecdot
 
 __array_api_version__ = "2025.12"
 
 bool, float32, float64 = map(_np.dtype, ("bool", "float32", "float64"))
 int8, int16, int32, int64 = (_np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
 uint8, uint16, uint32, uint64 = (_np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64))
+complex64, complex128 = map(_np.dtype, ("complex64", "complex128"))
 newaxis = None
-conj = real = positive
-imag = zeros_like
 
 
 @_method_of(_Tensor, "__array_namespace__")
@@ -182,6 +183,8 @@ __all__ = [
     "can_cast",
     "ceil",
     "clip",
+    "complex64",
+    "complex128",
     "concat",
     "conj",
     "copysign",

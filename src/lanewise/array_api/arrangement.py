@@ -188,15 +188,24 @@ def _runs(ordered: Tensor) -> tuple[Tensor, UniqueCountsResult]:
     return is_first, UniqueCountsResult(ordered.take(starts), counts)
 
 
+def _order_of(line: Tensor) -> Tensor:
+    """Complex numbers go by their real parts, and then by their imaginary ones."""
+    if line.dtype.kind != "c":
+        return ordering.argsort(line)
+    first = ordering.argsort(line.imag)
+    return first.take(ordering.argsort(line.real.take(first)))
+
+
 def unique_all(x: Tensor, /) -> UniqueAllResult:
-    order = ordering.argsort(x, None)
+    order = _order_of(x.ravel())
     is_first, (values, counts) = _runs(x.take(order))
     inverse = scatter(order, order, cumsum(is_first) - 1).reshape(x.shape)
     return UniqueAllResult(values, order[is_first], inverse, counts)
 
 
 def unique_counts(x: Tensor, /) -> UniqueCountsResult:
-    return _runs(ordering.sort(x, None))[1]
+    ordered = x.take(_order_of(x.ravel())) if x.dtype.kind == "c" else ordering.sort(x, None)
+    return _runs(ordered)[1]
 
 
 def unique_inverse(x: Tensor, /) -> UniqueInverseResult:

@@ -8,7 +8,7 @@ import numpy as np
 
 from lanewise.arrays.tensor import Tensor
 from lanewise.core.device import CPU, Device, as_device
-from lanewise.core.dtypes import BFLOAT16, DTYPES, NumpyDtype, as_dtype
+from lanewise.core.dtypes import BFLOAT16, DTYPES, FLOAT64, NumpyDtype, as_dtype
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import MAX_RANK
 from lanewise.ops.elementwise import cast
@@ -17,7 +17,7 @@ from lanewise.targets.interface import LoopContext
 
 Dtype = NumpyDtype
 Place = str | Device | None
-Scalar = bool | int | float
+Scalar = bool | int | float | complex
 
 _NAMES = [each.name for each in DTYPES if not each.is_half]
 _KINDS = {
@@ -26,8 +26,8 @@ _KINDS = {
     "unsigned integer": "u",
     "integral": "iu",
     "real floating": "f",
-    "complex floating": "",
-    "numeric": "iuf",
+    "complex floating": "c",
+    "numeric": "iufc",
 }
 
 
@@ -58,7 +58,7 @@ def can_cast(from_: Tensor | Dtype, to: Dtype, /) -> bool:
 def finfo(type: Tensor | Dtype, /) -> FloatInfo:
     import ml_dtypes  # which is slow to load
 
-    info = ml_dtypes.finfo(dtype := _dtype_of(type))  # type: ignore[no-untyped-call]
+    info = ml_dtypes.finfo(dtype := as_dtype(_dtype_of(type)).part.numpy)  # type: ignore[no-untyped-call]
     eps, most, least, normal = map(float, (info.eps, info.max, info.min, info.smallest_normal))
     return FloatInfo(info.bits, eps, most, least, normal, dtype)
 
@@ -96,12 +96,13 @@ class Info:
     def default_dtypes(self, *, device: Place = None) -> dict[str, Dtype]:
         real = np.dtype(np.float64 if _has_float64(device) else np.float32)
         whole = np.dtype(np.int64)
-        return {"real floating": real, "integral": whole, "indexing": whole}
+        floating = {"real floating": real, "complex floating": np.result_type(real, 1j)}
+        return {**floating, "integral": whole, "indexing": whole}
 
     def dtypes(
         self, *, device: Place = None, kind: str | tuple[str, ...] | None = None
     ) -> dict[str, Dtype]:
-        names = _NAMES if _has_float64(device) else _NAMES[:-1]
+        names = [x for x in _NAMES if as_dtype(x).part is not FLOAT64 or _has_float64(device)]
         return {x: np.dtype(x) for x in names if kind is None or isdtype(np.dtype(x), kind)}
 
     def devices(self) -> tuple[Device, ...]:

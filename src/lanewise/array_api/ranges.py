@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 import typing
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from lanewise.core.dtypes import FLOAT64, INT64, UINT64, DType, as_dtype
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.scalars import overflows
 from lanewise.core.shapes import as_shape
+from lanewise.ops.complex_parts import joined
 from lanewise.ops.elementwise import add, cast, multiply, where
 from lanewise.ops.exact import floor
 
@@ -108,6 +110,10 @@ def linspace(
     """As NumPy's, an integer dtype rounds down."""
     element, (count,) = as_dtype(FLOAT64 if dtype is None else dtype), as_shape(num, "num")
     first, last = _as_number(start, element), _as_number(stop, element)
+    if np.iscomplexobj([first, last]):
+        line = partial(linspace, num=count, device=device, endpoint=endpoint)
+        both = joined(line(first.real, last.real), line(first.imag, last.imag))
+        return asarray(both, dtype=dtype)
     gaps = max(count - 1 if endpoint else count, 1)
     if element.is_integer and isinstance(first, int) and isinstance(last, int) and count < 2**31:
         step, rest = divmod(last - first, gaps)

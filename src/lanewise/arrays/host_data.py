@@ -21,7 +21,7 @@ from lanewise.marks import columns
 from lanewise.marks.labelled import Marks, has_marks, marks_of, stacked, with_marks, with_marks_of
 from lanewise.system.host_memory import Array
 
-NUMBERS = frozenset([bool, int, float])
+NUMBERS = frozenset([bool, int, float, complex])
 _SEQUENCES = list, tuple, deque
 _EXACT_UP_TO = 2.0**FLOAT64.precision
 
@@ -52,6 +52,8 @@ def host_array(
 def whole_numbers(data: object, dtype: DType, argument: str) -> Array:
     """A number or nested sequences as integers or bools. Fractions are cut, and nothing wraps."""
     array = np.asarray(host_array(data, argument, may_round=True))
+    if array.dtype.kind == "c" and dtype is not BOOL:
+        raise InvalidTypeError(f"{argument} is complex, which {dtype} cannot hold")
     if dtype is BOOL or not array.size:
         return array.astype(dtype.numpy)
     if _has_large_floats(array):

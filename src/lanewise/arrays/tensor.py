@@ -131,6 +131,16 @@ class Tensor(OwnArray):
         offset = self._offset + (window.offset(self.strides) if spec.size else 0)
         return view(spec, self._memory, offset, self._writable)
 
+    def _part(self, is_imaginary: bool) -> Tensor:
+        part = self._spec.dtype.part
+        offset = self._offset + (part.size if is_imaginary and self.size else 0)
+        return view(self._spec._replace(dtype=part), self._memory, offset, self._writable)
+
+    def _diagonal(self) -> Tensor:
+        strides = *self.strides[:-2], sum(self.strides[-2:])
+        spec = self._spec._replace(shape=self.shape[:-1], strides=strides)
+        return view(spec, self._memory, self._offset, self._writable)
+
     if TYPE_CHECKING:  # see Note [Methods]
 
         def __setitem__(self, key: object, value: object) -> None: ...

@@ -1,4 +1,4 @@
-"""The 13 element types, their spellings in other libraries, and NumPy 2 promotion."""
+"""The 15 element types, their spellings in other libraries, and NumPy 2 promotion."""
 
 from __future__ import annotations
 
@@ -15,12 +15,18 @@ NumpyDtype = np.dtype[Any]
 class DType:
     """An element type. There is one instance of each, so compare with `is`."""
 
-    def __init__(self, name: str, kind: str, size: int, precision: int = 0) -> None:
+    def __init__(
+        self, name: str, kind: str, size: int, precision: int = 0, part: DType | None = None
+    ) -> None:
         self.name = name
-        self.kind = kind  # b, i, u or f
+        self.kind = kind  # b, i, u, f or c
         self.size = size
         self.bits = 8 * size
         self.is_float = kind == "f"
+        self.is_complex = kind == "c"
+        self.is_inexact = kind in "fc"
+        # The type of a complex number's real and imaginary parts. Any other type is its own.
+        self.part: DType = part or self
         self.is_half = self.is_float and size == 2
         self.is_integer = kind in "iu"
         # The bits of magnitude that the type holds exactly.
@@ -54,11 +60,19 @@ FLOAT16 = DType("float16", "f", 2, precision=11)
 BFLOAT16 = DType("bfloat16", "f", 2, precision=8)
 FLOAT32 = DType("float32", "f", 4, precision=24)
 FLOAT64 = DType("float64", "f", 8, precision=53)
+COMPLEX64 = DType("complex64", "c", 8, FLOAT32.precision, FLOAT32)
+COMPLEX128 = DType("complex128", "c", 16, FLOAT64.precision, FLOAT64)
 
 SIGNED = {dtype.size: dtype for dtype in (INT8, INT16, INT32, INT64)}
 UNSIGNED = {dtype.size: dtype for dtype in (UINT8, UINT16, UINT32, UINT64)}
-DTYPES = (BOOL, *SIGNED.values(), *UNSIGNED.values(), FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
-DEFAULT_FOR_SCALAR: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
+REALS = (BOOL, *SIGNED.values(), *UNSIGNED.values(), FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
+DTYPES = (*REALS, COMPLEX64, COMPLEX128)
+DEFAULT_FOR_SCALAR: dict[type, DType] = {
+    bool: BOOL,
+    int: INT64,
+    float: FLOAT64,
+    complex: COMPLEX128,
+}
 _BY_NAME = {dtype.name: dtype for dtype in DTYPES}
 _BY_NUMPYS_CLASS: dict[type, DType] = {
     type(np.dtype(x.name)): x for x in DTYPES if x is not BFLOAT16
@@ -100,6 +114,8 @@ def _name_of(spelling: object) -> str:
 
 def holds(wide: DType, narrow: DType) -> bool:
     """Whether every value of `narrow` is exactly a value of `wide`."""
+    if wide.is_complex or narrow.is_complex:
+        return wide.is_complex and holds(wide.part, narrow.part)
     if narrow.is_float:
         return wide is narrow or (wide.is_float and wide.size > narrow.size)
     return wide.precision >= narrow.precision and (narrow.kind != "i" or wide.kind in "if")
@@ -107,12 +123,21 @@ def holds(wide: DType, narrow: DType) -> bool:
 
 def promote(a: DType, b: DType) -> DType:
     """The narrowest type that holds both, or float64 where none does."""
+    if a.is_complex or b.is_complex:
+        return complex_for(promote(a.part, b.part))
     candidates = (a, b, *SIGNED.values(), FLOAT32)
     return next((each for each in candidates if holds(each, a) and holds(each, b)), FLOAT64)
 
 
+def complex_for(dtype: DType) -> DType:
+    """The narrowest complex type that holds it, or else the widest."""
+    return COMPLEX64 if holds(COMPLEX64, dtype) else COMPLEX128
+
+
 def promote_with_scalar(dtype: DType, scalar: type) -> DType:
     """A Python scalar changes an array's dtype only when it is of a higher kind."""
-    if (scalar is float and not dtype.is_float) or (scalar is int and dtype is BOOL):
+    if scalar is complex:
+        return complex_for(dtype) if dtype.is_inexact else COMPLEX128
+    if (scalar is float and not dtype.is_inexact) or (scalar is int and dtype is BOOL):
         return DEFAULT_FOR_SCALAR[scalar]
     return dtype

@@ -45,7 +45,7 @@ class Opcode(IntEnum):
     FLOAT_DIVIDE = auto()
     FLOOR = auto()
     CEIL = auto()
-    ENCODE = auto()  # as the dtype whose place in DTYPES is the right operand
+    ENCODE = auto()  # as the dtype whose place in REALS is the right operand
     ROUND = auto()  # to such a dtype and back; it has no answer that overflows or vanishes
 
 

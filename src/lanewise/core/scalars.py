@@ -6,7 +6,7 @@ import math
 import struct
 from functools import cache
 
-from lanewise.core.dtypes import BFLOAT16, BOOL, DTYPES, FLOAT16, FLOAT32, FLOAT64, DType
+from lanewise.core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, REALS, DType
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.formula import signed
 from lanewise.core.sizes import Size, float_bits
@@ -24,7 +24,7 @@ def encode(value: Number, dtype: DType, argument: str = "the scalar") -> int:
     if dtype is BOOL:
         return int(value != 0)
     if isinstance(value, Size) and dtype.is_float and abs(value) <= 1 << FLOAT64.precision:
-        return float_bits(value, signed(encode(value.value, dtype)), DTYPES.index(dtype))
+        return float_bits(value, signed(encode(value.value, dtype)), REALS.index(dtype))
     if dtype.is_float:
         return _encode_float(_as_float(value, dtype), dtype)
     if not dtype.min - 1 < value < dtype.max + 1:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import struct
+import marshal
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import cast
 
@@ -203,12 +203,11 @@ class Watched(Retraced):
         """No signature holds a float's value, so a trace that saw one is kept beside it."""
         if not family.sees_floats:
             return first.handler
-        places = [at for at, arg in enumerate(args) if type(arg) is float]
-        pack = struct.Struct(f"{len(places)}d").pack
-        handlers = {pack(*[args[at] for at in places]): first.handler}
+        places = [at for at, arg in enumerate(args) if type(arg) in (float, complex)]
+        handlers = {marshal.dumps([args[at] for at in places], 2): first.handler}  # by their bits
 
         def handler(_out: None, *args: object) -> object:
-            bits = pack(*[args[at] for at in places])
+            bits = marshal.dumps([args[at] for at in places], 2)
             if known := handlers.get(bits):
                 return known(None, *args)
             try:

@@ -26,6 +26,7 @@ from lanewise.ops.views import filled
 from lanewise.translation.indexing import items_of
 from lanewise.translation.methods import METHODS
 from lanewise.translation.operands import as_operand, result_type, weak_dtype_of
+from lanewise.translation.special import is_in_the_table
 from lanewise.translation.table import (
     TABLE,
     Effect,
@@ -79,7 +80,7 @@ def _function_call(
     # NumPy reads a Tensor as one of its own arrays.
     dialect = dialect_of(leaves)
     dialect = NumpyTraced if dialect is TensorTraced else dialect
-    title, call = name_of(function), TABLE.get(function)
+    title, call = name_of(function), TABLE[function] if is_in_the_table(function) else None
     if call is None or call.build is None or not issubclass(dialect, NumpyTraced):
         speaker.refuse(title, "lanewise has no kernel for it")
     if options.pop("out", None) is not None or call.effect is Effect.WRITE:
@@ -125,6 +126,7 @@ class NumpyTraced(Traced, _AnswersNumpy):
             result = call(*examples)
         except (ValueError, IndexError, ArithmeticError):  # which may be for the tiny shapes
             return None
+        result = result[0] if type(result) is tuple and result else result
         if not isinstance(result, np.ndarray | np.generic | int):
             raise NoTranslation(f"NumPy gives a Python {type(result).__name__}")
         if not np.asarray(result).dtype.isnative:

@@ -251,7 +251,9 @@ class Traced(StandIn):
 
     @classmethod
     def learn(
-        cls, meanings: Mapping[str, Meaning], properties: Sequence[str] = ("T", "mT", "real")
+        cls,
+        meanings: Mapping[str, Meaning],
+        properties: Sequence[str] = ("T", "mT", "real", "imag"),
     ) -> None:
         """They are by the names of the methods, special ones included."""
         cls.meanings = meanings
@@ -359,7 +361,7 @@ class Traced(StandIn):
         """With `is_captured`, a real array becomes a stand-in. An index may be a mask, so stays."""
         if isinstance(value, Traced):
             return value.operand()
-        if type(value) in (int, float, bool) or value is None:
+        if type(value) in (int, float, complex, bool) or value is None:
             return value
         if is_foreign(value):
             self.refuse(f"a {type(value).__name__} as an operand", "its own rules would apply")

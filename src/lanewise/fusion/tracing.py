@@ -33,7 +33,7 @@ from lanewise.runtime.dispatch import go_native
 #: Gives what the function sees of an array's extent.
 Sizer = Callable[[int], int]
 
-_HARMLESS = frozenset([type(None), bool, int, float])  # in the key of a graph's call
+_HARMLESS = frozenset([type(None), bool, int, float, complex])  # in the key of a graph's call
 
 
 class Traceable(Protocol):
@@ -129,8 +129,8 @@ def _results_of(
             is_new = first == at
             foreign = body.foreign.get(at)
             given[at] = _stand_in(recording, at, arg, size, foreign) if is_new else given[first]
-        elif type(arg) is float and not family.sees_floats:
-            given[at] = TracedNumber(recording, ref(ARGUMENT, at + 1), float)
+        elif type(arg) in (float, complex) and not family.sees_floats:
+            given[at] = TracedNumber(recording, ref(ARGUMENT, at + 1), type(arg))
     found: list[object] = []
     structure = trees.flatten(body(given, recording.infer is not None), found)
     leaves = [as_output(recording, leaf) for leaf in found]

@@ -77,7 +77,7 @@ def _typical(leaf: object, is_operand: bool) -> tuple[type, Hashable]:
     kind: type = (
         leaf.kind if isinstance(leaf, NumberStandIn) else SYMBOLS.get(type(leaf), type(leaf))
     )
-    is_unknown = kind is not type(leaf) or kind is float
+    is_unknown = kind is not type(leaf) or kind in (float, complex)
     if is_unknown or (is_operand and issubclass(kind, int | np.number)):
         return kind, kind(1)
     if not isinstance(leaf, Hashable):

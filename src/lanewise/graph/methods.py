@@ -3,7 +3,7 @@
 Note [Methods]
 Ops are written with the methods of arrays, as in the gradient `g * x`, and those methods are ops.
 That circle is cut here and nowhere else. The classes start with no arithmetic, and the layers above
-attach it with `method_of`: `ops.views` gives a stand-in its four ways to view, and
+attach it with `method_of`: `ops.views` gives a stand-in its ways to view, and
 `translation.methods` gives both classes every method and operator in the table of NumPy's calls.
 """
 
@@ -60,10 +60,12 @@ class OwnArray:
         def device(self) -> Device: ...
         @property
         def T(self) -> Self: ...
-        mT = real = T
+        mT = real = imag = T
         def _through(self, window: Window) -> Self: ...
         def _sliced(self, key: object) -> Self: ...
         def _permuted(self, axes: tuple[int, ...]) -> Self: ...
+        def _part(self, is_imaginary: bool) -> Self: ...  # of complex numbers
+        def _diagonal(self) -> Self: ...  # of the last two axes, which are equally long
         _reshaped = __getitem__ = _sliced
         def __neg__(self) -> Self: ...
         __pos__ = __invert__ = __abs__ = __neg__
@@ -77,5 +79,5 @@ class OwnArray:
         def sum(self, *args: object, **options: object) -> Self: ...
         mean = prod = var = std = min = max = argmin = argmax = any = all = cumsum = cumprod = sum
         reshape = ravel = flatten = transpose = swapaxes = squeeze = copy = astype = clip = sum
-        round = repeat = take = dot = argsort = searchsorted = sum
+        round = repeat = take = dot = argsort = searchsorted = conj = sum
         # fmt: on

@@ -92,6 +92,8 @@ class Op:
     picks_by_index: bool = False
     #: Each element of its result comes from the same place in its operands.
     is_elementwise: bool = False
+    #: Its rule knows complex operands. Those of any other op are refused before it runs.
+    takes_complex: bool = False
     call: Caller = field(init=False, repr=False)
 
     def parameter(self, position: int) -> Parameter:
@@ -129,7 +131,7 @@ def stopped(*_args: object) -> tuple[None]:
 
 def identity(name: str, *parameters: Parameter) -> Op:
     """A private op that gives its first operand."""
-    return Op(name, lambda x, *_: x, parameters, lambda g, *_: (g,), private=True)
+    return Op(name, lambda x, *_: x, parameters, lambda g, *_: (g,), True, takes_complex=True)
 
 
 def op_named(name: str) -> Op:

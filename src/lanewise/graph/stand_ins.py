@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import marshal
 import math
 import operator
-import struct
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from itertools import starmap
@@ -45,6 +45,9 @@ class Recording:
     hold a framework's symbols, which only that function can work with.
     """
 
+    #: Whether a call that is refused goes to NumPy, and is no error.
+    can_decline = False
+
     def __init__(self, device: Device, symbolic: bool = False, infer: Infer | None = None) -> None:
         self.device, self.symbolic = device, symbolic
         self.infer, self.has_real_sizes = infer, not (symbolic or infer)
@@ -76,6 +79,10 @@ class Recording:
         self.refusal = self.refusal or refusal
         raise refusal
 
+    def beforehand(self, function: Callable[..., object], operands: Sequence[object]) -> object:
+        """What the function gives of the operands' values, before any kernel runs, or else None."""
+        return None
+
     def literal(self, value: object) -> Ref:
         self.literals.append(value)
         return ref(LITERAL, len(self.literals) - 1)
@@ -87,9 +94,9 @@ class Recording:
             return value.ref
         if type(value) is tuple or type(value) is list:
             return tuple([self.operand(item) for item in value])
-        if self.symbolic or not (kind is int or kind is float):
+        if self.symbolic or kind not in (int, float, complex):
             return self.literal(value) if kind in SYMBOLS else value
-        key = struct.pack("d", value) if kind is float else value
+        key = value if kind is int else marshal.dumps(value, 2)  # by its bits
         if key not in self._numbers:
             self._numbers[key] = self.literal(value)
         return self._numbers[key]
@@ -285,7 +292,7 @@ def _declare_on_host(each: Operator) -> None:
     def computed(self: NumberStandIn, *operands: object) -> object:
         given = [SYMBOLS[type(x)](x) if type(x) in SYMBOLS else x for x in operands]
         for x in given:
-            if not (type(x) in (bool, int, float, Size) or isinstance(x, NumberStandIn)):
+            if not (type(x) in (bool, int, float, complex, Size) or isinstance(x, NumberStandIn)):
                 return self._beside(x)
         return computed_on_host(op, given)
 

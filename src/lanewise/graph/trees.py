@@ -41,7 +41,7 @@ def _count_of_numbers(items: list[object]) -> int:
     first = items[0] if items else None
     if type(first) is list:
         return len(items) * _count_of_numbers(first)
-    return len(items) if type(first) in (bool, int, float) else 0
+    return len(items) if type(first) in (bool, int, float, complex) else 0
 
 
 def with_children(kind: type, keys: Iterable[object] | None, children: Iterable[object]) -> object:

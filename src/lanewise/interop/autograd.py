@@ -80,7 +80,7 @@ class AutogradAdapter(FrameworkAdapter[Own]):
         self, function: Function, spec: ArraySpec, out: object, args: tuple[object, ...]
     ) -> Handler | None:
         """Where a gradient flows into or through `out`, compute aside and then assign."""
-        if not (spec.dtype.is_float and any(map(self._is_tracked, (out, *args)))):
+        if not (spec.dtype.is_inexact and any(map(self._is_tracked, (out, *args)))):
             return None
         if ADAPTERS[type(out)] is not self:
             raise InvalidArgumentError(

@@ -42,7 +42,7 @@ _KEYWORDS = {
 CASTS = "float", "double", "half", "bfloat16", "int", "long", "bool", "type_as"
 _UNUSED = "out", "inplace", "name", "_stacklevel"
 _AS_NUMPYS = """exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh
-    acosh atanh atan2 sqrt square reciprocal abs negative floor ceil trunc add subtract
+    acosh atanh atan2 sqrt square reciprocal negative floor ceil trunc add subtract
     multiply divide"""
 
 
@@ -109,6 +109,11 @@ def promoting(op: Build) -> Meaning:
         return op(held(x, dtype), *[held(each, dtype) for each in others])
 
     return Meaning(build)
+
+
+def _of_any_kind(op: Build) -> Meaning:
+    """For a call that gives a real number of a complex one."""
+    return Meaning(lambda dtype, x, /: op(x if x.element.is_complex else held(x, dtype)))
 
 
 def _scaling(op: Build) -> Meaning:
@@ -283,6 +288,12 @@ def _indexed(x: OwnArray, key: object) -> OwnArray:
     return x[first][tuple(y if indexing.is_array(y) or y is ... else whole for y in kept)]
 
 
+def _imaginary_part(x: StandIn, /) -> StandIn:
+    if not x.element.is_complex:
+        raise NoTranslation("its operand is not complex")
+    return x.imag
+
+
 def _filling(value: int) -> Meaning:
     return Meaning(lambda result, x, /, *, dtype=None: filled(x.shape, value, result))
 
@@ -306,6 +317,8 @@ ELEMENTWISE: dict[str, Meaning] = {
         for x in ("and", "or", "xor", "not")
     },
     **{x.method: promoting(_op_of(x.function)) for x in OPERATORS if TABLE[x.function].op},
+    **dict.fromkeys(("__abs__", "abs"), _of_any_kind(elementwise.absolute)),
+    "angle": _of_any_kind(functions.angle),
     **{each.method: _comparing(_op_of(each.function)) for each in COMPARISONS},
     **dict.fromkeys(("__floordiv__", "floor_divide"), _dividing(exact.floor_divide)),
     **dict.fromkeys(("__mod__", "remainder"), _dividing(exact.remainder)),
@@ -346,6 +359,9 @@ AUTOGRAD: dict[str, Meaning] = {
     "clone": promoting(lambda x: +x),
     "detach": viewing(lambda x, /: stop_gradient(x)),
     "contiguous": viewing(lambda x, /: x),
+    "real": viewing(lambda x, /: x.real),
+    "imag": viewing(_imaginary_part),
+    "conj": viewing(lambda x, /: x.conj() if x.element.is_complex else x),
     "T": viewing(lambda x: x.T),
     "mT": viewing(lambda x: x.mT),
     "squeeze": viewing(_squeezed),

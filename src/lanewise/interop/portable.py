@@ -157,6 +157,8 @@ def _text(fields: Mapping[str, object]) -> str:
 def _encoded(value: object) -> object:
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if type(value) is complex:
+        return {"complex": [value.real, value.imag]}
     if isinstance(value, tuple | list | range):
         return list(map(_encoded, value))
     if value is ... or type(value) is slice:
@@ -176,11 +178,11 @@ def derived(
     """The text of one of DERIVATIVES. The `absent` arrays have only their shapes, as
     `Loaded.dependence` found them unread. In the text, places count back from the last array."""
     fields = json.loads(text)
-    if kind == "backward":
-        results = [[arrays[at][0].name, list(range(arrays[at][1]))] for at in wanted]
-    else:
+    if kind == "tangent":
         results = [fields["results"][at] for at in outputs]
-    count = len(arrays) + len(outputs if kind == "backward" else wanted)  # with the seeds
+    else:
+        results = [[arrays[at][0].name, list(range(arrays[at][1]))] for at in wanted]
+    count = len(arrays) + len(wanted if kind == "tangent" else outputs)  # with the seeds
     fields["absent"] = [at - count for at in absent]
     fields["derivatives"].append([kind, [at - len(arrays) for at in wanted], outputs])
     return _text(fields | {"results": results})
@@ -207,7 +209,7 @@ class Loaded:
         if fields["format"] == 1:
             fields["nodes"] = [node_of_format_1(*node) for node in fields["nodes"]]
         self.results = [(as_dtype(name), tuple(order)) for name, order in fields["results"]]
-        self.float_outputs = [at for at, (dtype, _) in enumerate(self.results) if dtype.is_float]
+        self.float_outputs = [at for at, (dtype, _) in enumerate(self.results) if dtype.is_inexact]
         self.derivatives: list[tuple[str, list[int], list[int]]] = fields["derivatives"]
         self._absent: list[int] = fields.get("absent", [])
         self.own_name: str = fields["name"]
@@ -295,6 +297,8 @@ def _decoded(counts: Sequence[int], value: object) -> Any:
             return Ref(RESULT, number, item)
         case {"given": [group, number]}:
             return ref(ARGUMENT, sum(counts[:group]) + number)
+        case {"complex": parts}:
+            return complex(*parts)
         case {"slice": bounds}:
             return ... if bounds is None else slice(*bounds)
     return value

@@ -25,6 +25,8 @@ arithmetic, like every other edge case, in these primitives:
     half_to_float float_to_half  IEEE binary16 bits to and from float32, rounding to nearest even
     call                         `attr` names a routine of `ir.routines`, which `args` are given to
     call_if                      the same with (condition, if false, *args), for a rare condition
+    real imag complex            a part of a complex load, and two parts as a value to store.
+                                 See Note [Complex numbers]
 """
 
 from __future__ import annotations
@@ -33,7 +35,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lanewise.core.dtypes import BOOL, INT64, UINT16, DType
+from lanewise.core.dtypes import BOOL, INT64, UINT16, DType, complex_for
 from lanewise.core.locks import INTERN_LOCK
 from lanewise.core.scalars import Number, encode
 from lanewise.core.shapes import Shape, Strides
@@ -74,6 +76,9 @@ class Access(NamedTuple):
         return self.buffer, len(self.jumps), *map(identity, numbers)
 
 
+_PARTS = "real", "imag"
+
+
 class Expr:
     """A node of an immutable graph. Equal nodes are one object, so identity compares structure.
 
@@ -89,6 +94,8 @@ class Expr:
     def __new__(
         cls, op: str, dtype: DType, args: tuple[Expr, ...] = (), attr: Hashable = None
     ) -> Expr:
+        if op in _PARTS and args[0].op == "complex":
+            return args[0].args[_PARTS.index(op)]
         key = (op, dtype, args, attr.identity() if type(attr) is Access else attr)
         node = _interned(key)
         if node is None:
@@ -99,7 +106,7 @@ class Expr:
 
     def _binary(self, op: str, other: Expr | Number, result: DType | None = None) -> Expr:
         right = self.like(other)
-        assert right.dtype is self.dtype, (op, self.dtype, right.dtype)
+        assert right.dtype is self.dtype.part is self.dtype, (op, self.dtype, right.dtype)
         return Expr(op, result or self.dtype, (self, right))
 
     def like(self, value: Expr | Number) -> Expr:
@@ -169,6 +176,13 @@ class Expr:
     def bitcast(self, dtype: DType) -> Expr:
         return self if dtype is self.dtype else Expr("bitcast", dtype, (self,))
 
+    @property
+    def parts(self) -> tuple[Expr, Expr]:
+        """The real and the imaginary one."""
+        if not self.dtype.is_complex:
+            return self, const(0, self.dtype)
+        return Expr("real", self.dtype.part, (self,)), Expr("imag", self.dtype.part, (self,))
+
     def __bool__(self) -> bool:
         raise TypeError("an expression has no truth value; use select()")
 
@@ -212,7 +226,21 @@ def storage(dtype: DType) -> DType:
 
 def const(value: Number, dtype: DType) -> Expr:
     """A value that is compiled into the kernel."""
+    if dtype.is_complex:
+        return from_parts(const(value, dtype.part), const(0, dtype.part))
     return Expr("const", storage(dtype), attr=int(encode(value, dtype)) % (1 << 64))
+
+
+def from_parts(real: Expr, imag: Expr) -> Expr:
+    assert real.dtype is imag.dtype and real.dtype.is_float
+    if (real.op, imag.op) == _PARTS and real.args == imag.args:
+        return real.args[0]
+    return Expr("complex", complex_for(real.dtype), (real, imag))
+
+
+def by_parts(function: Callable[..., Expr], *operands: Expr) -> Expr:
+    """The function of the real parts, beside that of the imaginary ones."""
+    return from_parts(*map(function, *(each.parts for each in operands)))
 
 
 def scalar(value: Number, dtype: DType) -> Expr:
@@ -239,6 +267,8 @@ def variables(role: str, dtypes: Iterable[DType]) -> tuple[Expr, ...]:
 def select(condition: Expr, if_true: Expr, if_false: Expr | Number) -> Expr:
     other = if_true.like(if_false)
     assert condition.dtype is BOOL and other.dtype is if_true.dtype
+    if other.dtype.is_complex:
+        return by_parts(lambda a, b: select(condition, a, b), if_true, other)
     return Expr("select", if_true.dtype, (condition, if_true, other))
 
 

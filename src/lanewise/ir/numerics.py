@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import reduce
 from operator import or_
 
@@ -23,8 +24,9 @@ from lanewise.core.dtypes import (
     holds,
     promote,
 )
+from lanewise.core.errors import InvalidTypeError
 from lanewise.core.scalars import encode
-from lanewise.ir.expr import Expr, const, select
+from lanewise.ir.expr import Expr, by_parts, const, select
 
 
 def working(dtype: DType) -> DType:
@@ -55,6 +57,14 @@ def pack(x: Expr, dtype: DType, nans_fit: bool = False) -> Expr:
 
     With `nans_fit`, a NaN is known to be quiet and to have no bit set that `dtype` lacks.
     """
+    if dtype.is_complex:
+        return by_parts(lambda part: part.convert(dtype.part), x)
+    if x.dtype.is_complex and dtype is not BOOL:
+        raise InvalidTypeError(
+            f"{dtype} would lose the imaginary part of {x.dtype}; take lw.real or lw.abs first"
+        )
+    if x.dtype.is_complex:
+        return _in_either_part(lambda part: part.ne(0), x)
     if dtype is BOOL:
         return x if x.dtype is BOOL else x.ne(0)
     if dtype.is_integer:
@@ -73,7 +83,14 @@ def pack(x: Expr, dtype: DType, nans_fit: bool = False) -> Expr:
 
 
 def cast(x: Expr, source: DType, target: DType) -> Expr:
+    if target.is_complex and not source.is_complex:
+        return pack(cast(x, source, target.part), target)
     return x if source is target else pack(unpack(x, source), target)
+
+
+def _in_either_part(test: Callable[[Expr], Expr], x: Expr) -> Expr:
+    real, imag = x.parts
+    return test(real) | test(imag)
 
 
 def _saturate(x: Expr, dtype: DType) -> Expr:
@@ -101,14 +118,20 @@ def _round_to_odd(x: Expr) -> Expr:
 
 
 def is_nan(x: Expr) -> Expr:
+    if x.dtype.is_complex:
+        return _in_either_part(is_nan, x)
     return x.ne(x) if x.dtype.is_float else const(False, BOOL)
 
 
 def is_inf(x: Expr) -> Expr:
+    if x.dtype.is_complex:
+        return _in_either_part(is_inf, x)
     return abs(x).eq(math.inf) if x.dtype.is_float else const(False, BOOL)
 
 
 def is_finite(x: Expr) -> Expr:
+    if x.dtype.is_complex:
+        return ~_in_either_part(lambda part: ~is_finite(part), x)
     return abs(x) < math.inf if x.dtype.is_float else const(True, BOOL)
 
 
@@ -214,6 +237,8 @@ def flip_negatives(bits: Expr) -> Expr:
 
 
 def swap_bytes(x: Expr) -> Expr:
+    if x.dtype.is_complex:
+        return by_parts(swap_bytes, x)
     size = x.dtype.size
     bits = x.bitcast(UNSIGNED[size])
     pieces = (((bits >> (8 * i)) & 0xFF) << (8 * (size - 1 - i)) for i in range(size))

@@ -16,8 +16,9 @@ _ROUTINES: dict[str, Routine] = {}
 class Routine:
     """Decorates a function whose result has the type of its first argument."""
 
-    def __init__(self, function: Callable[..., Expr], name: str = "") -> None:
+    def __init__(self, function: Callable[..., Expr], name: str = "", is_slow: bool = True) -> None:
         self.function, self.name = function, name or function.__name__.lstrip("_")
+        self.is_slow = is_slow  # unless it only stands by, for the rare cases of a few plain steps
         assert self.name not in _ROUTINES, self.name
         _ROUTINES[self.name] = self
 
@@ -41,7 +42,8 @@ class Body(NamedTuple):
 
 
 def is_call(node: Expr) -> bool:
-    return node.op in ("call", "call_if")
+    """Of a slow routine."""
+    return node.op in ("call", "call_if") and _ROUTINES[node.attr].is_slow
 
 
 def is_costly(roots: Iterable[Expr]) -> bool:

@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from lanewise.core.dtypes import FLOAT16, FLOAT32, UINT16, DType
 from lanewise.ir import emulation
-from lanewise.ir.expr import Expr, has_access, variables, walk
+from lanewise.ir.expr import Expr, has_access, substitute, variables, walk
 from lanewise.ir.reducer import dtypes_of
 from lanewise.ir.routines import Body, body_of
 from lanewise.jit.builder import Procedure
 from lanewise.jit.values import Register
 
 Bound = Mapping[Expr, Register]
+
+
+def _interleaved(real: Register, imag: Register) -> Register:
+    """A complex value has twice the lanes, with its parts as they lie in memory."""
+    lanes = max(real.lanes, imag.lanes)
+    order = [lane + start for lane in range(lanes) for start in (0, lanes)]
+    return real.spread(lanes).shuffle(order, imag.spread(lanes))
+
 
 _PRIMITIVES: dict[str, Callable[..., Register]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "xor")},
@@ -27,6 +35,9 @@ _PRIMITIVES: dict[str, Callable[..., Register]] = {
     "not": operator.invert,
     "shl": operator.lshift,
     "shr": operator.rshift,
+    "real": lambda x: x.shuffle(range(0, x.lanes, 2)),
+    "imag": lambda x: x.shuffle(range(1, x.lanes, 2)),
+    "complex": _interleaved,
     "half_to_float": lambda x: x.bitcast(FLOAT16).convert(FLOAT32),
     "float_to_half": lambda x: x.convert(FLOAT16).bitcast(UINT16),
 }
@@ -61,7 +72,7 @@ def evaluate(
         if node.op in ("convert", "bitcast"):
             return (args[0].convert if node.op == "convert" else args[0].bitcast)(node.dtype)
         if node.op == "call":
-            return _inlined(k, body_of(node), args)
+            return evaluate(k, [_written_out(node)], known)[0]
         if node.op == "call_if":
             return _called_if(k, body_of(node), *args)
         is_native = k.host.has_fma if node.op == "fma" else k.host.converts_halves
@@ -70,9 +81,16 @@ def evaluate(
         return _PRIMITIVES[node.op](*args)
 
     roots = list(roots)
-    for node in _unknown(roots, known):  # in order, so that a long chain does not recurse
+    for node in walk(roots, stop=known):  # in order, so that a long chain does not recurse
         value_of(node)
     return [known[root] for root in roots]
+
+
+@lru_cache(256)
+def _written_out(call: Expr) -> Expr:
+    """On its own arguments, so that `sin(x)` and `cos(x)` share the steps that they both take."""
+    body = body_of(call)
+    return substitute([body.result], dict(zip(body.parameters, call.args, strict=True)))[0]
 
 
 @cache
@@ -114,14 +132,6 @@ def _lane_by_lane(k: Procedure, body: Body, values: Sequence[Register]) -> Regis
         with k.when(is_wanted):
             places[1].store(k.call(body.name, dtype, *args))
     return spills[1].load(dtype, lanes)
-
-
-def _unknown(roots: Sequence[Expr], known: Bound) -> list[Expr]:
-    nodes, needed = walk(roots), set(roots)
-    for node in reversed(nodes):
-        if node in needed and node not in known:
-            needed.update(node.args)
-    return [node for node in nodes if node in needed]
 
 
 def apply(

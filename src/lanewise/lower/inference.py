@@ -33,8 +33,9 @@ def _run(scratch: Lowering, op: Op, args: Sequence[object]) -> tuple[list[Shape]
             arg = ArraySpec(arg._shape, (), arg.element, CPU)
         if isinstance(arg, ArraySpec):  # with no strides to compare, and so to guard
             return scratch.input(arg._replace(strides=(0,) * len(arg.shape)), Buffer())
-        if isinstance(arg, NumberStandIn | float) and op.parameter(position).takes_floats:
-            return scratch.host.argument(0, float if isinstance(arg, float) else arg.kind)
+        if isinstance(arg, NumberStandIn | float | complex) and op.parameter(position).takes_floats:
+            kind = complex if isinstance(arg, complex) else float
+            return scratch.host.argument(0, arg.kind if isinstance(arg, NumberStandIn) else kind)
         return arg
 
     given = list(starmap(lowered, enumerate(args)))

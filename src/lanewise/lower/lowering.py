@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
@@ -21,13 +22,13 @@ from lanewise.core.shapes import Shape, Strides, common_order, dense_strides, wi
 from lanewise.core.sizes import Size
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.op import Op, Role
-from lanewise.ir.expr import Access, Buffer, Expr, Scalar, const, load, storage, walk
+from lanewise.ir.expr import Access, Buffer, Expr, Scalar, const, from_parts, load, storage, walk
 from lanewise.ir.loops import CheckLoop, Loop, MapLoop, Store, buffers_read
-from lanewise.ir.numerics import less_equal, swap_bytes, trunc, unpack
+from lanewise.ir.numerics import less_equal, pack, swap_bytes, trunc, unpack
 from lanewise.ir.routines import is_call, is_costly
 from lanewise.lower.joins import Join, folded, join_of
-from lanewise.lower.scalars import HostProgram, HostValue
-from lanewise.lower.values import STEP_TOKENS, Value, Weak, kind_of
+from lanewise.lower.scalars import HostProgram, HostValue, imaginary_part, real_part
+from lanewise.lower.values import STEP_TOKENS, Value, Weak, as_number, kind_of
 
 #: An expression with more operands and ops goes to memory, if any of them could be repeated.
 MAX_FUSED_STEPS = 48
@@ -153,6 +154,11 @@ class Lowering:
         parameter = op.parameter(position)
         if arg is None and parameter.is_operand and not parameter.optional:
             raise InvalidTypeError(f"{parameter.name} must be an array or number, got None")
+        if parameter.is_operand and not op.takes_complex and _is_complex(arg):
+            raise InvalidTypeError(
+                f"{parameter.name} is complex, for which this has no meaning; "
+                "take lw.real, lw.imag or lw.abs first"
+            )
         if isinstance(arg, Value):
             return self._shortened.get(arg, arg) if op.is_elementwise else self.shortened(arg)
         if arg is None or parameter.role is not Role.ARRAY:
@@ -275,6 +281,10 @@ class Lowering:
         return [*(check for _, _, check in self.rules), *self.doubts]
 
 
+def _is_complex(operand: Value | Weak) -> bool:
+    return operand.element.is_complex if isinstance(operand, Value) else kind_of(operand) is complex
+
+
 def _ends_in_a_call(expr: Expr, sources: Sequence[Value]) -> bool:
     return any(map(is_call, walk([expr], stop=[source.expr for source in sources])))
 
@@ -291,8 +301,21 @@ def computed(function: Callable[..., object], *operands: object) -> Any:
     return function(*operands)
 
 
+def host_parts(number: Weak) -> tuple[Weak, Weak]:
+    """Of a complex one."""
+    if not isinstance(number, HostValue):
+        return number.real, number.imag
+    add = partial(lowering().host.add, operands=[number], kind=float, op=lowering().op)
+    return add(real_part), add(imaginary_part)
+
+
 def passed(value: Weak, dtype: DType, argument: str = "the scalar") -> Expr:
     """A Python number as a kernel argument of `dtype`."""
+    if kind_of(value) is complex:
+        as_number(value, argument, dtype)
+        return from_parts(*(passed(part, dtype.part, argument) for part in host_parts(value)))
+    if dtype.is_complex:
+        return pack(passed(value, dtype.part, argument), dtype)
     return passed_bits(computed(encode, value, dtype, argument), dtype)
 
 

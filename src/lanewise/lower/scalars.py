@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from lanewise.core.dtypes import DTYPES, FLOAT64, DType
+from lanewise.core.dtypes import FLOAT64, REALS, DType
 from lanewise.core.errors import Error, InvalidArgumentError, blame
 from lanewise.core.formula import MOST, Opcode, Term, assemble, signed
 from lanewise.core.scalars import encode
@@ -17,7 +17,7 @@ from lanewise.ir.expr import Scalar
 
 @dataclass(frozen=True)
 class HostValue:
-    """A number that is unknown until the call runs. Floats are such; ints are Sizes."""
+    """A number that is unknown until the call runs. An int is a Size instead."""
 
     slot: int
     kind: type
@@ -39,12 +39,23 @@ def real(number: float) -> int:
     return signed(encode(float(number), FLOAT64))
 
 
+def real_part(number: complex) -> float:
+    return number.real
+
+
+def imaginary_part(number: complex) -> float:
+    return number.imag
+
+
+_PARTS = real_part, imaginary_part
+
+
 def encoding(value: Term, dtype: DType, _argument: str = "") -> Term:
-    return Term(Opcode.ENCODE, value, DTYPES.index(dtype))
+    return Term(Opcode.ENCODE, value, REALS.index(dtype))
 
 
 def rounding(value: Term, dtype: DType) -> Term:
-    return value if dtype is FLOAT64 else Term(Opcode.ROUND, value, DTYPES.index(dtype))
+    return value if dtype is FLOAT64 else Term(Opcode.ROUND, value, REALS.index(dtype))
 
 
 def _arithmetic(opcode: Opcode) -> Callable[..., Term | None]:
@@ -76,12 +87,13 @@ class HostProgram:
 
     def __init__(self) -> None:
         self.scalars: dict[int, Scalar] = {}  # by the slot that holds its bits
-        self.positions: list[int] = []  # of the arguments that it reads
+        #: Of each argument that it reads, the position and a function for each float in it.
+        self.inputs: list[tuple[int, Callable[[Any], float]]] = []
         self._steps: list[_HostStep] = []
         self._known: dict[Hashable, HostValue] = {}
 
     def argument(self, position: int, kind: type) -> HostValue:
-        self.positions.append(position)
+        self.inputs += [(position, part) for part in (_PARTS if kind is complex else _PARTS[:1])]
         self._steps.append(_HostStep(None, (position,), kind, ""))
         return HostValue(len(self._steps) - 1, kind)
 
@@ -110,21 +122,27 @@ class HostProgram:
             except Error as error:
                 blame(error, op)
                 raise
-            if isinstance(value, complex):
+            if isinstance(value, complex) and kind is not complex:
                 raise InvalidArgumentError(f"a power of floats is {value}; it must be real")
             values.append(value if kind is object else kind(value))
         return [values[slot] for slot in self.scalars]
 
     @property
     def has_steps(self) -> bool:
-        return len(self._steps) > len(self.positions)
+        return any(step.function for step in self._steps)
 
     def formula(self) -> bytes | None:
-        """`words` as a formula of the arguments at `positions`, if every step has a native form."""
+        """`words` as a formula of the `inputs`, if every step has a native form."""
         terms: list[Term] = []
         for function, operands, _, _ in self._steps:
             if function is None:
-                terms.append(Term(Opcode.INPUT, self.positions.index(operands[0])))
+                terms.append(Term(Opcode.INPUT, self.inputs.index((operands[0], real_part))))
+                continue
+            if any(type(x) is HostValue and x.kind is complex for x in operands):
+                source = self._steps[operands[0].slot] if function in _PARTS else None
+                if source is None:
+                    return None
+                terms.append(Term(Opcode.INPUT, self.inputs.index((*source.operands, function))))
                 continue
             given = [terms[x.slot] if type(x) is HostValue else x for x in operands]
             term = NATIVE_FORMS[function](*given) if function in NATIVE_FORMS else None
@@ -132,4 +150,4 @@ class HostProgram:
                 return None
             terms.append(term)
         # Every step is worked out, since even one that nothing uses may have to raise.
-        return assemble(len(self.positions), terms, [terms[slot] for slot in self.scalars])
+        return assemble(len(self.inputs), terms, [terms[slot] for slot in self.scalars])

@@ -45,6 +45,7 @@ from lanewise.ir.loops import (
     SegmentLoop,
     SortLoop,
     Store,
+    buffers_loaded,
     buffers_read,
     can_write_in_place,
     stores_of,
@@ -88,7 +89,7 @@ def scheduled(
     writes: list[_Delivery] = []
     for value, target in zip_longest(values, targets):
         if target and (target.is_in_use or not _is_whole(lowering, value, target.spec, buffers)):
-            stage = _aimed(lowering, value, target, is_only_result=len(values) == 1)
+            stage = _aimed(lowering, value, target, [x for x in values if x is not value])
             writes.append(_Delivery(value, target, stage))
             buffers.append(target.buffer)
         else:
@@ -126,15 +127,19 @@ class _Changing(NamedTuple):
         return access._replace(buffer=None)
 
 
-def _aimed(lowering: Lowering, value: Value, target: Target, is_only_result: bool) -> Stage:
+def _aimed(lowering: Lowering, value: Value, target: Target, others: Sequence[Value]) -> Stage:
     """A stage that writes `value` to `target`.
 
     That is the value's own, such as a reduction, unless something else may read what it stores.
     """
-    can_move = is_only_result and target.is_in_use and not target.spec.swapped
+    can_move = target.is_in_use and not target.spec.swapped
     if can_move and _is_whole(lowering, value, lowering.spec_for(value)):
         own = lowering.producers[value.expr.attr.buffer]
-        if own.can_move and own not in _needed(lowering.doubts):
+        read = (lowering.producers.get(x) for x in buffers_loaded(each.expr for each in others))
+        readers = _needed([*lowering.doubts, *filter(None, read)])
+        # A reduction may share a pass with the other results, and a scatter saves a copy of all.
+        is_worth_it = not others or any(isinstance(loop, ScatterLoop) for loop in own.loops)
+        if own.can_move and is_worth_it and own not in readers:
             return replace(own, targets=(target.access,), loops=own.emit(target.access))
     return lowering.add_stage(lambda _: _copy_loops(value, target), (target.access,))
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import cast
 
-from lanewise.core.dtypes import DType
+from lanewise.core.dtypes import FLOAT64, DType
 from lanewise.core.errors import InvalidTypeError
 from lanewise.core.scalars import Number
 from lanewise.core.shapes import Shape, Strides, dense_strides, within_limits
@@ -73,7 +73,7 @@ class Value:
         return Value(self.shape, self.element, self.expr, None, self.steps)
 
 
-Weak = Number | HostValue  # an int may be a Size
+Weak = Number | HostValue  # an int may be a Size, and a complex number passes for a float
 Operand = Value | Weak
 
 
@@ -83,8 +83,11 @@ def kind_of(value: Weak) -> type:
     return int if isinstance(value, Size) else type(value)
 
 
-def as_number(value: object, argument: str) -> Weak:
-    if type(value) not in (bool, int, float, Size, HostValue):
+def as_number(value: object, argument: str, dtype: DType = FLOAT64) -> Weak:
+    """It may be complex only if it is meant for a complex `dtype`."""
+    if type(value) not in (bool, int, float, complex, Size, HostValue):
         given = "a traced array" if isinstance(value, Value) else type(value).__name__
         raise InvalidTypeError(f"{argument} must be a number, got {given}")
+    if kind_of(cast(Weak, value)) is complex and not dtype.is_complex:
+        raise InvalidTypeError(f"{argument} is complex; it must be real")
     return cast(Weak, value)

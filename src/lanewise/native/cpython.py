@@ -48,7 +48,7 @@ def _numpy_function(place: int) -> int:
     return ctypes.c_size_t.from_address(table + 8 * place).value
 
 
-_TYPES = np.ndarray, bool, bytes, int, float, tuple, list, dict
+_TYPES = np.ndarray, bool, bytes, int, float, complex, tuple, list, dict
 #: Addresses that differ from process to process, and so stay out of cached code.
 DATA = {
     **{f"type_{kind.__name__}": id(kind) for kind in _TYPES},

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from lanewise.core.dtypes import (
     BFLOAT16,
     BOOL,
-    DTYPES,
     FLOAT16,
     FLOAT32,
     FLOAT64,
     INT64,
+    REALS,
     UNSIGNED,
     DType,
 )
@@ -86,13 +86,13 @@ def _answer(f: Procedure, opcode: Opcode, a: Register, b: Register, require: _Re
             return a.convert(FLOAT64)
         case Opcode.ENCODE:
             bits = f.variable(0)
-            for number in f.switch(b, range(len(DTYPES))):
-                bits.value = _encoded(f, a.bitcast(FLOAT64), DTYPES[number], require)
+            for number in f.switch(b, range(len(REALS))):
+                bits.value = _encoded(f, a.bitcast(FLOAT64), REALS[number], require)
             return bits.value
         case Opcode.ROUND:
             rounded = f.variable(a)
-            for number in f.switch(b, [DTYPES.index(x) for x in (FLOAT16, BFLOAT16, FLOAT32)]):
-                rounded.value = _rounded(f, a.bitcast(FLOAT64), DTYPES[number], require)
+            for number in f.switch(b, [REALS.index(x) for x in (FLOAT16, BFLOAT16, FLOAT32)]):
+                rounded.value = _rounded(f, a.bitcast(FLOAT64), REALS[number], require)
             return rounded.value
     return _float_answer(f, opcode, a.bitcast(FLOAT64), b.bitcast(FLOAT64), require)
 

@@ -5,7 +5,7 @@ A call is read into six lists.
 
     structure   types, dtypes, ranks, flags, and how each array overlaps `out`
     sizes       each array's extents and then its strides, and each int, in the order of the call
-    numbers     each float
+    numbers     each float, and both parts of each complex number
     addresses   each array's first element
     objects     any other argument, such as a string, and whatever else a library says of an array
     copies      each Python list as a tuple, which no other thread can change under the reader
@@ -45,7 +45,7 @@ _FIELDS = ("capacity", "owner", "has_scalar", *_LISTS, *(f"{x}_end" for x in _LI
 _STACK_WORDS = 128  # in each list; a longer call is read again, into the heap
 _DEEPEST, _LONGEST_LIST = 4, 64
 # An argument's structure opens with one of these, or else with an address, which is even.
-_ARRAY, _INT, _FLOAT, _TUPLE, _LIST = range(1, 10, 2)
+_ARRAY, _INT, _FLOAT, _COMPLEX, _TUPLE, _LIST = range(1, 12, 2)
 
 
 class Signature:
@@ -185,6 +185,10 @@ class _Reader:
             with case(is_exactly(value, float)):
                 self.put("structure", _FLOAT)
                 self.put("numbers", f.call("PyFloat_AsDouble", FLOAT64, value))
+            with case(is_exactly(value, complex)):
+                self.put("structure", _COMPLEX)
+                for part in "Real", "Imag":
+                    self.put("numbers", f.call(f"PyComplex_{part}AsDouble", FLOAT64, value))
             with case(is_exactly(value, tuple)):
                 self.container(_TUPLE, cpython.items_of(value), cpython.length_of(value))
             with case(is_exactly(value, list)):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from lanewise.core.dtypes import FLOAT32, FLOAT64, INT64, promote
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import Shape, as_axes, as_flag, as_reduced_axes, broadcast
@@ -17,6 +19,7 @@ from lanewise.ir.reducer import Reducer, Values, product
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
 from lanewise.ops import statistics
+from lanewise.ops.complex_parts import joined
 from lanewise.ops.declaration import Gradients, compose, private
 from lanewise.ops.elementwise import cast, isfinite, isnan, where
 from lanewise.ops.exact_folds import vouched
@@ -116,12 +119,23 @@ def _average(
         mean = statistics.nanmean if skipping else statistics.mean
         return mean(x, axes, keepdim=keeps(keepdim))
     dtype = promote(x.element, weights.element)
-    dtype = dtype if x.element.is_float else promote(dtype, FLOAT64)
-    weights = cast(_laid_along(weights, x, axis), working(dtype))
+    dtype = dtype if x.element.is_inexact else promote(dtype, FLOAT64)
+    weights = _laid_along(weights, x, axis)
+    weights = cast(weights, dtype if weights.element.is_complex else working(dtype.part))
     if skipping:
         is_missing = isnan(x) | isnan(weights)
         x, weights = where(is_missing, False, x), where(is_missing, 0, weights)
-    means = keeping_digits(lambda x: _weighted_mean.call(None, x, weights, axes), x, working(dtype))
+
+    def mean_of(x: StandIn) -> StandIn:
+        return _weighted_mean.call(None, cast(x, weights.element), weights, axes)
+
+    if weights.element.is_complex:
+        total = partial(statistics.sum, axis=axes, keepdim=True)
+        means = total(x * weights) / total(broadcast_to(weights, x.shape))
+    elif x.element.is_complex:
+        means = joined(mean_of(x.real), mean_of(x.imag))
+    else:
+        means = keeping_digits(mean_of, x, working(dtype))
     means = cast(means, dtype)
     return means if keeps(keepdim) else means.squeeze(axes)
 
@@ -140,7 +154,7 @@ def _laid_along(weights: StandIn, x: StandIn, axis: object) -> StandIn:
     return ordered[tuple(slice(None) if each in axes else None for each in range(x.ndim))]
 
 
-@compose(_average)
+@compose(_average, takes_complex=True)
 def average(
     x: A | Data,
     axis: AxesLike = None,

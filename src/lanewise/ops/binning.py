@@ -16,22 +16,35 @@ from lanewise.graph.stand_ins import StandIn, Unknown
 from lanewise.ir import numerics
 from lanewise.ir.expr import Expr, const, scalar, select
 from lanewise.ir.numerics import is_nan, less_equal, unpack, working
-from lanewise.lower.lowering import lowering, passed
-from lanewise.lower.values import Value, as_number
+from lanewise.lower.lowering import lowering
+from lanewise.lower.values import Value
 from lanewise.marks import units
 from lanewise.marks.units import in_unit_of, without_units
 from lanewise.ops import statistics
+from lanewise.ops.broadcasting import stored_as
+from lanewise.ops.checks import require
 from lanewise.ops.declaration import Facts, compose, composed, declare, private
 from lanewise.ops.folds import is_long_integer
 from lanewise.ops.gathering import looked_up
 from lanewise.ops.grouping import bincount
-from lanewise.ops.roles import Array, Number, Option, OptionalArray, OptionalTraced, OwnUnit, Traced
+from lanewise.ops.roles import (
+    Array,
+    Number,
+    Option,
+    OptionalArray,
+    OptionalOperand,
+    OptionalTraced,
+    OwnUnit,
+    Traced,
+)
 from lanewise.ops.types import A, Data, NumPyArray
-from lanewise.ops.views import stored
+from lanewise.ops.views import counting, stored
 from lanewise.runtime.arguments import Deviceless, as_array, plain, require_values
 
 _Weights = OwnUnit[OptionalTraced]
 
+_FEW_EDGES = 8  # which are quicker to compare with one by one than to search
+_MOST_EVEN_EDGES = 1 << 22  # among which float32 can find the nearest
 _MOST_BINS = 1 << 28  # whose edges and counts take 4 GiB
 
 
@@ -49,6 +62,8 @@ def _place_in(table: Value, x: Value, after_equals: bool) -> Expr:
         return ~(less_equal(value, entry) | is_nan(entry))
 
     table, steps = stored.rule(table), int(count.bit_length()) - 1
+    if count <= _FEW_EDGES:
+        return sum((past(place.like(at)).convert(place.dtype) for at in range(count)), place)
     first = scalar(count - (1 << steps), place.dtype)
     place = select(past(first), first + 1, 0)
     for step in (1 << bit for bit in reversed(range(steps))):
@@ -82,7 +97,7 @@ def searchsorted(
 
 
 @private("bin", part_of="histogram")
-def _bin(x: Array, edges: Array, scale: Number, counted: OptionalArray) -> Value:
+def bin_of(x: Array, edges: Array, scale: OptionalOperand, counted: OptionalArray) -> Value:
     """-1 for none. With a `scale`, arithmetic finds the nearest edge, and one look the side.
 
     A mask of what is `counted` overrules the outer edges.
@@ -95,14 +110,22 @@ def _bin(x: Array, edges: Array, scale: Number, counted: OptionalArray) -> Value
     if scale is None:
         after = _place_in(edges, x, after_equals=True).convert(INT32)
     else:
-        steps = (value.convert(dtype) - low.convert(dtype)) * passed(
-            as_number(scale, "scale"), dtype
-        )
+        factor = scale.broadcast_to(x.shape) if isinstance(scale, Value) else scale
+        steps = (value.convert(dtype) - low.convert(dtype)) * stored_as(factor, dtype)
         nearest = numerics.minimum((select(inside, steps, 0) + 0.5).convert(INT32), bins)
         edge = unpack(looked_up(edges, nearest, x.shape), edges.element)
         after = nearest + less_equal(edge, value).convert(INT32)
     label = select(inside, numerics.maximum(numerics.minimum(after, bins), bins.like(1)) - 1, -1)
     return lowering().result(x.shape, INT32, label, x)
+
+
+def even_bins(x: StandIn, edges: StandIn) -> StandIn:
+    """For even edges of the dtype of `x`. The call fails if rounding has left them uneven."""
+    offsets, count = edges - edges[0], edges.size - 1
+    scale = count / offsets[-1]
+    is_even = abs(offsets * scale - counting(edges.size)) <= 0.25
+    require(is_even & (count < _MOST_EVEN_EDGES), "the edges' evenness", "the range is too narrow")
+    return bin_of.call(None, x, edges, scale, None)
 
 
 def _histogram(
@@ -135,14 +158,14 @@ def _counts(
         raise InvalidArgumentError(
             f"weights has shape {weights.shape}; it must have the shape of x, {x.shape}"
         )
-    labels: StandIn = _bin.call(None, x, bins, scale, counted)
+    labels: StandIn = bin_of.call(None, x, bins, scale, counted)
     return bincount(labels, weights, size=bins.size - 1, ignore=-1), bins.copy()
 
 
 def _scale_of(edges: NumPyArray, element: DType) -> float | None:
     """Bins per unit, if the edges are so even that arithmetic can tell which is nearest."""
     dtype = working(promote(element, as_dtype(edges.dtype)))
-    if not dtype.is_float or len(edges) >= 1 << 22:
+    if not dtype.is_float or len(edges) >= _MOST_EVEN_EDGES:
         return None
     with np.errstate(all="ignore"):
         offsets = edges.astype(dtype.numpy) - edges[0].astype(dtype.numpy)

@@ -34,7 +34,7 @@ def common_dtype(operands: Iterable[Operand]) -> DType:
     listed = list(operands)
     arrays = [each.element for each in listed if isinstance(each, Value)]
     scalars = [kind_of(each) for each in listed if not isinstance(each, Value)]
-    arrays.sort(key=lambda dtype: not dtype.is_float)  # float16 holds int8 and uint8, not int16
+    arrays.sort(key=lambda dtype: not dtype.is_inexact)  # float16 holds int8 and uint8, not int16
     start = reduce(promote, arrays) if arrays else DEFAULT_FOR_SCALAR[scalars[0]]
     return reduce(promote_with_scalar, scalars, start)
 
@@ -43,7 +43,7 @@ def floating_dtype(operands: Sequence[Operand]) -> DType:
     """As `common_dtype`, but integers go to the smallest float that holds each."""
     common = common_dtype(operands)
     dtypes = (each.element if isinstance(each, Value) else common for each in operands)
-    return common if common.is_float else reduce(promote, (promote(x, FLOAT16) for x in dtypes))
+    return common if common.is_inexact else reduce(promote, (promote(x, FLOAT16) for x in dtypes))
 
 
 def stored_as(operand: Operand, dtype: DType, argument: str = "the scalar") -> Expr:
@@ -105,12 +105,18 @@ def _working_bits(value: Number, dtype: DType, scaling: bool) -> int:
 NATIVE_FORMS[_working_bits] = lambda x, dtype, _: encoding(rounding(x, dtype), working(dtype))
 
 
-def combine(operands: Mapping[str, Operand], dtype: DType, compute: Callable[..., Expr]) -> Value:
-    """`compute` of the operands, once the arrays among them have been broadcast together."""
+def combine(
+    operands: Mapping[str, Operand], dtype: DType | None, compute: Callable[..., Expr]
+) -> Value:
+    """`compute` of the operands, once the arrays among them have been broadcast together.
+
+    With no `dtype`, the result has its expression's.
+    """
     shape = broadcast({name: x.shape for name, x in operands.items() if isinstance(x, Value)})
     spread = [_spread(x, shape) if isinstance(x, Value) else x for x in operands.values()]
     arrays = [x for x in spread if isinstance(x, Value)]
-    return lowering().result(shape, dtype, compute(*spread), *arrays)
+    expr = compute(*spread)
+    return lowering().result(shape, dtype or expr.dtype, expr, *arrays)
 
 
 def _spread(x: Value, shape: Shape) -> Value:

@@ -21,6 +21,11 @@ def within(x: Array, allowed: Option) -> Value:
     return x
 
 
+def require(truth: OwnArray, subject: str, advice: str) -> None:
+    """Makes the call fail unless every element is true."""
+    within.call(None, truth, (subject, 1, 1, advice, False))
+
+
 def truncated(x: OwnArray, dtype: DType) -> OwnArray:
     """Floats as integers, for a library that leaves the result open if one does not fit."""
     advice = f"it does not fit {dtype}, so clip it first, or use lw.cast, which saturates"

@@ -57,7 +57,7 @@ def _spread(x: Value, mask: Value) -> tuple[Value, Value]:
     return x.broadcast_to(shape), mask.broadcast_to(shape)
 
 
-@private("count selected", part_of="masked_select")
+@private("count selected", part_of="masked_select", takes_complex=True)
 def _count_selected(x: Array, mask: OwnUnit[Array]) -> Value:
     if mask.element is not BOOL:
         raise InvalidTypeError(f"mask has dtype {mask.element}; it must be bool")
@@ -75,7 +75,7 @@ def _selected_gradient(g: StandIn, result: StandIn, x: StandIn, mask: StandIn, _
     return (where(mask, gather(g, (cumsum(mask) - 1).reshape(mask.shape)), 0),)
 
 
-@declare(_masked_select, gradient=_selected_gradient)
+@declare(_masked_select, gradient=_selected_gradient, takes_complex=True)
 def masked_select(x: A | Data, mask: A | Data, *, name: str | None = None) -> A:
     """The elements where `mask` is true, in C order, as a 1-d array. The two broadcast."""
     x, mask = _in_memory("masked_select", x=x, mask=mask)
@@ -94,7 +94,7 @@ def _nonzero(x: Array, size: Ints = 1) -> Value | tuple[Value, ...]:
     return (*places, rest) if places else rest
 
 
-@declare(_nonzero, unit=units.unitless)
+@declare(_nonzero, unit=units.unitless, takes_complex=True)
 def nonzero(x: A | Data, *, name: str | None = None) -> tuple[A, ...]:
     """For each axis, the int64 places of the elements that are not zero, in C order."""
     (x,) = _in_memory("nonzero", x=x)
@@ -102,7 +102,7 @@ def nonzero(x: A | Data, *, name: str | None = None) -> tuple[A, ...]:
 
 
 @private("run starts", part_of="unique")
-def _run_starts(x: Array) -> Value:
+def run_starts(x: Array) -> Value:
     keys = keyed(x).keys
     first = Value((1,), BOOL, const(True, BOOL))[: x.size]
     if x.size < 2:
@@ -111,7 +111,7 @@ def _run_starts(x: Array) -> Value:
 
 
 @private("run lengths", part_of="unique")
-def _run_lengths(starts: Array, total: Ints) -> Value:
+def run_lengths(starts: Array, total: Ints) -> Value:
     starts = like(starts, starts.expr.convert(INT64))  # JAX may have narrowed them
     if not starts.size:
         return starts
@@ -122,11 +122,11 @@ def _run_lengths(starts: Array, total: Ints) -> Value:
 
 def _unique(x: Array, size: Ints = 1) -> Value:
     """Of elements that are in order."""
-    return _compacted(x := flattened(x), _run_starts.rule(x), size)
+    return _compacted(x := flattened(x), run_starts.rule(x), size)
 
 
 def _unique_gradient(g: StandIn, result: StandIn, x: StandIn, size: int) -> Gradients:
-    return _selected_gradient(g, result, x, _run_starts.call(None, x), size)
+    return _selected_gradient(g, result, x, run_starts.call(None, x), size)
 
 
 @declare(_unique, gradient=_unique_gradient)
@@ -148,10 +148,10 @@ def unique(
         )
     (array,) = _in_memory("unique", x=x)
     ordered = sort(array, None)
-    starts: NumPyArray = _run_starts.call(None, ordered)
+    starts: NumPyArray = run_starts.call(None, ordered)
     results: list[NumPyArray] = [OPS["unique"].call(None, ordered, count_in(count_nonzero(starts)))]
     if wanted[0]:
         results.append(searchsorted(results[0], array))
     if wanted[1]:
-        results.append(_run_lengths.call(None, *nonzero(starts), ordered.shape[0]))
+        results.append(run_lengths.call(None, *nonzero(starts), ordered.shape[0]))
     return as_result(results)

@@ -14,11 +14,11 @@ from lanewise.core.shapes import as_flag
 from lanewise.core.sizes import larger, smaller
 from lanewise.graph.op import OPS, Op
 from lanewise.graph.stand_ins import StandIn
-from lanewise.ir import numerics
-from lanewise.ir.expr import Expr, const
+from lanewise.ir import complexes, numerics
+from lanewise.ir.expr import Expr, by_parts, const
 from lanewise.ir.moments import difference
 from lanewise.ir.numerics import less_and_equal, unpack, working
-from lanewise.lower.lowering import computed, passed, passed_bits
+from lanewise.lower.lowering import computed, host_parts, passed, passed_bits
 from lanewise.lower.scalars import NATIVE_FORMS, HostValue, encoding, real, rounding
 from lanewise.lower.values import Value, as_number, kind_of
 from lanewise.marks import units
@@ -39,6 +39,23 @@ _RELATIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
 }
 _Ratio = OwnUnit[Number]
 _MIRRORED = {"==": "==", "<": ">", ">": "<", "<=": ">=", ">=": "<="}
+
+
+def _equal(x: Operand, y: Operand) -> Expr:
+    dtype = common_dtype([x, y])
+    if not dtype.is_complex:
+        return _related("==", x, y)
+    (a, b), (c, d) = _parts(x), _parts(y)
+    return _related("==", a, c) & _related("==", b, d)
+
+
+def _parts(x: Operand) -> tuple[Operand, Operand]:
+    if not common_dtype([x]).is_complex:
+        return x, 0
+    if not isinstance(x, Value):
+        return host_parts(x)
+    real, imag = (Value(x.shape, part.dtype, part) for part in x.expr.parts)
+    return real, imag
 
 
 def _related(relation: str, x: Operand, y: Operand) -> Expr:
@@ -108,19 +125,21 @@ def _comparison(compute: Callable[[Operand, Operand], Expr]) -> Binary:
     def rule(x: Operand, y: Operand) -> Value:
         return combine({"x": x, "y": y}, BOOL, compute)
 
-    return binary(Op(compute.__name__, rule, X_AND_Y, unit=units.unitless), compute)
+    op = Op(compute.__name__, rule, X_AND_Y, unit=units.unitless)
+    op.takes_complex = op.name in ("equal", "not_equal")
+    return binary(op, compute)
 
 
 @_comparison
 def equal(x: Operand, y: Operand) -> Expr:
     """`x == y` by exact value, with no tolerance. A Python scalar takes a float array's dtype."""
-    return _related("==", x, y)
+    return _equal(x, y)
 
 
 @_comparison
 def not_equal(x: Operand, y: Operand) -> Expr:
     """`x != y`, which is true wherever either is NaN."""
-    return ~_related("==", x, y)
+    return ~_equal(x, y)
 
 
 @_comparison
@@ -165,10 +184,18 @@ def _isclose(
     x: Operand, y: Operand, rtol: _Ratio = 1e-5, atol: Number = 1e-8, equal_nan: Option = False
 ) -> Value:
     weak = common_dtype([x, y])  # what a Python scalar takes
-    dtype = weak if weak.is_float else FLOAT64
+    dtype = weak.part if weak.is_inexact else FLOAT64
     # Halves are judged in float32, where the tolerances do not vanish.
     tolerances = [(as_number(*each), working(dtype)) for each in ((rtol, "rtol"), (atol, "atol"))]
     nans_match = as_flag(equal_nan, "equal_nan")
+
+    def of_complex(left: Operand, right: Operand) -> Expr:
+        a, b = stored_as(left, weak), stored_as(right, weak)
+        relative, absolute = as_floats(tolerances)
+        gap, size = (complexes.magnitude(z) for z in (by_parts(Expr.__sub__, a, b), b))
+        near = numerics.less_equal(gap, absolute + relative * size.convert(relative.dtype))
+        close = (near & numerics.is_finite(b)) | complexes.equal(a, b)
+        return close | (numerics.is_nan(a) & numerics.is_nan(b)) if nans_match else close
 
     def element(left: Operand, right: Operand) -> Expr:
         a, b, relative, absolute = as_floats([(left, dtype), (right, dtype), *tolerances])
@@ -187,10 +214,10 @@ def _isclose(
         close = near | is_equal
         return close | (numerics.is_nan(a) & numerics.is_nan(b)) if nans_match else close
 
-    return combine({"x": x, "y": y}, BOOL, element)
+    return combine({"x": x, "y": y}, BOOL, of_complex if weak.is_complex else element)
 
 
-@declare(_isclose, unit=units.unitless)
+@declare(_isclose, unit=units.unitless, takes_complex=True)
 def isclose(
     x: A | Data,
     y: A | Data,
@@ -211,7 +238,7 @@ def _allclose(
     return _everywhere(_isclose(x, y, rtol, atol, equal_nan))
 
 
-@declare(_allclose, unit=units.unitless)
+@declare(_allclose, unit=units.unitless, takes_complex=True)
 def allclose(
     x: A | Data,
     y: A | Data,
@@ -232,7 +259,7 @@ def _array_equal(x: Array, y: Array) -> Value:
     return _everywhere(OPS["equal"].rule(x, y))
 
 
-@declare(_array_equal, unit=units.unitless)
+@declare(_array_equal, unit=units.unitless, takes_complex=True)
 def array_equal(x: A | Data, y: A | Data) -> bool | A:
     """Whether the shapes and all values are equal, as a bool. It builds no mask."""
     result: A = OPS["array_equal"].call(None, x, y)

@@ -12,7 +12,7 @@ from lanewise.arrays.exchange import shared
 from lanewise.arrays.host_data import host_array, whole_numbers
 from lanewise.arrays.tensor import Tensor
 from lanewise.core.device import CPU, Device, as_device
-from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, FLOAT64, as_dtype
+from lanewise.core.dtypes import COMPLEX128, DEFAULT_FOR_SCALAR, FLOAT64, as_dtype
 from lanewise.core.errors import Error, InvalidArgumentError, TracingError, blame
 from lanewise.core.locks import run_with
 from lanewise.core.shapes import as_shape
@@ -57,13 +57,13 @@ def _from_python(data: object, dtype: DTypeLike) -> NumPyArray:
     if dtype is None:
         return host_array(data, "data")
     wanted = as_dtype(dtype)
-    if not wanted.is_float and isinstance(
+    if not wanted.is_inexact and isinstance(
         data, list | tuple | deque | range | int | float | np.generic
     ):
         return whole_numbers(data, wanted, "data")
-    array = host_array(data, "data", may_round=wanted.is_float)
+    array = host_array(data, "data", may_round=wanted.is_inexact)
     has_floats = array.dtype.kind == "f"
-    if not wanted.is_float and has_floats and not_of_floats(data) and np.isnan(array).any():
+    if not wanted.is_inexact and has_floats and not_of_floats(data) and np.isnan(array).any():
         raise InvalidArgumentError(
             f"data has gaps (missing values), which {wanted} cannot hold; fill them"
         )
@@ -72,7 +72,7 @@ def _from_python(data: object, dtype: DTypeLike) -> NumPyArray:
 
 def _full(value: Number = 0, shape: Ints = (1,), dtype: Dtype = FLOAT64) -> Value:
     element = as_dtype(dtype)
-    single = Value((), element, passed(as_number(value, "value"), element, "value"))
+    single = Value((), element, passed(as_number(value, "value", element), element, "value"))
     return single.broadcast_to(as_shape(shape)).in_c_order()
 
 
@@ -93,7 +93,7 @@ def full(
         kind = (
             number.kind
             if isinstance(number, NumberStandIn)
-            else kind_of(as_number(number, "value"))
+            else kind_of(as_number(number, "value", COMPLEX128))
         )
         element = DEFAULT_FOR_SCALAR[kind] if dtype is None else as_dtype(dtype)
         extents = as_shape(plain(shape, "shape"))

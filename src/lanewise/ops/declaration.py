@@ -50,6 +50,7 @@ class Facts(TypedDict, total=False):
     starts_afresh: bool
     picks_by_index: bool
     is_elementwise: bool
+    takes_complex: bool
 
 
 class Declarer(Protocol):

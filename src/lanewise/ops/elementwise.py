@@ -5,6 +5,7 @@ At kinks and ties the gradients are PyTorch's.
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -16,8 +17,9 @@ from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.sizes import larger, smaller
 from lanewise.graph.op import OPS, Op
 from lanewise.graph.stand_ins import StandIn
-from lanewise.ir import numerics
-from lanewise.ir.expr import Expr, select
+from lanewise.ir import complexes, numerics
+from lanewise.ir.elementary import complex_functions
+from lanewise.ir.expr import Expr, by_parts, select
 from lanewise.ir.numerics import pack, unpack
 from lanewise.lower.lowering import computed, lowering, passed
 from lanewise.lower.values import Value, as_number
@@ -47,6 +49,8 @@ class elementwise:
     floating: bool = False  # integers go to the smallest float that holds each
     unit: units.UnitRule | None = None
     name: str | None = None
+    #: In the place of the decorated function, for complex operands. Without it, they are refused.
+    on_complex: Compute | None = None
 
     @overload
     def __call__(self, compute: Callable[[Expr], Expr]) -> Unary: ...
@@ -55,11 +59,14 @@ class elementwise:
     def __call__(self, compute: Compute) -> Unary | Binary:
         operands, rule = X_AND_Y[: compute.__code__.co_argcount], partial(self._rule, compute)
         op = Op(self.name or compute.__name__, rule, operands, self.gradient, unit=self.unit)
+        op.takes_complex = self.on_complex is not None or self.promote is _as_bool
         return unary(op, compute) if len(operands) == 1 else binary(op, compute)
 
     def _rule(self, compute: Compute, *given: Operand) -> Value:
         dtype = floating_dtype(given) if self.floating else self.promote(common_dtype(given))
         named = dict(zip("xy", given, strict=False))
+        if dtype.is_complex:
+            return _of_complex(typing.cast(Compute, self.on_complex), named, dtype)
 
         def element(*spread: Operand) -> Expr:
             if self.on_bits and dtype.is_float:
@@ -76,6 +83,14 @@ class elementwise:
         return combine(named, BOOL if self.predicate else dtype, element)
 
 
+def _of_complex(compute: Compute, operands: dict[str, Operand], dtype: DType) -> Value:
+    return combine(operands, None, lambda *spread: compute(*(stored_as(x, dtype) for x in spread)))
+
+
+def in_each_part(compute: Compute) -> Compute:
+    return partial(by_parts, compute)
+
+
 def _keeps_nans(value: Expr, operands: list[Expr]) -> bool:
     """Whether a NaN can only be an operand's or the default one. A GPU's has every bit set."""
     is_one_step = value.op in ("add", "sub", "mul", "div") and set(value.args) <= set(operands)
@@ -89,7 +104,7 @@ def not_bool(dtype: DType) -> DType:
 
 
 def _as_float64(dtype: DType) -> DType:
-    return dtype if dtype.is_float else FLOAT64
+    return dtype if dtype.is_inexact else FLOAT64
 
 
 def _plus(x: Expr, y: Expr) -> Expr:
@@ -105,13 +120,13 @@ def widened(g: _Given) -> _Given | StandIn:
     return cast(g, FLOAT32) if isinstance(g, StandIn) and g.element.is_half else g
 
 
-@elementwise(gradient=lambda g, *_: (g, g))
+@elementwise(gradient=lambda g, *_: (g, g), on_complex=in_each_part(Expr.__add__))
 def add(x: Expr, y: Expr) -> Expr:
     """`x + y`. Integers wrap, and bools give `x or y`."""
     return _plus(x, y)
 
 
-@elementwise(not_bool, gradient=lambda g, *_: (g, -g))
+@elementwise(not_bool, gradient=lambda g, *_: (g, -g), on_complex=in_each_part(Expr.__sub__))
 def subtract(x: Expr, y: Expr) -> Expr:
     """`x - y`. Integers wrap."""
     return x - y
@@ -121,7 +136,12 @@ def _product_gradient(g: StandIn, _: StandIn, x: TracedOperand, y: TracedOperand
     return widened(g) * y, widened(g) * x
 
 
-@elementwise(gradient=_product_gradient, scaling=True, unit=units.product_of(1, 1))
+@elementwise(
+    gradient=_product_gradient,
+    scaling=True,
+    unit=units.product_of(1, 1),
+    on_complex=complexes.multiply,
+)
 def multiply(x: Expr, y: Expr) -> Expr:
     """`x * y`. Integers wrap, and bools give `x and y`."""
     return x & y if x.dtype is BOOL else x * y
@@ -136,33 +156,54 @@ def _quotient_gradient(
     return over_y, -over_y * result
 
 
-@elementwise(_as_float64, gradient=_quotient_gradient, scaling=True, unit=units.product_of(1, -1))
+@elementwise(
+    _as_float64,
+    gradient=_quotient_gradient,
+    scaling=True,
+    unit=units.product_of(1, -1),
+    on_complex=complexes.divide,
+)
 def divide(x: Expr, y: Expr) -> Expr:
     """`x / y`, in float64 for integers. Division by zero gives an infinity or NaN."""
     return x / y
 
 
-@elementwise(not_bool, gradient=lambda g, *_: (-g,), on_bits=lambda bits, sign: bits ^ sign)
+@elementwise(
+    not_bool,
+    gradient=lambda g, *_: (-g,),
+    on_bits=lambda bits, sign: bits ^ sign,
+    on_complex=in_each_part(Expr.__neg__),
+)
 def negative(x: Expr) -> Expr:
     """`-x`. Integers wrap."""
     return -x
 
 
 def _magnitude_gradient(g: StandIn, result: StandIn, x: StandIn) -> Gradients:
+    if x.element.is_complex:
+        return (x.conj() / where(result == 0, 1, result) * g,)
     return (where(x > 0, g, where(x < 0, -g, 0)),)
 
 
-@elementwise(gradient=_magnitude_gradient, on_bits=lambda bits, sign: bits & (sign - 1), name="abs")
+@elementwise(
+    gradient=_magnitude_gradient,
+    on_bits=lambda bits, sign: bits & (sign - 1),
+    name="abs",
+    on_complex=complexes.magnitude,
+)
 def absolute(x: Expr) -> Expr:
-    """The magnitude of `x`. The least signed integer stays as it is."""
+    """The magnitude of `x`, which is real. The least signed integer stays as it is."""
     return select(x < 0, -x, x) if x.dtype.kind == "i" else x
 
 
 @elementwise(
-    floating=True, gradient=lambda g, root, _: (g / (widened(root) * 2),), unit=units.to_the(0.5)
+    floating=True,
+    gradient=lambda g, root, _: (g / (widened(root) * 2),),
+    unit=units.to_the(0.5),
+    on_complex=complex_functions.sqrt,
 )
 def sqrt(x: Expr) -> Expr:
-    """The correctly rounded square root, and NaN below zero."""
+    """The square root. That of a real number is correctly rounded, and NaN below zero."""
     return x.sqrt()
 
 
@@ -207,19 +248,19 @@ def logical_not(x: Expr) -> Expr:
     return ~x
 
 
-@elementwise(predicate=True, unit=units.of_truths)
+@elementwise(predicate=True, unit=units.of_truths, on_complex=numerics.is_nan)
 def isnan(x: Expr) -> Expr:
     """Whether `x` is NaN."""
     return numerics.is_nan(x)
 
 
-@elementwise(predicate=True, unit=units.of_truths)
+@elementwise(predicate=True, unit=units.of_truths, on_complex=numerics.is_inf)
 def isinf(x: Expr) -> Expr:
     """Whether `x` is an infinity of either sign."""
     return numerics.is_inf(x)
 
 
-@elementwise(predicate=True, unit=units.of_truths)
+@elementwise(predicate=True, unit=units.of_truths, on_complex=numerics.is_finite)
 def isfinite(x: Expr) -> Expr:
     """Whether `x` is neither NaN nor infinite."""
     return numerics.is_finite(x)
@@ -238,7 +279,7 @@ def _where_gradient(g: StandIn, result: StandIn, condition: TracedOperand, *_: o
     return None, where(condition, g, 0), where(condition, 0, g)
 
 
-@declare(_where, gradient=_where_gradient, is_elementwise=True)
+@declare(_where, gradient=_where_gradient, is_elementwise=True, takes_complex=True)
 def where(
     condition: A | Data,
     x: A | Data,
@@ -311,13 +352,16 @@ def _unit_of_cast(step: units.UnitStep) -> units.InUnit:
     return units.of_truths(step) if as_dtype(step.args["dtype"]) is BOOL else units.common(step)
 
 
-@declare(_cast, gradient=lambda g, *_: (g,), unit=_unit_of_cast, is_elementwise=True)
+@declare(
+    _cast, gradient=lambda g, *_: (g,), unit=_unit_of_cast, is_elementwise=True, takes_complex=True
+)
 def cast(
     x: A | Data, dtype: DTypeLike, *, out: A | Data | None = None, name: str | None = None
 ) -> A:
     """A copy in `dtype`, rounded once to nearest even.
 
     From float to integer it cuts toward zero, saturates, and turns NaN into 0. Integers wrap.
+    A complex number goes only to a complex dtype or to bool.
     """
     return OPS["cast"].call(out, x, dtype)
 
@@ -326,15 +370,17 @@ def _increment(x: Array, value: Number = 1.0) -> Value:
     dtype = x.element
     if x.size > 1:
         raise InvalidArgumentError(f"x has shape {x.shape}; it must hold at most one element")
-    step = as_number(value, "value")
-    if dtype.is_float:
+    step = as_number(value, "value", dtype)
+    if dtype.is_complex:
+        total = by_parts(_plus, x.expr, passed(step, dtype))
+    elif dtype.is_float:
         total = _plus(*as_floats([(x, dtype), (step, dtype)]))
     else:
         total = _plus(x.expr, passed(step, dtype, "value"))
     return lowering().result(x.shape, dtype, pack(total, dtype), x)
 
 
-@declare(_increment, gradient=lambda g, *_: (g,))
+@declare(_increment, gradient=lambda g, *_: (g,), takes_complex=True)
 def increment(
     x: A | Data, value: NumberLike = 1.0, *, out: A | Data | None = None, name: str | None = None
 ) -> A:

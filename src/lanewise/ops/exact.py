@@ -9,16 +9,25 @@ from lanewise.core.errors import InvalidTypeError
 from lanewise.core.scalars import largest
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
-from lanewise.ir import numerics
+from lanewise.ir import complexes, numerics
 from lanewise.ir.exact import floor_divmod, shifted
-from lanewise.ir.expr import Expr, const, select, storage
+from lanewise.ir.expr import Expr, const, from_parts, select, storage
 from lanewise.ir.numerics import is_nan, unpack
 from lanewise.lower.lowering import lowering, passed
 from lanewise.lower.values import Value, as_number
 from lanewise.marks import units
 from lanewise.ops.broadcasting import combine, floating_dtype, stored_as
+from lanewise.ops.complex_parts import joined
 from lanewise.ops.declaration import Gradients, declare
-from lanewise.ops.elementwise import TracedOperand, elementwise, isfinite, not_bool, where, widened
+from lanewise.ops.elementwise import (
+    TracedOperand,
+    elementwise,
+    in_each_part,
+    isfinite,
+    not_bool,
+    where,
+    widened,
+)
 from lanewise.ops.roles import Array, Number, Operand, OwnUnit
 from lanewise.ops.transcendental import by_slopes
 from lanewise.ops.types import A, Data, NumberLike
@@ -38,13 +47,23 @@ def _flat(g: StandIn, *_args: object) -> Gradients:
     return (zeros := where(False, g, 0)), zeros
 
 
-@elementwise(_as_number, gradient=lambda g, _, x: (widened(g) * x * 2,), unit=units.to_the(2))
+@elementwise(
+    _as_number,
+    gradient=lambda g, _, x: (widened(g) * x * 2,),
+    unit=units.to_the(2),
+    on_complex=lambda z: complexes.multiply(z, z),
+)
 def square(x: Expr) -> Expr:
     """`x * x`. Integers wrap."""
     return x * x
 
 
-@elementwise(_as_number, gradient=by_slopes(lambda x: -1 / x / x), unit=units.to_the(-1))
+@elementwise(
+    _as_number,
+    gradient=by_slopes(lambda x: -1 / x / x),
+    unit=units.to_the(-1),
+    on_complex=complexes.reciprocal,
+)
 def reciprocal(x: Expr) -> Expr:
     """`1 / x`. For integers it is cut toward zero, and 0 gives 0."""
     if x.dtype.is_float:
@@ -70,15 +89,25 @@ def trunc(x: Expr) -> Expr:
     return numerics.trunc(x) if x.dtype.is_float else x
 
 
-@elementwise(lambda dtype: FLOAT16 if dtype is BOOL else dtype, gradient=_flat)
+@elementwise(
+    lambda dtype: FLOAT16 if dtype is BOOL else dtype,
+    gradient=_flat,
+    on_complex=in_each_part(numerics.nearest_whole),
+)
 def round(x: Expr) -> Expr:
     """The nearest whole number, with ties to even."""
     return numerics.nearest_whole(x) if x.dtype.is_float else x
 
 
-@elementwise(not_bool, gradient=_flat, unit=units.unitless)
+def _sign_gradient(g: StandIn, result: StandIn, x: StandIn) -> Gradients:
+    if not x.element.is_complex:
+        return _flat(g)
+    return ((g * result).imag * 1j / where(x == 0, 1, x),)
+
+
+@elementwise(not_bool, gradient=_sign_gradient, unit=units.unitless, on_complex=complexes.direction)
 def sign(x: Expr) -> Expr:
-    """-1, 0 or 1. NaN stays."""
+    """-1, 0 or 1, and for a complex number `x / abs(x)`. NaN stays."""
     zero = select(x.eq(0), x.like(0), x)
     return select(
         x > 0, x.like(1), zero if x.dtype.kind == "u" else select(x < 0, x.like(-1), zero)
@@ -144,6 +173,10 @@ def nextafter(
 
 def _nan_to_num(x: Array, nan: Number = 0.0, posinf: Number = None, neginf: Number = None) -> Value:
     dtype = x.element
+    if dtype.is_complex:
+        parts = (Value(x.shape, dtype.part, part, x.layout, x.steps) for part in x.expr.parts)
+        real, imag = (_nan_to_num(part, nan, posinf, neginf) for part in parts)
+        return lowering().result(x.shape, dtype, from_parts(real.expr, imag.expr), real, imag)
     if not dtype.is_float:
         return x
     value, result = unpack(x.expr, dtype), x.expr
@@ -157,7 +190,13 @@ def _nan_to_num(x: Array, nan: Number = 0.0, posinf: Number = None, neginf: Numb
     return lowering().result(x.shape, dtype, result, x)
 
 
-@declare(_nan_to_num, gradient=lambda g, _, x, *_numbers: (where(isfinite(x), g, 0),))
+def _finite_only(g: StandIn, result: StandIn, x: StandIn, *_numbers: object) -> Gradients:
+    if x.element.is_complex:
+        return (joined(where(isfinite(x.real), g.real, 0), where(isfinite(x.imag), g.imag, 0)),)
+    return (where(isfinite(x), g, 0),)
+
+
+@declare(_nan_to_num, gradient=_finite_only, takes_complex=True)
 def nan_to_num(
     x: A | Data,
     *,

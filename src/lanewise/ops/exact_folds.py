@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 
 from lanewise.core.dtypes import FLOAT64, DType, holds
 from lanewise.ir import exact_sums
@@ -61,11 +62,12 @@ def _fold(
     return folds.over_numbers(Fold(reducer, inputs, finish, result), x, is_mean and skip_nan)
 
 
-sum_of, mean_of = partial(_fold, is_mean=False), partial(_fold, is_mean=True)
+sum_of, mean_of = (partial(folds.linear(_fold), is_mean=each) for each in (False, True))
 
 
 def vouched(result: Value) -> Value:
     """Has the call made again, carefully, if any of these results is in doubt."""
-    if result.element.is_float and not lowering().is_careful:
-        lowering().doubt(result.shape, exact_sums.is_in_doubt(result.expr))
+    if result.element.is_inexact and not lowering().is_careful:
+        parts = result.expr.parts if result.element.is_complex else [result.expr]
+        lowering().doubt(result.shape, reduce(or_, map(exact_sums.is_in_doubt, parts)))
     return result

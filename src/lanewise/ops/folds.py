@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import wraps
 from typing import NamedTuple
 
 from lanewise.core.dtypes import (
@@ -24,10 +25,11 @@ from lanewise.core.dtypes import (
     as_dtype,
     holds,
 )
-from lanewise.core.errors import InvalidArgumentError
-from lanewise.ir import accumulators, numerics, scaled_sums
+from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
+from lanewise.ir import accumulators, complexes, numerics, scaled_sums
 from lanewise.ir.accumulators import HALVES_IN_A_BLOCK, quotient, summation, tally, total
-from lanewise.ir.expr import Expr, const, select, storage
+from lanewise.ir.elementary.geometry import hypot
+from lanewise.ir.expr import Expr, const, from_parts, select, storage
 from lanewise.ir.moments import byte_moments, dispersion, moments, pivoted_sums, scaled_squares
 from lanewise.ir.numerics import is_nan, pack, unpack
 from lanewise.ir.reducer import Reducer, Values, masked, product
@@ -46,7 +48,7 @@ class Fold(NamedTuple):
 def values_of(x: Value, dtype: DType, skip_nan: bool = False, neutral: int = 0) -> Expr:
     """The elements cast to `dtype`, in its working type, with `neutral` for a skipped NaN."""
     stored = numerics.cast(x.expr, x.element, dtype)
-    if skip_nan and x.element.is_float:
+    if skip_nan and x.element.is_inexact:
         return select(_missing(x), unpack(stored, dtype).like(neutral), unpack(stored, dtype))
     return unpack(stored, dtype)
 
@@ -62,16 +64,16 @@ def _wide() -> DType:
 def total_dtype(x: Value, dtype: object) -> DType:
     if dtype is not None:
         return as_dtype(dtype)
-    return x.element if x.element.is_float or x.element is UINT64 else INT64
+    return x.element if x.element.is_inexact or x.element is UINT64 else INT64
 
 
 def mean_dtype(element: DType) -> DType:
-    return element if element.is_float else FLOAT64
+    return element if element.is_inexact else FLOAT64
 
 
 def is_long_integer(dtype: DType) -> bool:
     """Whether float64 may round it."""
-    return not holds(FLOAT64, dtype)
+    return dtype.is_integer and not holds(FLOAT64, dtype)
 
 
 def float_dtype(x: Value, dtype: object) -> DType:
@@ -81,6 +83,38 @@ def float_dtype(x: Value, dtype: object) -> DType:
     if not result.is_float:
         raise InvalidArgumentError(f"dtype is {result}; it must be a float dtype")
     return result
+
+
+def _parts(x: Value, dtype: DType, skip_nan: bool) -> list[Value]:
+    """Of the elements in a complex dtype. If a NaN is to be skipped, the other part is NaN too."""
+    z = numerics.cast(x.expr, x.element, dtype)
+    parts = [select(is_nan(z), part.like(math.nan), part) if skip_nan else part for part in z.parts]
+    return [Value(x.shape, dtype.part, part, x.layout, x.steps) for part in parts]
+
+
+def _side_by_side(a: Fold, b: Fold, joined: Callable[[Expr, Expr], Expr], dtype: DType) -> Fold:
+    words = len(a.reducer.state)
+
+    def finish(state: Values, count: Expr) -> Expr:
+        return joined(a.finish(state[:words], count), b.finish(state[words:], count))
+
+    return Fold(product(a.reducer, b.reducer), a.inputs + b.inputs, finish, dtype, a.needs_elements)
+
+
+def linear(make: Callable[..., Fold]) -> Callable[..., Fold]:
+    """The same fold, for complex numbers too, whose parts it takes one by one."""
+
+    @wraps(make)
+    def fold_of(
+        x: Value, count: int, dtype: object = None, skip_nan: bool = False, **more: object
+    ) -> Fold:
+        result = x.element if dtype is None else as_dtype(dtype)
+        if result is BOOL or not (result.is_complex or x.element.is_complex):
+            return make(x, count, dtype, skip_nan, **more)
+        real, imag = (make(y, count, None, skip_nan, **more) for y in _parts(x, result, skip_nan))
+        return _side_by_side(real, imag, from_parts, result)
+
+    return fold_of
 
 
 def _summed_as(x: Value, count: int, result: DType) -> DType:
@@ -105,6 +139,7 @@ def _summing(
     return reducer, values * (1 / HALVES_IN_A_BLOCK), lambda answer: answer * HALVES_IN_A_BLOCK
 
 
+@linear
 def sum_of(x: Value, count: int, dtype: object = None, skip_nan: bool = False) -> Fold:
     result = total_dtype(x, dtype)
     if result is BOOL:
@@ -114,6 +149,8 @@ def sum_of(x: Value, count: int, dtype: object = None, skip_nan: bool = False) -
 
 def float_sum_of(x: Value, count: int, skip_nan: bool) -> Fold:
     """The sum in the dtype of the mean. Integers are added first, and rounded once."""
+    if x.element.is_complex:
+        return sum_of(x, count, None, skip_nan)
     return _total_of(x, count, mean_dtype(x.element), skip_nan, casts_first=False)
 
 
@@ -122,6 +159,7 @@ def _total_of(x: Value, count: int, result: DType, skip_nan: bool, casts_first: 
     return Fold(reducer, (values,), lambda state, _: pack(unscaled(total(state)), result), result)
 
 
+@linear
 def mean_of(
     x: Value, count: int, dtype: object = None, skip_nan: bool = False, counted: bool = False
 ) -> Fold:
@@ -164,6 +202,15 @@ def variance_of(
     root: bool = False,
     of_window: bool = False,
 ) -> Fold:
+    if x.element.is_complex:
+        parts = _parts(x, x.element, skip_nan)
+        real, imag = (variance_of(y, count, dtype, ddof, skip_nan, root, of_window) for y in parts)
+
+        def both(a: Expr, b: Expr) -> Expr:
+            a, b = unpack(a, real.dtype), unpack(b, real.dtype)
+            return pack(select(is_nan(a + b), a + b, hypot(a, b)) if root else a + b, real.dtype)
+
+        return _side_by_side(real, imag, both, real.dtype)
     result, wide = float_dtype(x, dtype), _wide()
     exact = dtype is None and not holds(result, x.element)  # a 64-bit integer is not cast first
     values = x.expr if exact else values_of(x, result)
@@ -193,6 +240,15 @@ def variance_of(
 def product_of(x: Value, count: int, dtype: object = None, skip_nan: bool = False) -> Fold:
     result = total_dtype(x, dtype)
     values = values_of(x, result, skip_nan, 1)
+    if result.is_complex:
+        return Fold(
+            complexes.running_product(result.part, _wide()),
+            values.parts,
+            lambda s, _: pack(
+                from_parts(*(numerics.join_exponent(y, s[2]) for y in s[:2])), result
+            ),
+            result,
+        )
     if not result.is_float:
         reducer = accumulators.integer_product(values.dtype)
         return Fold(reducer, (values,), lambda state, _: pack(state[0], result), result)
@@ -209,8 +265,14 @@ def product_part_of(
     return Fold(reducer, (values,), lambda state, _: state[part], reducer.state[part].dtype)
 
 
+def ordered(dtype: DType) -> DType:
+    if dtype.is_complex:
+        raise InvalidTypeError(f"the dtype is {dtype}, and complex numbers have no order")
+    return dtype
+
+
 def extreme_of(x: Value, count: int, largest: bool, skip_nan: bool = False) -> Fold:
-    dtype = x.element
+    dtype = ordered(x.element)
     if not dtype.is_float:
         return Fold(accumulators.extreme(dtype, largest), (x.expr,), lambda s, _: s[0], dtype, True)
     signed = SIGNED[dtype.size]
@@ -225,7 +287,7 @@ def extreme_of(x: Value, count: int, largest: bool, skip_nan: bool = False) -> F
 
 def _rank(x: Value, largest: bool, skip_nan: bool) -> Expr:
     """An integer that is the same for both zeros. NaN wins, or with `skip_nan` loses."""
-    if not x.element.is_float:
+    if not ordered(x.element).is_float:
         return x.expr.convert(UINT8) if x.element is BOOL else x.expr
     signed = SIGNED[x.element.size]
     key = numerics.order_key(x.expr, x.element, signed.max if largest != skip_nan else signed.min)
@@ -258,6 +320,9 @@ def place_of(x: Value, count: int, largest: bool, places: Expr, skip_nan: bool =
 
 def end_of(x: Value, count: int, last: bool, places: Expr, skip_nan: bool = False) -> Fold:
     """The element with the first or the last of `places`."""
+    if x.element.is_complex:
+        parts = (end_of(y, count, last, places, skip_nan) for y in _parts(x, x.element, skip_nan))
+        return _side_by_side(next(parts), next(parts), from_parts, x.element)
     places = places.convert(INT32 if count <= INT32.max else INT64)
     bits = x.expr.convert(UINT8) if x.element is BOOL else x.expr.bitcast(SIGNED[x.element.size])
     reducer = accumulators.place_of_extreme(places.dtype, bits.dtype, last)

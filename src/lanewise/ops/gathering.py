@@ -21,7 +21,7 @@ from lanewise.ops.index_plan import IndexPlan, check_plan_size, unpack_plan
 from lanewise.ops.labels import read_labels
 from lanewise.ops.roles import Array, Axis, Hint, Index, Ints
 from lanewise.ops.types import A, Data
-from lanewise.ops.views import along_axis, counting, reshaped, zeros
+from lanewise.ops.views import along_axis, counting, reshaped, stored, zeros
 
 CHANNELS = 4  # up to this many interleaved slices are all read, and chosen among in registers
 
@@ -101,7 +101,7 @@ def _gather_gradient(
     return OPS["index_add"].call(None, none, flat, rows, order, starts, along, False), None
 
 
-@declare(_gather, gradient=_gather_gradient, picks_by_index=True)
+@declare(_gather, gradient=_gather_gradient, picks_by_index=True, takes_complex=True)
 def gather(
     x: A | Data,
     index: A | Data | IndexPlan,
@@ -141,7 +141,7 @@ def taken_gradient(g: StandIn, _: StandIn, x: StandIn, index: StandIn, axis: obj
     return (returned_along(g, x, index, axis),)
 
 
-@declare(_take_along_axis, gradient=taken_gradient, picks_by_index=True)
+@declare(_take_along_axis, gradient=taken_gradient, picks_by_index=True, takes_complex=True)
 def take_along_axis(
     x: A | Data,
     index: A | Data,
@@ -169,7 +169,18 @@ def looked_up(table: Value, index: Expr, shape: Shape) -> Expr:
     return _read_at(table, Window(shape, [None] * len(shape)), 0, rows).expr
 
 
-@private("flat index", part_of="gather")
+def _entries_gradient(g: StandIn, result: StandIn, x: StandIn, index: StandIn) -> Gradients:
+    return _gather_gradient(g, result, x, index, None, None, 0)
+
+
+@private("entries", _entries_gradient, takes_complex=True)
+def entries(table: Array, index: Index) -> Value:
+    """As `gather` from a 1-d table, with no check, for places that are known to be in range."""
+    expr = looked_up(stored.rule(table), index.expr, index.shape)
+    return lowering().result(index.shape, table.element, expr, index)
+
+
+@private("flat index", part_of="gather", takes_complex=True)
 def flat_index(x: Array, first: Ints, *indices: Index) -> Value:
     """One index into the axes of `x` from `first` on, in place of one for each."""
     extents = x.shape[as_axis(first, x.ndim) :][: len(indices)]

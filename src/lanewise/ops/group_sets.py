@@ -108,7 +108,7 @@ GroupRule = Callable[[LabelledSets, StandIn, StandIn, StandIn], StandIn]
 
 def _exactly(fill: float, dtype: DType) -> float:
     is_whole = not isinstance(fill, float) or fill.is_integer()
-    if not dtype.is_float and not (is_whole and dtype.min <= fill <= dtype.max):
+    if not dtype.is_inexact and not (is_whole and dtype.min <= fill <= dtype.max):
         raise InvalidArgumentError(f"fill is {fill}, which the result's dtype {dtype} cannot hold")
     return fill
 
@@ -119,7 +119,9 @@ NATIVE_FORMS[_exactly] = lambda fill, dtype: fill if dtype.is_float else None
 def filling(default: int | None, dtype: DType, fill: object) -> Expr:
     """What an empty group gets."""
     if fill is None:
-        return const(math.nan if dtype.is_float and default is None else default or 0, dtype)
+        return const(math.nan if dtype.is_inexact and default is None else default or 0, dtype)
+    if dtype.is_complex:
+        return passed(as_number(fill, "fill", dtype), dtype)
     return passed(computed(_exactly, as_number(fill, "fill"), dtype), dtype, "fill")
 
 

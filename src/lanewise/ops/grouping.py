@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, SupportsIndex
@@ -25,6 +26,7 @@ from lanewise.ops.declaration import Gradients, declare, private, run_compositio
 from lanewise.ops.elementwise import isnan, maximum, where
 from lanewise.ops.exact_folds import vouched
 from lanewise.ops.folds import Fold
+from lanewise.ops.group_logsumexp import logsumexp_by_label, of_logsumexp
 from lanewise.ops.group_medians import median_by_label, of_median
 from lanewise.ops.group_sets import GroupRule, LabelledSets, check_labels, filling, in_slices
 from lanewise.ops.index_plan import IndexPlan, check_plan_size, unpack_plan
@@ -57,7 +59,7 @@ from lanewise.runtime.arguments import count_in
 
 
 def _count_of(x: Value, count: int, skip_nan: bool) -> Fold:
-    if skip_nan and x.element.is_float:
+    if skip_nan and x.element.is_inexact:
         return folds.numbers_of(x, count)
     return Fold(define_reducer([], (), lambda _a, _b: ()), (), lambda _, size: size, INT64)
 
@@ -87,7 +89,7 @@ class _GroupReduction(NamedTuple):
 
 _NAMES = (
     *("sum", "mean", "var", "min", "max", "count", "std", "prod"),
-    *("first", "last", "argmin", "argmax", "median"),
+    *("first", "last", "argmin", "argmax", "median", "logsumexp"),
 )
 _REDUCTIONS = {
     "sum": _GroupReduction(folds.sum_of, of_sum, 0),
@@ -113,6 +115,13 @@ _REDUCTIONS = {
 }
 
 
+#: The statistics that are other ops, each with its gradient.
+_COMPOSED: dict[str, tuple[Callable[..., StandIn], GroupRule]] = {
+    "median": (median_by_label, of_median),
+    "logsumexp": (logsumexp_by_label, of_logsumexp),
+}
+
+
 def _segment_reduce(
     values: Array,
     index: Index,
@@ -132,9 +141,10 @@ def _segment_reduce(
         raise InvalidArgumentError(f"reduce is {reduce!r}; only sum and mean take exact")
     if not inner and reduce not in _NAMES:
         raise InvalidArgumentError(f"reduce is {reduce!r}; use one of {', '.join(_NAMES)}")
-    if reduce == "median":
+    if reduce in _COMPOSED:
+        folds.ordered(values.element)
         given = values, index, order, starts, size, axis, ignore, skipna, fill
-        return run_composition(median_by_label, *given)
+        return run_composition(_COMPOSED[str(reduce)][0], *given)
     name = f"exact {reduce}" if exact else str(reduce)
     along, groups = as_axis(axis, values.ndim), as_size(size)
     check_labels(values, index, along)
@@ -142,7 +152,7 @@ def _segment_reduce(
     check_plan_size(starts, groups)
     labels = read_labels(index, groups, from_end=False, ignore=ignore)
     rows = values.permuted(axis_first(values.ndim, along))
-    skipping = as_flag(skipna, "skipna") and values.element.is_float
+    skipping = as_flag(skipna, "skipna") and values.element.is_inexact
     reduction = _REDUCTIONS[name]
     offered = {"ddof": ddof, "places": places_along(rows.shape, 0)}
     taken = {key: each for key, each in offered.items() if key == reduction.takes}
@@ -156,7 +166,7 @@ def _segment_reduce(
         inputs, occupied = inputs + folds.numbers_of(rows, 0).inputs, reducer.state[-1] > 0
     # With the default fill, the other folds give it for an untouched state by themselves.
     is_own = (
-        name not in ("sum", "first", "last") if fold.dtype.is_float else not fold.needs_elements
+        name not in ("sum", "first", "last") if fold.dtype.is_inexact else not fold.needs_elements
     )
     if fill is not None or not is_own:
         result = select(occupied, result, empty)
@@ -179,7 +189,7 @@ def _segment_gradient(
 ) -> Gradients:
     order, starts, size, reduce, axis, _fill, skipna, ignore, ddof, *_flags = rest
     groups, x = LabelledSets.of(values, index, (order, starts), size, axis, ignore, skipna)
-    rule = of_median if reduce == "median" else _REDUCTIONS[reduce].gradient
+    rule = _COMPOSED[reduce][1] if reduce in _COMPOSED else _REDUCTIONS[reduce].gradient
     assert rule is not None
     return reshaped(replace(groups, ddof=ddof).gradient(rule, g, result, x), values.shape), None
 
@@ -188,11 +198,14 @@ _UNIT = units.by_option(
     "reduce",
     var=units.to_the(2),
     prod=units.obscure,
+    logsumexp=units.obscure,
     **dict.fromkeys(("count", "argmin", "argmax"), units.unitless),
 )
 
 
-@declare(_segment_reduce, gradient=_segment_gradient, unit=_UNIT, starts_afresh=True)
+@declare(
+    _segment_reduce, gradient=_segment_gradient, unit=_UNIT, starts_afresh=True, takes_complex=True
+)
 def segment_reduce(
     values: A | Data,
     index: A | Data | IndexPlan,
@@ -209,11 +222,11 @@ def segment_reduce(
 ) -> A:
     """A statistic of the slices along `axis` that share each label.
 
-    `reduce` is sum, mean, var, std, min, max, count, prod, first, last, argmin, argmax or median.
-    Labels lie in [0, size), in any order, and those equal to `ignore` are skipped. They may span
-    several axes from `axis` on. An empty group gets `fill`, by default 0 for a sum, 1 for a
-    product, -1 for a place, and otherwise NaN or 0. With `exact`, a sum or mean is the exact value
-    rounded once.
+    `reduce` is sum, mean, var, std, min, max, count, prod, first, last, argmin, argmax, median or
+    logsumexp. Labels lie in [0, size), in any order, and those equal to `ignore` are skipped. They
+    may span several axes from `axis` on. An empty group gets `fill`, by default 0 for a sum, 1 for
+    a product, -1 for a place, -inf for logsumexp, and otherwise NaN or 0. With `exact`, a sum or
+    mean is the exact value rounded once.
     """
     order = starts = None
     if type(index) is IndexPlan:
@@ -281,7 +294,7 @@ def _size_to_cover(index: Index, ignore: Ints) -> Value:
     return reduced(heeded, _REDUCTIONS["max"].fold)
 
 
-@declare(_bincount, gradient=_bincount_gradient, starts_afresh=True)
+@declare(_bincount, gradient=_bincount_gradient, starts_afresh=True, takes_complex=True)
 def bincount(
     index: A | Data | IndexPlan,
     weights: A | Data | None = None,

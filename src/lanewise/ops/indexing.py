@@ -12,7 +12,16 @@ from lanewise.core.slicing import Window
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.expr import Access, is_load_of, select, substitute
-from lanewise.ir.loops import GROUP_SIZE, GROUP_TOUCHED, Groups, Loop, MapLoop, ScatterLoop, Store
+from lanewise.ir.loops import (
+    GROUP_SIZE,
+    GROUP_TOUCHED,
+    Groups,
+    Loop,
+    MapLoop,
+    ScatterLoop,
+    Store,
+    buffers_loaded,
+)
 from lanewise.lower.lowering import lowering
 from lanewise.lower.values import Value
 from lanewise.ops import exact_folds, folds
@@ -68,6 +77,8 @@ def _scatter(
 
 def _overwritten(x: Value, labels: Labels, rows: Value) -> Value:
     keys = labels.keys()
+    if buffers_loaded([rows.expr]) & buffers_loaded([x.expr]):  # so that `x` can change in place
+        rows = lowering().stored(rows)
 
     def emit(target: Access) -> list[Loop]:
         loops: list[Loop] = []
@@ -100,7 +111,7 @@ def _accumulated(
         old_terms = sum_of(old, most, x.element).inputs
         state = substitute(reducer.absorb, dict(zip(reducer.inputs, old_terms, strict=True)))
     result = fold.finish(state, GROUP_SIZE)
-    if x.element.is_float or not keep_old:  # adding nothing to an integer leaves it as it is
+    if x.element.is_inexact or not keep_old:  # adding nothing to an integer leaves it as it is
         result = select(GROUP_TOUCHED, result, old.expr)
     summed = by_group(
         labels,
@@ -140,7 +151,7 @@ def _scatter_gradient(
     return where(along_axis(last < 0, 0, x.ndim), g, 0), None, rows
 
 
-@declare(_scatter, gradient=_scatter_gradient)
+@declare(_scatter, gradient=_scatter_gradient, takes_complex=True)
 def scatter(
     x: A | Data,
     index: A | Data | IndexPlan,
@@ -195,7 +206,7 @@ def _added_gradient(g: StandIn, _: StandIn, x: StandIn, index: StandIn, *rest: A
     return g, None, gather(g, index, axis)
 
 
-@declare(_index_add, gradient=_added_gradient)
+@declare(_index_add, gradient=_added_gradient, takes_complex=True)
 def index_add(
     x: A | Data,
     index: A | Data | IndexPlan,

@@ -83,7 +83,7 @@ def _concat_gradient(g: StandIn, result: StandIn, axis: object, *arrays: StandIn
     return None, *parts
 
 
-@declare(_concat, gradient=_concat_gradient)
+@declare(_concat, gradient=_concat_gradient, takes_complex=True)
 def concat(
     arrays: Sequence[A | Data],
     axis: SupportsIndex | None = 0,
@@ -105,7 +105,7 @@ def _stack(axis: Option = 0, *arrays: Traced) -> StandIn:
     return concat([x[(*[slice(None)] * along, None)] for x in arrays], along)
 
 
-@compose(_stack)
+@compose(_stack, takes_complex=True)
 def stack(
     arrays: Sequence[A | Data],
     axis: SupportsIndex = 0,
@@ -131,7 +131,7 @@ def _roll(x: Traced, shift: Ints = 1, axis: Option = None) -> StandIn:
     return x.copy()
 
 
-@compose(_roll)
+@compose(_roll, takes_complex=True)
 def roll(
     x: A | Data,
     shift: AxesLike,
@@ -164,7 +164,7 @@ def _diff(x: Traced, n: Ints = 1, axis: Axis = -1) -> StandIn:
     return x.copy()
 
 
-@compose(_diff)
+@compose(_diff, takes_complex=True)
 def diff(
     x: A | Data,
     n: SupportsIndex = 1,
@@ -214,7 +214,7 @@ def _pad(
     return x.copy()
 
 
-@private("constant of pad", gradient=lambda g, *_: (g,), part_of="pad")
+@private("constant of pad", gradient=lambda g, *_: (g,), part_of="pad", takes_complex=True)
 def _as_constant(value: Operand, dtype: Dtype) -> Value:
     target = as_dtype(dtype)
     if not isinstance(value, Value):
@@ -263,7 +263,7 @@ def _repeated(x: StandIn, axis: int, before: int, after: int, mode: str) -> Stan
     return x
 
 
-@compose(_pad)
+@compose(_pad, takes_complex=True)
 def pad(
     x: A | Data,
     pad_width: object,

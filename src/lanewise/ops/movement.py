@@ -23,7 +23,7 @@ def _flip_gradient(g: StandIn, result: StandIn, x: StandIn, axis: AxesLike) -> G
     return (flip(g, axis),)
 
 
-@declare(_flip, gradient=_flip_gradient)
+@declare(_flip, gradient=_flip_gradient, takes_complex=True)
 def flip(
     x: A | Data, axis: AxesLike = None, *, out: A | Data | None = None, name: str | None = None
 ) -> A:
@@ -35,7 +35,7 @@ def _copy(x: Array) -> Value:
     return x.in_c_order()
 
 
-@declare(_copy, gradient=lambda g, *_: (g,))
+@declare(_copy, gradient=lambda g, *_: (g,), takes_complex=True)
 def copy(x: A | Data, *, out: A | Data | None = None) -> A:
     """A copy in C order."""
     return OPS["copy"].call(out, x)
@@ -45,7 +45,7 @@ def _transpose(x: Array, axes: Annotated[object, option(as_permutation)] = None)
     return x.permuted(as_permutation(axes, x.ndim)).in_c_order()
 
 
-@declare(_transpose, gradient=transpose_gradient)
+@declare(_transpose, gradient=transpose_gradient, takes_complex=True)
 def transpose(
     x: A | Data, axes: AxesLike = None, *, out: A | Data | None = None, name: str | None = None
 ) -> A:
@@ -57,7 +57,7 @@ def _stop_gradient(x: Array) -> Value:
     return x
 
 
-@declare(_stop_gradient, gradient=stopped)
+@declare(_stop_gradient, gradient=stopped, takes_complex=True)
 def stop_gradient(x: A | Data, *, out: A | Data | None = None) -> A:
     """A copy that gradients treat as a constant."""
     return OPS["stop_gradient"].call(out, x)

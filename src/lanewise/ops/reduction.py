@@ -23,6 +23,7 @@ from lanewise.ops.folds import Fold
 from lanewise.ops.roles import Array, Dtype, Mask, Option, option
 
 _SMALL_BLOCK = 16
+_MOST_WRITTEN_STEPS = 256
 MakeFold = Callable[..., Fold]  # (x, count, **attributes)
 
 
@@ -43,6 +44,7 @@ def reduced(
     axis: object = None,
     keepdim: object = False,
     where: Value | None = None,
+    most_written_out: int = 1,
     **attributes: object,
 ) -> Value:
     if where is not None:
@@ -62,7 +64,8 @@ def reduced(
                 f"x has shape {x.shape}, so axes {axes} hold nothing; there must be an element"
             )
         return Value(shape, fold.dtype, _without_loop(fold, reducer.start, 0))
-    if count == 1 or _is_a_small_block(x, axes, reducer):
+    is_short = count <= most_written_out and count * len(x.steps) <= _MOST_WRITTEN_STEPS
+    if count == 1 or is_short or _is_a_small_block(x, axes, reducer):
         return _written_out(x, fold, axes, Window(shape, surviving))
     result = fold.finish(reducer.state, scalar(count, INT64))
     emit = _reducing(x, axes, surviving, reducer, fold.inputs, (result,))

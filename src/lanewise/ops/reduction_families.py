@@ -41,7 +41,7 @@ def total(is_mean: bool = False, skip_nan: bool = False) -> Declarer:
         result = reduced(x, make, axis, keepdim, where, dtype=dtype, skip_nan=skip_nan)
         return exact_folds.vouched(result) if exact else result
 
-    return declare(rule, over_axes(of_mean if is_mean else of_sum, skip_nan))
+    return declare(rule, over_axes(of_mean if is_mean else of_sum, skip_nan), takes_complex=True)
 
 
 def variance(root: bool = False, skip_nan: bool = False) -> Declarer:
@@ -57,11 +57,13 @@ def variance(root: bool = False, skip_nan: bool = False) -> Declarer:
         return reduced(x, make, axis, keepdim, where)
 
     gradient = over_axes(of_deviation if root else of_variance, skip_nan, takes_ddof=True)
-    return declare(rule, gradient, unit=None if root else units.to_the(2))
+    return declare(rule, gradient, unit=None if root else units.to_the(2), takes_complex=True)
 
 
 def product() -> Declarer:
-    return declare(with_dtype(folds.product_of), over_axes(of_product), unit=units.obscure)
+    return declare(
+        with_dtype(folds.product_of), over_axes(of_product), unit=units.obscure, takes_complex=True
+    )
 
 
 def extreme(largest: bool, skip_nan: bool = False) -> Declarer:
@@ -99,4 +101,4 @@ def of_truths(make: MakeFold) -> Declarer:
     def rule(x: Array, where: Mask, axis: Axes = None, keepdim: Option = False) -> Value:
         return reduced(x, make, axis, keepdim, where)
 
-    return declare(rule, unit=units.unitless)
+    return declare(rule, unit=units.unitless, takes_complex=True)

@@ -13,6 +13,7 @@ from lanewise.core.shapes import Shape, as_reduced_axes
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ops import folds
+from lanewise.ops.complex_parts import joined, parts_or_nan
 from lanewise.ops.declaration import Gradient, Gradients, private
 from lanewise.ops.elementwise import cast, isfinite, isinf, isnan, maximum, multiply, where, widened
 from lanewise.ops.float_parts import frexp, ldexp, safe_scale
@@ -77,12 +78,22 @@ def _per_freedom(sets: Sets, g: StandIn, x: StandIn) -> StandIn:
 
 
 def of_variance(sets: Sets, g: StandIn, result: StandIn, x: StandIn) -> StandIn:
+    if x.element.is_complex:
+        real, imag = (of_variance(sets, g, result, part) for part in parts_or_nan(x))
+        return joined(real, -imag)
     offsets, scale = sets.rescaled(x)
     gradient = sets.deviations(offsets) * sets.spread(_per_freedom(sets, g, x) * 2)
     return gradient if scale is None else gradient * sets.spread(1 / scale)
 
 
+def of_root(g: StandIn, root: StandIn) -> StandIn:
+    """The gradient of a variance, from that of its root. It is 0 where nothing varies."""
+    return where(root > 0, g, 0) / where(root > 0, root * 2, 1)
+
+
 def of_deviation(sets: Sets, g: StandIn, result: StandIn, x: StandIn) -> StandIn:
+    if x.element.is_complex:
+        return of_variance(sets, of_root(g, result), result, x)
     offsets, scale = sets.rescaled(x)
     deviation = sets.reduce("std", offsets)  # `result` may have overflowed
     constant = ~(deviation > 0)  # or empty
@@ -119,6 +130,12 @@ def of_product(sets: Sets, g: StandIn, result: StandIn, x: StandIn) -> StandIn:
     def of_others(each: StandIn) -> StandIn:
         return sets.spread(sets.reduce("sum", each)) - each
 
+    if g.element.is_complex:
+        factors = cast(where((x == 0) | isnan(x), 1, x), g.element)
+        zeros, lone_zero = of_others(x == 0), of_others(where(x == 0, x, 0))
+        others = sets.spread(g * sets.reduce("prod", factors)) / factors
+        others = others * where(zeros == 0, 1, where(zeros == 1, lone_zero, 0))
+        return others if sets.skips_nan else where(of_others(isnan(x)) > 0, math.nan, others)
     factors, zero = ordinary_factors(x), x == 0
     # The whole product may overflow or vanish where that of the others does not.
     significand, power = (sets.reduce(part, factors) for part in PRODUCT_PARTS)
@@ -139,7 +156,7 @@ def of_significand(sets: Sets, g: StandIn, part: StandIn, x: StandIn) -> StandIn
 
 def _shared(g: StandIn, count: StandIn) -> StandIn:
     wide = widened(g)
-    return wide / cast(maximum(count, 1), wide.element)
+    return wide / cast(maximum(count, 1), wide.element.part)
 
 
 @dataclass

@@ -88,6 +88,7 @@ def _running_total(make: MakeFold) -> Rule:
     return rule
 
 
+@folds.linear
 def _prefix_sum_of(x: Value, count: int, dtype: object = None, skip_nan: bool = False) -> Fold:
     """A prefix starts from its first element and not from 0.0, so one of -0.0 alone is -0.0."""
     fold = folds.sum_of(x, count, dtype, skip_nan)
@@ -175,6 +176,8 @@ def _of_cumprod(g: StandIn, x: StandIn, axis: int, _dtype: object, skipna: bool)
     are left out of their own sums. For a later one, those two have made the prefix 0, infinite
     or NaN already.
     """
+    if g.element.is_complex:
+        return heeded_only(x, skipna, _of_complex_cumprod(g, where(isnan(x) & skipna, 1, x), axis))
     wide = cast(where(isnan(x), 1, x) if skipna else x, FLOAT64)
     factors, is_special = ordinary_factors(wide), (wide == 0) | ~isfinite(wide)
     special, seen = where(isinf(wide), math.inf, wide), cumsum(is_special, axis)
@@ -197,6 +200,13 @@ def _of_cumprod(g: StandIn, x: StandIn, axis: int, _dtype: object, skipna: bool)
     gradient = where(is_first, total(seen >= 1, second * later) * factors, gradient)
     gradient = where(is_second, total(seen >= 2, first * later) * factors, gradient)
     return heeded_only(x, skipna, gradient)
+
+
+def _of_complex_cumprod(g: StandIn, x: StandIn, axis: int) -> StandIn:
+    is_first_zero = (x == 0) & (cumsum(x == 0, axis) == 1)
+    without_it = _from_the_end(g * cumprod(where(is_first_zero, 1, x), axis), axis)
+    usual = _from_the_end(g * cumprod(x, axis), axis) / where(x == 0, 1, x)
+    return where(is_first_zero, without_it, usual)
 
 
 def _scaled_total(x: StandIn, powers: StandIn, axis: int) -> StandIn:
@@ -226,7 +236,7 @@ def of_running_extreme(
     return returned_along(where(places < 0, 0, g), x, places, axis)
 
 
-@declare(_running_total(_prefix_sum_of), gradient=along_lines(_of_cumsum))
+@declare(_running_total(_prefix_sum_of), gradient=along_lines(_of_cumsum), takes_complex=True)
 def cumsum(
     x: A | Data,
     axis: SupportsIndex | None = FLAT,
@@ -242,7 +252,12 @@ def cumsum(
     return OPS["cumsum"].call(out, x, axis, dtype, skipna)
 
 
-@declare(_running_total(folds.product_of), gradient=along_lines(_of_cumprod), unit=units.obscure)
+@declare(
+    _running_total(folds.product_of),
+    gradient=along_lines(_of_cumprod),
+    unit=units.obscure,
+    takes_complex=True,
+)
 def cumprod(
     x: A | Data,
     axis: SupportsIndex | None = FLAT,

@@ -41,7 +41,7 @@ def sum(
     return OPS["sum"].call(out, x, where, axis, keepdim or keepdims, dtype, exact)
 
 
-@declare(raw_sum, gradient=of_raw_sum)
+@declare(raw_sum, gradient=of_raw_sum, takes_complex=True)
 def sum_raw(
     x: A | Data,
     dims: AxesLike = (),

@@ -12,7 +12,15 @@ from lanewise.core.errors import InvalidArgumentError
 from lanewise.graph.graph import as_tuple
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
-from lanewise.ir.elementary import exponentials, geometry, log_sums, logarithms, trigonometry
+from lanewise.ir import complexes
+from lanewise.ir.elementary import (
+    complex_functions,
+    exponentials,
+    geometry,
+    log_sums,
+    logarithms,
+    trigonometry,
+)
 from lanewise.ir.exact import integer_power
 from lanewise.ir.expr import Expr
 from lanewise.ir.numerics import pack, working
@@ -22,7 +30,7 @@ from lanewise.lower.values import Value, kind_of
 from lanewise.marks import units
 from lanewise.ops.broadcasting import as_floats, combine, common_dtype, stored_as
 from lanewise.ops.declaration import Gradient, Gradients, declare
-from lanewise.ops.elementwise import TracedOperand, cast, elementwise, where
+from lanewise.ops.elementwise import Compute, TracedOperand, cast, elementwise, where
 from lanewise.ops.roles import Operand, OwnUnit
 from lanewise.ops.types import A, Data
 from lanewise.ops.views import filled
@@ -44,51 +52,53 @@ def by_slopes(slopes: Slopes) -> Gradient:
     return gradient
 
 
-def _function(slopes: Slopes, unit: units.UnitRule = units.obscure) -> elementwise:
-    return elementwise(gradient=by_slopes(slopes), floating=True, unit=unit)
+def _function(
+    slopes: Slopes, unit: units.UnitRule = units.obscure, on_complex: Compute | None = None
+) -> elementwise:
+    return elementwise(gradient=by_slopes(slopes), floating=True, unit=unit, on_complex=on_complex)
 
 
 def _length_or_one(x: StandIn, y: StandIn) -> StandIn:
     return hypot(where((x == 0) & (y == 0), 1, x), y)
 
 
-@_function(lambda x: _own.exp(x))
+@_function(lambda x: _own.exp(x), on_complex=complex_functions.exp)
 def exp(x: Expr) -> Expr:
     """e to the power `x`."""
     return exponentials.exp(x)
 
 
-@_function(lambda x: _own.exp2(x) * math.log(2))
+@_function(lambda x: _own.exp2(x) * math.log(2), on_complex=complex_functions.exp2)
 def exp2(x: Expr) -> Expr:
     """2 to the power `x`."""
     return exponentials.exp2(x)
 
 
-@_function(lambda x: exp(x))
+@_function(lambda x: exp(x), on_complex=complex_functions.expm1)
 def expm1(x: Expr) -> Expr:
     """`exp(x) - 1`, accurate near 0."""
     return exponentials.expm1(x)
 
 
-@_function(lambda x: 1 / x)
+@_function(lambda x: 1 / x, on_complex=complex_functions.log)
 def log(x: Expr) -> Expr:
     """The natural logarithm: -inf at 0, and NaN below."""
     return logarithms.log(x)
 
 
-@_function(lambda x: (1 / math.log(2)) / x)
+@_function(lambda x: (1 / math.log(2)) / x, on_complex=complex_functions.log2)
 def log2(x: Expr) -> Expr:
     """The logarithm to base 2."""
     return logarithms.log2(x)
 
 
-@_function(lambda x: (1 / math.log(10)) / x)
+@_function(lambda x: (1 / math.log(10)) / x, on_complex=complex_functions.log10)
 def log10(x: Expr) -> Expr:
     """The logarithm to base 10."""
     return logarithms.log10(x)
 
 
-@_function(lambda x: 1 / (1 + x))
+@_function(lambda x: 1 / (1 + x), on_complex=complex_functions.log1p)
 def log1p(x: Expr) -> Expr:
     """`log(1 + x)`, accurate near 0."""
     return logarithms.log1p(x)
@@ -111,7 +121,9 @@ def hypot(x: Expr, y: Expr) -> Expr:
     return geometry.hypot(x, y)
 
 
-@_function(lambda x: _own.rsqrt(x) * -0.5 / x, units.to_the(-0.5))
+@_function(
+    lambda x: _own.rsqrt(x) * -0.5 / x, units.to_the(-0.5), on_complex=complex_functions.rsqrt
+)
 def rsqrt(x: Expr) -> Expr:
     """`1 / sqrt(x)`."""
     return geometry.rsqrt(x)
@@ -123,43 +135,52 @@ def erf(x: Expr) -> Expr:
     return exponentials.erf(x)
 
 
-@_function(lambda x: (small := _own.sigmoid(where(x > 0, -x, x))) * (1 - small))
+@_function(lambda x: exp(-x * x) * (-2 / math.sqrt(math.pi)))
+def erfc(x: Expr) -> Expr:
+    """`1 - erf(x)`, accurate where that is small."""
+    return exponentials.erfc(x)
+
+
+@_function(
+    lambda x: (small := _own.sigmoid(where(x.real > 0, -x, x))) * (1 - small),
+    on_complex=complex_functions.sigmoid,
+)
 def sigmoid(x: Expr) -> Expr:
     """`1 / (1 + exp(-x))`."""
     return exponentials.sigmoid(x)
 
 
-@_function(lambda x: _own.cos(x), units.of_an_angle)
+@_function(lambda x: _own.cos(x), units.of_an_angle, on_complex=complex_functions.sin)
 def sin(x: Expr) -> Expr:
     """The sine of an angle in radians, however large."""
     return trigonometry.sin(x)
 
 
-@_function(lambda x: -sin(x), units.of_an_angle)
+@_function(lambda x: -sin(x), units.of_an_angle, on_complex=complex_functions.cos)
 def cos(x: Expr) -> Expr:
     """The cosine of an angle in radians, however large."""
     return trigonometry.cos(x)
 
 
-@_function(lambda x: 1 + _own.tan(x) ** 2, units.of_an_angle)
+@_function(lambda x: 1 + _own.tan(x) ** 2, units.of_an_angle, on_complex=complex_functions.tan)
 def tan(x: Expr) -> Expr:
     """The tangent of an angle in radians, however large."""
     return trigonometry.tan(x)
 
 
-@_function(lambda x: rsqrt((1 - x) * (1 + x)), units.unitless)
+@_function(lambda x: rsqrt((1 - x) * (1 + x)), units.unitless, on_complex=complex_functions.asin)
 def asin(x: Expr) -> Expr:
     """The angle in [-pi/2, pi/2] whose sine is `x`."""
     return geometry.asin(x)
 
 
-@_function(lambda x: -rsqrt((1 - x) * (1 + x)), units.unitless)
+@_function(lambda x: -rsqrt((1 - x) * (1 + x)), units.unitless, on_complex=complex_functions.acos)
 def acos(x: Expr) -> Expr:
     """The angle in [0, pi] whose cosine is `x`."""
     return geometry.acos(x)
 
 
-@_function(lambda x: 1 / (1 + x * x), units.unitless)
+@_function(lambda x: 1 / (1 + x * x), units.unitless, on_complex=complex_functions.atan)
 def atan(x: Expr) -> Expr:
     """The angle in [-pi/2, pi/2] whose tangent is `x`."""
     return geometry.atan(x)
@@ -174,37 +195,40 @@ def atan2(x: Expr, y: Expr) -> Expr:
     return geometry.atan2(x, y)
 
 
-@_function(lambda x: _own.cosh(x))
+@_function(lambda x: _own.cosh(x), on_complex=complex_functions.sinh)
 def sinh(x: Expr) -> Expr:
     """The hyperbolic sine."""
     return exponentials.sinh(x)
 
 
-@_function(lambda x: sinh(x))
+@_function(lambda x: sinh(x), on_complex=complex_functions.cosh)
 def cosh(x: Expr) -> Expr:
     """The hyperbolic cosine."""
     return exponentials.cosh(x)
 
 
-@_function(lambda x: 1 - _own.tanh(x) ** 2)
+@_function(lambda x: 1 - _own.tanh(x) ** 2, on_complex=complex_functions.tanh)
 def tanh(x: Expr) -> Expr:
     """The hyperbolic tangent."""
     return exponentials.tanh(x)
 
 
-@_function(lambda x: 1 / hypot(x, 1))
+@_function(
+    lambda x: rsqrt(1 + x * x) if x.element.is_complex else 1 / hypot(x, 1),
+    on_complex=complex_functions.asinh,
+)
 def asinh(x: Expr) -> Expr:
     """The inverse of `sinh`."""
     return logarithms.asinh(x)
 
 
-@_function(lambda x: rsqrt(x - 1) * rsqrt(x + 1))
+@_function(lambda x: rsqrt(x - 1) * rsqrt(x + 1), on_complex=complex_functions.acosh)
 def acosh(x: Expr) -> Expr:
     """The inverse of `cosh`, and NaN below 1."""
     return logarithms.acosh(x)
 
 
-@_function(lambda x: 1 / ((1 - x) * (1 + x)))
+@_function(lambda x: 1 / ((1 - x) * (1 + x)), on_complex=complex_functions.atanh)
 def atanh(x: Expr) -> Expr:
     """The inverse of `tanh`."""
     return logarithms.atanh(x)
@@ -219,6 +243,14 @@ def _not_negative(exponent: int) -> int:
     return exponent
 
 
+def _complex_power(z: Expr, exponent: Operand, whole: float | None) -> Expr:
+    if whole == 2:
+        return complexes.multiply(z, z)
+    if whole and abs(whole) <= complex_functions.MOST_FACTORS:
+        return complex_functions.whole_power(z, int(whole))
+    return complex_functions.power(z, stored_as(exponent, z.dtype))
+
+
 def _pow(x: Operand, y: OwnUnit[Operand]) -> Value:
     dtype = INT8 if common_dtype([x, y]) is BOOL else common_dtype([x, y])
     known = None if isinstance(y, Value | HostValue) or kind_of(y) is not int else y
@@ -230,6 +262,8 @@ def _pow(x: Operand, y: OwnUnit[Operand]) -> Value:
     def element(base: Operand, exponent: Operand) -> Expr:
         if dtype.is_integer:
             return integer_power(stored_as(base, dtype, "x"), stored_as(exponent, dtype, "y"))
+        if dtype.is_complex:
+            return _complex_power(stored_as(base, dtype), exponent, known)
         a, b = as_floats([(base, dtype), (exponent, dtype)])
         return pack(a * a if known == 2 else logarithms.power(a, b), dtype)
 
@@ -239,12 +273,16 @@ def _pow(x: Operand, y: OwnUnit[Operand]) -> Value:
 def _pow_slopes(x: StandIn, y: StandIn) -> tuple[StandIn, StandIn]:
     """Where 0 would meet an infinity, they are 0, as PyTorch's are."""
     by_base = y * pow(where((x == 0) & (y == 0), 1, x), y - 1)
-    base = where((x == 0) & (y >= 0), 1, x)
+    base = where((x == 0) & (y.real >= 0), 1, x)
     return by_base, pow(base, y) * log(base)
 
 
 @declare(
-    _pow, gradient=by_slopes(_pow_slopes), unit=units.to_the_argument("y"), is_elementwise=True
+    _pow,
+    gradient=by_slopes(_pow_slopes),
+    unit=units.to_the_argument("y"),
+    is_elementwise=True,
+    takes_complex=True,
 )
 def pow(x: A | Data, y: A | Data, *, out: A | Data | None = None, name: str | None = None) -> A:
     """`x` to the power `y`, which is exact wherever the dtype holds the result. Integers wrap.

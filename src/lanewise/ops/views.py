@@ -7,13 +7,13 @@ from typing import Annotated
 
 from lanewise.arrays.tensor import Tensor
 from lanewise.core.dtypes import INT64, DType, as_dtype
-from lanewise.core.shapes import Shape, as_permutation
+from lanewise.core.shapes import Shape, Strides, as_permutation
 from lanewise.core.slicing import Window, as_key, basic_index, resolved_shape, spelt_out
 from lanewise.core.spec import ArraySpec, Layout
 from lanewise.graph.methods import method_of
 from lanewise.graph.op import OPS, Parameter, Role
 from lanewise.graph.stand_ins import StandIn
-from lanewise.ir.expr import Access, Expr, const, position
+from lanewise.ir.expr import Access, Expr, const, move, position
 from lanewise.ir.loops import Loop, MapLoop, Store
 from lanewise.lower.lowering import lowering, moving_strides, passed
 from lanewise.lower.values import Value, Weak
@@ -43,19 +43,26 @@ def _slice_gradient(g: StandIn, result: StandIn, x: StandIn, key: _Key) -> Gradi
     return _view_gradient(g, result, x, basic_index(x.shape, as_key(key)))
 
 
-@private("slice", _slice_gradient, as_view=lambda x, key: x[as_key(key)])
+@private("slice", _slice_gradient, as_view=lambda x, key: x[as_key(key)], takes_complex=True)
 def sliced(x: Array, key: _Key) -> Value:
     return x[as_key(key)]
 
 
-@private("view", _view_gradient, as_view=lambda x, window: x._through(Window(*window)))
+@private(
+    "view",
+    _view_gradient,
+    as_view=lambda x, window: x._through(Window(*window)),
+    takes_complex=True,
+)
 def _view(x: Array, window: _Window) -> Value:
     window = Window(*window)  # a user's function records it as plain tuples
     is_stretched = None in window.sources
     return (lowering().for_repeating(x, window.shape) if is_stretched else x).through(window)
 
 
-@private("embedded", gradient=lambda g, _, x, shape, window: (viewed(g, window),))
+@private(
+    "embedded", gradient=lambda g, _, x, shape, window: (viewed(g, window),), takes_complex=True
+)
 def _embedded(x: Array, shape: _Shape, window: _Window) -> Value:
     def emit(whole: Access) -> list[Loop]:
         loops: list[Loop] = []
@@ -70,7 +77,7 @@ def _embedded(x: Array, shape: _Shape, window: _Window) -> Value:
     return lowering().produce_dense(shape, x.element, emit)
 
 
-@private("patched")
+@private("patched", takes_complex=True)
 def patched(whole: _Layout, x: OptionalArray, parts: _Layouts, *values: Array) -> Value:
     """`x`, laid out as `whole`, with each value written in turn to its part. With no `x`, the
     other elements are left unset."""
@@ -86,7 +93,13 @@ def patched(whole: _Layout, x: OptionalArray, parts: _Layouts, *values: Array) -
     return lowering().produce([spec], emit, can_move=False)[0]
 
 
-@private("reshaped", lambda g, _, x, shape: (reshaped(g, x.shape),), "reshape", Tensor._reshaped)
+@private(
+    "reshaped",
+    lambda g, _, x, shape: (reshaped(g, x.shape),),
+    "reshape",
+    Tensor._reshaped,
+    takes_complex=True,
+)
 def _reshaped(x: Array, shape: _Shape) -> Value:
     return in_shape(x, resolved_shape(shape, x.size))
 
@@ -96,10 +109,29 @@ def transpose_gradient(g: StandIn, result: StandIn, x: StandIn, axes: object) ->
     return (viewed(g, Window.permuting(g.shape, [order.index(axis) for axis in range(x.ndim)])),)
 
 
-@private("permuted", transpose_gradient, as_view=Tensor._permuted)
+@private("permuted", transpose_gradient, as_view=Tensor._permuted, takes_complex=True)
 def _permuted(x: Array, axes: Option) -> Value:
     """Unlike `transpose`, it leaves the order in memory alone."""
     return x.permuted(as_permutation(axes, x.ndim))
+
+
+def _diagonal_gradient(g: StandIn, result: StandIn, x: StandIn) -> Gradients:
+    places = counting(x.shape[-1])
+    return (OPS["where"].call(None, places[:, None] == places, g[..., None], 0),)
+
+
+@private("diagonal", _diagonal_gradient, as_view=Tensor._diagonal, takes_complex=True)
+def _diagonal(x: Array) -> Value:
+    if lowering().is_lazy and x.size:  # a chunk is read by index, as no slice of it is a diagonal
+        shape = (*x.shape[:-1], 1)
+        places = Value(shape, INT64, places_along(shape, x.ndim - 2))
+        return OPS["taken"].rule(x, places, -1)[..., 0]
+
+    def joined(strides: Strides) -> Strides:
+        return *strides[:-2], strides[-2] + strides[-1]
+
+    (expr,) = move([x.expr], lambda access: access._replace(strides=joined(access.strides)))
+    return Value(x.shape[:-1], x.element, expr, joined(x.layout), x[..., 0:1].steps)
 
 
 def _through(x: StandIn, window: Window) -> StandIn:
@@ -109,10 +141,11 @@ def _through(x: StandIn, window: Window) -> StandIn:
 method_of(StandIn, "_sliced")(lambda x, key: sliced.call(None, x, spelt_out(key)))
 method_of(StandIn, "_reshaped")(lambda x, shape: _reshaped.call(None, x, shape))
 method_of(StandIn, "_permuted")(lambda x, axes: _permuted.call(None, x, axes))
+method_of(StandIn, "_diagonal")(lambda x: _diagonal.call(None, x))
 method_of(StandIn, "_through")(_through)
 
 
-@private("stored", gradient=lambda g, *_: (g,))
+@private("stored", gradient=lambda g, *_: (g,), takes_complex=True)
 def stored(x: Array) -> Value:
     """For a value that would otherwise be worked out many times."""
     return x if x.expr.op == "load" else lowering().stored(x)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import typing
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple, SupportsIndex
 
@@ -20,12 +22,14 @@ from lanewise.ir.reducer import Values, product
 from lanewise.lower.values import Value
 from lanewise.marks import units
 from lanewise.ops import folds
+from lanewise.ops.complex_parts import joined, parts_or_nan
 from lanewise.ops.declaration import Gradients, declare, private
 from lanewise.ops.default_axes import LAST, default_axis
 from lanewise.ops.elementwise import cast, isfinite, maximum, where, widened
 from lanewise.ops.float_parts import SHRINKING, safe_scale
 from lanewise.ops.folds import Fold, mean_dtype
 from lanewise.ops.movement import flip, stop_gradient
+from lanewise.ops.reduction_gradients import of_root
 from lanewise.ops.roles import Array, Axis, Ints, Number, Option, OwnUnit
 from lanewise.ops.scans import heeded_only, of_running_extreme, scanned
 from lanewise.ops.types import A, Data, NumberLike
@@ -139,6 +143,13 @@ class _Windows(NamedTuple):
 
 def _rolling_gradient(g: StandIn, result: StandIn, x: StandIn, *options: Any) -> Gradients:
     window, reduce, axis, min_count, skipna, center, ddof = options
+    if x.element.is_complex and reduce in ("var", "std"):
+        g = of_root(g, result) if reduce == "std" else g
+        parts = (
+            _rolling_gradient(g, result, y, window, "var", *options[2:]) for y in parts_or_nan(x)
+        )
+        (real,), (imag,) = typing.cast(Iterator[tuple[StandIn]], parts)
+        return (joined(real, -imag),)
     along, span = as_axis(axis, x.ndim), _Reach.of(window, min_count, center)
     windows = _Windows(span, along, skipna)
     count = windows.reduce("count", x)
@@ -200,7 +211,7 @@ def _of_spread(
 _UNIT = units.by_option("reduce", var=units.to_the(2), count=units.unitless)
 
 
-@declare(_rolling, gradient=_rolling_gradient, unit=_UNIT)
+@declare(_rolling, gradient=_rolling_gradient, unit=_UNIT, takes_complex=True)
 def rolling(
     x: A | Data,
     window: SupportsIndex,

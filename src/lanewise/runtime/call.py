@@ -148,9 +148,9 @@ class Lowered:
         if position in self.call.inputs:
             _, spec, buffer = self.call.inputs[position]
             return self.lowering.input(spec, buffer)
-        if type(arg) is not float or self.call.is_one_off:
+        if type(arg) not in (float, complex) or self.call.is_one_off:
             return arg
-        number = self.lowering.host.argument(position, float)
+        number = self.lowering.host.argument(position, type(arg))
         parameter = self.call.function.parameter(position)
         return number if parameter is None or parameter.takes_floats else arg
 
@@ -201,7 +201,7 @@ def lowered_as_it_is(function: Function, out: object, args: tuple[object, ...]) 
 
 def needs_float64(program: Program) -> bool:
     roots = [root for loop in program.loops for root in expressions_of(loop)]
-    return any(node.dtype is FLOAT64 for node in walk(roots))
+    return any(node.dtype.part is FLOAT64 for node in walk(roots))
 
 
 def _check_fits(out: ArraySpec, result: ArraySpec, name: str) -> None:

@@ -147,8 +147,11 @@ def _check_values(op: Op, operand: Tensor, allowed: Range) -> None:
 def _scalar_tensor(value: Number, beside: DType | None, device: Device) -> Tensor:
     """A Python scalar operand, in the first array's dtype if that can hold it."""
     dtype = DEFAULT_FOR_SCALAR[type(value)]
+    beside = dtype if beside is None and dtype.is_complex else beside
     if beside is not None:
         weak = promote_with_scalar(beside, type(value))
+        if weak.is_complex:
+            return tensor.from_numpy(np.array(value, weak.numpy)).to(device)
         if weak.is_float:
             dtype = FLOAT64 if overflows(value, weak) else weak
         elif weak.min <= value <= weak.max:

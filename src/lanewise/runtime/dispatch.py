@@ -105,8 +105,8 @@ def _plan(function: Function, out: object, args: tuple[object, ...], sizes: Size
 
 def _has_float_option(function: Function, args: tuple[object, ...]) -> bool:
     """No key holds a float's value, and `keepdim=1.0` passes where `keepdim=0.5` does not."""
-    parameters = (function.parameter(at) for at, arg in enumerate(args) if type(arg) is float)
-    return any(each and each.role is Role.OPTION for each in parameters)
+    places = (at for at, arg in enumerate(args) if type(arg) in (float, complex))
+    return any(each and each.role is Role.OPTION for each in map(function.parameter, places))
 
 
 def connect(function: Connected, serve: Serve = run_new_template) -> Connected:

@@ -118,11 +118,12 @@ class Scalars:
     def __init__(self, host: HostProgram) -> None:
         self._host, self.formula = host, host.formula()
         self._words = partial(builtins().rounding_to_nearest, host.words)
-        self._pack = struct.Struct(f"{len(host.positions)}d").pack
+        self._pack = struct.Struct(f"{len(host.inputs)}d").pack
         self._last: tuple[bytes | None, bytes] = None, b""
 
     def __call__(self, _out: object, *args: object) -> bytes:
-        numbers, (last, bits) = self._pack(*[args[at] for at in self._host.positions]), self._last
+        numbers = self._pack(*[part(args[at]) for at, part in self._host.inputs])
+        last, bits = self._last
         if numbers != last:
             filled = self.formula and builtins().filled(self.formula, numbers)
             bits = pack_words(self._words(args)) if filled is None else filled

@@ -128,6 +128,8 @@ def _have_same_bits(a: object, b: object) -> bool:
         return False
     if a.device.backend not in BUILT_IN:  # where a comparison would fall back
         return False
+    if a._spec.dtype.is_complex:
+        return _have_same_bits(a.real, b.real) and _have_same_bits(a.imag, b.imag)
     spec = a._spec._replace(dtype=UNSIGNED[a._spec.dtype.size])
     left, right = (tensor.view(spec, x.memory, x.offset) for x in (a, b))
     return bool((left == right).all())

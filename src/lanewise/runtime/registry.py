@@ -165,7 +165,7 @@ def entries_of(records: list[Op], backend: str | None = None) -> list[KernelEntr
     for name in names:
         with contextlib.suppress(DeviceError):
             backend_named(name)  # a plug-in registers its kernels as it loads
-        usable = [dtype for dtype in DTYPES if dtype is not FLOAT64 or _has_float64(name)]
+        usable = [dtype for dtype in DTYPES if dtype.part is not FLOAT64 or _has_float64(name)]
         for record, layout, dtype in product(records, LAYOUTS, DTYPES):
             key = Key(name, layout, dtype.name)
             registered = bool(_registered.get((record.name, key)))

@@ -26,8 +26,8 @@ _DEVICE_TYPES = {"cpu": 1, "cuda": 2, "xpu": 4}
 _PLUG_IN_DEVICE = 12
 _BACKENDS = {1: "cpu", 2: "cuda", 3: "cpu", 11: "cpu", 13: "cuda"}  # 3, 11: pinned; 13: managed
 _UNSERVED = {4: "OpenCL", 7: "Vulkan", 8: "Metal", 10: "ROCm", 14: "oneAPI", 15: "WebGPU"}
-_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
-_BFLOAT, _COMPLEX = 4, 5
+_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
+_BFLOAT = 4
 
 
 class _DLTensor(ctypes.Structure):
@@ -114,7 +114,6 @@ def read(capsule: object, argument: str) -> CapsuleContents:
     dtype = _BY_CODE.get((tensor.code, tensor.bits, tensor.lanes))
     if dtype is None:
         name = f"DLPack type {tensor.code} of {tensor.lanes} x {tensor.bits} bits"
-        name = f"complex{tensor.bits}" if tensor.code == _COMPLEX else name
         raise InvalidTypeError(f"the dtype of {argument} is {name}, which is not supported")
     shape = as_shape(tensor.shape[: tensor.ndim], f"the shape of {argument}")
     strides = dense_strides(shape, dtype.size)
@@ -135,7 +134,8 @@ def make(
     """A capsule that keeps `owner` alive. Strides must be whole elements."""
     spec, address, writable = contents
     # NumPy never reads through this array, so the address may be a device's.
-    carrier = array_at(address, spec._replace(dtype=UNSIGNED[spec.dtype.size]), owner, writable)
+    carried = UNSIGNED.get(spec.dtype.size, spec.dtype)
+    carrier = array_at(address, spec._replace(dtype=carried), owner, writable)
     options: dict[str, Any] = {"max_version": VERSION} if versioned else {}
     capsule = carrier.__dlpack__(**options)
     tensor, header = _open(capsule, "NumPy")

@@ -65,8 +65,8 @@ class Backward(Function):
 def _stand_in(recording: Recording, position: int, arg: object) -> Any:
     if isinstance(arg, ArraySpec):
         return StandIn(recording, ref(ARGUMENT, position), arg.shape, arg.dtype)
-    if isinstance(arg, float):
-        return NumberStandIn(recording, ref(ARGUMENT, position), float)
+    if type(arg) in (float, complex):
+        return NumberStandIn(recording, ref(ARGUMENT, position), type(arg))
     return arg
 
 

@@ -18,14 +18,16 @@ Body = Callable[..., tuple[StandIn, ...]]
 Places = Sequence[int]
 
 
-def _backward(body: Body, wanted: Places, outputs: Places, *args: StandIn) -> tuple[StandIn, ...]:
+def _backward(
+    body: Body, wanted: Places, outputs: Places, *args: StandIn, conjugates: bool = True
+) -> tuple[StandIn, ...]:
     """After the body's arguments comes a gradient for each of `outputs`."""
     primals, seeds = args[: -len(outputs)], args[-len(outputs) :]
     inputs = [primals[at] for at in wanted]
     forward = Forward(graph_of(body, primals), primals, inputs)
     results = [forward.outputs[at] for at in outputs]
     pairs = [(y, g) for y, g in zip(results, seeds, strict=True) if forward.is_active(y)]
-    found = zip(forward.gradients(pairs), inputs, strict=True)
+    found = zip(forward.gradients(pairs, conjugates), inputs, strict=True)
     return tuple(zeros(x.shape, x.element) if g is None else g for g, x in found)
 
 
@@ -41,7 +43,11 @@ def _tangent(body: Body, wanted: Places, outputs: Places, *args: StandIn) -> tup
     )
 
 
-DERIVATIVES = {"backward": _backward, "tangent": _tangent}
+DERIVATIVES: dict[str, Callable[..., tuple[StandIn, ...]]] = {
+    "backward": _backward,
+    "transpose": partial(_backward, conjugates=False),
+    "tangent": _tangent,
+}
 
 
 class Composed(Function):
@@ -67,4 +73,4 @@ class Composed(Function):
 def _described(arg: object) -> object:
     if isinstance(arg, ArraySpec):
         return SimpleNamespace(shape=arg.shape, element=arg.dtype)
-    return SimpleNamespace(kind=float) if type(arg) is float else arg
+    return SimpleNamespace(kind=type(arg)) if type(arg) in (float, complex) else arg

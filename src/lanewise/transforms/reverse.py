@@ -4,6 +4,9 @@ An op's gradient rule is called as `rule(g, result, *arguments)` on stand-ins, w
 gradient of the result. It gives each operand's gradient or None, which may be broadcast or of a
 wider dtype. Rules use only ops, so they fuse, and they have gradients too.
 
+For complex numbers, a rule multiplies `g` by the derivative itself, which is JAX's convention.
+PyTorch's and Paddle's gradients are the conjugates of those, so theirs are conjugated at both ends.
+
 The backward graph computes again whatever it needs of the forward one, so only inputs are kept.
 """
 
@@ -36,7 +39,7 @@ class Forward:
             args = self._as_arrays(op, args)
             return as_result(graph_of(op.composition, args).evaluate(args, self._step))
         result = record(op, args)
-        floats = [x for x in as_tuple(result) if type(x) is StandIn and x.element.is_float]
+        floats = [x for x in as_tuple(result) if type(x) is StandIn and x.element.is_inexact]
         if floats and op.gradient is not stopped and any(map(self.is_active, args)):
             if op.gradient is None or isinstance(result, tuple):
                 error = KernelNotFoundError("this op has no gradient; detach its operands")
@@ -50,7 +53,9 @@ class Forward:
         """Whether it is a float array that changes with the wanted inputs."""
         return type(value) is StandIn and value.ref in self._active
 
-    def gradients(self, seeds: Iterable[tuple[StandIn, StandIn]]) -> list[StandIn | None]:
+    def gradients(
+        self, seeds: Iterable[tuple[StandIn, StandIn]], conjugates: bool = True
+    ) -> list[StandIn | None]:
         """Those of the wanted inputs, given some outputs each with its own. None means zeros."""
         totals: dict[Ref, StandIn] = {}
 
@@ -58,8 +63,11 @@ class Forward:
             part = _summed_to(g, value)
             totals[value.ref] = totals[value.ref] + part if value.ref in totals else part
 
+        def converted(g: StandIn) -> StandIn:
+            return g.conj() if conjugates and g.element.is_complex else g
+
         for output, g in seeds:
-            add(output, g)
+            add(output, converted(g))
         for op, args, result in reversed(self._steps):
             if result.ref in totals:
                 assert op.gradient is not None
@@ -67,7 +75,7 @@ class Forward:
                 for operand, part in zip(args, parts, strict=False):
                     if part is not None and self.is_active(operand):
                         add(operand, part)
-        return [totals.get(each.ref) for each in self._wanted]
+        return [converted(totals[x.ref]) if x.ref in totals else None for x in self._wanted]
 
     def _as_arrays(self, op: Op, args: list[object]) -> list[object]:
         """The arguments as the op's rule saw them, where it takes a number as a 0-d array."""
@@ -82,6 +90,8 @@ class Forward:
 
 def _summed_to(g: StandIn, operand: StandIn) -> StandIn:
     """Undoes broadcasting and promotion."""
+    if not operand.element.is_complex:
+        g = g.real
     if g.shape != operand.shape:
         extra = g.ndim - operand.ndim
         stretched = [extra + axis for axis, extent in enumerate(operand.shape) if extent == 1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -10,11 +11,12 @@ from numpy.typing import DTypeLike
 
 from lanewise.core.dtypes import NumpyDtype
 from lanewise.graph.methods import OwnArray
-from lanewise.ops import elementwise, exact, movement
+from lanewise.ops import complex_parts, elementwise, exact, movement
 from lanewise.ops.declaration import composed
 from lanewise.ops.elementwise import isfinite, isnan
 from lanewise.ops.roles import Operand as OperandParameter
 from lanewise.ops.roles import Traced
+from lanewise.translation.indexing import nonzero
 from lanewise.translation.operands import (
     Operand,
     as_operand,
@@ -39,11 +41,14 @@ from lanewise.translation.table import (
 from lanewise.translation.ufuncs import apply
 
 _elementwise = partial(translates, cost=Cost.ELEMENTWISE)
+where: Build = elementwise.where
 
 
 @_elementwise(np.where)
-def where(condition: Operand, x: Operand, y: Operand, /) -> OwnArray:
-    return elementwise.where(condition, x, y)
+def _where(condition: Operand, /, *choices: Operand) -> object:
+    if len(choices) not in (0, 2):
+        raise NoTranslation("it has one array to choose from")
+    return where(condition, *choices) if choices else nonzero(strong(condition))
 
 
 @_elementwise(np.select)
@@ -117,7 +122,7 @@ def isclose(
 ) -> OwnArray:
     is_near: Operand
     if is_number(b):
-        b = float(known(b))
+        b = known(b) * 1.0
         is_near = abs(apply(np.subtract, a, b)) <= atol + rtol * abs(b) if np.isfinite(b) else False
     else:
         b = converted(strong(b), result_type(strong(b), 1.0))
@@ -188,4 +193,27 @@ def common_dtype(*given: Operand | DTypeLike) -> NumpyDtype:
     return np.result_type(*(x.dtype if isinstance(x, OwnArray) else known(x) for x in given))
 
 
-declare(*named("real"), build=lambda val: strong(val), effect=Effect.VIEW)
+@translates(*named("real"), effect=Effect.VIEW)
+def real(val: OwnArray) -> OwnArray:
+    x = strong(val)
+    return x._part(False) if x.dtype.kind == "c" else x
+
+
+@translates(*named("imag"), effect=Effect.VIEW)
+def imag(val: OwnArray) -> OwnArray:
+    x = strong(val)
+    return x._part(True) if x.dtype.kind == "c" else complex_parts.imag(x)
+
+
+_elementwise(np.ndarray.conj, np.ndarray.conjugate, effect=Effect.SAME_OR_COPY)(
+    lambda a: complex_parts.conj(a) if a.dtype.kind == "c" else a
+)
+
+
+def angle(z: Operand, deg: bool = False) -> OwnArray:
+    x = strong(z)
+    radians = complex_parts.angle(x) if x.dtype.kind == "c" else apply(np.arctan2, 0, x)
+    return radians * (180 / math.pi) if deg else radians
+
+
+declare(np.angle, build=angle, cost=Cost.ELEMENTWISE, is_transcendental=True)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable, Sequence
 from types import EllipsisType
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -13,10 +14,12 @@ from lanewise.arrays.tensor import Tensor
 from lanewise.core.errors import InvalidArgumentError, OutOfRangeError
 from lanewise.core.sizes import Size
 from lanewise.core.slicing import as_key, spelt_out
+from lanewise.graph.graph import as_tuple
 from lanewise.graph.methods import OwnArray
+from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ops import gathering
-from lanewise.ops.compaction import masked_select, nonzero
+from lanewise.ops.compaction import masked_select
 from lanewise.ops.creation import asarray
 from lanewise.ops.elementwise import where
 from lanewise.ops.grouping import segment_reduce
@@ -26,11 +29,14 @@ from lanewise.runtime.dispatch import connect
 from lanewise.transforms.derivatives import Composed
 from lanewise.translation.operands import (
     Operand,
+    beforehand,
     broadcast_to,
     converted,
     is_number,
+    nonzeros_in,
     result_type,
     strong,
+    traced,
     written,
 )
 from lanewise.translation.table import Cost, Effect, NoTranslation, named, translates
@@ -65,6 +71,53 @@ def _axes_taken_by(item: object) -> int:
     return strong(item).ndim if is_mask(item) else 1
 
 
+@translates(*named("nonzero"), cost=Cost.MOVEMENT)
+def nonzero(a: OwnArray) -> tuple[OwnArray, ...]:
+    return as_tuple(OPS["nonzero"].call(None, a, beforehand(nonzeros_in, a)))
+
+
+@translates(np.flatnonzero, cost=Cost.MOVEMENT)
+def flatnonzero(a: OwnArray) -> OwnArray:
+    return OPS["nonzero"].call(None, a.ravel(), beforehand(nonzeros_in, a))
+
+
+@translates(np.extract, cost=Cost.MOVEMENT)
+def extract(condition: OwnArray, arr: OwnArray) -> OwnArray:
+    if condition.size != arr.size:
+        raise NoTranslation("its operands have other sizes")
+    count = beforehand(nonzeros_in, condition)
+    return OPS["masked_select"].call(None, arr.ravel(), condition.ravel(), count)
+
+
+def _in_turns(
+    x: OwnArray, mask: OwnArray, values: Operand, turns: Callable[[OwnArray], OwnArray]
+) -> OwnArray:
+    """Where the mask is true, the value whose turn it is. They start again when they run out."""
+    mask = converted(traced(strong(mask)), bool)
+    cycle = where(True, values, x.ravel()[0]) if is_number(values) else traced(strong(values))
+    if mask.size != x.size or not cycle.size or not np.can_cast(cycle.dtype, x.dtype):
+        raise NoTranslation("its mask has another size, or its values do not fit")
+    mask, cycle = mask.reshape(x.shape), converted(cycle, x.dtype).ravel()
+    if cycle.size == 1:
+        return where(mask, cycle[0], x)
+    return where(mask, gathering.entries.call(None, cycle, turns(mask) % cycle.size), x)
+
+
+@translates(np.place, effect=Effect.WRITE, cost=Cost.MOVEMENT)
+def place(arr: OwnArray, mask: OwnArray, vals: Operand) -> OwnArray:
+    return _in_turns(arr, mask, vals, lambda chosen: chosen.cumsum().reshape(arr.shape) - 1)
+
+
+@translates(np.putmask, effect=Effect.WRITE, cost=Cost.MOVEMENT)
+def putmask(a: OwnArray, /, mask: OwnArray, values: Operand) -> OwnArray:
+    if (
+        getattr(values, "shape", None) == a.shape == mask.shape
+        and result_type(a, values) == a.dtype
+    ):
+        return where(mask, values, a)
+    return _in_turns(a, mask, values, lambda _: counting(a.size).reshape(a.shape))
+
+
 def _without_masks(x: OwnArray, items: Key) -> tuple[OwnArray, Key]:
     """A mask stands for the places where it is true. A 0-d one picks along a new axis."""
     widths = list(map(_axes_taken_by, items))
@@ -75,16 +128,13 @@ def _without_masks(x: OwnArray, items: Key) -> tuple[OwnArray, Key]:
             axis += spare if item is ... else width
             continue
         item = strong(item)
-        if isinstance(item, StandIn):
-            raise NoTranslation(
-                "an index has dtype bool, so the result's shape depends on values; use lw.where, "
-                "a reduction's where=, or lw.accelerate"
-            )
         extents = x.shape[axis : axis + width]
         if len(extents) != width or any(
             a not in (b, 0) for a, b in zip(item.shape, extents, strict=True)
         ):
             raise OutOfRangeError(f"a mask of shape {item.shape} cannot index axes of {extents}")
+        if not width and isinstance(item, StandIn):
+            raise NoTranslation("an index is a bool, so the result's shape depends on its value")
         if not width:
             x, item = x[(*[slice(None)] * axis, None)], item[None]
         found += nonzero(item)
@@ -92,8 +142,29 @@ def _without_masks(x: OwnArray, items: Key) -> tuple[OwnArray, Key]:
     return x, tuple(found)
 
 
-def _picked(x: OwnArray, items: Key) -> OwnArray:
-    """NumPy's advanced indexing, as one gather."""
+class Picking(NamedTuple):
+    """NumPy's advanced indexing, as one index into one axis."""
+
+    view: OwnArray  # with the picked axes side by side, from `first` on
+    indices: Sequence[object]
+    first: int
+
+    @property
+    def merged(self) -> OwnArray:
+        """The view, with those axes as one."""
+        shape, end = self.view.shape, self.first + len(self.indices)
+        one = (*shape[: self.first], math.prod(shape[self.first : end]), *shape[end:])
+        return self.view._reshaped(one) if self.indices[1:] else self.view
+
+    def index(self, like: OwnArray) -> OwnArray:
+        """`like` has the view's shape."""
+        if not self.indices[1:]:
+            return cast(OwnArray, self.indices[0])
+        return gathering.flat_index.call(None, like, self.first, *self.indices)
+
+
+def picking(x: OwnArray, key: object) -> Picking:
+    x, items = _without_masks(x, items_of(key))
     view = x._sliced(tuple(slice(None) if is_array(item) else item for item in items))
     spare = x.ndim - sum(item is not None and item is not ... for item in items)
     indices, axis, places = {}, 0, []
@@ -111,13 +182,19 @@ def _picked(x: OwnArray, items: Key) -> OwnArray:
     first = min(indices) if places[-1] - places[0] < len(places) else 0
     others = [each for each in range(view.ndim) if each not in indices]
     view = view._permuted((*others[:first], *indices, *others[first:]))
-    index, *more = indices.values()
-    if more:
-        extents = view.shape[first : first + len(indices)]
-        index = gathering.flat_index.call(None, view, first, index, *more)
-        shape = (*view.shape[:first], math.prod(extents), *view.shape[first + len(indices) :])
-        view = view._reshaped(shape)
-    return gathering.gather(view, cast(OwnArray, index), first)
+    return Picking(view, list(indices.values()), first)
+
+
+def scattered(x: OwnArray, index: OwnArray, value: OwnArray, first: int) -> OwnArray:
+    """`x` with its rows at `index` taken from `value`, in which the index's axes start at `first`.
+    Of equal places the last wins."""
+    row = x.shape[1:]
+    rows = broadcast_to(converted(value, x.dtype), (*row[:first], *index.shape, *row[first:]))
+    picked = range(first, first + index.ndim)
+    rows = rows._permuted((*picked, *(axis for axis in range(rows.ndim) if axis not in picked)))
+    if index.dtype.kind not in "iu":
+        raise NoTranslation(f"an index is {index.dtype}")
+    return scatter(x, converted(index, np.int64).ravel(), rows.reshape(index.size, *row))
 
 
 @translates(operator.getitem, effect=Effect.VIEW_OR_COPY, cost=Cost.MOVEMENT)
@@ -125,11 +202,12 @@ def getitem(x: OwnArray, key: object) -> OwnArray:
     """Ints, slices, None and Ellipsis give a view, and arrays of integers or bools a copy."""
     if is_basic(key):
         return x._sliced(key)
-    first, *others = items = items_of(key)
+    first, *others = items_of(key)
     is_selection = not others and is_mask(first) and getattr(first, "shape", None) == x.shape
     if is_selection and type(x) is Tensor and not isinstance(first, StandIn):
         return masked_select(x, strong(first))
-    return _picked(*_without_masks(x, items))
+    picked = picking(x, key)
+    return gathering.gather(picked.merged, picked.index(picked.view), picked.first)
 
 
 @translates(operator.setitem, effect=Effect.WRITE, cost=Cost.ELEMENTWISE)

@@ -17,7 +17,15 @@ from lanewise.ops import ordering
 from lanewise.ops.declaration import FUNCTIONS
 
 # Importing these fills the table.
-from lanewise.translation import elementwise, indexing, movement, products, reductions  # noqa: F401
+from lanewise.translation import (  # noqa: F401
+    binning,
+    creation,
+    elementwise,
+    indexing,
+    movement,
+    products,
+    reductions,
+)
 from lanewise.translation.table import TABLE, Build, Cost, NumpyCall, mismatch
 
 #: By the name of each method, property and special method that has a builder, NumPy's spelling.
@@ -53,7 +61,7 @@ def _method(call: NumpyCall) -> Callable[..., object]:
 
     first, *others = inspect.signature(build).parameters.values()
     vars(method)["__signature__"] = inspect.Signature([first.replace(name="self"), *others])
-    is_reduction = call.cost is Cost.PASS and others[0].name == "axis"
+    is_reduction = call.cost is Cost.PASS and [each.name for each in others[:1]] == ["axis"]
     made: Callable[..., object] = reduction if is_reduction else method
     made.__name__, made.__doc__ = call.name, f"As `numpy.ndarray.{call.name}`."
     return made

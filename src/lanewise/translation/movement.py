@@ -10,6 +10,8 @@ from numpy.typing import DTypeLike
 
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import as_axes, as_axis, as_int, as_ints, as_permutation, as_shape
+from lanewise.core.sizes import larger, smaller
+from lanewise.core.slicing import Window
 from lanewise.graph.methods import OwnArray
 from lanewise.ops import joining
 from lanewise.translation.operands import Ints, broadcast_to, converted, result_type, strong
@@ -102,6 +104,33 @@ def flip(m: OwnArray, axis: Ints | None = None) -> OwnArray:
     return m[tuple(slice(None, None, -1 if each in axes else None) for each in range(m.ndim))]
 
 
+@_viewing(*named("diagonal"))
+def diagonal(a: OwnArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> OwnArray:
+    a, offset = moveaxis(a, (axis1, axis2), (-2, -1)), as_int(offset, "offset")
+    a = a[..., larger(-offset, 0) :, larger(offset, 0) :]
+    side = smaller(*a.shape[-2:])
+    return a[..., :side, :side]._diagonal()
+
+
+@_viewing(np.lib.stride_tricks.sliding_window_view)
+def sliding_window_view(x: OwnArray, window_shape: Ints, axis: Ints | None = None) -> OwnArray:
+    lengths, shape = as_shape(window_shape, "window_shape"), list(x.shape)
+    axes = range(x.ndim) if axis is None else [as_axis(n, x.ndim) for n in as_ints(axis, "axis")]
+    for along, length in zip(axes, lengths, strict=True):
+        if not 0 < length <= shape[along]:
+            raise InvalidArgumentError(f"a window of {length} does not fit the shape {x.shape}")
+        shape[along] -= length - 1
+    return x._through(Window((*shape, *lengths), (*range(x.ndim), *axes)))
+
+
+@_viewing(np.ix_)
+def ix_(*args: OwnArray) -> tuple[OwnArray, ...]:
+    if not all(isinstance(x, OwnArray) and x.ndim == 1 and x.dtype.kind in "iu" for x in args):
+        raise NoTranslation("its arguments are not lines of integers")
+    last = len(args) - 1
+    return tuple(x[(*[None] * at, ..., *[None] * (last - at))] for at, x in enumerate(args))
+
+
 @_viewing(np.broadcast_arrays)
 def broadcast_arrays(*arrays: OwnArray) -> tuple[OwnArray, ...]:
     shape = np.broadcast_shapes(*(strong(each).shape for each in arrays))
@@ -158,6 +187,15 @@ def append(arr: OwnArray, values: OwnArray, axis: int | None = None) -> OwnArray
 @translates(np.roll, cost=Cost.MOVEMENT)
 def roll(a: OwnArray, shift: Ints, axis: Ints | None = None) -> OwnArray:
     return joining.roll(a, shift, axis)
+
+
+def _centred(sign: int, x: OwnArray, axes: Ints | None = None) -> OwnArray:
+    along = as_axes(axes, x.ndim)
+    return joining.roll(x, [sign * (x.shape[axis] // 2) for axis in along], along)
+
+
+translates(np.fft.fftshift, cost=Cost.MOVEMENT)(partial(_centred, 1))
+translates(np.fft.ifftshift, cost=Cost.MOVEMENT)(partial(_centred, -1))
 
 
 @translates(np.diff, cost=Cost.MOVEMENT)

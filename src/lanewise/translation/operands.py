@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeGuard, TypeVar, cast
 
 import numpy as np
@@ -14,11 +14,15 @@ from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import Shape, as_shape, broadcast
 from lanewise.core.sizes import SYMBOLS, Size
 from lanewise.core.slicing import Window
+from lanewise.graph.graph import RESULT
 from lanewise.graph.methods import OwnArray
-from lanewise.graph.stand_ins import FloatsNeeded, NumberStandIn
+from lanewise.graph.stand_ins import FloatsNeeded, NumberStandIn, StandIn, Unknown, open_recording
 from lanewise.ops import elementwise
 from lanewise.ops.checks import truncated
-from lanewise.runtime.arguments import as_array
+from lanewise.ops.statistics import count_nonzero
+from lanewise.ops.views import sliced
+from lanewise.runtime.arguments import as_array, count_in
+from lanewise.runtime.recorder import record_one
 from lanewise.translation.table import NoTranslation
 
 #: An array or a Python number. A number that is unknown until the call runs passes for a float.
@@ -30,7 +34,7 @@ _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 
 def is_number(x: object) -> TypeGuard[float]:
-    return type(x) in (bool, int, float, Size, NumberStandIn) or type(x) in SYMBOLS
+    return type(x) in (bool, int, float, complex, Size, NumberStandIn) or type(x) in SYMBOLS
 
 
 def is_float(dtype: NumpyDtype) -> bool:
@@ -56,8 +60,34 @@ def strong(x: object) -> OwnArray:
     return x if isinstance(x, OwnArray) else cast(OwnArray, as_array(x, "an operand"))
 
 
+def traced(x: OwnArray) -> StandIn:
+    """For a builder that only stand-ins call. An array that was made of a list becomes one too."""
+    return x if isinstance(x, StandIn) else record_one(sliced, (x, ()))
+
+
+def is_in_memory(x: OwnArray) -> bool:
+    return not isinstance(x, StandIn) or x.ref.scope != RESULT
+
+
+def beforehand(function: Callable[..., Known], *operands: object) -> Known:
+    """What decides a shape, and depends on values: an int, or an array on the way to one."""
+    recording = open_recording()
+    if recording is None or not any(isinstance(x, Unknown | Size) for x in operands):
+        return function(*operands)
+    if (found := recording.beforehand(function, operands)) is None:
+        raise NoTranslation(
+            "its result's shape depends on values; use lw.where, a reduction's where=, or "
+            "lw.accelerate"
+        )
+    return cast(Known, found)
+
+
+def nonzeros_in(x: OwnArray) -> int:
+    return count_in(count_nonzero(x))
+
+
 def weak_dtype_of(x: Operand) -> NumpyDtype | type:
-    """For a Python int or float, which takes the dtype of the arrays beside it, its type."""
+    """For a Python number but a bool, which takes the dtype of the arrays beside it, its type."""
     if not is_number(x):
         return np.dtype(cast(OwnArray, x).dtype)
     if isinstance(cast(object, x), Size):

@@ -1,84 +1,160 @@
-"""Matrix products, as sums of products. They are accurate and repeatable, but they are not BLAS."""
+"""NumPy's products and convolutions, as sums of products."""
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
+from functools import partial
+from typing import cast
 
 import numpy as np
 
+from lanewise.core.dtypes import NumpyDtype
 from lanewise.core.errors import InvalidArgumentError
-from lanewise.core.shapes import as_axis, as_ints
+from lanewise.core.shapes import as_axis, as_ints, broadcast
+from lanewise.core.sizes import larger
 from lanewise.graph.methods import OwnArray
-from lanewise.graph.stand_ins import StandIn
-from lanewise.marks import units
-from lanewise.ops import statistics
-from lanewise.ops.declaration import composed
-from lanewise.ops.elementwise import cast, widened
-from lanewise.ops.roles import Traced
-from lanewise.translation.movement import moveaxis
-from lanewise.translation.operands import Ints, result_type, strong
-from lanewise.translation.table import Cost, Effect, declare, translates
+from lanewise.graph.stand_ins import StandIn, open_recording
+from lanewise.ops import joining, products
+from lanewise.ops.checks import require
+from lanewise.ops.elementwise import isfinite
+from lanewise.ops.subscripts import Subscripts
+from lanewise.translation.movement import moveaxis, sliding_window_view
+from lanewise.translation.operands import Ints, converted, result_type, strong, traced
+from lanewise.translation.table import Cost, Effect, NoTranslation, declare, translates
 from lanewise.translation.ufuncs import apply
 
-
-def _summed(x: Traced, y: Traced) -> StandIn:
-    dtype = result_type(x, y)
-    total: StandIn = statistics.sum(widened(cast(x, dtype)) * widened(cast(y, dtype)), -1)
-    return cast(total, dtype)
-
-
-_sum_of_products = composed("sum of products", _summed, None, "matmul", unit=units.product_of(1, 1))
+_product = partial(translates, cost=Cost.PASS)
+_MOST_USES = 3  # of each element that is read or written
+_FEW_TERMS = 1 << 12  # which take less time than a call to BLAS and the end of a region
+_SHORT_KERNEL = 32  # of a convolution, whose terms are each a dense load
 
 
-@translates(np.vecdot)
+def _check_thin(terms: int, elements: int, dtype: NumpyDtype) -> None:
+    """BLAS gains by using each element many times. Shapes alone decide, so no bit ever varies."""
+    recording = open_recording()
+    has_blas = recording is not None and recording.can_decline and dtype.char in "fdFD"
+    if has_blas and terms > larger(_FEW_TERMS, _MOST_USES * elements):
+        raise NoTranslation("BLAS is quicker on such a product")
+
+
+def _along_the_last(x: OwnArray, y: OwnArray, *options: int) -> OwnArray:
+    if not (x.ndim and y.ndim and x.shape[-1] == y.shape[-1]):
+        raise InvalidArgumentError(
+            f"the summed axes, which end the shapes {x.shape} and {y.shape}, must be equal"
+        )
+    terms = math.prod(broadcast({"x": x.shape, "y": y.shape}))
+    _check_thin(terms, x.size + y.size + terms // larger(x.shape[-1], 1), result_type(x, y))
+    return products.sum_of_products.call(None, x, y, *options)
+
+
+def _conjugate(x: OwnArray) -> OwnArray:
+    return x.conj() if x.dtype.kind == "c" else x
+
+
+@_product(np.vecdot)
 def vecdot(x1: OwnArray, x2: OwnArray, /, *, axis: int = -1) -> OwnArray:
     x1, x2 = (x if axis == -1 else moveaxis(x, axis, -1) for x in map(strong, (x1, x2)))
-    if not (x1.ndim and x2.ndim and x1.shape[-1] == x2.shape[-1]):
-        raise InvalidArgumentError(
-            f"the summed axes, which end the shapes {x1.shape} and {x2.shape}, must be equal"
-        )
-    return _sum_of_products.call(None, x1, x2)
+    return _along_the_last(_conjugate(x1), x2)
 
 
-@translates(np.matmul, operator.matmul)
+_product(np.vdot)(lambda a, b, /: vecdot(strong(a).ravel(), strong(b).ravel()))
+
+
+@_product(np.matmul, operator.matmul)
 def matmul(x1: OwnArray, x2: OwnArray, /) -> OwnArray:
-    x1, x2 = strong(x1), strong(x2)
-    if x2.ndim < 2:
-        return vecdot(x1, x2)
-    return vecdot(x1, x2.mT) if x1.ndim < 2 else vecdot(x1[..., None, :], x2.mT[..., None, :, :])
+    """Unlike our own op, it reads both where they lie."""
+    operands = cast("tuple[StandIn, StandIn]", (strong(x1), strong(x2)))
+    return _along_the_last(*products.paired(*products.as_rows(*operands)))
 
 
-@translates(np.tensordot)
+@_product(np.tensordot)
 def tensordot(a: OwnArray, b: OwnArray, axes: int | Sequence[Ints] = 2) -> OwnArray:
     a, b = strong(a), strong(b)
-    given = (tuple(range(-axes, 0)), tuple(range(axes))) if isinstance(axes, int) else axes
+    given = axes if isinstance(axes, Sequence) else (tuple(range(-axes, 0)), tuple(range(axes)))
     rows, summed = [], []
     for x, own in zip((a, b), given, strict=True):
         along = [as_axis(each, x.ndim) for each in as_ints(own, "axes")]
         kept = [each for each in range(x.ndim) if each not in along]
         summed.append([x.shape[each] for each in along])
-        shape = (*(x.shape[each] for each in kept), int(np.prod(summed[-1])))
+        shape = (*(x.shape[each] for each in kept), math.prod(summed[-1]))
         rows.append(x.transpose(*kept, *along).reshape(shape))
     if summed[0] != summed[1]:
         raise InvalidArgumentError(f"the summed axes have the lengths {summed[0]} and {summed[1]}")
-    return vecdot(rows[0][(..., *[None] * (rows[1].ndim - 1), slice(None))], rows[1])
+    return _along_the_last(rows[0][(..., *[None] * (rows[1].ndim - 1), slice(None))], rows[1])
 
 
 declare(operator.imatmul, effect=Effect.WRITE)
 
 
-@translates(np.dot)
-def dot(a: OwnArray, b: OwnArray) -> OwnArray:
+def _over(axis: int, a: OwnArray, b: OwnArray, /) -> OwnArray:
+    """The last axis of one with that axis of the other."""
     a, b = strong(a), strong(b)
-    return (
-        tensordot(a, b, (-1, max(b.ndim - 2, 0))) if a.ndim and b.ndim else apply(np.multiply, a, b)
-    )
+    if not (a.ndim and b.ndim):
+        return apply(np.multiply, a, b)
+    return tensordot(a, b, (-1, max(axis, -b.ndim)))
 
 
-translates(np.ndarray.dot)(lambda a, other: dot(a, other))
+_product(np.dot)(lambda a, b: _over(-2, a, b))
+_product(np.ndarray.dot)(lambda a, other: _over(-2, a, other))
+_product(np.inner)(partial(_over, -1))
 
 
 @translates(np.outer, cost=Cost.MOVEMENT)
 def outer(a: OwnArray, b: OwnArray) -> OwnArray:
     return apply(np.multiply, strong(a).ravel()[:, None], strong(b).ravel())
+
+
+def _only_views(subscripts: str, *operands: OwnArray, **_options: object) -> bool:
+    return Subscripts.parse(subscripts, [strong(each).ndim for each in operands]).is_a_view
+
+
+@translates(np.einsum, effect=Effect.VIEW_OR_COPY, cost=Cost.PASS, is_view=_only_views)
+def einsum(subscripts: str, /, *operands: OwnArray, optimize: object = False) -> OwnArray:
+    arrays = list(map(strong, operands))
+    parsed = Subscripts.parse(subscripts, [each.ndim for each in arrays])
+    if parsed.is_a_view and parsed.output:
+        return parsed.labelled(arrays)[0].aligned(parsed.output)
+    if parsed.is_a_view:
+        raise NoTranslation("it gives a scalar as it is")
+    if optimize is not False:  # with which NumPy calls BLAS
+        pairs = zip(parsed.inputs, arrays, strict=True)
+        extents = {x: n for own, array in pairs for x, n in zip(own, array.shape, strict=True)}
+        elements = sum(x.size for x in arrays) + math.prod(extents[x] for x in parsed.output)
+        _check_thin(math.prod(extents.values()), elements, result_type(*arrays))
+    return products.contracted(parsed, list(map(traced, arrays)), in_rows=False)
+
+
+def _slid(a: OwnArray, v: OwnArray, mode: str, spare_first: bool) -> OwnArray:
+    """`v`, which is no longer, against each window of `a`. An even one cannot be centred."""
+    spare = len(v) - 1
+    if mode not in ("valid", "same", "full"):
+        raise NoTranslation(f"mode is {mode!r}")
+    before = {"valid": 0, "same": (spare + spare_first) // 2, "full": spare}[mode]
+    after = spare - before if mode == "same" else before
+    if mode != "valid":  # A padded zero would make NaN of an infinite weight.
+        require(isfinite(v), "a weight's size", "every weight must be finite")
+        a = joining.pad(a, (before, after))
+    return _along_the_last(sliding_window_view(a, len(v)), v, 1, _SHORT_KERNEL)
+
+
+def _lines(a: object, v: object) -> list[OwnArray]:
+    lines = [traced(strong(each)) for each in (a, v)]
+    if any(each.ndim != 1 or not each.size for each in lines):
+        raise NoTranslation("its operands must have one axis, and some elements")
+    return [converted(each, result_type(*lines)) for each in lines]
+
+
+@translates(np.convolve, cost=Cost.PASS)
+def convolve(a: OwnArray, v: OwnArray, mode: str = "full") -> OwnArray:
+    a, v = _lines(a, v)
+    return _slid(v, a[::-1], mode, True) if len(v) > len(a) else _slid(a, v[::-1], mode, True)
+
+
+@translates(np.correlate, cost=Cost.PASS)
+def correlate(a: OwnArray, v: OwnArray, mode: str = "valid") -> OwnArray:
+    a, v = _lines(a, v)
+    if len(v) > len(a):
+        return _slid(_conjugate(v)[::-1], a[::-1], mode, False)
+    return _slid(a, _conjugate(v), mode, True)

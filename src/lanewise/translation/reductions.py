@@ -13,16 +13,7 @@ from lanewise.core.dtypes import NumpyDtype, as_dtype
 from lanewise.core.shapes import as_reduced_axes
 from lanewise.graph.methods import OwnArray
 from lanewise.graph.stand_ins import StandIn
-from lanewise.ops import (
-    averages,
-    binning,
-    elementwise,
-    grouping,
-    ordering,
-    quantiles,
-    scans,
-    statistics,
-)
+from lanewise.ops import averages, elementwise, ordering, quantiles, scans, statistics
 from lanewise.ops.elementwise import isnan, sqrt
 from lanewise.translation.elementwise import isclose
 from lanewise.translation.operands import (
@@ -217,7 +208,8 @@ def norm(x: OwnArray, ord: object = None, axis: Axes = None, keepdims: bool = Fa
     if ord is None or (rank, ord) in ((1, 2), (2, "fro")):
         # Over all axes NumPy takes a dot product, whose terms are not rounded to float16.
         terms = elementwise.widened(x) if axis is None else x
-        return sqrt(converted(sum(terms * terms, axis, keepdims=keepdims), x.dtype))
+        squares = terms * terms if x.dtype.kind != "c" else terms.real**2 + terms.imag**2
+        return sqrt(converted(sum(squares, axis, keepdims=keepdims), x.real.dtype))
     if rank != 1 or ord not in (1, math.inf):
         raise NoTranslation(f"ord is {ord}")
     return (statistics.sum if ord == 1 else statistics.max)(abs(x), axis, keepdim=keepdims)
@@ -244,20 +236,6 @@ def argsort(
     if not (stable or kind in ("stable", "mergesort")):
         raise NoTranslation("NumPy orders ties in a way of its own unless stable=True")
     return ordering.argsort(a, axis)
-
-
-@translates(*named("searchsorted"), cost=Cost.MOVEMENT)
-def searchsorted(a: OwnArray, v: OwnArray, side: str = "left") -> OwnArray:
-    dtype = result_type(a := strong(a), v := strong(v))
-    return binning.searchsorted(converted(a, dtype), converted(v, dtype), side)
-
-
-@translates(np.bincount)
-def bincount(x: OwnArray, weights: OwnArray | None = None, minlength: int = 0) -> OwnArray:
-    if isinstance(x, StandIn) or x.ndim != 1:
-        raise NoTranslation("its result's shape depends on values")
-    weights = None if weights is None else converted(strong(weights), np.float64)
-    return grouping.bincount(x, weights, minlength=minlength)
 
 
 #: Those that can skip by a mask, so that `x[mask]` need not be gathered for them.

@@ -45,7 +45,8 @@ class Effect(Enum):
     SAME_OR_COPY = auto()  # its first argument itself, if that suits
     WRITE = auto()  # it changes its first argument
     FILL = auto()  # it makes an array from a shape and a value
-    FILL_LIKE = auto()  # likewise, in the form of its first argument
+    GENERATE = auto()  # it makes an array from numbers alone
+    FILL_LIKE = auto()  # as FILL, in the form of its first argument
 
 
 class Cost(Enum):
@@ -68,6 +69,8 @@ class NumpyCall:
     is_transcendental: bool = False
     #: Of a ufunc: our op. With our own rules for promotion, it is the operator of a Tensor.
     op: Build | None = None
+    #: Of a call that is a view for some arguments alone: whether it is for those given.
+    is_view: Callable[..., bool] | None = None
 
     @cached_property
     def builds_out(self) -> bool:
@@ -108,9 +111,10 @@ def declare(
     cost: Cost = Cost.NO_GAIN,
     is_transcendental: bool = False,
     op: Build | None = None,
+    is_view: Callable[..., bool] | None = None,
 ) -> None:
     name = str(getattr(spellings[0], "__name__"))  # noqa: B009 - any callable may be a spelling
-    call = NumpyCall(name, build, effect, cost, is_transcendental, op)
+    call = NumpyCall(name, build, effect, cost, is_transcendental, op, is_view)
     TABLE.update(dict.fromkeys(spellings, call))
 
 
@@ -118,11 +122,12 @@ def translates(
     *spellings: object,
     effect: Effect = Effect.NEW,
     cost: Cost = Cost.NO_GAIN,
+    is_view: Callable[..., bool] | None = None,
 ) -> Callable[[Builder], Builder]:
     """Declares a call whose builder is the decorated function."""
 
     def decorate(build: Builder) -> Builder:
-        declare(*spellings, build=build, effect=effect, cost=cost)
+        declare(*spellings, build=build, effect=effect, cost=cost, is_view=is_view)
         return build
 
     return decorate

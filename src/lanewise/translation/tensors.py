@@ -13,8 +13,8 @@ from lanewise.graph.methods import method_of
 from lanewise.graph.operators import ARITHMETIC, COMPARISONS, Operator
 from lanewise.graph.trees import Options
 from lanewise.ops.declaration import is_public
+from lanewise.ops.products import matmul
 from lanewise.translation.indexing import assign
-from lanewise.translation.products import matmul
 from lanewise.translation.table import TABLE, Effect, NoTranslation, ufunc_method
 
 #: By the ufunc that NumPy calls for `array + tensor` and its kin, the method that answers it.

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from lanewise.graph.methods import OwnArray
 from lanewise.graph.operators import OPERATORS
-from lanewise.ops import comparison, elementwise, exact, transcendental
+from lanewise.ops import comparison, complex_parts, elementwise, exact, transcendental
 from lanewise.ops.elementwise import cast, isnan, sqrt, where
 from lanewise.translation.operands import (
     Operand,
@@ -43,11 +43,23 @@ _TRANSCENDENTAL = {
 }
 
 
+def _complex_power(x: OwnArray, y: Operand) -> OwnArray:
+    if not is_number(y) or weak_dtype_of(y) is complex:
+        return transcendental.pow(x, y)
+    if known(y) == 0.5:
+        return sqrt(x)
+    return transcendental.pow(
+        x, int(y) if type(y) is float and y.is_integer() and abs(y) < 100 else y
+    )
+
+
 def _power(x: Operand, y: Operand) -> OwnArray:
     """With one exponent, NumPy squares, takes a root or divides if it can."""
     dtype = result_type(x, y)
     if not isinstance(x, OwnArray):
         return transcendental.pow(x, y)
+    if dtype.kind == "c":
+        return _complex_power(x, y)
     if not is_number(y):
         if not (is_float(dtype) and strong(y).size == 1):
             return transcendental.pow(x, y)
@@ -92,7 +104,7 @@ def _next_after(x: OwnArray, y: OwnArray) -> OwnArray:
 
 
 def _of_floats(build: Build, *operands: Operand) -> OwnArray:
-    if not is_float(result_type(*operands)):
+    if result_type(*operands).kind in "biu":
         raise NoTranslation("its operands are integers")
     return build(*operands)
 
@@ -120,7 +132,8 @@ _LOOPS: dict[np.ufunc, Build] = {
     np.bitwise_or: partial(_bitwise, exact.bitwise_or, elementwise.logical_or),
     np.bitwise_xor: partial(_bitwise, exact.bitwise_xor, elementwise.logical_xor),
     np.invert: partial(_bitwise, exact.bitwise_invert, elementwise.logical_not),
-    **dict.fromkeys((np.positive, np.conjugate), _copied),
+    np.positive: _copied,
+    np.conjugate: complex_parts.conj,
     **dict.fromkeys((np.radians, np.deg2rad), partial(_scaled, math.pi, 180)),
     **dict.fromkeys((np.degrees, np.rad2deg), partial(_scaled, 180, math.pi)),
     np.power: _power,
@@ -168,11 +181,16 @@ def _updated(ufunc: np.ufunc, x: OwnArray, y: Operand, /) -> OwnArray:
     return apply(ufunc, x, y, out=x)
 
 
+def declare_ufunc(ufunc: np.ufunc, loop: Build, is_transcendental: bool) -> None:
+    _LOOPS[ufunc] = loop
+    op = None if ufunc is np.power else loop  # whose loop needs operands of one dtype
+    own = partial(declare, is_transcendental=is_transcendental)
+    own(ufunc, build=partial(apply, ufunc), cost=Cost.ELEMENTWISE, op=op)
+    own(ufunc.outer, build=partial(_outer, ufunc), cost=Cost.MOVEMENT)
+
+
 for _ufunc, _loop in _LOOPS.items():
-    _op = None if _ufunc is np.power else _loop  # whose loop needs operands of one dtype
-    _declare = partial(declare, is_transcendental=_ufunc in _TRANSCENDENTAL)
-    _declare(_ufunc, build=partial(apply, _ufunc), cost=Cost.ELEMENTWISE, op=_op)
-    _declare(_ufunc.outer, build=partial(_outer, _ufunc), cost=Cost.MOVEMENT)
+    declare_ufunc(_ufunc, _loop, _ufunc in _TRANSCENDENTAL)
 
 for _operator in OPERATORS:
     if _operator.ufunc in _LOOPS:

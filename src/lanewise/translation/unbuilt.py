@@ -7,10 +7,9 @@ import numpy as np
 from lanewise.translation.table import Cost, Effect, declare, named
 
 _BY_EFFECT = {
-    Effect.NEW: """item tolist inner vdot array_equal nonzero flatnonzero interp digitize meshgrid
-        unique arange linspace eye""",
+    Effect.NEW: "item tolist array_equal",
     Effect.DESCRIBE: "iscomplexobj isrealobj isscalar may_share_memory",
-    Effect.VIEW: "rollaxis view rot90 diagonal atleast_3d",
+    Effect.VIEW: "rollaxis view rot90 atleast_3d",
     Effect.WRITE: "fill",
     Effect.FILL: "zeros ones full empty",
 }
@@ -22,4 +21,3 @@ for _transform in np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft:
     declare(_transform)
 for _function in np.gradient, np.trapezoid, np.cross, np.sinc, np.fix, np.unwrap:
     declare(_function, cost=Cost.IN_PYTHON)
-declare(np.lib.stride_tricks.sliding_window_view, effect=Effect.VIEW)

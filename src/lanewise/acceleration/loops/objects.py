@@ -21,12 +21,12 @@ from lanewise.acceleration.loops.values import (
     described,
 )
 from lanewise.acceleration.reading.script import Host, Stop
-from lanewise.core.dtypes import BOOL, DTYPES, FLOAT64, INT32, INT64, DType
+from lanewise.core.dtypes import BOOL, FLOAT64, INT32, INT64, REALS, DType
 from lanewise.jit.values import POINTER, Register
 from lanewise.native import cpython
 
 #: NumPy's scalar types that a loop computes with.
-SCALARS: dict[type, DType] = {x.numpy.type: x for x in DTYPES if not x.is_half}
+SCALARS: dict[type, DType] = {x.numpy.type: x for x in REALS if not x.is_half}
 _OF_NUMBERS = SCALARS | {kind: dtype for dtype, kind in PYTHONS.items()}
 NAN_IN_A_LIST = "a list has a NaN, which `in` knows by its identity"
 _MOST_FIELDS, _DEEPEST = 8, 3

@@ -21,10 +21,18 @@ import numpy as np
 from lanewise.acceleration.reading.context import Reading, Store
 from lanewise.acceleration.reading.finalisers import may_finalise
 from lanewise.acceleration.reading.indexing import view
-from lanewise.acceleration.reading.numpy_calls import dtype_of, extents_of, size_of
+from lanewise.acceleration.reading.numpy_calls import dtype_of, extents_of, part_of, size_of
 from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.acceleration.reading.steps import translating
-from lanewise.acceleration.reading.values import Cell, Instance, Items, Method, Super, Value
+from lanewise.acceleration.reading.values import (
+    NUMBERS,
+    Cell,
+    Instance,
+    Items,
+    Method,
+    Super,
+    Value,
+)
 from lanewise.native.records import ABSENT
 
 _FIELD = type(vars(namedtuple("Named", "field"))["field"])
@@ -63,7 +71,7 @@ def attribute(reading: Reading, owner: Value, name: str) -> Value:
 
 def _of_array(reading: Reading, x: Value, name: str) -> Value:
     script, kind = reading.script, reading.kind(x)
-    if kind in (bool, int, float):
+    if kind in NUMBERS:
         raise Stop("it reads an attribute of a number that a kernel gives")
     if name == "shape":
         return Items(tuple, [*extents_of(reading, x)])
@@ -74,8 +82,8 @@ def _of_array(reading: Reading, x: Value, name: str) -> Value:
     if name in ("dtype", "itemsize"):
         dtype = dtype_of(reading, x)
         return script.constant(dtype if name == "dtype" else dtype.itemsize)
-    if name == "real" and dtype_of(reading, x).kind != "c":
-        return x
+    if name in ("real", "imag"):
+        return part_of(reading, getattr(np, name), x)
     if name in _VIEWS:
         with translating(_VIEWS[name]):
             return view(reading, _VIEWS[name], (x,), {})

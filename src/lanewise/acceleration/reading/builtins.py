@@ -71,13 +71,17 @@ def _on_numbers(function: Callable[..., object], reading: Reading, *args: Value)
     return reading.script.call(function, *cast("tuple[Host, ...]", args))
 
 
+#: By each of Python's types, the kinds of scalar that it takes with no error or warning.
+_KINDS_HELD: dict[object, str] = {bool: "biufc", int: "biu", float: "biuf", complex: "biufc"}
+
+
 def _converted(reading: Reading, function: object, scalar: Array) -> Value:
     """A kernel's scalar, as a Python number that only an exit can make, or in another dtype."""
     if function in SCALARS and scalar.base.scalar:
         return numpy_call(
             reading, np.ndarray.astype, (scalar, reading.script.constant(function)), {}
         )
-    if function is float or function is bool or (function is int and scalar.dtype.kind != "f"):
+    if scalar.dtype.kind in _KINDS_HELD.get(function, ""):
         with translating(function):
             contents = reading.memory.read(array_of(reading, scalar))
             return reading.memory.new(contents, scalar=cast(type, function))
@@ -97,6 +101,7 @@ _OF_MATH: list[Callable[..., object]] = [
 _OF_NUMBERS: list[Callable[..., object]] = [
     int,
     float,
+    complex,
     bool,
     min,
     max,

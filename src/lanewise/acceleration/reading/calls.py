@@ -37,6 +37,7 @@ from lanewise.acceleration.reading.values import (
     Value,
 )
 from lanewise.ops.declaration import is_public
+from lanewise.translation.special import is_in_the_table
 from lanewise.translation.table import TABLE, Cost
 
 _LIBRARIES = *{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen"
@@ -182,7 +183,7 @@ def _of_known(
         return Inlined(
             function_of(reading, script.constant(inspect.unwrap(function))), args, options
         )
-    if function in TABLE:
+    if is_in_the_table(function):
         _check_plain(reading, function, args[:1] if kind is MethodDescriptorType else ())
         return numpy_call(reading, function, args, options)
     if is_public(function):

@@ -267,7 +267,7 @@ def _with_options(function: Callable[..., object], options: dict[str, object]) -
 def can_leave(value: Value) -> bool:
     """Whether an exit can make it, given its parts."""
     if isinstance(value, Selection):
-        return value.count is not None
+        return value.count is not None and not value.is_a_view
     if isinstance(value, Function):
         return value.host is not None
     if isinstance(value, Items):

@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from lanewise.acceleration.reading.context import Reading
+from lanewise.acceleration.reading.context import Reading, is_immutable
 from lanewise.acceleration.reading.script import Host
-from lanewise.acceleration.reading.steps import array_of, heed_warnings, note, translating
+from lanewise.acceleration.reading.steps import Call, array_of, heed_warnings, note, translating
 from lanewise.acceleration.reading.trials import memory_order, tiny_like
 from lanewise.acceleration.reading.values import (
     Args,
@@ -23,10 +23,8 @@ from lanewise.acceleration.reading.values import (
 from lanewise.core.dtypes import NumpyDtype
 from lanewise.core.errors import quietly
 from lanewise.core.shapes import Shape, within_limits
-from lanewise.core.sizes import larger
 from lanewise.core.slicing import Window
-from lanewise.ops.elementwise import cast
-from lanewise.ops.views import counting
+from lanewise.graph.graph import as_tuple
 from lanewise.translation.table import TABLE, Cost, Effect, NoTranslation
 
 Creator = Callable[..., object]
@@ -76,11 +74,11 @@ def filled(reading: Reading, function: Creator, args: Args, options: Options) ->
 
 
 def _example_of(reading: Reading, value: Value) -> object:
-    """Of a real number. An int's value says which dtype it has."""
+    """Of a number. An int's value says which dtype it has."""
     if not isinstance(value, Host) or not issubclass(
-        value.kind, int | float | np.number | np.bool_
+        value.kind, int | float | complex | np.number | np.bool_
     ):
-        raise NoTranslation("it is not filled with one real number that Python has")
+        raise NoTranslation("it is not filled with one number that Python has")
     if value.kind is int:
         reading.arguments.size(value)
     return value.example
@@ -107,36 +105,22 @@ def _spread(reading: Reading, element: Host, shape: Shape, order: tuple[int, ...
     return memory.new(contents, order)
 
 
-def arange(reading: Reading, args: Args, options: Options) -> Array:
-    """Of ints, with a positive step."""
-    with translating(np.arange):
-        if options or not 0 < len(args) <= 3:
+def generated(reading: Reading, function: Creator, args: Args, options: Options) -> Value:
+    """Such as a range. No trial can be tiny, so its builder checks all its arguments itself."""
+    record, memory = TABLE[function], reading.memory
+    if not all(reading.kind(each) is int for each in args):
+        heed_warnings(reading, function, record.cost)
+    with translating(function):
+        if "out" in options:
             raise NoTranslation("it has such arguments")
-        if not all(reading.kind(each) is int for each in args):
-            raise NoTranslation("lanewise has a kernel only for ints")
-        given = [_size_of(reading, each) for each in args]
-        start, stop, step = [*([0, *given] if len(given) == 1 else given), 1][:3]
-        if step < 1 or larger(abs(start), abs(stop)) > 1 << 52:
-            raise NoTranslation("it counts down, or very far")
-        places = counting(larger((stop - start - 1) // step + 1, 0))
-        array = reading.memory.new(places * step + start if args[1:] else places)
-    array.base.making = Making(np.arange, args, {})
+        call = Call(reading, function, args, options)
+        result = call.built(record.built, memory.read)
+        arrays = [memory.new(each) for each in as_tuple(result)]
+    if all(isinstance(x, Host) and is_immutable(x.kind) for x in (*args, *options.values())):
+        for item, array in enumerate(arrays):
+            array.base.making = Making(
+                function, args, options, item if type(result) is tuple else None
+            )
     reading.has_met_an_array = True
-    note(reading, np.arange, [], Cost.ELEMENTWISE)
-    return array
-
-
-def eye(reading: Reading, args: Args, options: Options) -> Array:
-    """A square one, of float64."""
-    with translating(np.eye):
-        if options or len(args) != 1:
-            raise NoTranslation("it has such arguments")
-        (extent, _) = within_limits((_size_of(reading, args[0]),) * 2)
-        if extent < 1:
-            raise NoTranslation("it makes no elements")
-        places = counting(extent)
-        array = reading.memory.new(cast(places[:, None] == places, np.float64), (0, 1))
-    array.base.making = Making(np.eye, args, {})
-    reading.has_met_an_array = True
-    note(reading, np.eye, [], Cost.ELEMENTWISE)
-    return array
+    note(reading, function, [], Cost.ELEMENTWISE)
+    return Items(tuple, [*arrays]) if type(result) is tuple else arrays[0]

@@ -17,6 +17,7 @@ from __future__ import annotations
 import math
 import mmap
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Self, cast
 
 import numpy as np
@@ -27,7 +28,7 @@ from lanewise.acceleration.reading.values import Array, Base, Piece, is_taken
 from lanewise.core.device import CPU
 from lanewise.core.dtypes import NumpyDtype, as_dtype
 from lanewise.core.shapes import Shape, dense_strides
-from lanewise.core.sizes import smaller
+from lanewise.core.sizes import Size, smaller
 from lanewise.core.slicing import Window, basic_index, reshaping, resolved_shape
 from lanewise.core.spec import ArraySpec, Layout
 from lanewise.graph.graph import ARGUMENT, Ref, ref
@@ -36,6 +37,7 @@ from lanewise.graph.op import Op
 from lanewise.graph.stand_ins import NumberStandIn, Recording, StandIn
 from lanewise.lower.inference import infer
 from lanewise.native.records import Action
+from lanewise.ops.complex_parts import joined
 from lanewise.ops.views import patched, stored
 from lanewise.runtime.recorder import record_one
 from lanewise.system import host_memory
@@ -55,6 +57,8 @@ class SizeStop(Stop):
 class _Recording(Recording):
     """A builder may pass an op a real array, as for a list. That becomes one more argument."""
 
+    can_decline = True
+
     def __init__(self, memory: Memory) -> None:
         super().__init__(
             CPU, symbolic=True, infer=lambda op, args: infer(op, self._ready(op, args))
@@ -70,6 +74,25 @@ class _Recording(Recording):
             elif isinstance(arg, np.ndarray | np.generic):
                 ready[position] = arg.tolist()
         return ready
+
+    def beforehand(self, function: Callable[..., object], operands: Sequence[object]) -> object:
+        memory, hosts = self._memory, list[Host]()
+        for each in operands:
+            if not isinstance(each, StandIn | NumberStandIn):
+                is_a_size = isinstance(each, Size)
+                hosts.append(
+                    (memory.arguments.host_of if is_a_size else memory.script.constant)(each)
+                )
+            elif cast(Ref, each.ref).scope == ARGUMENT:
+                hosts.append(memory.arguments.hosts[cast(Ref, each.ref).number])
+            else:
+                raise SizeStop("its result's shape depends on values that are not in memory yet")
+        found = memory.script.call(function, *hosts)
+        return (
+            memory.read(memory.given(found))
+            if found.kind is np.ndarray
+            else memory.arguments.size(found)
+        )
 
     def add(self, op: Op, args: Sequence[object]) -> Ref:
         return super().add(op, self._ready(op, args))
@@ -103,7 +126,9 @@ class Memory:
         return self._given[host]
 
     def number(self, host: Host) -> NumberStandIn:
-        return NumberStandIn(self.recording, ref(ARGUMENT, self.arguments.position(host)), float)
+        return NumberStandIn(
+            self.recording, ref(ARGUMENT, self.arguments.position(host)), host.kind
+        )
 
     def new(
         self, contents: StandIn, order: Sequence[int] | None = None, scalar: type | None = None
@@ -116,7 +141,13 @@ class Memory:
         return Array(Base(layout, dtype, contents, scalar=scalar), layout, scalar is None)
 
     def read(self, array: Array) -> StandIn:
+        whole = self._read(array)
+        return whole if array.part is None else whole._part(array.part)
+
+    def _read(self, array: Array) -> StandIn:
         base = array.base
+        if base.is_sealed:
+            raise SizeStop("it reads an array of which a few elements have been written")
         if 0 in array.shape:
             raise NoTranslation("an operand is empty")
         if base.host and not base.scalar:
@@ -162,15 +193,20 @@ class Memory:
             base.pieces, base.making, base.is_unset = [], None, False
         return base.contents
 
-    def write(self, array: Array, value: StandIn) -> None:
-        """`value` has the array's shape and dtype."""
+    def write(self, array: Array, value: StandIn, is_sparse: bool = False) -> None:
+        """`value` has the array's shape and dtype. One that `is_sparse` differs from what the array
+        holds in few places. It is then the region's only write, so that it can be made in place."""
         base = array.base
+        if array.part is not None:
+            other = self._read(array)._part(not array.part)
+            value = joined(other, value) if array.part else joined(value, other)
         if not array.is_writable:
             raise SizeStop("the array is read-only")
-        if 0 in array.shape or spec_of(array.layout, array.dtype).may_overlap_itself():
+        if 0 in array.shape or spec_of(array.layout, base.dtype).may_overlap_itself():
             raise NoTranslation("it writes to an array that is empty or overlaps itself")
         if base.host:
-            self._claim(base, is_element=not array.ndim)
+            self._claim(base, is_alone=is_sparse or not array.ndim)
+            base.is_sealed = is_sparse
         if are_same(array.layout, base.layout):
             base.contents, base.pieces, base.making = value, [], None
             base.is_replaced, base.is_unset, base.patches = True, False, 0
@@ -186,11 +222,11 @@ class Memory:
             raise SizeStop("the array has been written in many pieces")
         base.pieces = [*pieces, Piece(array.layout, value)]
 
-    def _claim(self, base: Base, is_element: bool) -> None:
+    def _claim(self, base: Base, is_alone: bool) -> None:
         """One element may be a flag for another thread, so it is written in its turn."""
-        if self.has_signalled or (is_element and self.written):
+        if self.has_signalled or (is_alone and self.written):
             raise SizeStop("another thread may rely on the order of the writes")
-        self.has_signalled = is_element
+        self.has_signalled = is_alone
         if base in self.written:
             return
         for other in (each.base for each in self._given.values()):
@@ -291,7 +327,18 @@ class Viewed(OwnArray):
         base, (_, strides, offset), before = self.array.base, self.array.layout, self.array.view
         layout = Layout(window.shape, window.strides(strides), offset + window.offset(strides))
         both = (lambda contents: view(before(contents))) if before else view
-        return type(self)(Array(base, layout, self.array.is_writable, both))
+        return type(self)(Array(base, layout, self.array.is_writable, both, part=self.array.part))
+
+    def _part(self, is_imaginary: bool) -> Self:
+        whole = self._sliced(()).array
+        return type(self)(replace(whole, part=is_imaginary))
+
+    def _diagonal(self) -> Self:
+        seen = self._seen(basic_index(self.shape, (..., 0)), StandIn._diagonal)
+        shape, strides, offset = seen.array.layout
+        steps = (*strides[:-1], strides[-1] + self.array.layout.strides[-1])
+        seen.array.layout = Layout(shape, steps, offset)
+        return seen
 
     def _through(self, window: Window) -> Self:
         return self._seen(window, lambda x: x._through(window))

@@ -10,8 +10,8 @@ from typing import Any, cast
 import numpy as np
 
 from lanewise.acceleration.reading.context import Reading
-from lanewise.acceleration.reading.creation import arange, eye, filled
-from lanewise.acceleration.reading.indexing import fill, reshaped, view
+from lanewise.acceleration.reading.creation import filled, generated
+from lanewise.acceleration.reading.indexing import fill, is_a_view, reshaped, view
 from lanewise.acceleration.reading.memory import spec_of
 from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.acceleration.reading.selections import on_selections
@@ -45,13 +45,10 @@ from lanewise.ops.creation import asarray, full
 from lanewise.ops.elementwise import increment
 from lanewise.ops.quantiles import nanquantile, quantile
 from lanewise.runtime import registry
-from lanewise.translation.products import matmul
 from lanewise.translation.table import TABLE, Cost, Effect, NoTranslation, named
 
-LEAST_MATRIX_BYTES = 48 << 20
-
 _UPDATES_OF_AN_ELEMENT = 16  # with fewer, the tables of a scatter cost more than NumPy's loop
-_PRODUCTS = np.matmul, operator.matmul, *named("dot")
+_PARTS = np.real, np.imag
 #: The exponents for which the table has a way of its own.
 _SPECIAL_EXPONENTS = 2.0, 0.5, -1.0, 3.0, 4.0
 # They write, give Tensors, or check a number's value only when it is known.
@@ -65,12 +62,12 @@ def no_kernel(function: object) -> Stop:
 def numpy_call(reading: Reading, function: Callee, args: Args, options: Options) -> Value:
     """For a function in the table. Indexing has a file of its own."""
     record = TABLE[function]
-    if function is np.arange:
-        return arange(reading, args, options)
-    if function is np.eye:
-        return eye(reading, args, options)
-    if function in _PRODUCTS:
-        return _product(reading, function, args, options)
+    if record.effect is Effect.GENERATE:
+        return generated(reading, function, args, options)
+    if function in _PARTS and len(args) == 1 and not options:
+        return part_of(reading, function, args[0])
+    if function is np.ix_:
+        args = tuple(_as_an_operand(reading, function, each) for each in args)
     if function is np.ndarray.fill and len(args) == 2 and reading.is_number(args[1]):
         with translating(function):
             fill(reading, array_of(reading, args[0]), args[1], function)
@@ -81,10 +78,10 @@ def numpy_call(reading: Reading, function: Callee, args: Args, options: Options)
         return _described(reading, function, args, options)
     if record.build is None or (record.cost is Cost.NO_GAIN and record.effect is Effect.NEW):
         raise no_kernel(function)
-    if record.effect is Effect.VIEW:
+    if record.effect is Effect.VIEW or is_a_view(reading, function, args, options):
         with translating(function):
             return view(reading, function, args, options)
-    if record.effect is Effect.VIEW_OR_COPY:
+    if record.effect is Effect.VIEW_OR_COPY and not record.is_view:
         return reshaped(reading, function, args, options)
     if record.effect is Effect.SAME_OR_COPY and (
         same := _unconverted(reading, function, args, options)
@@ -202,7 +199,7 @@ def _exponent(reading: Reading, function: Callee, x: Value, y: Value) -> Value:
         return y
     with translating(function):
         dtype = array_of(reading, x).dtype if reading.is_array(x) else np.dtype(float)
-    return script.call(dtype.type if dtype.kind == "f" else np.float64, y)
+    return script.call(dtype.type if dtype.kind in "fc" else np.float64, y)
 
 
 def _check_updates(reading: Reading, function: Callee, args: Args) -> None:
@@ -215,22 +212,19 @@ def _check_updates(reading: Reading, function: Callee, args: Args) -> None:
             raise Stop("it makes few updates for the array's size")
 
 
-def _product(reading: Reading, function: Callee, args: Args, options: Options) -> Value:
-    """BLAS is quicker, unless a vector meets a matrix that lies beyond the caches."""
-    if options or len(args) != 2 or any(reading.kind(each) is not np.ndarray for each in args):
-        raise no_kernel(function)
+def part_of(reading: Reading, function: Callee, x: Value) -> Value:
+    """`np.real(x)` or `np.imag(x)`, which of a complex array is a view."""
+    if reading.is_number(x):
+        return reading.script.call(function, cast(Host, x))
+    if dtype_of(reading, x).kind != "c":
+        if function is np.imag:
+            raise Stop("NumPy gives zeros that cannot be written", title_of(function))
+        return x
     with translating(function):
-        a, b = (array_of(reading, each) for each in args)
-    if {a.ndim, b.ndim} != {1, 2} or not a.dtype == b.dtype in (np.float32, np.float64):
-        raise no_kernel(function)
-    if not is_large(reading, a if a.ndim == 2 else b, LEAST_MATRIX_BYTES):
-        raise no_kernel(function)
-    heed_warnings(reading, function, Cost.PASS)
-    with translating(function):
-        memory = reading.memory
-        result = memory.new(cast(StandIn, matmul(memory.read(a), memory.read(b))))
-    note(reading, operator.matmul, [a, b, result], Cost.PASS)
-    return result
+        if reading.kind(x) is np.ndarray:
+            return view(reading, function, (x,), {})
+        part = reading.memory.read(array_of(reading, x))._part(function is np.imag)
+        return reading.memory.new(part, scalar=part.dtype.type)
 
 
 def is_large(reading: Reading, array: Array, least: int) -> bool:
@@ -261,6 +255,8 @@ def _unconverted(reading: Reading, function: Callee, args: Args, options: Option
         if reading.kind(args[0]) is not np.ndarray:
             return None
         x = array_of(reading, args[0])
+        if TABLE[function].name == "conj":
+            return args[0] if x.dtype.kind != "c" and len(args) == 1 and not options else None
         wanted = x.dtype if dtype is None and not is_astype else np.dtype(dtype)
         if function is np.ascontiguousarray:
             copies = not (x.ndim and spec_of(x.layout, x.dtype).is_c_contiguous)

@@ -17,6 +17,7 @@ from lanewise.acceleration.reading.steps import IN_PLACE, title_of
 from lanewise.acceleration.reading.values import Args, Array, Entries, Items, Iteration, Value
 from lanewise.graph.operators import COMPARISONS, OPERATORS
 from lanewise.native.records import ABSENT, Action
+from lanewise.translation.creation import INDEXED
 
 Function = Callable[..., object]
 
@@ -139,6 +140,8 @@ def _item(reading: Reading, container: Value, key: Value) -> Value:
     script, kind = reading.script, reading.kind(container)
     if reading.is_array(container):
         return item_of(reading, container, key)
+    if isinstance(container, Host) and id(container.example) in INDEXED:
+        return _indexed(reading, container, key)
     if kind is dict:
         found = entry(reading, container, key)
         if found is None:
@@ -164,6 +167,12 @@ def _item(reading: Reading, container: Value, key: Value) -> Value:
     if not (isinstance(index, int) and -len(items) <= index < len(items)):
         raise Stop("an index is out of range")
     return items[index]
+
+
+def _indexed(reading: Reading, helper: Host, key: Value) -> Value:
+    """`np.mgrid[key]` and its kin."""
+    function = INDEXED[id(reading.script.guard_identity(helper))]
+    return numpy_call(reading, function, (key,), {})
 
 
 def entry(reading: Reading, mapping: Value, key: Value) -> Value | None:

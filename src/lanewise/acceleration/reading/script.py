@@ -182,7 +182,7 @@ class Script:
             self.guard_identity(self.attribute(host, "metadata"))
             self.guard_identity(self.attribute(host, "names"))
             return plain
-        if kind in _COMPARED_BY_VALUE or kind is float or isinstance(value, np.generic):
+        if kind in _COMPARED_BY_VALUE or kind in (float, complex) or isinstance(value, np.generic):
             shown = host if host.kind in _COMPARED_BY_VALUE else self.call(repr, host)
             self.holds(operator.eq, shown, self.constant(shown.example))
             return value

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import cast
+from typing import TypeGuard, cast
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from lanewise.acceleration.reading.steps import (
     step,
     translating,
 )
+from lanewise.acceleration.reading.trials import memory_order
 from lanewise.acceleration.reading.values import Args, Array, Options, Selection, Value
 from lanewise.core.formula import MOST
 from lanewise.core.sizes import Size, identity
@@ -36,9 +37,11 @@ from lanewise.ops.elementwise import where
 from lanewise.ops.statistics import count_nonzero
 from lanewise.translation.operands import written
 from lanewise.translation.reductions import OF_SELECTIONS, of_selection
-from lanewise.translation.table import TABLE, Cost, NoTranslation
+from lanewise.translation.table import TABLE, Cost
 
 _MOST_BLIND_STEPS = 4  # on a selection that has not been counted
+_LEAST_WASTED = 1 << 15  # elements; fewer take less time than the end of a region does
+_ALSO_BLIND = "clip", "conj"
 _DEEPEST = 6  # steps of two masks that are compared
 
 
@@ -55,14 +58,35 @@ def selected(reading: Reading, x: Array, mask: Array) -> Selection:
     return selection
 
 
+def rows_of(reading: Reading, x: Array, mask: Array) -> Selection | None:
+    """For a mask over fewer axes. None if the rows are better gathered by their places."""
+    is_in_c_order = memory_order(x.layout.strides) == tuple(range(x.ndim))
+    if mask.base.host and not (mask.view or mask.base.is_changed):
+        return None
+    return selected(reading, x, mask) if is_in_c_order else None
+
+
+def view_of(reading: Reading, selection: Selection, shown: StandIn) -> Selection:
+    """What a view of its rows has, where `shown` is the same view of the whole."""
+    selection.is_shared = True
+    whole, steps = reading.memory.new(shown), selection.steps
+    return Selection(whole, selection.mask, selection.count, None, steps, True, is_a_view=True)
+
+
+def is_selected_by(reading: Reading, value: Value, x: Array, mask: Array) -> TypeGuard[Selection]:
+    """Whether it was worked out from a selection by the same mask, and has rows as `x` has."""
+    if not isinstance(value, Selection) or value.gathered or value.whole.ndim != x.ndim:
+        return False
+    return _are_equal(reading.memory.recording.nodes, reading.memory.read(mask).ref, value.mask.ref)
+
+
 def assign_selected(reading: Reading, x: Array, mask: Array, values: Selection) -> None:
-    """`x[mask] = values`, if those were worked out from a selection by the same mask."""
     memory = reading.memory
-    if not _are_equal(memory.recording.nodes, memory.read(mask).ref, values.mask.ref):
-        raise NoTranslation("it writes to chosen elements")
     heed_warnings(reading, operator.setitem, Cost.ELEMENTWISE)
     old = memory.read(x)
-    memory.write(x, where(values.mask, cast(StandIn, written(memory.read(values.whole), old)), old))
+    memory.write(
+        x, where(values.spread_mask, cast(StandIn, written(memory.read(values.whole), old)), old)
+    )
     note(reading, operator.setitem, [mask, x], Cost.ELEMENTWISE)
 
 
@@ -76,21 +100,37 @@ def on_selections(
     record, first, nodes = TABLE[function], selections[0], reading.memory.recording.nodes
     if record.name in OF_SELECTIONS and len(args) == 1:
         return _reduced(reading, function, first)
-    is_ufunc = record.op or record.is_transcendental or function in IN_PLACE
+    is_ufunc = (
+        record.op or record.is_transcendental or function in IN_PLACE or record.name in _ALSO_BLIND
+    )
     steps = 1 + sum(each.steps for each in selections)
     is_costly = record.is_transcendental or steps > _MOST_BLIND_STEPS
-    is_wasteful = is_costly and first.count is None  # it may select very little
+    # It may select very little.
+    is_wasteful = (
+        is_costly and first.count is None and math.prod(first.whole.shape) >= _LEAST_WASTED
+    )
     if record.cost is not Cost.ELEMENTWISE or not is_ufunc or is_wasteful:
         return None
     if not all(_are_equal(nodes, first.mask.ref, each.mask.ref) for each in selections):
         return None
+    if any(each.ndim != first.ndim for each in selections) or (
+        first.is_shared and function in IN_PLACE
+    ):
+        return None
     others = [each for each in args if not isinstance(each, Selection)]
     with translating(function):
-        if not all(reading.is_number(x) or not array_of(reading, x).ndim for x in others):
+        if not all(
+            reading.is_number(x)
+            or reading.kind(x) is type(None)
+            or array_of(reading, x).ndim < first.ndim
+            for x in others
+        ):
             return None
     wholes = tuple(x.whole if isinstance(x, Selection) else x for x in args)
     if function not in IN_PLACE:
-        return Selection(step(reading, function, wholes, {}), first.mask, first.count, None, steps)
+        return Selection(
+            cast(Array, step(reading, function, wholes, {})), first.mask, first.count, None, steps
+        )
     if args[0] is not first:
         return None
     step(reading, function, wholes, {}, target=first.whole)
@@ -104,7 +144,9 @@ def _reduced(reading: Reading, function: Callable[..., object], selection: Selec
     with translating(function):
         if name in ("min", "max") and selection.count is None:  # NumPy raises if there is none
             within.call(None, count_nonzero(selection.mask), ("the count", 1, MOST, "", False))
-        result = cast(StandIn, of_selection(name, memory.read(selection.whole), selection.mask))
+        result = cast(
+            StandIn, of_selection(name, memory.read(selection.whole), selection.spread_mask)
+        )
         scalar = memory.new(result, scalar=result.dtype.type)
     note(reading, function, [selection.whole, scalar], Cost.PASS)
     return scalar
@@ -125,4 +167,4 @@ def _are_equal(nodes: list[Node], a: object, b: object, depth: int = _DEEPEST) -
         return len(a) == len(b) and all(
             _are_equal(nodes, *x, depth) for x in zip(a, b, strict=True)
         )
-    return a is b or (isinstance(a, Ref | int | float) and repr(a) == repr(b))
+    return a is b or (isinstance(a, Ref | int | float | complex) and repr(a) == repr(b))

@@ -80,9 +80,15 @@ def _is_ordered(array: Array) -> bool:
     return not 0.1 < np.count_nonzero(earlier > later) / earlier.size < 0.9
 
 
-@_shortcut_of(operator.getitem, operator.setitem)
+@_shortcut_of(operator.setitem)
 def _masking(x: object, key: object, value: object = None) -> str | None:
     return "its mask is sparse" if x is not None and _is_sparse(key) else None
+
+
+@_shortcut_of(operator.getitem)
+def _selecting(x: object, key: object) -> str | None:
+    """By a mask over fewer axes we gather rows, as NumPy does."""
+    return _masking(x, key) if getattr(x, "ndim", None) == getattr(key, "ndim", -1) else None
 
 
 def _is_scanned(a: object, axis: object) -> TypeGuard[Array]:

@@ -19,6 +19,7 @@ from lanewise.acceleration.reading.script import FAILURES, Host, Stop
 from lanewise.acceleration.reading.shortcuts import LOCATING, SORTS, may_have_shortcut, shortcut_for
 from lanewise.acceleration.reading.trials import TRIAL_EXTENTS, TrialResult, tiny_like, tried
 from lanewise.acceleration.reading.values import (
+    NUMBERS,
     Args,
     Array,
     Items,
@@ -37,6 +38,7 @@ from lanewise.graph.op import OPS
 from lanewise.graph.operators import ARITHMETIC
 from lanewise.graph.stand_ins import FloatsNeeded, StandIn
 from lanewise.native.records import Action
+from lanewise.translation.creation import INDEXED
 from lanewise.translation.table import TABLE, Cost, NoTranslation, name_of
 
 Callee = Callable[..., object]
@@ -77,9 +79,15 @@ def note(reading: Reading, function: object, operands: list[Array], cost: Cost) 
     reading.steps.append((reading.line, title_of(function)))
     if any(each.ndim for each in operands):
         reading.work.append(operands)
-        if cost is not Cost.ELEMENTWISE and operands[-1].ndim:
+        # Moving what Python has already piles nothing up.
+        is_free = cost is Cost.MOVEMENT and all(map(_is_stored, operands[:-1]))
+        if cost is not Cost.ELEMENTWISE and operands[-1].ndim and not is_free:
             reading.passes += 1
     reading.is_inexact |= cost is Cost.PASS
+
+
+def _is_stored(array: Array) -> bool:
+    return array.base.host is not None and not array.base.is_changed
 
 
 def heed_warnings(reading: Reading, function: object, cost: Cost) -> None:
@@ -98,7 +106,7 @@ def array_of(reading: Reading, value: Value) -> Array:
         return reading.memory.given(value)
     if not isinstance(value, Array):
         raise NoTranslation(f"an argument is of the type {reading.kind(value).__name__}")
-    if value.kind in (bool, int, float):
+    if value.kind in NUMBERS:
         raise SizeStop("it needs the value of a Python number that a kernel gives")
     return value
 
@@ -108,8 +116,12 @@ def gathered(reading: Reading, selection: Selection) -> Array:
         raise SizeStop("a selection must be counted first")
     if not selection.gathered:
         whole = reading.memory.read(selection.whole)
-        picked: StandIn = OPS["masked_select"].call(None, whole, selection.mask, selection.count)
-        selection.gathered = reading.memory.new(picked)
+        size = selection.count * math.prod(whole.shape[selection.mask.ndim :])
+        picked: StandIn = OPS["masked_select"].call(None, whole, selection.spread_mask, size)
+        selection.gathered = reading.memory.new(
+            picked.reshape(-1, *whole.shape[selection.mask.ndim :])
+        )
+        selection.gathered.is_writable = not selection.is_shared
     return selection.gathered
 
 
@@ -144,16 +156,17 @@ class Call:
 
     def _prepared(self, value: Value) -> object:
         reading, kind = self.reading, self.reading.kind(value)
-        if kind in (tuple, list) and self._has_varying_floats(value):
+        is_a_key = self.function in INDEXED.values() and kind is tuple
+        if kind in (tuple, list) and self._has_varying_floats(value) and not is_a_key:
             value = numbers_as_array(reading, value) or value
         if reading.is_array(value):
             self.arrays.append(array_of(reading, value))
             return self.arrays[-1]
         if kind in (tuple, list, slice):
             return Items(kind, cast("list[Value]", list(map(self._prepared, reading.items(value)))))
-        if not (isinstance(value, Host) and is_immutable(kind)) or kind is complex:
+        if not (isinstance(value, Host) and is_immutable(kind)):
             raise NoTranslation(f"an argument is of the type {kind.__name__}")
-        if kind is int or kind is float:
+        if kind in (int, float, complex):
             self.numbers.append(value)
             return value
         return reading.script.guard_value(value)
@@ -216,12 +229,12 @@ class Call:
             return self.reading.arguments.size(host)
         return host.example if host.is_constant else self.reading.memory.number(host)
 
-    def tried(self, shape: Shape, writes: bool) -> TrialResult:
+    def tried(self, shape: Shape, writes: bool, item: int | None = None) -> TrialResult:
         """One whose result shows the order of `shape`'s axes. An axis of 1 could lie anywhere."""
         long_axes = [axis for axis, extent in enumerate(shape) if extent > 1] if shape[1:] else []
         for longest in TRIAL_EXTENTS:
             args, options = self.given(partial(tiny_like, longest=longest), self._in_a_trial)
-            outcome = tried(self.function, args, options, writes)
+            outcome = tried(self.function, args, options, writes, item)
             if len(long_axes) < 2 or len(outcome.shape) != len(shape):
                 return outcome
             if all(outcome.shape[axis] > 1 for axis in long_axes):
@@ -235,7 +248,7 @@ class Call:
     def check_numbers(self, result: StandIn) -> None:
         """NumPy rounds a Python number to 0 or an infinity where our ops keep it."""
         script, dtypes = self.reading.script, [result.dtype, *(x.dtype for x in self.arrays)]
-        cast_ones = [np.float64 for x in self.numbers if x.kind is float]
+        cast_ones = [np.float64 for x in self.numbers if x.kind is not int]
         cast_ones += (x.dtype.type for x in self.arrays if x.base.scalar)
         if result.dtype.kind in "iu" and not all(np.can_cast(x, result.dtype) for x in cast_ones):
             raise NoTranslation("a number would be cast to integers, which may fail")
@@ -284,6 +297,7 @@ class Call:
             if meets is False or (is_same and cost is Cost.ELEMENTWISE):
                 continue
             is_shifted = each.layout.strides == target.layout.strides and each.dtype != bool
+            is_shifted &= cost is Cost.ELEMENTWISE
             if meets is None or not (is_ufunc or (is_copy and is_shifted)):
                 raise NoTranslation(
                     "its operands may share memory with the array that it writes to"
@@ -304,7 +318,7 @@ def step(
     options: Options,
     target: Value | None = None,
     op: Callee | None = None,
-) -> Array:
+) -> Array | Items:
     """The result of a call in NumPy's table, or of one of our ops. It may write to a `target`.
     An `op` takes the place of the table's builder."""
     record, memory = TABLE.get(function), reading.memory
@@ -324,13 +338,12 @@ def step(
         except (TypeError, AttributeError, KeyError) as error:
             call.tried((), writes=target is not None)  # which raises if NumPy refuses it too
             raise NoTranslation(str(error)) from None
-        if type(result) is not StandIn:
-            raise NoTranslation("its result is not one array")
-        trial = call.tried(result.shape, writes=target is not None)
-        is_alike = trial.dtype == result.dtype and len(trial.shape) == result.ndim
-        if not (is_alike and is_taken(trial.dtype)):
-            raise NoTranslation(f"NumPy gives {trial.dtype} of rank {len(trial.shape)}")
-        call.check_numbers(result)
+        if record and type(result) is tuple and target is None:
+            made = [_made(call, each, item) for item, each in enumerate(result)]
+            note(reading, function, [*call.arrays, made[0]], cost)
+            return Items(tuple, [_as_given(each) for each in made])
+        trial = _confirmed(call, result, writes=target is not None)
+        assert isinstance(result, StandIn)
         if not (record and record.is_transcendental):  # which is ours however few it takes
             call.check_shortcut()
         if target is None:
@@ -341,4 +354,33 @@ def step(
     if cost is not Cost.PASS:
         array.base.passes = max((each.base.passes for each in call.arrays), default=0)
     note(reading, function, [*call.arrays, array], cost)
+    is_ufunc = type(function) is np.ufunc or function in IN_PLACE or (record and record.op)
+    # NumPy's own complex products differ between its arrays and its scalars.
+    reading.is_inexact |= bool(is_ufunc) and any(x.dtype.kind == "c" for x in (*call.arrays, array))
     return array
+
+
+def _confirmed(call: Call, result: object, writes: bool, item: int | None = None) -> TrialResult:
+    if type(result) is not StandIn:
+        raise NoTranslation("its result is not one array")
+    trial = call.tried(result.shape, writes, item)
+    is_alike = trial.dtype == result.dtype and len(trial.shape) == result.ndim
+    if not (is_alike and is_taken(trial.dtype)):
+        raise NoTranslation(f"NumPy gives {trial.dtype} of rank {len(trial.shape)}")
+    call.check_numbers(result)
+    return trial
+
+
+def _as_given(array: Array) -> Value:
+    return array.base.host if array.base.host and not array.view else array
+
+
+def _made(call: Call, result: StandIn, item: int) -> Array:
+    """One of several results. NumPy may give an argument back, as it does a histogram's edges."""
+    memory, trial = call.reading.memory, _confirmed(call, result, False, item)
+    if not trial.is_an_argument:
+        return memory.new(result, trial.order, trial.scalar)
+    given = [each for each in call.arrays if memory.read(each) is result]
+    if len(set(given)) != 1:
+        raise NoTranslation("NumPy gives an argument back")
+    return given[0]

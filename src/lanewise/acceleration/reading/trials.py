@@ -14,6 +14,7 @@ from lanewise.core.dtypes import INT64, NumpyDtype
 from lanewise.core.errors import quietly
 from lanewise.core.shapes import Shape, Strides, dense_strides
 from lanewise.core.sizes import smaller
+from lanewise.graph import trees
 from lanewise.graph.trees import Args, Options
 from lanewise.runtime.call import lowered_as_it_is
 from lanewise.runtime.explain import intercepted
@@ -29,6 +30,7 @@ class TrialResult(NamedTuple):
     shape: Shape
     order: tuple[int, ...]
     scalar: type | None  # the result's type, unless it is an array
+    is_an_argument: bool = False
 
 
 def memory_order(strides: Strides) -> tuple[int, ...]:
@@ -55,8 +57,9 @@ def tiny_like(array: Array, longest: int) -> object:
 
 
 def tried(
-    function: Callable[..., object], args: Args, options: Options, writes: bool
+    function: Callable[..., object], args: Args, options: Options, writes: bool, item: int | None
 ) -> TrialResult:
+    """Of a call that gives a tuple, for one `item` of that."""
     if function not in TABLE:
         spec = intercepted(
             lambda *call: lowered_as_it_is(*call).specs[0], partial(function, *args, **options)
@@ -67,6 +70,10 @@ def tried(
     result, has_warned = quietly(partial(function, *args, **options))
     if has_warned:  # the call must be NumPy's own, so that the user gets the warning each time
         raise NoTranslation("NumPy gives a warning for such arguments")
+    if item is not None and type(result) is tuple:
+        result = result[item]
+        if any(result is each for each in trees.flatten_call(args, options)[1]):
+            return TrialResult(result.dtype, result.shape, (), None, is_an_argument=True)
     if writes:
         result = options.get("out", args[0])
     elif type(result) not in (bool, int) and not isinstance(result, np.ndarray | np.generic):

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from lanewise.acceleration.reading.script import Host
-from lanewise.core.dtypes import BFLOAT16, DTYPES, NumpyDtype
+from lanewise.core.dtypes import BFLOAT16, DTYPES, NumpyDtype, as_dtype
 from lanewise.core.shapes import Shape
 from lanewise.core.spec import Layout
 from lanewise.graph.stand_ins import StandIn
@@ -53,6 +53,7 @@ class Base:
     is_replaced: bool = False  # `contents` is not what Python's array holds
     #: Of a new one that has not been written whole: a call that gives its `contents` at no cost.
     making: Making | None = None
+    is_sealed: bool = False  # a few of its elements are written in place, so nothing may read it
     is_unset: bool = False  # as from `np.empty`, so that `contents` need never be stored
     passes: int = 0  # that have worked out its contents, or what those come from
     patches: int = 0  # the times that it has been stored, to take in its pieces
@@ -74,6 +75,9 @@ class Array:
     #: Of a view: what it shows of the base's contents, and the call that made it.
     view: Callable[[StandIn], StandIn] | None = None
     making: Making | None = None
+    #: Of a view of complex numbers' parts: whether it shows the imaginary ones. Its layout is
+    #: still that of the whole elements.
+    part: bool | None = None
     last_read: tuple[StandIn, StandIn] | None = None  # the base's contents, and what it showed
 
     @property
@@ -86,7 +90,7 @@ class Array:
 
     @property
     def dtype(self) -> NumpyDtype:
-        return self.base.dtype
+        return self.base.dtype if self.part is None else as_dtype(self.base.dtype).part.numpy
 
     @property
     def kind(self) -> type:
@@ -95,13 +99,28 @@ class Array:
 
 @dataclass(eq=False)
 class Selection:
-    """`whole[mask]`, which is gathered only if that is needed, and only if its `count` is known."""
+    """`whole[mask]`, for a mask over its first axes.
+
+    It is gathered only if that is needed, and only if its `count` is known.
+    """
 
     whole: Array
     mask: StandIn
     count: int | None
     gathered: Array | None = None
     steps: int = 0  # that have been done on the whole in its place
+    #: It stands for a view of another selection, or has such a view. So it may not change.
+    is_shared: bool = False
+    is_a_view: bool = False
+
+    @property
+    def ndim(self) -> int:
+        return self.whole.ndim - self.mask.ndim + 1
+
+    @property
+    def spread_mask(self) -> StandIn:
+        """With the rank of the whole."""
+        return self.mask[(..., *[None] * (self.ndim - 1))] if self.ndim > 1 else self.mask
 
 
 @dataclass(eq=False)

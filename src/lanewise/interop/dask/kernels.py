@@ -137,7 +137,7 @@ def _rebuild(entries: list[Any], shape: Shape, origin: Value, chunks: Sequence[E
 _Shape = Annotated[Shape, Parameter(Role.SIZE)]
 
 
-@private("tile", part_of="a Dask task")
+@private("tile", part_of="a Dask task", takes_complex=True)
 def _tile(
     text: Annotated[str, option()], shape: _Shape, kept: _Shape, origin: Array, *chunks: Array
 ) -> tuple[Value, ...]:
@@ -209,8 +209,8 @@ def _checked(
 ) -> host_memory.Array:
     """Dask takes an array's word for its chunks. Trusting a wrong one would give a wrong answer."""
     shape = tuple(extent or tile[axis] for axis, extent in enumerate(extents))
-    plain = isinstance(chunk, np.ndarray | np.generic | int | float) and not hasattr(chunk, "_mask")
-    array = np.asarray(chunk) if plain else None
+    plain = isinstance(chunk, np.ndarray | np.generic | int | float | complex)
+    array = np.asarray(chunk) if plain and not hasattr(chunk, "_mask") else None
     if array is None or (array.shape, array.dtype.name) != (shape, dtype):
         got = type(chunk).__name__ if array is None else f"{array.dtype} of shape {array.shape}"
         raise InvalidArgumentError(

@@ -26,7 +26,18 @@ from lanewise.interop.dask.graphs import (
 from lanewise.interop.dask.kernels import describe, table_of
 from lanewise.interop.dask.lines import Halos, spread_over_next, with_sizes
 from lanewise.interop.dask.views import EitherArray, Source, is_lazy, sliced, without_empty_chunks
-from lanewise.ir.expr import Buffer, Expr, const, loads, move, select, substitute, variables, walk
+from lanewise.ir.expr import (
+    Buffer,
+    Expr,
+    const,
+    from_parts,
+    loads,
+    move,
+    select,
+    substitute,
+    variables,
+    walk,
+)
 from lanewise.ir.loops import (
     GROUP_SIZE,
     GROUP_TOUCHED,
@@ -41,7 +52,7 @@ from lanewise.ir.loops import (
     SegmentLoop,
     Store,
 )
-from lanewise.ir.reducer import Reducer, Values, define, dtypes_of
+from lanewise.ir.reducer import Reducer, Values, define, dtypes_of, product
 from lanewise.runtime.call import Lowered
 from lanewise.system.host_memory import Array
 
@@ -311,11 +322,16 @@ class TaskBuilder:
         distinct, from_end = np.unique(keys[::-1], return_index=True)
         winners = np.full_like(keys, loop.keys.size)
         winners[len(keys) - 1 - from_end] = distinct
-        bits = value if value.dtype is BOOL else value.bitcast(UNSIGNED[value.dtype.size])
-        union = define([bits.dtype], (const(0, bits.dtype),), lambda a, b: (a[0] | b[0],))
-        new = union.state[0].bitcast(value.dtype)
+        part = value.dtype.part
+        word = BOOL if part is BOOL else UNSIGNED[part.size]
+        bits = tuple(x.bitcast(word) for x in (value.parts if value.dtype.is_complex else [value]))
+        union = product(
+            *[define([word], (const(0, word),), lambda a, b: (a[0] | b[0],))] * len(bits)
+        )
+        found = [each.bitcast(part) for each in union.state]
+        new = from_parts(*found) if value.dtype.is_complex else found[0]
         store = Store(target, select(GROUP_TOUCHED, new, self._mapped[target.buffer]))
-        self._segment(SegmentLoop(loop.keys, loop.row, union, (bits,), (store,)), winners)
+        self._segment(SegmentLoop(loop.keys, loop.row, union, bits, (store,)), winners)
 
 
 def _count_chunks(array: EitherArray) -> int:

@@ -42,6 +42,7 @@ from lanewise.translation.table import TABLE, Build, NoTranslation, NumpyCall
 _OPTIONS = "jax_enable_x64", "jax_numpy_dtype_promotion"
 _SETTINGS = [partial(getattr, jax.config, name) for name in _OPTIONS]
 _AS_NUMPYS = """sum prod mean min max amin amax argmin argmax any all cumsum cumprod round
+    real imag conj angle
     sign reshape ravel transpose swapaxes moveaxis squeeze expand_dims broadcast_to flip roll tile
     repeat concatenate stack diff pad sort take_along_axis dot outer shape ndim size"""
 
@@ -100,7 +101,7 @@ class JaxTraced(FrameworkTraced):
 def _as_numpys(call: NumpyCall) -> Meaning:
     def build(dtype: DType | None, /, *args: object, **options: object) -> object:
         is_float = isinstance(args[0], StandIn) and args[0].element.is_float
-        is_cast = "dtype" in options and is_float and dtype is not None and not dtype.is_float
+        is_cast = "dtype" in options and is_float and dtype is not None and not dtype.is_inexact
         if is_cast or "initial" in options:
             raise NoTranslation("JAX takes initial=, and casts floats, in ways of its own")
         result = call.built(args, options)
@@ -125,11 +126,15 @@ def _clipped(
     return x if max is None else minimum(x, held(max, dtype))
 
 
+def _magnitude(x: OwnArray, /) -> OwnArray:
+    """Of a real number, its gradient at 0 is 1."""
+    return abs(x) if x.dtype.kind == "c" else where(x == 0, x + False, abs(x))
+
+
 _OWN = {
     **ELEMENTWISE,
     **dict.fromkeys(("__pow__", "pow", "power"), power(takes_roots=False)),
-    # Its gradient at 0 is 1.
-    **dict.fromkeys(("__abs__", "abs"), promoting(lambda x: where(x == 0, x + False, abs(x)))),
+    **dict.fromkeys(("__abs__", "abs"), Meaning(lambda dtype, x, /: held(_magnitude(x), dtype))),
     "clip": Meaning(_clipped),
     **dict.fromkeys(
         ("astype", "array", "asarray"), Meaning(lambda result, x, /, dtype=None: held(x, result))

@@ -5,12 +5,22 @@ from __future__ import annotations
 import jax
 
 from lanewise.arrays.tensor import Tensor
-from lanewise.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType
+from lanewise.core.dtypes import (
+    COMPLEX64,
+    COMPLEX128,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    UINT32,
+    UINT64,
+    DType,
+)
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.ops import statistics
 from lanewise.ops.elementwise import cast
 
-_WITHOUT_X64 = {FLOAT64: FLOAT32, INT64: INT32, UINT64: UINT32}
+_WITHOUT_X64 = {COMPLEX128: COMPLEX64, FLOAT64: FLOAT32, INT64: INT32, UINT64: UINT32}
 
 
 def dtype_in_jax(dtype: DType) -> DType:

@@ -44,7 +44,7 @@ class _PrimitiveCall(NamedTuple):
         types = list(map(jax.typeof, arrays))
         ranks = tuple((as_dtype(x.dtype), x.ndim) for x in types)
         text = derived(self.text, kind, ranks, wanted, outputs)
-        if kind == "backward":
+        if kind == "transpose":
             forms = tuple((types[at].shape, types[at].dtype) for at in wanted)
             return _PrimitiveCall(text, self.numbers, forms)
         forms = tuple(self.results[at] for at in outputs)
@@ -125,7 +125,7 @@ def _transposed(seeds: Tangents, *args: Any, call: _PrimitiveCall) -> Sequence[o
     given = {at: g for at, g in zip(outputs, seeds, strict=True) if type(g) is not ad.Zero}
     if not given:
         return [None] * len(args)
-    backward = primal.derivative("backward", arrays, wanted, tuple(given))
+    backward = primal.derivative("transpose", arrays, wanted, tuple(given))
     gradients = _PRIMITIVE.bind(*arrays, *given.values(), call=backward)
     found = zip(gradients, args[len(arrays) :], strict=True)
     return [*[None] * len(arrays), *(g if ad.is_undefined_primal(t) else None for g, t in found)]

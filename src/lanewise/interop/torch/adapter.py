@@ -40,7 +40,8 @@ from lanewise.native.records import DESCRIBERS
 from lanewise.system import dlpack, host_memory
 
 # Bound once: looking them up is a good part of a small call.
-_address, _steps, _is_neg = torch.Tensor.data_ptr, torch.Tensor.stride, torch.Tensor.is_neg
+_address, _steps = torch.Tensor.data_ptr, torch.Tensor.stride
+_is_neg, _is_conj = torch.Tensor.is_neg, torch.Tensor.is_conj
 
 SYMBOLS.update({torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool})
 DESCRIBERS.update(dict.fromkeys(SYMBOLS, lambda _symbol: None))
@@ -53,7 +54,7 @@ for _kind in torch.Tensor, torch.nn.Parameter:
             (dual_level, -1),
             (is_profiling, False),
         ),
-        flags=((attrgetter("requires_grad"), False), (_is_neg, False)),
+        flags=((attrgetter("requires_grad"), False), (_is_neg, False), (_is_conj, False)),
         capacity=(torch.Tensor.untyped_storage, torch.UntypedStorage.nbytes),
         offset=torch.Tensor.storage_offset,
         offset_is_in_bytes=False,
@@ -69,7 +70,7 @@ def _describe(x: torch.Tensor) -> Description | None:
             and ((is_cpu := x.is_cpu) or x.is_cuda)
             and (at := _address(x))
             and state.fits_its_storage(x)
-            and not _is_neg(x)
+            and not (_is_neg(x) or _is_conj(x))
         ):
             kind = (x.dtype, _autograd_role(x)) if x.requires_grad else x.dtype
             if not is_cpu:
@@ -99,7 +100,7 @@ def _named(function: Function, out: object, *args: object) -> object:
 def _is_lazy(x: object) -> bool:
     """Whether the values are other than what its memory holds."""
     return isinstance(x, torch.Tensor) and bool(
-        state.is_graph_index(x) or x.is_neg() or state.is_zeros(x)
+        state.is_graph_index(x) or x.is_neg() or x.is_conj() or state.is_zeros(x)
     )
 
 
@@ -214,7 +215,7 @@ class _TorchAdapter(AutogradAdapter[torch.Tensor]):
     def why_read_only(self, x: torch.Tensor) -> str | None:
         if _autograd_role(x) == "leaf":
             return "a leaf that needs a gradient, or a view of one, outside torch.no_grad()"
-        return "a lazily negated or zero tensor" if _is_lazy(x) else None
+        return "a lazily negated, conjugated or zero tensor" if _is_lazy(x) else None
 
     def mark_written(self, x: torch.Tensor) -> None:
         torch.autograd.graph.increment_version(x)

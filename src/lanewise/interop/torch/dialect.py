@@ -137,6 +137,9 @@ class TorchTraced(AutogradTraced, torch.Tensor):  # type: ignore[misc]
     def is_floating_point(self) -> bool:
         return self.element.is_float
 
+    def is_complex(self) -> bool:
+        return self.element.is_complex
+
 
 def _extreme(name: str) -> Meaning:
     """Along an axis it gives the places too, and only those get a gradient."""

@@ -63,7 +63,7 @@ def _outlined(value: Any, results: list[Any]) -> Outline:
         results.append(value)  # a real number too, as the graph may run this again on real tensors
         if type(value) not in (int, bool):
             return len(results) - 1
-    if type(value) in (bool, int, float, str, type(None)):
+    if type(value) in (bool, int, float, complex, str, type(None)):
         return _kept(value, repr(value).encode().hex())
     if not isinstance(value, tuple | list | dict | IndexPlan):
         raise TypeError(f"the result holds a {type(value).__name__}")

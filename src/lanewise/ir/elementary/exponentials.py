@@ -99,11 +99,12 @@ def _any_exp(x: Expr, low: Expr | None = None) -> Expr:
     return select(vanishes, x.like(0), times_two_to(*_plain_parts(x, low)))
 
 
-def exp_of_pair(x: Pair) -> Expr:
-    """Under 0.1 ulp from the exact value before its one rounding."""
+def exp_of_pair(x: Pair, factor: Pair | Expr | None = None) -> Expr:
+    """Under 0.1 ulp from the exact value before its one rounding. A `factor` is at most about 1."""
     vanishes, high = _in_range(x.high)
     n, t = _parts(Pair(high, select(high.eq(x.high), x.low, 0)))
-    return select(vanishes, high.like(0), times_two_to(one_plus(t).rounded, n))
+    near_one = one_plus(t) if factor is None else one_plus(t) * factor
+    return select(vanishes, high.like(0), times_two_to(near_one.rounded, n))
 
 
 @Routine
@@ -185,3 +186,14 @@ def erf(x: Expr) -> Expr:
     near = (polynomial_pair("erf", square) * (size * up)).rounded * down
     power = ordered_sum(-square.high, polynomial("erf tail", size - 1)).plus_low(-square.low)
     return copysign(select(size >= 1, x.like(1) - _usual_exp(power.high, power.low), near), x)
+
+
+@elementary
+def erfc(x: Expr) -> Expr:
+    """exp(-x^2) times a polynomial in (x - 4) / (x + 4), over 1 + 2 x."""
+    size = select(is_tiny(x * 2.0**x.dtype.precision), x.like(0), abs(x))
+    size = at_most(size, {32: 10.5, 64: 27.5}[x.dtype.bits])
+    u = exact_sum(size, x.like(-4)) / exact_sum(size, x.like(4))
+    scaled = polynomial_pair("scaled erfc", u, terms_fall=False).normal()
+    tail = exp_of_pair(-exact_product(size, size), scaled / exact_sum(size + size, x.like(1)))
+    return select(x < 0, x.like(2) - tail, tail)

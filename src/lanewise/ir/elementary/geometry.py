@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from lanewise.ir.elementary.tools import (
     at_most,
@@ -11,30 +12,45 @@ from lanewise.ir.elementary.tools import (
     is_tiny,
     normaliser,
     polynomial,
+    polynomial_pair,
 )
 from lanewise.ir.expr import Expr, fma, select
 from lanewise.ir.numerics import copysign, is_finite, is_inf, is_nan, signbit
 from lanewise.ir.pairs import Pair, exact_product
 
 
+def _small_atan(t: Pair) -> Pair:
+    square = t.high * t.high
+    low = fma(t.high * square, polynomial("atan", square), fma(-square, t.low, t.low))
+    return Pair(t.high, low)
+
+
+def fine_atan(t: Pair) -> Pair:
+    """Some 10 bits better, for results that magnify its error."""
+    return t * polynomial_pair("fine atan", t * t)
+
+
 def _angle(up: Pair, across: Pair, is_leftward: Expr | None = None) -> Expr:
-    """From sides that are not negative and not extreme: eighth turns, plus a small atan."""
+    quarters, small = angle_in_parts(up, across, is_leftward, _small_atan)
+    return (constant_pair("pi / 2", quarters) * quarters).plus_smaller(small).rounded
+
+
+def angle_in_parts(
+    up: Pair, across: Pair, is_leftward: Expr | None, small_atan: Callable[[Pair], Pair]
+) -> tuple[Expr, Pair]:
+    """From sides that are not negative and not extreme: quarter turns in halves, and radians."""
     is_steep, like = up.high > across.high, up.high.like
     short, long = across.where(is_steep, up), up.where(is_steep, across)
     is_diagonal = short.high > long.high * (math.sqrt(2) - 1)
     t = (short + -long).normal().where(is_diagonal, short) / (short + long).where(is_diagonal, long)
-    square = t.high * t.high
-    small = Pair(
-        t.high, fma(t.high * square, polynomial("atan", square), fma(-square, t.low, t.low))
-    )
+    small = small_atan(t)
     quarters, is_mirrored = select(is_diagonal, like(0.5), select(is_steep, like(1), 0)), is_steep
     if is_leftward is not None:
         quarters, is_mirrored = (
             select(is_leftward, like(2) - quarters, quarters),
             is_steep ^ is_leftward,
         )
-    turned = constant_pair("pi / 2", quarters) * quarters
-    return turned.plus_smaller((-small).where(is_mirrored, small)).rounded
+    return quarters, (-small).where(is_mirrored, small)
 
 
 @elementary

@@ -71,15 +71,15 @@ def _plus_multiple(k: Expr, name: str, small: Pair) -> Pair:
     return (constant_pair(name, k) * k).plus_smaller(small)
 
 
-def _log_of_pair(x: Pair, doublings: Expr | None = None) -> Expr:
+def log_of_pair(x: Pair, doublings: Expr | None = None) -> Expr:
     k, f = _split_pair(x)
     k = k if doublings is None else k + doublings
     return _plus_multiple(k, "ln 2", _small_log1p(f.high, f.low)).rounded
 
 
-def fine_log_of_pair(x: Pair) -> Pair:
+def fine_log_of_pair(x: Pair, doublings: Expr | None = None) -> Pair:
     k, f = _split_pair(x)
-    return _plus_multiple(k, "ln 2", _fine_log1p(f))
+    return _plus_multiple(k if doublings is None else k + doublings, "ln 2", _fine_log1p(f))
 
 
 def _with_ends(x: Expr, result: Expr) -> Expr:
@@ -125,14 +125,14 @@ def log10(k: Expr, f: Expr) -> Pair:
 def log1p(x: Expr) -> Expr:
     whole = exact_sum(x.like(1), x)
     is_itself = abs(x) < 2.0 ** -(x.dtype.precision + 1)
-    return select(is_itself, x, _with_ends(whole.high, _log_of_pair(whole)))
+    return select(is_itself, x, _with_ends(whole.high, log_of_pair(whole)))
 
 
 def _log_of_sum_with_root(x: Expr, offset: int) -> Expr:
     """log(x + sqrt(x^2 + offset)), which for a large x is log(2 x)."""
     is_large = x > 2.0**x.dtype.precision
     total = (exact_product(x, x) + offset).normal().sqrt() + x
-    result = _log_of_pair(Pair.of(x).where(is_large, total), select(is_large, x.like(1), 0))
+    result = log_of_pair(Pair.of(x).where(is_large, total), select(is_large, x.like(1), 0))
     return select(is_finite(x), result, x)
 
 
@@ -149,7 +149,7 @@ def acosh(x: Expr) -> Expr:
 @elementary
 def atanh(x: Expr) -> Expr:
     size, below = abs(x), ordered_sum(x.like(1), -abs(x))
-    result = _log_of_pair(one_plus(Pair.of(size + size) / below)) * 0.5
+    result = log_of_pair(one_plus(Pair.of(size + size) / below)) * 0.5
     result = select(size < 1, result, select(size.eq(1), x.like(math.inf), math.nan))
     return select(is_tiny(x), x, copysign(result, x))
 

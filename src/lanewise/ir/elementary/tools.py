@@ -48,11 +48,13 @@ def polynomial(name: str, x: Expr) -> Expr:
     return total
 
 
-def polynomial_pair(name: str, x: Pair) -> Pair:
+def polynomial_pair(name: str, x: Pair, terms_fall: bool = True) -> Pair:
+    """With `terms_fall`, each coefficient is known to outweigh all that follows it."""
+    plus = Pair.plus_smaller if terms_fall else Pair.__add__
     first, *others = (Pair(*words) for words in _coefficients(name, x.high) if len(words) == 2)
-    total = first.plus_smaller(x * polynomial(name, x.high))
+    total = plus(first, x * polynomial(name, x.high))
     for coefficient in others:
-        total = coefficient.plus_smaller(x * total)
+        total = plus(coefficient, x * total)
     return total
 
 

@@ -78,7 +78,7 @@ def _bits_of_two_over_pi(first: Expr, count: int, most: int) -> list[Expr]:
     return [(limb & _MASK).convert(UINT64) for limb in joined]
 
 
-def _sine(turns: Expr, r: Pair) -> Expr:
+def sine(turns: Expr, r: Pair) -> Expr:
     square = exact_product(r.high, r.high)
     near_one = ordered_sum(r.high.like(1), square.high * -0.5)
     cubic = r.high * square.high
@@ -95,18 +95,18 @@ def _tangent(turns: Expr, r: Pair) -> Expr:
     return ((-cosine).where(is_odd, sine) / sine.where(is_odd, cosine)).rounded
 
 
-def _cosine(turns: Expr, r: Pair) -> Expr:
-    return _sine(turns + 1, r)
+def cosine(turns: Expr, r: Pair) -> Expr:
+    return sine(turns + 1, r)
 
 
 @Routine
 def _huge_sin(x: Expr) -> Expr:
-    return _sine(*_reduced_from_huge(x))
+    return sine(*_reduced_from_huge(x))
 
 
 @Routine
 def _huge_cos(x: Expr) -> Expr:
-    return _cosine(*_reduced_from_huge(x))
+    return cosine(*_reduced_from_huge(x))
 
 
 @Routine
@@ -120,12 +120,12 @@ def _of_size(x: Expr, finish: Callable[[Expr, Pair], Expr], huge: Routine) -> Ex
 
 @elementary
 def sin(x: Expr) -> Expr:
-    return times_sign(_of_size(x, _sine, _huge_sin), x)
+    return times_sign(_of_size(x, sine, _huge_sin), x)
 
 
 @elementary
 def cos(x: Expr) -> Expr:
-    return _of_size(x, _cosine, _huge_cos)
+    return _of_size(x, cosine, _huge_cos)
 
 
 @elementary

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 from lanewise.ir.loops import (
@@ -18,6 +19,7 @@ from lanewise.ir.loops import (
     SortLoop,
 )
 from lanewise.jit.host import Host
+from lanewise.lower.parts import in_parts
 from lanewise.lower.rows import Rows, in_rows
 from lanewise.lower.scans import Lines, in_lines
 from lanewise.targets.cpu.codegen.kernel import Launch
@@ -34,7 +36,8 @@ from lanewise.targets.cpu.loops.sorting import plan_sort
 
 def plan(host: Host, program: Program) -> list[Launch]:
     launches = []
-    for loop in in_rows(program, fits_the_cache):
+    loops = tuple(part for loop in program.loops for part in _as_served(loop))
+    for loop in in_rows(replace(program, loops=loops), fits_the_cache):
         if isinstance(loop, Rows):
             launches += plan_rows(loop, program.scalars, partial(_launches, host))
         elif isinstance(loop, OrderLoop):
@@ -42,6 +45,11 @@ def plan(host: Host, program: Program) -> list[Launch]:
         else:
             launches += _launches(host, loop)
     return launches
+
+
+def _as_served(loop: Loop) -> list[Loop]:
+    """See Note [Complex numbers]."""
+    return [loop] if isinstance(loop, MapLoop | ReduceLoop | CheckLoop) else in_parts(loop)
 
 
 def _launches(host: Host, loop: Loop | Lines) -> list[Launch]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from lanewise.core.dtypes import INT32, INT64
@@ -26,6 +27,7 @@ from lanewise.ir.loops import (
     key_dtype,
     new_groups,
 )
+from lanewise.lower.parts import in_parts
 from lanewise.lower.rewrites import NO_FAULT, filled_first, with_group_sizes
 from lanewise.lower.rows import Rows, in_rows
 from lanewise.lower.scans import Lines, in_lines
@@ -54,6 +56,7 @@ class Schedule(NamedTuple):
 
 def plan(program: Program) -> Schedule:
     planner = _Planner()
+    program = replace(program, loops=tuple(x for loop in program.loops for x in in_parts(loop)))
     for loop in in_rows(program, fits_a_team, stores_shared_values=False):
         planner.add(loop)
     given = {*program.arguments, FAULT}

@@ -13,7 +13,7 @@ from lanewise.jit.expressions import Bound, evaluate
 from lanewise.jit.host import LINE
 from lanewise.jit.values import Register, joined
 from lanewise.targets.cpu.codegen.kernel import Cursor, Kernel, Steps
-from lanewise.targets.cpu.codegen.tiles import Placed, Tile
+from lanewise.targets.cpu.codegen.tiles import Placed, Tile, of_parts
 
 
 class Write(NamedTuple):
@@ -71,8 +71,10 @@ class Frame:
         origin = self.cursor[operand] if origin is None else origin
         if (operand, origin.name) not in self._placed:
             strides = [axis[operand] for axis in self._strides]
-            stored = UINT8 if dtype is BOOL else dtype
-            self._placed[operand, origin.name] = Placed(self.tile, origin, strides, stored)
+            tile, stored = self.tile, UINT8 if dtype is BOOL else dtype.part
+            if dtype.is_complex:
+                tile, strides = of_parts(tile), [*strides, stored.size]
+            self._placed[operand, origin.name] = Placed(tile, origin, strides, stored)
         return self._placed[operand, origin.name]
 
     def _jump(self, node: Expr, indices: list[Register]) -> Register:
@@ -91,7 +93,8 @@ class Frame:
         if jump.lanes > 1:
             placed = self._place(operand, node.dtype)
             addresses = (placed.address(point) + jump.lane(i) for i, point in enumerate(points))
-            value = joined([address.load(placed.dtype) for address in addresses])
+            parts = node.dtype.size // placed.dtype.size
+            value = joined([address.load(placed.dtype, parts) for address in addresses])
         else:
             origin = self.cursor[operand] + jump if indices else None
             value = self._place(operand, node.dtype, origin).read(number)
@@ -135,10 +138,14 @@ class Frame:
         stores = []
         for number in self.numbers:
             values = self.values([write.value for write in writes], number, bound)
-            for (operand, _), value in zip(writes, values, strict=True):
-                placed = self._place(operand, value.dtype)
+            for (operand, node), value in zip(writes, values, strict=True):
+                placed, mask = self._place(operand, node.dtype), only
                 stored = value.convert(UINT8) if value.dtype is BOOL else value
-                kept = stored if only is None else only.select(stored, placed.read(number))
+                if node.dtype.is_complex:
+                    lanes = range(2 * self.tile.lanes)
+                    stored = stored.shuffle([lane % stored.lanes for lane in lanes])
+                    mask = None if only is None else only.shuffle([lane // 2 for lane in lanes])
+                kept = stored if mask is None else mask.select(stored, placed.read(number))
                 stores += placed.stores(number, kept)
         alignment = min([self._k.host.vector_bytes, *(v.lanes * v.dtype.size for _, v in stores)])
         if not (stores and streaming and alignment >= 16):

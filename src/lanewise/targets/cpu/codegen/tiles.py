@@ -46,6 +46,20 @@ class Tile:
         return [points[at : at + self.lanes] for at in range(0, len(points), self.lanes)]
 
 
+@dataclass(frozen=True)
+class _TileOfParts(Tile):
+    whole: Tile = Tile(1)
+
+    @cached_property
+    def pieces(self) -> list[list[Point]]:
+        return [[(*at, part) for at in piece for part in (0, 1)] for piece in self.whole.pieces]
+
+
+def of_parts(tile: Tile) -> Tile:
+    """For complex numbers: the same pieces, with one more axis for the two parts of each point."""
+    return _TileOfParts(2 * tile.lanes, (*tile.short, 2), whole=tile)
+
+
 class Placed:
     """One operand's elements of a tile. Strides that are Python ints allow vector accesses."""
 

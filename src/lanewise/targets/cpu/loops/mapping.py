@@ -151,7 +151,7 @@ class MapKernel:
 
     def emit(self, k: Kernel) -> None:
         p = k.parameters(MapParameters)
-        size = max((node.dtype.size for node in loads(self.watched)), default=1)
+        size = max((node.dtype.part.size for node in loads(self.watched)), default=1)
         seen = {lanes: Flag(k, lanes, size) for lanes in (1, self.sweep.tile.lanes)}
 
         def watch(frame: Frame) -> None:

@@ -217,8 +217,8 @@ class Space(Operands):
         """Enough to fill a register with the narrowest type, and few enough for the widest."""
         still = set(independent_of(self.nodes, lambda operand: main[operand] != 0))
         varying = (node for node in self.nodes if node not in still)
-        sizes = [node.dtype.size for node in varying if node.dtype is not BOOL or has_access(node)]
-        sizes += [self.sizes[operand] for operand in self.targets]
+        sizes = [x.dtype.part.size for x in varying if x.dtype is not BOOL or has_access(x)]
+        sizes += [self.dtypes[operand].part.size for operand in self.targets]
         indirect = any(
             main[each.attr] != 0 for node in loads(self.nodes) for each in loads(node.args)
         )
@@ -245,6 +245,6 @@ def rows_ahead(row_bytes: int) -> int:
 def _as_bytes(store: Store) -> Store:
     """Copies of all dtypes of one size share their kernels."""
     target, value = store
-    if value.op != "load" or value.dtype is BOOL:
+    if value.op != "load" or value.dtype is BOOL or value.dtype.size not in UNSIGNED:
         return store
     return Store(target, load(value.attr, UNSIGNED[value.dtype.size], value.args))
