@@ -12,7 +12,7 @@ from lanewise.ops.binning import searchsorted
 from lanewise.ops.checks import require
 from lanewise.ops.complex_parts import joined
 from lanewise.ops.declaration import compose
-from lanewise.ops.elementwise import cast, isfinite, isnan, maximum, where, widened
+from lanewise.ops.elementwise import cast, isnan, maximum, where, widened
 from lanewise.ops.gathering import entries
 from lanewise.ops.joining import concat
 from lanewise.ops.roles import OptionalOperand, OwnUnit, Traced
@@ -32,7 +32,8 @@ def _on_the_lines(x: StandIn, xp: StandIn, fp: StandIn, place: StandIn) -> Stand
     )
     onward, backward = slope * (x - start) + first, slope * (x - end) + last
     backward = where(isnan(backward) & (first == last), first, backward)
-    is_on_a_point = (x == start) & ~(isfinite(slope) & (first != 0))  # else `onward` is `first`
+    # Where the line gives a point's very bits, it stays, as it has the slope for a gradient.
+    is_on_a_point = (x == start) & ((onward != first) | (first == 0))
     return where(is_on_a_point, first, where(isnan(onward), backward, onward))
 
 

@@ -41,6 +41,12 @@ def _is_whole(x: Operand) -> bool:
     return weak_dtype_of(x) is int
 
 
+def _is_plain(x: Operand) -> bool:
+    if isinstance(x, OwnArray):
+        return x.dtype == np.float64 and not x.ndim
+    return is_number(x) and (_is_whole(x) or weak_dtype_of(x) is float)
+
+
 def _in(dtype: DTypeLike, x: Operand) -> OwnArray:
     """One number as a 0-d array."""
     if is_number(x):
@@ -56,8 +62,8 @@ def _steps_between(start: float, stop: float, step: float) -> int:
 
 
 def _length(start: Operand, stop: Operand, step: Operand) -> int:
-    if not all(is_number(x) and weak_dtype_of(x) in (int, float) for x in (start, stop, step)):
-        raise NoTranslation("its ends and its step must be Python's ints or floats")
+    if not all(map(_is_plain, (start, stop, step))):
+        raise NoTranslation("its ends and its step must be Python's ints, or float64s")
     start, stop, step = cast("tuple[float, float, float]", (start, stop, step))
     if not all(map(_is_whole, (start, stop, step))):
         return beforehand(_steps_between, start, stop, step)
@@ -119,7 +125,8 @@ def linspace(
 
 def _spread(lines: Sequence[OwnArray], axes: Sequence[int], is_sparse: bool) -> list[OwnArray]:
     """Each line along its own axis."""
-    placed = [along_axis(traced(x), axis, len(axes)) for x, axis in zip(lines, axes, strict=True)]
+    pairs = zip(lines, axes, strict=True)
+    placed = [along_axis(traced(x), axis, len(axes))[(None,) * axis] for x, axis in pairs]
     shape = tuple(len(lines[axes.index(axis)]) for axis in range(len(axes)))
     return [*placed] if is_sparse else [broadcast_to(each, shape) for each in placed]
 
@@ -166,11 +173,7 @@ def _line_of_a_grid(key: slice, dtype: DTypeLike) -> OwnArray:
     count = _count_in(step)
     if count is None:
         count = _length(start, key.stop, step)
-    elif (
-        count > 1
-        and weak_dtype_of(key.stop) in (int, float)
-        and weak_dtype_of(start) in (int, float)
-    ):
+    elif count > 1 and _is_plain(start) and _is_plain(key.stop):
         step = (key.stop - start) / float(count - 1)
     else:
         raise NoTranslation("it has one point, or ends that are not Python's numbers")

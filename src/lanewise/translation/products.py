@@ -106,6 +106,16 @@ def outer(a: OwnArray, b: OwnArray) -> OwnArray:
     return apply(np.multiply, strong(a).ravel()[:, None], strong(b).ravel())
 
 
+@translates(np.cross, cost=Cost.MOVEMENT)
+def cross(a: OwnArray, b: OwnArray, *, axis: int = -1) -> OwnArray:
+    a, b = (moveaxis(traced(strong(each)), axis, -1) for each in (a, b))
+    if (a.shape[-1], b.shape[-1]) != (3, 3):
+        raise NoTranslation("its vectors are not 3 long")
+    turns = (1, 2), (2, 0), (0, 1)
+    parts = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in turns]
+    return moveaxis(joining.stack(parts, -1), -1, axis)
+
+
 def _only_views(subscripts: str, *operands: OwnArray, **_options: object) -> bool:
     return Subscripts.parse(subscripts, [strong(each).ndim for each in operands]).is_a_view
 

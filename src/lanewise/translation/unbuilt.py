@@ -19,5 +19,5 @@ for _effect, _names in _BY_EFFECT.items():
         declare(*named(_name), effect=_effect)
 for _transform in np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft:
     declare(_transform)
-for _function in np.gradient, np.trapezoid, np.cross, np.sinc, np.fix, np.unwrap:
+for _function in np.gradient, np.trapezoid, np.sinc, np.fix, np.unwrap:
     declare(_function, cost=Cost.IN_PYTHON)

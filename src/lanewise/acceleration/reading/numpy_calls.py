@@ -115,7 +115,8 @@ def _computed(reading: Reading, function: Callee, args: Args, options: Options) 
     if record.is_transcendental:
         args = tuple(_as_an_operand(reading, function, each) for each in args)
     elif record.cost is Cost.PASS and record.effect is Effect.NEW and args:
-        args = _as_an_operand(reading, function, args[0]), *args[1:]
+        count = 2 if record.name == "reduceat" else 1
+        args = *(_as_an_operand(reading, function, each) for each in args[:count]), *args[count:]
     if args and all(map(reading.is_number, args)) and type(function) is np.ufunc:
         is_constant = all(cast(Host, each).is_constant for each in args) and not options
         if is_constant and not record.is_transcendental:

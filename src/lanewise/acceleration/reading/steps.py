@@ -39,12 +39,14 @@ from lanewise.graph.operators import ARITHMETIC
 from lanewise.graph.stand_ins import FloatsNeeded, StandIn
 from lanewise.native.records import Action
 from lanewise.translation.creation import INDEXED
-from lanewise.translation.table import TABLE, Cost, NoTranslation, name_of
+from lanewise.translation.table import TABLE, Cost, NoTranslation, name_of, named
 
 Callee = Callable[..., object]
 
 IN_PLACE = {each.in_place: each.function for each in ARITHMETIC}
 POWERS = np.power, operator.pow, operator.ipow
+#: They may give integers beside floats, but cast none of those.
+_NEVER_CASTING = np.meshgrid, np.digitize, np.histogram, *named("searchsorted")
 _LEAST_SAMPLED = 1 << 15  # elements; on fewer, a shortcut saves less than looking for one costs
 #: Between these, a float stays finite and is not rounded to 0: in float32, and within, in float16.
 _MAGNITUDES = 5e-324, 1e-44, 1e-7, 6e4, 3e38, sys.float_info.max
@@ -196,6 +198,8 @@ class Call:
         try:
             return build(*given)
         except (FloatsNeeded, TypeError, ValueError):
+            if any(x.base.scalar and not x.base.host and x.dtype.kind in "iu" for x in self.arrays):
+                raise SizeStop("it may need the value of an int that a kernel gives") from None
             has_scalars = any(x.base.scalar and x.base.host for x in self.arrays)
             if not has_scalars and all(each.is_constant for each in self.numbers):
                 raise
@@ -234,6 +238,8 @@ class Call:
         long_axes = [axis for axis, extent in enumerate(shape) if extent > 1] if shape[1:] else []
         for longest in TRIAL_EXTENTS:
             args, options = self.given(partial(tiny_like, longest=longest), self._in_a_trial)
+            if self.function is operator.getitem and type(args[1]) is tuple:
+                args = args[0], tuple(slice(None) if type(x) is slice else x for x in args[1])
             outcome = tried(self.function, args, options, writes, item)
             if len(long_axes) < 2 or len(outcome.shape) != len(shape):
                 return outcome
@@ -250,7 +256,8 @@ class Call:
         script, dtypes = self.reading.script, [result.dtype, *(x.dtype for x in self.arrays)]
         cast_ones = [np.float64 for x in self.numbers if x.kind is not int]
         cast_ones += (x.dtype.type for x in self.arrays if x.base.scalar)
-        if result.dtype.kind in "iu" and not all(np.can_cast(x, result.dtype) for x in cast_ones):
+        is_cast = result.dtype.kind in "iu" and self.function not in _NEVER_CASTING
+        if is_cast and not all(np.can_cast(x, result.dtype) for x in cast_ones):
             raise NoTranslation("a number would be cast to integers, which may fail")
         narrowest = min((each.itemsize for each in dtypes if each.kind == "f"), default=8)
         for host in self.numbers if narrowest < 8 else ():

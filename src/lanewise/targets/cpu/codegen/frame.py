@@ -92,6 +92,7 @@ class Frame:
         jump = self._jump(node, indices)
         if jump.lanes > 1:
             placed = self._place(operand, node.dtype)
+            points = [(*point, 0) for point in points] if node.dtype.is_complex else points
             addresses = (placed.address(point) + jump.lane(i) for i, point in enumerate(points))
             parts = node.dtype.size // placed.dtype.size
             value = joined([address.load(placed.dtype, parts) for address in addresses])
