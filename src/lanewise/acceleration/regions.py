@@ -201,5 +201,5 @@ def _function_of(reader: Reader, arrays: Sequence[Array]) -> GraphFunction:
         outputs += ((Destination(base.position, layout), value) for layout, value in pieces)
     function = GraphFunction("accelerate", memory.recording.graph(value for _, value in outputs))
     function.writes = Writes(tuple(each for each, _ in outputs), frozenset(memory.overlapping))
-    function.private = True
+    function.private = function.stores_freely = True
     return function

@@ -280,7 +280,7 @@ def walk(roots: Iterable[Expr], stop: Iterable[Expr] = ()) -> list[Expr]:
     """Every node once, each after its arguments. It does not go into those in `stop`."""
     done = dict.fromkeys(stop)
     skipped = len(done)
-    stack = list(roots)[::-1]
+    stack = [root for root in roots if root not in done][::-1]
     while stack:
         waiting = [arg for arg in stack[-1].args if arg not in done]
         if waiting:
@@ -301,7 +301,12 @@ def rewrite(roots: Sequence[Expr], change: Callable[[Expr], Expr]) -> tuple[Expr
 
 
 def substitute(roots: Sequence[Expr], leaves: Mapping[Expr, Expr]) -> tuple[Expr, ...]:
-    return rewrite(roots, lambda node: leaves.get(node, node))
+    """With these in the places of some nodes, whose own arguments are then not visited."""
+    rebuilt = dict(leaves)
+    for node in walk(roots, stop=leaves):
+        args = tuple(rebuilt[arg] for arg in node.args)
+        rebuilt[node] = node if args == node.args else Expr(node.op, node.dtype, args, node.attr)
+    return tuple(rebuilt[root] for root in roots)
 
 
 def has_access(node: Expr) -> bool:

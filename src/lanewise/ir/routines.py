@@ -51,6 +51,26 @@ def is_costly(roots: Iterable[Expr]) -> bool:
     return any(map(is_call, walk(roots)))
 
 
+def cost_of(roots: Iterable[Expr], stop: Iterable[Expr] = ()) -> int:
+    """About the time that a vector of these takes, in that of an addition."""
+
+    def own(node: Expr) -> int:
+        if is_call(node):
+            return 50
+        if node.op in ("div", "sqrt"):
+            return 10 if node.dtype.is_float else 60
+        is_scalar_work = (
+            node.op == "convert"
+            and node.dtype.size == 8
+            and node.dtype.is_float != node.args[0].dtype.is_float
+        )
+        if is_scalar_work or (node.op == "load" and node.args):
+            return 10
+        return int(node.op not in ("const", "scalar", "bitcast"))
+
+    return sum(map(own, walk(roots, stop)))
+
+
 def body_of(call: Expr) -> Body:
     return _body(call.attr, dtypes_of(call.args[2 * (call.op == "call_if") :]))
 

@@ -81,11 +81,20 @@ def _folded(loop: Loop, joins: Joins) -> list[Loop]:
 
 
 def _pieces(loop: MapLoop | ReduceLoop, joins: Joins) -> Iterator[MapLoop | ReduceLoop]:
+    within: dict[Expr, Expr] = {}  # what stands for each load that lies in one part
     for node, join in _foldable(expressions_of(loop), joins):
         if window := _window(node.attr, loop, join):
-            for piece in _cut(loop, node, join, window):
-                yield from _pieces(piece, joins)
-            return
+            axis, stretches = _stretches(loop, join, window)
+            if axis is not None and stretches[1:]:
+                for piece in _cut(loop, axis, stretches):
+                    yield from _pieces(piece, joins)
+                return
+            within[node] = (
+                stretches[0].part.through(window._replace(starts=stretches[0].starts)).expr
+            )
+    if within:
+        yield from _pieces(rewritten(loop, partial(substitute, leaves=within)), joins)
+        return
     if isinstance(loop, ReduceLoop) and math.prod(loop.shape[axis] for axis in loop.axes) == 1:
         state = loop.reducer.alone(loop.inputs)
         loop = MapLoop(
@@ -118,12 +127,21 @@ def _window(access: Access, loop: MapLoop | ReduceLoop, join: Join) -> Window | 
     return Window(loop.shape, sources, steps, starts)
 
 
-def _cut(
-    loop: MapLoop | ReduceLoop, node: Expr, join: Join, window: Window
-) -> Sequence[MapLoop | ReduceLoop]:
-    """A loop for each part that the load reaches, with that part in the load's place."""
+class _Stretch(NamedTuple):
+    """The steps of a loop along one axis at which a load reads one part, from `starts` in that."""
+
+    first: int
+    length: int
+    part: Value
+    starts: Sequence[int]
+
+
+def _stretches(
+    loop: MapLoop | ReduceLoop, join: Join, window: Window
+) -> tuple[int | None, list[_Stretch]]:
+    """The axis of the loop that crosses the seams, and a stretch for each part that it reaches."""
     axis = window.sources.index(join.axis) if join.axis in window.sources else None
-    pieces, starts = [], list(window.starts)
+    found, starts = [], list(window.starts)
     for part in join.parts:
         at, length = starts[join.axis], part.shape[join.axis]
         if axis is None:
@@ -134,11 +152,16 @@ def _cut(
             first = larger(ceil_div(ahead, abs(step)), 0)
             count = smaller(ceil_div(ahead + length, abs(step)), loop.shape[axis]) - first
         if count > 0:
-            value = part.through(window._replace(starts=starts))
-            piece = rewritten(loop, partial(substitute, leaves={node: value.expr}))
-            pieces.append(piece if axis is None else restricted(piece, axis, first, count))
+            found.append(_Stretch(first, count, part, tuple(starts)))
         starts[join.axis] -= length
-    if isinstance(loop, ReduceLoop) and axis in loop.axes and pieces[1:]:
+    return axis, found
+
+
+def _cut(
+    loop: MapLoop | ReduceLoop, axis: int, stretches: Sequence[_Stretch]
+) -> Sequence[MapLoop | ReduceLoop]:
+    pieces = [restricted(loop, axis, each.first, each.length) for each in stretches]
+    if isinstance(loop, ReduceLoop) and axis in loop.axes:
         return _merged(loop, cast(list[ReduceLoop], pieces))
     return pieces
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, islice
 from typing import Any, NamedTuple
@@ -22,12 +21,24 @@ from lanewise.core.shapes import Shape, Strides, common_order, dense_strides, wi
 from lanewise.core.sizes import Size
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.op import Op, Role
-from lanewise.ir.expr import Access, Buffer, Expr, Scalar, const, from_parts, load, storage, walk
-from lanewise.ir.loops import CheckLoop, Loop, MapLoop, Store, buffers_read
+from lanewise.ir.expr import (
+    Access,
+    Buffer,
+    Expr,
+    Scalar,
+    const,
+    from_parts,
+    load,
+    loads,
+    storage,
+    walk,
+)
+from lanewise.ir.loops import CheckLoop, Loop, MapLoop, Store
 from lanewise.ir.numerics import less_equal, pack, swap_bytes, trunc, unpack
-from lanewise.ir.routines import is_call, is_costly
-from lanewise.lower.joins import Join, folded, join_of
+from lanewise.ir.routines import cost_of, is_call, is_costly
+from lanewise.lower.joins import Join, Joins, join_of
 from lanewise.lower.scalars import HostProgram, HostValue, imaginary_part, real_part
+from lanewise.lower.stages import Emit, Stage
 from lanewise.lower.values import STEP_TOKENS, Value, Weak, as_number, kind_of
 
 #: An expression with more operands and ops goes to memory, if any of them could be repeated.
@@ -35,9 +46,11 @@ MAX_FUSED_STEPS = 48
 #: On the CPU, a plain chain of elementwise ops repeats nothing, and may grow to this.
 MAX_CHAINED_STEPS = 1024
 
+#: Or to this, if its loop may be cut into pieces that are each planned.
+MAX_STEPS_BESIDE_JOINS = 256
+_MOST_REPEATED_COST = 24  # of a value that a stencil works out again at each of its points
 _STEPS_OF_A_ROUTINE = 4
 
-Emit = Callable[..., Sequence[Loop]]  # takes an Access for each result
 
 _current: ContextVar[Lowering] = ContextVar("lanewise_lowering")
 
@@ -45,18 +58,6 @@ _current: ContextVar[Lowering] = ContextVar("lanewise_lowering")
 def lowering() -> Lowering:
     """The one that the running rule adds to."""
     return _current.get()
-
-
-@dataclass(eq=False)
-class Stage:
-    """Loops that write some results to memory. `emit` can aim them at other memory."""
-
-    emit: Emit
-    targets: tuple[Access, ...]
-    loops: Sequence[Loop]
-    needs: set[Stage]
-    level: int  # stages of one level are independent of each other
-    can_move: bool = True  # to memory of another layout
 
 
 class IndexRule(NamedTuple):
@@ -106,11 +107,14 @@ class Lowering:
         has_float64: bool = True,
         is_lazy: bool = False,
         is_careful: bool = False,
+        stores_freely: bool = False,
     ) -> None:
         self.device = device
         self.has_float64 = has_float64
         self.is_lazy = is_lazy  # the loops will run chunk by chunk, so each is left whole
         self.is_careful = is_careful or is_lazy  # no result may be in doubt
+        #: Whether sizes may decide what is stored. A row's sum may then differ from batch to batch.
+        self.stores_freely = stores_freely
         self.doubts: list[Stage] = []
         self.joins: dict[Buffer | None, Join] = {}
         self.labels: dict[object, Any] = {}  # each index that has been read, by how
@@ -186,17 +190,26 @@ class Lowering:
         value = Value(shape, dtype, expr, layout, steps)
         if len(steps) <= MAX_FUSED_STEPS:
             return value
-        is_chain = not self.joins and sum(step < 0 for step in steps) <= MAX_FUSED_STEPS // 2
-        may_grow = self.device == CPU and not self.is_lazy and len(steps) <= MAX_CHAINED_STEPS
+        most = MAX_STEPS_BESIDE_JOINS if self.joins else MAX_CHAINED_STEPS
+        is_chain = sum(step < 0 for step in steps) <= MAX_FUSED_STEPS // 2
+        may_grow = self.device == CPU and not self.is_lazy and len(steps) <= most
         return value if is_chain and may_grow else self.stored(value)
 
     def shortened(self, value: Value) -> Value:
         """For a use that could repeat its steps: from memory, if it is a long chain."""
-        if len(value.steps) <= MAX_FUSED_STEPS:
-            return value
+        is_short = len(value.steps) <= MAX_FUSED_STEPS
+        return self._shortened.get(value, value) if is_short else self._stored_once(value)
+
+    def _stored_once(self, value: Value) -> Value:
         if value not in self._shortened:
             self._shortened[value] = self.stored(value)
         return self._shortened[value]
+
+    def for_shifting(self, value: Value) -> Value:
+        """For a stencil: from memory, if it takes long or is itself a stencil of several points."""
+        seams = [node for node in loads([value.expr]) if node.attr.buffer in self.foldable]
+        is_heavy = len(seams) > 1 or cost_of([value.expr]) > _MOST_REPEATED_COST
+        return self._stored_once(value) if is_heavy and self.stores_freely else value
 
     def for_repeating(self, value: Value, shape: Shape) -> Value:
         """For a use at every point of `shape`: from memory, if it is costly and much smaller."""
@@ -241,19 +254,17 @@ class Lowering:
 
         spec = ArraySpec.dense(within_limits(shape), parts[0].element, self.device)
         (value,) = self.produce([spec], emit)
-        self.joins[value.expr.attr.buffer] = join_of(spec, axis, parts, self.joins)
+        self.joins[value.expr.attr.buffer] = join = join_of(spec, axis, parts, self.joins)
+        self.stages[-1].is_a_join = bool(join.pieces and self.foldable)
+        self.stages[-1].update()
         return value
 
-    def add_stage(self, plain: Emit, targets: tuple[Access, ...] = ()) -> Stage:
-        def emit(*targets: Access) -> Sequence[Loop]:
-            loops = plain(*targets)
-            return folded(loops, self.joins) if self.joins and not self.is_lazy else loops
+    @property
+    def foldable(self) -> Joins:
+        return {} if self.is_lazy else self.joins
 
-        loops = emit(*targets)
-        read = {buffer for loop in loops for buffer in buffers_read(loop)}
-        needs = {self.producers[buffer] for buffer in read if buffer in self.producers}
-        level = 1 + max((each.level for each in needs), default=0)
-        self.stages.append(Stage(emit, targets, loops, needs, level))
+    def add_stage(self, emit: Emit, targets: tuple[Access, ...] = ()) -> Stage:
+        self.stages.append(Stage(emit, targets, emit(*targets), self.producers, self.foldable))
         return self.stages[-1]
 
     def require(self, rule: Rule, enforced_by: Value | None = None) -> None:

@@ -54,7 +54,11 @@ def without_repeated_checks(loops: Sequence[Loop]) -> list[Loop]:
             # A segment loop checks all its keys before it stores anything.
             if isinstance(following, SegmentLoop) and following.keys.fault is loop.fault:
                 continue
+            is_new = loop.fault not in checked
             checked.add(loop.fault)
+            if kept and isinstance(last := kept[-1], CheckLoop) and last.shape == loop.shape:
+                kept[-1] = replace(last, fault=last.fault | loop.fault) if is_new else last
+                continue
         elif isinstance(loop, ScatterLoop | SegmentLoop | SortLoop) and loop.keys.fault in checked:
             loop = replace(loop, keys=replace(loop.keys, fault=NO_FAULT))
         kept.append(loop)

@@ -28,19 +28,18 @@ With `a[::-1] - b` for the second value, that loop would read elements of `a` th
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import groupby, zip_longest
+from operator import attrgetter
 from typing import NamedTuple
 
-from lanewise.core.shapes import Shape, common_order
+from lanewise.core.shapes import Shape
 from lanewise.core.spec import ArraySpec
 from lanewise.ir.expr import Access, Buffer
 from lanewise.ir.loops import (
     CheckLoop,
     Loop,
     MapLoop,
-    ReduceLoop,
     ScatterLoop,
     SegmentLoop,
     SortLoop,
@@ -51,9 +50,11 @@ from lanewise.ir.loops import (
     stores_of,
 )
 from lanewise.ir.numerics import swap_bytes
-from lanewise.ir.reducer import product
-from lanewise.lower.lowering import Lowering, Stage, moving_strides
-from lanewise.lower.rewrites import bound, over, without_repeated_checks
+from lanewise.lower.lowering import Lowering, moving_strides
+from lanewise.lower.passes import can_share, merged
+from lanewise.lower.rewrites import over, without_repeated_checks
+from lanewise.lower.sharing import merge_before_cutting, store_shared_values
+from lanewise.lower.stages import Stage, reached
 from lanewise.lower.values import Value
 
 MAX_SHARED_PASS = 8  # results of one loop; more would no longer fit in registers
@@ -96,6 +97,12 @@ def scheduled(
             held = value if target else _in_memory(lowering, value, taken=buffers)
             buffers.append(held.expr.attr.buffer)
             early.append(lowering.producers[buffers[-1]])
+    if lowering.stores_freely:
+        store_shared_values(lowering, [*early, *lowering.checks, *(x.stage for x in writes)])
+    if lowering.foldable:
+        late = [each.stage for each in writes if each.target.is_in_use]
+        apart = [each.stage for each in writes if not each.target.is_in_use]
+        merge_before_cutting(lowering, [*early, *apart, *(x for y in late for x in y.sources)])
     checks = lowering.checks if targets else _checks_beside(lowering, early)
     before, late = _in_two_parts(lowering, writes, overlapping)
     loops = loops_for(lowering, [*early, *checks, *before]) + late
@@ -136,11 +143,11 @@ def _aimed(lowering: Lowering, value: Value, target: Target, others: Sequence[Va
     if can_move and _is_whole(lowering, value, lowering.spec_for(value)):
         own = lowering.producers[value.expr.attr.buffer]
         read = (lowering.producers.get(x) for x in buffers_loaded(each.expr for each in others))
-        readers = _needed([*lowering.doubts, *filter(None, read)])
+        readers = reached([*lowering.doubts, *filter(None, read)], attrgetter("sources"))
         # A reduction may share a pass with the other results, and a scatter saves a copy of all.
-        is_worth_it = not others or any(isinstance(loop, ScatterLoop) for loop in own.loops)
+        is_worth_it = not others or any(isinstance(loop, ScatterLoop) for loop in own.uncut)
         if own.can_move and is_worth_it and own not in readers:
-            return replace(own, targets=(target.access,), loops=own.emit(target.access))
+            return lowering.add_stage(own.emit, (target.access,))
     return lowering.add_stage(lambda _: _copy_loops(value, target), (target.access,))
 
 
@@ -159,11 +166,12 @@ def _in_two_parts(
     late = [each.stage for each in in_use]
     if len(writes) > 1 and _is_one_safe_pass(late, changing):
         for stage in list(early):  # it saves a pass by joining them
-            if _is_one_safe_pass([*late, stage], changing):
+            is_alone = all(len(stores_of(loop)) == 1 for loop in stage.loops)
+            if is_alone and _is_one_safe_pass([*late, stage], changing):
                 early.remove(stage)
                 late.append(stage)
         early += [need for stage in late for need in stage.needs]
-        return early, [_joined([stage.loops[0] for stage in late])]
+        return early, [merged([stage.loops[0] for stage in late])]
     loops: list[Loop] = []
     for value, target, stage in in_use:
         if all(_is_safe(loop, changing) for loop in stage.loops):
@@ -180,7 +188,7 @@ def _is_one_safe_pass(stages: Sequence[Stage], changing: _Changing) -> bool:
     if not 0 < len(stages) <= MAX_SHARED_PASS or any(len(each.loops) != 1 for each in stages):
         return False
     loops = [stage.loops[0] for stage in stages]
-    return all(_can_share(loops[0], loop) for loop in loops) and _is_safe(_joined(loops), changing)
+    return all(can_share(loops[0], loop) for loop in loops) and _is_safe(merged(loops), changing)
 
 
 def _is_safe(loop: Loop, changing: _Changing) -> bool:
@@ -212,13 +220,13 @@ def loops_for(lowering: Lowering, wanted: Iterable[Stage]) -> list[Loop]:
                 passes += [[loop] for loop in stage.loops]
                 continue
             (loop,) = stage.loops
-            shared = next((each for each in with_room if _can_share(each[0], loop)), None)
+            shared = next((each for each in with_room if can_share(each[0], loop)), None)
             if shared is None:
                 passes.append(shared := [])
                 with_room.append(shared)
             shared.append(loop)
             with_room = [each for each in with_room if len(each) < MAX_SHARED_PASS]
-    return [_joined(loops) for loops in passes]
+    return [merged(loops) for loops in passes]
 
 
 def _in_memory(lowering: Lowering, value: Value, taken: Collection[Buffer] = ()) -> Value:
@@ -240,14 +248,7 @@ def _is_whole(
 
 
 def _needed(wanted: Iterable[Stage]) -> set[Stage]:
-    needed: set[Stage] = set()
-    waiting = list(wanted)
-    while waiting:
-        stage = waiting.pop()
-        if stage not in needed:
-            needed.add(stage)
-            waiting += stage.needs
-    return needed
+    return reached(wanted, attrgetter("needs"))
 
 
 def _reports_faults(stage: Stage) -> bool:
@@ -256,43 +257,3 @@ def _reports_faults(stage: Stage) -> bool:
         or (isinstance(loop, SegmentLoop) and loop.groups is None)
         for loop in stage.loops
     )
-
-
-def _can_share(first: Loop, second: Loop) -> bool:
-    if isinstance(first, ReduceLoop) and isinstance(second, ReduceLoop):
-        return (first.axes, first.shape) == (second.axes, second.shape)
-    if isinstance(first, MapLoop) and isinstance(second, MapLoop):
-        return first.shape == second.shape and _order_of(first) == _order_of(second)
-    if isinstance(first, SegmentLoop) and isinstance(second, SegmentLoop):
-        return (
-            first.keys.key is second.keys.key
-            and (first.row, first.groups) == (second.row, second.groups)
-            and all(map(_is_exact, (first, second)))
-        )
-    return False
-
-
-def _is_exact(loop: SegmentLoop) -> bool:
-    """A larger state may get another strategy, which would change the bits of a float."""
-    return not (loop.in_place or any(word.dtype.is_float for word in loop.reducer.state))
-
-
-def _order_of(loop: MapLoop) -> tuple[int, ...]:
-    return common_order(loop.shape, [loop.stores[0].target.strides])
-
-
-def _joined(loops: list[Loop]) -> Loop:
-    if len(loops) == 1:
-        return loops[0]
-    maps = [loop for loop in loops if isinstance(loop, MapLoop)]
-    if maps:
-        return replace(maps[0], stores=tuple(store for loop in maps for store in loop.stores))
-    reductions = [loop for loop in loops if isinstance(loop, ReduceLoop | SegmentLoop)]
-    reducer = product(*(loop.reducer for loop in reductions))
-    words = iter(reducer.state)
-    stores: list[Store] = []
-    for loop in reductions:
-        renamed = {word: next(words) for word in loop.reducer.state}
-        stores += bound(loop.stores, renamed)
-    inputs = tuple(value for loop in reductions for value in loop.inputs)
-    return replace(reductions[0], reducer=reducer, inputs=inputs, stores=tuple(stores))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from lanewise.core.sizes import larger
+from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Buffer
 from lanewise.lower.nest import round_up
 
@@ -26,7 +26,9 @@ def lay_out(uses: Sequence[Collection[Buffer]]) -> tuple[dict[Buffer, int], int]
             for taken in sorted(live, key=offsets.__getitem__):
                 if start + buffer.nbytes <= offsets[taken]:
                     break
-                start = larger(start, round_up(offsets[taken] + taken.nbytes, ALIGNMENT))
+                # The gap keeps arrays of a power of two out of each other's cache sets.
+                end = offsets[taken] + taken.nbytes + smaller(taken.nbytes >> 14, 1) * ALIGNMENT
+                start = larger(start, round_up(end, ALIGNMENT))
             offsets[buffer] = start
             live.append(buffer)
             total = larger(total, start + buffer.nbytes)

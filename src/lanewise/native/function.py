@@ -40,6 +40,8 @@ class Function:
     private = False
     #: Its exact sums take the slow way, which is never in doubt.
     is_careful = False
+    #: As `Lowering.stores_freely`.
+    stores_freely = False
     #: With these, it returns only the new arrays among them.
     writes: Writes | None = None
 

@@ -19,14 +19,17 @@ from lanewise.core.dtypes import (
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.scalars import Number, decode, encode, largest, overflows, vanishes
 from lanewise.core.shapes import Shape, broadcast
+from lanewise.core.sizes import larger
 from lanewise.ir import numerics
 from lanewise.ir.expr import Expr
 from lanewise.ir.numerics import unpack, working
-from lanewise.ir.routines import is_costly
+from lanewise.ir.routines import cost_of, is_costly
 from lanewise.lower.lowering import computed, lowering, passed, passed_bits
 from lanewise.lower.scalars import NATIVE_FORMS, HostValue, NeedsOwnPlan, encoding, rounding
 from lanewise.lower.values import Value, Weak, kind_of
 from lanewise.ops.roles import Operand
+
+_LEAST_REPEATS = 16
 
 
 def common_dtype(operands: Iterable[Operand]) -> DType:
@@ -119,11 +122,20 @@ def combine(
     return lowering().result(shape, dtype or expr.dtype, expr, *arrays)
 
 
+def _is_much_repeated(x: Value, shape: Shape) -> bool:
+    """Whether a few steps, or loads of scattered elements, are worth saving."""
+    if not lowering().stores_freely or math.prod(shape) < larger(_LEAST_REPEATS * x.size, 1 << 12):
+        return False
+    is_scattered = x.expr.op == "load" and abs(x.expr.attr.strides[-1]) > x.element.size
+    return x.shape[-1] >= _LEAST_REPEATS and (is_scattered or cost_of([x.expr]) > 3)
+
+
 def _spread(x: Value, shape: Shape) -> Value:
     """A costly row is worked out once, and not again for each row that it meets."""
     if x.shape == shape:
         return x
     x = lowering().shortened(x)
-    if is_costly([x.expr]) and x.ndim and x.shape[-1] != 1 and x.size < math.prod(shape):
+    is_a_row = x.ndim and x.shape[-1] != 1 and x.size < math.prod(shape)
+    if is_a_row and (is_costly([x.expr]) or _is_much_repeated(x, shape)):
         x = lowering().stored(x)
     return x.broadcast_to(shape)

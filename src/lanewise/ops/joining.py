@@ -117,6 +117,11 @@ def stack(
     return OPS["stack"].call(out, axis, *_listed("stack", arrays))
 
 
+@private("for shifting", gradient=lambda g, *_: (g,), takes_complex=True)
+def _for_shifting(x: Array) -> Value:
+    return lowering().for_shifting(x)
+
+
 def _roll(x: Traced, shift: Ints = 1, axis: Option = None) -> StandIn:
     shifts = as_ints(shift, "shift")
     if axis is None:
@@ -125,6 +130,7 @@ def _roll(x: Traced, shift: Ints = 1, axis: Option = None) -> StandIn:
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise InvalidArgumentError(f"shift is {shift} and axis {axis}; their lengths must match")
     pairs = list((zip if len(shifts) == len(axes) else product)(axes, shifts))
+    x = _for_shifting.call(None, x)
     for along in sorted(set(axes)) if x.size else ():
         seam = -sum(steps for each, steps in pairs if each == along) % x.shape[along]
         x = concat([x[_along(along, seam, None)], x[_along(along, seam)]], along)

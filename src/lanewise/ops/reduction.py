@@ -16,7 +16,8 @@ from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.expr import Access, Expr, const, scalar
 from lanewise.ir.loops import Loop, ReduceLoop, Store
 from lanewise.ir.reducer import Reducer, Values
-from lanewise.lower.lowering import Emit, lowering
+from lanewise.lower.lowering import lowering
+from lanewise.lower.stages import Emit
 from lanewise.lower.values import Value
 from lanewise.ops import folds
 from lanewise.ops.folds import Fold

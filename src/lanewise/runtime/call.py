@@ -112,7 +112,11 @@ class Lowered:
         self.call, self.graph = call, graph
         has_float64 = not isinstance(call.context, LoopContext) or call.context.has_float64
         self.lowering = lowering = Lowering(
-            call.device, has_float64, call.library.lazy, call.function.is_careful
+            call.device,
+            has_float64,
+            call.library.lazy,
+            call.function.is_careful,
+            call.function.stores_freely,
         )
         self.given: Sequence[object] = [self._given(*each) for each in enumerate(call.args)]
         self._values = graph.evaluate(self.given, lowering.apply)

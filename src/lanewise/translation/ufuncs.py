@@ -10,8 +10,10 @@ from functools import partial
 import numpy as np
 from numpy.typing import DTypeLike
 
+from lanewise.core.dtypes import NumpyDtype
 from lanewise.graph.methods import OwnArray
 from lanewise.graph.operators import OPERATORS
+from lanewise.graph.stand_ins import open_recording
 from lanewise.ops import comparison, complex_parts, elementwise, exact, transcendental
 from lanewise.ops.elementwise import cast, isnan, sqrt, where
 from lanewise.translation.operands import (
@@ -37,6 +39,7 @@ _SAME_NAME = {
     transcendental: """exp exp2 expm1 log log2 log10 log1p logaddexp sin cos tan asin acos atan
         atan2 sinh cosh tanh asinh acosh atanh""",
 }
+_POWERS_OF_TWO = [2.0**power for power in range(-8, 9)]
 _TRANSCENDENTAL = {
     *(getattr(np, name) for name in _SAME_NAME[transcendental].split()),
     *(np.hypot, np.power, np.float_power),
@@ -151,6 +154,13 @@ _LOOPS: dict[np.ufunc, Build] = {
 }
 
 
+def _has_an_exact_inverse(x: Operand, dtype: NumpyDtype) -> bool:
+    """A product by that has the same bits as the quotient, and takes a tenth of the time."""
+    recording = open_recording()
+    is_a_constant = recording is not None and recording.can_decline and type(x) in (int, float)
+    return is_a_constant and dtype.kind == "f" and x in _POWERS_OF_TWO
+
+
 def apply(
     ufunc: np.ufunc,
     *inputs: object,
@@ -168,6 +178,8 @@ def apply(
     *wanted, _ = resolve(given, signature=signature, casting=casting)
     if where is not True and out is None:
         raise NoTranslation("where= without out= leaves elements unset")
+    if ufunc is np.divide and _has_an_exact_inverse(operands[1], np.dtype(wanted[1])):
+        ufunc, operands = np.multiply, [operands[0], 1 / operands[1]]
     pairs = zip(operands, wanted, strict=True)
     result = _LOOPS[ufunc](*(x if is_number(x) else converted(strong(x), to) for x, to in pairs))
     return result if out is None else written(result, out, where, casting)

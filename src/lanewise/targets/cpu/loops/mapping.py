@@ -223,6 +223,8 @@ def plan_map(
         strides: tuple[Known, ...] = (space.known(main), space.known(short[0]))
     else:
         strides = space.tile_strides(main, short) if short else (space.known(main, _NEAR),)
+        if _is_small(space) and _is_long(space) and (main is None or None in strides[0]):
+            strides = ((None,) * space.count,)  # so that a stencil's corners and sides share code
         tile = _tile(space, host, main, short, planar, strides[0])
         strategy = "planar" if planar else "short-axis" if short else "row"
     overlaps = not _is_small(space) and not space.in_place
@@ -273,6 +275,8 @@ def _is_small(space: Space) -> bool:
     so not for many short rows, or for much work in short rows."""
     if not space.is_small:
         return False
+    if space.shape and _is_long(space) and space.shape[-1] >= _FEW_VECTORS:
+        return None in space.known(len(space.shape) - 1, _NEAR)  # code for its ends would be long
     if not space.shape[1:] or space.points < _MANY_POINTS:
         return True
     is_heavy = space.points * len(space.nodes) >= _MANY_STEPS
@@ -281,7 +285,7 @@ def _is_small(space: Space) -> bool:
 
 def _is_long(space: Space) -> bool:
     """Whether a copy of its expression for each point of a short axis would be too much code."""
-    return len(space.nodes) >= _LONG_EXPRESSION
+    return len(space.nodes) + len(space.writes) >= _LONG_EXPRESSION
 
 
 def _tile_axes(space: Space) -> tuple[int | None, list[int], bool]:
