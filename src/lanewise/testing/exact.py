@@ -9,6 +9,7 @@ is 2**62 + 2**54 + 2**10, which lies on the same side of every tie as the intege
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -21,13 +22,32 @@ from lanewise.system.host_memory import Array
 BOOL, INT64, UINT64 = np.dtype(bool), np.dtype("int64"), np.dtype("uint64")
 FLOAT16, FLOAT32, FLOAT64 = np.dtype("float16"), np.dtype("float32"), np.dtype("float64")
 BFLOAT16: Dtype = np.dtype(ml_dtypes.bfloat16)
+COMPLEX64, COMPLEX128 = np.dtype("complex64"), np.dtype("complex128")
 finfo: Any = ml_dtypes.finfo  # which knows bfloat16
 
 BITS_ONLY = -1  # a slack that lets no other value pass, not even the other zero
+UNJUDGED = -2  # a slack that lets any value pass, where nothing is promised or the oracle is lost
 
 
 def is_float(dtype: Dtype) -> bool:
+    """Real or complex."""
     return dtype.kind not in "biu"
+
+
+def is_complex(dtype: Dtype) -> bool:
+    return dtype.kind == "c"
+
+
+def part_of(dtype: Dtype) -> Dtype:
+    """A real dtype is its own."""
+    return np.dtype(f"f{dtype.itemsize // 2}") if is_complex(dtype) else dtype
+
+
+def from_parts(real: ArrayLike, imag: ArrayLike) -> Array:
+    """With no arithmetic, which would spoil infinities and the signs of zeros."""
+    joined = np.empty(np.shape(real), np.result_type(np.asarray(real), COMPLEX64))
+    joined.real, joined.imag = real, imag
+    return joined
 
 
 def float_dtype(x: Array) -> Dtype:
@@ -36,10 +56,13 @@ def float_dtype(x: Array) -> Dtype:
 
 
 def wide(values: ArrayLike) -> Array:
-    """In float64, which rounds only a 64-bit integer."""
+    """In float64 or complex128, which rounds only a 64-bit integer."""
     array = np.asarray(values)
     narrow = is_float(array.dtype) and array.itemsize == 2
-    return np.asarray(array.astype(np.float32) if narrow else array, FLOAT64)
+    return np.asarray(
+        array.astype(np.float32) if narrow else array,
+        COMPLEX128 if is_complex(array.dtype) else FLOAT64,
+    )
 
 
 def comparable(x: Array) -> Array:
@@ -71,6 +94,10 @@ def cast(values: ArrayLike, dtype: Dtype) -> Array:
     array = np.asarray(values)
     if array.dtype == dtype or dtype == BOOL or not (is_float(dtype) or is_float(array.dtype)):
         return np.asarray(array, dtype)
+    if is_complex(dtype):
+        return from_parts(*(cast(part, part_of(dtype)) for part in (array.real, array.imag)))
+    if is_complex(array.dtype):
+        raise Refusal(TypeError, "complex")
     exact, rest = exact_pair(array)
     if not is_float(dtype):
         info = np.iinfo(dtype)
@@ -105,7 +132,10 @@ def same_bits(a: Array, b: Array) -> Array:
 
 
 class Expected(NamedTuple):
-    """The right result. Any value within `slack` of `exact` is right too."""
+    """The right result. Any value within `slack` of `exact` is right too.
+
+    Each part of a complex number is judged alone. A real slack serves both.
+    """
 
     values: Array
     exact: Array | None = None
@@ -113,7 +143,17 @@ class Expected(NamedTuple):
 
     @classmethod
     def near(cls, exact: Array, slack: Array, dtype: Dtype) -> Expected:
-        return cls(cast(exact, dtype), exact, np.broadcast_to(slack, np.shape(exact)))
+        return cls(cast(exact, dtype), np.asarray(exact), np.broadcast_to(slack, np.shape(exact)))
+
+    @classmethod
+    def of_parts(cls, real: Expected, imag: Expected) -> Expected:
+        pairs = zip(real[1:], imag[1:], strict=True)
+        rest = (None if a is None or b is None else from_parts(a, b) for a, b in pairs)
+        return cls(from_parts(real.values, imag.values), *rest)
+
+    def _part(self, part: Callable[[Array], Array]) -> Expected:
+        rest = (part(x) if x is not None and is_complex(x.dtype) else x for x in self[1:])
+        return Expected(part(self.values), *rest)
 
     def reshaped(self, shape: tuple[int, ...]) -> Expected:
         values, *rest = (None if part is None else np.reshape(part, shape) for part in self)
@@ -122,10 +162,14 @@ class Expected(NamedTuple):
 
     def unless(self, keep: Array, others: Array) -> Expected:
         """Exactly `others` wherever `keep` is true."""
-        slack = None if self.slack is None else np.where(keep, BITS_ONLY, self.slack)
+        slack = self.slack
+        if slack is not None:
+            slack = np.where(keep, BITS_ONLY * (1 + 1j if is_complex(slack.dtype) else 1), slack)
         return Expected(np.where(keep, others, self.values), self.exact, slack)
 
     def accepts(self, got: Array) -> Array:
+        if is_complex(got.dtype):
+            return self._part(np.real).accepts(got.real) & self._part(np.imag).accepts(got.imag)
         right = same_bits(got, self.values)
         if right.all() or not is_float(got.dtype):
             return right
@@ -136,7 +180,7 @@ class Expected(NamedTuple):
         furthest = cast(self.exact + np.copysign(self.slack, self.exact), got.dtype)
         overflowed = np.isinf(value) & (got == furthest) & np.isfinite(self.exact)
         near = (abs(value - self.exact) <= self.slack) | overflowed
-        return np.asarray(right | (near & (self.slack >= 0)))
+        return np.asarray(right | (near & (self.slack >= 0)) | (self.slack == UNJUDGED))
 
 
 class Refusal(Exception):

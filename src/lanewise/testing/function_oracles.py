@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,17 +18,30 @@ from lanewise.testing.exact import (
     FLOAT64,
     INT64,
     UINT64,
+    UNJUDGED,
     Expected,
     Refusal,
     cast,
     finfo,
     float_dtype,
+    from_parts,
+    is_complex,
     is_float,
+    part_of,
     promoted,
     ulp,
     wide,
 )
-from lanewise.testing.oracles import Axes, Formula, Grouping, Oracle, checked, taken
+from lanewise.testing.oracles import (
+    Axes,
+    Formula,
+    Grouping,
+    Oracle,
+    checked,
+    of_complex,
+    present_in,
+    taken,
+)
 
 INT8 = np.dtype("int8")
 
@@ -44,11 +58,13 @@ def _quiet(x: Array) -> Array:
     return np.where(x == x, x, np.array(np.nan, x.dtype)) if is_float(x.dtype) else x
 
 
-def rounded(function: Formula) -> Oracle:
+def rounded(function: Formula, growth: Formula | None = None) -> Oracle:
     """Within 1 ulp. In float64 NumPy's own error is allowed for too."""
 
     def oracle(*operands: ArrayLike) -> Expected:
         dtype = _floating(*operands)
+        if is_complex(dtype):
+            return of_complex(function, *(cast(each, dtype) for each in operands), growth=growth)
         values = [_quiet(wide(taken(each, dtype))) for each in operands]
         exact = np.asarray(function(*values), FLOAT64)
         slack = ulp(exact, dtype) * (5 if dtype == FLOAT64 else 1)
@@ -63,7 +79,21 @@ def erf(x: Array) -> Array:
     return np.asarray(np.vectorize(math.erf, otypes=[float])(x))
 
 
+def erfc(x: Array) -> Array:
+    return np.asarray(np.vectorize(math.erfc, otypes=[float])(x))
+
+
+def log1p(x: Array) -> Array:
+    """NumPy's loses a small complex number in the 1. Kahan's quotient brings it back."""
+    if not is_complex(x.dtype):
+        return np.asarray(np.log1p(x))
+    whole = from_parts(x.real + 1, x.imag)
+    return np.where(whole == 1, x, np.log(whole) * np.where(abs(x) < 1, x / (whole - 1), 1))
+
+
 def sigmoid(x: Array) -> Array:
+    if is_complex(x.dtype):
+        return np.asarray(np.where(x.real < 0, np.exp(x) / (1 + np.exp(x)), 1 / (1 + np.exp(-x))))
     return np.asarray(np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))))
 
 
@@ -77,6 +107,8 @@ def as_numpy(function: Formula, floats: bool = True, floating: bool = False) -> 
         if not floats:
             raise Refusal(TypeError)
         values = [taken(each, dtype) for each in operands]
+        if is_complex(dtype) and function is not np.round:
+            return of_complex(function, *values)
         inner = promoted(*values, FLOAT32)
         return Expected(cast(function(*(each.astype(inner) for each in values)), dtype))
 
@@ -90,7 +122,9 @@ def reciprocal(x: Array) -> Array:
 
 
 def power(x: ArrayLike, y: ArrayLike) -> Expected:
-    if is_float(dtype := promoted(x, y)):
+    if is_complex(dtype := promoted(x, y)):
+        return rounded(np.power, growth=lambda a, b: np.where(a == 0, 0, b * np.log(a)))(x, y)
+    if is_float(dtype):
         # NumPy takes a lone exponent of 0.5 for a square root, which differs at -inf.
         return rounded(lambda a, b: np.where((a == -np.inf) & (b == 0.5), np.inf, a**b))(x, y)
     base, exponent = (cast(each, INT8 if dtype == BOOL else dtype) for each in (x, y))
@@ -107,12 +141,14 @@ def nextafter(x: ArrayLike, y: ArrayLike) -> Expected:
 def nan_to_num(x: Array) -> Expected:
     if not is_float(x.dtype):
         return Expected(x)
+    if is_complex(x.dtype):
+        return Expected.of_parts(nan_to_num(x.real), nan_to_num(x.imag))
     most = float(finfo(x.dtype).max)
     return Expected(cast(np.nan_to_num(wide(x), posinf=most, neginf=-most), x.dtype))
 
 
 def _close(exact: Array, magnitude: Array, dtype: Dtype) -> Expected:
-    ulps = {2: 1, 4: 4, 8: 128}[dtype.itemsize]
+    ulps = {2: 1, 4: 4, 8: 128}[part_of(dtype).itemsize]
     return Expected.near(np.asarray(exact), ulps * ulp(np.asarray(magnitude), dtype), dtype)
 
 
@@ -131,6 +167,10 @@ def _gaps_and_log_total(over: Axes, x: Array) -> tuple[Array, Array, Array]:
 def logsumexp(over: Axes, x: Array) -> Expected:
     peak, _, rest = _gaps_and_log_total(over, x)
     return _close(peak + rest, abs(peak) + rest, float_dtype(x))
+
+
+def group_logsumexp(over: Grouping, x: Array, skipna: bool) -> Expected:
+    return logsumexp(over, np.where(present_in(x, skipna), x, cast(-np.inf, x.dtype)))
 
 
 def _shares(over: Axes, x: Array, logarithm: bool = False) -> Expected:
@@ -159,4 +199,35 @@ def average(over: Axes, x: Array, weights: Array, skipna: bool) -> Expected:
     present = (x == x) & (weights == weights) if skipna else np.ones(x.shape, bool)
     terms = np.where(present, wide(x) * wide(weights), 0)
     total = over.total(np.where(present, wide(weights), 0))
-    return _close(over.total(terms) / total, over.total(abs(terms)) / total, dtype)
+    exact, magnitude = over.total(terms) / total, over.total(abs(terms)) / abs(total)
+    expected = _close(exact, magnitude, dtype)
+    if is_complex(dtype):  # an infinite product may or may not spoil the other part
+        slack = np.where(np.isfinite(magnitude), np.asarray(expected.slack), UNJUDGED)
+        return expected._replace(slack=slack)
+    return expected
+
+
+def einsum(subscripts: str, *operands: Array) -> Expected:
+    """Every product is written out, and then they are added."""
+    inputs, output = subscripts.split("->")
+    summed = "".join(sorted(set(inputs) - {",", *output}))
+    dtype = reduce(promoted, (x.dtype for x in operands))
+    factors = [wide(cast(x, dtype)) if is_float(dtype) else x.astype(INT64) for x in operands]
+    terms = np.asarray(np.einsum(f"{inputs}->{output}{summed}", *factors))
+    over, shape = Axes(tuple(range(len(output), terms.ndim))), terms.shape[: len(output)]
+    if not is_float(dtype):
+        return Expected(cast(over.total(terms), dtype)).reshaped(shape)
+    return _close(over.total(terms), over.total(abs(terms)), dtype).reshaped(shape)
+
+
+def matmul(x: Array, y: Array) -> Expected:
+    if not x.ndim:
+        raise Refusal(ValueError)
+    rows, column = "abcdefgh"[: x.ndim - 1], "j" if y.ndim > 1 else ""
+    return einsum(f"{rows}i,{rows[:-1] if y.ndim > 2 else ''}i{column}->{rows}{column}", x, y)
+
+
+def interp(x: Array, xp: Array, fp: Array, left: float | None, right: float | None) -> Expected:
+    dtype = promoted(x, fp) if is_float(promoted(x, fp)) else FLOAT64
+    exact = np.interp(wide(x), wide(xp), wide(fp), left, right)
+    return _close(exact, np.maximum(abs(wide(fp)).max(), abs(exact)), dtype)

@@ -13,7 +13,7 @@ from lanewise.core.dtypes import NumpyDtype as Dtype
 from lanewise.system.host_memory import Array
 from lanewise.testing import samples, scenes, values
 from lanewise.testing.arena import Operand
-from lanewise.testing.exact import Expected, promoted
+from lanewise.testing.exact import Expected, Refusal, is_complex, promoted
 from lanewise.testing.records import RECORDS, Record
 from lanewise.testing.samples import Arguments, Sampler
 
@@ -69,6 +69,7 @@ class _GraphDrawer:
         self._known: list[Array | float] = [*arrays, 1.0, np.zeros(1, "i4")]
         self._whole = [_X]  # the values of the scene's shape
         self._partners = [_Y, _FLOAT]  # those that broadcast to it
+        self._is_finishing = False
         self.steps: list[RandomStep] = []
 
     def _add(self, op: str, *inputs: int, **options: object) -> int | None:
@@ -76,8 +77,12 @@ class _GraphDrawer:
         step = RandomStep(op, inputs, tuple(options.items()))
         if not _BY_OP[op].takes(promoted(*(self._known[each] for each in inputs))):
             return None
-        result = _expect(step, self._known).values
-        if result.dtype not in self._s.dtypes:
+        try:
+            result, _, slack = _expect(step, self._known)
+        except Refusal:
+            return None
+        # The bits of a complex product and its like are not fixed, so nothing may build on them.
+        if result.dtype not in self._s.dtypes or (slack is not None and not self._is_finishing):
             return None
         self.steps.append(step)
         self._known.append(result)
@@ -116,15 +121,20 @@ class _GraphDrawer:
 
     def finish(self) -> int | None:
         """Add a step that is only an output."""
-        x, shape = self._recent(), self._s.scene.shape
+        x, shape, self._is_finishing = self._recent(), self._s.scene.shape, True
+        is_unordered = is_complex(promoted(self._known[x]))
         op = self._pick(
             *("sum", "sum", "mean", "nanmax", "min", "argmax", "any", "copy", "transpose"),
             *(("segment_reduce", "index_add", "scatter") if shape else ()),
+            *(("multiply", "multiply", "divide") if is_unordered else ()),
         )
+        if op in ("multiply", "divide"):
+            return self._add(op, x, self._partner())
         if op in ("copy", "transpose"):
             return self._add(op, x)
         if op == "segment_reduce":
-            return self._add(op, x, _INDEX, size=max(shape[0], 1), reduce=self._pick("sum", "max"))
+            reduce = self._pick("sum", "mean" if is_unordered else "max")
+            return self._add(op, x, _INDEX, size=max(shape[0], 1), reduce=reduce)
         if op in ("index_add", "scatter"):
             alike = [v for v in self._whole if promoted(self._known[v]) == promoted(self._known[x])]
             return self._add(op, self._pick(*alike), _INDEX, x)

@@ -22,7 +22,7 @@ from lanewise.runtime.call import lowered_as_it_is
 from lanewise.runtime.explain import intercepted
 from lanewise.runtime.registry import ALIASES
 from lanewise.targets.contexts import context_of
-from lanewise.testing.exact import FLOAT64, Refusal
+from lanewise.testing.exact import FLOAT64, Refusal, part_of
 from lanewise.testing.graphs import FUSION
 from lanewise.testing.records import RECORDS, Record
 from lanewise.testing.report import Failure, Report, Status
@@ -99,7 +99,7 @@ def dtypes_of(device: Device) -> list[Dtype]:
     """Those that the device has."""
     has_float64 = getattr(context_of(device), "has_float64", True)
     dtypes = [dtype.numpy for dtype in DTYPES]
-    return [dtype for dtype in dtypes if has_float64 or dtype != FLOAT64]
+    return [dtype for dtype in dtypes if has_float64 or part_of(dtype) != FLOAT64]
 
 
 def outcome(case: Case, trial: Trial, may_fall_back: bool) -> Status | Failure:

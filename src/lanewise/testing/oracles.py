@@ -15,18 +15,23 @@ from lanewise.system.host_memory import Array
 from lanewise.testing.exact import (
     BITS_ONLY,
     BOOL,
+    COMPLEX128,
     FLOAT16,
     FLOAT32,
     FLOAT64,
     INT64,
     UINT64,
+    UNJUDGED,
     Expected,
     Refusal,
     cast,
     comparable,
     exact_pair,
     float_dtype,
+    from_parts,
+    is_complex,
     is_float,
+    part_of,
     promoted,
     ulp,
     wide,
@@ -35,7 +40,7 @@ from lanewise.testing.exact import (
 Oracle = Callable[..., Expected]  # takes the op's own arguments
 Formula = Callable[..., ArrayLike]
 
-_WEAK = bool, int, float
+_WEAK = bool, int, float, complex
 
 
 def exactly(function: Formula) -> Oracle:
@@ -46,12 +51,28 @@ def taken(operand: ArrayLike, dtype: Dtype, scaling: bool = False) -> Array:
     """In `dtype`, unless it is a Python scalar that this would make infinite, or a `scaling` one
     that this would make zero."""
     rounded = cast(operand, dtype)
-    if type(operand) not in _WEAK or not is_float(dtype):
+    if type(operand) not in _WEAK or not is_float(dtype) or is_complex(dtype):
         return rounded
     if np.isinf(wide(rounded)) or (scaling and rounded == 0):
         single = cast(operand, FLOAT32)
         return single if dtype == FLOAT16 and 0 < abs(single) < np.inf else wide(operand)
     return rounded
+
+
+def of_complex(function: Formula, *operands: Array, growth: Formula | None = None) -> Expected:
+    """Within 4 ulp of the magnitude, and as much again for NumPy's own error, times its `growth`.
+
+    NumPy overflows on the way and has special cases of its own, so those are not judged.
+    """
+    dtype, values = operands[0].dtype, np.broadcast_arrays(*map(wide, operands))
+    exact = np.asarray(function(*values))
+    own_error = ulp(abs(exact), FLOAT64) * (1 + abs(np.asarray(growth(*values))) if growth else 1)
+    slack = 4 * (ulp(abs(exact), dtype) + own_error)
+    parts = abs(np.array([part for z in values for part in (z.real, z.imag)]))
+    is_moderate = ((parts < 2.0**300) & ((parts > 2.0**-300) | (parts == 0))).all(0)
+    is_judged = is_moderate & np.isfinite(abs(exact)) & np.isfinite(slack)
+    result = dtype if is_complex(exact.dtype) else part_of(dtype)
+    return Expected.near(exact, np.where(is_judged, slack, UNJUDGED), result)
 
 
 def elementwise(function: Formula, at_least: Dtype | None = None) -> Oracle:
@@ -61,8 +82,10 @@ def elementwise(function: Formula, at_least: Dtype | None = None) -> Oracle:
         dtype = promoted(*(operand for operand in operands if operand is not None))
         if at_least is not None and not is_float(dtype):
             dtype = promoted(dtype, at_least)
+        if is_complex(dtype) and function not in (np.add, np.subtract, np.negative):
+            return of_complex(function, *(cast(x, dtype) for x in operands if x is not None))
         # A second rounding, from float64, cannot move the result of one IEEE operation.
-        inner = FLOAT64 if is_float(dtype) else dtype
+        inner = promoted(dtype, FLOAT64) if is_float(dtype) else dtype
         scaling = function in (np.multiply, np.divide)
         values = (None if x is None else taken(x, dtype, scaling).astype(inner) for x in operands)
         return Expected(cast(function(*values), dtype))
@@ -70,10 +93,16 @@ def elementwise(function: Formula, at_least: Dtype | None = None) -> Oracle:
     return oracle
 
 
-def by_value(function: Formula) -> Oracle:
-    """A predicate of exact values, in which a Python scalar takes a float array's dtype."""
+def by_value(function: Formula, parts: np.ufunc = np.logical_and) -> Oracle:
+    """A predicate of exact values, in which a Python scalar takes a float array's dtype.
+
+    For complex numbers, `parts` joins the two answers.
+    """
 
     def oracle(*operands: ArrayLike) -> Expected:
+        if any(map(np.iscomplexobj, operands)):
+            real, imag = (oracle(*map(part, operands)).values for part in (np.real, np.imag))
+            return Expected(np.asarray(parts(real, imag)))
         floats = [x.dtype for x in operands if isinstance(x, np.ndarray) and is_float(x.dtype)]
         weakly = (taken(x, floats[0]) if floats and type(x) in _WEAK else x for x in operands)
         pairs = list(map(exact_pair, weakly))
@@ -172,6 +201,8 @@ class Axes:
         rough = self.fold(np.add, np.asarray(values), 0)
         if not is_float(rough.dtype) or not values.size:
             return rough
+        if is_complex(rough.dtype):
+            return from_parts(self.total(values.real), self.total(values.imag))
         grid = self.spread(np.frexp(self.largest(abs(values)))[1] - 26)
         coarse = np.ldexp(np.trunc(np.ldexp(values, -grid)), grid)
         parts = (self.fold(np.add, np.asarray(part), 0) for part in (coarse, values - coarse))
@@ -213,6 +244,16 @@ def _sum_dtype(x: Array, dtype: Dtype | None) -> Dtype:
     return x.dtype if is_float(x.dtype) or x.dtype == UINT64 else INT64
 
 
+def _parts(x: Array, skipna: bool) -> tuple[Array, Array]:
+    """An element that is skipped is NaN in both."""
+    z = np.where(present_in(x, skipna), x, from_parts(*np.full(2, np.nan, part_of(x.dtype))))
+    return z.real, z.imag
+
+
+def _in_each_part(linear: Oracle, over: Axes, x: Array, skipna: bool) -> Expected:
+    return Expected.of_parts(*(linear(over, part, skipna=skipna) for part in _parts(x, skipna)))
+
+
 def _within_promise(exact: Array, magnitude: Array, dtype: Dtype) -> Expected:
     slack = 1e-14 * magnitude if dtype == FLOAT64 else 0
     return Expected.near(exact, np.maximum(slack, ulp(magnitude, dtype)), dtype)
@@ -220,6 +261,8 @@ def _within_promise(exact: Array, magnitude: Array, dtype: Dtype) -> Expected:
 
 def total(over: Axes, x: Array, dtype: Dtype | None = None, skipna: bool = False) -> Expected:
     result = _sum_dtype(x, dtype)
+    if is_complex(result):
+        return _in_each_part(total, over, cast(x, result), skipna)
     terms = _terms(x, result, skipna)
     if not is_float(result):
         return Expected(cast(over.total(terms), result))
@@ -228,6 +271,8 @@ def total(over: Axes, x: Array, dtype: Dtype | None = None, skipna: bool = False
 
 def mean(over: Axes, x: Array, dtype: Dtype | None = None, skipna: bool = False) -> Expected:
     result = float_dtype(x) if dtype is None else dtype
+    if is_complex(result):
+        return _in_each_part(mean, over, cast(x, result), skipna)
     terms, count = _terms(x, result, skipna), over.count(present_in(x, skipna))
     return _within_promise(over.total(terms) / count, over.total(abs(terms)) / count, result)
 
@@ -240,12 +285,19 @@ def variance(
     skipna: bool = False,
     root: bool = False,
 ) -> Expected:
-    result = float_dtype(x) if dtype is None else dtype
+    result = part_of(float_dtype(x)) if dtype is None else dtype
     present = present_in(x, skipna)
-    (values, rest), count = exact_pair(x if dtype is None else cast(x, dtype)), over.count(present)
-    offsets = np.where(present, values - over.spread(over.fold(np.fmax, values, np.nan)) + rest, 0)
-    deviations = np.where(present, offsets - over.spread(over.total(offsets) / count), 0)
-    exact = over.total(deviations**2) / np.where(count > ddof, count - ddof, np.nan)
+    count = over.count(present)
+
+    def squares(part: Array) -> Array:
+        values, rest = exact_pair(part if dtype is None else cast(part, dtype))
+        peaks = over.spread(over.fold(np.fmax, values, np.nan))
+        offsets = np.where(present, values - peaks + rest, 0)
+        deviations = np.where(present, offsets - over.spread(over.total(offsets) / count), 0)
+        return over.total(deviations**2)
+
+    parts = _parts(x, skipna) if is_complex(x.dtype) else [x]
+    exact = sum(map(squares, parts)) / np.where(count > ddof, count - ddof, np.nan)
     exact = np.asarray(np.sqrt(exact) if root else exact)
     # A device may have nothing wider than the dtype to take the moments in.
     ulps = {2: 1, 4: 64, 8: 512}[result.itemsize]
@@ -258,7 +310,8 @@ def product(over: Axes, x: Array, dtype: Dtype | None = None, skipna: bool = Fal
     exact = over.fold(np.multiply, factors, 1)
     if not is_float(result):
         return Expected(cast(exact, result))
-    return Expected.near(exact, (1 + over.count(abs(factors) != 1)) * ulp(exact, result), result)
+    ulps = (1 + over.count(abs(factors) != 1)) * (4 if result == COMPLEX128 else 1)
+    return Expected.near(exact, ulps * ulp(abs(exact), result), result)
 
 
 def extreme(over: Axes, x: Array, largest: bool, skipna: bool = False) -> Expected:
@@ -421,7 +474,7 @@ def segment_reduce(
         expected = Expected(np.append(-1, np.flatnonzero(heeded))[expected.values])
     dtype = expected.values.dtype
     if fill is None:
-        defaults = {"sum": 0, "prod": 1, "argmin": -1, "argmax": -1}
+        defaults = {"sum": 0, "prod": 1, "argmin": -1, "argmax": -1, "logsumexp": -np.inf}
         fill = defaults.get(reduce, np.nan if is_float(dtype) else 0)
     return expected.unless(groups.count(present_in(x, skipna)) == 0, cast(fill, dtype))
 

@@ -19,6 +19,7 @@ from lanewise.testing.exact import (
     comparable,
     float_dtype,
     is_float,
+    part_of,
     ulp,
     wide,
 )
@@ -69,6 +70,7 @@ def rolling(
     if reduce in ("var", "std"):
         options["ddof"], min_count = ddof, max(min_count, ddof + 1)
     expected = oracles.GROUP_STATISTICS[reduce](over, values, skipna=skipna, **options)
+    dtype = part_of(dtype) if reduce in ("var", "std") else dtype
     expected = expected._replace(values=cast(expected.values, dtype))
     return expected.unless(count < min_count, cast(np.nan, dtype))
 

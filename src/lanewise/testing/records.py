@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 import lanewise as lw
 from lanewise.core.dtypes import NumpyDtype as Dtype
 from lanewise.testing import function_oracles, oracles, order_oracles, samples, scenes, values
-from lanewise.testing.exact import BOOL, FLOAT16, FLOAT64, Expected, cast, is_float
+from lanewise.testing.exact import BOOL, FLOAT16, FLOAT64, Expected, cast, is_complex, is_float
 from lanewise.testing.function_oracles import as_numpy, rounded
 from lanewise.testing.oracles import Formula, along_axes, by_value, elementwise, exactly
 from lanewise.testing.order_oracles import running
@@ -26,6 +27,14 @@ def _any_dtype(_: Dtype) -> bool:
 
 def _number(dtype: Dtype) -> bool:
     return dtype != BOOL
+
+
+def _real(dtype: Dtype) -> bool:
+    return not is_complex(dtype)
+
+
+def _real_float(dtype: Dtype) -> bool:
+    return is_float(dtype) and _real(dtype)
 
 
 def _whole(dtype: Dtype) -> bool:
@@ -53,6 +62,7 @@ class Record(NamedTuple):
     updates: bool = False  # `out` may be its first operand, which a refusal must leave alone
     index_at: int = 1  # the operand that a plan may stand for
     integers_need_float64: bool = False  # though the result is not float64
+    complex_needs_float64: bool = False
     needs_float64: bool = False  # whatever the dtype
     fixed_bits: bool = True  # the oracle knows every bit that a later step could depend on
     function: Callable[..., object] | None = None  # where it is not `lanewise.<op>` alone
@@ -63,14 +73,17 @@ _RANKED = (values.few, values.wild, values.gappy)
 _SPREAD = (values.wild, values.mixed)
 _TRUTHS = (values.mostly_zero, values.mostly_one, values.mostly_zero, values.mostly_one)
 
+_of_reals = partial(Record, takes=_real)
 _ordered = partial(Record, keeps_order=False)
 _reduction = partial(_ordered, scenes=scenes.REDUCTIONS, flavours=_SUMMED)
-_ranking = partial(_reduction, sample=reduction, flavours=_RANKED)
+_ranking = partial(_reduction, sample=reduction, takes=_real, flavours=_RANKED)
 _truth = partial(_reduction, sample=reduction, flavours=_TRUTHS)
 _verdict = partial(_ordered, flavours=(values.mixed, values.few, values.gappy), has_out=False)
 _indexing = partial(_ordered, scenes=scenes.INDEXING, flavours=_SUMMED)
 _moving = partial(_ordered, scenes=[x._replace(out=None) for x in scenes.FLIPS])
-_normalising = partial(_ordered, sample=samples.along_axes, scenes=scenes.ROWS, flavours=_SUMMED)
+_normalising = partial(
+    _ordered, sample=samples.along_axes, takes=_real, scenes=scenes.ROWS, flavours=_SUMMED
+)
 _lines = partial(_ordered, scenes=scenes.LINES, flavours=_RANKED)
 _scan = partial(
     _lines,
@@ -82,15 +95,23 @@ _quantile = partial(_ranking, sample=samples.shared_out, needs_float64=True)
 _counted = partial(_lines, has_out=False)
 _DENSE_LINES = [scene for scene in scenes.LINES if scene.layout == "dense"]
 _to_any, _to_float = partial(reduction, dtypes=_any_dtype), partial(reduction, dtypes=is_float)
-_spread = partial(_to_float, ddof=True)
+_spread = partial(reduction, dtypes=_real_float, ddof=True)
+_product = partial(
+    _ordered,
+    scenes=[x for x in scenes.LINES if math.prod(x.shape) < scenes.LARGE],
+    flavours=(values.large, values.mixed),
+)
 _either_way = partial(samples.along_lines, "descending")
 _updating = partial(_indexing, updates=True)
 _scatter = partial(_updating, "scatter", oracle=oracles.scatter, thorough=True)
 _counting = partial(_indexing, oracle=oracles.bincount, takes=_integer, has_out=False, index_at=0)
 
 
-def _rounded(op: str, function: Formula, sample: Sample = unary) -> Record:
-    return Record(op, sample, rounded(function), flavours=_SPREAD, fixed_bits=False)
+_function = partial(Record, flavours=_SPREAD, fixed_bits=False, complex_needs_float64=True)
+
+
+def _rounded(op: str, function: Formula, growth: Formula | None = None) -> Record:
+    return _function(op, unary, rounded(function, growth))
 
 
 def _joining(op: str, function: Formula, stacked: bool) -> Record:
@@ -114,24 +135,24 @@ RECORDS = (
     Record("negative", unary, elementwise(np.negative), _number),
     Record("abs", unary, elementwise(np.abs)),
     Record("sqrt", unary, elementwise(np.sqrt, at_least=FLOAT16)),
-    Record("minimum", binary, elementwise(oracles.minimum)),
-    Record("maximum", binary, elementwise(oracles.maximum)),
-    Record("clip", samples.bounded, elementwise(oracles.clip)),
+    _of_reals("minimum", binary, elementwise(oracles.minimum)),
+    _of_reals("maximum", binary, elementwise(oracles.maximum)),
+    _of_reals("clip", samples.bounded, elementwise(oracles.clip)),
     Record("where", samples.selection, oracles.where),
     Record("logical_and", binary, exactly(np.logical_and)),
     Record("logical_or", binary, exactly(np.logical_or)),
     Record("logical_xor", binary, exactly(np.logical_xor)),
     Record("logical_not", unary, exactly(np.logical_not)),
-    Record("isnan", unary, by_value(np.isnan)),
-    Record("isinf", unary, by_value(np.isinf)),
+    Record("isnan", unary, by_value(np.isnan, np.logical_or)),
+    Record("isinf", unary, by_value(np.isinf, np.logical_or)),
     Record("isfinite", unary, by_value(np.isfinite)),
     Record("cast", samples.conversion, exactly(cast), thorough=True),
     Record("equal", compared, by_value(np.equal)),
-    Record("not_equal", compared, by_value(np.not_equal)),
-    Record("less_than", compared, by_value(np.less), thorough=True),
-    Record("less_equal", compared, by_value(np.less_equal)),
-    Record("greater_than", compared, by_value(np.greater)),
-    Record("greater_equal", compared, by_value(np.greater_equal)),
+    Record("not_equal", compared, by_value(np.not_equal, np.logical_or)),
+    _of_reals("less_than", compared, by_value(np.less), thorough=True),
+    _of_reals("less_equal", compared, by_value(np.less_equal)),
+    _of_reals("greater_than", compared, by_value(np.greater)),
+    _of_reals("greater_equal", compared, by_value(np.greater_equal)),
     Record(
         "isclose",
         partial(samples.with_tolerances, binary),
@@ -186,28 +207,32 @@ RECORDS = (
     *(
         _rounded(name, getattr(np, name))
         for names in (
-            ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan"),
+            ("exp", "expm1", "log", "log2", "log10", "sin", "cos", "tan"),
             ("asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
         )
         for name in names
     ),
-    *(_rounded(name, getattr(np, name), binary) for name in ("logaddexp", "hypot", "atan2")),
-    _rounded("rsqrt", lambda x: 1 / np.sqrt(x)),
-    _rounded("erf", function_oracles.erf),
-    _rounded("sigmoid", function_oracles.sigmoid),
-    Record("pow", samples.raised, function_oracles.power, flavours=_SPREAD, fixed_bits=False),
+    _rounded("exp2", np.exp2, growth=abs),
+    _rounded("log1p", function_oracles.log1p),
     *(
-        Record(name, unary, as_numpy(getattr(np, name)))
-        for name in ("square", "floor", "ceil", "trunc", "round")
+        _function(name, binary, rounded(getattr(np, name)), _real)
+        for name in ("logaddexp", "hypot", "atan2")
     ),
+    _rounded("rsqrt", lambda x: 1 / np.sqrt(x)),
+    _function("erf", unary, rounded(function_oracles.erf), _real),
+    _function("erfc", unary, rounded(function_oracles.erfc), _real),
+    _rounded("sigmoid", function_oracles.sigmoid),
+    _function("pow", samples.raised, function_oracles.power),
+    *(Record(name, unary, as_numpy(getattr(np, name))) for name in ("square", "round")),
+    *(_of_reals(name, unary, as_numpy(getattr(np, name))) for name in ("floor", "ceil", "trunc")),
     Record("reciprocal", unary, as_numpy(function_oracles.reciprocal)),
     Record("sign", unary, as_numpy(np.sign), _number),
-    Record("signbit", unary, exactly(np.signbit), fixed_bits=False),
-    Record("copysign", binary, as_numpy(np.copysign, floating=True), fixed_bits=False),
-    Record("nextafter", binary, function_oracles.nextafter),
+    _of_reals("signbit", unary, exactly(np.signbit), fixed_bits=False),
+    _of_reals("copysign", binary, as_numpy(np.copysign, floating=True), fixed_bits=False),
+    _of_reals("nextafter", binary, function_oracles.nextafter),
     Record("nan_to_num", unary, function_oracles.nan_to_num),
-    Record("floor_divide", binary, as_numpy(np.floor_divide)),
-    Record("remainder", binary, as_numpy(np.remainder)),
+    _of_reals("floor_divide", binary, as_numpy(np.floor_divide)),
+    _of_reals("remainder", binary, as_numpy(np.remainder)),
     *(
         Record(name, binary, as_numpy(getattr(np, name), floats=False), _whole)
         for name in (f"bitwise_{x}" for x in ("and", "or", "xor", "left_shift", "right_shift"))
@@ -228,7 +253,7 @@ RECORDS = (
     ),
     _ranking("nanargmin", oracle=along_axes(oracles.place, largest=False, skipna=True)),
     _ranking("nanargmax", oracle=along_axes(oracles.place, largest=True, skipna=True)),
-    _reduction("logsumexp", reduction, along_axes(function_oracles.logsumexp)),
+    _reduction("logsumexp", reduction, along_axes(function_oracles.logsumexp), _real),
     _reduction(
         "average",
         samples.weighted,
@@ -237,11 +262,11 @@ RECORDS = (
     ),
     _normalising("softmax", oracle=function_oracles.softmax, thorough=True),
     _normalising("log_softmax", oracle=partial(function_oracles.softmax, logarithm=True)),
-    _indexing("segment_softmax", samples.grouped_shares, function_oracles.segment_softmax),
+    _indexing("segment_softmax", samples.grouped_shares, function_oracles.segment_softmax, _real),
     _scan("cumsum", oracle=running(oracles.total), flavours=_SUMMED, thorough=True),
     _scan("cumprod", oracle=running(oracles.product), flavours=(values.factors,)),
-    _scan("cummin", oracle=running(oracles.extreme, largest=False)),
-    _scan("cummax", oracle=running(oracles.extreme, largest=True)),
+    _scan("cummin", oracle=running(oracles.extreme, largest=False), takes=_real),
+    _scan("cummax", oracle=running(oracles.extreme, largest=True), takes=_real),
     Record(
         "rolling",
         samples.windowed,
@@ -250,18 +275,21 @@ RECORDS = (
         flavours=_SUMMED,
         thorough=True,
     ),
-    _lines("sort", _either_way, order_oracles.sort, thorough=True),
-    _lines("argsort", _either_way, order_oracles.argsort),
-    _lines("topk", samples.topmost, order_oracles.topk, has_out=False),
+    _lines("sort", _either_way, order_oracles.sort, _real, thorough=True),
+    _lines("argsort", _either_way, order_oracles.argsort, _real),
+    _lines("topk", samples.topmost, order_oracles.topk, _real, has_out=False),
     _ranking("median", oracle=partial(order_oracles.quantile, q=0.5)),
     _ranking("nanmedian", oracle=partial(order_oracles.quantile, q=0.5, skipna=True)),
     _quantile("quantile", oracle=order_oracles.quantile),
     _quantile("nanquantile", oracle=partial(order_oracles.quantile, skipna=True)),
-    _lines("searchsorted", samples.searched, order_oracles.searchsorted, scenes=_DENSE_LINES),
+    _lines(
+        "searchsorted", samples.searched, order_oracles.searchsorted, _real, scenes=_DENSE_LINES
+    ),
     _counted(
         "histogram",
         samples.binned,
         order_oracles.histogram,
+        _real,
         flavours=(values.few, values.gappy),
         function=lambda x, weights, **options: lw.histogram(x, weights=weights, **options),
     ),
@@ -271,6 +299,7 @@ RECORDS = (
         "unique",
         unary,
         order_oracles.unique,
+        _real,
         keeps_order=True,
         function=partial(lw.unique, return_inverse=True, return_counts=True),
     ),
@@ -279,7 +308,25 @@ RECORDS = (
     _by_group("first", "last", "argmin", "argmax")._replace(flavours=_RANKED),
     _by_group("median")._replace(
         oracle=partial(oracles.segment_reduce, statistic=order_oracles.group_median),
+        takes=_real,
         flavours=_RANKED,
         scenes=[x for x in scenes.INDEXING if x.groups < 2000],
+    ),
+    _by_group("logsumexp")._replace(
+        oracle=partial(oracles.segment_reduce, statistic=function_oracles.group_logsumexp),
+        takes=_real,
+    ),
+    *(Record(name, unary, exactly(getattr(np, name))) for name in ("real", "imag")),
+    Record("conj", unary, exactly(lambda x: np.conj(x) if is_complex(x.dtype) else x)),
+    _rounded("angle", np.angle),
+    _product("matmul", samples.multiplied, function_oracles.matmul),
+    _product("einsum", samples.contracted, function_oracles.einsum),
+    _lines(
+        "interp",
+        samples.interpolated,
+        function_oracles.interp,
+        _real,
+        scenes=_DENSE_LINES,
+        flavours=(values.few, values.mixed),
     ),
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import random
+import string
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -16,7 +17,7 @@ from lanewise.core.shapes import Shape
 from lanewise.system.host_memory import Array
 from lanewise.testing import values
 from lanewise.testing.arena import Operand
-from lanewise.testing.exact import BOOL, cast, comparable, is_float, wide
+from lanewise.testing.exact import BOOL, COMPLEX64, cast, comparable, is_complex, is_float, wide
 from lanewise.testing.scenes import Scene
 
 Option = TypeVar("Option")
@@ -56,12 +57,13 @@ class Sampler:
         shape = self.scene.shape if shape is None else shape
         return self.laid_out(self.draw(shape, self.dtype if dtype is None else dtype))
 
-    def scalar(self) -> float:
+    def scalar(self) -> complex:
         """A Python scalar that any dtype can take."""
         number = self.rng.random()
-        return self.pick(int(number * 100), number * 8 - 3, number * 8 - 3, number < 0.5)
+        other = number * 8 - 3 + (number * 1j - 2j if COMPLEX64 in self.dtypes else 0)
+        return self.pick(int(number * 100), number * 8 - 3, other, number < 0.5)
 
-    def partner(self, x: Operand, share_equal: float = 0.3) -> Operand | float:
+    def partner(self, x: Operand, share_equal: float = 0.3) -> Operand | complex:
         """A further operand for `x`, which equals it in some places."""
         kind, shape = self.scene.partner, x.values.shape
         if kind == "scalar":
@@ -70,7 +72,8 @@ class Sampler:
         if kind in ("row", "column"):
             return self.array(shape[-1:] if kind == "row" else (*shape[:-1], 1)[: len(shape)])
         equal = self.rng.random(shape) < share_equal
-        array = np.where(equal, cast(x.values, dtype), self.draw(shape, dtype))
+        same = cast(x.values if is_complex(dtype) else x.values.real, dtype)
+        array = np.where(equal, same, self.draw(shape, dtype))
         return self.laid_out(array, "dense" if kind == "dense" else None)
 
     def index(
@@ -118,9 +121,9 @@ def compared(s: Sampler) -> Arguments:
     if not isinstance(y, Operand) and x.values.size:
         near = wide(element := x.values.flat[s.rng.integers(x.values.size)])
         if s.pick(True, False):
-            y = float(near) + float(s.rng.choice([0, 0, 0.5, -0.5]))
+            y = near.item() + float(s.rng.choice([0, 0, 0.5, -0.5]))
         else:
-            whole = int(np.nan_to_num(near)) if is_float(s.dtype) else int(element)
+            whole = int(np.nan_to_num(near.real)) if is_float(s.dtype) else int(element)
             y = min(max(whole, 1 - 2**63), 2**64 - 2) + int(s.rng.integers(-1, 2))
     return Arguments((x, y) if isinstance(y, Operand) else s.pick((x, y), (y, x)))
 
@@ -151,9 +154,9 @@ def conversion(s: Sampler) -> Arguments:
     return Arguments((s.array(),), {"dtype": s.pick(*s.dtypes)})
 
 
-def _number_for(s: Sampler) -> float:
+def _number_for(s: Sampler) -> object:
     number = s.draw((), s.dtype)
-    return float(wide(number)) if is_float(s.dtype) else number.item()
+    return (wide(number) if is_float(s.dtype) else number).item()
 
 
 def stepped(s: Sampler) -> Arguments:
@@ -209,11 +212,16 @@ def _ignored(s: Sampler) -> int | None:
     return s.pick(None, None, s.scene.groups // 3)
 
 
+def _statistic(s: Sampler, *names: str) -> str:
+    ordered = ("min", "max", "argmin", "argmax") if is_complex(s.dtype) else ()
+    return s.pick(*(name for name in names if name not in ordered))
+
+
 def grouped(s: Sampler) -> Arguments:
     index = s.index(s.scene.shape[s.scene.along], from_end=False)
     options = {
         "size": s.scene.groups,
-        "reduce": s.pick("sum", "sum", "mean", "var", "min", "max", "count"),
+        "reduce": _statistic(s, "sum", "sum", "mean", "var", "min", "max", "count"),
         "axis": s.scene.along,
         "fill": s.pick(None, None, 1 if s.dtype == BOOL else 7),
         "skipna": s.pick(False, True),
@@ -222,11 +230,16 @@ def grouped(s: Sampler) -> Arguments:
     return Arguments((s.array(), index), options)
 
 
+def _weights(s: Sampler, shape: Shape | None = None) -> Operand | None:
+    """They may be complex, though what they weigh may not."""
+    return s.pick(None, s.array(shape, s.pick(*s.dtypes, COMPLEX64)))
+
+
 def counted(s: Sampler) -> Arguments:
     count = s.scene.shape[s.scene.along]
     is_too_narrow = np.iinfo(s.dtype).max <= s.scene.groups + 1
     index = s.index(count, from_end=False, dtypes=["int64" if is_too_narrow else s.dtype.name])
-    weights = s.pick(None, s.array((count,), s.pick(*s.dtypes)))
+    weights = _weights(s, (count,))
     return Arguments((index, weights), {"size": s.scene.groups, "ignore": _ignored(s)})
 
 
@@ -281,7 +294,7 @@ def padded(s: Sampler) -> Arguments:
 
 
 def grouped_by(reductions: Sequence[str], s: Sampler) -> Arguments:
-    (operands, options), reduce = grouped(s), s.pick(*reductions)
+    (operands, options), reduce = grouped(s), _statistic(s, *reductions)
     ddof = {"ddof": s.pick(0, 1)} if reduce in ("var", "std") else {}
     return Arguments(operands, {**options, "reduce": reduce, **ddof})
 
@@ -294,7 +307,7 @@ def along_lines(flag: str, s: Sampler) -> Arguments:
 def windowed(s: Sampler) -> Arguments:
     window = s.pick(s.scene.groups, s.scene.groups + 1)
     options = {
-        "reduce": s.pick("sum", "mean", "var", "std", "min", "max", "count"),
+        "reduce": _statistic(s, "sum", "mean", "var", "std", "min", "max", "count"),
         "axis": s.scene.along % len(s.scene.shape),
         "min_count": s.pick(window, window // 2, 1),
         "skipna": s.pick(False, True),
@@ -326,8 +339,42 @@ def searched(s: Sampler) -> Arguments:
 
 def binned(s: Sampler) -> Arguments:
     bins = s.pick(1, 7, 24, [-2.0, -1.0, 0.0, 0.0, 0.1, 2.0])
-    weights = s.pick(None, s.array(dtype=s.pick(*s.dtypes)))
+    weights = _weights(s)
     return Arguments((s.array(), weights), {"bins": bins, "range": s.pick((-2, 2), (0.1, 99))})
+
+
+def interpolated(s: Sampler) -> Arguments:
+    xp = s.draw((s.pick(1, 2, 7, 64, 1000),), s.dtype)
+    fp = s.array(xp.shape, s.pick(s.dtype, s.pick(*s.dtypes), COMPLEX64))
+    operands = s.array(), Operand(xp[np.argsort(comparable(xp))], s.pick("dense", "stepped")), fp
+    return Arguments(operands, {"left": s.pick(None, -7), "right": s.pick(None, 0.5)})
+
+
+def _factor(s: Sampler, shape: Shape) -> Operand:
+    array = s.draw(shape, s.pick(s.dtype, s.dtype, s.pick(*s.dtypes)))
+    return s.laid_out(array, s.pick(None, "dense"))
+
+
+def multiplied(s: Sampler) -> Arguments:
+    shape, width = s.scene.shape, s.pick(1, 2, 5)
+    row = shape[-1:]
+    return Arguments(
+        (s.array(), _factor(s, s.pick(row, (*row, width), (*shape[:-2], *row, width))))
+    )
+
+
+def contracted(s: Sampler) -> Arguments:
+    """Each further operand has some of the first's axes, and may have one more."""
+    first = string.ascii_letters[: len(s.scene.shape)]
+    extents = dict(zip(f"{first}Z", (*s.scene.shape, 3), strict=True))
+
+    def some_of(labels: str) -> str:
+        return "".join(s.structure.sample(labels, s.structure.randint(0, len(labels))))
+
+    others = [some_of(f"{first}Z") for _ in range(s.pick(0, 1, 1, 1, 2))]
+    output = some_of("".join(dict.fromkeys("".join([first, *others]))))
+    arrays = (_factor(s, tuple(extents[label] for label in labels)) for labels in others)
+    return Arguments((f"{','.join([first, *others])}->{output}", s.array(), *arrays))
 
 
 def masked(s: Sampler) -> Arguments:

@@ -13,7 +13,15 @@ from lanewise.core.device import CPU, Device
 from lanewise.core.dtypes import NumpyDtype as Dtype
 from lanewise.system.host_memory import Array
 from lanewise.testing.arena import REORDERED, Arena, Operand, strides_of
-from lanewise.testing.exact import FLOAT64, Expected, Refusal, is_float, promoted
+from lanewise.testing.exact import (
+    FLOAT64,
+    Expected,
+    Refusal,
+    is_complex,
+    is_float,
+    part_of,
+    promoted,
+)
 from lanewise.testing.records import Record
 from lanewise.testing.samples import Sampler
 from lanewise.testing.scenes import Scene
@@ -38,6 +46,7 @@ class Trial:
         self, case: Case, flavour: Flavour, seed: int, device: Device, dtypes: Sequence[Dtype]
     ) -> None:
         self._record, self._scene, self._device = case.record, case.scene, device
+        dtypes = [each for each in dtypes if case.record.takes(each) or not is_complex(each)]
         draws = random.Random(case.seed), np.random.default_rng(seed)
         with np.errstate(all="ignore"):
             sampler = Sampler(case.scene, case.dtype, flavour, *draws, device, dtypes)
@@ -66,12 +75,15 @@ class Trial:
         if self._record.needs_float64:
             return True
         if not results:  # whose dtype is then unknown, and for integers may be float64
-            return arrays[0].dtype == FLOAT64 or not is_float(arrays[0].dtype)
+            return part_of(arrays[0].dtype) == FLOAT64 or not is_float(arrays[0].dtype)
         if self._record.integers_need_float64:
-            scalars = [each for each in self.operands if isinstance(each, int | float)]
+            scalars = [each for each in self.operands if isinstance(each, int | float | complex)]
             common = promoted(*arrays, *scalars)
-            return common == FLOAT64 or not is_float(common)
-        return any(each.dtype == FLOAT64 for each in (*arrays, *(e.values for e in results)))
+            return part_of(common) == FLOAT64 or not is_float(common)
+        dtypes = [each.dtype for each in (*arrays, *(e.values for e in results))]
+        if self._record.complex_needs_float64 and any(map(is_complex, dtypes)):
+            return True
+        return FLOAT64 in map(part_of, dtypes)
 
     def prepare(self, out: Operand | None = None) -> tuple[Arena, Callable[[], object]]:
         """The operands in place on the device, and a function that makes the call."""

@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, wraps
 
 import numpy as np
 
 from lanewise.core.dtypes import NumpyDtype as Dtype
 from lanewise.system.host_memory import Array
-from lanewise.testing.exact import BOOL, cast, finfo, is_float
+from lanewise.testing.exact import BOOL, cast, finfo, from_parts, is_complex, is_float, part_of
 
 Random = np.random.Generator
 Flavour = Callable[[Random, Dtype, int], Array]
+
+
+def _in_each_part(flavour: Flavour) -> Flavour:
+    @wraps(flavour)
+    def drawn(rng: Random, dtype: Dtype, count: int) -> Array:
+        real = flavour(rng, part_of(dtype), count)
+        return from_parts(real, flavour(rng, real.dtype, count)) if is_complex(dtype) else real
+
+    return drawn
 
 
 def _random_bits(rng: Random, dtype: Dtype, count: int) -> Array:
@@ -42,6 +51,7 @@ def _edges(dtype: Dtype) -> Array:
     return cast(np.concatenate([listed, -listed]), dtype)
 
 
+@_in_each_part
 def mixed(rng: Random, dtype: Dtype, count: int) -> Array:
     """Both signs. Floats are moderate, and integers fill their range."""
     if is_float(dtype):
@@ -49,6 +59,7 @@ def mixed(rng: Random, dtype: Dtype, count: int) -> Array:
     return _random_bits(rng, dtype, count)
 
 
+@_in_each_part
 def few(rng: Random, dtype: Dtype, count: int) -> Array:
     """Many ties, and both zeros."""
     if is_float(dtype):
@@ -56,6 +67,7 @@ def few(rng: Random, dtype: Dtype, count: int) -> Array:
     return rng.integers(-2 if dtype.kind == "i" else 0, 3, count).astype(dtype)
 
 
+@_in_each_part
 def wild(rng: Random, dtype: Dtype, count: int) -> Array:
     """Any bit pattern, with plenty of edge values."""
     values, kind = _random_bits(rng, dtype, count), rng.integers(0, 4, count)
@@ -64,6 +76,7 @@ def wild(rng: Random, dtype: Dtype, count: int) -> Array:
     return np.where(kind >= 2, edges[rng.integers(0, len(edges), count)], values)
 
 
+@_in_each_part
 def large(rng: Random, dtype: Dtype, count: int) -> Array:
     """One sign and a large mean: these stall or overflow a narrow accumulator."""
     if is_float(dtype):
@@ -81,6 +94,7 @@ def _with_some(rng: Random, values: Array, others: Array) -> Array:
     return np.where(rng.random(len(values)) < share, others, values)
 
 
+@_in_each_part
 def gappy(rng: Random, dtype: Dtype, count: int) -> Array:
     """NaN, and sometimes infinities, among moderate values."""
     values = mixed(rng, dtype, count)
@@ -102,8 +116,10 @@ def factors(rng: Random, dtype: Dtype, count: int) -> Array:
     """Values whose product is not zero, and overflows in no order."""
     if not is_float(dtype):
         return np.asarray(_random_bits(rng, dtype, count) | dtype.type(1))
-    values = rng.choice([1.0, -1.0], count)
-    values[rng.integers(0, max(count, 1), min(count, 12))] *= rng.uniform(0.5, 2, min(count, 12))
+    values = rng.choice([1, -1, 1j, -1j] if is_complex(dtype) else [1.0, -1.0], count)
+    others = rng.uniform(0.5, 2, min(count, 12))
+    others = others * np.exp(9j * others) if is_complex(dtype) else others
+    values[rng.integers(0, max(count, 1), len(others))] *= others
     return _small(values, dtype)
 
 
