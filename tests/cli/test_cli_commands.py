@@ -42,7 +42,7 @@ def test_each_command_has_help(command, capsys):
     [
         ("ops summ", "'summ'"),
         ("ops --backend tpu", "'tpu'"),
-        ("ops --dtype complex64", "complex64"),
+        ("ops --dtype datetime64", "datetime64"),
         ("check tpu", "'tpu'"),
         ("check cpu:x", "'cpu:x'"),
         ("check --ops summ", "'summ'"),
@@ -135,7 +135,7 @@ def test_ops_abridges_dtypes_and_shows_registered_kernels(cli):
         kernel.remove()
     assert rows == [
         "mean cpu any bool, integers -> float64",
-        "floats -> same",
+        "floats, complex -> same",
         "mean cpu contiguous int8 -> float64",
     ]
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.core.dtypes import REALS
 
 FORMAT_1 = Path(__file__).parents[1] / "data" / "tensors_format_1.pickle"
 
@@ -14,7 +15,7 @@ FORMAT_1 = Path(__file__).parents[1] / "data" / "tensors_format_1.pickle"
 def test_format_1_opens():
     with pytest.warns(RuntimeWarning, match="absent:0 opens on the CPU"):
         tensors = pickle.loads(FORMAT_1.read_bytes())
-    matrices = [tensors.pop(entry.dtype) for entry in lw.kernels("copy", "cpu")]
+    matrices = [tensors.pop(dtype.name) for dtype in REALS]
     assert len({tensor.dtype for tensor in matrices}) == 13
     for tensor in matrices:
         assert (tensor.numpy() == np.arange(6).reshape(2, 3).astype(tensor.dtype)).all()

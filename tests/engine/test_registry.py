@@ -29,7 +29,7 @@ def register():
 
 def test_the_table_is_generated_from_the_records():
     sums = {entry.dtype: entry.output_dtype for entry in lw.kernels("sum", "cpu")}
-    assert len(sums) == 13
+    assert len(sums) == 15
     assert [sums[each] for each in ("bool", "uint8", "uint64", "bfloat16")] == [
         *("int64", "int64", "uint64", "bfloat16")
     ]
@@ -144,7 +144,7 @@ def test_a_registered_kernel_runs_inside_a_fused_function(register):
         ({"op": "flop"}, "no op 'flop'.*flip"),
         ({"op": "flip", "layout": "NCHW"}, "layout is 'NCHW'"),
         ({"op": "flip", "backend": "cuda:0"}, "backend is 'cuda:0'"),
-        ({"op": "flip", "dtypes": ["complex64"]}, "complex64"),
+        ({"op": "flip", "dtypes": ["datetime64"]}, "datetime64"),
     ],
 )
 def test_a_bad_key_is_refused(key, reason):

@@ -8,7 +8,7 @@ import struct
 import numpy as np
 import pytest
 
-from lanewise.core.dtypes import DTYPES
+from lanewise.core.dtypes import REALS
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.formula import LEAST, MOST
 from lanewise.core.scalars import encode
@@ -84,7 +84,7 @@ def test_a_slice_is_pythons_and_pins_nothing():
     assert filled(sizes, [*window.shape, *window.starts], [70, 11, -1]) == [58, 11]
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("dtype", REALS, ids=str)
 def test_a_float_is_encoded_natively_as_python_does_it(dtype):
     host = HostProgram()
     host.scalar_for(host.add(encode, (host.argument(0, float), dtype), object, "test"))

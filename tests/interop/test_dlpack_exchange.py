@@ -140,7 +140,7 @@ def test_what_cannot_be_read_is_refused_by_name():
     on_metal.__dlpack_device__ = lambda: (8, 0)
     for producer, words in [
         (on_metal, "Metal"),
-        (Producer(np.ones(2, np.complex64)), "complex64"),
+        (Altered(np.ones(2, np.complex64), LANES - 1, ctypes.c_uint8(32)), "32"),
         (Altered(np.ones(2), 0, ctypes.c_uint32(2)), "DLPack 2"),
         (Altered(np.ones(2), LANES, ctypes.c_uint16(4)), "4 x 64 bits"),
         ([1, 2], "__dlpack__"),

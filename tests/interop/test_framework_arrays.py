@@ -125,9 +125,9 @@ def test_two_libraries_do_not_mix(library):
 
 
 @everywhere
-def test_complex_arrays_are_refused_by_name(library):
-    with pytest.raises(lw.InvalidTypeError, match="sum: the dtype of x is complex64"):
-        lw.sum(library.array(DATA.astype(np.complex64)))
+def test_complex_arrays_have_no_order(library):
+    with pytest.raises(lw.InvalidTypeError, match="max: x is complex"):
+        lw.max(library.array(DATA.astype(np.complex64)))
 
 
 @everywhere

@@ -145,6 +145,11 @@ CASES = [
             by_label(name, LABELS.repeat(2).reshape(3, 4), ddof=1),
         ]
     ),
+    ("segment_reduce", by_label("logsumexp"), (6, 2)),
+    ("matmul", lw.matmul, (2, 1, 3, 5), (2, 5, 2)),
+    ("matmul", lw.matmul, (3,), (3, 2)),
+    ("einsum", partial(lw.einsum, "iij,jk,k->i"), (2, 2, 5), (5, 3), (3,)),
+    ("interp", lambda x, xp, fp: lw.interp(x * 4 - 2, xp.cumsum(0), fp), (7,), (3,), (3,)),
     ("fused", lw.fuse(lambda x: x.T.reshape(2, 2, 3).sum((0, 2)) * x[[0, 2], [1, 1]]), (3, 4)),
     ("fused", lw.fuse(lambda x: lw.sum(x[::-1, None, 1:] * x[0, :2], axis=0) + x[1, 2]), (2, 3)),
     ("fused", lw.fuse(lambda x: (x - lw.mean(x, 0)) / lw.sqrt(lw.var(x, 0) + 0.1)), (4, 2)),
@@ -185,6 +190,36 @@ def test_first_and_second_derivatives(case):
     inputs = [sample(shape, seed) for seed, shape in enumerate(shapes)]
     assert torch.autograd.gradcheck(function, inputs)
     assert torch.autograd.gradgradcheck(function, inputs)
+
+
+COMPLEX_OPS = {entry.op for entry in lw.kernels(backend="cpu") if entry.dtype == "complex128"}
+#: Those of the cases that need no order, nor a real result.
+COMPLEX_CASES = [
+    *(case for case in CASES if case[0] in COMPLEX_OPS - {"cast", "rolling", "segment_reduce"}),
+    *(case for case in CASES if case[0] in ("bincount", "histogram")),
+    *(
+        case
+        for name in ["sum", "mean", "var", "std"]
+        for case in [
+            ("rolling", with_gaps(lw.rolling, window=4, reduce=name, min_count=1, skipna=True, center=True), (3, 4)),
+            ("segment_reduce", by_label(name, LABELS[[0, 2, 0, 2]]), (4, 2)),
+        ]
+    ),
+    *(("segment_reduce", by_label(name), (6, 2)) for name in ["prod", "first", "last"]),
+    ("cast", lambda z: lw.cast(z.real, "complex128"), (3,)),
+    ("interp", lambda z, fp: lw.interp(z.real * 2, torch.arange(4.0), fp), (5,), (4,)),
+]
+
+
+@pytest.mark.parametrize("case", COMPLEX_CASES, ids=lambda case: case[0])
+def test_derivatives_of_complex_numbers(case):
+    _, function, *shapes = case
+    inputs = [
+        torch.complex(sample(shape, seed), sample(shape, seed + 9) - 1).detach().requires_grad_()
+        for seed, shape in enumerate(shapes)
+    ]
+    assert torch.autograd.gradcheck(function, inputs, fast_mode=True)
+    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
 
 
 # Each step keeps the shape: ours, then PyTorch's, of two values and an index over the rows.

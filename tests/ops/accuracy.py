@@ -27,6 +27,19 @@ def erf(x):
     return total * np.exp(-x * x) / np.sqrt(np.arctan(LONG(1)))
 
 
+def erfc(x):
+    if x.dtype != LONG:
+        return scipy.special.erfc(x)
+    size = np.clip(abs(x), 1.5, 30)
+    fraction = size  # Laplace's continued fraction, from its far end
+    for n in range(300, 0, -1):
+        fraction = size + LONG(n) / 2 / fraction
+    high = size.astype(np.float32).astype(LONG)  # whose square is exact
+    tail = np.exp(-high * high) * np.exp((high - size) * (high + size))
+    tail = np.where(x == np.inf, 0, tail / fraction / (2 * np.sqrt(np.arctan(LONG(1)))))
+    return np.where(x > 1.5, tail, 1 - erf(x))
+
+
 def logaddexp(x, y):
     result = np.logaddexp(x, y)
     with mpmath.workprec(250):
@@ -49,6 +62,7 @@ UNARY = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "erf": erf,
+    "erfc": erfc,
 }
 BINARY = {"pow": np.power, "hypot": np.hypot, "atan2": np.atan2, "logaddexp": logaddexp}
 ORACLES = UNARY | BINARY
@@ -117,6 +131,8 @@ def inputs(name, dtype, count, seed=0):
         return rng.permutation(np.concatenate(kinds).astype(dtype))
 
     specials = special_values(dtype)
+    if name == "erfc":  # its tail, down to where it vanishes
+        specials = np.append(specials, rng.uniform(0, 28, n).astype(dtype))
     if name in UNARY:
         return [np.concatenate([drawn(), specials])]
     pairs = [(drawn(), drawn()), [each.ravel() for each in np.meshgrid(specials, specials)]]

@@ -7,7 +7,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.core.device import CPU
-from lanewise.testing import check, graphs, kit, values
+from lanewise.testing import check, graphs, kit, oracles, values
 from lanewise.testing.exact import BFLOAT16, cast
 from lanewise.testing.scenes import Scene
 from lanewise.testing.trial import Case, Trial
@@ -18,10 +18,13 @@ DTYPES = [entry.dtype for entry in lw.kernels("copy", "cpu")]
 
 @pytest.mark.parametrize("op", OPS)
 def test_every_dtype_of_the_op_passes_on_the_cpu(op, soak):
-    report = check("cpu", ops=op, dtypes=DTYPES, quick=not soak, fallback=False)
+    # Complex kernels are slow to compile, so the ops take turns with the two dtypes.
+    left_out = None if soak else ("complex64", "complex128")[OPS.index(op) % 2]
+    dtypes = [dtype for dtype in DTYPES if dtype != left_out]
+    report = check("cpu", ops=op, dtypes=dtypes, quick=not soak, fallback=False)
     assert report.ok, str(report)
     served = DTYPES if op == "fuse" else [entry.dtype for entry in lw.kernels(op, "cpu")]
-    assert report.cells == {(op, dtype): "pass" for dtype in served}
+    assert report.cells == {(op, dtype): "pass" for dtype in served if dtype != left_out}
 
 
 def test_every_op_has_a_record():
@@ -66,6 +69,15 @@ def test_a_bad_selection_is_an_error_and_not_an_empty_pass():
         check(ops="subtract", dtypes="bool")
     with pytest.raises(lw.DeviceError):
         check("nowhere")
+
+
+@np.errstate(all="ignore")
+def test_each_part_of_a_complex_result_is_judged():
+    x = np.array([1e6 + 1j, np.inf])
+    total, product = oracles.along_axes(oracles.total)(x[:1]), oracles.of_complex(np.square, x)
+    assert total.accepts(np.array(1e6 + 1e-9 + 1j)) and not total.accepts(np.array(1e6 + 1.000000001j))
+    assert product.accepts(np.array([x[0] ** 2, 0])).all()
+    assert product.accepts(np.array([x[0] ** 2 + 0.01j, 0])).tolist() == [False, True]
 
 
 def test_the_oracle_rounds_once():

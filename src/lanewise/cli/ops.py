@@ -7,14 +7,16 @@ from collections.abc import Iterator
 
 import lanewise as lw
 from lanewise.cli.terminal import as_json, show, table
-from lanewise.core.dtypes import DTYPES, as_dtype
+from lanewise.core.dtypes import DTYPES, REALS, as_dtype
 from lanewise.runtime.registry import LAYOUTS, KernelEntry
 from lanewise.targets.contexts import backend_named
 
 _FAMILIES = {
     "all": [dtype.name for dtype in DTYPES],
+    "reals": [dtype.name for dtype in REALS],
     "integers": [dtype.name for dtype in DTYPES if dtype.is_integer],
     "floats": [dtype.name for dtype in DTYPES if dtype.is_float],
+    "complex": [dtype.name for dtype in DTYPES if dtype.is_complex],
 }
 
 

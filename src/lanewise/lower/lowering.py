@@ -159,10 +159,7 @@ class Lowering:
         if arg is None and parameter.is_operand and not parameter.optional:
             raise InvalidTypeError(f"{parameter.name} must be an array or number, got None")
         if parameter.is_operand and not op.takes_complex and _is_complex(arg):
-            raise InvalidTypeError(
-                f"{parameter.name} is complex, for which this has no meaning; "
-                "take lw.real, lw.imag or lw.abs first"
-            )
+            raise not_real(parameter.name)
         if isinstance(arg, Value):
             return self._shortened.get(arg, arg) if op.is_elementwise else self.shortened(arg)
         if arg is None or parameter.role is not Role.ARRAY:
@@ -290,6 +287,12 @@ class Lowering:
     @property
     def checks(self) -> list[Stage]:
         return [*(check for _, _, check in self.rules), *self.doubts]
+
+
+def not_real(name: str) -> InvalidTypeError:
+    return InvalidTypeError(
+        f"{name} is complex, for which this has no meaning; take lw.real, lw.imag or lw.abs first"
+    )
 
 
 def _is_complex(operand: Value | Weak) -> bool:

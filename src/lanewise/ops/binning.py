@@ -16,7 +16,7 @@ from lanewise.graph.stand_ins import StandIn, Unknown
 from lanewise.ir import numerics
 from lanewise.ir.expr import Expr, const, scalar, select
 from lanewise.ir.numerics import is_nan, less_equal, unpack, working
-from lanewise.lower.lowering import lowering
+from lanewise.lower.lowering import lowering, not_real
 from lanewise.lower.values import Value
 from lanewise.marks import units
 from lanewise.marks.units import in_unit_of, without_units
@@ -147,13 +147,15 @@ def _units(step: units.UnitStep) -> tuple[units.InUnit, units.InUnit]:
     return units.as_unit(step.args["weights"]), units.common(step)
 
 
-_FACTS = Facts(unit=_units, starts_afresh=True)
+_FACTS = Facts(unit=_units, starts_afresh=True, takes_complex=True)
 _within = composed("histogram within", _histogram_within, None, "histogram", **_FACTS)
 
 
 def _counts(
     x: StandIn, bins: StandIn, weights: StandIn | None, scale: object, counted: StandIn | None
 ) -> tuple[StandIn, StandIn]:
+    if x.element.is_complex:
+        raise not_real("x")
     if weights is not None and weights.shape != x.shape:
         raise InvalidArgumentError(
             f"weights has shape {weights.shape}; it must have the shape of x, {x.shape}"
@@ -195,6 +197,8 @@ def _given_edges(bins: object) -> NumPyArray:
     require_values(bins, "bins", "give a number of bins, or edges that are in memory")
     array = as_array(bins, "bins")
     edges = np.asarray(array if isinstance(array, np.ndarray) else plain(array, "bins"))
+    if edges.dtype.kind == "c":
+        raise not_real("bins")
     if edges.ndim != 1 or len(edges) < 2 or not (edges[:-1] <= edges[1:]).all():
         raise InvalidArgumentError(f"bins is {edges}; edges must be two or more, and not fall")
     return edges
@@ -228,6 +232,8 @@ def histogram(
     with blamed_on("histogram"):
         x = in_unit_of(in_unit_of(as_array(x, "x"), bins, "bins"), range, "range")
         element = x.element if isinstance(x, StandIn) else as_dtype(x.dtype)
+        if element.is_complex:
+            raise not_real("x")
         if isinstance(bins, str):
             raise InvalidTypeError(f"bins is {bins!r}; it must be a number of bins, or their edges")
         is_even = not (isinstance(bins, Unknown | list | tuple) or np.ndim(cast(Any, bins)))

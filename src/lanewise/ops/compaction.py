@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from lanewise.core.dtypes import BOOL, INT64
+from lanewise.core.dtypes import BOOL, INT64, as_dtype
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, blamed_on
 from lanewise.core.shapes import as_flag, broadcast, dense_strides
 from lanewise.graph.graph import as_result, as_tuple
@@ -13,7 +13,7 @@ from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.expr import Access, const, scalar
 from lanewise.ir.loops import CompactLoop, Loop, Store
 from lanewise.ir.numerics import cast
-from lanewise.lower.lowering import lowering
+from lanewise.lower.lowering import lowering, not_real
 from lanewise.lower.values import Value
 from lanewise.marks import units
 from lanewise.ops import folds
@@ -147,6 +147,9 @@ def unique(
             as_flag(plain(return_counts, "return_counts"), "return_counts"),
         )
     (array,) = _in_memory("unique", x=x)
+    with blamed_on("unique"):
+        if as_dtype(array.dtype).is_complex:
+            raise not_real("x")
     ordered = sort(array, None)
     starts: NumPyArray = run_starts.call(None, ordered)
     results: list[NumPyArray] = [OPS["unique"].call(None, ordered, count_in(count_nonzero(starts)))]

@@ -214,6 +214,8 @@ def result_dtype(op: Op, dtype: DType) -> DType | None:
         return dtype
 
     def example(position: int, parameter: Parameter) -> object:
+        if dtype.is_complex and isinstance(parameter.example, DType):
+            return dtype  # as no real dtype would take it
         if parameter.optional or not parameter.is_operand:
             return parameter.example
         return ArraySpec.dense((1,), INT64 if parameter.is_index and position else dtype, CPU)

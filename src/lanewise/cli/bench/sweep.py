@@ -8,7 +8,7 @@ from itertools import product
 
 from lanewise.cli.bench import calls
 from lanewise.cli.bench.case import Benchmark, Input, M
-from lanewise.core.dtypes import DTYPES, DType
+from lanewise.core.dtypes import REALS, DType
 from lanewise.system.host_memory import Array
 
 _INPUT_BYTES = 64 * M
@@ -44,7 +44,7 @@ def _whole(x: Input) -> Iterator[Benchmark]:
 
 
 def sweep() -> Iterator[Benchmark]:
-    for dtype in DTYPES:
+    for dtype in REALS:
         is_swept = dtype.name in _SWEPT_DTYPES
         widths, layouts = (_MANY_WIDTHS, _LAYOUTS) if is_swept else (_WIDTHS, {})
         for width in widths:

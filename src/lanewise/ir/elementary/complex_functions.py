@@ -257,21 +257,31 @@ def rsqrt(z: Expr) -> Expr:
     return divide(const(1, z.dtype), sqrt(z))
 
 
-def sigmoid(z: Expr) -> Expr:
-    is_low = z.parts[0] < 0
-    falling = exp(select(is_low, z, by_parts(Expr.__neg__, z)))
-    real, imag = falling.parts
-    return divide(select(is_low, falling, 1), from_parts(real + 1, imag))
+@_in_float64
+def sigmoid(a: Expr, b: Expr) -> Parts:
+    """Near a pole, 1 + exp(-z) would cancel, so it is taken as two terms of one sign."""
+    turn = select(a < 0, b, -b)
+    real, imag = _exp(-abs(a), turn)
+    half = trigonometry.cos(turn * 0.5)
+    near = exponentials.expm1(-abs(a)) * trigonometry.cos(turn) + half * half * 2
+    bottom = from_parts(select(real < -0.25, near, real + 1), imag)
+    top, side = divide(select(a < 0, from_parts(real, imag), 1), bottom).parts
+    return top, side
 
 
 def _exp_of_pairs(size: Pair, quarters: Pair, plain: Parts) -> Parts:
     """exp(size) at an angle of so many quarter turns, or else `plain` where they are too large."""
+    # A real exponential stops growing once it has overflowed, and a sine would bring that back.
+    is_large = size.high > 700
+    size = (size + constant_pair("ln 2", size.high) * size.high.like(-1000)).where(is_large, size)
+    factor = select(is_large, size.high.like(2.0**1000), 1)
     size, quarters = (exact_sum(each.high, each.low) for each in (size, quarters))
     whole = nearest_whole(quarters.high)
     rest = exact_sum(quarters.high - whole, quarters.low) * constant_pair("pi / 2", whole)
     is_usual = is_finite(size.high) & (abs(whole) < 2.0**48)
     real, imag = (exponentials.exp_of_pair(size, f(low_bits(whole), rest)) for f in (cosine, sine))
-    return select(is_usual, real + 0, plain[0]), select(is_usual, imag + 0, plain[1])
+    real, imag = real * factor + 0, imag * factor + 0
+    return select(is_usual, real, plain[0]), select(is_usual, imag, plain[1])
 
 
 def _plain_power(a: Expr, b: Expr, c: Expr, d: Expr) -> Parts:
