@@ -1,5 +1,6 @@
 """NumPy's products, grids, indices, bins and complex numbers under `accelerate`, against NumPy."""
 
+# ruff: noqa: E501
 import copy
 import warnings
 

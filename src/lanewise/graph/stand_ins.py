@@ -96,7 +96,8 @@ class Recording:
             return tuple([self.operand(item) for item in value])
         if self.symbolic or kind not in (int, float, complex):
             return self.literal(value) if kind in SYMBOLS else value
-        key = value if kind is int else marshal.dumps(value, 2)  # by its bits
+        # A float counts by its bits.
+        key = value if kind is int else marshal.dumps(value, 2)  # type: ignore[arg-type]
         if key not in self._numbers:
             self._numbers[key] = self.literal(value)
         return self._numbers[key]

@@ -22,7 +22,15 @@ from lanewise.graph.methods import OwnArray
 from lanewise.graph.operators import COMPARISONS, OPERATORS
 from lanewise.graph.stand_ins import StandIn
 from lanewise.graph.trees import Args, Options
-from lanewise.ops import elementwise, exact, joining, normalisation, scans, statistics
+from lanewise.ops import (
+    complex_parts,
+    elementwise,
+    exact,
+    joining,
+    normalisation,
+    scans,
+    statistics,
+)
 from lanewise.ops import transcendental as functions
 from lanewise.ops.checks import truncated, within
 from lanewise.ops.elementwise import cast, clip, where
@@ -318,7 +326,7 @@ ELEMENTWISE: dict[str, Meaning] = {
     },
     **{x.method: promoting(_op_of(x.function)) for x in OPERATORS if TABLE[x.function].op},
     **dict.fromkeys(("__abs__", "abs"), _of_any_kind(elementwise.absolute)),
-    "angle": _of_any_kind(functions.angle),
+    "angle": _of_any_kind(complex_parts.angle),
     **{each.method: _comparing(_op_of(each.function)) for each in COMPARISONS},
     **dict.fromkeys(("__floordiv__", "floor_divide"), _dividing(exact.floor_divide)),
     **dict.fromkeys(("__mod__", "remainder"), _dividing(exact.remainder)),

@@ -39,6 +39,10 @@ class Instruction(NamedTuple):
         return f"{self.result.name} = {self.form.format(*self.operands, type=self.result.type)}"
 
 
+#: It starts the name of a function that has no effect, so that an unused call can be dropped.
+PURE = "c_"
+
+
 class Code:
     """A list of instructions. `builder.Procedure` adds loops and branches to it."""
 
@@ -139,7 +143,8 @@ class Code:
         if isinstance(callee, Register):
             return callee.name
         types = ", ".join(value.type for value in values)
-        self._declarations[callee] = f"declare {result} @{callee}({types})"
+        facts = " memory(none) nounwind willreturn" if callee.startswith(PURE) else ""
+        self._declarations[callee] = f"declare {result} @{callee}({types}){facts}"
         return f"@{callee}"
 
 

@@ -139,10 +139,10 @@ class HostProgram:
                 terms.append(Term(Opcode.INPUT, self.inputs.index((operands[0], real_part))))
                 continue
             if any(type(x) is HostValue and x.kind is complex for x in operands):
-                source = self._steps[operands[0].slot] if function in _PARTS else None
-                if source is None:
+                if function not in _PARTS:
                     return None
-                terms.append(Term(Opcode.INPUT, self.inputs.index((*source.operands, function))))
+                position = self._steps[operands[0].slot].operands[0]
+                terms.append(Term(Opcode.INPUT, self.inputs.index((position, function))))
                 continue
             given = [terms[x.slot] if type(x) is HostValue else x for x in operands]
             term = NATIVE_FORMS[function](*given) if function in NATIVE_FORMS else None

@@ -104,8 +104,8 @@ def scheduled(
         apart = [each.stage for each in writes if not each.target.is_in_use]
         merge_before_cutting(lowering, [*early, *apart, *(x for y in late for x in y.sources)])
     checks = lowering.checks if targets else _checks_beside(lowering, early)
-    before, late = _in_two_parts(lowering, writes, overlapping)
-    loops = loops_for(lowering, [*early, *checks, *before]) + late
+    before, after = _in_two_parts(lowering, writes, overlapping)
+    loops = loops_for(lowering, [*early, *checks, *before]) + after
     return buffers, without_repeated_checks(loops)
 
 

@@ -17,8 +17,7 @@ from lanewise.core.errors import InvalidArgumentError, InvalidTypeError
 from lanewise.core.sizes import larger, smaller
 from lanewise.graph.op import OPS, Op
 from lanewise.graph.stand_ins import StandIn
-from lanewise.ir import complexes, numerics
-from lanewise.ir.elementary import complex_functions
+from lanewise.ir import complex_functions, complexes, numerics
 from lanewise.ir.expr import Expr, by_parts, select
 from lanewise.ir.numerics import pack, unpack
 from lanewise.lower.lowering import computed, lowering, passed

@@ -26,10 +26,9 @@ def _on_the_lines(x: StandIn, xp: StandIn, fp: StandIn, place: StandIn) -> Stand
         return joined(*(_on_the_lines(x, xp, part, place) for part in (fp.real, fp.imag)))
     later_xp, later_fp = (concat([each[1:], each[-1:]]) for each in (xp, fp))
     gaps = later_xp - xp
-    slopes = stored.call(None, (later_fp - fp) / where(gaps == 0, 1, gaps))
-    slope, start, first, end, last = (
-        entries.call(None, table, place) for table in (slopes, xp, fp, later_xp, later_fp)
-    )
+    slopes: StandIn = stored.call(None, (later_fp - fp) / where(gaps == 0, 1, gaps))
+    tables = slopes, xp, fp, later_xp, later_fp
+    slope, start, first, end, last = list[StandIn](entries.call(None, t, place) for t in tables)
     onward, backward = slope * (x - start) + first, slope * (x - end) + last
     backward = where(isnan(backward) & (first == last), first, backward)
     # Where the line gives a point's very bits, it stays, as it has the slope for a gradient.
@@ -60,7 +59,7 @@ def _interp(
     for is_beyond, given, end in (x < xp[0], left, fp[0]), (x > xp[-1], right, fp[-1]):
         if getattr(given, "ndim", 0):
             raise InvalidArgumentError("left and right must be numbers")
-        result = where(is_beyond, end if given is None else given, result)
+        result = OPS["where"].call(None, is_beyond, end if given is None else given, result)
     return cast(where(isnan(x), x, result) if xp.size > 1 else result, dtype).copy()
 
 

@@ -131,9 +131,12 @@ def _roll(x: Traced, shift: Ints = 1, axis: Option = None) -> StandIn:
         raise InvalidArgumentError(f"shift is {shift} and axis {axis}; their lengths must match")
     pairs = list((zip if len(shifts) == len(axes) else product)(axes, shifts))
     x = _for_shifting.call(None, x)
-    for along in sorted(set(axes)) if x.size else ():
+    if not x.size:
+        return x.copy()
+    for along in sorted(set(axes)):
         seam = -sum(steps for each, steps in pairs if each == along) % x.shape[along]
-        x = concat([x[_along(along, seam, None)], x[_along(along, seam)]], along)
+        halves: list[StandIn] = [x[_along(along, seam, None)], x[_along(along, seam)]]
+        x = concat(halves, along)
     return x.copy()
 
 

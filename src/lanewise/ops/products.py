@@ -53,7 +53,8 @@ def summed_products(x: Traced, y: Traced, rank: _Count = 1, most: _Count = _FEW_
     """Of arrays that broadcast, over their last axes, of which there are `rank`."""
     dtype = promote(x.element, y.element)
     terms = widened(cast(x, dtype)) * widened(cast(y, dtype))
-    return cast(_sum_of_terms.call(None, terms, rank, most), dtype)
+    total: StandIn = _sum_of_terms.call(None, terms, rank, most)
+    return cast(total, dtype)
 
 
 def _product_of_all(step: units.UnitStep) -> object:
@@ -81,8 +82,7 @@ def paired(x: StandIn, y: StandIn) -> tuple[StandIn, StandIn]:
 
 def _matmul(x: Traced, y: Traced) -> StandIn:
     x, y = as_rows(x, y)
-    rows = _in_rows.call(None, x), _in_rows.call(None, y)
-    return summed_products(*paired(*rows)).copy()
+    return summed_products(*paired(_in_rows.call(None, x), _in_rows.call(None, y))).copy()
 
 
 @compose(_matmul, unit=_product_of_all, takes_complex=True)
@@ -101,7 +101,8 @@ def contracted(subscripts: Subscripts, operands: Sequence[StandIn], in_rows: boo
     if not others:
         summed = [label for label in first.labels if label not in subscripts.output]
         terms = first.aligned([*subscripts.output, *summed])
-        return cast(_sum_of_terms.call(None, terms, len(summed), _FEW_TERMS), dtype)
+        total: StandIn = _sum_of_terms.call(None, terms, len(summed), _FEW_TERMS)
+        return cast(total, dtype)
     for number, second in enumerate(others, 1):
         wanted = {*subscripts.output, *(x for each in others[number:] for x in each.labels)}
         both = list(dict.fromkeys([*subscripts.output, *first.labels, *second.labels]))

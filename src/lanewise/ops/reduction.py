@@ -137,7 +137,7 @@ def with_dtype(make: MakeFold, **fixed: object) -> Rule:
     def rule(
         x: Array, where: Mask, axis: Axes = None, keepdim: Option = False, dtype: Dtype = None
     ) -> Value:
-        return reduced(x, make, axis, keepdim, where, dtype=dtype, **fixed)
+        return reduced(x, make, axis, keepdim, where, 1, dtype=dtype, **fixed)
 
     return rule
 

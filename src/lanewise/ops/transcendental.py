@@ -12,15 +12,8 @@ from lanewise.core.errors import InvalidArgumentError
 from lanewise.graph.graph import as_tuple
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
-from lanewise.ir import complexes
-from lanewise.ir.elementary import (
-    complex_functions,
-    exponentials,
-    geometry,
-    log_sums,
-    logarithms,
-    trigonometry,
-)
+from lanewise.ir import complex_functions, complexes
+from lanewise.ir.elementary import exponentials, geometry, log_sums, logarithms, trigonometry
 from lanewise.ir.exact import integer_power
 from lanewise.ir.expr import Expr
 from lanewise.ir.numerics import pack, working

@@ -125,7 +125,8 @@ def _diagonal(x: Array) -> Value:
     if lowering().is_lazy and x.size:  # a chunk is read by index, as no slice of it is a diagonal
         shape = (*x.shape[:-1], 1)
         places = Value(shape, INT64, places_along(shape, x.ndim - 2))
-        return OPS["taken"].rule(x, places, -1)[..., 0]
+        column: Value = OPS["taken"].rule(x, places, -1)
+        return column[..., 0]
 
     def joined(strides: Strides) -> Strides:
         return *strides[:-2], strides[-2] + strides[-1]

@@ -85,7 +85,7 @@ def isin(
         or (dtype.kind == "f" and "f" not in (x.dtype.kind, known.dtype.kind))
     ):
         raise NoTranslation("it trusts its operands, has nothing to look in, or mixes signs")
-    x, known = converted(x, dtype), converted(known, dtype)
+    x, known = traced(converted(x, dtype)), traced(converted(known, dtype))
     if known.size <= _FEW_CANDIDATES:
         found = reduce(lambda a, b: a | b, (x == each for each in known))
     else:
@@ -164,7 +164,7 @@ def histogram(
         ends = [] if range is None else [y if is_number(y) else strong(y) for y in range]
         dtype = result_type(x, *ends)
         edges = _even_edges(x, bins, ends or None, dtype if dtype.kind == "f" else np.float64)
-        x = converted(x, edges.dtype)
+        x = traced(converted(x, edges.dtype))
     else:
         edges = traced(strong(bins))
     counts = _counts(_labels(x, edges, _is_a_count(bins)), weights, len(edges) - 1)
@@ -234,7 +234,9 @@ def unique(
             found.append(grouping.segment_reduce(inverse.ravel(), inverse.ravel(), count, "argmin"))
         found += [inverse] if return_inverse else []
     if return_counts:
-        starts = OPS["nonzero"].call(None, compaction.run_starts.call(None, ordered), count)
+        starts: OwnArray = OPS["nonzero"].call(
+            None, compaction.run_starts.call(None, ordered), count
+        )
         found.append(compaction.run_lengths.call(None, starts, ordered.size))
     return tuple(found) if found[1:] else values
 
@@ -249,11 +251,11 @@ def _declare_reduceat(ufunc: np.ufunc, name: str) -> None:
         """For indices that do not fall. An empty stretch gives the element at which it starts."""
         x, starts = traced(strong(array)), _rising(traced(strong(indices)))
         along = as_axis(axis, x.ndim)
-        x = converted(x, ufunc.reduce(np.zeros(1, x.dtype)).dtype)
+        x = traced(converted(x, ufunc.reduce(np.zeros(1, x.dtype)).dtype))
         marks = grouping.bincount(starts, size=x.shape[along])
         labels = scans.cumsum(marks, dtype=np.int32 if starts.size < 1 << 31 else np.int64) - 1
         totals = grouping.segment_reduce(x, labels, starts.size, name, axis=along, ignore=-1)
-        is_empty = concat([starts[1:] == starts[:-1], starts[:1] < 0])
+        is_empty = traced(concat([starts[1:] == starts[:-1], starts[:1] < 0]))
         return where(along_axis(is_empty, along, x.ndim), gather(x, starts, along), totals)
 
 

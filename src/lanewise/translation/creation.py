@@ -64,12 +64,12 @@ def _steps_between(start: float, stop: float, step: float) -> int:
 def _length(start: Operand, stop: Operand, step: Operand) -> int:
     if not all(map(_is_plain, (start, stop, step))):
         raise NoTranslation("its ends and its step must be Python's ints, or float64s")
-    start, stop, step = cast("tuple[float, float, float]", (start, stop, step))
     if not all(map(_is_whole, (start, stop, step))):
         return beforehand(_steps_between, start, stop, step)
+    start, stop, step = cast("tuple[int, int, int]", (start, stop, step))
     if not step or larger(abs(start), abs(stop), abs(step)) > 1 << 52:
         raise NoTranslation("it counts very far, or not at all")
-    return cast(int, larger(-((start - stop) // step), 0))
+    return larger(-((start - stop) // step), 0)
 
 
 @_generating(np.arange)
@@ -78,13 +78,11 @@ def arange(
 ) -> OwnArray:
     """NumPy takes its step from its first two elements, once they are rounded."""
     start, stop = (0, start) if stop is None else (start, stop)
-    places, is_whole = (
-        counting(_length(start, stop, step)),
-        all(map(_is_whole, (start, stop, step))),
-    )
+    places = counting(_length(start, stop, step))
+    is_whole = all(map(_is_whole, (start, stop, step)))
     wanted = np.dtype((np.int64 if is_whole else np.float64) if dtype is None else dtype)
     if wanted.kind in "iu" and is_whole:
-        limits = np.iinfo(wanted)
+        limits = np.iinfo(wanted.str)
         if not all(limits.min <= x <= limits.max for x in (start, start + step)):
             raise NoTranslation("it starts beyond its dtype")
         return converted(places * step + start, wanted)

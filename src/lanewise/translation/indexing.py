@@ -156,7 +156,7 @@ class Picking(NamedTuple):
         one = (*shape[: self.first], math.prod(shape[self.first : end]), *shape[end:])
         return self.view._reshaped(one) if self.indices[1:] else self.view
 
-    def index(self, like: OwnArray) -> OwnArray:
+    def flat_index(self, like: OwnArray) -> OwnArray:
         """`like` has the view's shape."""
         if not self.indices[1:]:
             return cast(OwnArray, self.indices[0])
@@ -207,7 +207,7 @@ def getitem(x: OwnArray, key: object) -> OwnArray:
     if is_selection and type(x) is Tensor and not isinstance(first, StandIn):
         return masked_select(x, strong(first))
     picked = picking(x, key)
-    return gathering.gather(picked.merged, picked.index(picked.view), picked.first)
+    return gathering.gather(picked.merged, picked.flat_index(picked.view), picked.first)
 
 
 @translates(operator.setitem, effect=Effect.WRITE, cost=Cost.ELEMENTWISE)

@@ -36,8 +36,9 @@ NAMES = frozenset(_BY_NAME)
 
 
 def is_in_the_table(function: object) -> bool:
-    if type(function) is np.ufunc and function not in TABLE:
+    if isinstance(function, np.ufunc) and function not in TABLE:
         name = function.__name__
-        if name in NAMES and getattr(sys.modules.get("scipy.special"), name, None) is function:
+        scipys: object = getattr(sys.modules.get("scipy.special"), name, None)
+        if name in NAMES and function is scipys:
             declare_ufunc(function, _BY_NAME[name], is_transcendental=True)
     return function in TABLE

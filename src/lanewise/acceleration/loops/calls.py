@@ -17,16 +17,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.acceleration.loops import numpy_models, operators, randomness
+from lanewise.acceleration.loops import complex_models, numpy_models, operators, randomness
 from lanewise.acceleration.loops.emitter import Emitter
 from lanewise.acceleration.loops.hosts import fixed, taken
 from lanewise.acceleration.loops.models import MODELS
 from lanewise.acceleration.loops.values import (
+    Complex,
     Formula,
     Items,
     Marker,
     Method,
-    Number,
+    Scalar,
     Sequence,
     Value,
     View,
@@ -65,15 +66,20 @@ def attribute(e: Emitter, owner: Value, name: str, origin: object) -> Value:
             is_method = callable(getattr(owner.kind, name, None))
             return Method(e.script.none, owner, name) if is_method else _no_attribute(owner, name)
         return taken(e, attributes.attribute(e.reading, owner, name))
-    if isinstance(owner, Number | View | Formula):
+    if isinstance(owner, Scalar | View) and name in ("real", "imag"):
+        return complex_models.part_of(name, e, owner)
+    if isinstance(owner, Complex) and (
+        name == "conjugate" or (name == "conj" and e.decide(owner.is_numpy))
+    ):
+        return Method(e.script.constant(complex.conjugate), owner, name)
+    if isinstance(owner, Scalar | View | Formula):
         if (found := numpy_models.attribute(e, owner, name)) is not None:
             return found
-        is_scalar = isinstance(owner, Number)
-        if is_scalar and not (name == "item" and e.decide(expected(owner, Number).is_numpy)):
+        if isinstance(owner, Scalar) and not (name == "item" and e.decide(owner.is_numpy)):
             return _no_attribute(owner, name)
     kind = owner.kind if isinstance(owner, Items | Sequence) else np.ndarray
     method = getattr(kind, name, None)
-    if not isinstance(owner, Number | View | Formula | Items | Sequence) or not callable(method):
+    if not isinstance(owner, Scalar | View | Formula | Items | Sequence) or not callable(method):
         return _no_attribute(owner, name)
     owner = operators.settled(e, owner, origin) if kind is list else owner
     return Method(e.script.constant(method), owner, name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,10 +12,10 @@ import numpy as np
 from lanewise.acceleration.loops.emitter import Emitter
 from lanewise.acceleration.loops.integers import exact_float
 from lanewise.acceleration.loops.objects import SCALARS
-from lanewise.acceleration.loops.values import PYTHONS, Array, Number, constant, known
+from lanewise.acceleration.loops.values import PYTHONS, Array, Number, Scalar, constant, known
 from lanewise.acceleration.reading.script import FAILURES, Stop
 from lanewise.core.device import CPU
-from lanewise.core.dtypes import BOOL, INT64, DType
+from lanewise.core.dtypes import BOOL, INT64, DType, NumpyDtype
 from lanewise.graph.graph import ARGUMENT, ref
 from lanewise.graph.stand_ins import Recording, StandIn
 from lanewise.ir.expr import Expr, rewrite, variables, walk
@@ -27,6 +27,7 @@ from lanewise.jit.values import Register
 from lanewise.native.function import GraphFunction
 from lanewise.runtime.call import lowered_as_it_is
 from lanewise.translation.operands import converted
+from lanewise.translation.special import is_in_the_table
 from lanewise.translation.table import TABLE
 
 Operand = Number | Array
@@ -124,9 +125,9 @@ def builder_of(function: object) -> Callable[..., object]:
     return build
 
 
-def weak_type(e: Emitter, operand: Operand) -> Any:
+def weak_type(e: Emitter, operand: Scalar | Array) -> Any:
     """As NumPy's promotion sees it."""
-    is_pythons = isinstance(operand, Number) and not e.decide(operand.is_numpy)
+    is_pythons = isinstance(operand, Scalar) and not e.decide(operand.is_numpy)
     return (
         PYTHONS[operand.dtype] if is_pythons and operand.dtype is not BOOL else operand.dtype.numpy
     )
@@ -164,19 +165,31 @@ def promoted(e: Emitter, operands: list[Operand]) -> tuple[DType, list[Operand]]
     ]
 
 
-def of_ufunc(e: Emitter, ufunc: Any, operands: list[Operand]) -> tuple[Elementwise, list[Operand]]:
-    """What it computes, and from which operands."""
-    if ufunc not in TABLE or TABLE[ufunc].build is None or len(operands) != ufunc.nin:
+def _types_for_a_ufunc(e: Emitter, operands: Sequence[Scalar | Array]) -> list[Any]:
+    types = [weak_type(e, each) for each in operands]
+    if all(isinstance(each, type) for each in types):
+        return [each.dtype.numpy for each in operands]
+    return types
+
+
+def dtypes_of_ufunc(
+    e: Emitter, ufunc: np.ufunc, operands: Sequence[Scalar | Array]
+) -> tuple[NumpyDtype, ...]:
+    """Those of the loop that NumPy chooses, with the result's last."""
+    if not is_in_the_table(ufunc) or TABLE[ufunc].build is None or len(operands) != ufunc.nin:
         raise Stop("lanewise has no kernel for it", is_numpys=True)
     if ufunc not in QUIET:
         e.refuse_if_heeded()
-    types = [weak_type(e, each) for each in operands]
-    if all(isinstance(each, type) for each in types):
-        types = [each.dtype.numpy for each in operands]
     try:
-        *wanted, _ = ufunc.resolve_dtypes((*types, None))
+        return ufunc.resolve_dtypes((*_types_for_a_ufunc(e, operands), None))
     except TypeError:
         raise Stop("NumPy raises there") from None
+
+
+def of_ufunc(e: Emitter, ufunc: Any, operands: list[Operand]) -> tuple[Elementwise, list[Operand]]:
+    """What it computes, and from which operands."""
+    *wanted, _ = dtypes_of_ufunc(e, ufunc, operands)
+    types = _types_for_a_ufunc(e, operands)
     given = [
         fitted(e, each, dtype_of(to))
         if isinstance(each, Number) and isinstance(kind, type)

@@ -108,6 +108,8 @@ class Emitter(Procedure):
         self.slices: dict[Hashable, View] = {}
         #: The names of the floats for which Python would have made a new object.
         self.fresh: set[str] = set()
+        #: By the name of a complex number's length, its parts.
+        self.lengths: dict[str, tuple[Register, Register]] = {}
         self.has_learnt = self.is_inexact = False
         self.ticks, self.work = self.variable(TICKS), self.variable(0)
         self.opening = self.reserve()

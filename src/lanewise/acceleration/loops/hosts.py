@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import cmath
 import operator
 from typing import cast
 
 import numpy as np
 
 from lanewise.acceleration.loops.emitter import Emitter
-from lanewise.acceleration.loops.objects import SCALARS, view_of
+from lanewise.acceleration.loops.objects import ELEMENTS, SCALARS, parts_at, view_of
 from lanewise.acceleration.loops.values import (
     PYTHONS,
+    Complex,
     Hint,
     Items,
     Known,
@@ -23,7 +25,7 @@ from lanewise.acceleration.loops.values import (
 )
 from lanewise.acceleration.reading import values as regions
 from lanewise.acceleration.reading.script import Host, Stop
-from lanewise.core.dtypes import FLOAT64, INT64
+from lanewise.core.dtypes import COMPLEX128, FLOAT64, INT64
 from lanewise.jit.values import Register
 from lanewise.native import cpython
 from lanewise.native.loops import MOST_AXES
@@ -42,6 +44,8 @@ def taken(e: Emitter, given: regions.Value) -> Value:
     kind = given.kind
     if kind is int and not _fits(given.example):
         e.script.holds(_fits, given)
+    elif kind in (complex, np.complex64, np.complex128):
+        return _complex(e, given)
     elif kind in PYTHONS.values() and given.is_constant:
         return e.number(given.example)._replace(marker=_if_a_nan(given))
     elif kind in PYTHONS.values() or kind in SCALARS:
@@ -64,7 +68,7 @@ def items_of(e: Emitter, host: Host) -> Items:
 
 def is_taken(array: np.ndarray[tuple[int, ...], np.dtype[np.generic]]) -> bool:
     dtype = array.dtype
-    is_plain = dtype.type in SCALARS and dtype.isnative and dtype.metadata is None
+    is_plain = dtype.type in ELEMENTS and dtype.isnative and dtype.metadata is None
     return is_plain and 0 < array.ndim <= MOST_AXES
 
 
@@ -91,6 +95,22 @@ def _number(e: Emitter, host: Host) -> Number:
     return e.pythons(value)._replace(marker=_if_a_nan(host))
 
 
+def _complex(e: Emitter, host: Host) -> Complex | Host:
+    """One with a NaN is left to Python, as code may tell it from others by `is` or `in`."""
+    if e.script.holds(cmath.isnan, host):
+        return host
+    if host.is_constant and host.kind is complex:
+        return Complex(e.number(host.example.real), e.number(host.example.imag))
+
+    def loaded() -> Complex:
+        parts = parts_at(
+            cpython.scalar_data_of(e.argument(host)), ELEMENTS.get(host.kind, COMPLEX128)
+        )
+        return Complex(*(Number(part, e.flag(host.kind is not complex)) for part in parts))
+
+    return e.once((host, Complex), loaded)
+
+
 def _if_a_nan(host: Host) -> Host | None:
     return host if host.example != host.example else None
 
@@ -98,7 +118,7 @@ def _if_a_nan(host: Host) -> Host | None:
 def _view(e: Emitter, host: Host) -> View:
     """Which axes are dense is compiled in."""
     example = host.example
-    view = view_of(e, e.argument(host), SCALARS[example.dtype.type], example.ndim, e.value(0))
+    view = view_of(e, e.argument(host), ELEMENTS[example.dtype.type], example.ndim, e.value(0))
     strides = []
     for stride, seen in zip(view.strides, example.strides, strict=True):
         is_dense = seen == example.itemsize

@@ -31,6 +31,7 @@ _CALL_TICKS = 200  # what a call of NumPy's would have cost
 def as_formula(e: Emitter, array: Array) -> Formula:
     if isinstance(array, Formula):
         return array
+    views.refuse_complex(array)
     _refuse_if_large(e, array)
     view = array._replace(shape=tuple(pinned(e, extent) for extent in array.shape))
     return Formula(view.dtype, view.shape, lambda point: views.load(view, point), (view,))

@@ -10,12 +10,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from lanewise.acceleration.loops import iterators, maps, numbers, objects, operators, sequences
+from lanewise.acceleration.loops import iterators, maps, numbers, operators, sequences
 from lanewise.acceleration.loops.elements import is_finite
 from lanewise.acceleration.loops.emitter import Emitter
 from lanewise.acceleration.loops.hosts import fixed
 from lanewise.acceleration.loops.integers import FAR, as_index
 from lanewise.acceleration.loops.numbers import Function, c_function
+from lanewise.acceleration.loops.objects import called
 from lanewise.acceleration.loops.values import (
     PYTHONS,
     Enumerating,
@@ -24,6 +25,7 @@ from lanewise.acceleration.loops.values import (
     Items,
     Number,
     Point,
+    Scalar,
     Sequence,
     Stated,
     Value,
@@ -31,12 +33,10 @@ from lanewise.acceleration.loops.values import (
     Zipping,
     constant,
     expected,
-    null,
 )
 from lanewise.acceleration.reading.script import Host, Stop
-from lanewise.core.dtypes import BOOL, FLOAT64, INT64, DType
-from lanewise.jit.values import POINTER, Register
-from lanewise.native import cpython
+from lanewise.core.dtypes import BOOL, FLOAT64, INT64
+from lanewise.jit.values import Register
 
 Model = Callable[..., Value]
 Modelled = TypeVar("Modelled", bound=Model)
@@ -104,7 +104,7 @@ def _isinstance(e: Emitter, value: Value, classes: Value, /) -> Value:
     kinds = wanted if isinstance(wanted, tuple) else (wanted,)
     if not all(type(each) is type for each in kinds) or isinstance(value, Host):
         raise Stop("a class may answer it")
-    if isinstance(value, Number):
+    if isinstance(value, Scalar):
         kind = value.dtype.numpy.type if e.decide(value.is_numpy) else PYTHONS[value.dtype]
     else:
         kind = np.ndarray if isinstance(value, View | Formula) else expected(value, Sequence).kind
@@ -199,7 +199,7 @@ def _round(e: Emitter, number: Value, ndigits: Value | None = None) -> Value:
     x = expected(number, Number)
     if x.dtype is not FLOAT64 or e.decide(x.is_numpy):
         raise Stop("it rounds such a number")
-    return _called(round, FLOAT64, e, x, ndigits)
+    return called(round, FLOAT64, e, x, ndigits)
 
 
 def _extreme(beats: Function, e: Emitter, first: Value, /, *others: Value) -> Value:
@@ -260,35 +260,17 @@ def _sum(e: Emitter, iterable: Value, /) -> Value:
     if isinstance(iterable, Sequence):
         with e.range(0, length) as at:
             e.check(~read(at).is_numpy, "an item has another type")
-        return _called(sum, FLOAT64 if first.dtype.is_float else INT64, e, iterable)
+        return called(sum, FLOAT64 if first.dtype.is_float else INT64, e, iterable)
     total = e.variable(numbers.binary(e, operator.add, e.number(0), first).value)
     with e.range(1, length) as at:
         total.value = numbers.binary(e, operator.add, e.numpys(total.value), read(at)).value
     return e.numpys(total.value)
 
 
-def _called(function: Function, dtype: DType, e: Emitter, /, *args: Value) -> Value:
-    """A built-in function that has no effect and runs none of the user's code."""
-    given = [each if isinstance(each, Sequence) else expected(each, Number) for each in args]
-
-    def call() -> Register:
-        packed, result = objects.boxed(e, Items(tuple, tuple(given))), e.variable(null(e))
-        with e.when(packed.ne(0)):
-            result.value = e.call("PyObject_CallObject", POINTER, e.address_of(function), packed)
-        cpython.drop(packed)
-        return result.value
-
-    result, _ = e.keep(call)
-    objects.check_made(e, result.ne(0))
-    e.check(objects.has_form(e, result, dtype), "its result has another type")
-    e.spend(32)
-    return objects.unboxed(e, result, dtype)
-
-
 def _of_c(name: str, count: int, e: Emitter, /, *args: Value) -> Value:
     """Python raises, or has its own answer, where finite numbers give one that is not."""
     if len(args) != count:
-        return _called(getattr(math, name), FLOAT64, e, *args)
+        return called(getattr(math, name), FLOAT64, e, *args)
     given = list(map(_real, args))
     result = given[0].sqrt() if name == "sqrt" else c_function(e, name, *given)
     is_gap = e.flag(False)
@@ -309,7 +291,7 @@ for _dtype, _names in {
     INT64: "gcd lcm isqrt",
 }.items():
     MODELS.update(
-        {getattr(math, x): partial(_called, getattr(math, x), _dtype) for x in _names.split()}
+        {getattr(math, x): partial(called, getattr(math, x), _dtype) for x in _names.split()}
     )
 
 

@@ -19,7 +19,7 @@ from lanewise.acceleration.reading.script import Stop
 from lanewise.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from lanewise.core.operating_system import math_function
 from lanewise.graph.operators import COMPARISONS, OPERATORS
-from lanewise.jit.values import Register
+from lanewise.jit.values import PURE, Register
 
 Function = Callable[..., Any]
 
@@ -27,7 +27,7 @@ UFUNCS = {each.function: each.ufunc for each in OPERATORS}
 _COMPARISONS = {each.function for each in COMPARISONS}
 _SLOW_TICKS = 20  # for a function that may take a microsecond
 _BITWISE = operator.and_, operator.or_, operator.xor
-_ON_FLOATS = operator.add, operator.sub, operator.mul, operator.truediv
+ON_FLOATS = operator.add, operator.sub, operator.mul, operator.truediv
 
 
 def truth(number: Number) -> Register:
@@ -37,8 +37,8 @@ def truth(number: Number) -> Register:
 def c_function(e: Emitter, name: str, *args: Register) -> Register:
     """Under another name, so that LLVM does not put arithmetic of its own in its place."""
     e.spend(_SLOW_TICKS)
-    e.imports[f"c_{name}"] = math_function(name)
-    return e.call(f"c_{name}", args[0].dtype, *args)
+    e.imports[f"{PURE}{name}"] = math_function(name)
+    return e.call(f"{PURE}{name}", args[0].dtype, *args)
 
 
 def _widened(number: Number) -> Number:
@@ -59,6 +59,8 @@ def binary(e: Emitter, function: Function, a: Number, b: Number) -> Number:
     are_ints = a.dtype is b.dtype is INT64
     if function in _COMPARISONS:
         x, y = (a.value, b.value) if are_ints else (exact_float(e, a), exact_float(e, b))
+        if x.name in e.lengths:
+            return Number(_length_compared(e, function, e.lengths[x.name], y), is_numpy)
         return Number(compared(function, x, y), is_numpy)
     if are_ints and function is not operator.truediv:
         return integers.operate(e, function, a, b)
@@ -81,8 +83,20 @@ def compared(function: Function, x: Register, y: Register) -> Register:
     return result
 
 
+def _length_compared(
+    e: Emitter, function: Function, parts: tuple[Register, Register], limit: Register
+) -> Register:
+    """As in `abs(z) > 2`, where the squares tell unless they are close."""
+    square, bound = parts[0] * parts[0] + parts[1] * parts[1], limit * abs(limit)
+    margin = abs(bound) * constant(e, 2.0**-40, FLOAT64) + constant(e, 1e-300, FLOAT64)
+    result = e.variable(compared(function, square, bound))
+    with e.when(~(abs(square - bound) > margin), rarely=True):
+        result.value = compared(function, c_function(e, "hypot", *parts), limit)
+    return result.value
+
+
 def _of_floats(e: Emitter, function: Function, x: Register, y: Register) -> Register:
-    if function in _ON_FLOATS:
+    if function in ON_FLOATS:
         result: Register = function(x, y)
         return result
     if function is operator.pow:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.acceleration.loops import (
+    complexes,
     elements,
     folds,
     iterators,
@@ -31,11 +32,13 @@ from lanewise.acceleration.loops.operators import as_array, as_operand
 from lanewise.acceleration.loops.values import (
     NO_HINT,
     PYTHONS,
+    Complex,
     Counting,
     Formula,
     Items,
     Number,
     Point,
+    Scalar,
     Sequence,
     Stated,
     Value,
@@ -61,9 +64,9 @@ def _shape(e: Emitter, given: Value) -> Shape:
     return tuple(pinned(e, as_index(e, each).value) for each in extents)
 
 
-def attribute(e: Emitter, x: Number | View | Formula, name: str) -> Value | None:
+def attribute(e: Emitter, x: Scalar | View | Formula, name: str) -> Value | None:
     """None unless it is one that holds data."""
-    if isinstance(x, Number):
+    if isinstance(x, Scalar):
         return (
             e.script.constant(x.dtype.numpy) if name == "dtype" and e.decide(x.is_numpy) else None
         )
@@ -89,6 +92,8 @@ def ufunc_call(e: Emitter, ufunc: np.ufunc, /, *args: Value, out: Given = None) 
         args, out = args[:-1], args[-1]
     if ufunc is np.matmul and len(args) == 2 and is_none(out):
         return folds.matrix_product(e, *map(as_array, args))
+    if is_none(out) and Complex in map(type, args) and all(isinstance(x, Scalar) for x in args):
+        return complexes.of_ufunc(e, ufunc, [*map(operators.as_scalar, args)])
     result = maps.of_ufunc(e, ufunc, [as_operand(e, each) for each in args])
     if is_none(out):
         return result
@@ -145,6 +150,8 @@ MODELS.update({kind: partial(_scalar, dtype) for kind, dtype in SCALARS.items()}
 
 @models(np.ndarray.item, np.generic.item)
 def _item(e: Emitter, x: Value, /) -> Value:
+    if isinstance(x, Complex):
+        return complexes.made(e, complexes.parts_of(e, x))
     number = expected(x, Number)
     if number.dtype in PYTHONS or number.dtype.is_float:
         return e.pythons(number.value.convert(FLOAT64 if number.dtype.is_float else number.dtype))

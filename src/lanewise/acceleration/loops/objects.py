@@ -12,22 +12,28 @@ from lanewise.acceleration.loops.emitter import Emitter
 from lanewise.acceleration.loops.values import (
     NO_HINT,
     PYTHONS,
+    Complex,
     Hint,
     Items,
     Number,
+    Scalar,
     Sequence,
     Value,
     View,
     described,
+    expected,
+    null,
 )
 from lanewise.acceleration.reading.script import Host, Stop
-from lanewise.core.dtypes import BOOL, FLOAT64, INT32, INT64, REALS, DType
+from lanewise.core.dtypes import BOOL, COMPLEX64, COMPLEX128, FLOAT64, INT32, INT64, REALS, DType
 from lanewise.jit.values import POINTER, Register
 from lanewise.native import cpython
 
 #: NumPy's scalar types that a loop computes with.
 SCALARS: dict[type, DType] = {x.numpy.type: x for x in REALS if not x.is_half}
-_OF_NUMBERS = SCALARS | {kind: dtype for dtype, kind in PYTHONS.items()}
+#: With those that it takes one at a time, and never in a formula.
+ELEMENTS = SCALARS | {x.numpy.type: x for x in (COMPLEX64, COMPLEX128)}
+_OF_NUMBERS = ELEMENTS | {kind: dtype for dtype, kind in PYTHONS.items()}
 NAN_IN_A_LIST = "a list has a NaN, which `in` knows by its identity"
 _MOST_FIELDS, _DEEPEST = 8, 3
 
@@ -43,9 +49,9 @@ def view_of(e: Emitter, address: Register, dtype: DType, rank: int, holder: Regi
 def form_of_object(item: Any, depth: int = _DEEPEST) -> Any:
     """A *form* is what a loop expects of an item: a DType, or a kind and its details."""
     kind = type(item)
-    if kind is np.ndarray and item.dtype.type in SCALARS and item.dtype.isnative:
+    if kind is np.ndarray and item.dtype.type in ELEMENTS and item.dtype.isnative:
         is_plain = 0 < item.ndim <= _DEEPEST and item.dtype.metadata is None
-        return (kind, SCALARS[item.dtype.type], item.ndim) if is_plain else None
+        return (kind, ELEMENTS[item.dtype.type], item.ndim) if is_plain else None
     if kind is list and depth:
         return kind, form_of_object(item[0], depth - 1) if item else None
     if kind is tuple and depth and len(item) <= _MOST_FIELDS:
@@ -67,7 +73,7 @@ def form_of_value(e: Emitter, value: Value) -> Hashable:
     if isinstance(value, Sequence) and value.kind is list:
         forms = e.forms.get(value.origin.fact, ())
         return list, next((each for each in forms if isinstance(each, DType)), None)
-    return value.dtype if isinstance(value, Number) else None
+    return value.dtype if isinstance(value, Scalar) else None
 
 
 def has_form(e: Emitter, address: Register, form: Any) -> Register:
@@ -81,6 +87,11 @@ def has_form(e: Emitter, address: Register, form: Any) -> Register:
 
 def unboxed(e: Emitter, address: Register, form: Any) -> Value:
     """Of an object that `has_form`."""
+    if isinstance(form, DType) and form.is_complex:
+        is_numpy = cpython.type_of(address).ne(e.address_of(complex))
+        real, imag = parts_at(cpython.scalar_data_of(address), form)
+        e.check(real.eq(real) & imag.eq(imag), NAN_IN_A_LIST)
+        return Complex(Number(real, is_numpy), Number(imag, is_numpy))
     if isinstance(form, DType):
         return _unboxed_number(e, address, form)
     kind, *details = form
@@ -101,6 +112,15 @@ def unboxed(e: Emitter, address: Register, form: Any) -> Value:
     code = cpython.array_code(np.empty((0,) * rank, dtype.numpy))
     e.check(cpython.ArrayFields(address).code.eq(code), "an item has another dtype or rank")
     return view_of(e, address, dtype, rank, holder)
+
+
+def parts_at(address: Register, dtype: DType) -> tuple[Register, Register]:
+    return address.load(dtype.part), (address + dtype.part.size).load(dtype.part)
+
+
+def store_parts(address: Register, parts: tuple[Register, Register]) -> None:
+    address.store(parts[0])
+    (address + parts[0].dtype.size).store(parts[1])
 
 
 def _unboxed_number(e: Emitter, address: Register, dtype: DType) -> Number:
@@ -130,6 +150,12 @@ def boxed(e: Emitter, value: Value) -> Register:
         return cpython.hold(e.argument(value) if isinstance(value, Host) else value.address)
     if isinstance(value, Number):
         return boxed(e, value.marker) if value.marker else _boxed_number(e, value)
+    if isinstance(value, Complex):
+        kind = value.is_numpy.select(e.address_of(value.dtype.numpy.type), e.address_of(complex))
+        made = e.call("PyType_GenericAlloc", POINTER, kind, 0)
+        with e.when(made.ne(0)):
+            store_parts(cpython.scalar_data_of(made), (value.real.value, value.imag.value))
+        return made
     if not (isinstance(value, Items) and value.kind is tuple):
         raise Stop(f"only Python can make an object of {described(value)}")
     return filled(e, "PyTuple", value.items)
@@ -176,3 +202,23 @@ def check_made(e: Emitter, is_made: Register) -> Register:
         cpython.recovers(e)
     e.check(is_made)
     return is_made
+
+
+def called(function: object, dtype: DType, e: Emitter, /, *args: Value) -> Value:
+    """A built-in function that has no effect and runs none of the user's code."""
+    given = [
+        each if isinstance(each, Sequence | Complex) else expected(each, Number) for each in args
+    ]
+
+    def call() -> Register:
+        packed, result = boxed(e, Items(tuple, tuple(given))), e.variable(null(e))
+        with e.when(packed.ne(0)):
+            result.value = e.call("PyObject_CallObject", POINTER, e.address_of(function), packed)
+        cpython.drop(packed)
+        return result.value
+
+    result, _ = e.keep(call)
+    check_made(e, result.ne(0))
+    e.check(has_form(e, result, dtype), "its result has another type")
+    e.spend(32)
+    return unboxed(e, result, dtype)

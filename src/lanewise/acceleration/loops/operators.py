@@ -8,7 +8,17 @@ from typing import cast
 
 import numpy as np
 
-from lanewise.acceleration.loops import folds, hosts, maps, numbers, selections, sequences, views
+from lanewise.acceleration.loops import (
+    complexes,
+    folds,
+    hosts,
+    maps,
+    numbers,
+    objects,
+    selections,
+    sequences,
+    views,
+)
 from lanewise.acceleration.loops.elements import Operand, dtype_of
 from lanewise.acceleration.loops.emitter import Emitter
 from lanewise.acceleration.loops.hosts import fixed, taken
@@ -18,12 +28,14 @@ from lanewise.acceleration.loops.numbers import UFUNCS, Function
 from lanewise.acceleration.loops.values import (
     NO_HINT,
     Array,
+    Complex,
     Formula,
     Items,
     Iterating,
     Leaf,
     Method,
     Number,
+    Scalar,
     Sequence,
     Stated,
     Value,
@@ -38,7 +50,7 @@ from lanewise.acceleration.loops.values import (
 from lanewise.acceleration.reading import operators as regions
 from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.acceleration.reading.steps import IN_PLACE
-from lanewise.core.dtypes import DType
+from lanewise.core.dtypes import COMPLEX128, DType
 from lanewise.jit.values import Register
 
 
@@ -62,9 +74,15 @@ def shared(e: Emitter, value: Value, origin: Hashable) -> Value:
 
 
 def as_operand(e: Emitter, value: Value) -> Operand:
+    if isinstance(value, View):
+        views.refuse_complex(value)
     if isinstance(value, Number | View | Formula):
         return value
-    raise Stop(f"it computes with {described(value)}")
+    raise Stop(f"it computes with {described(value)}", is_numpys=isinstance(value, Complex))
+
+
+def as_scalar(value: Value) -> Scalar:
+    return value if isinstance(value, Complex) else expected(value, Number)
 
 
 def operate(e: Emitter, function: Function, operands: list[Value], origin: Hashable) -> Value:
@@ -75,14 +93,22 @@ def operate(e: Emitter, function: Function, operands: list[Value], origin: Hasha
         if len(operands) == 1:
             return numbers.unary(e, plain, first)
         return numbers.binary(e, plain, first, last)
-    if not all(isinstance(each, Number | View | Formula) for each in operands):
+    if isinstance(first, Complex) and len(operands) == 1:
+        return complexes.unary(e, plain, first)
+    if isinstance(first, Scalar) and isinstance(last, Scalar):
+        is_general = plain is operator.pow and complexes.whole_exponent(last) is None
+        if is_general and complexes.is_pythons(e, first, last):
+            return objects.called(operator.pow, COMPLEX128, e, first, last)
+        return complexes.binary(e, plain, first, last)
+    if not all(isinstance(each, Scalar | View | Formula) for each in operands):
         return _of_others(e, function, first, last, origin)
+    given = [as_operand(e, each) for each in operands]
     if plain is operator.pow and isinstance(first, View | Formula) and first.dtype.kind == "b":
         raise Stop("it raises bools to a power")
     if function is operator.matmul:
         return folds.matrix_product(e, as_array(first), as_array(last))
     if function is plain or isinstance(first, Number):
-        return maps.of_ufunc(e, UFUNCS[plain], cast("list[Operand]", operands))
+        return maps.of_ufunc(e, UFUNCS[plain], given)
     target = maps.in_memory(e, as_array(first))
     update(e, target, maps.of_ufunc(e, UFUNCS[plain], [target, as_operand(e, last)]))
     return target
@@ -140,6 +166,8 @@ def _is_or_equals(e: Emitter, a: Value, b: Value) -> Register:
 def truth(e: Emitter, value: Value) -> Register:
     if isinstance(value, Number):
         return numbers.truth(value)
+    if isinstance(value, Complex):
+        return complexes.truth(value)
     if isinstance(value, Host) and value.kind in (str, type(None)):
         return e.flag(e.script.holds(operator.truth, value))
     if isinstance(value, Sequence | Stated | Items):
@@ -196,7 +224,7 @@ def item_of(e: Emitter, container: Value, key: Value) -> Value:
     if isinstance(container, View | Formula):
         view, keys = maps.in_memory(e, container), _keys(key)
         if views.is_element(view, keys):
-            return e.anew(e.numpys(views.element_of(e, view, keys)))
+            return views.element_of(e, view, keys)
         if isinstance(keys[0], View | Formula):
             return selections.gathered(e, _rest_sliced(e, view, keys), keys[0])
         e.slices[_names(view, key)] = part = views.sliced(e, view, keys)
@@ -259,7 +287,13 @@ def store_item(e: Emitter, container: Value, key: Value, value: Value, origin: H
     if not isinstance(container, View):
         raise Stop(f"it stores to {described(container)}")
     keys = _keys(key)
-    if views.is_element(container, keys):
+    if views.is_element(container, keys) and container.dtype.is_complex:
+        address = views.element_at(e, container, keys)
+        parts = complexes.parts_of(e, as_scalar(value), container.dtype.part)
+        e.check(container.is_writable)
+        e.will_write()
+        objects.store_parts(address, parts)
+    elif views.is_element(container, keys):
         address = views.element_at(e, container, keys)
         element = numbers.as_element(e, expected(value, Number), container.dtype)
         views.store_element(e, container, address, element)
@@ -268,6 +302,7 @@ def store_item(e: Emitter, container: Value, key: Value, value: Value, origin: H
     elif e.slices.get(_names(container, key)) is value:  # as after `x[i] += y`
         e.check(container.is_writable)
     else:
+        views.refuse_complex(container)
         target = views.sliced(e, container, keys)
         if isinstance(value, Items):
             value = from_items(e, value, container.dtype)

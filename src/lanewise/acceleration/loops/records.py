@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from lanewise.acceleration.indices import Indices
 from lanewise.acceleration.loops.emitter import Emitter
 from lanewise.acceleration.loops.values import (
     PYTHONS,
+    Complex,
     Counting,
     Enumerating,
     Items,
@@ -162,6 +163,8 @@ class Record:
         match value:
             case Number():
                 return self.maker(value.marker) if value.marker else self._of_number(value)
+            case Complex(real, imag):
+                return self._applied(partial(_complex, value.dtype), real.is_numpy, real, imag)
             case Host() if value in self._objects:
                 return self._object(self._objects[value])
             case Host() | Marker():
@@ -206,6 +209,10 @@ class Record:
         assert isinstance(value, Unravelling), value
         first = value.inner.rest.start.value
         return self._applied(lambda at, *shape: Indices(shape, at), first, *value.shape)
+
+
+def _complex(dtype: DType, is_numpy: bool, real: float, imag: float) -> object:
+    return dtype.numpy.type(complex(real, imag)) if is_numpy else complex(real, imag)
 
 
 def _walking(whole: Any, position: int, step: int) -> object:

@@ -27,6 +27,7 @@ def positions_of(e: Emitter, mask: Formula) -> View:
 
 def _rows(e: Emitter, view: View, index: Array) -> View:
     """New memory with each position, checked and counted from the start."""
+    views.refuse_complex(view)
     key = maps.as_formula(e, index)
     if len(key.shape) != 1 or key.dtype.is_float:
         raise Stop("its index array is no vector of ints or bools", is_numpys=True)

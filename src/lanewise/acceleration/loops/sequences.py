@@ -14,6 +14,7 @@ from lanewise.acceleration.loops.values import (
     Hint,
     Items,
     Number,
+    Scalar,
     Sequence,
     Value,
     expected,
@@ -127,7 +128,7 @@ def store(e: Emitter, target: Sequence, index: Value, value: Value) -> None:
 def pop(e: Emitter, target: Sequence, index: Value) -> Value:
     position = position_in(e, index, length_of(target))
     item = item_at(e, target, position)
-    if not isinstance(item, Number | Items):
+    if not isinstance(item, Scalar | Items):
         raise Stop("the item may be dropped, which could run a finaliser")
     e.will_write()
     null = e.value(0, POINTER)

@@ -15,14 +15,14 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 from lanewise.acceleration.flow import Flow
 from lanewise.acceleration.instructions import Place
 from lanewise.acceleration.reading.script import Host, Stop
-from lanewise.core.dtypes import BOOL, FLOAT64, INT64, DType
+from lanewise.core.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, DType, complex_for
 from lanewise.jit.values import POINTER, Code, Register
 from lanewise.jit.values import Number as Operand
 
 Tree = TypeVar("Tree")
 
 #: The types that hold Python's numbers, as well as NumPy's.
-PYTHONS = {BOOL: bool, INT64: int, FLOAT64: float}
+PYTHONS = {BOOL: bool, INT64: int, FLOAT64: float, COMPLEX128: complex}
 
 _FOLDED: dict[str, Callable[[int, int], int]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "xor", "eq", "ne", "lt")},
@@ -127,6 +127,21 @@ class Number(NamedTuple):
         return self.value.dtype
 
 
+class Complex(NamedTuple):
+    """Both parts are Python's floats, or both are NumPy's."""
+
+    real: Number
+    imag: Number
+
+    @property
+    def is_numpy(self) -> Register:
+        return self.real.is_numpy
+
+    @property
+    def dtype(self) -> DType:
+        return complex_for(self.real.dtype)
+
+
 class View(NamedTuple):
     dtype: DType
     data: Register
@@ -224,9 +239,10 @@ class Unravelling(NamedTuple):
 
 
 Iterating: TypeAlias = Counting | Walking | Enumerating | Zipping | Unravelling
+Scalar: TypeAlias = Number | Complex
 Array: TypeAlias = View | Formula
 Value: TypeAlias = (
-    Number | Array | Items | Sequence | Range | Stated | Method | Iterating | Host | Marker
+    Scalar | Array | Items | Sequence | Range | Stated | Method | Iterating | Host | Marker
 )
 Leaf: TypeAlias = Register | Hint
 
@@ -303,6 +319,6 @@ def expected(value: Value | None, kind: type[Tree]) -> Tree:
 def described(value: Value | None) -> str:
     if isinstance(value, Host | Items | Sequence):
         return f"a {value.kind.__name__}"
-    if isinstance(value, Number):
+    if isinstance(value, Scalar):
         return f"a {value.dtype}"
     return "an array" if isinstance(value, View | Formula) else "such a value"

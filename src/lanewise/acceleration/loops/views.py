@@ -14,13 +14,16 @@ from functools import reduce
 
 from lanewise.acceleration.loops.emitter import Emitter
 from lanewise.acceleration.loops.integers import FAR, as_index, divided, position_in
+from lanewise.acceleration.loops.objects import parts_at
 from lanewise.acceleration.loops.values import (
     NO_HINT,
+    Complex,
     Invariant,
     Items,
     Known,
     Number,
     Point,
+    Scalar,
     Value,
     View,
     described,
@@ -57,6 +60,7 @@ def address_in(view: View, indices: Iterable[Register]) -> Register:
 
 def load(view: View, point: Point) -> Register:
     """A value that is the same in every lane comes as a scalar."""
+    refuse_complex(view)
     address, stride = address_in(view, point.indices), view.strides[point.axis]
     if point.lanes == 1 or known(stride) == 0:
         return address.load(view.dtype)
@@ -100,11 +104,27 @@ def new(
     return View(dtype, data, shape, strides, (NO_HINT,) * len(shape), yes, null(e), yes, holder)
 
 
-def row(e: Emitter, view: View, position: Register) -> Number | View:
+def refuse_complex(view: View) -> None:
+    if view.dtype.is_complex:
+        raise Stop("only a region computes with whole arrays of complex numbers", is_numpys=True)
+
+
+def part_of(e: Emitter, view: View, name: str) -> View:
+    data = view.data if name == "real" else view.data + view.dtype.part.size
+    return view._replace(dtype=view.dtype.part, data=data, is_whole=e.flag(False))
+
+
+def _scalar_at(e: Emitter, address: Register, dtype: DType) -> Scalar:
+    if dtype.is_complex:
+        return Complex(*map(e.numpys, parts_at(address, dtype)))
+    return e.anew(e.numpys(address.load(dtype)))
+
+
+def row(e: Emitter, view: View, position: Register) -> Scalar | View:
     data = address_in(view, [position])
     e.spend(_ELEMENT_TICKS)
     if len(view.shape) == 1:
-        return e.anew(e.numpys(data.load(view.dtype)))
+        return _scalar_at(e, data, view.dtype)
     rest = {name: getattr(view, name)[1:] for name in ("shape", "strides", "bounds")}
     return view._replace(data=data, is_whole=e.flag(False), **rest)
 
@@ -127,11 +147,11 @@ def element_at(e: Emitter, view: View, keys: tuple[Value, ...]) -> Register:
     return address_in(view, [position_in(e, *pair) for pair in zip(keys, view.shape, strict=True)])
 
 
-def element_of(e: Emitter, view: View, keys: tuple[Value, ...]) -> Register:
+def element_of(e: Emitter, view: View, keys: tuple[Value, ...]) -> Scalar:
     address = element_at(e, view, keys)
     *outer, inner = (e.offsets.get(x.value.name) for x in keys if isinstance(x, Number))
-    if any(outer) or inner != -1 or view.data.name not in e.stored:
-        return address.load(view.dtype)
+    if any(outer) or inner != -1 or view.data.name not in e.stored or view.dtype is not FLOAT64:
+        return _scalar_at(e, address, view.dtype)
 
     def recalled() -> Register:
         value = e.variable(e.last_stored.value)
@@ -139,7 +159,7 @@ def element_of(e: Emitter, view: View, keys: tuple[Value, ...]) -> Register:
             value.value = address.load(view.dtype)
         return value.value
 
-    return e.summarised("load", (address,), recalled)
+    return e.anew(e.numpys(e.summarised("load", (address,), recalled)))
 
 
 def store_element(e: Emitter, view: View, address: Register, value: Register) -> None:

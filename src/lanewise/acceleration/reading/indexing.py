@@ -209,7 +209,7 @@ def assign(reading: Reading, x: Value, key: Value, value: Value) -> None:
             mask = mask if all(_is_whole(reading, each) for each in items[1:]) else None
         else:
             mask = None
-        if mask and is_selected_by(reading, value, target, mask):
+        if mask and is_selected_by(value, reading, target, mask):
             assign_selected(reading, target, mask, value)
             return
         if not mask or array_of(reading, value).ndim > target.ndim - mask.ndim:
@@ -237,7 +237,7 @@ def _scatter(reading: Reading, target: Array, items: list[Value], source: Array)
         rows = cast(Viewed, moveaxis(places.merged, places.first, 0)).array
     except NeedsCopy:
         raise NoTranslation("the axes that it picks from do not lie side by side") from None
-    index = traced(strong(places.index(zeros(places.view.shape, BOOL))))
+    index = traced(strong(places.flat_index(zeros(places.view.shape, BOOL))))
     result = cast(StandIn, scattered(memory.read(rows), index, memory.read(source), places.first))
     call.check_numbers(result)
     call.check_order(target, Cost.MOVEMENT)

@@ -78,11 +78,10 @@ class _Recording(Recording):
     def beforehand(self, function: Callable[..., object], operands: Sequence[object]) -> object:
         memory, hosts = self._memory, list[Host]()
         for each in operands:
-            if not isinstance(each, StandIn | NumberStandIn):
-                is_a_size = isinstance(each, Size)
-                hosts.append(
-                    (memory.arguments.host_of if is_a_size else memory.script.constant)(each)
-                )
+            if isinstance(each, Size):
+                hosts.append(memory.arguments.host_of(cast(int, each)))
+            elif not isinstance(each, StandIn | NumberStandIn):
+                hosts.append(memory.script.constant(each))
             elif cast(Ref, each.ref).scope == ARGUMENT:
                 hosts.append(memory.arguments.hosts[cast(Ref, each.ref).number])
             else:

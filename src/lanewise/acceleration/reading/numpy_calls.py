@@ -51,6 +51,17 @@ _UPDATES_OF_AN_ELEMENT = 16  # with fewer, the tables of a scatter cost more tha
 _PARTS = np.real, np.imag
 #: The exponents for which the table has a way of its own.
 _SPECIAL_EXPONENTS = 2.0, 0.5, -1.0, 3.0, 4.0
+_PRODUCTS = operator.mul, operator.imul, operator.truediv, operator.itruediv
+#: On complex numbers, their last bits are ours. NumPy's depend on the processor.
+_ROUNDED_IN_STEPS: set[object] = {
+    np.multiply,
+    np.divide,
+    np.square,
+    np.reciprocal,
+    np.sqrt,
+    np.sign,
+}
+_ROUNDED_IN_STEPS |= {np.absolute, operator.abs, *POWERS, *_PRODUCTS}
 # They write, give Tensors, or check a number's value only when it is known.
 _AT_ONCE = asarray, full, increment, quantile, nanquantile
 
@@ -124,7 +135,13 @@ def _computed(reading: Reading, function: Callee, args: Args, options: Options) 
             return reading.script.call(function, *cast("tuple[Host, ...]", args))
         args = tuple(_as_scalar(reading, cast(Host, each)) for each in args)
     is_inexact = record.is_transcendental
-    if function in POWERS and len(args) == 2:
+    if any(map(_is_complex, args)):
+        if function in _PRODUCTS and np.ndarray not in map(reading.kind, args):
+            raise Stop("NumPy's complex scalars keep their own products and quotients")
+        is_inexact |= function in _ROUNDED_IN_STEPS
+        if function in POWERS and len(args) == 2:
+            args = args[0], _exponent(reading, function, *args)
+    elif function in POWERS and len(args) == 2:
         is_of_scalars = function is operator.pow and np.ndarray not in map(reading.kind, args)
         is_inexact = not (is_of_scalars or _is_two(args[1]))
         if is_of_scalars and not _is_two(args[1]):  # which have no rule for roots
@@ -180,6 +197,14 @@ def array_from(reading: Reading, sequence: Value, dtype: object = None) -> Value
 def _as_scalar(reading: Reading, number: Host) -> Host:
     """A number with no array beside it has its default dtype."""
     return reading.script.call(np.dtype(number.kind).type, number)
+
+
+def _is_complex(value: Value) -> bool:
+    if isinstance(value, Host):
+        is_array = value.kind is np.ndarray or value.kind in SCALARS
+        return value.kind is complex or (is_array and value.example.dtype.kind == "c")
+    array = value.whole if isinstance(value, Selection) else value
+    return isinstance(array, Array) and array.dtype.kind == "c"
 
 
 def _is_two(value: Value) -> bool:

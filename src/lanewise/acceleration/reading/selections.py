@@ -73,7 +73,7 @@ def view_of(reading: Reading, selection: Selection, shown: StandIn) -> Selection
     return Selection(whole, selection.mask, selection.count, None, steps, True, is_a_view=True)
 
 
-def is_selected_by(reading: Reading, value: Value, x: Array, mask: Array) -> TypeGuard[Selection]:
+def is_selected_by(value: Value, reading: Reading, x: Array, mask: Array) -> TypeGuard[Selection]:
     """Whether it was worked out from a selection by the same mask, and has rows as `x` has."""
     if not isinstance(value, Selection) or value.gathered or value.whole.ndim != x.ndim:
         return False

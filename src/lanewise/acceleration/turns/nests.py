@@ -20,12 +20,12 @@ from lanewise.acceleration.turns.graphs import (
     structure_of,
 )
 from lanewise.core.dtypes import BOOL, INT64, DType
-from lanewise.jit.values import Instruction, Register, type_name
+from lanewise.jit.values import PURE, Instruction, Register, type_name
 
 IMPURE = "it works on lists or on Python's objects, or draws random numbers"
 _MOST_NODES = 3000
 ELEMENTWISE_CALLS = tuple(f"llvm.{name}." for name in ("fabs", "sqrt", "fma", "copysign"))
-_PURE_CALLS = *ELEMENTWISE_CALLS, "llvm.cttz.", "llvm.vector.reduce.", "c_"
+_PURE_CALLS = *ELEMENTWISE_CALLS, "llvm.cttz.", "llvm.vector.reduce.", PURE
 _EFFECTS = {"store", "check", "check position"}
 #: These stay where they are. Any other node may run when Python would not have run it.
 _PINNED = {*_EFFECTS, "phi", "load", "allocate", "counter", "index", "after", "c call"}
@@ -167,7 +167,7 @@ class Nest:
         for block in self.whole.blocks[1:]:
             for line in block.lines:
                 assert isinstance(line, Instruction)
-                is_c = line.op == "call" and line.detail.startswith("c_")
+                is_c = line.op == "call" and line.detail.startswith(PURE)
                 node = self._made(block, "c call" if is_c else line.op)
                 node.source = line
                 if line.result is not None:
