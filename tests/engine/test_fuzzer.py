@@ -26,7 +26,7 @@ def test_a_seed_finds_the_same_faults_again():
         values = x.numpy()
         with np.errstate(all="ignore"):
             out.numpy()[...] = (
-                values if values.dtype == bool else np.where(values < 0, -values, values)
+                abs(values) if values.dtype.kind in "bc" else np.where(values < 0, -values, values)
             )
 
     try:

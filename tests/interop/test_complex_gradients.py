@@ -41,7 +41,7 @@ def gradients(library, function):
     for each in arrays:
         each.requires_grad = True
     loss(xp, function(xp, *arrays)).backward()
-    return [0 if each.grad is None else each.grad.detach().numpy() for each in arrays]
+    return [0 if each.grad is None else np.array(each.grad.tolist()) for each in arrays]
 
 
 @functions
@@ -75,7 +75,7 @@ def test_pytorchs_conjugate_and_negative_bits_are_heeded():
     np.testing.assert_array_equal(lw.asarray(z.conj()).numpy(), Z.conj())
 
 
-def test_out_with_a_conjugate_bit_is_right_or_refused():
+def test_out_with_a_conjugate_bit_is_refused():
     z = torch.tensor(Z)
     lw.copy(z, out=torch.zeros_like(z))
     out = torch.zeros_like(z).conj()

@@ -39,4 +39,6 @@ def logsumexp_by_label(values: StandIn, index: StandIn, *rest: object) -> StandI
 
 def of_logsumexp(groups: LabelledSets, g: StandIn, result: StandIn, x: StandIn) -> StandIn:
     terms = _terms(groups, x)[2]
-    return where(x == -math.inf, 0, terms * groups.spread(g / groups.reduce("sum", terms)))
+    totals = groups.reduce("sum", terms)
+    # An empty group's 0 would make a second derivative NaN.
+    return where(x == -math.inf, 0, terms * groups.spread(g / where(totals == 0, 1, totals)))

@@ -221,7 +221,7 @@ RECORDS = (
     _rounded("rsqrt", lambda x: 1 / np.sqrt(x)),
     _function("erf", unary, rounded(function_oracles.erf), _real),
     _function("erfc", unary, rounded(function_oracles.erfc), _real),
-    _rounded("sigmoid", function_oracles.sigmoid),
+    _rounded("sigmoid", function_oracles.sigmoid, growth=function_oracles.sigmoid),
     _function("pow", samples.raised, function_oracles.power),
     *(Record(name, unary, as_numpy(getattr(np, name))) for name in ("square", "round")),
     *(_of_reals(name, unary, as_numpy(getattr(np, name))) for name in ("floor", "ceil", "trunc")),
