@@ -21,6 +21,8 @@ from typing import NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
+from lanewise.acceleration import transforms
+from lanewise.acceleration.applying import applied_along_axis, vectorized
 from lanewise.acceleration.bytecode import why_unknown
 from lanewise.acceleration.flow import Flow, Holds, flow_of
 from lanewise.acceleration.following import twin_of
@@ -31,7 +33,11 @@ from lanewise.acceleration.reading.calls import Rewritten, original_of
 from lanewise.acceleration.reading.context import MOST_ITEMS
 from lanewise.acceleration.reading.script import Host, Script
 from lanewise.acceleration.reading.values import Items
-from lanewise.acceleration.reading.warning_filters import records_warnings
+from lanewise.acceleration.reading.warning_filters import (
+    current_settings,
+    records_warnings,
+    why_heeded,
+)
 from lanewise.acceleration.regions import KERNELS, Compilation, Mode, Reach, Region
 from lanewise.acceleration.rewriting import Layout, Switches, rewritten
 from lanewise.acceleration.sleep import Sleeper, Sleepers, Statement, Unpickled
@@ -217,6 +223,7 @@ class Site(Sleeper):
             return script.none
         callee = self._callee(script.arguments)
         twin = self._indices_for(script, callee) or self._conversion_for(script, callee)
+        twin = twin or self._loop_for(script, callee) or self._threads_for(script, callee)
         twin = twin or twin_of(region, callee, self._rewritten)
         return reader.host(Items(tuple, [script.constant(True), twin])) if twin else script.none
 
@@ -245,6 +252,32 @@ class Site(Sleeper):
         return script.constant(
             builtins().array_of_list(ListConversion(general)), key=(ListConversion, id(general))
         )
+
+    def _loop_for(self, script: Script, callee: Host) -> Host | None:
+        """NumPy calls a function for each element or row, where a loop of ours can inline it."""
+        rewrite = self._program.twin_code
+        if callee.example is np.apply_along_axis:
+            script.guard_identity(callee)
+            twin = script.constant(partial(applied_along_axis, rewrite), key=applied_along_axis)
+        elif callee.kind is np.vectorize and not why_heeded(
+            current_settings(script), [], False, False
+        ):
+            general = script.constant(partial(vectorized, rewrite), key=vectorized)
+            twin = script.call(partial, general, callee)
+        else:
+            return None
+        self.has_worked = True
+        return twin
+
+    def _threads_for(self, script: Script, callee: Host) -> Host | None:
+        given = [*script.arguments[script.arguments.index(callee) + 1 :], script.none]
+        if callee.kind is not type(np.sum) or script.guard_identity(callee) not in transforms.KINDS:
+            return None
+        if not (given[0].kind is np.ndarray and script.holds(transforms.is_large, given[0])):
+            return None
+        self.has_worked = True
+        twin = partial(transforms.transformed, callee.example)
+        return script.constant(twin, key=(transforms.transformed, id(callee.example)))
 
     def _callee(self, given: Sequence[Given]) -> Given:
         layout = self._program.layout

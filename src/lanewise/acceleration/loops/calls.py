@@ -141,7 +141,8 @@ def _of_known(e: Emitter, function: Any, args: Args, options: Options) -> Value:
     if model is None:
         owner = getattr(function, "__objclass__", None)
         if module.startswith("numpy") or owner is np.ndarray:
-            raise Stop("no loop has a model of it", title_of(function), is_numpys=True)
+            is_numpys = function not in (np.apply_along_axis, np.vectorize)
+            raise Stop("no loop has a model of it", title_of(function), is_numpys=is_numpys)
         raise Stop("it is not the program's own code", title_of(function))
     return _modelled(model, title_of(function), (e, *args), options)
 

@@ -106,6 +106,8 @@ def _isinstance(e: Emitter, value: Value, classes: Value, /) -> Value:
         raise Stop("a class may answer it")
     if isinstance(value, Scalar):
         kind = value.dtype.numpy.type if e.decide(value.is_numpy) else PYTHONS[value.dtype]
+    elif isinstance(value, Items):
+        kind = value.kind
     else:
         kind = np.ndarray if isinstance(value, View | Formula) else expected(value, Sequence).kind
     return e.number(issubclass(kind, kinds))

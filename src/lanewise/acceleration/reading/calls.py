@@ -44,6 +44,7 @@ _LIBRARIES = *{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platl
 _DISPATCHER = type(np.sum)
 _KNOWN_BY_IDENTITY = np.ufunc, _DISPATCHER, MethodDescriptorType, WrapperDescriptorType
 _HAVE_MODELS = np.ndarray, np.ufunc, tuple, list, dict
+_HAS_A_LOOP = "a loop of its own applies the function"
 signature_of = cache(inspect.signature)
 
 
@@ -108,6 +109,8 @@ def resolved(reading: Reading, callee: Value, args: Args, options: Options) -> V
             return _of_builtin(reading, callee, args, options)
         if kind in _KNOWN_BY_IDENTITY or issubclass(kind, type):
             return _of_known(reading, script.guard_identity(callee), args, options)
+        if kind is np.vectorize:
+            raise Stop(_HAS_A_LOOP)
         if kind is partial:
             given = reading.items(script.attribute(callee, "args"))
             named = keywords(reading, script.attribute(callee, "keywords"))
@@ -172,6 +175,8 @@ def _of_known(
     script, kind = reading.script, type(function)
     if issubclass(kind, type) and kind.__hash__ is not type.__hash__:
         raise Stop("it calls a class that cannot be looked up")
+    if function is np.apply_along_axis or function is np.vectorize:
+        raise Stop(_HAS_A_LOOP)
     if model := MODELS.get(function):
         try:
             signature_of(model).bind(reading, *args, **options)
