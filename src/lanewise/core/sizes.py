@@ -49,6 +49,7 @@ class Sizes:
         self.guards: list[Term] = []
         self._guarded: set[Hashable] = set()
         self._terms: dict[Hashable, Size] = {}
+        self.steps: dict[Hashable, Size | int] = {}  # what each step of arithmetic has given
         self._untaken = iter(self.inputs)
         self._pins_all = pinned
         if pinned or len(values) > _MOST_INPUTS:
@@ -293,10 +294,22 @@ _NEUTRAL = {Opcode.ADD: 0, Opcode.SUB: 0, Opcode.OR: 0, Opcode.MUL: 1, Opcode.FL
 
 
 def _apply(opcode: Opcode, left: Size | int, right: Size | int, least: int = LEAST) -> Size | int:
-    a, b, function = _settled(left), _settled(right), ARITHMETIC[opcode]
+    a, b = _settled(left), _settled(right)
     owner = a if isinstance(a, Size) else b
     if not isinstance(owner, Size):
-        return function(value_of(a), value_of(b))
+        return ARITHMETIC[opcode](value_of(a), value_of(b))
+    # Planning repeats a few steps very often. They give what they gave, while their bounds stay.
+    key, results = (
+        (opcode, identity(a), identity(b), _range(a), _range(b), least),
+        owner.sizes.steps,
+    )
+    if key not in results:
+        results[key] = _step(owner.sizes, opcode, a, b, least)
+    return _settled(results[key])
+
+
+def _step(sizes: Sizes, opcode: Opcode, a: Size | int, b: Size | int, least: int) -> Size | int:
+    function = ARITHMETIC[opcode]
     simpler = _simplified(opcode, a, b)
     if simpler is not None:
         return simpler
@@ -308,7 +321,7 @@ def _apply(opcode: Opcode, left: Size | int, right: Size | int, least: int = LEA
     if opcode is Opcode.SHIFT_LEFT and (_is_less(b, 0) or _is_less(62, b)):
         return function(int(a), int(b))
     low, high = _bounds(opcode, _range(a), _range(b))
-    return owner.sizes.term(opcode, a, b, value, (max(low, least), high))
+    return sizes.term(opcode, a, b, value, (max(low, least), high))
 
 
 def _simplified(opcode: Opcode, a: Size | int, b: Size | int) -> Size | int | None:

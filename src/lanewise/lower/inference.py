@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import starmap
+from typing import Any, TypeVar, cast
 
 from lanewise.core.device import CPU
 from lanewise.core.dtypes import DType
 from lanewise.core.shapes import Shape
+from lanewise.core.sizes import Size
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import as_tuple
 from lanewise.graph.op import Op
@@ -15,10 +17,42 @@ from lanewise.graph.stand_ins import NumberStandIn, StandIn
 from lanewise.ir.expr import Buffer
 from lanewise.lower.lowering import Lowering, ValueRule
 
+Answer = TypeVar("Answer")
+
+_PLAIN = int, float, str, type(None), type(...), DType, Op
+
 
 def infer(op: Op, args: Sequence[object]) -> tuple[list[Shape], list[DType]]:
     """Each array is an ArraySpec or a stand-in. Raises as the op would."""
     return _run(Lowering(CPU), op, args)
+
+
+class Memo:
+    """A long formula repeats a few steps. For one set of Sizes, their guards are made only once."""
+
+    def __init__(self) -> None:
+        self._answers: dict[Hashable, Any] = {}
+
+    def __call__(self, function: Callable[..., Answer], *args: object) -> Answer:
+        key = function, *map(_key_of, args)
+        if key not in self._answers:
+            self._answers[key] = function(*args)
+        return cast(Answer, self._answers[key])
+
+
+def _key_of(arg: object) -> Hashable:
+    """What it cannot look into gets a key that is never met again."""
+    if isinstance(arg, Size):
+        return Size, id(arg)
+    if isinstance(arg, _PLAIN):
+        return type(arg), arg
+    if isinstance(arg, StandIn):
+        return arg.element, *map(_key_of, arg._shape)
+    if isinstance(arg, slice):
+        return slice, *map(_key_of, (arg.start, arg.stop, arg.step))
+    if isinstance(arg, tuple | list):
+        return type(arg), *map(_key_of, arg)
+    return arg.kind if isinstance(arg, NumberStandIn) else object()
 
 
 def infer_with_checks(op: Op, args: Sequence[object]) -> tuple[list[Shape], list[DType], bool]:

@@ -12,6 +12,7 @@ from lanewise.acceleration.reading.script import Host, Script
 from lanewise.core.formula import LEAST, MOST, Opcode
 from lanewise.core.sizes import ARITHMETIC, Size, Sizes, value_of
 from lanewise.core.spec import Layout
+from lanewise.lower.inference import Memo
 from lanewise.native.records import Action
 from lanewise.runtime.arguments import read_in_place_from_now_on
 
@@ -21,6 +22,7 @@ class Arguments:
 
     def __init__(self, script: Script, pins_sizes: bool) -> None:
         self.script, self.sizes = script, Sizes((), pins_sizes)
+        self.memo = Memo()
         self.hosts: list[Host] = []
         #: Whether the script itself depends on a guard of the Sizes.
         self.are_in_script = False

@@ -49,7 +49,7 @@ def filled(reading: Reading, function: Creator, args: Args, options: Options) ->
         first, fill_value = args[0], args[1] if count == 2 else None
         if TABLE[function].effect is Effect.FILL_LIKE:
             like = array_of(reading, first)
-            shape, small = like.shape, tiny_like(like, 3)
+            shape, small = like.shape, tiny_like(like, 3, reading.arguments.memo)
         else:
             extents = reading.items(first) if reading.kind(first) in (tuple, list) else [first]
             shape = within_limits(tuple([_size_of(reading, each) for each in extents]))

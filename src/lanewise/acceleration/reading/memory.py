@@ -26,7 +26,7 @@ from lanewise.acceleration.reading.arguments import Arguments
 from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.acceleration.reading.values import Array, Base, Piece, is_taken
 from lanewise.core.device import CPU
-from lanewise.core.dtypes import NumpyDtype, as_dtype
+from lanewise.core.dtypes import DType, NumpyDtype, as_dtype
 from lanewise.core.shapes import Shape, dense_strides
 from lanewise.core.sizes import Size, smaller
 from lanewise.core.slicing import Window, basic_index, reshaping, resolved_shape
@@ -60,10 +60,11 @@ class _Recording(Recording):
     can_decline = True
 
     def __init__(self, memory: Memory) -> None:
-        super().__init__(
-            CPU, symbolic=True, infer=lambda op, args: infer(op, self._ready(op, args))
-        )
+        super().__init__(CPU, symbolic=True, infer=self._inferred)
         self._memory = memory
+
+    def _inferred(self, op: Op, args: Sequence[object]) -> tuple[list[Shape], list[DType]]:
+        return self._memory.arguments.memo(infer, op, self._ready(op, args))
 
     def _ready(self, op: Op, args: Sequence[object]) -> list[object]:
         memory, ready = self._memory, [*args]

@@ -52,16 +52,6 @@ _PARTS = np.real, np.imag
 #: The exponents for which the table has a way of its own.
 _SPECIAL_EXPONENTS = 2.0, 0.5, -1.0, 3.0, 4.0
 _PRODUCTS = operator.mul, operator.imul, operator.truediv, operator.itruediv
-#: On complex numbers, their last bits are ours. NumPy's depend on the processor.
-_ROUNDED_IN_STEPS: set[object] = {
-    np.multiply,
-    np.divide,
-    np.square,
-    np.reciprocal,
-    np.sqrt,
-    np.sign,
-}
-_ROUNDED_IN_STEPS |= {np.absolute, operator.abs, *POWERS, *_PRODUCTS}
 # They write, give Tensors, or check a number's value only when it is known.
 _AT_ONCE = asarray, full, increment, quantile, nanquantile
 
@@ -138,7 +128,6 @@ def _computed(reading: Reading, function: Callee, args: Args, options: Options) 
     if any(map(_is_complex, args)):
         if function in _PRODUCTS and np.ndarray not in map(reading.kind, args):
             raise Stop("NumPy's complex scalars keep their own products and quotients")
-        is_inexact |= function in _ROUNDED_IN_STEPS
         if function in POWERS and len(args) == 2:
             args = args[0], _exponent(reading, function, *args)
     elif function in POWERS and len(args) == 2:

@@ -45,6 +45,7 @@ Callee = Callable[..., object]
 
 IN_PLACE = {each.in_place: each.function for each in ARITHMETIC}
 POWERS = np.power, operator.pow, operator.ipow
+_EXACT_IN_EACH_PART = operator.add, operator.sub, operator.neg, np.add, np.subtract, np.conjugate
 #: They may give integers beside floats, but cast none of those.
 _NEVER_CASTING = np.meshgrid, np.digitize, np.histogram, *named("searchsorted")
 _LEAST_SAMPLED = 1 << 15  # elements; on fewer, a shortcut saves less than looking for one costs
@@ -237,7 +238,8 @@ class Call:
         """One whose result shows the order of `shape`'s axes. An axis of 1 could lie anywhere."""
         long_axes = [axis for axis, extent in enumerate(shape) if extent > 1] if shape[1:] else []
         for longest in TRIAL_EXTENTS:
-            args, options = self.given(partial(tiny_like, longest=longest), self._in_a_trial)
+            tiny = partial(tiny_like, longest=longest, memo=self.reading.arguments.memo)
+            args, options = self.given(tiny, self._in_a_trial)
             if self.function is operator.getitem and type(args[1]) is tuple:
                 args = args[0], tuple(slice(None) if type(x) is slice else x for x in args[1])
             outcome = tried(self.function, args, options, writes, item)
@@ -362,8 +364,9 @@ def step(
         array.base.passes = max((each.base.passes for each in call.arrays), default=0)
     note(reading, function, [*call.arrays, array], cost)
     is_ufunc = type(function) is np.ufunc or function in IN_PLACE or (record and record.op)
-    # NumPy's own complex products differ between its arrays and its scalars.
-    reading.is_inexact |= bool(is_ufunc) and any(x.dtype.kind == "c" for x in (*call.arrays, array))
+    if is_ufunc and IN_PLACE.get(function, function) not in _EXACT_IN_EACH_PART:
+        # NumPy's own complex products depend on the processor.
+        reading.is_inexact |= any(x.dtype.kind == "c" for x in (*call.arrays, array))
     return array
 
 

@@ -16,6 +16,7 @@ from lanewise.core.shapes import Shape, Strides, dense_strides
 from lanewise.core.sizes import smaller
 from lanewise.graph import trees
 from lanewise.graph.trees import Args, Options
+from lanewise.lower.inference import Memo
 from lanewise.runtime.call import lowered_as_it_is
 from lanewise.runtime.explain import intercepted
 from lanewise.system import host_memory
@@ -38,22 +39,29 @@ def memory_order(strides: Strides) -> tuple[int, ...]:
     return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
 
-def tiny_like(array: Array, longest: int) -> object:
+def tiny_like(array: Array, longest: int, memo: Memo) -> object:
     """Ones with its dtype and layout, and short axes. What they show of its Sizes is guarded."""
     shape, strides, _ = array.layout
     if array.base.scalar:
         return array.dtype.type(1)
-    small = tuple([int(smaller(extent, longest)) for extent in shape])
     if len(shape) < 2:
-        return np.ones(small, array.dtype)
-    order = memory_order(strides)
-    moving = tuple(n if stride else 1 for n, stride in zip(small, strides, strict=True))
-    dense = dense_strides(shape, array.dtype.itemsize, order)
-    is_dense = all(n == 1 or a == b for n, a, b in zip(small, strides, dense, strict=True))
-    spaced = dense_strides(moving, array.dtype.itemsize * (1 if is_dense else 2), order)
+        return np.ones([int(smaller(extent, longest)) for extent in shape], array.dtype)
+    small, moving, spaced = memo(_tiny_layout, shape, strides, array.dtype.itemsize, longest)
     memory = np.ones(2 * math.prod(small), array.dtype)
     ones: host_memory.Array = np.ndarray(moving, array.dtype, memory, 0, spaced)
     return ones if moving == small else np.broadcast_to(ones, small)
+
+
+def _tiny_layout(
+    shape: Shape, strides: Strides, itemsize: int, longest: int
+) -> tuple[Shape, Shape, Strides]:
+    """Its shape, that without the axes which only repeat, and its strides."""
+    small = tuple([int(smaller(extent, longest)) for extent in shape])
+    order = memory_order(strides)
+    moving = tuple(n if stride else 1 for n, stride in zip(small, strides, strict=True))
+    dense = dense_strides(shape, itemsize, order)
+    is_dense = all(n == 1 or a == b for n, a, b in zip(small, strides, dense, strict=True))
+    return small, moving, dense_strides(moving, itemsize * (1 if is_dense else 2), order)
 
 
 def tried(
