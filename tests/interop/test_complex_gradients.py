@@ -63,7 +63,9 @@ def test_forward_mode_is_the_frameworks_own(function):
     for library, jvp, xp in (JAX, jax.jvp, jnp), (TORCH, torch.func.jvp, torch):
         given = [tuple(map(library.array, each)) for each in (points, tangents)]
         got, wanted = (jvp(lambda *args, xp=xp: function(xp, *args), *given)[1] for xp in (lw, xp))
-        np.testing.assert_allclose(library.numpy(got.clone() if library is TORCH else got), wanted, 1e-4, 1e-5)
+        np.testing.assert_allclose(
+            library.numpy(got.clone() if library is TORCH else got), wanted, 1e-4, 1e-5
+        )
 
 
 def test_pytorchs_conjugate_and_negative_bits_are_heeded():

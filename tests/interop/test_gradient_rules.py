@@ -201,7 +201,11 @@ COMPLEX_CASES = [
         case
         for name in ["sum", "mean", "var", "std"]
         for case in [
-            ("rolling", with_gaps(lw.rolling, window=4, reduce=name, min_count=1, skipna=True, center=True), (3, 4)),
+            (
+                "rolling",
+                with_gaps(lw.rolling, window=4, reduce=name, min_count=1, skipna=True, center=True),
+                (3, 4),
+            ),
             ("segment_reduce", by_label(name, LABELS[[0, 2, 0, 2]]), (4, 2)),
         ]
     ),

@@ -22,7 +22,9 @@ def by_mpmath(function):
 
     def of_one(*values):
         found = mpmath.mpc(function(*(mpmath.mpc(complex(z)) for z in values)))
-        parts = (max(min(x, HUGE), -HUGE) if abs(x) > 1 / HUGE else 0 for x in (found.real, found.imag))
+        parts = (
+            max(min(x, HUGE), -HUGE) if abs(x) > 1 / HUGE else 0 for x in (found.real, found.imag)
+        )
         return from_parts(*(np.longdouble(mpmath.nstr(x, 25)) for x in parts))
 
     def oracle(*operands):
@@ -84,7 +86,9 @@ def operands_of(name, dtype, count):
     z, w = (hard_values(dtype, count, seed) for seed in range(2))
     if name == "pow":  # a larger exponent leaves the angle no digits
         w = np.random.default_rng(2).normal(size=(count, 2)) @ [1, 1j]
-        return z, (w * np.resize([0.1, 1, 300], count) / np.maximum(abs(np.log(z)), 1)).astype(dtype)
+        return z, (w * np.resize([0.1, 1, 300], count) / np.maximum(abs(np.log(z)), 1)).astype(
+            dtype
+        )
     if name == "exp2":
         z = z / np.resize([1, np.log(2)], count).astype(z.real.dtype)  # to where it overflows
         return (z[(abs(z.real) < 2000) & (abs(z.imag) < 2.0**30)],)
@@ -143,7 +147,9 @@ def test_special_cases_are_those_of_c(name, dtype):
     for ours, theirs in (got.real, wanted.real), (got.imag, wanted.imag):
         is_right = np.isclose(abs(ours), abs(theirs), rtol=1e-6, atol=0, equal_nan=True)
         is_right &= is_open | (np.signbit(ours) == np.signbit(theirs))
-        assert is_right.all(), list(zip(z[~is_right], got[~is_right], wanted[~is_right], strict=True))
+        assert is_right.all(), list(
+            zip(z[~is_right], got[~is_right], wanted[~is_right], strict=True)
+        )
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,9 @@ def test_a_large_part_costs_the_small_one_no_accuracy(dtype):
     z = ((real + 1000) * 1e20 + 1e-20j * imag).astype(dtype)
     for total in lw.sum(z).item(), lw.cumsum(z)[-1].item():
         for got, terms in (total.real, z.real), (total.imag, z.imag):
-            assert got == pytest.approx(math.fsum(terms), rel=max(float(np.finfo(dtype).eps), 1e-14), abs=0)
+            assert got == pytest.approx(
+                math.fsum(terms), rel=max(float(np.finfo(dtype).eps), 1e-14), abs=0
+            )
 
 
 def test_an_exact_sum_is_exact_in_each_part():
@@ -48,7 +50,9 @@ def test_lengths_around_vectors_and_chunks(dtype):
         cut = z[1 : 1 + length]
         assert lw.sum(cut) == cut.sum(), length
         for name in "cumsum", "flip", "conj", "imag":
-            np.testing.assert_array_equal(getattr(lw, name)(cut), getattr(np, name)(cut), strict=True)
+            np.testing.assert_array_equal(
+                getattr(lw, name)(cut), getattr(np, name)(cut), strict=True
+            )
 
 
 @dtypes

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.ops.views import stored
 
 MODES = ["constant", "edge", "reflect", "symmetric", "wrap"]
 X = np.arange(120).reshape(4, 5, 6) * 7 % 31
@@ -111,6 +112,17 @@ def test_a_stencil_reads_no_padded_copy(mode, device):
     assert_same(fused(there, mode), laplacian(x, mode, np))
     plan = lw.explain(fused, there, mode)
     assert (plan.passes, plan.scratch) == (1, 0)
+
+
+def test_maps_that_are_merged_at_a_seam_still_come_before_their_readers():
+    def steps(xp, keep, x):
+        late, early = (xp.concat([v[1:], v[:1]]) for v in (xp.cumsum(xp.cumsum(x)), x))
+        first, second = keep(late + 1), keep(late * 2)
+        return first, second + early, second - early
+
+    x = np.arange(5.0)
+    fused = lw.fuse(lambda x: steps(lw, lambda v: stored.call(None, v), x))
+    np.testing.assert_array_equal(fused(x), steps(np, np.copy, x))
 
 
 def test_joins_and_blocks_fold_into_their_readers(device):

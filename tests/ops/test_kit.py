@@ -75,7 +75,9 @@ def test_a_bad_selection_is_an_error_and_not_an_empty_pass():
 def test_each_part_of_a_complex_result_is_judged():
     x = np.array([1e6 + 1j, np.inf])
     total, product = oracles.along_axes(oracles.total)(x[:1]), oracles.of_complex(np.square, x)
-    assert total.accepts(np.array(1e6 + 1e-9 + 1j)) and not total.accepts(np.array(1e6 + 1.000000001j))
+    assert total.accepts(np.array(1e6 + 1e-9 + 1j)) and not total.accepts(
+        np.array(1e6 + 1.000000001j)
+    )
     assert product.accepts(np.array([x[0] ** 2, 0])).all()
     assert product.accepts(np.array([x[0] ** 2 + 0.01j, 0])).tolist() == [False, True]
 

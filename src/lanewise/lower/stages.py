@@ -37,6 +37,8 @@ class Stage:
         """After a change to its loops, or to the levels of those before it."""
         whole, between = max((each.level for each in self.sources), default=(0, 0))
         self.level = (whole, between + 1) if self.is_a_join else (whole + 1, 0)
+        if self.merged_into:  # Its readers must still come after the loop that it gave up.
+            self.level = self.merged_into.level
         vars(self).pop("loops", None)
 
     def take_over(self, others: Sequence[Stage]) -> None:
