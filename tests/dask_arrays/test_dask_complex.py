@@ -12,7 +12,7 @@ LABELS = np.arange(23) % 4
 
 
 def by_label(reduce, z):
-    return np.array([reduce(z[LABELS == label], axis=0) for label in range(4)])
+    return np.array([reduce(z[label == LABELS], axis=0) for label in range(4)])
 
 
 #: Ours, then NumPy's where it is spelt in another way.
