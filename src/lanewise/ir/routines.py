@@ -42,20 +42,23 @@ class Body(NamedTuple):
 
 
 def is_call(node: Expr) -> bool:
-    """Of a slow routine."""
-    return node.op in ("call", "call_if") and _ROUTINES[node.attr].is_slow
+    return node.op in ("call", "call_if")
+
+
+def is_slow_call(node: Expr) -> bool:
+    return is_call(node) and _ROUTINES[node.attr].is_slow
 
 
 def is_costly(roots: Iterable[Expr]) -> bool:
     """Whether computing these takes about as long as reading them from memory would."""
-    return any(map(is_call, walk(roots)))
+    return any(map(is_slow_call, walk(roots)))
 
 
 def cost_of(roots: Iterable[Expr], stop: Iterable[Expr] = ()) -> int:
     """About the time that a vector of these takes, in that of an addition."""
 
     def own(node: Expr) -> int:
-        if is_call(node):
+        if is_slow_call(node):
             return 50
         if node.op in ("div", "sqrt"):
             return 10 if node.dtype.is_float else 60

@@ -35,7 +35,7 @@ from lanewise.ir.expr import (
 )
 from lanewise.ir.loops import CheckLoop, Loop, MapLoop, Store
 from lanewise.ir.numerics import less_equal, pack, swap_bytes, trunc, unpack
-from lanewise.ir.routines import cost_of, is_call, is_costly
+from lanewise.ir.routines import cost_of, is_slow_call, is_costly
 from lanewise.lower.joins import Join, Joins, join_of
 from lanewise.lower.scalars import HostProgram, HostValue, imaginary_part, real_part
 from lanewise.lower.stages import Emit, Stage
@@ -300,7 +300,7 @@ def _is_complex(operand: Value | Weak) -> bool:
 
 
 def _ends_in_a_call(expr: Expr, sources: Sequence[Value]) -> bool:
-    return any(map(is_call, walk([expr], stop=[source.expr for source in sources])))
+    return any(map(is_slow_call, walk([expr], stop=[source.expr for source in sources])))
 
 
 def moving_strides(shape: Shape, strides: Strides) -> Strides:

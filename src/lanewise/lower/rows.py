@@ -24,7 +24,7 @@ from lanewise.ir.loops import (
     expressions_of,
     stores_of,
 )
-from lanewise.ir.routines import is_call
+from lanewise.ir.routines import is_slow_call
 from lanewise.lower.lowering import moving_strides
 from lanewise.lower.rewrites import over, rewritten
 
@@ -194,7 +194,7 @@ def _at_each_point(loop: Member) -> Sequence[Expr]:
 
 def _shared_calls(loops: Sequence[Member]) -> list[Expr]:
     """Those that several loops make at every point, with the outermost last."""
-    calls = Counter(x for loop in loops for x in filter(is_call, walk(_at_each_point(loop))))
+    calls = Counter(x for loop in loops for x in filter(is_slow_call, walk(_at_each_point(loop))))
     return [call for call in walk(calls) if calls[call] > 1]
 
 
@@ -207,7 +207,7 @@ def _slow_for_each_row(rows: Rows, loop: Member) -> Iterator[Expr]:
         ):
             still.add(node)
     for part in dict.fromkeys(x for node in nodes if node not in still for x in node.args):
-        if part in still and any(is_call(x) or x.op in ("div", "sqrt") for x in walk([part])):
+        if part in still and any(is_slow_call(x) or x.op in ("div", "sqrt") for x in walk([part])):
             yield part
 
 
