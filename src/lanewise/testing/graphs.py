@@ -126,7 +126,8 @@ class _GraphDrawer:
         op = self._pick(
             *("sum", "sum", "mean", "nanmax", "min", "argmax", "any", "copy", "transpose"),
             *(("segment_reduce", "index_add", "scatter") if shape else ()),
-            *(("multiply", "multiply", "divide") if is_unordered else ()),
+            # With more axes, these would keep their operands' order, which outputs here do not.
+            *(("multiply", "divide") if is_unordered and len(shape) < 2 else ()),
         )
         if op in ("multiply", "divide"):
             return self._add(op, x, self._partner())

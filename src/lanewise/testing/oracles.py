@@ -62,7 +62,7 @@ def taken(operand: ArrayLike, dtype: Dtype, scaling: bool = False) -> Array:
 def of_complex(function: Formula, *operands: Array, growth: Formula | None = None) -> Expected:
     """Within 4 ulp of the magnitude, and as much again for NumPy's own error, times its `growth`.
 
-    NumPy overflows on the way and has special cases of its own, so those are not judged.
+    NumPy overflows on the way and has special cases of its own, so neither is judged.
     """
     dtype, values = operands[0].dtype, np.broadcast_arrays(*map(wide, operands))
     exact = np.asarray(function(*values))
@@ -70,7 +70,7 @@ def of_complex(function: Formula, *operands: Array, growth: Formula | None = Non
     slack = 4 * (ulp(abs(exact), dtype) + own_error)
     parts = abs(np.array([part for z in values for part in (z.real, z.imag)]))
     is_moderate = ((parts < 2.0**300) & ((parts > 2.0**-300) | (parts == 0))).all(0)
-    is_judged = is_moderate & np.isfinite(abs(exact)) & np.isfinite(slack)
+    is_judged = is_moderate & (abs(exact) <= np.finfo(dtype).max) & np.isfinite(slack)
     result = dtype if is_complex(exact.dtype) else part_of(dtype)
     return Expected.near(exact, np.where(is_judged, slack, UNJUDGED), result)
 
@@ -473,6 +473,8 @@ def segment_reduce(
     if reduce in ("argmin", "argmax"):
         expected = Expected(np.append(-1, np.flatnonzero(heeded))[expected.values])
     dtype = expected.values.dtype
+    if fill is None and reduce == "mean":
+        return expected  # which for no complex numbers is NaN in both parts, as in NumPy
     if fill is None:
         defaults = {"sum": 0, "prod": 1, "argmin": -1, "argmax": -1, "logsumexp": -np.inf}
         fill = defaults.get(reduce, np.nan if is_float(dtype) else 0)
