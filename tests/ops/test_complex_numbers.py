@@ -81,7 +81,7 @@ def test_out_may_be_a_part_of_the_operand():
         lambda xp: xp.prod(Z, 1, where=Z.real > 0),
         lambda xp: xp.var(Z, 1, where=Z.real > 0),
         lambda xp: xp.average(Z.real, 0, Z[:, 0]),
-        lambda xp: xp.diff(Z, axis=0),
+        lambda xp: xp.logical_and(Z, 1j) & xp.logical_not(xp.logical_or(Z.imag, 0j)),
         lambda xp: xp.bitwise_invert(xp.isclose(Z, 1 + 2.00001j)),
         lambda xp: xp.interp(np.arange(4.0), np.array([1.0, 2]), Z[:, 0], 1j, -1j),
         lambda xp: xp.histogram(Z.real, 2, (-1, 2), weights=Z)[0],
@@ -93,6 +93,13 @@ def test_options_mean_what_they_do_in_numpy(call):
 
 def test_an_empty_group_takes_a_complex_fill():
     assert lw.segment_reduce(Z[0, :2], LABELS, 3, "mean", fill=1j).tolist() == [-3j, 1 + 2j, 1j]
+
+
+def test_a_missing_result_is_nan_in_both_parts():
+    for count, reduce in (0, "mean"), (2, "mean"), (2, "first"):
+        empty = lw.segment_reduce(Z[0, :count], LABELS[:count], 3, reduce)[2]
+        assert np.isnan([empty.real, empty.imag]).all(), (count, reduce)
+    assert np.isnan(lw.rolling(Z[0], 2, "sum")[0].imag)
 
 
 def test_a_tensor_keeps_its_values(device):

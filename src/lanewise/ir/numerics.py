@@ -88,6 +88,12 @@ def cast(x: Expr, source: DType, target: DType) -> Expr:
     return x if source is target else pack(unpack(x, source), target)
 
 
+def no_answer(dtype: DType) -> Expr:
+    """NaN, and for a complex dtype in both parts, as the mean of no numbers is."""
+    nan = const(math.nan, dtype.part)
+    return from_parts(nan, nan) if dtype.is_complex else nan
+
+
 def _in_either_part(test: Callable[[Expr], Expr], x: Expr) -> Expr:
     real, imag = x.parts
     return test(real) | test(imag)

@@ -13,7 +13,7 @@ from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 from lanewise.core.device import CPU, Device
-from lanewise.core.dtypes import DEFAULT_FOR_SCALAR, INT64, UINT64, DType
+from lanewise.core.dtypes import BOOL, DEFAULT_FOR_SCALAR, INT64, UINT64, DType
 from lanewise.core.errors import Error, InvalidTypeError, blame
 from lanewise.core.locks import run_with
 from lanewise.core.scalars import encode
@@ -35,7 +35,7 @@ from lanewise.ir.expr import (
 )
 from lanewise.ir.loops import CheckLoop, Loop, MapLoop, Store
 from lanewise.ir.numerics import less_equal, pack, swap_bytes, trunc, unpack
-from lanewise.ir.routines import cost_of, is_slow_call, is_costly
+from lanewise.ir.routines import cost_of, is_costly, is_slow_call
 from lanewise.lower.joins import Join, Joins, join_of
 from lanewise.lower.scalars import HostProgram, HostValue, imaginary_part, real_part
 from lanewise.lower.stages import Emit, Stage
@@ -325,6 +325,9 @@ def host_parts(number: Weak) -> tuple[Weak, Weak]:
 
 def passed(value: Weak, dtype: DType, argument: str = "the scalar") -> Expr:
     """A Python number as a kernel argument of `dtype`."""
+    if kind_of(value) is complex and dtype is BOOL:
+        real, imag = (passed(part, BOOL, argument) for part in host_parts(value))
+        return real | imag
     if kind_of(value) is complex:
         as_number(value, argument, dtype)
         return from_parts(*(passed(part, dtype.part, argument) for part in host_parts(value)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +12,7 @@ from lanewise.core.shapes import Shape, as_axis, as_flag, line_up
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.expr import Expr, const, select
+from lanewise.ir.numerics import no_answer
 from lanewise.lower.lowering import computed, lowering, passed
 from lanewise.lower.scalars import NATIVE_FORMS
 from lanewise.lower.values import Value, as_number
@@ -119,7 +119,9 @@ NATIVE_FORMS[_exactly] = lambda fill, dtype: fill if dtype.is_float else None
 def filling(default: int | None, dtype: DType, fill: object) -> Expr:
     """What an empty group gets."""
     if fill is None:
-        return const(math.nan if dtype.is_inexact and default is None else default or 0, dtype)
+        return (
+            no_answer(dtype) if dtype.is_inexact and default is None else const(default or 0, dtype)
+        )
     if dtype.is_complex:
         return passed(as_number(fill, "fill", dtype), dtype)
     return passed(computed(_exactly, as_number(fill, "fill"), dtype), dtype, "fill")

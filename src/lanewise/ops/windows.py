@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import typing
 from collections.abc import Iterator
 from functools import partial
@@ -16,7 +15,7 @@ from lanewise.core.sizes import smaller
 from lanewise.graph.op import OPS, stopped
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir import accumulators, numerics
-from lanewise.ir.expr import Expr, const, scalar, select
+from lanewise.ir.expr import Expr, scalar, select
 from lanewise.ir.moments import mean_of_moments, moments, weighted_offsets
 from lanewise.ir.reducer import Values, product
 from lanewise.lower.values import Value
@@ -98,7 +97,7 @@ def _rolling(
     def finish(state: Values, _: Expr) -> Expr:
         count = state[-1]
         enough = count >= scalar(smaller(span.least, most + 1), count.dtype)
-        return select(enough, fold.finish(state[:-1], count), const(math.nan, fold.dtype))
+        return select(enough, fold.finish(state[:-1], count), numerics.no_answer(fold.dtype))
 
     counted = Fold(product(fold.reducer, counter), (*fold.inputs, heeded), finish, fold.dtype)
     return scanned(x, counted, along, *span.reach)

@@ -115,6 +115,11 @@ def cast(values: ArrayLike, dtype: Dtype) -> Array:
     return np.asarray(np.rint(exact / spacing) * spacing, np.float32).astype(dtype)
 
 
+def nan_of(dtype: Dtype) -> Array:
+    """A complex one has NaN in both parts."""
+    return cast(complex(np.nan, np.nan) if is_complex(dtype) else np.nan, dtype)
+
+
 def promoted(*operands: ArrayLike | Dtype) -> Dtype:
     """NumPy 2 promotion, in which bfloat16 acts as float16 does, and the two meet in float32."""
     kinds = [getattr(operand, "dtype", operand) for operand in operands]

@@ -30,6 +30,7 @@ _OUTS = (None, None, None, "over", "across", *(each for each in LAYOUTS if each 
 _PARTNERS = ("alike", "alike", "dense", "row", "column", "scalar", "mixed")
 _LABELS = ("uniform", "uniform", "sorted", "hot", "plan", "bad")
 _DRAWS_PER_SHAPE = 10
+_MOST_IN_WINDOWS = 2_000_000  # elements, as the oracle copies out every window
 _CHEAP_POINTS = 1000  # larger cases get fewer calls, as the oracle is slow
 
 
@@ -104,6 +105,8 @@ def _random_scene(draw: random.Random, record: Record) -> Scene:
         shape = _random_shape(draw, len(shape))
     row = _row_size(Scene(shape, axis))
     groups = min(draw.choice((1, 2, 7, 40, 300, 3000, 20_000)), 1 + scenes.LARGE // max(row, 1))
+    if record.scenes is scenes.WINDOWS:
+        groups = min(groups, 1 + _MOST_IN_WINDOWS // max(math.prod(shape), 1))
     labels = [each for each in _LABELS if any(scene.labels == each for scene in record.scenes)]
     return Scene(
         shape,

@@ -31,6 +31,7 @@ from lanewise.testing.exact import (
     from_parts,
     is_complex,
     is_float,
+    nan_of,
     part_of,
     promoted,
     ulp,
@@ -246,7 +247,7 @@ def _sum_dtype(x: Array, dtype: Dtype | None) -> Dtype:
 
 def _parts(x: Array, skipna: bool) -> tuple[Array, Array]:
     """An element that is skipped is NaN in both."""
-    z = np.where(present_in(x, skipna), x, from_parts(*np.full(2, np.nan, part_of(x.dtype))))
+    z = np.where(present_in(x, skipna), x, nan_of(x.dtype))
     return z.real, z.imag
 
 
@@ -461,7 +462,7 @@ def segment_reduce(
     size: int,
     reduce: str = "sum",
     axis: int = 0,
-    fill: float | None = None,
+    fill: ArrayLike | None = None,
     skipna: bool = False,
     ignore: int | None = None,
     statistic: Oracle | None = None,
@@ -473,11 +474,9 @@ def segment_reduce(
     if reduce in ("argmin", "argmax"):
         expected = Expected(np.append(-1, np.flatnonzero(heeded))[expected.values])
     dtype = expected.values.dtype
-    if fill is None and reduce == "mean":
-        return expected  # which for no complex numbers is NaN in both parts, as in NumPy
     if fill is None:
         defaults = {"sum": 0, "prod": 1, "argmin": -1, "argmax": -1, "logsumexp": -np.inf}
-        fill = defaults.get(reduce, np.nan if is_float(dtype) else 0)
+        fill = defaults.get(reduce, nan_of(dtype) if is_float(dtype) else 0)
     return expected.unless(groups.count(present_in(x, skipna)) == 0, cast(fill, dtype))
 
 

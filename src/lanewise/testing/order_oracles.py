@@ -19,6 +19,7 @@ from lanewise.testing.exact import (
     comparable,
     float_dtype,
     is_float,
+    nan_of,
     part_of,
     ulp,
     wide,
@@ -72,7 +73,7 @@ def rolling(
     expected = oracles.GROUP_STATISTICS[reduce](over, values, skipna=skipna, **options)
     dtype = part_of(dtype) if reduce in ("var", "std") else dtype
     expected = expected._replace(values=cast(expected.values, dtype))
-    return expected.unless(count < min_count, cast(np.nan, dtype))
+    return expected.unless(count < min_count, nan_of(dtype))
 
 
 def argsort(x: Array, axis: int | None, descending: bool = False) -> Expected:
