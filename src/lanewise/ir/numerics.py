@@ -26,7 +26,7 @@ from lanewise.core.dtypes import (
 )
 from lanewise.core.errors import InvalidTypeError
 from lanewise.core.scalars import encode
-from lanewise.ir.expr import Expr, by_parts, const, select
+from lanewise.ir.expr import Expr, by_parts, const, from_parts, select
 
 
 def working(dtype: DType) -> DType:
