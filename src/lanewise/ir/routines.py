@@ -41,9 +41,13 @@ class Body(NamedTuple):
         return len(walk([self.result])) > 100
 
 
+def is_any_call(node: Expr) -> bool:
+    return node.op in ("call", "call_if")
+
+
 def is_call(node: Expr) -> bool:
     """Of a slow routine."""
-    return node.op in ("call", "call_if") and _ROUTINES[node.attr].is_slow
+    return is_any_call(node) and _ROUTINES[node.attr].is_slow
 
 
 def is_costly(roots: Iterable[Expr]) -> bool:

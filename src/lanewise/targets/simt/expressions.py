@@ -8,7 +8,7 @@ from functools import cache
 from lanewise.core.dtypes import BOOL, DType
 from lanewise.ir.expr import Expr, walk
 from lanewise.ir.reducer import Reducer, Values
-from lanewise.ir.routines import Body, body_of, is_call
+from lanewise.ir.routines import Body, body_of, is_any_call
 
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "shl": "<<"}
 _BITWISE = {"and": "&", "or": "|", "xor": "^", "shr": ">>"}
@@ -50,7 +50,7 @@ def spell(node: Expr, args: Sequence[str]) -> str:
         return from_bits(dtype, bits)
     if op == "div" and not dtype.is_float:
         return f"{args[0]} / {args[1]}"
-    if is_call(node):
+    if is_any_call(node):
         given = args[-len(body_of(node).parameters) :]
         call = f"{body_of(node).name}({', '.join(given)})"
         return call if op == "call" else f"{args[0]} ? {call} : {args[1]}"
@@ -94,7 +94,7 @@ def reducer_functions(reducer: Reducer, tag: str = "") -> list[str]:
 def routine_functions(nodes: Iterable[Expr]) -> list[str]:
     """A function for each routine that the nodes call, after those that it calls itself."""
     functions: list[str] = []
-    for call in filter(is_call, nodes):
+    for call in filter(is_any_call, nodes):
         body = body_of(call)
         functions += _routine_functions(body, call.op == "call_if" and body.is_long)
     return functions
