@@ -55,6 +55,7 @@ from lanewise.array_api.creation import (
 from lanewise.array_api.dtypes import Info as __array_namespace_info__
 from lanewise.array_api.dtypes import astype, can_cast, finfo, iinfo, isdtype, result_type
 from lanewise.array_api.ranges import arange, linspace
+from lanewise.array_api.signs import sign
 from lanewise.array_api.sums import beyond_the_standard as __getattr__  # noqa: F401
 from lanewise.array_api.sums import cumulative_prod, cumulative_sum, prod, std, sum, var
 from lanewise.arrays.tensor import Tensor as _Tensor
@@ -99,7 +100,6 @@ from lanewise.ops.exact import (
     reciprocal,
     remainder,
     round,
-    sign,
     signbit,
     square,
     trunc,

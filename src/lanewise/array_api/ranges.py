@@ -21,7 +21,7 @@ from lanewise.ops.elementwise import add, cast, multiply, where
 from lanewise.ops.exact import floor
 
 
-def _as_number(x: float | Tensor, dtype: DType | None) -> float:
+def _as_number(x: complex | Tensor, dtype: DType | None) -> float:
     """A whole float is an int to an integer dtype, so that no digit is lost."""
     number = typing.cast(float, x.item() if isinstance(x, Tensor | np.generic) else x)
     if dtype is not None and dtype.is_integer and isinstance(number, float) and number.is_integer():
@@ -98,8 +98,8 @@ def _is_whole_range(stop: float, dtype: DType | None) -> bool:
 
 
 def linspace(
-    start: float,
-    stop: float,
+    start: complex,
+    stop: complex,
     /,
     num: int,
     *,
@@ -110,7 +110,7 @@ def linspace(
     """As NumPy's, an integer dtype rounds down."""
     element, (count,) = as_dtype(FLOAT64 if dtype is None else dtype), as_shape(num, "num")
     first, last = _as_number(start, element), _as_number(stop, element)
-    if np.iscomplexobj([first, last]):
+    if np.iscomplexobj(first) or np.iscomplexobj(last):
         line = partial(linspace, num=count, device=device, endpoint=endpoint)
         both = joined(line(first.real, last.real), line(first.imag, last.imag))
         return asarray(both, dtype=dtype)

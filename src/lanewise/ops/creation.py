@@ -79,7 +79,7 @@ def _full(value: Number = 0, shape: Ints = (1,), dtype: Dtype = FLOAT64) -> Valu
 @declare(_full)
 def full(
     shape: AxesLike,
-    value: NumberLike,
+    value: NumberLike | complex,
     dtype: DTypeLike = None,
     device: str | Device | None = None,
     *,
