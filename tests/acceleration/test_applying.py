@@ -101,6 +101,13 @@ def test_the_function_is_called_as_often_and_in_the_same_order(cache):
     assert repr(lw.accelerate(calls)(X)) == repr(calls(X))
 
 
+@pytest.mark.parametrize("length", [3, 37, 500, 40_000])
+def test_equal_rows_give_equal_results(length):
+    sums = lw.accelerate(lambda x: np.apply_along_axis(lambda row: row.sum(), 1, x))
+    for _ in range(20):
+        assert len(set(sums(np.tile(RNG.normal(size=length), (9, 1))))) == 1
+
+
 def test_a_row_is_a_view_that_the_function_may_write():
     def cleared(row):
         row[0] = 0

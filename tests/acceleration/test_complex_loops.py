@@ -116,6 +116,24 @@ def test_numpys_functions_give_the_bits_that_whole_arrays_get(dtype):
     np.testing.assert_allclose(got, formula(z), atol=200 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_a_whole_power_has_the_same_bits_whether_or_not_it_is_known(dtype):
+    @lw.accelerate
+    def powers(z, first, count):
+        out = np.empty((count, len(z)), z.dtype)
+        for n in range(count):
+            for i in range(len(z)):
+                out[n, i] = z[i] ** (first + n)
+        return out
+
+    z = np.append(drawn(30), [2 - 1j, 1e-30j, 1e30]).astype(dtype)
+    with must_be_native():
+        got = powers(z, -9, 200)
+    for n in range(-9, 191):
+        np.testing.assert_array_equal(got[n + 9], lw.pow(z, n))
+    assert got[9:29, 30].tolist() == [(2 - 1j) ** n for n in range(20)]
+
+
 def escape_counts(grid):
     counts = np.zeros(grid.shape, np.int32)
     for i in range(grid.shape[0]):

@@ -63,6 +63,7 @@ z + x; z - 1j; -z; z.conj(); np.conj(z.T); z.real * 1; z.imag[1:] + 1; np.real(z
 x + 0j; f * 1j; f + complex(t, 1); z == z[0]; np.isnan(z); np.where(m, z, t); z.astype('c8'); z / z[0]
 z.real[m] = 0; z.imag[:] = z.real; h = z.imag\\nh *= 2\\nz + 1; z[1:] += z[:-1]; z[0] = 2j; z.round()
 np.roll(z, 2, 1); np.concatenate([z, x]); np.zeros(3, complex) + 1; np.full(4, 1j * t) + v[:4]
+np.sqrt(np.full(3, complex(1e308, np.nan)) + 0); (n + 19j) ** abs(n)
 np.isclose(z, z + 1e-9); np.pad(z, 1); np.diff(z); x.conj() + 1; z[m]; np.nan_to_num(z / m)
 """
 ROUNDED = """
@@ -185,6 +186,7 @@ x[i + 9] = 1; x[i] = v[:3]; x[r[:4]]; x[m] = v; v[v] = 1; np.bincount(i); np.bin
 np.histogram(s); np.histogram(x, 3, (2, 1)); np.histogram(x, v); np.digitize(x, v); x @ x; z // 2
 np.einsum('ij,ij', x, x.T); np.einsum('i->j', v); np.linspace(0, 1, t); np.arange(0, 1, 0); np.eye(t)
 np.add.reduceat(v, [7]); sliding_window_view(v, 9); np.diag(c); np.diag(x)[0] = 1; v[0] = 1j; x += z
+np.histogram(v * 1, 4, (0.7, 0)); np.histogram2d(v * 1, v, 4, [[0, 1], [t - 2, 0]])
 np.interp(x, e, v); np.meshgrid(v, indexing='x'); np.arange(300, 400, dtype='u1'); np.place(x, w, 1)
 """),
 )

@@ -20,10 +20,13 @@ Index = tuple[int, ...]
 
 _NUMBERS = float, int, complex, np.number, np.bool_
 _MOST_AXES = 8
-# The caller has had the first result already, to learn its type.
+# The first result comes by itself, as it decides the dtype. It too comes from a loop, so that equal
+# rows are summed in the same order.
 _SOURCE = """
-def once(function, {parameters}):
-    return function({given})
+def once(turns, function, {parameters}):
+    for _ in range(turns):
+        value = function({given})
+    return value
 
 def applied(function, out, kinds, store, {parameters}):
 {nest}
@@ -124,7 +127,7 @@ def vectorized(rewrite: Rewrite, whole: np.vectorize, /, *args: Any, **options: 
     excluded = [at for at, key in enumerate(given) if key not in mapped]
 
     def by_numpy(otypes: Any, part: slice) -> Any:
-        own = np.vectorize(partial(once, whole.pyfunc), otypes, None, excluded, whole.cache)
+        own = np.vectorize(partial(once, 1, whole.pyfunc), otypes, None, excluded, whole.cache)
         return own(*(x.flat[part] if key in arrays else x for key, x in given.items()))
 
     first = by_numpy(whole.otypes, slice(1))
@@ -160,7 +163,7 @@ def applied_along_axis(
     rows, rank, axis = np.moveaxis(arr, axis, -1), arr.ndim - 1, axis % arr.ndim
     arguments = _Argument(None, "{name}[{index}]"), *map(_Argument, [*[None] * len(args), *options])
     once, applied = _loops(rewrite, func1d, rank, arguments)
-    first = np.asanyarray(once(func1d, rows[(0,) * rank], *args, *options.values()))
+    first = np.asanyarray(once(1, func1d, rows[(0,) * rank], *args, *options.values()))
     like = np.asarray(first) if isinstance(first, np.matrix) else first
     out = np.zeros_like(like, shape=rows.shape[:-1] + first.shape)
 

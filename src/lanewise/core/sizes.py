@@ -123,8 +123,12 @@ def _comparison(
     plain: Callable[[float, float], bool], guarded: Callable[[Size, Size | int], bool]
 ) -> Callable[[object, object], bool]:
     def method(self: Any, other: object) -> Any:
-        if isinstance(other, float):  # any size compares in the same way with an infinity
-            return plain(int(self) if math.isfinite(other) else 0, other)
+        if isinstance(other, float) and not math.isfinite(other):
+            return plain(0, other)  # as any size does
+        if isinstance(other, float) and other % 1:
+            above = math.ceil(other)
+            return plain(above - 1 if _is_less(self, above) else above, other)
+        other = int(other) if isinstance(other, float) else other
         return guarded(self, other) if isinstance(other, int | Size) else NotImplemented
 
     return method

@@ -9,8 +9,8 @@ import math
 from collections.abc import Callable
 from functools import wraps
 
-from lanewise.core.dtypes import BOOL, COMPLEX128
-from lanewise.ir.complexes import Parts, divide, is_zero, longer, routines_for
+from lanewise.core.dtypes import COMPLEX128, INT64
+from lanewise.ir.complexes import Parts, divide, is_zero, longer, multiply, routines_for
 from lanewise.ir.elementary import exponentials, logarithms, trigonometry
 from lanewise.ir.elementary.geometry import angle_in_parts, atan2, fine_atan, hypot
 from lanewise.ir.elementary.tools import constant_pair, low_bits
@@ -24,6 +24,7 @@ from lanewise.ir.numerics import (
     nearest_whole,
     pack,
     signbit,
+    split_exponent,
     times_sign,
 )
 from lanewise.ir.pairs import Pair, exact_product, exact_sum
@@ -100,7 +101,7 @@ def expm1(a: Expr, b: Expr) -> Parts:
 
 @_in_own_type
 def sqrt(a: Expr, b: Expr) -> Parts:
-    boost, is_large = 2.0**a.dtype.precision, longer(a, b) > 1
+    boost, is_large = 2.0**a.dtype.precision, (abs(a) > 1) | (abs(b) > 1)
     scale = select(is_large, a.like(0.25), boost * boost)
     root = ((abs(a * scale) + hypot(a * scale, b * scale)) * 0.5).sqrt()
     root = select(is_inf(b), abs(b), root * select(is_large, a.like(2), 1 / boost))
@@ -309,25 +310,77 @@ def _power(a: Expr, b: Expr, c: Expr, d: Expr) -> Parts:
     return select(is_zero(c, d), a.like(1), real), select(is_zero(c, d), a.like(0), imag)
 
 
-power = _in_float64(_power)
-#: Up to this, a whole exponent is worth steps of its own.
+_ANY_POWER = routines_for(_power)
+#: Up to this, a whole exponent that is known is worth steps of its own.
 MOST_FACTORS = 8
+_EXPONENT_BITS = 7  # of one that is not known
+_Pairs = tuple[Pair, Pair]
+
+
+def _squared(z: _Pairs) -> _Pairs:
+    real, imag = z
+    return (real * real + -(imag * imag)).normal(), (real * imag).scaled(2)
+
+
+def _times(z: _Pairs, a: Expr, b: Expr) -> _Pairs:
+    real, imag = z
+    return (real * a + -(imag * b)).normal(), (real * b + imag * a).normal()
+
+
+def _inverse(z: _Pairs) -> _Pairs:
+    real, imag = z
+    square = (real * real + imag * imag).normal()
+    return real / square, -imag / square
+
+
+def _can_be_squared(a: Expr, b: Expr, count: Expr) -> Expr:
+    """Whether every step to that power keeps all its digits."""
+    size = abs(a) + abs(b)
+    doublings = (abs(split_exponent(size)[1].convert(a.dtype)) + 2) * abs(count)
+    return select(size.eq(0), count > 0, is_finite(size) & (doublings < 400))
+
+
+def _by_squaring(a: Expr, b: Expr, count: Expr) -> Parts:
+    """The steps of `whole_power`, for an exponent that is not known."""
+
+    def chosen(condition: Expr, z: _Pairs, w: _Pairs) -> _Pairs:
+        return z[0].where(condition, w[0]), z[1].where(condition, w[1])
+
+    digits = abs(count).convert(INT64)
+    z = base = Pair.of(a), Pair.of(b)
+    for place in reversed(range(_EXPONENT_BITS - 1)):
+        square, has_begun = _squared(z), digits >= 2 << place
+        z = chosen(
+            has_begun, chosen((digits & 1 << place).ne(0), _times(square, a, b), square), base
+        )
+    real, imag = chosen(count < 0, _inverse(z), z)
+    return real.rounded, imag.rounded
+
+
+_BY_SQUARING = routines_for(_by_squaring)
+
+
+def power(z: Expr, w: Expr) -> Expr:
+    """A whole exponent gives the bits that it gives when it is known."""
+    (a, b), (c, d) = pack(z, COMPLEX128).parts, pack(w, COMPLEX128).parts
+    is_whole = d.eq(0) & c.eq(nearest_whole(c)) & c.ne(0) & (abs(c) < 1 << _EXPONENT_BITS)
+    is_whole &= _can_be_squared(a, b, c)
+    found = (
+        whole.only_if(
+            is_whole, a, b, c, otherwise=other.only_if(~is_whole, a, b, c, d, otherwise=a)
+        )
+        for whole, other in zip(_BY_SQUARING, _ANY_POWER, strict=True)
+    )
+    return select(d.eq(0) & c.eq(2), multiply(z, z), pack(from_parts(*found), z.dtype))
 
 
 def whole_power(z: Expr, count: int) -> Expr:
     """By squaring, in pairs, so that it is exact wherever the result can be."""
     a, b = pack(z, COMPLEX128).parts
-    real, imag = Pair.of(a), Pair.of(b)
+    pairs = Pair.of(a), Pair.of(b)
     for digit in f"{abs(count):b}"[1:]:
-        real, imag = (real * real + -(imag * imag)).normal(), (real * imag).scaled(2)
-        if digit == "1":
-            real, imag = (real * a + -(imag * b)).normal(), (real * b + imag * a).normal()
-    if count < 0:
-        square = (real * real + imag * imag).normal()
-        real, imag = real / square, -imag / square
-    size = abs(a) + abs(b)
-    is_usual = (size < 2.0**48) & ((size > 2.0**-48) | (size.eq(0) & const(count > 0, BOOL)))
-    given = a, b, a.like(count), a.like(0)
-    pairs = zip(routines_for(_power), (real, imag), strict=True)
-    found = (rare.only_if(~is_usual, *given, otherwise=part.rounded) for rare, part in pairs)
+        pairs = _times(_squared(pairs), a, b) if digit == "1" else _squared(pairs)
+    is_rare, given = ~_can_be_squared(a, b, a.like(count)), (a, b, a.like(count), a.like(0))
+    parts = zip(_ANY_POWER, _inverse(pairs) if count < 0 else pairs, strict=True)
+    found = (rare.only_if(is_rare, *given, otherwise=part.rounded) for rare, part in parts)
     return pack(from_parts(*found), z.dtype)

@@ -41,7 +41,8 @@ class Memo:
 
 
 def _key_of(arg: object) -> Hashable:
-    """What it cannot look into gets a key that is never met again."""
+    """What it cannot look into gets a key that is never met again. A Size lives as long as its
+    Sizes, so its address stays its own. The sign of a zero changes no shape."""
     if isinstance(arg, Size):
         return Size, id(arg)
     if isinstance(arg, _PLAIN):

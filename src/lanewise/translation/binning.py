@@ -126,6 +126,7 @@ def _even_edges(
     low, high = (converted(traced(strong(each)), working) for each in (low, high))
     is_exact = abs(converted(concat([low[None], high[None]]), np.float64)) < 2.0**53
     require(is_exact | (x.dtype.kind == "f"), "the range's size", "float64 must hold its ends")
+    require(low <= high, "the range's order", "its end must not be below its start")
     margin = converted(is_point, working)
     return stored.call(None, linspace(low - margin, high + margin, count + 1, dtype=dtype))
 

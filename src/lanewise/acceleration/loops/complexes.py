@@ -198,9 +198,10 @@ def of_ufunc(e: Emitter, ufunc: np.ufunc, operands: list[Scalar]) -> Scalar:
     build, last = elements.builder_of(ufunc), operands[-1]
     given = list(zip(operands, wanted, strict=True))
     if ufunc is np.power and isinstance(last, Number) and known(last.is_numpy) == 0:
-        if known(last.value) is None:
-            raise Stop("its exponent varies", is_numpys=True)
-        return applied(e, build, given[:1], result, known(last.value))
+        if known(last.value) is not None:
+            return applied(e, build, given[:1], result, known(last.value))
+        if last.dtype.is_float:
+            e.check(last.value.ne(constant(e, 0.5, FLOAT64)), "a power is a square root")
     return applied(e, build, given, result)
 
 

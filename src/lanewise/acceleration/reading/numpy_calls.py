@@ -206,11 +206,12 @@ def _is_two(value: Value) -> bool:
 
 
 def _exponent(reading: Reading, function: Callee, x: Value, y: Value) -> Value:
-    """A float that varies is passed as a scalar, so that each new one needs no plan of its own."""
+    """A number that varies is passed as a scalar, so that each new one needs no plan of its own."""
     script = reading.script
-    if not (isinstance(y, Host) and y.kind is float and not y.is_constant):
+    kinds = (float, int) if _is_complex(x) else (float,)
+    if not (isinstance(y, Host) and y.kind in kinds and not y.is_constant):
         return y
-    if script.holds(operator.contains, script.constant(_SPECIAL_EXPONENTS), y):
+    if y.kind is float and script.holds(operator.contains, script.constant(_SPECIAL_EXPONENTS), y):
         return y
     with translating(function):
         dtype = array_of(reading, x).dtype if reading.is_array(x) else np.dtype(float)
