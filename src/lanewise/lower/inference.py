@@ -46,7 +46,7 @@ def _key_of(arg: object) -> Hashable:
     if isinstance(arg, Size):
         return Size, id(arg)
     if isinstance(arg, _PLAIN):
-        return type(arg), arg
+        return cast(Hashable, (type(arg), arg))
     if isinstance(arg, StandIn):
         return arg.element, *map(_key_of, arg._shape)
     if isinstance(arg, slice):
