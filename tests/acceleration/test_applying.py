@@ -127,7 +127,7 @@ def test_a_transform_in_slabs_gives_numpys_bits(shape, dtype):
             np.fft.fft(x),
             np.fft.ifft(x, axis=0, norm="ortho"),
             np.fft.fft2(x),
-            np.fft.ifftn(x),
+            np.fft.ifftn(x.real[::-1]),
             np.fft.fftn(x, axes=[1, 0], norm="forward"),
         )
 

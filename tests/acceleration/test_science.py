@@ -55,7 +55,7 @@ np.digitize(x, e[::-1], True); np.digitize(n, [0, 1, 1, 2.5]); np.digitize(x, np
 np.interp(x, e, v[:4]); np.interp(n, e, v[:4], -9, t); np.interp(e, e, z[0, :4]); np.interp(x, [1], [2])
 np.interp(s, [-np.inf, 0, 0, 2], [1, 2, np.inf, np.inf]); np.interp(f, np.arange(20) - 9, x.ravel()[:20])
 np.unique(n); np.unique(n, True, True, True); np.unique(s, return_counts=True); np.unique(n * 2)
-np.isin(n, [1, 3]); np.isin(n, np.arange(2, 40, 2), invert=True); np.isin(s, s); np.isin(x, x[0])
+np.isin(n, [1, 3]); np.isin(n, np.arange(2.0, 40, 2), invert=True); np.isin(s, s); np.isin(x, x[0])
 np.maximum.reduceat(v, [0, 2, 2, 5]); np.add.reduceat(n, [1, 4], 1); np.minimum.reduceat(x, [0, 3])
 """
 EXACTLY_COMPLEX = """

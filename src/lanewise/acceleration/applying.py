@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from lanewise.acceleration.following import with_code
-from lanewise.system.host_memory import Array
+from lanewise.system.host_memory import is_in_c_order
 
 Function = Callable[..., Any]
 #: From code, its rewritten form, or why it must run as it is.
@@ -91,18 +91,13 @@ def _is_of_numbers(x: object) -> bool:
     return type(x) is np.ndarray and x.dtype.kind in "biufc"
 
 
-def _is_in_c_order(x: Array) -> bool:
-    steps = [abs(step) for step, extent in zip(x.strides, x.shape, strict=True) if extent > 1]
-    return steps == sorted(steps, reverse=True)
-
-
 def vectorized(rewrite: Rewrite, whole: np.vectorize, /, *args: Any, **options: Any) -> Any:
     """Its function gets the same objects in the same order, and results are converted last."""
     given: dict[int | str, Any] = {**dict(enumerate(args)), **options}  # type: ignore[dict-item]
     mapped = {key: x for key, x in given.items() if key not in whole.excluded}
     arrays = {key: x for key, x in mapped.items() if _is_of_numbers(x) and x.ndim}
     is_plain = all(key in arrays or isinstance(x, _NUMBERS) for key, x in mapped.items())
-    is_plain &= all(x.size and x.ndim <= _MOST_AXES and _is_in_c_order(x) for x in arrays.values())
+    is_plain &= all(x.size and x.ndim <= _MOST_AXES and is_in_c_order(x) for x in arrays.values())
     try:
         shape = np.broadcast_shapes(*(x.shape for x in arrays.values()))
     except ValueError:

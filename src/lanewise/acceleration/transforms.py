@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.system.host_memory import Array
+from lanewise.system.host_memory import Array, is_in_c_order
 from lanewise.system.thread_count import get_num_threads
 
 Transform = Callable[..., Array]
@@ -64,7 +64,7 @@ def transformed(function: Transform, /, *args: Any, **options: Any) -> Any:
     x: Any = args[0] if len(args) == 1 else None
     kind = KINDS[function]
     is_plain = type(x) is np.ndarray and x.dtype.char in "fdFD" and x.dtype.isnative
-    if not (is_plain and is_large(x) and x.flags.c_contiguous):
+    if not (is_plain and is_large(x) and is_in_c_order(x)):
         return function(*args, **options)
     axes, threads = _axes(kind, x, options), min(get_num_threads(), x.size // _ELEMENTS_OF_A_SLAB)
     if axes:

@@ -322,7 +322,7 @@ def _power(a: Expr, b: Expr, c: Expr, d: Expr) -> Parts:
 
 _ANY_POWER = routines_for(_power)
 #: Up to this, a whole exponent that is known is worth steps of its own.
-MOST_FACTORS = 8
+MOST_FACTORS = 32
 _EXPONENT_BITS = 7  # of one that is not known
 _Pairs = tuple[Pair, Pair]
 
@@ -376,9 +376,7 @@ def power(z: Expr, w: Expr) -> Expr:
     is_whole = d.eq(0) & c.eq(nearest_whole(c)) & c.ne(0) & (abs(c) < 1 << _EXPONENT_BITS)
     is_whole &= _can_be_squared(a, b, c)
     found = (
-        whole.only_if(
-            is_whole, a, b, c, otherwise=other.only_if(~is_whole, a, b, c, d, otherwise=a)
-        )
+        select(is_whole, whole(a, b, select(is_whole, c, 1)), other(a, b, c, d))
         for whole, other in zip(_BY_SQUARING, _ANY_POWER, strict=True)
     )
     return select(d.eq(0) & c.eq(2), multiply(z, z), pack(from_parts(*found), z.dtype))

@@ -101,3 +101,9 @@ def array_at(address: int, spec: ArraySpec, owner: object, writable: bool = True
     }
     dtype = spec.dtype.numpy.newbyteorder() if spec.swapped else spec.dtype.numpy
     return np.asarray(_Borrowed(interface, owner)).view(dtype)
+
+
+def is_in_c_order(x: Array) -> bool:
+    """Whether NumPy would lay out a copy of it in C's order."""
+    steps = [abs(step) for step, extent in zip(x.strides, x.shape, strict=True) if extent > 1]
+    return steps == sorted(steps, reverse=True)

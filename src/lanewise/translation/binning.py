@@ -34,6 +34,7 @@ from lanewise.translation.operands import (
 from lanewise.translation.table import Cost, NoTranslation, named, translates
 
 _passing = partial(translates, cost=Cost.PASS)
+_LONG_STRETCH = 16
 _FEW_CANDIDATES = 16  # of `isin`, which are quicker to try than to search
 
 
@@ -88,6 +89,8 @@ def isin(
     x, known = traced(converted(x, dtype)), traced(converted(known, dtype))
     if known.size <= _FEW_CANDIDATES:
         found = reduce(lambda a, b: a | b, (x == each for each in known))
+    elif dtype.kind != "f":
+        raise NoTranslation("NumPy looks integers up in a table")
     else:
         known = ordering.sort(known)
         found = (
@@ -252,6 +255,8 @@ def _declare_reduceat(ufunc: np.ufunc, name: str) -> None:
         """For indices that do not fall. An empty stretch gives the element at which it starts."""
         x, starts = traced(strong(array)), _rising(traced(strong(indices)))
         along = as_axis(axis, x.ndim)
+        if x.ndim == 1 and x.size > starts.size * _LONG_STRETCH:
+            raise NoTranslation("NumPy reduces long stretches as fast as it reads them")
         x = traced(converted(x, ufunc.reduce(np.zeros(1, x.dtype)).dtype))
         marks = grouping.bincount(starts, size=x.shape[along])
         labels = scans.cumsum(marks, dtype=np.int32 if starts.size < 1 << 31 else np.int64) - 1

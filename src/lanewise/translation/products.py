@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import cast
 
@@ -13,7 +13,7 @@ import numpy as np
 from lanewise.core.dtypes import NumpyDtype
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.core.shapes import as_axis, as_ints, broadcast
-from lanewise.core.sizes import larger
+from lanewise.core.sizes import smaller
 from lanewise.graph.methods import OwnArray
 from lanewise.graph.stand_ins import StandIn, open_recording
 from lanewise.ops import joining, products
@@ -26,27 +26,41 @@ from lanewise.translation.table import Cost, Effect, NoTranslation, declare, tra
 from lanewise.translation.ufuncs import apply
 
 _product = partial(translates, cost=Cost.PASS)
-_MOST_USES = 3  # of each element that is read or written
+_MOST_USES = 2  # of each element that is read or written
+_MOST_USES_IN_A_BATCH = 3  # for each of whose matrices NumPy calls BLAS
+_SHORT = 16  # terms in a sum, or sums in a product
+_UNCACHED_BYTES = 48 << 20  # from which a matrix is read no faster than we can add accurately
 _FEW_TERMS = 1 << 12  # which take less time than a call to BLAS and the end of a region
 _SHORT_KERNEL = 32  # of a convolution, whose terms are each a dense load
 
 
-def _check_thin(terms: int, elements: int, dtype: NumpyDtype) -> None:
-    """BLAS gains by using each element many times. Shapes alone decide, so no bit ever varies."""
+def _leave_to_blas(terms: int, dtype: NumpyDtype, is_quicker: Callable[[], bool]) -> None:
+    """Shapes alone decide, so no bit ever varies."""
     recording = open_recording()
     has_blas = recording is not None and recording.can_decline and dtype.char in "fdFD"
-    if has_blas and terms > larger(_FEW_TERMS, _MOST_USES * elements):
+    if has_blas and terms * (4 if dtype.kind == "c" else 1) > _FEW_TERMS and is_quicker():
         raise NoTranslation("BLAS is quicker on such a product")
 
 
-def _along_the_last(x: OwnArray, y: OwnArray, *options: int) -> OwnArray:
+def _suits_blas(x: OwnArray, y: OwnArray, terms: int, dtype: NumpyDtype) -> bool:
+    """It gains by using each element many times, and on long rows by rounding each step."""
+    length = x.shape[-1]
+    sums, is_a_batch = terms // length, min(x.ndim, y.ndim) > 3
+    if terms > (_MOST_USES_IN_A_BATCH if is_a_batch else _MOST_USES) * (x.size + y.size + sums):
+        return True
+    is_by_a_vector = sums > _SHORT and smaller(x.size, y.size) < terms
+    is_cached = terms * dtype.itemsize < _UNCACHED_BYTES
+    return length > _SHORT and (dtype.kind == "c" or (is_by_a_vector and is_cached))
+
+
+def _along_the_last(x: OwnArray, y: OwnArray) -> OwnArray:
     if not (x.ndim and y.ndim and x.shape[-1] == y.shape[-1]):
         raise InvalidArgumentError(
             f"the summed axes, which end the shapes {x.shape} and {y.shape}, must be equal"
         )
-    terms = math.prod(broadcast({"x": x.shape, "y": y.shape}))
-    _check_thin(terms, x.size + y.size + terms // larger(x.shape[-1], 1), result_type(x, y))
-    return products.sum_of_products.call(None, x, y, *options)
+    terms, dtype = math.prod(broadcast({"x": x.shape, "y": y.shape})), result_type(x, y)
+    _leave_to_blas(terms, dtype, lambda: _suits_blas(x, y, terms, dtype))
+    return products.sum_of_products.call(None, x, y)
 
 
 def _conjugate(x: OwnArray) -> OwnArray:
@@ -132,7 +146,8 @@ def einsum(subscripts: str, /, *operands: OwnArray, optimize: object = False) ->
         pairs = zip(parsed.inputs, arrays, strict=True)
         extents = {x: n for own, array in pairs for x, n in zip(own, array.shape, strict=True)}
         elements = sum(x.size for x in arrays) + math.prod(extents[x] for x in parsed.output)
-        _check_thin(math.prod(extents.values()), elements, result_type(*arrays))
+        terms = math.prod(extents.values())
+        _leave_to_blas(terms, result_type(*arrays), lambda: terms > _MOST_USES * elements)
     return products.contracted(parsed, list(map(traced, arrays)), in_rows=False)
 
 
@@ -146,7 +161,7 @@ def _slid(a: OwnArray, v: OwnArray, mode: str, spare_first: bool) -> OwnArray:
     if mode != "valid":  # A padded zero would make NaN of an infinite weight.
         require(isfinite(v), "a weight's size", "every weight must be finite")
         a = joining.pad(a, (before, after))
-    return _along_the_last(sliding_window_view(a, len(v)), v, 1, _SHORT_KERNEL)
+    return products.sum_of_products.call(None, sliding_window_view(a, len(v)), v, 1, _SHORT_KERNEL)
 
 
 def _lines(a: object, v: object) -> list[OwnArray]:
