@@ -17,6 +17,12 @@ FAMILIES = [
     ("Elementwise", "operators.md#elementwise", ["ops.elementwise", "ops.exact"]),
     ("Comparisons", "operators.md#comparisons", ["ops.comparison"]),
     ("Mathematical functions", "functions.md", ["ops.transcendental"]),
+    ("Complex numbers", "operators.md#complex-numbers", ["ops.complex_parts"]),
+    (
+        "Products and interpolation",
+        "operators.md#products-and-interpolation",
+        ["ops.products", "ops.interpolation"],
+    ),
     ("Data movement", "operators.md#data-movement", ["ops.movement", "ops.joining"]),
     ("Reductions", "operators.md#reductions", ["ops.statistics"]),
     ("Normalisations", "operators.md#normalisations", ["ops.normalisation", "ops.averages"]),

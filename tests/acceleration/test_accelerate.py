@@ -286,16 +286,16 @@ def test_awkward_programs(function, fuses):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_only_a_large_matrix_by_a_vector_is_our_product(dtype):
+def test_a_wide_matrix_by_a_vector_is_our_product_only_beyond_the_caches(dtype):
     def products(a, u, v):
-        return a @ u, v @ a, a.T.dot(v), np.matmul(a[::-1], u), a[:9] @ u, a @ a[:2].T
+        return a @ u, v @ a, a.T.dot(v), np.matmul(a[::-1], u), a[:99] @ u, a @ a[:2].T
 
     a = np.random.default_rng(0).integers(-4, 5, (13_000, 1001)).astype(dtype)  # sums are exact
     u, v = a[0].copy(), a[:, 0].copy()
     for ours, theirs in zip(lw.accelerate(products)(a, u, v), products(a, u, v), strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
     text = str(report(products, a, u, v))
-    assert "fused: matmul, matmul" in text and "no kernel for it" in text
+    assert "fused: matmul, matmul" in text and "BLAS is quicker" in text
     with pytest.raises(ValueError, match="mismatch in its core dimension"):
         lw.accelerate(products)(a, v, u)
 

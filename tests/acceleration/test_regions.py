@@ -476,7 +476,7 @@ def test_python_that_branches_in_many_ways_is_not_read_for_ever():
     ("source", "message"),
     [
         ("return np.fft.rfft(x * 2)", "numpy.fft.rfft may not stay.*line 3.*no kernel"),
-        ("return x + 1j", "add may not stay.*line 3"),
+        ("return x + np.longdouble(1)", "may not stay.*line 3"),
         ("for _ in {x.size}: x += 1", "a loop may not stay.*line 3.*set_iterator"),
         ("while x.max() < 9: x += np.cbrt(x)", "cbrt may not stay.*line 3"),
         ("return (lambda: (print(end=''), np.cbrt(x)))()", "cbrt may not stay.*line 3"),

@@ -151,6 +151,7 @@ def compare(source, tolerance=0, strict=True):
     function, theirs, ours = function_of(source), operands(), operands()
     with warnings.catch_warnings(), whatever_the_size(), FusedSteps() as fused:
         warnings.simplefilter("ignore", RuntimeWarning)
+        warnings.simplefilter("ignore", PendingDeprecationWarning)  # of np.matrix
         assert_same(lw.accelerate(function, strict=strict)(**ours), function(**theirs), tolerance)
     assert_same(tuple(ours.values()), tuple(theirs.values()), tolerance)
     return fused.total

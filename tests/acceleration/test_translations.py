@@ -144,7 +144,6 @@ CLOSE = [
 NUMPYS = [
     *("np.expand_dims(x, (0, 2))", "np.moveaxis(x[None], 0, -1)", "np.flip(x, 0)"),
     *("np.broadcast_to(x[0], (2, 12))", "np.atleast_2d(x[0])", "x * 1e60", "x.astype('u4')"),
-    *("np.dot(n, n.T)", "n @ n[0]", "np.tensordot(n, n, (0, 1))"),
 ]
 
 
