@@ -303,13 +303,16 @@ def _apply(opcode: Opcode, left: Size | int, right: Size | int, least: int = LEA
     if not isinstance(owner, Size):
         return ARITHMETIC[opcode](value_of(a), value_of(b))
     # Planning repeats a few steps very often. They give what they gave, while their bounds stay.
-    key, results = (
-        (opcode, identity(a), identity(b), _range(a), _range(b), least),
-        owner.sizes.steps,
+    key = (
+        opcode,
+        (id(a), a.least, a.most) if isinstance(a, Size) else a,
+        (id(b), b.least, b.most) if isinstance(b, Size) else b,
+        least,
     )
-    if key not in results:
-        results[key] = _step(owner.sizes, opcode, a, b, least)
-    return _settled(results[key])
+    result = owner.sizes.steps.get(key)
+    if result is None:
+        result = owner.sizes.steps[key] = _step(owner.sizes, opcode, a, b, least)
+    return _settled(result)
 
 
 def _step(sizes: Sizes, opcode: Opcode, a: Size | int, b: Size | int, least: int) -> Size | int:

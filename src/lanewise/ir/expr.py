@@ -282,9 +282,10 @@ def walk(roots: Iterable[Expr], stop: Iterable[Expr] = ()) -> list[Expr]:
     skipped = len(done)
     stack = [root for root in roots if root not in done][::-1]
     while stack:
-        waiting = [arg for arg in stack[-1].args if arg not in done]
-        if waiting:
-            stack += waiting[::-1]
+        for arg in stack[-1].args:
+            if arg not in done:
+                stack.append(arg)
+                break
         else:
             done[stack.pop()] = None
     return list(done)[skipped:]
