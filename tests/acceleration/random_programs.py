@@ -81,6 +81,12 @@ STEPS = [
     *("quiet({x}, {y})", "twice({x})", "Child(a).moved({x})", "TABLE['u']", "patched({x}, {y})"),
     *("np.array([[{j}, 1, 2, {f}]] * 4)", "({x} + np.arange(len({y})))", "({x} * ({s}))"),
     *("np.full({x}.shape, {f})", "{x}.reshape({y}.shape[1], -1)", "({x} if {j} > 1 else {y})"),
+    *("np.triu({x}, {j})", "np.diag({x}[{i}])", "({x} + np.mgrid[:4, :4][{i} % 2])"),
+    *("({x} * np.linspace(0, 3, 4))", "np.r_[{x}[1:], {y}[:1]]", "{x}[np.ix_(INDEX, INDEX)]"),
+    *("(np.einsum('ij,kj', {m}, {y} > 0) + {x})", "({x} + np.bincount(INDEX, minlength=4))"),
+    *("({x} + 1j).real", "({x} + ({y} - 2j)).conj()", "({x} - 1j).imag", "np.isin({x}, {y}[0])"),
+    *("np.digitize({x}, [0, 1, 3])", "({x} + np.histogram({y}, 4, (0, 8))[0])"),
+    *("(np.roll({x} // 3 % 5, 1, 1) - np.roll({y} // 3, -1, 0) + ({y} // 3 + 0).max(0))",),
     *("np.stack([*reversed([{x}[q] for q in range(4)])])", "{x}[:{j}, :].sum(0, int, None, True)"),
 ]
 DTYPES = [
@@ -119,6 +125,14 @@ STATEMENTS = [
     *("r = [{x}]; r.append({y}); {v} = r[n % 2]", "{v}[{p}] = {f}", "if n > 1: return {x}, n"),
     *("{v} = e", "log.append(locals().get('e'))", "log.append({x} is {v})"),
     *("e = {v}; del {v}; log.append(repr(e)); {v} = e", "log.append(np.array([{s}, {f}]))"),
+    *("{v}[INDEX] += {x}", "{v}[INDEX, INDEX[::-1]] = {x}[0]", "{v}[:, INDEX] = {n}"),
+    *("{v}[{y}[:, 0] > 1] = {x}[0]", "m = {x}[0] > 1; {v}[m] = {v}[m][:, ::-1]", "{v}.real += 1"),
+    *(
+        "np.putmask({v}, {m}, {x})",
+        "np.place({v}, {m}, [1, 2])",
+        "log.append(np.nonzero({m})[1] * 1)",
+    ),
+    *("log.append(np.unique({x} + 0))", "e = {x} + 1j; e.imag[{p}] = {y}[{p}]; {v} = e"),
     *("for q, e in {{'p': {x}}}.items(): {v} = e", "{v}[:2] += {v}[2:] * {n}"),
 ]
 BLOCKS = [
@@ -287,7 +301,7 @@ def source_of(seed):
 def outcome(code, seed, turn, decorate):
     rng = np.random.default_rng([seed, turn])
     dtype, memory = ["f8", "f8", "f4", "i4"][seed % 4], rng.integers(-4, 9, (3, 5, 4))
-    first, second, third = memory.astype(dtype)
+    first, second, third = memory + 1j * memory[::-1] if seed % 17 == 0 else memory.astype(dtype)
     a, captured = first[:4], [third[:4], first[1:]][seed % 7 == 0]
     b = [second[:4], second[:4].T, a, first[1:], a.T][seed % 5]
     if seed % 13 < 3:

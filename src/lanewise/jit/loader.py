@@ -21,7 +21,9 @@ from lanewise.system import disk_cache
 _PASSES = ("sroa", "sccp", "new_gvn", "aggressive_dce", "simplify_cfg")
 
 _library_numbers = itertools.count()
-_unused: list[llvm.ResourceTracker] = []
+# Held here, since the collector would otherwise close a tracker in any thread, and out of turn.
+_trackers: dict[int, llvm.ResourceTracker] = {}
+_unused: list[int] = []
 
 
 @cache
@@ -84,7 +86,7 @@ class Library:
         source, host = str(module), module.host
         ingredients = (llvm.llvm_version_info, _PASSES, host.triple, host.cpu, host.flags, source)
         while _unused:
-            _unused.pop().close()
+            _trackers.pop(_unused.pop()).close()
         code = disk_cache.fetch(
             repr(ingredients),
             lambda: _machine(host).emit_object(_optimised(source, host, module.is_optimised)),
@@ -94,12 +96,13 @@ class Library:
             builder.import_symbol(name, data.get(name) or _address_of(name))
         for name in module.functions:
             builder.export_symbol(name)
+        number = next(_library_numbers)
         try:
-            tracker = builder.link(_linker(), f"lanewise{next(_library_numbers)}")
+            _trackers[number] = tracker = builder.link(_linker(), f"lanewise{number}")
         except RuntimeError as error:
             raise DeviceError(f"cannot load a kernel for {host.cpu}: {error}") from error
         # Unloading waits for the next load, which no fork or interrupt can cut short.
-        self._finaliser = on_drop(_unused.append, tracker)
+        self._finaliser = on_drop(_unused.append, number)
         return {name: tracker[name] for name in module.functions}
 
     def keep(self) -> Library:
