@@ -379,7 +379,18 @@ def power(z: Expr, w: Expr) -> Expr:
         select(is_whole, whole(a, b, select(is_whole, c, 1)), other(a, b, c, d))
         for whole, other in zip(_BY_SQUARING, _ANY_POWER, strict=True)
     )
-    return select(d.eq(0) & c.eq(2), multiply(z, z), pack(from_parts(*found), z.dtype))
+    result = pack(from_parts(*found), z.dtype)
+    for count in 1, 2, 3:
+        result = select(d.eq(0) & c.eq(count), _or_multiplied(z, count, result), result)
+    return result
+
+
+def _or_multiplied(z: Expr, count: int, result: Expr) -> Expr:
+    """As in NumPy, the first three powers are products, which keep an infinity's direction."""
+    if count == 3:
+        is_plain = is_finite(z.parts[0]) & is_finite(z.parts[1])
+        return select(is_plain, result, multiply(multiply(z, z), z))
+    return {1: z, 2: multiply(z, z)}.get(count, result)
 
 
 def whole_power(z: Expr, count: int) -> Expr:
@@ -391,4 +402,4 @@ def whole_power(z: Expr, count: int) -> Expr:
     is_rare, given = ~_can_be_squared(a, b, a.like(count)), (a, b, a.like(count), a.like(0))
     parts = zip(_ANY_POWER, _inverse(pairs) if count < 0 else pairs, strict=True)
     found = (rare.only_if(is_rare, *given, otherwise=part.rounded) for rare, part in parts)
-    return pack(from_parts(*found), z.dtype)
+    return _or_multiplied(z, count, pack(from_parts(*found), z.dtype))

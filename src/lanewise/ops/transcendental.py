@@ -12,7 +12,7 @@ from lanewise.core.errors import InvalidArgumentError
 from lanewise.graph.graph import as_tuple
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
-from lanewise.ir import complex_functions, complexes
+from lanewise.ir import complex_functions
 from lanewise.ir.elementary import exponentials, geometry, log_sums, logarithms, trigonometry
 from lanewise.ir.exact import integer_power
 from lanewise.ir.expr import Expr
@@ -237,8 +237,6 @@ def _not_negative(exponent: int) -> int:
 
 
 def _complex_power(z: Expr, exponent: Operand, whole: float | None) -> Expr:
-    if whole == 2:
-        return complexes.multiply(z, z)
     if whole and abs(whole) <= complex_functions.MOST_FACTORS:
         return complex_functions.whole_power(z, int(whole))
     return complex_functions.power(z, stored_as(exponent, z.dtype))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -12,11 +12,10 @@ from numpy.typing import DTypeLike
 
 from lanewise.core.shapes import as_axis, as_int
 from lanewise.graph.methods import OwnArray
-from lanewise.graph.op import OPS
-from lanewise.ops import binning, compaction, grouping, interpolation, ordering, scans, statistics
+from lanewise.ops import binning, grouping, interpolation, scans, statistics
 from lanewise.ops.checks import require
-from lanewise.ops.elementwise import minimum, where
-from lanewise.ops.gathering import entries, gather
+from lanewise.ops.elementwise import where
+from lanewise.ops.gathering import gather
 from lanewise.ops.joining import concat, diff
 from lanewise.ops.views import along_axis, stored
 from lanewise.translation.creation import linspace
@@ -26,7 +25,6 @@ from lanewise.translation.operands import (
     converted,
     is_in_memory,
     is_number,
-    nonzeros_in,
     result_type,
     strong,
     traced,
@@ -35,7 +33,6 @@ from lanewise.translation.table import Cost, NoTranslation, named, translates
 
 _passing = partial(translates, cost=Cost.PASS)
 _LONG_STRETCH = 16
-_FEW_CANDIDATES = 16  # of `isin`, which are quicker to try than to search
 
 
 @translates(*named("searchsorted"), cost=Cost.MOVEMENT)
@@ -72,31 +69,6 @@ def interp(
 ) -> OwnArray:
     x, xp = (converted(strong(each), np.float64) for each in (x, xp))
     return interpolation.interp(x, xp, fp, left, right)
-
-
-@translates(np.isin, cost=Cost.MOVEMENT)
-def isin(
-    element: OwnArray, test_elements: OwnArray, assume_unique: bool = False, invert: bool = False
-) -> OwnArray:
-    x, known = traced(strong(element)), traced(strong(test_elements)).ravel()
-    dtype = result_type(x, known)
-    if (
-        assume_unique
-        or not known.size
-        or (dtype.kind == "f" and "f" not in (x.dtype.kind, known.dtype.kind))
-    ):
-        raise NoTranslation("it trusts its operands, has nothing to look in, or mixes signs")
-    x, known = traced(converted(x, dtype)), traced(converted(known, dtype))
-    if known.size <= _FEW_CANDIDATES:
-        found = reduce(lambda a, b: a | b, (x == each for each in known))
-    elif dtype.kind != "f":
-        raise NoTranslation("NumPy looks integers up in a table")
-    else:
-        known = ordering.sort(known)
-        found = (
-            entries.call(None, known, minimum(binning.searchsorted(known, x), known.size - 1)) == x
-        )
-    return ~found if invert else found
 
 
 @_passing(np.bincount)
@@ -218,35 +190,6 @@ def histogram2d(
     if density:
         counts = counts / diff(edges[0])[:, None] / diff(edges[1]) / counts.sum()
     return counts, *edges
-
-
-@_passing(np.unique)
-def unique(
-    ar: OwnArray,
-    return_index: bool = False,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-) -> OwnArray | tuple[OwnArray, ...]:
-    """Its length depends on the sorted values, so those are made before any other step."""
-    ordered = beforehand(partial(ordering.sort, axis=None), ar)
-    count = beforehand(_count_runs, ordered)
-    values: OwnArray = OPS["unique"].call(None, ordered, count)
-    found = [values]
-    if return_index or return_inverse:
-        inverse = binning.searchsorted(values, ar)
-        if return_index:
-            found.append(grouping.segment_reduce(inverse.ravel(), inverse.ravel(), count, "argmin"))
-        found += [inverse] if return_inverse else []
-    if return_counts:
-        starts: OwnArray = OPS["nonzero"].call(
-            None, compaction.run_starts.call(None, ordered), count
-        )
-        found.append(compaction.run_lengths.call(None, starts, ordered.size))
-    return tuple(found) if found[1:] else values
-
-
-def _count_runs(ordered: OwnArray) -> int:
-    return nonzeros_in(compaction.run_starts.call(None, ordered))
 
 
 def _declare_reduceat(ufunc: np.ufunc, name: str) -> None:

@@ -25,6 +25,7 @@ from lanewise.translation import (  # noqa: F401
     movement,
     products,
     reductions,
+    sets,
 )
 from lanewise.translation.table import TABLE, Build, Cost, NumpyCall, mismatch
 
