@@ -47,7 +47,7 @@ NATIVE = {
     "stated type": lambda: counted(np.arange(1, 300)),
     "the first type": lambda: np.vectorize(lambda v: 0 if v < 1 else v * 2.5)(X),
     "complex": lambda: np.vectorize(lambda v, w: v * 1j + w)(X, X * 2j),
-    "excluded": lambda: np.vectorize(lambda v, t: t[int(v > 0)], excluded=[1])(X, [3.0, 4.0]),
+    "excluded": lambda: np.vectorize(lambda v, t: t[int(v > 0)], excluded=[1])(X, (3.0, 4.0)),
     "rows": lambda: np.apply_along_axis(spread, 1, X),
     "columns": lambda: np.apply_along_axis(spread, 0, X.reshape(5, 6, 7), scale=2),
     "arrays": lambda: np.apply_along_axis(lambda v, k: v[::-1] * k, -2, X.reshape(5, 6, 7), 3),
@@ -134,7 +134,7 @@ def test_a_transform_in_slabs_gives_numpys_bits(shape, dtype):
     x = RNG.normal(size=shape).astype(dtype)
     with mock.patch.object(transforms, "_in_slabs", wraps=transforms._in_slabs) as in_slabs:
         got = lw.accelerate(spectra)(x)
-    assert in_slabs.call_count == 5
+    assert in_slabs.call_count == (5 if dtype in "dD" else 0)
     for ours, plain in zip(got, spectra(x), strict=True):
         assert (ours.strides, ours.tobytes()) == (plain.strides, plain.tobytes())
 

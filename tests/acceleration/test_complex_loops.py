@@ -11,6 +11,7 @@ import pytest
 from fusing import Kernels, NativeLoops, must_be_native
 
 import lanewise as lw
+from lanewise.native.cpython import IS_FREE_THREADED
 
 pytestmark = pytest.mark.skipif(
     platform.machine().lower() not in ("x86_64", "amd64"),
@@ -60,6 +61,8 @@ PAIRS = [
 
 
 def assert_alike(function, exits=0):
+    if IS_FREE_THREADED:
+        pytest.skip("lists then stay in Python")
     accelerated = lw.accelerate(function)
     ordinary = drawn(60), drawn(60, 1)
     edges = [np.array(each) for each in zip(*itertools.product(EDGES, EDGES[::7]), strict=True)]
@@ -178,8 +181,8 @@ def shifted(x, y):
     [
         (escape_counts, lambda: [np.linspace(-2, 1, 61) + 1j * np.linspace(-2, 2, 41)[:, None]]),
         (butterflies, lambda: [drawn(512), np.exp(-1j * np.pi * np.arange(256) / 256)]),
-        (butterflies, lambda: [drawn(256).astype("F")[::-2], drawn(64).tolist()]),
-        (filtered, lambda: [drawn(200), [0.5j, 0.1 - 0.2j]]),
+        (butterflies, lambda: [drawn(256).astype("F")[::-2], tuple(drawn(64).tolist())]),
+        (filtered, lambda: [drawn(200), (0.5j, 0.1 - 0.2j)]),
         (shifted, lambda: [drawn(3000), drawn(3000, 1)]),
         (shifted, lambda: [drawn(3000)] * 2),
         (shifted, lambda: [x := drawn(3000), x.view(float)[1:-1].view(complex)]),

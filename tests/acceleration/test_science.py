@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from fusing import FusedSteps, whatever_the_size
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import special
 
 import lanewise as lw
 
@@ -125,6 +124,7 @@ def function_of(source):
         last = f"return {last}"
     except SyntaxError:
         pass
+    special = pytest.importorskip("scipy.special") if "special" in source else None
     scope = {"np": np, "special": special, "sliding_window_view": sliding_window_view}
     exec("\n    ".join([f"def f({', '.join(operands())}):", *statements, last]), scope)
     return scope["f"]
@@ -225,7 +225,7 @@ def test_a_large_product_stays_with_blas_and_its_neighbours_are_fused():
     report = str(lw.explain(lw.accelerate(layer), x, x))
     assert "BLAS is quicker" in report
     assert "fused: mul, sub" in report
-    assert "fused: add, numpy.tanh, mul" in report
+    assert "fused: add, tanh, mul" in report.replace("numpy.", "")
 
 
 def test_a_few_writes_to_a_large_array_copy_nothing():

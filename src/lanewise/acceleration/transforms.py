@@ -57,14 +57,14 @@ def _slabs(x: Array, axis: int) -> list[tuple[slice, ...]]:
 
 
 def is_large(x: Array) -> bool:
-    return x.ndim > 1 and x.size >= _LEAST_ELEMENTS
+    """And in double precision, as NumPy 2.1 picks another loop for singles in a new thread."""
+    return x.ndim > 1 and x.size >= _LEAST_ELEMENTS and x.dtype in (np.float64, np.complex128)
 
 
 def transformed(function: Transform, /, *args: Any, **options: Any) -> Any:
     x: Any = args[0] if len(args) == 1 else None
     kind = KINDS[function]
-    is_plain = type(x) is np.ndarray and x.dtype.char in "fdFD" and x.dtype.isnative
-    if not (is_plain and is_large(x) and is_in_c_order(x)):
+    if not (type(x) is np.ndarray and is_large(x) and is_in_c_order(x)):
         return function(*args, **options)
     axes, threads = _axes(kind, x, options), min(get_num_threads(), x.size // _ELEMENTS_OF_A_SLAB)
     if axes:
@@ -76,7 +76,7 @@ def transformed(function: Transform, /, *args: Any, **options: Any) -> Any:
 
 
 def _in_slabs(along_one: Transform, x: Array, axes: list[int], norm: Any, threads: int) -> Array:
-    out = np.empty_like(x, np.result_type(x.dtype, 1j))
+    out = np.empty_like(x, np.complex128)
     heeded: Any = {name: "ignore" if x == "ignore" else "raise" for name, x in np.geterr().items()}
 
     def run(source: Array, axis: int, slabs: list[tuple[slice, ...]]) -> None:
