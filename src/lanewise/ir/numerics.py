@@ -101,7 +101,7 @@ def _in_either_part(test: Callable[[Expr], Expr], x: Expr) -> Expr:
 
 def _saturate(x: Expr, dtype: DType) -> Expr:
     if holds(x.dtype, dtype) and holds(INT32, dtype):  # so it can be clamped as a float
-        x = select(is_nan(x), x.like(0), x) if dtype.min else x
+        x = select(is_nan(x), x.like(0), x)  # as ARM's maximum lets a signalling NaN through
         x = select(x > dtype.min, x, dtype.min)
         return select(x < dtype.max, x, dtype.max).convert(INT32).convert(dtype)
     below, above = x < float(dtype.min), x >= float(dtype.max + 1)
