@@ -151,9 +151,8 @@ def applied_along_axis(
     rewrite: Rewrite, /, func1d: Function, axis: Any, arr: Any, *args: Any, **options: Any
 ) -> Any:
     is_plain = _is_of_numbers(arr) and arr.size and 1 < arr.ndim <= _MOST_AXES
-    if not (is_plain and type(axis) is int and -arr.ndim <= axis < arr.ndim):
-        return np.apply_along_axis(func1d, axis, arr, *args, **options)
-    if not _can_be_written(options):
+    is_plain = is_plain and type(axis) is int and -arr.ndim <= axis < arr.ndim
+    if not (is_plain and _can_be_written(options)):
         return np.apply_along_axis(func1d, axis, arr, *args, **options)
     rows, rank, axis = np.moveaxis(arr, axis, -1), arr.ndim - 1, axis % arr.ndim
     arguments = _Argument(None, "{name}[{index}]"), *map(_Argument, [*[None] * len(args), *options])

@@ -63,14 +63,10 @@ def _along_the_last(x: OwnArray, y: OwnArray) -> OwnArray:
     return products.sum_of_products.call(None, x, y)
 
 
-def _conjugate(x: OwnArray) -> OwnArray:
-    return x.conj() if x.dtype.kind == "c" else x
-
-
 @_product(np.vecdot)
 def vecdot(x1: OwnArray, x2: OwnArray, /, *, axis: int = -1) -> OwnArray:
     x1, x2 = (x if axis == -1 else moveaxis(x, axis, -1) for x in map(strong, (x1, x2)))
-    return _along_the_last(_conjugate(x1), x2)
+    return _along_the_last(x1.conj(), x2)
 
 
 _product(np.vdot)(lambda a, b, /: vecdot(strong(a).ravel(), strong(b).ravel()))
@@ -181,5 +177,5 @@ def convolve(a: OwnArray, v: OwnArray, mode: str = "full") -> OwnArray:
 def correlate(a: OwnArray, v: OwnArray, mode: str = "valid") -> OwnArray:
     a, v = _lines(a, v)
     if len(v) > len(a):
-        return _slid(_conjugate(v)[::-1], a[::-1], mode, False)
-    return _slid(a, _conjugate(v), mode, True)
+        return _slid(v.conj()[::-1], a[::-1], mode, False)
+    return _slid(a, v.conj(), mode, True)

@@ -163,7 +163,7 @@ def _of_numpy(e: Emitter, function: Function, a: Scalar, b: Scalar) -> Scalar:
     if function in (operator.pow, operator.matmul):
         return of_ufunc(e, UFUNCS[function], [a, b])
     kinds = [elements.weak_type(e, each) for each in (a, b)]
-    part = as_dtype(np.result_type(*(x() if isinstance(x, type) else x for x in kinds))).part
+    part = as_dtype(elements.common_type(kinds)).part
     z, w = parts_of(e, a, part), parts_of(e, b, part)
     if function in (operator.eq, operator.ne):
         return e.numpys(_equality(function, z, w))

@@ -133,6 +133,10 @@ def weak_type(e: Emitter, operand: Scalar | Array) -> Any:
     )
 
 
+def common_type(weak_types: Sequence[Any]) -> NumpyDtype:
+    return np.result_type(*(x() if isinstance(x, type) else x for x in weak_types))
+
+
 def dtype_of(given: object) -> DType:
     dtype = np.dtype(given)  # type: ignore[call-overload]
     if dtype.type not in SCALARS or not dtype.isnative or dtype.metadata is not None:
@@ -158,7 +162,7 @@ def fitted(e: Emitter, number: Number, dtype: DType) -> Number:
 def promoted(e: Emitter, operands: list[Operand]) -> tuple[DType, list[Operand]]:
     """Their common dtype, and the operands with Python's numbers in that."""
     types = [weak_type(e, each) for each in operands]
-    dtype = dtype_of(np.result_type(*(x() if isinstance(x, type) else x for x in types)))
+    dtype = dtype_of(common_type(types))
     return dtype, [
         fitted(e, each, dtype) if isinstance(each, Number) and isinstance(kind, type) else each
         for each, kind in zip(operands, types, strict=True)

@@ -110,7 +110,7 @@ def operate(e: Emitter, function: Function, operands: list[Value], origin: Hasha
     if function is plain or isinstance(first, Number):
         return maps.of_ufunc(e, UFUNCS[plain], given)
     target = maps.in_memory(e, as_array(first))
-    update(e, target, maps.of_ufunc(e, UFUNCS[plain], [target, as_operand(e, last)]))
+    update(e, target, maps.of_ufunc(e, UFUNCS[plain], [target, given[-1]]))
     return target
 
 

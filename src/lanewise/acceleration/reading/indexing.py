@@ -205,9 +205,8 @@ def assign(reading: Reading, x: Value, key: Value, value: Value) -> None:
         value = _converted(reading, value, target)
         if reading.kind(value) in (tuple, list):
             value = numbers_as_array(reading, value, target.dtype) or value
-        if mask and _beyond(reading, target, mask.ndim, items[1:]).ndim == target.ndim:
-            mask = mask if all(_is_whole(reading, each) for each in items[1:]) else None
-        else:
+        keeps_axes = mask and _beyond(reading, target, mask.ndim, items[1:]).ndim == target.ndim
+        if not (keeps_axes and all(_is_whole(reading, each) for each in items[1:])):
             mask = None
         if mask and is_selected_by(value, reading, target, mask):
             assign_selected(reading, target, mask, value)
