@@ -172,6 +172,7 @@ def test_rounded_calls_are_close_to_numpys(source):
     cases("""
 np.interp(x, v, v); np.add.reduceat(n, [3, 1]); np.convolve(v, [np.inf, 1]); np.sort(z); z.max()
 np.histogram(1 + x * 1e-15, 4); np.histogram(n, 3, weights=n); np.r_['r', v]; np.linspace(v, 2, 3)
+np.dot(s * 1, 0.0); np.inner(0.0, s * 1); (s * 1).dot(0.0)
 np.unique(z); c[i % 2, :, j % 4] = v[:3]
 np.isin(n.astype('u8'), n.astype('i8')); np.maximum(z, 0); z > 0; special.erf(z)
 """),

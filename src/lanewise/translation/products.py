@@ -34,11 +34,18 @@ _FEW_TERMS = 1 << 12  # which take less time than a call to BLAS and the end of 
 _SHORT_KERNEL = 32  # of a convolution, whose terms are each a dense load
 
 
+def _can_use_blas(dtype: NumpyDtype) -> bool:
+    recording = open_recording()
+    return recording is not None and recording.can_decline and dtype.char in "fdFD"
+
+
 def _leave_to_blas(terms: int, dtype: NumpyDtype, is_quicker: Callable[[], bool]) -> None:
     """Shapes alone decide, so no bit ever varies."""
-    recording = open_recording()
-    has_blas = recording is not None and recording.can_decline and dtype.char in "fdFD"
-    if has_blas and terms * (4 if dtype.kind == "c" else 1) > _FEW_TERMS and is_quicker():
+    if (
+        _can_use_blas(dtype)
+        and terms * (4 if dtype.kind == "c" else 1) > _FEW_TERMS
+        and is_quicker()
+    ):
         raise NoTranslation("BLAS is quicker on such a product")
 
 
@@ -102,6 +109,8 @@ def _over(axis: int, a: OwnArray, b: OwnArray, /) -> OwnArray:
     """The last axis of one with that axis of the other."""
     a, b = strong(a), strong(b)
     if not (a.ndim and b.ndim):
+        if _can_use_blas(result_type(a, b)):
+            raise NoTranslation("BLAS scales by zero without reading an infinity or a NaN")
         return apply(np.multiply, a, b)
     return tensordot(a, b, (-1, max(axis, -b.ndim)))
 
