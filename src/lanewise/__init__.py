@@ -327,4 +327,18 @@ __all__ = [
     "where",
 ]
 
+
+def load_ipython_extension(shell: object) -> None:
+    """For `%load_ext lanewise`."""
+    from lanewise.acceleration import notebooks
+
+    notebooks.load_ipython_extension(shell)
+
+
+def unload_ipython_extension(shell: object) -> None:
+    from lanewise.acceleration import notebooks
+
+    notebooks.unload_ipython_extension(shell)
+
+
 _libraries.watch_for_dynamo()

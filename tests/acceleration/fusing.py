@@ -6,7 +6,7 @@ from collections import Counter
 from functools import partial
 from unittest import mock
 
-from lanewise.acceleration import loop_compilation, loop_sites, regions, sites
+from lanewise.acceleration import loop_compilation, loop_sites, programs, regions, sites
 from lanewise.acceleration.reading import selections, steps
 from lanewise.acceleration.turns.plans import ParallelPlan, SearchPlan
 
@@ -31,7 +31,7 @@ sites.Site._answer = _with_a_counter
 @contextlib.contextmanager
 def whatever_the_size():
     """No step is too small to gain, or has a shortcut in NumPy."""
-    sites._rewritten_code.cache_clear()
+    programs._rewritten_code.cache_clear()
     try:
         with (
             mock.patch.object(regions.Compilation, "_gains", lambda _, __, at: at.steps > 0),
@@ -40,7 +40,7 @@ def whatever_the_size():
         ):
             yield
     finally:
-        sites._rewritten_code.cache_clear()
+        programs._rewritten_code.cache_clear()
 
 
 class FusedSteps:
@@ -85,12 +85,12 @@ class NativeLoops:
 _watching = []
 
 
-def _left(site, loop, watch, number, work, *rest, leave=loop_sites.LoopSite._leave):
+def _left(site, loop, number, work, *rest, leave=loop_sites.LoopSite._leave):
     stop = loop.exits.ways[number].stop
     for each in _watching:
         each.ticks, each.ends = each.ticks + work, each.ends + (stop is None)
         each.reasons += [stop.reason] if stop else []
-    return leave(site, loop, watch, number, work, *rest)
+    return leave(site, loop, number, work, *rest)
 
 
 loop_sites.LoopSite._leave = _left
@@ -124,12 +124,12 @@ class Kernels:
 
         self._patch = mock.patch.object(loop_compilation, "compiled", noted)
         self._patch.start()
-        sites._rewritten_code.cache_clear()
+        programs._rewritten_code.cache_clear()
         return self
 
     def __exit__(self, *_):
         self._patch.stop()
-        sites._rewritten_code.cache_clear()
+        programs._rewritten_code.cache_clear()
 
     def forgive(self):
         """No loop gives its kernel up, or waits to ask for one."""
@@ -166,9 +166,9 @@ def readings():
     """Gives a list, which gains an item for each region that is read."""
     found, region = [], regions.Compilation.region
 
-    def counted(compilation, is_explained):
+    def counted(compilation):
         found.append(compilation)
-        return region(compilation, is_explained)
+        return region(compilation)
 
     with mock.patch.object(regions.Compilation, "region", counted):
         yield found

@@ -14,8 +14,7 @@ import numpy as np
 from fusing import must_fuse, whatever_the_size
 
 import lanewise as lw
-from lanewise.acceleration import sites
-from lanewise.acceleration.reading import calls
+from lanewise.acceleration import modes, programs
 
 
 def parsed(words):
@@ -69,6 +68,10 @@ WORK = {
 }
 
 
+def owner_of_all(_path, module, _package):
+    return modes.Owner.COMPILER if module.startswith("lanewise") else modes.Owner.USER
+
+
 def runs_rewritten(work):
     """Every function that it calls is rewritten, the standard library's too."""
 
@@ -79,7 +82,7 @@ def runs_rewritten(work):
     with (
         whatever_the_size(),
         must_fuse(2),
-        mock.patch.object(calls, "_LIBRARIES", ()),
+        mock.patch.object(modes, "owner_of_path", owner_of_all),
     ):
         is_same = lw.accelerate(between_regions)(np.ones(3)) == (work(), 6)
-        return is_same and sites._rewritten_code.cache_info().currsize > 2
+        return is_same and programs._rewritten_code.cache_info().currsize > 2

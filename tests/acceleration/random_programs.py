@@ -366,11 +366,11 @@ def forced_exits():
     def counted(reader):
         count_a_place(reader)
         seed = _RUNNING.seed
-        if seed % 2 and hash((seed, reader._places, reader.line.number or 0)) % 29 == 0:
+        if seed % 2 and hash((seed, reader.places, reader.line.number or 0)) % 29 == 0:
             raise Stop("the fuzzer says so")
 
     def failing(site, key, script, region):
-        if region.exit and _RUNNING.seed % 2 and hash((_RUNNING.seed, site.place.number)) % 5 == 0:
+        if region.exit and _RUNNING.seed % 2 and hash((_RUNNING.seed, site.facts.number)) % 5 == 0:
             family, template = region.template
             region.template = family, template._replace(natively=None)
         return added(site, key, script, region)

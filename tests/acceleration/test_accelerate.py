@@ -48,7 +48,7 @@ def test_writes_branches_and_foreign_calls(fuses):
 
 def test_explain_names_lines_and_writes_nothing():
     u, first = field(), step.__wrapped__.__code__.co_firstlineno
-    text = str(lw.explain(step, u, 9.0))
+    text = lw.explain(step, u, 9.0).strategy
     assert np.array_equal(u, field())
     assert f"line {first + 2}: fused: add, mul, sub, mul, iadd" in text
     assert f"line {first + 5}: not fused: numpy.fft.rfft, as lanewise has no kernel" in text

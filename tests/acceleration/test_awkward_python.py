@@ -15,7 +15,7 @@ import pytest
 from fusing import must_fuse, readings
 
 import lanewise as lw
-from lanewise.acceleration import sites
+from lanewise.acceleration import programs, versions
 
 SETTINGS = types.ModuleType("settings")
 
@@ -239,7 +239,7 @@ def test_a_site_that_cannot_settle_stops_compiling():
         pair = collections.namedtuple("Pair", "first second")
         return pair(x * 2, x + 1)
 
-    with mock.patch.multiple(sites, _MOST_VERSIONS=4, _MOST_BRIEF_VERSIONS=6):
+    with mock.patch.multiple(versions, _MOST_VERSIONS=4, _MOST_BRIEF_VERSIONS=6):
         for _ in range(30):
             paired(X)
         with readings() as read:
@@ -254,7 +254,7 @@ def test_old_code_lets_go_of_its_globals(fuses):
     names["f"](X)
     data = weakref.ref(names["data"])
     del names
-    with mock.patch.object(sites, "_MOST_PROGRAMS", 1):
+    with mock.patch.object(programs, "_MOST_COMPILED", 1):
         lw.accelerate(eval("lambda x: x"))(X)
     gc.collect()
     assert data() is None

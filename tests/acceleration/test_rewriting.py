@@ -14,8 +14,8 @@ from plain_python import WORK, runs_rewritten
 from random_programs import differences
 
 import lanewise as lw
-from lanewise.acceleration.regions import Mode
-from lanewise.acceleration.sites import Program, why_unread
+from lanewise.acceleration.modes import Mode
+from lanewise.acceleration.programs import rewritten_code
 
 
 def test_random_programs_do_what_they_do_in_numpy(soak):
@@ -40,8 +40,7 @@ def test_any_code_can_be_rewritten(module):
     waiting = [compile(inspect.getsource(module), "", "exec")]
     for code in waiting:
         waiting += filter(inspect.iscode, code.co_consts)
-        if not why_unread(code):
-            new = Program(code, Mode("")).code()
+        if inspect.iscode(new := rewritten_code(code, Mode(""))):
             assert lines_of(code) >= lines_of(new) != set(), code.co_qualname
 
 

@@ -509,7 +509,7 @@ def test_a_time_loop_that_tiles_would_not_serve_is_left_to_regions(
 
 def notes_of(function, *args):
     """By the line, counted from the function's first."""
-    lines = str(lw.explain(lw.accelerate(function), *args)).splitlines()[1:]
+    lines = lw.explain(lw.accelerate(function), *args).strategy.splitlines()
     pairs = (each.removeprefix("line ").split(": ", 1) for each in lines)
     return {int(at) - function.__code__.co_firstlineno: text for at, text in pairs}
 

@@ -80,7 +80,8 @@ def falls_through(instruction: Instruction) -> bool:
     )
 
 
-def encoded(instructions: Sequence[Instruction], like: CodeType) -> CodeType:
+def encoded(instructions: Sequence[Instruction], first_line: int) -> dict[str, bytes]:
+    """The fields of their code object."""
     numbers = {each: number for number, each in enumerate(instructions)}
     jumps = [(number, x, numbers[x.target]) for number, x in enumerate(instructions) if x.target]
     for number, each, target in jumps:
@@ -102,11 +103,11 @@ def encoded(instructions: Sequence[Instruction], like: CodeType) -> CodeType:
             entry[0][0] |= 0x80
             handlers += b"".join(entry)
         first = last
-    return like.replace(
-        co_code=b"".join(units),
-        co_linetable=b"".join(_locations(instructions, starts, like.co_firstlineno)),
-        co_exceptiontable=bytes(handlers),
-    )
+    return {
+        "co_code": b"".join(units),
+        "co_linetable": b"".join(_locations(instructions, starts, first_line)),
+        "co_exceptiontable": bytes(handlers),
+    }
 
 
 def _directed(name: str, is_backward: bool) -> str:

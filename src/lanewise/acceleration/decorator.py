@@ -11,9 +11,8 @@ from typing import ParamSpec, TypeVar, cast, overload
 
 from lanewise.acceleration.bytecode import why_unknown
 from lanewise.acceleration.following import with_code
-from lanewise.acceleration.reading.calls import original_of, package_of
-from lanewise.acceleration.regions import Mode
-from lanewise.acceleration.sites import rewritten_code
+from lanewise.acceleration.modes import Mode, original_of, package_of
+from lanewise.acceleration.programs import rewritten_code
 from lanewise.core.errors import FallbackWarning, InvalidTypeError, TracingError, check_format
 from lanewise.graph.trees import Args, Options
 from lanewise.runtime import compilers

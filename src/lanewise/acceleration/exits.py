@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -101,7 +102,7 @@ class Outermost(Frame):
         """As late as can be if Python has to take the next step. If another region could take it,
         at a site."""
         is_at_the_stop = self._landing and self._landing.visits == self._visits
-        if stop and is_at_the_stop and (stop.step or not isinstance(stop, SizeStop)):
+        if stop and is_at_the_stop and (stop.step or stop.is_brief or type(stop) is not SizeStop):
             return self._landing
         return self._at_a_site or self._landing
 
@@ -202,8 +203,10 @@ def written_exit(
         if not array.ndim and array.kind is not array.dtype.type:  # it comes as a NumPy scalar
             made = reader.later(array.base.scalar or np.asarray, made)
         reader.built[array] = made
-    for (owner, name, _), value in way_out.stores.items():
-        reader.later(setattr, owner, script.constant(name), value)
+    for (owner, name, home), value in way_out.stores.items():
+        reader.later(
+            setattr if owner else operator.setitem, owner or home, script.constant(name), value
+        )
     rest: Value = script.none
     for command, value in reversed(way_out.commands):
         rest = Items(tuple, [script.constant(layout.paths[command]), value, rest])

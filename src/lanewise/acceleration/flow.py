@@ -32,6 +32,7 @@ _LOADS = Do.CONSTANT, Do.NULL, Do.FILLER, Do.LOAD, Do.SWAP, Do.COPY
 _GIVES_NOTHING = {
     *(Do.STORE, Do.DELETE, Do.MAKE_CELL, Do.STORE_CELL, Do.STORE_ATTRIBUTE, Do.STORE_ITEM, Do.POP),
     *(Do.APPEND, Do.EXTEND, Do.MERGE, Do.JUMP, Do.JUMP_IF, Do.JUMP_OR_POP, Do.RETURN),
+    Do.STORE_GLOBAL,
 }
 
 
@@ -84,6 +85,7 @@ class Loop(NamedTuple):
     used: int  # the variables that those read or store
     stored: int
     slots: int  # of the stack at its head that it uses: its iterator, and a comprehension's list
+    names: frozenset[str]  # the globals that it stores
 
 
 class Flow:
@@ -172,8 +174,17 @@ class Flow:
             if len(places) > 1 and head in self.landings:
                 stored = _variables_of(places, (Do.STORE, Do.DELETE, Do.SAVE))
                 used = stored | _variables_of(places, _READS)
-                found[head] = Loop(head, frozenset(places), used, stored, self._slots(head, places))
+                names = (x.arg for at in places for x in at.operations if x.do is Do.STORE_GLOBAL)
+                slots = self._slots(head, places)
+                found[head] = Loop(head, frozenset(places), used, stored, slots, frozenset(names))
         return found
+
+    @cached_property
+    def names(self) -> dict[str, int]:
+        """The globals that a compiled loop may keep as variables, which follow the real ones.
+        Any other code could read them later, so they are always live."""
+        stored = sorted({name for loop in self.loops.values() for name in loop.names})
+        return {name: number for number, name in enumerate(stored, len(self.variables))}
 
     def _slots(self, head: Place, places: set[Place]) -> int:
         top = len(self.states[head].stack)

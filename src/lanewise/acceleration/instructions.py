@@ -10,7 +10,7 @@ from __future__ import annotations
 import dis
 import inspect
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from types import CodeType
@@ -47,6 +47,7 @@ class Do(Enum):
     LOAD_CELL = auto()
     STORE_CELL = auto()
     GLOBAL = auto()
+    STORE_GLOBAL = auto()  # by a module's own code
     ATTRIBUTE = auto()
     STORE_ATTRIBUTE = auto()
     SPECIAL = auto()  # a context manager's method
@@ -133,6 +134,11 @@ def variables_of(code: CodeType) -> tuple[str, ...]:
     return *code.co_varnames, *cells, *code.co_freevars
 
 
+def is_of_a_module(code: CodeType) -> bool:
+    """Its names are globals, if it is run with one namespace."""
+    return code.co_name == "<module>" and not code.co_flags & inspect.CO_OPTIMIZED
+
+
 def parameter_count(code: CodeType) -> int:
     starred = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
     return code.co_argcount + code.co_kwonlyargcount + starred.bit_count()
@@ -157,9 +163,10 @@ def first_place(places: Sequence[Place]) -> Place:
     return places[resume.number + 1]
 
 
-def delegates(places: Sequence[Place]) -> bool:
-    """Whether it has an `await` or a `yield from`, whose code the interpreter reads back."""
-    return any(place.raw[0].name == "SEND" for place in places)
+def delegates(code: CodeType, places: Sequence[Place]) -> bool:
+    """Whether it may have an `await` or a `yield from`, whose code the interpreter reads back."""
+    is_async = code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
+    return bool(is_async) or any(place.raw[0].name == "SEND" for place in places)
 
 
 def _grouped(instructions: Sequence[Instruction]) -> Iterator[list[Instruction]]:
@@ -176,6 +183,10 @@ def _operations(raw: Sequence[Instruction], code: CodeType) -> list[Operation]:
     if raw[-1].name == "CALL":
         names = code.co_consts[raw[0].arg] if raw[0].name == "KW_NAMES" else ()
         return [Operation(Do.CALL, names, raw[-1].arg + 2)]
+    if raw[0].name == "LOAD_NAME" and is_of_a_module(code):
+        return [Operation(Do.GLOBAL, raw[0].meaning)]
+    if raw[0].name == "STORE_NAME" and is_of_a_module(code):
+        return [Operation(Do.STORE_GLOBAL, raw[0].meaning, 1)]
     return [operation for each in raw for operation in _meaning(each)]
 
 
@@ -354,14 +365,19 @@ def _with_an_iterator(iterable: Iterable[object]) -> object:
     return iter(iterable) if kind is list or kind is tuple or kind is range else iterable
 
 
+#: What rewritten code needs, beside its sites.
+CONSTANTS = {"none": None, "next": next, "tuple": tuple, "iterator": _with_an_iterator}
+
+
 class Assembler:
     """Writes a new body for some code. A label is a NOP that is yet to be placed."""
 
     def __init__(self, code: CodeType) -> None:
         self.instructions: list[Instruction] = []
-        self.constants: list[object] = [*code.co_consts]
+        #: The keys of the constants that it adds, with their numbers.
+        self.constants: dict[Hashable, int] = {}
         self.names = [*code.co_names]
-        self._numbers: dict[int, int] = {}
+        self._own_constants = len(code.co_consts)
         self._positions: dis.Positions | None = None
         self._handler: Handler | None = None
 
@@ -400,7 +416,7 @@ class Assembler:
         for each in place.raw:
             self._positions = each.positions
             if each.name == "GET_ITER" and ITERATOR_SLOTS > 1:
-                self.constant(_with_an_iterator)
+                self.constant("iterator")
                 self.swap(2)
                 self.call(1)
             if not (with_plain_methods and _loads_a_method(each)):
@@ -413,11 +429,9 @@ class Assembler:
             if VERSION < (3, 13):
                 self.swap(2)
 
-    def constant(self, value: object) -> None:
-        if id(value) not in self._numbers:
-            self._numbers[id(value)] = len(self.constants)
-            self.constants.append(value)
-        self._emit("LOAD_CONST", self._numbers[id(value)])
+    def constant(self, key: Hashable) -> None:
+        number = self.constants.setdefault(key, self._own_constants + len(self.constants))
+        self._emit("LOAD_CONST", number)
 
     def attribute(self, name: str) -> None:
         if name not in self.names:
@@ -437,6 +451,9 @@ class Assembler:
     def store(self, variable: int) -> None:
         self._emit("STORE_FAST", variable)
 
+    def store_global(self, name: str) -> None:
+        self._emit("STORE_NAME", self.names.index(name))
+
     def null(self) -> None:
         self._emit("PUSH_NULL")
 
@@ -445,7 +462,7 @@ class Assembler:
 
     def pop_null(self) -> None:
         """Only a call can take one."""
-        self.constant(tuple)
+        self.constant("tuple")
         if VERSION >= (3, 13):
             self.swap(2)
         self.call(1)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from types import FrameType
 from typing import cast
 
+from lanewise.acceleration.adoption import names_in_use
 from lanewise.acceleration.flow import Holds, members
 from lanewise.acceleration.instructions import ITERATOR_SLOTS, Place
 from lanewise.acceleration.loops import iterators
@@ -18,19 +18,20 @@ from lanewise.acceleration.loops.leaving import Exits, Resume
 from lanewise.acceleration.loops.values import Frame, Marker, Value
 from lanewise.acceleration.loops.views import LARGE
 from lanewise.acceleration.loops.walker import Walker
+from lanewise.acceleration.modes import Mode
+from lanewise.acceleration.observing import Line
 from lanewise.acceleration.reading import values as regions
 from lanewise.acceleration.reading.arguments import Arguments
-from lanewise.acceleration.reading.context import Line, Reading
+from lanewise.acceleration.reading.context import Reading, Store
 from lanewise.acceleration.reading.finalisers import may_finalise
 from lanewise.acceleration.reading.script import FAILURES, Host, Script, Stop
-from lanewise.acceleration.regions import Mode, Scopes, unforeseen
+from lanewise.acceleration.regions import Scopes, unforeseen
 from lanewise.acceleration.rewriting import Layout
 from lanewise.acceleration.turns.survey import Survey
 from lanewise.jit.loader import Library
 from lanewise.native import builtins, cpython
 from lanewise.native.loops import NativeLoop, addresses
 from lanewise.native.records import Action, NativeSite, nothing
-from lanewise.runtime import compilers
 from lanewise.system.thread_count import threads_for_this_call
 
 #: The ticks, about half a millisecond's, after which a loop is worth kernels, and the most for
@@ -50,6 +51,7 @@ class _Lookups(Reading):
 
 @dataclass
 class CompiledLoop:
+    mode: Mode
     #: Why Python turns the loop, and where, if it does.
     stop: tuple[Stop, Line] | None = None
     #: Whether its bits may differ from those that Python and the regions would give.
@@ -67,8 +69,7 @@ class CompiledLoop:
         self.work += work
         if self.work >= self.due and self.survey and self.survey.offers:
             self.due = self.work + (0 if self.is_eager else min(self.work // 4, _LONGEST_WAIT))
-            answer = partial(builtins().rounding_to_nearest, self.survey.answer, self.work)
-            compilers.run_uncompiled(answer)
+            self.mode.compiled(self.survey.answer, self.work)
 
     def make_eager(self) -> None:
         """It gets its kernels before its first turn."""
@@ -89,8 +90,9 @@ def compiled(
     flow, line = layout.flow, Line(layout.flow.code, head.line)
 
     def walked(is_vast: bool) -> Walker:
-        e = Emitter(_Lookups(Arguments(script, pins_sizes=False), flow.code, mode.package), is_vast)
-        walker = Walker(e, lambda: _entry(e, layout, head), Scopes(script, frame).__getitem__)
+        e = Emitter(_Lookups(Arguments(script, pins_sizes=False), flow.code, mode), is_vast)
+        scopes = Scopes(script, frame)
+        walker = Walker(e, lambda: _entry(e, layout, head, scopes), scopes.__getitem__)
         walker.walk()
         return walker
 
@@ -100,16 +102,16 @@ def compiled(
             walker = vast
     except Stop as stop:
         stop.__context__ = None
-        return CompiledLoop((stop.with_traceback(None), line))
+        return CompiledLoop(mode, (stop.with_traceback(None), line))
     except FAILURES as error:
-        return CompiledLoop((unforeseen(error), line))
+        return CompiledLoop(mode, (unforeseen(error), line))
     e = walker.e
     certain = [each for each in walker.exits if each.is_certain]
     is_large = any(each.stop and each.stop.reason == LARGE for each in certain)
     if not walker.has_turned and (is_large or not mode.is_strict):
         way = next(iter(certain), None)
         why = way.stop if way and way.stop else Stop("it never comes back to its head")
-        return CompiledLoop((why, way.line if way else line), e.is_inexact or is_large)
+        return CompiledLoop(mode, (why, way.line if way else line), e.is_inexact or is_large)
     survey = Survey(e)
     if e.is_vast:  # a formula cannot poll to learn the number of threads
         with e.writing(e.opening):
@@ -117,7 +119,7 @@ def compiled(
     exits = Exits(layout, flow.loops[head], walker.recursion, resume)
     exits.emit(e, walker.exits, walker.recursion)
     e.finish()
-    return CompiledLoop(None, e.is_inexact, e, exits, survey)
+    return CompiledLoop(mode, None, e.is_inexact, e, exits, survey)
 
 
 def _only_sweeps(walker: Walker, layout: Layout, head: Place) -> bool:
@@ -141,7 +143,7 @@ def _stack_of(script: Script, layout: Layout, head: Place) -> list[Host | None]:
     return [next(given) if x.holds is Holds.VALUE else None for x in layout.loop_inputs(head).slots]
 
 
-def _entry(e: Emitter, layout: Layout, head: Place) -> Frame:
+def _entry(e: Emitter, layout: Layout, head: Place, scopes: Scopes) -> Frame:
     flow, hosts = layout.flow, _stack_of(e.script, layout, head)
     loop, inputs = flow.loops[head], layout.loop_inputs(head)
     given = e.script.arguments[sum(each is not None for each in hosts) :]
@@ -159,10 +161,35 @@ def _entry(e: Emitter, layout: Layout, head: Place) -> Frame:
         if flow.live[head] >> at & 1:
             is_unbound = state.maybe_unbound >> at & 1 and host.kind is UnboundLocalError
             variables[at] = Marker.UNBOUND if is_unbound else taken(e, host)
+    if loop.names:
+        kept = _kept_globals(e, loop.names, scopes["__globals__"])
+        variables += (kept.get(name, Marker.DEAD) for name in flow.names)
     return Frame(flow, None, head, tuple(variables), tuple(stack), e.value(0), e.value(0))
 
 
-def launch(e: Emitter, leave: Callable[..., object], pause: Callable[[], int]) -> None:
+def _kept_globals(e: Emitter, stored: frozenset[str], names: Host) -> dict[str, Value]:
+    """A module's loop keeps those that it stores in registers, and stores them as it leaves."""
+    if names.kind is not dict:
+        raise Stop("its globals are no plain dict")
+    if shared := stored & names_in_use(names.example):
+        raise Stop(f"a thread or a callback may use the global `{min(shared)}`", "the loop")
+    kept: dict[str, Value] = {}
+    for name in sorted(stored):
+        host = e.script.looked_up(names, name)
+        if e.script.is_present(host) and may_finalise(host):
+            raise Stop("it drops an object that has a finaliser")
+        kept[name] = taken(e, host) if e.script.is_present(host) else Marker.UNBOUND
+        # So that the loop leaves where it would read the name through its module.
+        e.reading.stores[Store(None, name, names)] = regions.Marker.UNBOUND
+    return kept
+
+
+def launch(
+    e: Emitter,
+    start: Callable[[], None] | None,
+    leave: Callable[..., object],
+    pause: Callable[[], int],
+) -> None:
     """Loads the loop, and ends its script with the call."""
     script, hosts = e.script, list(e.hosts)
     steps, count = script.steps, len(script.examples)
@@ -173,4 +200,6 @@ def launch(e: Emitter, leave: Callable[..., object], pause: Callable[[], int]) -
     library = Library(e.module, addresses() | e.imports)
     bind = cpython.builtin(NAME, library.addresses[NAME])
     function = script.constant(bind(NativeLoop(recheck, leave, pause, library)))
+    if start:
+        e.reading.later(start)
     script.end(Action.GIVE, script.made(Action.LAUNCH, (function, *hosts), None))

@@ -21,8 +21,9 @@ import numpy as np
 
 from lanewise.acceleration.exits import Exit, Landed, Landing, Outermost, new_arrays, written_exit
 from lanewise.acceleration.instructions import Place
+from lanewise.acceleration.modes import Mode
+from lanewise.acceleration.observing import Line, Observer
 from lanewise.acceleration.reading.arguments import Arguments
-from lanewise.acceleration.reading.context import Line
 from lanewise.acceleration.reading.frames import Reader
 from lanewise.acceleration.reading.memory import SizeStop
 from lanewise.acceleration.reading.numpy_calls import is_large
@@ -43,12 +44,6 @@ LEAST_BYTES_OF_ONE_STEP = 1 << 20
 
 #: It stands in a script for the native entry of its templates, which each version has its own of.
 KERNELS = object()
-
-
-@dataclass(frozen=True)
-class Mode:
-    package: str  # of the decorated function, whose other functions are followed
-    is_strict: bool = False
 
 
 class Reach(NamedTuple):
@@ -102,14 +97,14 @@ class Compilation:
         self._scopes: Mapping[str, Host] = Scopes(script, frame)
         self._arguments = Arguments(script, pins_sizes=False)
 
-    def region(self, is_explained: bool) -> Region:
+    def region(self) -> Region:
         try:
-            return self._region(is_explained)
+            return self._region()
         except TooManyGuards:
             self._arguments = Arguments(self._script, pins_sizes=True)
-            return self._region(is_explained)
+            return self._region()
 
-    def _region(self, is_explained: bool) -> Region:
+    def _region(self) -> Region:
         frame, way_out, stop = self._read(None)
         reader, landing = frame.reader, frame.landing_for(stop)
         region = Region(reader, (stop, reader.line) if stop else None)
@@ -121,7 +116,7 @@ class Compilation:
             assert way_out is not None
             written = len(self._script.steps), len(self._script.examples)
             try:
-                return self._planned(Region(frame.reader, region.stop), way_out, is_explained)
+                return self._planned(Region(frame.reader, region.stop), way_out)
             except (Error, MemoryError) as error:  # NumPy will raise its own
                 region.stop = SizeStop(str(error)), reader.line
             except FAILURES as error:
@@ -137,7 +132,7 @@ class Compilation:
         return region
 
     def _read(self, limit: int | None) -> tuple[Outermost, Exit | None, Stop | None]:
-        reader = Reader(self._arguments, self._layout.flow.code, self._mode.package)
+        reader = Reader(self._arguments, self._layout.flow.code, self._mode)
         reader.most_branches, reader.may_inline = self._reach.branches, not self._reach.is_one_step
         frame = Outermost(reader, self._layout, self._start, self._scopes, limit)
         try:
@@ -157,7 +152,7 @@ class Compilation:
         operands = reader.work[0] if landing.work else []
         return any(x.ndim and is_large(reader, x, LEAST_BYTES_OF_ONE_STEP) for x in operands)
 
-    def _planned(self, region: Region, way_out: Exit, is_explained: bool) -> Region:
+    def _planned(self, region: Region, way_out: Exit) -> Region:
         reader, sizes = region.reader, self._arguments.sizes
         if not any(reader.is_array(each) for each in self._arguments.hosts):
             reader.memory.given(self._script.constant(np.False_))  # which says whose arrays to make
@@ -167,8 +162,9 @@ class Compilation:
         plan = compiled_plan(lowered, lowered.scheduled())
         region.template = self._family(), Template(sizes.formula(plan.words), None, plan.natively)
         region.steps = reader.steps
-        if is_explained:
+        if observer := self._mode.observer:
             region.explanation = explanation(lowered)
+            reader.later(self._script.constant(observer.start, key=Observer))
         self._script.end(Action.DECLINE_IF_FALSE, launched := self._launch())
         region.exit = written_exit(reader, self._layout, way_out, arrays, launched)
         return region

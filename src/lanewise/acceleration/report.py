@@ -1,104 +1,198 @@
-"""What `explain` says of an accelerated function."""
+"""The report that `explain` and the profile give: where the time went, and why."""
 
 from __future__ import annotations
 
 import copy
+import linecache
+import os
+import textwrap
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from types import CodeType
-from typing import TYPE_CHECKING
 
 from lanewise.acceleration.decorator import Accelerated
 from lanewise.acceleration.following import with_code
-from lanewise.acceleration.loop_sites import LoopSite, Watch
-from lanewise.acceleration.reading.context import Line
-from lanewise.acceleration.reading.script import Stop
-from lanewise.acceleration.regions import Mode, Region
-from lanewise.acceleration.sites import Program, Site, why_unread
+from lanewise.acceleration.observing import Line, Note, Topic
+from lanewise.acceleration.profiling import LineRecord, Profile
+from lanewise.acceleration.programs import rewritten_code
+from lanewise.acceleration.remedies import remedy_for
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.graph.trees import Args, Options
 from lanewise.runtime.explain import Explanation
 from lanewise.runtime.registry import Key
 
-if TYPE_CHECKING:
-    from lanewise.acceleration.loop_compilation import CompiledLoop
+FORMAT_VERSION = 1
+
+_MOST_ROWS, _MOST_NOTES, _WIDTH = 36, 3, 100  # of a screen
+_LEAST_SHARE = 0.01
+_FOREIGN = "it is not the program's own code"
+
+
+@dataclass(frozen=True)
+class LineFacts:
+    file: str
+    line: int | None
+    function: str
+    source: str
+    seconds: float
+    native_seconds: float
+    is_native: bool
+    reason: str | None  # why the rest of its time is not native
+    remedy: str | None
+    notes: list[str]
 
 
 @dataclass(frozen=True, repr=False)
-class LineReport(Explanation):
+class Report(Explanation):
     """Its strategy has a line for each fused part, and for each step that Python took."""
 
+    seconds: float
+    compile_seconds: float
+    lines: list[LineFacts]  # from the slowest
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "version": FORMAT_VERSION,
+            "name": self.op,
+            "seconds": self.seconds,
+            "compile_seconds": self.compile_seconds,
+            "native_seconds": sum(each.native_seconds for each in self.lines),
+            "lines": [asdict(each) for each in self.lines],
+        }
+
     def __repr__(self) -> str:
-        return f"{self.op} (fused passes: {self.passes}, threads: {self.threads})\n{self.strategy}"
+        whole, native = (
+            sum(x.seconds for x in self.lines),
+            sum(x.native_seconds for x in self.lines),
+        )
+        rows = [
+            f"{self.op}: {_duration(self.seconds)}, with {_duration(native)} native and "
+            f"{_duration(self.compile_seconds)} compiling "
+            f"(fused passes: {self.passes}, threads: {self.threads})"
+        ]
+        files = {each.file for each in self.lines}
+        shown = 0
+        for each in self.lines:
+            own = _rows_of(each, whole, has_file=len(files) > 1)
+            is_slight = whole > 0.1 and each.seconds < _LEAST_SHARE * whole
+            if is_slight or len(rows) + len(own) >= _MOST_ROWS:
+                break
+            rows, shown = rows + own, shown + 1
+        if rest := self.lines[shown:]:
+            seconds = sum(each.seconds for each in rest)
+            rows.append(f"{_share(seconds, whole)}  {len(rest)} other lines")
+        return "\n".join(rows)
 
     __str__ = __repr__
 
 
-class _Log:
-    """The observer of the function's sites."""
-
-    def __init__(self, code: CodeType, mode: Mode) -> None:
-        self.parts: list[Explanation] = []
-        #: Several sites may stop at one step, so each counts its own visits.
-        self.events: dict[str, Counter[object]] = {}
-        #: By its place, whether a loop has vectors and threads.
-        self.turns: dict[str, str] = {}
-        self._code, self._mode = code, replace(mode, is_strict=False)
-        self._programs: dict[int, CodeType] = {}
-
-    def rewritten_code(self, code: CodeType) -> CodeType | str:
-        if reason := why_unread(code):
-            self.events[f"{code.co_name}: not fused: it runs as it is, as {reason}"] = Counter([0])
-            return reason
-        if id(code) not in self._programs:
-            self._programs[id(code)] = Program(code, self._mode, self).code()
-        return self._programs[id(code)]
-
-    def counter_for(self, site: Site, region: Region) -> Callable[[], object]:
-        events, part = [], region.explanation
-        if part:
-            places = dict.fromkeys(self._place(line) for line, _ in region.steps)
-            names = ", ".join(name for _, name in region.steps)
-            events.append(f"{', '.join(places)}: fused: {names} ({part.strategy})")
-        if region.stop and (stop := region.stop[0]).step:
-            events.append(
-                f"{self._place(region.stop[1])}: not fused: {stop.step}, as {stop.reason}"
-            )
-
-        def count() -> None:
-            self.parts += [part] if part else []
-            for event in events:
-                self.events.setdefault(event, Counter())[site] += 1
-
-        return count
-
-    def watch_for(self, site: LoopSite) -> Watch:
-        head = self._place(Line(site.code, site.place.line))
-
-        def watch(line: Line, stop: Stop | None, loop: CompiledLoop | None) -> None:
-            if loop and loop.survey:
-                self.events[f"{head}: native loop"] = Counter([0])
-                self.turns.update(
-                    (self._place(at), text) for at, text in loop.survey.notes().items()
-                )
-            if stop and stop.reason:
-                what = f"{stop.step or 'a step'} runs in Python, as {stop.reason}"
-                event = f"{self._place(line)}: leaves the loop: {what}"
-                if not loop:
-                    self.events[f"{head}: loop in Python: at {self._place(line)}, {what}"] = (
-                        Counter([0])
-                    )
-                else:
-                    self.events.setdefault(event, Counter())[site] += 1
-
-        return watch
-
-    def _place(self, line: Line) -> str:
-        return f"line {line.number}{'' if line.code is self._code else f' of {line.code.co_name}'}"
+def _duration(seconds: float) -> str:
+    return (
+        f"{seconds:.2f} s"
+        if seconds >= 1
+        else f"{seconds * 1000:.{0 if seconds > 0.01 else 1}f} ms"
+    )
 
 
-def reported(entry: Accelerated, args: Args, options: Options) -> LineReport:
+def _share(seconds: float, whole: float) -> str:
+    return f"{_duration(seconds):>8} {seconds / whole if whole else 0:4.0%}"
+
+
+def _rows_of(facts: LineFacts, whole: float, has_file: bool) -> list[str]:
+    place = f"line {facts.line}" + (f" of {os.path.basename(facts.file)}" if has_file else "")
+    state = "native" if facts.is_native else "partly" if facts.native_seconds else "Python"
+    head = f"{_share(facts.seconds, whole)}  {state}  {place}: {facts.source}"
+    rows = [head if len(head) <= _WIDTH else head[: _WIDTH - 3] + "..."]
+    notes = facts.notes[:_MOST_NOTES] + ([f"to mend it: {facts.remedy}"] if facts.remedy else [])
+    return rows + [
+        " " * 15 + textwrap.shorten(each, 2 * _WIDTH, placeholder=" ...") for each in notes
+    ]
+
+
+def _counted(text: str, counts: Counter[object]) -> str:
+    times = max(counts.values())
+    return f"{text} ({times} times)" if times > 1 else text
+
+
+def _true_notes(notes: dict[Note, Counter[object]]) -> dict[Note, Counter[object]]:
+    """A region also stops at a call that is then followed, or that its site says more of. And a
+    step that was cold may have become native since."""
+    told = {x.lines for x in notes if x.topic is not Topic.DETAIL and x.reason != _FOREIGN}
+    native = {line for x in notes if x.topic is Topic.NATIVE for line in x.lines}
+
+    def is_true(note: Note) -> bool:
+        if note.reason == _FOREIGN and note.text.startswith("not fused"):
+            return note.lines not in told
+        return not ("often enough" in note.reason and note.lines[0] in native)
+
+    return {note: counts for note, counts in notes.items() if is_true(note)}
+
+
+def _facts_of(profile: Profile, line: Line, record: LineRecord) -> LineFacts:
+    notes = _true_notes(record.notes)
+    is_native = record.native >= 0.9 * record.seconds and any(
+        x.topic is Topic.NATIVE for x in notes
+    )
+    busiest = max(record.elsewhere, key=record.elsewhere.__getitem__, default=line)
+    stops = [x for x in notes if x.topic is Topic.PYTHON and x.lines[0] in (line, busiest)]
+    stops.sort(key=lambda note: (note.lines[0] != busiest, "small" in note.reason))
+    texts, reason = [_counted(x.text, notes[x]) for x in stops], stops[0].reason if stops else None
+    if not (is_native or stops) and record.elsewhere:
+        module = profile.modules.get(busiest.code)
+        where = f"{module}.{busiest.code.co_qualname}" if module else "Python, or in what it calls"
+        reason = f"it waits or works in {where}"
+        texts = [f"not native, as {reason}"]
+    is_ours = record.native > 0 and reason is not None and "small" in reason
+    for topic in Topic.NATIVE, Topic.DETAIL:
+        texts += (_counted(x.text, counts) for x, counts in notes.items() if x.topic is topic)
+    if followed := [x.text for x in notes if x.topic is Topic.FOLLOWED and x.lines[0] == line]:
+        texts.insert(len(texts) if is_native else 1, f"followed into {', '.join(followed)}")
+    return LineFacts(
+        line.code.co_filename,
+        line.number,
+        line.code.co_qualname,
+        linecache.getline(line.code.co_filename, line.number or 0).strip(),
+        record.seconds,
+        record.native,
+        is_native and not stops,
+        reason,
+        remedy_for(reason) if reason and not is_ours else None,
+        texts,
+    )
+
+
+def _strategy(profile: Profile, code: CodeType | None) -> str:
+    def place(line: Line) -> str:
+        return f"line {line.number}{'' if line.code is code else f' of {line.code.co_name}'}"
+
+    notes = sorted(_true_notes(profile.notes).items(), key=lambda x: x[0].topic is Topic.DETAIL)
+    details = {x.lines: x for x, _ in notes if x.topic is Topic.DETAIL}
+    return "\n".join(
+        f"{', '.join(dict.fromkeys(map(place, note.lines)))}: {_counted(note.text, counts)}"
+        for note, counts in notes
+        if note.topic in (Topic.NATIVE, Topic.PYTHON) or note is details.get(note.lines)
+    )
+
+
+def report_of(profile: Profile, name: str, code: CodeType | None = None) -> Report:
+    """`code` is that of the function whose lines need no further name."""
+    lines = [_facts_of(profile, *each) for each in list(profile.lines.items())]
+    parts = profile.parts
+    return Report(
+        name,
+        parts[0].key if parts else Key("cpu", "any", "float64"),
+        strategy=_strategy(profile, code),
+        passes=profile.passes,
+        threads=max((part.threads for part in parts), default=1),
+        scratch=max((part.scratch for part in parts), default=0),
+        source="\n".join(dict.fromkeys(part.source for part in parts)),
+        seconds=profile.seconds,
+        compile_seconds=profile.compiling_seconds,
+        lines=sorted((x for x in lines if x.seconds or x.notes), key=lambda x: -x.seconds),
+    )
+
+
+def reported(entry: Accelerated, args: Args, options: Options) -> Report:
     """The function runs, as its branches need values, but on copies of its arguments."""
     name = getattr(entry.function, "__name__", "accelerated function")
     try:
@@ -107,20 +201,7 @@ def reported(entry: Accelerated, args: Args, options: Options) -> LineReport:
         raise InvalidArgumentError(
             f"explain: it runs {name} on copies of the arguments, but {error}"
         ) from error
-    log = _Log(entry.code, entry.mode)
-    code = log.rewritten_code(entry.code)
-    with_code(entry.result, entry.code if isinstance(code, str) else code)(*args, **options)
-    counts = {event: max(visits.values()) for event, visits in log.events.items()}
-    counts |= {f"{place}: {text}": 1 for place, text in log.turns.items()}
-    parts = log.parts
-    return LineReport(
-        name,
-        parts[0].key if parts else Key("cpu", "any", "float64"),
-        strategy="\n".join(
-            f"{event} ({n} times)" if n > 1 else event for event, n in counts.items()
-        ),
-        passes=sum(part.passes for part in parts),
-        threads=max((part.threads for part in parts), default=1),
-        scratch=max((part.scratch for part in parts), default=0),
-        source="\n".join(dict.fromkeys(part.source for part in parts)),
-    )
+    with Profile(entry.mode.package, is_thorough=True) as profile:
+        code = rewritten_code(entry.code, replace(entry.mode, is_strict=False, observer=profile))
+        with_code(entry.result, entry.code if isinstance(code, str) else code)(*args, **options)
+    return report_of(profile, name, entry.code)

@@ -15,6 +15,9 @@ numbers, and lands at the call. `d` is dead there, so it is neither stored nor b
 Sites stand at the start of each statement, at each call, and where arithmetic resumes after one.
 So whatever Python has to do, a region can start again straight after it.
 
+Every other operator has a *minor* site. No region ends there by choice, but one on large arrays may
+start there. The site of a call or an operator may also give a function to call in its place.
+
 The body is there twice, with sites and without. Each statement chooses its copy by a flag, so one
 whose sites have all gone to sleep costs a few nanoseconds.
 
@@ -25,16 +28,17 @@ loop is there a third time, with no flags, for when all its sites sleep.
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from types import CodeType
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from lanewise.acceleration.bytecode import Instruction, encoded
 from lanewise.acceleration.flow import Flow, Holds, Loop, Slot, members
 from lanewise.acceleration.instructions import (
+    CONSTANTS,
     ITERATOR_SLOTS,
     Assembler,
     Do,
@@ -55,6 +59,17 @@ _ROOM = 8  # on the stack, beyond a site's arguments
 _ARITHMETIC = Do.OPERATE, Do.STORE_ITEM
 _MAY_USE_AN_ARRAY = *_ARITHMETIC, *CALLS, Do.ATTRIBUTE, Do.SUPER
 _MAKE_MASKS = *(x.function for x in COMPARISONS), operator.and_, operator.or_, operator.invert
+#: A library's calls of these lead to no work, and so have no sites.
+_IDLE_FUNCTIONS = {
+    *("isinstance", "issubclass", "hasattr", "getattr", "callable", "type", "super", "len", "any"),
+    *("tuple", "list", "dict", "set", "frozenset", "range", "slice", "zip", "enumerate", "sorted"),
+    *("int", "float", "bool", "str", "repr", "iter", "next", "all", "reversed", "cast", "setattr"),
+    *("ValueError", "TypeError", "KeyError", "IndexError", "RuntimeError", "NotImplementedError"),
+}
+_IDLE_METHODS = {
+    *("append", "extend", "get", "items", "keys", "values", "pop", "setdefault", "format"),
+    *("startswith", "endswith", "lower", "upper", "index"),
+}
 
 
 class Command(Enum):
@@ -101,19 +116,25 @@ class Inputs(NamedTuple):
 class Layout:
     """Where the sites and landings of some code are. See Note [Sites and exits]."""
 
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, flow: Flow, is_a_librarys: bool = False) -> None:
         self.flow = flow
         self.body = [x for x in flow.places[flow.first.number :] if x in flow.states]
         starts = {place for place in self.body if flow.starts_a_statement(place)}
         #: By the place that starts it, the sites of each statement that has any.
         self.statements: dict[Place, list[Place]] = {}
+        #: Likewise, those that the code has, with the minor ones.
+        self.switched: dict[Place, list[Place]] = {}
         inner = self._inner_sites(starts)
+        self.minor = set(filter(self.operator_at, self.body)) - inner - starts
         for start in filter(starts.__contains__, self.body):
             places = _reached(start, starts)
             sites = [place for place in places if place in inner and place is not start]
             has_work = any(x.do in _MAY_USE_AN_ARRAY for place in places for x in place.operations)
             if has_work or sites or start in inner or start is flow.first:
                 self.statements[start] = [start, *sites]
+                own = [start, *sites, *filter(self.minor.__contains__, places)]
+                if own := list(filter(self._may_lead_to_work, own)) if is_a_librarys else own:
+                    self.switched[start] = own
         self.innermost = {
             head: loop
             for head, loop in flow.loops.items()
@@ -140,6 +161,28 @@ class Layout:
                 is_after_a_mask = each.do is Do.OPERATE and each.arg in _MAKE_MASKS
                 may_be_in_python |= each.do in (*CALLS, Do.UNKNOWN, Do.YIELD)
         return sites
+
+    def _may_lead_to_work(self, place: Place) -> bool:
+        """In a library's code, where a region starts only at a step."""
+        if not self.call_at(place):
+            return place is self.flow.first or self.operator_at(place) is not None
+        root, *attributes = self.path_at(place)
+        if attributes:
+            return root is not None or attributes[-1] not in _IDLE_METHODS
+        return root not in _IDLE_FUNCTIONS
+
+    def operator_at(self, place: Place) -> Callable[..., object] | None:
+        """Its function, if that is all that it does."""
+        if len(place.operations) != 1 or (own := place.operations[0]).do not in _ARITHMETIC:
+            return None
+        if own.pops > len(self.flow.states[place].stack) - self.flow.base(place):
+            return None
+        function: Callable[..., object] = own.arg or operator.setitem
+        return function
+
+    def path_at(self, place: Place) -> tuple[str | None, ...]:
+        """The names that have given a call's callee."""
+        return self.flow.states[place].stack[-self.callee_at(place)].path or (None,)
 
     def call_at(self, place: Place) -> Operation | None:
         """The call that it makes, if a region could make it too."""
@@ -184,8 +227,8 @@ class Layout:
         calls = [x for x in self.body if any(each.do in CALLS for each in x.operations)]
         rare: list[_Leaf] = [*map(Past, [*flow.loops, *calls]), *self._raises.values()]
         others = others, _balanced(rare)
-        if flow.code.co_nlocals:
-            others = _balanced(range(flow.code.co_nlocals)), others
+        if variables := [*range(flow.code.co_nlocals), *flow.names.values()]:
+            others = _balanced(variables), others
         return (Command.RETURN, (Command.PUSH, Command.PUSH_NULL)), others
 
     @cached_property
@@ -220,19 +263,30 @@ def _paths_in(tree: _Tree) -> dict[_Leaf, Path]:
     return {leaf: (side, path) for side, each in sides for leaf, path in _paths_in(each).items()}
 
 
-class Switches(NamedTuple):
-    """By their places. Each site has the attribute RUN, which is None while it sleeps. A loop's has
-    NAPS and IS_AWAKE too, and each statement has the latter."""
+class Switch:
+    """What rewritten code has among its constants. A site has the attribute RUN, which is None
+    while it sleeps. A loop's has NAPS and IS_AWAKE too, and a statement has the latter."""
 
-    sites: Mapping[Place, object]
-    loops: Mapping[Place, object]
-    statements: Mapping[Place, object]
+    SITE, LOOP, STATEMENT = "site", "loop", "statement"
 
 
-def rewritten(layout: Layout, switches: Switches, owner: object, resumes: bool = False) -> CodeType:
-    """The last constant is `owner`. Code that `resumes` starts from the exit in its first variable.
-    See Note [Resumption]."""
-    return _Rewriter(layout, switches).code(owner, resumes)
+#: The fields in which rewritten code differs from its original. `co_consts` has only the keys of
+#: what it adds: a name in CONSTANTS, or a kind of Switch and the number of its place.
+Draft = dict[str, Any]
+
+
+def drafted(layout: Layout, resumes: bool = False) -> Draft:
+    """Code that `resumes` starts from the exit in its first variable. See Note [Resumption]."""
+    return _Rewriter(layout).draft(resumes)
+
+
+def rewritten(
+    code: CodeType, draft: Draft, switches: Mapping[Hashable, object], owner: object
+) -> CodeType:
+    """The last constant is `owner`."""
+    added = (CONSTANTS[key] if type(key) is str else switches[key] for key in draft["co_consts"])
+    fields: Draft = draft | {"co_consts": (*code.co_consts, *added, owner)}
+    return code.replace(**fields)
 
 
 class _Labels(dict[Place, Instruction]):
@@ -244,8 +298,12 @@ class _Labels(dict[Place, Instruction]):
 
 
 class _Rewriter:
-    def __init__(self, layout: Layout, switches: Switches) -> None:
-        self._layout, (self._sites, self._loops, self._statements) = layout, switches
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        sites = (site for each in layout.switched.values() for site in each)
+        self._sites = {place: (Switch.SITE, place.number) for place in sites}
+        self._loops = {place: (Switch.LOOP, place.number) for place in layout.flow.loops}
+        self._statements = {place: (Switch.STATEMENT, place.number) for place in layout.switched}
         self._asm = Assembler(layout.flow.code)
         # In each copy: where a jump to a place goes, and where its own instructions start.
         self._plain, self._plain_body = _Labels(), _Labels()
@@ -255,7 +313,7 @@ class _Rewriter:
         self._exit = Assembler.label()
         self._most_inputs = 0
 
-    def code(self, owner: object, resumes: bool) -> CodeType:
+    def draft(self, resumes: bool) -> Draft:
         asm, flow = self._asm, self._layout.flow
         opening = flow.places[: flow.first.number]
         for place in opening:
@@ -263,7 +321,7 @@ class _Rewriter:
         if resumes:
             asm.load(0)
         for variable in members(flow.bound_early):
-            asm.constant(None)
+            asm.constant("none")
             asm.store(variable)
         if resumes:
             asm.jump(self._exit)
@@ -281,18 +339,16 @@ class _Rewriter:
         asm.mark(self._exit)
         asm.unpack(3)
         self._write_commands(self._layout.tree)
-        like = flow.code.replace(
-            co_consts=(*asm.constants, owner),
-            co_names=tuple(asm.names),
-            co_stacksize=flow.code.co_stacksize + self._most_inputs + _ROOM,
-        )
-        if resumes and not like.co_argcount:
-            like = like.replace(
-                co_argcount=1,
-                co_nlocals=like.co_nlocals or 1,
-                co_varnames=like.co_varnames or ("_",),
-            )
-        return encoded(asm.finished(), like)
+        code = flow.code
+        draft: Draft = {
+            "co_consts": tuple(asm.constants),
+            "co_names": tuple(asm.names),
+            "co_stacksize": code.co_stacksize + self._most_inputs + _ROOM,
+        }
+        if resumes and not code.co_argcount:
+            names = code.co_varnames or ("_",)
+            draft.update(co_argcount=1, co_nlocals=len(names), co_varnames=names)
+        return draft | encoded(asm.finished(), code.co_firstlineno)
 
     def _open(self, place: Place, labels: _Labels) -> None:
         """Amid a call's arguments the two copies' stacks differ, so neither jumps to the other."""
@@ -353,7 +409,7 @@ class _Rewriter:
         asm, site, inputs = self._asm, self._loops[head], self._layout.loop_inputs(head)
         asm.beside(head, self._sited.__getitem__)
         asm.mark(self._looping[head])
-        asm.constant(next)
+        asm.constant("next")
         asm.constant(site)
         asm.attribute(NAPS)
         asm.call(1)
@@ -364,7 +420,9 @@ class _Rewriter:
         asm.mark(leaving)
         asm.jump(self._exit)
 
-    def _write_site(self, place: Place, site: object, inputs: Inputs, leaving: Instruction) -> None:
+    def _write_site(
+        self, place: Place, site: Hashable, inputs: Inputs, leaving: Instruction
+    ) -> None:
         asm, state, (slots, variables) = self._asm, self._layout.flow.states[place], inputs
         self._most_inputs = max(self._most_inputs, inputs.length)
         asm.constant(site)
@@ -380,7 +438,7 @@ class _Rewriter:
             else:
                 asm.load(variable)
         if not (values or variables):
-            asm.constant(None)
+            asm.constant("none")
         asm.call(inputs.length)
         asm.copy(1)
         asm.jump_if("NOT_NONE", leaving)
@@ -388,16 +446,14 @@ class _Rewriter:
         asm.pop()
 
     def _write_leaving(self, place: Place) -> None:
-        """A call's site gives a pair: False and an exit, or True and a callee to use instead."""
+        """A step's site gives a pair: False and an exit, or True and a callee to use instead."""
         asm = self._asm
         asm.beside(place, self._sited.__getitem__)
         asm.mark(self._leaving[place])
-        if self._layout.call_at(place):
+        if self._layout.call_at(place) or self._layout.operator_at(place):
             asm.unpack(2)
             asm.jump_if("FALSE", has_exit := asm.label())
-            asm.swap(self._layout.callee_at(place) + 1)
-            asm.pop()
-            asm.jump(self._sited_body[place])
+            self._write_redirection(place)
             asm.mark(has_exit)
         for slot in reversed(self._layout.inputs(place).slots):
             asm.swap(2)
@@ -406,6 +462,23 @@ class _Rewriter:
             else:
                 asm.pop()
         asm.jump(self._exit)
+
+    def _write_redirection(self, place: Place) -> None:
+        """The callee is on top of the stack."""
+        asm, (do, _, count) = self._asm, place.operations[0]
+        if do in CALLS:
+            asm.swap(self._layout.callee_at(place) + 1)
+            asm.pop()
+            asm.jump(self._sited_body[place])
+            return
+        asm.swap(count + 1)
+        if count == 2:
+            asm.swap(2)
+        asm.call(count)
+        if do is Do.STORE_ITEM:
+            asm.pop()
+        assert place.following is not None
+        asm.jump(self._sited[place.following])
 
     def _landing(self, leaf: Place | Past) -> Instruction:
         if isinstance(leaf, Place):
@@ -433,7 +506,9 @@ class _Rewriter:
             asm.pop()
             asm.jump(self._landing(tree))
             return
-        if isinstance(tree, int):
+        if isinstance(tree, int) and tree in (names := self._layout.flow.names).values():
+            asm.store_global(next(name for name, number in names.items() if number == tree))
+        elif isinstance(tree, int):
             asm.store(tree)
         else:
             if tree is Command.PUSH_NULL:

@@ -1,301 +1,323 @@
-"""Rewritten code, and the versions that each of its sites has compiled.
+"""A site, which glances at its step while it is cold and reads regions once it is hot.
 
-Note [Versions]
-A site tries the scripts of its *versions* in turn, and compiles one more when all of them fail.
-Each has its own templates, so a new size or number makes none. An *idle* version says that there
-is no region for such values, though it may give a helper's twin to call.
-
-Code can vary without end, as when it makes a new class on each call. So a site that has many idle
-versions stops at the first branch. One that is full reads nothing but a single call.
+See Note [Cold code] and Note [Following].
 """
 
 from __future__ import annotations
 
 import inspect
-import operator
 import sys
-from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property, lru_cache, partial
-from types import BuiltinMethodType, CodeType, FrameType
-from typing import NamedTuple, Protocol, TypeVar, cast
+from functools import partial
+from types import BuiltinMethodType, CodeType, FrameType, FunctionType, MethodType
+from typing import Any, cast
 
 import numpy as np
 
-from lanewise.acceleration import transforms
-from lanewise.acceleration.applying import applied_along_axis, vectorized
-from lanewise.acceleration.bytecode import why_unknown
-from lanewise.acceleration.flow import Flow, Holds, flow_of
-from lanewise.acceleration.following import twin_of
-from lanewise.acceleration.indices import ndindex
-from lanewise.acceleration.instructions import Do, Place, delegates
-from lanewise.acceleration.loop_sites import LoopSite, Watch, refusal, run_once
-from lanewise.acceleration.reading.calls import Rewritten, original_of
-from lanewise.acceleration.reading.context import MOST_ITEMS
-from lanewise.acceleration.reading.script import Host, Script
+from lanewise.acceleration import adoption, modes
+from lanewise.acceleration.following import Harvest, function_behind, twin_of, with_code
+from lanewise.acceleration.glances import Callee, Verdict, is_a_step, is_plain, judged, unbound
+from lanewise.acceleration.holdings import elements_in
+from lanewise.acceleration.homes import Home, entered
+from lanewise.acceleration.instructions import is_of_a_module
+from lanewise.acceleration.modes import Owner, Pace, owner_of_function, program_of
+from lanewise.acceleration.observing import Line, Note, Topic
+from lanewise.acceleration.outlines import SiteFacts, Step
+from lanewise.acceleration.protocols import Dispatch
+from lanewise.acceleration.reading.calls import is_in_python
+from lanewise.acceleration.reading.script import Host, is_mutable
+from lanewise.acceleration.reading.steps import title_of
 from lanewise.acceleration.reading.values import Items
-from lanewise.acceleration.reading.warning_filters import (
-    current_settings,
-    records_warnings,
-    why_heeded,
-)
-from lanewise.acceleration.regions import KERNELS, Compilation, Mode, Reach, Region
-from lanewise.acceleration.rewriting import Layout, Switches, rewritten
-from lanewise.acceleration.sleep import Sleeper, Sleepers, Statement, Unpickled
-from lanewise.native import builtins
-from lanewise.native.cache import Cache
-from lanewise.native.cpython import IS_FREE_THREADED
-from lanewise.native.lists import ListConversion
-from lanewise.native.records import Action, NativeSite, nothing
+from lanewise.acceleration.reading.warning_filters import is_recorded_by
+from lanewise.acceleration.regions import Region
+from lanewise.acceleration.replacements import replacement_for
+from lanewise.acceleration.sleep import IDLE_VISITS, Sleepers
+from lanewise.acceleration.versions import Versions
+from lanewise.acceleration.warmth import Warmth
+from lanewise.graph.trees import Args, Options
 from lanewise.runtime import compilers
 
-Given = TypeVar("Given")
+Answer = tuple[bool, object] | None
 
-_MOST_PLACES = 20_000
-_MOST_PROGRAMS = 1024
-_MOST_BRANCHES = 5  # in one region; each may double its versions
-_MANY_IDLE_VERSIONS, _MOST_VERSIONS, _MOST_BRIEF_VERSIONS = 16, 96, 128
+COLD = "it is small, and has not run often enough to be worth compiling"
+TOO_SMALL = "its arrays are too small to be worth following"
+COMPILED = "it is compiled code of another library's"
 
-
-class Observer(Protocol):
-    """`explain` has its own copies of all code, whose versions tell it when they run."""
-
-    def rewritten_code(self, code: CodeType) -> CodeType | str: ...
-
-    def counter_for(self, site: Site, region: Region) -> Callable[[], object]: ...
-
-    def watch_for(self, site: LoopSite) -> Watch: ...
+_MOST_SIGNATURES = 64
+#: No loop computes with these.
+_OF_PYTHONS = str, bytes, dict, set
 
 
-class Program(Sleepers, Unpickled, Rewritten):
-    """One function's code, rewritten."""
+class Site(Versions):
+    def __init__(self, program: Home, facts: SiteFacts, warmth: Warmth, is_first: bool) -> None:
+        super().__init__(program, facts)
+        self._warmth, self._pace, self.is_first = warmth, program.mode.pace, is_first
+        self._harvest: Harvest | None = None
+        self._signatures: set[tuple[int, ...]] = set()  # the types of the function's arguments
+        self._calls = 0
+        self.needs_python = False  # its step is one that a compiled loop would leave for
+        self._glances = 0
+        if self._pace is not Pace.EAGER or facts.is_minor:
+            self.is_glancing = True
+            self.wake(self._enter if is_first else self._glance if facts.step else self._pass)
+        if self._pace is Pace.LAZY:
+            warmth.warmers.append(self._warm)
 
-    def __init__(self, original: CodeType, mode: Mode, observer: Observer | None = None) -> None:
-        layout = Layout(flow_of(original))
-        super().__init__(layout, may_sleep=not (mode.is_strict or observer))
-        self.original, self.mode, self.observer = original, mode, observer
-        self._sites = sites = {place: Site(self, place) for place in layout.sites}
-        for start, places in layout.statements.items():
-            self.statements[start] = Statement([sites[place] for place in places])
-        self._loops = {head: LoopSite(self, self, head) for head in layout.flow.loops}
-        for head, loop in layout.innermost.items():
-            within = self.statements.keys() & loop.places
-            self.loops[self._loops[head]] = [self.statements[place] for place in within]
+    def resolve(self, names: Any) -> None:
+        super().resolve(names)
+        if self._pace is Pace.LIBRARY:
+            self._become_inexact()
 
-    def code(self, resumes: bool = False) -> CodeType:
-        switches = Switches(self._sites, self._loops, self.statements)
-        return rewritten(self.layout, switches, self, resumes)
+    @property
+    def is_frequent(self) -> bool:
+        return self._glances >= IDLE_VISITS
 
-    @cached_property
-    def _resuming_code(self) -> CodeType:
-        return self.code(resumes=True)
-
-    def twin_code(self, code: CodeType) -> CodeType | str:
-        """Of a helper."""
-        return (
-            self.observer.rewritten_code(code) if self.observer else rewritten_code(code, self.mode)
-        )
-
-    def resumed(self, flow: Flow) -> tuple[Layout, CodeType]:
-        helper = cast(Program, cast(CodeType, self.twin_code(flow.code)).co_consts[-1])
-        return helper.layout, helper._resuming_code
-
-    def watch_for(self, site: LoopSite) -> Watch | None:
-        return self.observer.watch_for(site) if self.observer else None
-
-    def note_compiled(self) -> None:
-        """Versions hold the user's classes and functions, which may lead back to this code. The
-        collector cannot see through code, so only the latest programs keep their versions."""
-        _compiled[self] = None
-        for oldest in list(_compiled)[:-_MOST_PROGRAMS]:
-            _compiled.pop(oldest, None)
-            for site in oldest._sites.values():
-                site.forget()
-            for loop in oldest._loops.values():
-                loop.forget()
-
-
-_compiled: dict[Program, None] = {}
-
-
-def why_unread(code: CodeType) -> str | None:
-    if reason := why_unknown():
-        return reason
-    places = flow_of(code).places
-    if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR) or delegates(places):
-        return "it is a coroutine, or has a `yield from`"
-    return f"it has over {_MOST_PLACES:,} instructions" if len(places) > _MOST_PLACES else None
-
-
-def rewritten_code(code: CodeType, mode: Mode) -> CodeType | str:
-    """Or why it must run as it is."""
-    return _rewritten_code(code, id(code), mode)
-
-
-@lru_cache(_MOST_PROGRAMS)
-def _rewritten_code(code: CodeType, _identity: int, mode: Mode) -> CodeType | str:
-    return why_unread(code) or Program(code, mode).code()
-
-
-class _Version(NamedTuple):
-    script: tuple[object, ...]
-    templates: Cache
-
-
-class Site(Sleeper):
-    """See Note [Versions]."""
-
-    def __init__(self, program: Program, place: Place) -> None:
-        super().__init__(program, place, self._miss)
-        self._program = program
-        self._versions: dict[Hashable, _Version] = {}
-        self._scripts: dict[None, tuple[tuple[object, ...], ...]] = {None: ()}
-
-    def forget(self) -> None:
-        self._versions, self._scripts[None] = {}, ()
+    def _warm(self) -> None:
+        if self.has_worked or not self.facts.is_minor:
+            self.is_glancing, self._entry = False, self.read
+            self.enter_site = self.enter_site and self.read
 
     @compilers.opaque
-    def _miss(self, *args: object) -> object:
-        if not self._may_read(args):
-            self.tire()
-            return None
-        frame, script = sys._getframe(1), Script(args)
+    def _enter(self, *given: object) -> None:
+        """At the start of a function that is cold."""
+        program = self._program
+        if not self.is_read or is_of_a_module(program.original):
+            self._start(sys._getframe(1))
+        program.count_a_call()
+        if self._pace is Pace.LIBRARY:
+            return
+        signature = tuple(map(id, map(type, given)))
+        if signature not in self._signatures and len(self._signatures) < _MOST_SIGNATURES:
+            self._signatures.add(signature)
+            program.wake(all_sites=True)
+        self._warmth.add_step(0)
+        self._warmth.warm_sites()
+        self._calls += 1
+        if self._calls % (2 * IDLE_VISITS) == 0 and program.mode.adopts and self.is_idle:
+            adoption.release(program)
+
+    @property
+    def is_idle(self) -> bool:
+        """Of a first site: whether its function has run often, and has no work."""
+        return self._calls >= 2 * IDLE_VISITS and self._program.is_idle
+
+    def _start(self, frame: FrameType) -> None:
+        self.note_visit(frame.f_globals, None)
+        if is_of_a_module(frame.f_code) and frame.f_locals is not frame.f_globals:
+            for each in self._program.sleepers:  # as regions would take its names for globals
+                each.wake(_idle)
+            self._warmth.warmers.clear()
+
+    @compilers.opaque
+    def _pass(self, *_given: object) -> None:
+        """At the start of a statement that is cold."""
+        self.is_read = True
+        self.count_a_visit()
+
+    @compilers.opaque
+    def _glance(self, *given: object) -> object:
+        call = cast(Step, self.facts.step).parts(given)
+        self._glances += 1
         try:
-            compiling = partial(builtins().rounding_to_nearest, self._compiled, script, frame)
-            version = compilers.run_uncompiled(compiling)
+            if not self.is_read:
+                self.note_visit(sys._getframe(1).f_globals, call[0])
+            step = unbound(*call)
+            verdict, size = judged(*step)
+            self._warmth.add_step(size)
+            if verdict is Verdict.OTHER:
+                return self._followed(*call)
+            if verdict is Verdict.IDLE:
+                self.needs_python |= any(type(each) in _OF_PYTHONS for each in step[1][:1])
+                self.count_a_visit()
+                return None
+            if not self._program.is_wary:
+                Sleepers.make_wary()
+            self.has_worked |= self._pace is Pace.LAZY
+            if verdict is Verdict.LARGE or (verdict is Verdict.SPECIAL and self._pace is Pace.LAZY):
+                return self._read_now(sys._getframe(1), given)
+            return self._of_small(verdict, step)
         except RecursionError:
             return None
-        finally:
-            script.forget_examples()
-        return run_once(version.script, frame, args)
 
-    def _may_read(self, args: tuple[object, ...]) -> bool:
-        count = len(self._versions)
-        if count < _MOST_VERSIONS:
-            return True
-        return self.is_call and (count < _MOST_BRIEF_VERSIONS or _is_numpys(self._callee(args)))
+    def _read_now(self, frame: FrameType, given: Args) -> object:
+        answer = entered(self.read, frame, given)
+        if answer is None:
+            self.count_a_visit()
+            return None
+        self.has_worked = True
+        if self._pace is Pace.LIBRARY:
+            Harvest.steps += 1
+        return answer
 
-    def _reach(self) -> Reach:
-        count = len(self._versions)
-        is_crowded = count >= _MANY_IDLE_VERSIONS and not self.has_worked
-        return Reach(0 if is_crowded else _MOST_BRANCHES, is_one_step=count >= _MOST_VERSIONS)
+    def _of_small(self, verdict: Verdict, step: tuple[Callee, Args, Options]) -> Answer:
+        """A step whose bits are ours has them in cold code too."""
+        program, is_lazy = self._program, self._pace is Pace.LAZY
+        self.count_a_visit()
+        is_ours = verdict is Verdict.ROUNDED or (verdict is Verdict.ORDERED and is_lazy)
+        if is_ours and self._pace is not Pace.EAGER and not is_recorded_by(program.original):
+            result = program.attempted(*step)
+            if result is not NotImplemented:
+                return True, lambda *_args, **_options: result
+        if is_lazy and program.mode.observer and not self._warmth.is_hot:
+            self._note(Topic.PYTHON, step[0], COLD)
+        return None
 
-    def _compiled(self, script: Script, frame: FrameType) -> _Version:
-        program, layout, observer = self._program, self._program.layout, self._program.observer
-        if self.place is layout.flow.first:
-            for each in script.arguments:
-                _ = each.kind  # so that a call with new types comes here, and wakes the sites
-        compilation = Compilation(layout, self.place, program.mode, script, frame, self._reach())
-        region = compilation.region(is_explained=observer is not None)
-        if program.mode.is_strict and region.stop and region.stop[0].is_numpys:
-            raise refusal(*region.stop)
-        answer = self._answer(region)
-        key = script.key(), script.key_of(answer)
-        callee = self._callee(script.examples) if self.is_call else None
-        self.note_version(script, region.exit is not None, frame.f_globals, callee)
-        if observer:
-            region.reader.later(observer.counter_for(self, region))
-        script.end(Action.GIVE, answer)
-        return self._added(key, script, region)
+    @compilers.opaque
+    def _follow(self, *given: object) -> Answer:
+        """For a hot site's script."""
+        try:
+            return self._followed(*cast(Step, self.facts.step).parts(given))
+        except RecursionError:
+            return None
 
-    def _added(self, key: Hashable, script: Script, region: Region) -> _Version:
-        version = self._versions.get(key)
-        if version is None:
-            cache = Cache()
-            kernels = {script.constant(KERNELS): cache.enter(nothing)} if region.template else {}
-            version = _Version(script.assembled(kernels), cache)
-            kept = list(self._versions.items())[-_MOST_BRIEF_VERSIONS:]
-            self._versions = versions = dict([*kept, (key, version)])
-            self._scripts[None] = tuple(each.script for each in versions.values())
-            self.wake(builtins().site(NativeSite(self._scripts, self._miss)))
-            self._program.note_compiled()
-        if region.template:
-            version.templates.add(*region.template, version.templates.generation)
-        return version
+    def _followed(self, callee: Callee, args: Args, options: Options) -> Answer:
+        """See Note [Following]."""
+        program, mode = self._program, self._program.mode
+        function = function_behind(callee)
+        owner = owner_of_function(function, mode.package) if function else None
+        if self.is_glancing:
+            self.count_a_visit()
+        if owner is Owner.USER:
+            return self._redirected(callee, args, options)
+        if mode.adopts and self._pace is Pace.LAZY:
+            adoption.offer(mode.package, program.adopted_code, callee, args, options)
+        step, given, _ = unbound(callee, args, options)
+        if is_in_python(step) and all(is_plain(type(x)) for x in (*given, *options.values())):
+            return self._of_numpys(callee, args, options)
+        if owner is not Owner.LIBRARY and not _may_reach_python(step, given):
+            self.needs_python |= owner is not None or _needs_python(callee)
+            if mode.observer and elements_in((callee, *args)) >= modes.LARGE and not owner:
+                self._note(Topic.PYTHON, callee, COMPILED)
+            return None
+        self.needs_python = True
+        if owner is Owner.LIBRARY and not program.is_wary:
+            Sleepers.make_wary()
+        return self._if_large(callee, args, options)
 
-    def _answer(self, region: Region) -> Host:
-        """As rewritten code expects it."""
-        reader, script = region.reader, region.reader.script
-        if not self.is_call:
-            return region.exit or script.none
-        if region.exit:
-            return reader.host(Items(tuple, [script.constant(False), region.exit]))
-        if records_warnings(script, reader.code):  # which a helper's regions could not know
+    def _if_large(self, callee: Callee, args: Args, options: Options) -> Answer:
+        key = None
+        if self._pace is not Pace.LIBRARY and self._program.may_sleep:
+            self._harvest = self._harvest or Harvest()
+            if (key := self._harvest.key_for(callee, args, options)) is None:
+                return None
+        elements = elements_in((callee, *args, *options.values()))
+        if elements and self.is_exact:
+            self._become_inexact()
+        if elements < modes.LARGE:
+            if elements and self._program.mode.observer and self._pace is not Pace.LIBRARY:
+                self._note(Topic.PYTHON, callee, TOO_SMALL)
+            return None
+        if not self._program.is_wary:
+            Sleepers.make_wary()
+        answer = self._redirected(callee, args, options)
+        if answer and self._harvest:
+            self._harvest.note_followed(key)
+        self.has_worked |= self._pace is not Pace.LIBRARY
+        return answer
+
+    def _of_numpys(self, callee: Any, args: Args, options: Options) -> Answer:
+        """One that NumPy writes in Python is as the caller's own."""
+        if self._pace is Pace.LIBRARY and elements_in(args) < modes.LARGE:
+            return None
+        Sleepers.make_wary()
+        self.has_worked |= self._pace is Pace.LAZY
+        if type(callee) is partial or is_recorded_by(self._program.original):
+            return None
+        source = inspect.unwrap(callee)
+        code = self._own_code(source)
+        return code and (True, with_code(source, code))
+
+    def _redirected(self, callee: Callee, args: Args, options: Options) -> Answer:
+        program = self._program
+        if is_recorded_by(program.original):  # which a helper's regions could not know
+            return None
+        substitute = Dispatch(self._twin, self._attempted).substitute(callee, args, options)
+        if substitute and program.mode.observer:
+            self._note(Topic.FOLLOWED, callee, "")
+        return substitute and (True, substitute)
+
+    def _attempted(self, function: Callee, args: Args, options: Options) -> object:
+        verdict, _ = judged(function, args, options)
+        if verdict is not Verdict.LARGE and verdict is not Verdict.ROUNDED:
+            return NotImplemented
+        Harvest.steps += 1
+        return self._program.attempted(function, args, options)
+
+    def _twin(self, function: FunctionType) -> FunctionType | None:
+        code = self._twin_code(function)
+        return code and with_code(function, code)
+
+    def _twin_code(self, function: FunctionType) -> CodeType | None:
+        code = self._program.twin_code(function)
+        helper = cast("Home | None", program_of(code or function.__code__))
+        if helper and helper.mode.pace is not Pace.LIBRARY:
+            self.followed.add(helper)
+        return code
+
+    def _own_code(self, function: FunctionType) -> CodeType | None:
+        code = self._program.own_code(function.__code__)
+        if isinstance(code, str):
+            return None
+        self.followed.add(cast(Home, program_of(code)))
+        return code
+
+    def _note(self, topic: Topic, callee: object, reason: str) -> None:
+        observer, line = self._program.mode.observer, Line(self._program.original, self.facts.line)
+        assert observer is not None
+        title = title_of(function_behind(callee) or callee)
+        text = f"not fused: {title}, as {reason}" if reason else title
+        observer.note(Note(topic, (line,), text, reason), self)
+
+    def _redirection(self, region: Region) -> Host:
+        reader, script, step = region.reader, region.reader.script, cast(Step, self.facts.step)
+        program, operands = self._program, script.arguments[step.start : step.end]
+        if not step.operator:
+            place = program.layout.flow.places[self.facts.number]
+            twin = replacement_for(script, place, operands[0], program.own_code)
+            self.has_worked |= twin is not None
+            if twin := twin or twin_of(region, operands[0], self._twin_code, self._own_code):
+                return reader.host(Items(tuple, [script.constant(True), twin]))
+        if self.is_glancing or not self._may_follow(step, operands):
             return script.none
-        callee = self._callee(script.arguments)
-        twin = self._indices_for(script, callee) or self._conversion_for(script, callee)
-        twin = twin or self._loop_for(script, callee) or self._threads_for(script, callee)
-        twin = twin or twin_of(region, callee, self._rewritten)
-        return reader.host(Items(tuple, [script.constant(True), twin])) if twin else script.none
+        return reader.later(script.constant(self._follow, key=Site), *script.arguments)
 
-    def _indices_for(self, script: Script, callee: Host) -> Host | None:
-        """A loop cannot read `np.ndindex`, so a `for` gets an iterator of ours in its place."""
-        following, (call,) = self.place.following, self.place.operations
-        is_iterated = following and any(each.do is Do.ITERATE for each in following.operations)
-        if not (is_iterated and callee.example is np.ndindex and call.arg == ()):
-            return None
-        script.guard_identity(callee)
-        self.has_worked = True
-        return script.constant(ndindex)
-
-    def _conversion_for(self, script: Script, callee: Host) -> Host | None:
-        """NumPy takes longer over a list of numbers than a compiled loop does to fill it."""
-        (call,), given = self.place.operations, script.arguments
-        is_conversion = callee.example is np.array or callee.example is np.asarray
-        if IS_FREE_THREADED or not (is_conversion and call.do is Do.CALL and call.arg == ()):
-            return None
-        if given[-2] is not callee or given[-1].kind is not list:
-            return None
-        if not script.holds(operator.gt, script.asked(len, given[-1]), script.constant(MOST_ITEMS)):
-            return None
-        general = script.guard_identity(callee)
-        self.has_worked = True
-        return script.constant(
-            builtins().array_of_list(ListConversion(general)), key=(ListConversion, id(general))
-        )
-
-    def _loop_for(self, script: Script, callee: Host) -> Host | None:
-        """NumPy calls a function for each element or row, where a loop of ours can inline it."""
-        rewrite = self._program.twin_code
-        if callee.example is np.apply_along_axis:
-            script.guard_identity(callee)
-            twin = script.constant(partial(applied_along_axis, rewrite), key=applied_along_axis)
-        elif callee.kind is np.vectorize and not why_heeded(
-            current_settings(script), [], False, False
-        ):
-            general = script.constant(partial(vectorized, rewrite), key=vectorized)
-            twin = script.call(partial, general, callee)
-        else:
-            return None
-        self.has_worked = True
-        return twin
-
-    def _threads_for(self, script: Script, callee: Host) -> Host | None:
-        given = [*script.arguments[script.arguments.index(callee) + 1 :], script.none]
-        if callee.kind is not type(np.sum) or script.guard_identity(callee) not in transforms.KINDS:
-            return None
-        if not (given[0].kind is np.ndarray and script.holds(transforms.is_large, given[0])):
-            return None
-        self.has_worked = True
-        twin = partial(transforms.transformed, callee.example)
-        return script.constant(twin, key=(transforms.transformed, id(callee.example)))
-
-    def _callee(self, given: Sequence[Given]) -> Given:
-        layout = self._program.layout
-        beneath = layout.inputs(self.place).slots[: -layout.callee_at(self.place)]
-        return given[sum(slot.holds is Holds.VALUE for slot in beneath)]
-
-    def _rewritten(self, code: CodeType) -> CodeType | None:
-        """A function that is accelerated already has sites, though not of another mode."""
-        mode, observer, original = self._program.mode, self._program.observer, original_of(code)
-        if original and not (observer or mode.is_strict):
-            return None
-        twin = self._program.twin_code(original or code)
-        if isinstance(twin, str):
-            return None
-        self.followed.add(cast(Program, twin.co_consts[-1]))
-        return twin
+    def _may_follow(self, step: Step, operands: list[Host]) -> bool:
+        """By the types alone, which the script then guards."""
+        if step.operator:
+            subject = {"getitem": operands[:1], "setitem": operands[1:2]}.get(
+                step.operator, operands
+            )
+            return not all(is_plain(each.kind) for each in subject)
+        callee, *given = operands
+        if callee.kind is BuiltinMethodType:
+            owner = callee.script.attribute(callee, "__self__").kind
+            if not (is_plain(owner) or owner is np.ufunc or owner is type(sys)):
+                return issubclass(owner, np.ndarray)
+            if owner in (list, dict, set, str):
+                return False
+        elif callee.kind is type:
+            return is_mutable(callee.script.guard_identity(callee)) or _has_others(step, given)
+        elif callee.kind is not np.ufunc and callee.kind is not type(np.sum):
+            return True
+        return _has_others(step, given)
 
 
-def _is_numpys(value: object) -> bool:
-    owner = value.__self__ if type(value) is BuiltinMethodType else value
-    return type(owner) in (np.ndarray, np.ufunc, type(np.sum))
+def _has_others(step: Step, given: list[Host]) -> bool:
+    return step.is_spread or not all(is_plain(each.kind) for each in given)
+
+
+def _idle(*_given: object) -> None:
+    pass
+
+
+def _may_reach_python(function: Any, args: Args) -> bool:
+    """For a callee that has no Python code of its own."""
+    if issubclass(type(function), type):
+        return is_mutable(function)
+    owner = getattr(function, "__self__", None) if type(function) is not MethodType else None
+    is_of_an_array = any(issubclass(type(x), np.ndarray) for x in (owner, *args[:1]))
+    return is_a_step(function) or type(owner) is np.ufunc or is_of_an_array
+
+
+def _needs_python(callee: Any) -> bool:
+    owner = callee.__self__ if type(callee) is BuiltinMethodType else callee
+    return any(each is owner or each is type(owner) for each in _OF_PYTHONS) or callee is print

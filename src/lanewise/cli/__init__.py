@@ -6,12 +6,26 @@ import argparse
 import os
 import sys
 from collections.abc import Container, Sequence
+from importlib import import_module
+from types import ModuleType
 
 import lanewise as lw
-from lanewise.cli import benchmark, cache, check, info, ops
+from lanewise.cli import run
 
-COMMANDS = {"info": info, "ops": ops, "check": check, "bench": benchmark, "cache": cache}
+#: The other commands' modules are slow to load, and a script does not wait for them.
+COMMANDS = {
+    "run": "run",
+    "info": "info",
+    "ops": "ops",
+    "check": "check",
+    "bench": "benchmark",
+    "cache": "cache",
+}
 CANNOT_RUN = 2  # as argparse has it; 1 is kept for a wrong result
+
+
+def _module_of(command: str) -> ModuleType:
+    return import_module(f"{__name__}.{COMMANDS[command]}")
 
 
 def build_parser(configured: Container[str] = COMMANDS) -> argparse.ArgumentParser:
@@ -19,7 +33,8 @@ def build_parser(configured: Container[str] = COMMANDS) -> argparse.ArgumentPars
     parser = argparse.ArgumentParser(prog="lanewise", description=lw.__doc__)
     parser.add_argument("--version", action="version", version=f"lanewise {lw.__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
-    for name, module in COMMANDS.items():
+    for name in COMMANDS:
+        module = _module_of(name)
         summary = (module.__doc__ or "").partition("\n")[0]
         command = commands.add_parser(name, help=summary, description=summary)
         if name in configured:
@@ -29,6 +44,9 @@ def build_parser(configured: Container[str] = COMMANDS) -> argparse.ArgumentPars
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    if [*argv[:1]] == ["run"]:
+        run.configure(own := argparse.ArgumentParser(prog="lanewise run", description=run.__doc__))
+        return run.main(own, [*argv[1:]])
     words = [word for word in argv if not word.startswith("-")]
     parser = build_parser(configured=words[:1])
     args = parser.parse_args(argv)
@@ -36,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help()
         return 0
     try:
-        status: int = COMMANDS[args.command].run(args)
+        status: int = _module_of(args.command).run(args)
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

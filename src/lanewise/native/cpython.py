@@ -36,7 +36,7 @@ _COUNTS_TURNS = sys.version_info < (3, 12)
 #: From 3.12 on, an int's count of digits shares a word with its sign and a flag.
 _SIZE_AND_SIGN, _ONE_DIGIT = (-1, 1) if sys.version_info < (3, 12) else (~4, 8)
 _DIGITS = _HEAD + 8
-_FASTCALL = 0x80
+_FASTCALL, _KEYWORDS = 0x80, 0x2
 #: Built without the GIL, so that a borrowed reference may die at any moment.
 IS_FREE_THREADED = "free-threading" in sys.version
 
@@ -410,9 +410,12 @@ class _MethodDef(ctypes.Structure):
     )
 
 
-def builtin(name: str, address: int) -> Callable[[object], Callable[..., Any]]:
+def builtin(
+    name: str, address: int, ignores_keywords: bool = False
+) -> Callable[[object], Callable[..., Any]]:
     """Makes Python builtins that run the code at `address`, each with its own `self`."""
-    definition = _MethodDef(name.encode(), address, _FASTCALL, None)
+    flags = _FASTCALL | _KEYWORDS if ignores_keywords else _FASTCALL
+    definition = _MethodDef(name.encode(), address, flags, None)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))  # builtins only point to it
     signature = ctypes.PYFUNCTYPE(
         ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p

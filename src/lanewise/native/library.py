@@ -11,6 +11,7 @@ from lanewise.jit.builder import Module
 from lanewise.jit.host import Host, this_host
 from lanewise.jit.loader import Library
 from lanewise.native import cpython
+from lanewise.native.driving import drive
 from lanewise.native.entry import enter
 from lanewise.native.interpreter import filled
 from lanewise.native.lists import ListConversion, array_of_list
@@ -41,11 +42,12 @@ class Builtins(NamedTuple):
     run: Callable[[bytes, bytes], bool]
     #: Calls a function with its arguments, in the processor's standard rounding mode.
     rounding_to_nearest: Callable[..., Any]
+    drive: Callable[..., object]
 
 
 def support_module(host: Host) -> Module:
     module = Module(host)
-    for builtin in enter, watch, site, array_of_list, keys, filled, run, rounding_to_nearest:
+    for builtin in enter, watch, site, array_of_list, keys, filled, run, rounding_to_nearest, drive:
         builtin.add_to(module)
     return module
 
@@ -65,5 +67,5 @@ def load() -> Builtins:
     }
     data = cpython.DATA | {name: id(each) for name, each in objects.items()}
     library = Library(support_module(this_host()), data | {"pool": pool_address()}).keep()
-    made = [cpython.builtin(name, library.addresses[name]) for name in Builtins._fields]
+    made = [cpython.builtin(x, library.addresses[x], x == "drive") for x in Builtins._fields]
     return Builtins(made[0], made[1], made[2], made[3], *(bind(None) for bind in made[4:]))

@@ -34,6 +34,7 @@ from lanewise.acceleration.loops.values import (
     described,
     expected,
 )
+from lanewise.acceleration.modes import is_own
 from lanewise.acceleration.reading import attributes, calls
 from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.acceleration.reading.steps import title_of
@@ -165,7 +166,7 @@ def _inlined(e: Emitter, host: Host, args: Args, options: Options) -> Inlined:
     reading, example = e.reading, host.example
     function = calls.function_of(reading, host)
     code = function.code
-    if not calls.is_followed(example, reading.package):
+    if not is_own(example, reading.package):
         raise Stop("it is not the program's own code", title_of(example))
     # Its first variable brings the state from which Python resumes it.
     can_resume = code.co_argcount or not (

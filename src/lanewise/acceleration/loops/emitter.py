@@ -25,7 +25,8 @@ from lanewise.acceleration.loops.values import (
     known,
     null,
 )
-from lanewise.acceleration.reading.context import Line, Reading
+from lanewise.acceleration.observing import Line
+from lanewise.acceleration.reading.context import Reading
 from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.acceleration.reading.warning_filters import (
     ERRORS,

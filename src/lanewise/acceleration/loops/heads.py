@@ -9,7 +9,7 @@ from lanewise.acceleration.instructions import Place
 from lanewise.acceleration.loops.emitter import Emitter
 from lanewise.acceleration.loops.joins import Block
 from lanewise.acceleration.loops.passages import Passage
-from lanewise.acceleration.reading.context import Line
+from lanewise.acceleration.observing import Line
 from lanewise.core.dtypes import INT64
 from lanewise.jit.values import Register
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
+from functools import partial
+from math import inf
 from typing import cast
 
 from lanewise.acceleration.instructions import Do, Operation
@@ -16,6 +19,7 @@ from lanewise.acceleration.loops.values import (
     Iterating,
     Marker,
     Sequence,
+    State,
     Value,
     expected,
 )
@@ -34,8 +38,11 @@ _STEPS = {
 class Turn:
     """One frame, as the instructions of one place change it."""
 
-    def __init__(self, e: Emitter, frame: Frame, scope: Callable[[str], Host]) -> None:
-        self._e, self._frame, self._scope = e, frame, scope
+    def __init__(self, e: Emitter, state: State, outermost: Callable[[str], Host]) -> None:
+        """`outermost` gives the globals and the builtins of the frame that Python has."""
+        self._e, self._module, self._frame, self._outermost = e, state[0], state[-1], outermost
+        frame = self._frame
+        self._scope = partial(e.script.attribute, frame.function) if frame.function else outermost
         self.variables, self.stack = [*frame.variables], [*frame.stack]
 
     @property
@@ -62,6 +69,8 @@ class Turn:
                 self.variables[arg] = (
                     Marker.UNBOUND if is_null else operators.shared(e, given[0], origin)
                 )
+            case Do.STORE_GLOBAL if self._frame.flow.names.get(arg, inf) < len(self.variables):
+                self.variables[self._frame.flow.names[arg]] = operators.shared(e, given[0], origin)
             case Do.SAVE:
                 saved, self.variables[arg] = self.variables[arg], Marker.UNBOUND
                 stack.append(Marker.NULL if saved is Marker.UNBOUND else saved)
@@ -112,7 +121,7 @@ class Turn:
             case Do.LOAD_CELL:
                 return calls.contents_of(e, self.variables[arg])
             case Do.GLOBAL:
-                return taken(e, e.script.global_named(self._scope, arg))
+                return self._global(arg)
             case Do.ATTRIBUTE:
                 return calls.attribute(e, given[0], arg, origin)
             case Do.OPERATE:
@@ -127,6 +136,18 @@ class Turn:
                 return iterators.iterator_of(e, given[0])
         step = _STEPS.get(do, origin.raw[-1].name.lower().replace("_", " "))
         raise Stop("only Python can do that", step)
+
+    def _global(self, name: str) -> Value:
+        """A module's loop has those that it stores among its variables."""
+        e, kept = self._e, self._module.variables
+        number = self._module.flow.names.get(name, len(kept))
+        if number < len(kept) and kept[number] is not Marker.DEAD:
+            own, modules = self._scope("__globals__"), self._outermost("__globals__")
+            if own is modules or e.script.holds(operator.is_, own, modules):
+                if kept[number] is Marker.UNBOUND:
+                    raise Stop("a variable is unbound")
+                return kept[number]
+        return taken(e, e.script.global_named(self._scope, name))
 
     def _called(self, operation: Operation, given: list[Value]) -> Value | Inlined:
         present: list[Value] = [each for each in given if each is not Marker.NULL]

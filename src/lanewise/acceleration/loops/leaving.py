@@ -46,6 +46,7 @@ class _Landing:
         self.depth = record.number(frame.depth)
         self.function = record.maker(frame.function) if frame.function else None
         stored = (loop.stored if loop else (1 << flow.code.co_nlocals) - 1) & state.maybe_bound
+        stored |= sum(1 << flow.names[name] for name in (loop.names if loop else ()))
         self._variables = [
             (paths[at], record.maker(frame.variables[at]))
             for at in members(stored)
@@ -156,9 +157,8 @@ class Exits:
     def _kept(self, state: State) -> State:
         """Python's frame still has the loop's own iterator, and what the loop never stores."""
         first, *others = pruned(state)
-        variables = (
-            x if self.loop.stored >> at & 1 else Marker.DEAD for at, x in enumerate(first.variables)
-        )
+        stored = self.loop.stored | -1 << len(first.flow.variables)  # with its globals
+        variables = (x if stored >> at & 1 else Marker.DEAD for at, x in enumerate(first.variables))
         stack = first.stack[self.loop.slots :]
         return first._replace(variables=tuple(variables), stack=stack), *others
 

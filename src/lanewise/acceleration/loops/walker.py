@@ -58,8 +58,8 @@ from lanewise.acceleration.loops.values import (
     rebuilt,
     taken_apart,
 )
-from lanewise.acceleration.reading.calls import original_of
-from lanewise.acceleration.reading.context import Line
+from lanewise.acceleration.modes import original_of
+from lanewise.acceleration.observing import Line
 from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.core.dtypes import INT64
 from lanewise.jit.builder import LIKELY
@@ -204,8 +204,7 @@ class Walker:
     def _emit(self, state: State) -> State | None:
         e, beneath, frame = self.e, state[:-1], state[-1]
         place = frame.place
-        scope = partial(e.script.attribute, frame.function) if frame.function else self._scope
-        turn = Turn(e, frame, scope)
+        turn = Turn(e, state, self._scope)
         for operation in place.operations:
             do, arg, count = operation
             if do is Do.NEXT:
@@ -383,7 +382,7 @@ class Walker:
             )
         for frame in self._state[::-1]:
             head.values += [
-                *zip(frame.flow.variables, frame.variables, strict=True),
+                *zip((*frame.flow.variables, *frame.flow.names), frame.variables, strict=False),
                 ("", frame.stack),
             ]
         e.add(head)
@@ -394,7 +393,7 @@ class Walker:
 
 def pruned(state: State) -> State:
     def of_frame(frame: Frame) -> Frame:
-        live = frame.flow.live[frame.place]
+        live = frame.flow.live[frame.place] | -1 << len(frame.flow.variables)  # with its globals
         variables = (x if live >> at & 1 else Marker.DEAD for at, x in enumerate(frame.variables))
         return frame._replace(variables=tuple(variables))
 
@@ -410,4 +409,5 @@ def _likely_to_change(frame: Frame) -> list[Leaf]:
     """Doubting the numbers that a loop stores saves a walk."""
     loop = frame.flow.loops.get(frame.place)
     stored = [frame.variables[at] for at in members(loop.stored if loop else 0)]
+    stored += frame.variables[len(frame.flow.variables) :]
     return [leaf for each in found_in(tuple(stored), Number) for leaf in (each.value, each.least)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections import namedtuple
 from collections.abc import Callable
 from types import (
@@ -21,9 +20,16 @@ import numpy as np
 from lanewise.acceleration.reading.context import Reading, Store
 from lanewise.acceleration.reading.finalisers import may_finalise
 from lanewise.acceleration.reading.indexing import view
-from lanewise.acceleration.reading.numpy_calls import dtype_of, extents_of, part_of, size_of
+from lanewise.acceleration.reading.numpy_calls import (
+    dtype_of,
+    extents_of,
+    numpy_call,
+    part_of,
+    size_of,
+)
 from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.acceleration.reading.steps import translating
+from lanewise.acceleration.reading.subclasses import is_subclassed, plain_view
 from lanewise.acceleration.reading.values import (
     NUMBERS,
     Cell,
@@ -49,6 +55,8 @@ def attribute(reading: Reading, owner: Value, name: str) -> Value:
         return of_super(reading, owner.after, owner.instance, name)
     if reading.is_array(owner):
         return _of_array(reading, owner, name)
+    if hasattr(np.ndarray, name) and is_subclassed(reading, owner):
+        return _of_subclass(reading, owner, name)
     if (
         kind in (tuple, list, dict)
         and type(method := getattr(kind, name, None)) is MethodDescriptorType
@@ -93,8 +101,19 @@ def _of_array(reading: Reading, x: Value, name: str) -> Value:
     return Method(script.constant(method), x, name)
 
 
-def _of_module(reading: Reading, module: ModuleType, name: str) -> Host:
+def _of_subclass(reading: Reading, x: Value, name: str) -> Value:
+    if name == "T":
+        return numpy_call(reading, np.transpose, (x,), {})
+    if name in ("real", "imag", "mT"):
+        raise Stop(f"it reads the attribute {name} of a subclass")
+    found = _of_array(reading, plain_view(reading, x), name)
+    return Method(found.function, x, name) if isinstance(found, Method) else found
+
+
+def _of_module(reading: Reading, module: ModuleType, name: str) -> Value:
     script = reading.script
+    if store := reading.stored_in(script.constant(vars(module)), name):
+        return reading.stores[store]
     found = script.looked_up(script.constant(vars(module)), name)
     if found.example is ABSENT or name.startswith("__"):
         script.guard_identity(found)
@@ -182,17 +201,26 @@ def _own(
 
 
 def _store_for(reading: Reading, owner: Host, name: str, is_slot: bool) -> Store:
-    """Two Hosts may be one object, and two objects may have one dict."""
     script = reading.script
     if not is_slot and script.member(owner.kind, "__dict__").kind not in _GIVE_A_DICT:
         raise Stop(f"a {owner.kind.__name__} works out its attributes")
     home = owner if is_slot else script.attribute(owner, "__dict__")
-    for store in reading.stores:
-        if store.name == name and (
-            store.home is home or script.holds(operator.is_, store.home, home)
-        ):
-            return store
-    return Store(owner, name, home)
+    return reading.stored_in(home, name) or Store(owner, name, home)
+
+
+def global_named(reading: Reading, scope: Callable[[str], Host], name: str) -> Value:
+    """`scope` gives a function's `__globals__` or its `__builtins__`."""
+    if reading.stores and (store := reading.stored_in(scope("__globals__"), name)):
+        return reading.stores[store]
+    return reading.script.global_named(scope, name)
+
+
+def store_global(reading: Reading, names: Host, name: str, value: Value) -> None:
+    if names.kind is not dict:
+        raise Stop("its globals are no plain dict")
+    store = reading.stored_in(names, name) or Store(None, name, names)
+    old = reading.stores.get(store) or reading.script.looked_up(names, name)
+    _put_off(reading, store, old, value)
 
 
 def store_attribute(
@@ -226,7 +254,7 @@ def _put_off(reading: Reading, store: Store, old: Value | None, value: Value) ->
     if isinstance(old, Host) and may_finalise(old):
         raise Stop("it drops an object that has a finaliser")
     reading.stores[store] = value
-    reading.memory.has_signalled |= store.owner.kind is not CellType
+    reading.memory.has_signalled |= store.owner is not None and store.owner.kind is not CellType
 
 
 def _contents(cell: CellType) -> object:

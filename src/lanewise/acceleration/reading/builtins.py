@@ -24,7 +24,7 @@ from lanewise.acceleration.reading.operators import (
     operate,
 )
 from lanewise.acceleration.reading.script import Host, Stop
-from lanewise.acceleration.reading.steps import array_of, heed_warnings, translating
+from lanewise.acceleration.reading.steps import IN_PLACE, array_of, heed_warnings, translating
 from lanewise.acceleration.reading.values import (
     SCALARS,
     Array,
@@ -111,7 +111,7 @@ _OF_NUMBERS: list[Callable[..., object]] = [
     *SCALARS,
 ]
 MODELS.update({each: partial(_on_numbers, each) for each in (*_OF_NUMBERS, *_OF_MATH)})
-MODELS.update({each: partial(_operated, each) for each in BY_FUNCTION})
+MODELS.update({each: partial(_operated, each) for each in (*BY_FUNCTION, *filter(None, IN_PLACE))})
 MODELS[operator.getitem] = partial(_operated, operator.getitem)
 
 
@@ -264,6 +264,8 @@ def _zip(reading: Reading, *given: Value, strict: Value | None = None) -> Value:
 
 @_models(map)
 def _map(reading: Reading, function: Value, first: Value, /, *others: Value) -> Value:
+    if not reading.is_free and reading.kind(function) is np.ufunc:  # See Note [Cold code].
+        raise Stop("no site sees the calls that `map` makes")
     rows = zip(*(iteration_of(reading, each).values for each in (first, *others)), strict=False)
     return Iteration(reading.call(function, row, {}) for row in rows)
 

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import inspect
 import operator
-import sysconfig
 from collections.abc import Callable
 from functools import cache, partial
 from types import (
     BuiltinMethodType,
-    CodeType,
     FunctionType,
     MethodDescriptorType,
     MethodType,
@@ -20,12 +18,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lanewise.acceleration.modes import is_own, original_of
 from lanewise.acceleration.reading.builtins import MODELS
 from lanewise.acceleration.reading.context import Reading
 from lanewise.acceleration.reading.numpy_calls import no_kernel, numpy_call, own_op
 from lanewise.acceleration.reading.operators import special_method
 from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.acceleration.reading.steps import title_of
+from lanewise.acceleration.reading.subclasses import is_subclassed, plain_view
 from lanewise.acceleration.reading.values import (
     Args,
     Entries,
@@ -40,7 +40,6 @@ from lanewise.ops.declaration import is_public
 from lanewise.translation.special import is_in_the_table
 from lanewise.translation.table import TABLE, Cost
 
-_LIBRARIES = *{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen"
 _DISPATCHER = type(np.sum)
 _KNOWN_BY_IDENTITY = np.ufunc, _DISPATCHER, MethodDescriptorType, WrapperDescriptorType
 _HAVE_MODELS = np.ndarray, np.ufunc, tuple, list, dict
@@ -54,30 +53,6 @@ class Inlined(NamedTuple):
     function: Function
     args: Args
     options: Options
-
-
-class Rewritten:
-    """The base of what rewritten code has as its last constant."""
-
-    original: CodeType
-
-
-def original_of(code: CodeType) -> CodeType | None:
-    """If it has been rewritten."""
-    last = code.co_consts[-1] if code.co_consts else None
-    return last.original if isinstance(last, Rewritten) else None
-
-
-def package_of(function: object) -> str:
-    return str(getattr(function, "__globals__", {}).get("__name__")).partition(".")[0]
-
-
-def is_followed(function: FunctionType, package: str) -> bool:
-    """The user's own functions are, and those in the package of the one that was decorated."""
-    own, code = package_of(function), function.__code__
-    if original_of(code):
-        return True
-    return own != "lanewise" and (own == package or not code.co_filename.startswith(_LIBRARIES))
 
 
 def is_in_python(function: object) -> bool:
@@ -135,7 +110,7 @@ def _of_function(reading: Reading, host: Host, args: Args, options: Options) -> 
     if function in TABLE or function in MODELS or is_public(function):
         return _of_known(reading, script.guard_identity(host), args, options)
     script.guard_identity(script.attribute(host, "__code__"))
-    if not is_followed(function, reading.package):
+    if not is_own(function, reading.package):
         raise _unknown(reading, function, args, options)
     return Inlined(function_of(reading, host), args, options)
 
@@ -156,14 +131,15 @@ def _of_builtin(reading: Reading, host: Host, args: Args, options: Options) -> V
     )
     if owner.example is None or isinstance(owner.example, ModuleType | type):
         return _of_known(reading, script.guard_identity(host), args, options)
-    if not (owner.kind in _HAVE_MODELS or reading.is_array(owner)):
+    is_array = reading.is_array(owner) or is_subclassed(reading, owner)
+    if not (owner.kind in _HAVE_MODELS or is_array):
         raise _unknown(reading, host.example, args, options)
     name = host.example.__name__
     if not host.is_constant:
         script.guard_value(script.attribute(host, "__name__"))
     if owner.kind is np.ufunc:
         return _of_known(reading, getattr(script.guard_identity(owner), name), args, options)
-    method = getattr(np.ndarray if reading.is_array(owner) else owner.kind, name, None)
+    method = getattr(np.ndarray if is_array else owner.kind, name, None)
     if method is None:
         raise _unknown(reading, host.example, args, options)
     return _of_known(reading, method, (owner, *args), options)
@@ -189,7 +165,8 @@ def _of_known(
             function_of(reading, script.constant(inspect.unwrap(function))), args, options
         )
     if is_in_the_table(function):
-        _check_plain(reading, function, args[:1] if kind is MethodDescriptorType else ())
+        owners = args[:1] if kind is MethodDescriptorType else ()
+        _check_plain(reading, function, tuple(plain_view(reading, each) for each in owners))
         return numpy_call(reading, function, args, options)
     if is_public(function):
         return own_op(reading, function, args, options)

@@ -10,6 +10,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from lanewise.acceleration.modes import Mode, Pace
+from lanewise.acceleration.observing import Line
 from lanewise.acceleration.reading.arguments import Arguments
 from lanewise.acceleration.reading.memory import Memory
 from lanewise.acceleration.reading.script import Host, Stop
@@ -28,6 +30,7 @@ from lanewise.acceleration.reading.values import (
     Method,
     Options,
     Selection,
+    Subclassed,
     Value,
 )
 from lanewise.native.records import ABSENT, Action
@@ -37,24 +40,22 @@ _MOST_HEAVY_TURNS = 3
 DICT_VIEWS = {name: type(getattr({}, name)()) for name in ("keys", "values", "items")}
 
 
-class Line(NamedTuple):
-    code: CodeType
-    number: int | None
-
-
 class Store(NamedTuple):
-    """To an attribute of an object that Python has. The exit makes it."""
+    """To a global, or to an attribute of an object that Python has. The exit makes it."""
 
-    owner: Host
+    owner: Host | None
     name: str
     home: Host  # the owner's dict, which others may share, or else the owner
 
 
 class Reading:
-    def __init__(self, arguments: Arguments, code: CodeType, package: str) -> None:
+    def __init__(self, arguments: Arguments, code: CodeType, mode: Mode) -> None:
         self.arguments, self.script = arguments, arguments.script
         self.code = code  # in which the region starts
-        self.package = package  # of the decorated function
+        self.package = mode.package
+        self.is_free = mode.pace is Pace.EAGER  # to take any steps; see Note [Cold code]
+        self.may_inline = True  # or go on after its first instruction
+        self.places = 0  # that have been read
         self.memory = Memory(arguments)
         self.stores: dict[Store, Value] = {}
         self.error_states: list[ErrorState] = []
@@ -72,7 +73,7 @@ class Reading:
         raise NotImplementedError
 
     def kind(self, value: Value) -> type:
-        if isinstance(value, Host | Array | Items | Instance):
+        if isinstance(value, Host | Array | Subclassed | Items | Instance):
             return value.kind
         if isinstance(value, Selection | Entries):
             return dict if isinstance(value, Entries) else np.ndarray
@@ -175,6 +176,15 @@ class Reading:
         if any(self.script.holds(operator.is_, each.home, mapping) for each in self.stores):
             raise Stop("it reads the dict of an object whose attribute it has stored")
 
+    def stored_in(self, home: Host, name: str) -> Store | None:
+        """Two Hosts may be one object, and two objects may have one dict."""
+        for store in self.stores:
+            if store.name == name and (
+                store.home is home or self.script.holds(operator.is_, store.home, home)
+            ):
+                return store
+        return None
+
     def key(self, value: Value) -> Hashable:
         if self.kind(value) not in _KEYS:
             raise Stop(f"a key is of the type {self.kind(value).__name__}")
@@ -212,6 +222,8 @@ class Reading:
         if isinstance(value, Array):
             making = value.making or value.base.making
             return self._made(making) if making else cast(Host, value.base.host)
+        if isinstance(value, Subclassed):
+            return self._made(value.making)
         if isinstance(value, Selection):
             return self.host(cast(Array, value.gathered))
         if isinstance(value, Function):
@@ -272,7 +284,7 @@ def can_leave(value: Value) -> bool:
         return value.host is not None
     if isinstance(value, Items):
         return value.kind not in DICT_VIEWS.values()
-    return isinstance(value, Host | Array | Entries | Instance | Method)
+    return isinstance(value, Host | Array | Subclassed | Entries | Instance | Method)
 
 
 def is_immutable(kind: type) -> bool:

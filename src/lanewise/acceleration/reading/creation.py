@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from lanewise.acceleration.reading.context import Reading, is_immutable
+from lanewise.acceleration.reading.memory import check_native
 from lanewise.acceleration.reading.script import Host
 from lanewise.acceleration.reading.steps import Call, array_of, heed_warnings, note, translating
 from lanewise.acceleration.reading.trials import memory_order, tiny_like
@@ -69,7 +70,7 @@ def filled(reading: Reading, function: Creator, args: Args, options: Options) ->
         array.base.making = Making(function, (first, *args[1:]), options)
     array.base.is_unset = function in (np.empty, np.empty_like)
     reading.has_met_an_array = True
-    note(reading, function, [], Cost.ELEMENTWISE)
+    note(reading, function, [array], Cost.ELEMENTWISE)
     return array
 
 
@@ -114,6 +115,7 @@ def generated(reading: Reading, function: Creator, args: Args, options: Options)
         if "out" in options:
             raise NoTranslation("it has such arguments")
         call = Call(reading, function, args, options)
+        check_native(*call.arrays)
         result = call.built(record.built, memory.read)
         arrays = [memory.new(each) for each in as_tuple(result)]
     if all(isinstance(x, Host) and is_immutable(x.kind) for x in (*args, *options.values())):
@@ -122,5 +124,5 @@ def generated(reading: Reading, function: Creator, args: Args, options: Options)
                 function, args, options, item if type(result) is tuple else None
             )
     reading.has_met_an_array = True
-    note(reading, function, [], Cost.ELEMENTWISE)
+    note(reading, function, arrays[:1], Cost.ELEMENTWISE)
     return Items(tuple, [*arrays]) if type(result) is tuple else arrays[0]

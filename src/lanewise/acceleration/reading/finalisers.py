@@ -15,7 +15,7 @@ from lanewise.native.records import Action
 from lanewise.system.host_memory import Lease
 
 #: A variable often holds now one of these and now another, and that should make no new version.
-_USUAL = frozenset([*NUMBERS, *SCALARS, np.ndarray, type(None), UnboundLocalError])
+_USUAL = frozenset([*NUMBERS, *SCALARS, np.ndarray, type(None), UnboundLocalError, object])
 _NOT_ENTERED = type, ModuleType, CodeType, FrameType, FunctionType, Lease, UnboundLocalError
 _MOST_OBJECTS = 256
 

@@ -17,6 +17,8 @@ from lanewise.acceleration.instructions import (
     Operation,
     Place,
 )
+from lanewise.acceleration.modes import Mode
+from lanewise.acceleration.observing import Line
 from lanewise.acceleration.reading import attributes, operators
 from lanewise.acceleration.reading.arguments import Arguments
 from lanewise.acceleration.reading.calls import (
@@ -26,7 +28,7 @@ from lanewise.acceleration.reading.calls import (
     part_of,
     resolved,
 )
-from lanewise.acceleration.reading.context import Line, Reading
+from lanewise.acceleration.reading.context import Reading
 from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.acceleration.reading.values import (
     Args,
@@ -52,11 +54,9 @@ _IS_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERA
 
 
 class Reader(Reading):
-    def __init__(self, arguments: Arguments, code: CodeType, package: str) -> None:
-        super().__init__(arguments, code, package)
-        self.may_inline = True
+    def __init__(self, arguments: Arguments, code: CodeType, mode: Mode) -> None:
+        super().__init__(arguments, code, mode)
         self._open: list[CodeType] = []
-        self._places = 0
 
     def call(self, callee: Value, args: Args, options: Options) -> Value:
         call = resolved(self, callee, args, options)
@@ -95,9 +95,9 @@ class Reader(Reading):
             yield value
 
     def count_a_place(self) -> None:
-        self._places += 1
+        self.places += 1
         most = _MOST_PLACES if self.steps else _MOST_IDLE_PLACES
-        if self._places > most or len(self.steps) >= _MOST_STEPS or self.script.is_full:
+        if self.places > most or len(self.steps) >= _MOST_STEPS or self.script.is_full:
             raise Stop("it is long")
 
 
@@ -230,6 +230,8 @@ class Frame:
                 self.variables[arg] = Cell(None if old is Marker.UNBOUND else old)
             case Do.STORE_CELL:
                 attributes.store_in_cell(reader, self.variables[arg], given[0])
+            case Do.STORE_GLOBAL:
+                attributes.store_global(reader, self.function.names("__globals__"), arg, given[0])
             case Do.STORE_ATTRIBUTE:
                 attributes.store_attribute(reader, given[1], arg, given[0])
             case Do.STORE_ITEM:
@@ -254,7 +256,7 @@ class Frame:
             case Do.LOAD_CELL:
                 return self._contents(arg)
             case Do.GLOBAL:
-                return reader.script.global_named(self.function.names, arg)
+                return attributes.global_named(reader, self.function.names, arg)
             case Do.ATTRIBUTE:
                 return attributes.attribute(reader, given[0], arg)
             case Do.SPECIAL if isinstance(given[0], ErrorState):

@@ -17,6 +17,7 @@ from lanewise.acceleration.reading.memory import (
     Viewed,
     are_apart,
     are_same,
+    check_native,
     spec_of,
 )
 from lanewise.acceleration.reading.script import Host, Stop
@@ -107,6 +108,7 @@ def reshaped(
             return view(reading, function, args, options)
         except NeedsCopy:
             call = Call(reading, function, args, options)
+            check_native(*call.arrays)
             contents = cast(StandIn, call.built(TABLE[function].built, reading.memory.read))
             copy = reading.memory.new(contents)
     note(reading, function, [*call.arrays, copy], Cost.MOVEMENT)

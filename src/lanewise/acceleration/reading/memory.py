@@ -24,7 +24,7 @@ import numpy as np
 
 from lanewise.acceleration.reading.arguments import Arguments
 from lanewise.acceleration.reading.script import Host, Stop
-from lanewise.acceleration.reading.values import Array, Base, Piece, is_taken
+from lanewise.acceleration.reading.values import Array, Base, Piece, is_read
 from lanewise.core.device import CPU
 from lanewise.core.dtypes import DType, NumpyDtype, as_dtype
 from lanewise.core.shapes import Shape, dense_strides
@@ -114,13 +114,14 @@ class Memory:
         """For an array or a NumPy scalar that Python has."""
         if host not in self._given:
             scalar, example = None if host.kind is np.ndarray else host.kind, host.example
-            if not is_taken(example.dtype) or example.ndim > _MOST_AXES:
+            if not is_read(example.dtype) or example.ndim > _MOST_AXES:
                 raise NoTranslation(f"an operand is {example.dtype} of rank {example.ndim}")
             layout, position = self.arguments.layout(host), self.arguments.position(host)
             dtype = np.dtype(example.dtype.type)
             contents = StandIn(
                 self.recording, ref(ARGUMENT, position), layout.shape, as_dtype(dtype)
             )
+            dtype = dtype if example.dtype.isnative else dtype.newbyteorder()
             base = Base(layout, dtype, contents, host=host, position=position, scalar=scalar)
             self._given[host] = Array(base, layout, example.flags.writeable and not scalar)
         return self._given[host]
@@ -202,6 +203,7 @@ class Memory:
             value = joined(other, value) if array.part else joined(value, other)
         if not array.is_writable:
             raise SizeStop("the array is read-only")
+        check_native(array)
         if 0 in array.shape or spec_of(array.layout, base.dtype).may_overlap_itself():
             raise NoTranslation("it writes to an array that is empty or overlaps itself")
         if base.host:
@@ -250,6 +252,12 @@ class Memory:
         example = None if _is_foreign(a) and _is_foreign(b) else np.may_share_memory(a, b)
         meeting = self.script.fetched(Action.MEETS, (first, second), example)
         return cast("bool | None", self.script.guard_identity(meeting))
+
+
+def check_native(*arrays: Array) -> None:
+    """For a step whose result would keep the order of their bytes."""
+    if not all(each.dtype.isnative for each in arrays):
+        raise NoTranslation("its result would be byte-swapped")
 
 
 def _is_foreign(array: object) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -12,7 +13,8 @@ import numpy as np
 from lanewise.acceleration.reading.context import Reading
 from lanewise.acceleration.reading.creation import filled, generated
 from lanewise.acceleration.reading.indexing import fill, is_a_view, reshaped, view
-from lanewise.acceleration.reading.memory import spec_of
+from lanewise.acceleration.reading.memory import check_native, spec_of
+from lanewise.acceleration.reading.pacing import keep_alone
 from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.acceleration.reading.selections import on_selections
 from lanewise.acceleration.reading.steps import (
@@ -27,6 +29,7 @@ from lanewise.acceleration.reading.steps import (
     title_of,
     translating,
 )
+from lanewise.acceleration.reading.subclasses import any_subclassed, on_subclasses
 from lanewise.acceleration.reading.values import (
     NUMBERS,
     SCALARS,
@@ -63,6 +66,9 @@ def no_kernel(function: object) -> Stop:
 def numpy_call(reading: Reading, function: Callee, args: Args, options: Options) -> Value:
     """For a function in the table. Indexing has a file of its own."""
     record = TABLE[function]
+    if any_subclassed(reading, (*args, *options.values())):
+        plainly = partial(numpy_call, reading, function)
+        return on_subclasses(reading, function, args, options, plainly)
     if record.effect is Effect.GENERATE:
         return generated(reading, function, args, options)
     if function in _PARTS and len(args) == 1 and not options:
@@ -134,6 +140,7 @@ def _computed(reading: Reading, function: Callee, args: Args, options: Options) 
         is_of_scalars = function is operator.pow and np.ndarray not in map(reading.kind, args)
         is_inexact = not (is_of_scalars or _is_two(args[1]))
         if is_of_scalars and not _is_two(args[1]):  # which have no rule for roots
+            keep_alone(reading)
             op = transcendental.pow
         else:
             args = args[0], _exponent(reading, function, *args)
@@ -174,7 +181,7 @@ def array_from(reading: Reading, sequence: Value, dtype: object = None) -> Value
         for x in reading.items(sequence)
     ]
     parts = [array_from(reading, x) if reading.kind(x) in (tuple, list) else x for x in items]
-    arrays = [array_of(reading, each) for each in parts]
+    check_native(*(arrays := [array_of(reading, each) for each in parts]))
     if dtype is not None and any(each.dtype != np.dtype(cast(type, dtype)) for each in arrays):
         raise NoTranslation("its items have other dtypes")
     contents = TABLE[np.stack].built([list(map(reading.memory.read, arrays))], {})
@@ -276,7 +283,7 @@ def _unconverted(reading: Reading, function: Callee, args: Args, options: Option
         wanted = x.dtype if dtype is None and not is_astype else np.dtype(dtype)
         if function is np.ascontiguousarray:
             copies = not (x.ndim and spec_of(x.layout, x.dtype).is_c_contiguous)
-        if wanted == x.dtype and is_taken(wanted) and not copies:
+        if wanted == x.dtype and (dtype is None or is_taken(wanted)) and not copies:
             return args[0]
         if copies is False and "copy" in options and not is_astype:
             raise Stop("it may not copy")

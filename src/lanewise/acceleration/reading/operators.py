@@ -14,6 +14,7 @@ from lanewise.acceleration.reading.indexing import assign, item_of
 from lanewise.acceleration.reading.numpy_calls import extents_of, numpy_call
 from lanewise.acceleration.reading.script import Host, Stop
 from lanewise.acceleration.reading.steps import IN_PLACE, title_of
+from lanewise.acceleration.reading.subclasses import any_subclassed, on_subclasses, plain_view
 from lanewise.acceleration.reading.values import Args, Array, Entries, Items, Iteration, Value
 from lanewise.graph.operators import COMPARISONS, OPERATORS
 from lanewise.native.records import ABSENT, Action
@@ -27,7 +28,12 @@ _SEQUENCES = tuple, list
 
 
 def operate(reading: Reading, function: Function, operands: Args) -> Value:
-    if function is operator.getitem:
+    is_indexed = function is operator.getitem
+    if any_subclassed(reading, operands[:1] if is_indexed else operands):
+        return on_subclasses(
+            reading, function, operands, {}, lambda x, _: operate(reading, function, x)
+        )
+    if is_indexed:
         return _item(reading, *operands)
     first, kinds = operands[0], list(map(reading.kind, operands))
     plain = IN_PLACE.get(function, function)
@@ -139,7 +145,7 @@ def call_special(reading: Reading, name: str, *operands: Value) -> Value:
 def _item(reading: Reading, container: Value, key: Value) -> Value:
     script, kind = reading.script, reading.kind(container)
     if reading.is_array(container):
-        return item_of(reading, container, key)
+        return item_of(reading, container, plain_view(reading, key))
     if isinstance(container, Host) and id(container.example) in INDEXED:
         return _indexed(reading, container, key)
     if kind is dict:
@@ -188,9 +194,9 @@ def entry(reading: Reading, mapping: Value, key: Value) -> Value | None:
 
 
 def store_item(reading: Reading, container: Value, key: Value, value: Value) -> None:
-    kind = reading.kind(container)
-    if reading.is_array(container):
-        assign(reading, container, key, value)
+    kind, plain = reading.kind(container), plain_view(reading, container)
+    if reading.is_array(plain):
+        assign(reading, plain, plain_view(reading, key), plain_view(reading, value))
     elif isinstance(container, Entries):
         reading.changed(container)[reading.key(key)] = value
     elif kind not in (list, dict):

@@ -27,8 +27,11 @@ _COMPARED_BY_VALUE = int, str, bytes, range
 class Stop(Exception):
     """The region can go no further. With a `step`, that is one which Python will have to take."""
 
-    def __init__(self, reason: str, step: str = "", *, is_numpys: bool = False) -> None:
+    def __init__(
+        self, reason: str, step: str = "", *, is_numpys: bool = False, is_brief: bool = False
+    ) -> None:
         self.reason, self.step = reason, step
+        self.is_brief = is_brief  # the very next step starts another region
         self.is_numpys = is_numpys  # the step is NumPy's, or a loop, so `strict` refuses it
 
 
@@ -145,7 +148,7 @@ class Script:
     def member(self, kind: type, name: str) -> Host:
         """What a class or one of its bases holds, with no descriptor applied."""
         found = next((vars(x)[name] for x in kind.__mro__ if name in vars(x)), ABSENT)
-        if not any(map(_is_mutable, kind.__mro__)):
+        if not any(map(is_mutable, kind.__mro__)):
             return self.constant(found)
         return self.fetched(Action.MEMBER, (self.constant(kind), self.constant(name)), found)
 
@@ -245,7 +248,7 @@ def _is_plain(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biufc" and dtype.isnative and dtype.metadata is None and not dtype.names
 
 
-def _is_mutable(kind: type) -> bool:
+def is_mutable(kind: type) -> bool:
     return not kind.__flags__ & 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 
 

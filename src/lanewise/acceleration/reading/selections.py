@@ -15,6 +15,7 @@ from typing import TypeGuard, cast
 import numpy as np
 
 from lanewise.acceleration.reading.context import Reading
+from lanewise.acceleration.reading.memory import check_native
 from lanewise.acceleration.reading.script import Stop
 from lanewise.acceleration.reading.shortcuts import SPARSE
 from lanewise.acceleration.reading.steps import (
@@ -46,6 +47,7 @@ _DEEPEST = 6  # steps of two masks that are compared
 
 
 def selected(reading: Reading, x: Array, mask: Array) -> Selection:
+    check_native(x)
     memory, host, count = reading.memory, mask.base.host, None
     selection = Selection(memory.new(memory.read(x)), memory.read(mask), None)
     if host and not (mask.view or mask.base.is_changed):

@@ -15,6 +15,7 @@ import numpy as np
 
 from lanewise.acceleration.reading.context import Reading, is_immutable
 from lanewise.acceleration.reading.memory import SizeStop, are_same
+from lanewise.acceleration.reading.pacing import check_pace
 from lanewise.acceleration.reading.script import FAILURES, Host, Stop
 from lanewise.acceleration.reading.shortcuts import LOCATING, SORTS, may_have_shortcut, shortcut_for
 from lanewise.acceleration.reading.trials import TRIAL_EXTENTS, TrialResult, tiny_like, tried
@@ -78,9 +79,10 @@ class translating:
 
 
 def note(reading: Reading, function: object, operands: list[Array], cost: Cost) -> None:
-    """Count a step that is now ours."""
+    """Count a step that is now ours. Its result is the last operand."""
+    check_pace(reading, function, operands, cost)
     reading.steps.append((reading.line, title_of(function)))
-    if any(each.ndim for each in operands):
+    if operands[1:] and any(each.ndim for each in operands):
         reading.work.append(operands)
         # Moving what Python has already piles nothing up.
         is_free = cost is Cost.MOVEMENT and all(map(_is_stored, operands[:-1]))
@@ -154,6 +156,8 @@ class Call:
         self.reading, self.function = reading, function
         self.arrays: list[Array] = []
         self.numbers: list[Host] = []
+        #: Of the arrays that stand for those of a subclass, in a trial.
+        self.classes: dict[Array, type] = {}
         self._args = [self._prepared(each) for each in args]
         self._options = {name: self._prepared(each) for name, each in options.items()}
 
@@ -238,8 +242,7 @@ class Call:
         """One whose result shows the order of `shape`'s axes. An axis of 1 could lie anywhere."""
         long_axes = [axis for axis, extent in enumerate(shape) if extent > 1] if shape[1:] else []
         for longest in TRIAL_EXTENTS:
-            tiny = partial(tiny_like, longest=longest, memo=self.reading.arguments.memo)
-            args, options = self.given(tiny, self._in_a_trial)
+            args, options = self.given(partial(self._tiny, longest), self._in_a_trial)
             if self.function is operator.getitem and type(args[1]) is tuple:
                 args = args[0], tuple(slice(None) if type(x) is slice else x for x in args[1])
             outcome = tried(self.function, args, options, writes, item)
@@ -248,6 +251,10 @@ class Call:
             if all(outcome.shape[axis] > 1 for axis in long_axes):
                 return outcome
         raise NoTranslation("tiny arrays do not show the layout that NumPy gives")
+
+    def _tiny(self, longest: int, array: Array) -> object:
+        tiny = tiny_like(array, longest, self.reading.arguments.memo)
+        return np.asarray(tiny).view(self.classes[array]) if array in self.classes else tiny
 
     def _in_a_trial(self, host: Host) -> object:
         """An index must lie within a tiny array."""
@@ -363,17 +370,24 @@ def step(
     if cost is not Cost.PASS:
         array.base.passes = max((each.base.passes for each in call.arrays), default=0)
     note(reading, function, [*call.arrays, array], cost)
-    is_ufunc = type(function) is np.ufunc or function in IN_PLACE or (record and record.op)
-    if is_ufunc and IN_PLACE.get(function, function) not in _EXACT_IN_EACH_PART:
-        # NumPy's own complex products depend on the processor.
+    if may_round_complex(function):
         reading.is_inexact |= any(x.dtype.kind == "c" for x in (*call.arrays, array))
     return array
+
+
+def may_round_complex(function: Callee) -> bool:
+    """NumPy's own complex products depend on the processor."""
+    record = TABLE.get(function)
+    is_ufunc = type(function) is np.ufunc or function in IN_PLACE or bool(record and record.op)
+    return is_ufunc and IN_PLACE.get(function, function) not in _EXACT_IN_EACH_PART
 
 
 def _confirmed(call: Call, result: object, writes: bool, item: int | None = None) -> TrialResult:
     if type(result) is not StandIn:
         raise NoTranslation("its result is not one array")
     trial = call.tried(result.shape, writes, item)
+    if not trial.dtype.isnative:
+        raise NoTranslation("its result would be byte-swapped")
     is_alike = trial.dtype == result.dtype and len(trial.shape) == result.ndim
     if not (is_alike and is_taken(trial.dtype)):
         raise NoTranslation(f"NumPy gives {trial.dtype} of rank {len(trial.shape)}")

@@ -25,6 +25,11 @@ def is_taken(dtype: NumpyDtype) -> bool:
     return dtype.type in SCALARS and dtype.isnative and dtype.metadata is None
 
 
+def is_read(dtype: NumpyDtype) -> bool:
+    """Of an array that Python has. Real numbers may have their bytes in the other order."""
+    return is_taken(dtype if dtype.isnative or dtype.kind == "c" else dtype.newbyteorder())
+
+
 class Making(NamedTuple):
     """A call of NumPy's that gives an array at no cost, so that an exit can simply make it."""
 
@@ -124,6 +129,16 @@ class Selection:
 
 
 @dataclass(eq=False)
+class Subclassed:
+    """An array of a subclass that computes as ndarray does, which a region has made."""
+
+    kind: type
+    plain: Array
+    making: Making
+    is_mapped: bool = False  # it is a memmap that lies in its file
+
+
+@dataclass(eq=False)
 class Items:
     """A new tuple, named tuple, list or slice, or a view of a dict."""
 
@@ -202,6 +217,7 @@ Value: TypeAlias = (
     Host
     | Array
     | Selection
+    | Subclassed
     | Items
     | Entries
     | Instance
@@ -219,8 +235,10 @@ Options: TypeAlias = "dict[str, Value]"
 
 def parts_of(value: Value) -> Iterable[Value]:
     """The values that it takes to make this one."""
-    if isinstance(value, Array):
-        making = value.making or value.base.making
+    if isinstance(value, Array | Subclassed):
+        making = (
+            value.making if isinstance(value, Subclassed) else value.making or value.base.making
+        )
         return (*making.args, *making.options.values()) if making else ()
     if isinstance(value, Items):
         return value.items

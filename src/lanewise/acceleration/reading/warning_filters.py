@@ -92,6 +92,11 @@ def records_warnings(script: Script, code: CodeType) -> bool:
     return script.guard_identity(script.asked(_is_recording)) is True
 
 
+def is_recorded_by(code: CodeType) -> bool:
+    """As `records_warnings`, for a step that has no script."""
+    return not _RECORDERS.isdisjoint(code.co_names) and records_warnings(Script(()), code)
+
+
 def why_heeded(
     settings: Settings, entered: Sequence[ErrorState], is_recorded: bool, is_statistic: bool
 ) -> str | None:

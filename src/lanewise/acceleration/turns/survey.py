@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from lanewise.acceleration.loops.emitter import Emitter
 from lanewise.acceleration.loops.heads import Head
-from lanewise.acceleration.reading.context import Line
+from lanewise.acceleration.observing import Line
 from lanewise.acceleration.turns import offers
 from lanewise.acceleration.turns.graphs import Block, Loop, Refusal, blocks_of, structure_of
 from lanewise.acceleration.turns.nests import may_do

@@ -1,0 +1,170 @@
+"""Times each of the user's lines, and keeps what compiled code says of it.
+
+Native code and the compiler are timed exactly. The rest is sampled by a thread, so that the program
+keeps its speed. What a library does counts for the innermost line of the user's that called it.
+"""
+
+from __future__ import annotations
+
+import _thread
+import sys
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+from typing import Self, TypeVar
+
+from lanewise.acceleration.modes import Owner, original_of, owner_of
+from lanewise.acceleration.observing import Line, Note, Topic
+from lanewise.runtime.explain import Explanation
+
+Result = TypeVar("Result")
+
+_INTERVAL = 0.001  # seconds
+_MOST_PARTS = 10_000
+
+
+@dataclass
+class LineRecord:
+    native: float = 0  # seconds
+    #: The other seconds, by the innermost line that was running.
+    elsewhere: defaultdict[Line, float] = field(default_factory=lambda: defaultdict(float))
+    notes: dict[Note, Counter[object]] = field(default_factory=dict)
+
+    @property
+    def seconds(self) -> float:
+        return self.native + sum(self.elsewhere.values())
+
+
+class Profile:
+    """An Observer. It samples while it is entered."""
+
+    def __init__(self, package: str, is_thorough: bool) -> None:
+        self._package, self.is_thorough = package, is_thorough
+        self.codes: dict[Hashable, CodeType | str] = {}
+        self.lines: defaultdict[Line, LineRecord] = defaultdict(LineRecord)
+        #: In the order in which they were first made.
+        self.notes: dict[Note, Counter[object]] = {}
+        self.parts: list[Explanation] = []
+        self.passes = 0
+        self.seconds = self.compiling_seconds = 0.0
+        self.modules: dict[CodeType, str] = {}  # of the libraries' code that has been seen
+        #: By thread: when its native code started, and the frame and instruction that it is for.
+        self._started: dict[int, tuple[float, int, int]] = {}
+        self._compilers: set[int] = set()
+        self._outside: set[int] = set()  # the frames that were there before
+        self._thread = _thread.get_ident()
+        self._is_open, self._closed = False, _thread.allocate_lock()
+
+    def __enter__(self) -> Self:
+        self._outside = {id(each) for each in _frames_from(sys._getframe(1))}
+        self._is_open = True
+        self._closed.acquire()
+        self.seconds = -time.perf_counter()
+        _thread.start_new_thread(self._sample, ())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.seconds += time.perf_counter()
+        self._is_open = False
+        self._closed.acquire(timeout=1)  # which never comes in a child that was forked
+
+    def _sample(self) -> None:
+        last = time.perf_counter()
+        while self._is_open:
+            time.sleep(_INTERVAL)
+            now = time.perf_counter()
+            self._add_samples(now - last)
+            last = now
+        self._closed.release()
+
+    def _add_samples(self, seconds: float) -> None:
+        for thread, frame in sys._current_frames().items():
+            is_timed = thread in self._compilers or self._is_native(thread, frame)
+            is_watched = thread == self._thread or not self.is_thorough
+            if self._is_open and is_watched and not is_timed and (own := self._users_line(frame)):
+                self.lines[own].elsewhere[self._innermost(frame)] += seconds
+
+    def _is_native(self, thread: int, innermost: FrameType) -> bool:
+        """A launch may decline and so never finish, but then its frame has moved on."""
+        _, *place = self._started.get(thread, (0, 0, 0))
+        return any([id(x), x.f_lasti] == place for x in _frames_from(innermost))
+
+    def _owner(self, frame: FrameType) -> Owner:
+        return owner_of(frame.f_code, frame.f_globals, self._package)
+
+    def _users_line(self, innermost: FrameType) -> Line | None:
+        for frame in _frames_from(innermost):
+            if id(frame) in self._outside:
+                break
+            if self._owner(frame) is Owner.USER and frame.f_code.co_name != "_entered":
+                return _line_of(frame)
+        return None
+
+    def _innermost(self, innermost: FrameType) -> Line:
+        frames = _frames_from(innermost)
+        frame = next(
+            (x for x in frames if x.f_globals.get("__package__") != __package__), innermost
+        )
+        line = _line_of(frame)
+        if self._owner(frame) is not Owner.USER:
+            self.modules[line.code] = str(frame.f_globals.get("__name__"))
+        return line
+
+    def _home(self, line: Line, running: Line | None) -> Line:
+        """The user's own line, which may lie in a helper that has been inlined."""
+        is_own = owner_of(line.code, {}, self._package) is Owner.USER
+        is_ours = line.code.co_filename.startswith((_FOLDER, "<lanewise"))
+        return line if (is_own and not is_ours) or running is None else running
+
+    def note(self, note: Note, source: object = None) -> None:
+        counts = self.notes.setdefault(note, Counter())
+        counts[source] = counts[source] + 1 if source else 1
+        running = self._users_line(sys._getframe(1))
+        for line in note.lines if note.topic is Topic.NATIVE else note.lines[:1]:
+            self.lines[self._home(line, running)].notes[note] = counts
+
+    def start(self) -> None:
+        frame = sys._getframe(1)
+        self._started[_thread.get_ident()] = time.perf_counter(), id(frame), frame.f_lasti
+
+    def finish(self, lines: Sequence[Line], part: Explanation | None) -> None:
+        """A region's time is shared among its steps."""
+        now = time.perf_counter()
+        seconds = now - self._started.pop(_thread.get_ident(), (now,))[0]
+        running = self._users_line(sys._getframe(1))
+        for line in lines:
+            self.lines[self._home(line, running)].native += seconds / len(lines)
+        if part:
+            self.passes += part.passes
+            self.parts += [part] if len(self.parts) < _MOST_PARTS else []
+
+    def compiling(self, work: Callable[[], Result]) -> Result:
+        thread, start = _thread.get_ident(), time.perf_counter()
+        if thread in self._compilers:
+            return work()
+        self._compilers.add(thread)
+        try:
+            return work()
+        finally:
+            self._compilers.discard(thread)
+            self.compiling_seconds += (seconds := time.perf_counter() - start)
+            if thread in self._started:
+                then, frame, instruction = self._started[thread]
+                self._started[thread] = then + seconds, frame, instruction
+
+
+_FOLDER = __file__.removesuffix("profiling.py")
+
+
+def _frames_from(frame: FrameType | None) -> list[FrameType]:
+    frames = []
+    while frame:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def _line_of(frame: FrameType) -> Line:
+    return Line(original_of(frame.f_code) or frame.f_code, frame.f_lineno)
