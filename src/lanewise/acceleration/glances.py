@@ -8,13 +8,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
-from types import BuiltinMethodType, MethodDescriptorType
+from types import BuiltinMethodType, MethodDescriptorType, MethodWrapperType
 from typing import Any
 
 import numpy as np
 
 from lanewise.acceleration import modes, transforms
 from lanewise.acceleration.holdings import ATOMS
+from lanewise.acceleration.reading.calls import is_a_ufuncs_call
 from lanewise.acceleration.reading.context import MOST_ITEMS
 from lanewise.acceleration.reading.pacing import is_ordered
 from lanewise.acceleration.reading.steps import POWERS, may_round_complex
@@ -48,15 +49,17 @@ class Verdict(Enum):
     OTHER = auto()  # it may lead to Python code
 
 
-def unbound(callee: Callee, args: Args, options: Options) -> tuple[Callee, Args, Options]:
+def unbound(callee: Any, args: Args, options: Options) -> tuple[Callee, Args, Options]:
     """The call as the table spells it."""
     kind = type(callee)
     if kind is BuiltinMethodType:
-        owner = getattr(callee, "__self__", None)
+        owner = callee.__self__
         if issubclass(type(owner), np.ndarray | np.generic):
             return getattr(np.ndarray, callee.__name__, callee), (owner, *args), options
         return _BUILT_IN.get(callee, callee), args, options
-    if isinstance(callee, partial) and kind is partial:
+    if kind is MethodWrapperType and is_a_ufuncs_call(callee):
+        return callee.__self__, args, options
+    if kind is partial:
         return unbound(callee.func, (*callee.args, *args), callee.keywords | options)
     return callee, args, options
 

@@ -22,6 +22,7 @@ class Home(Sleepers, Rewritten):
     def __init__(self, original: CodeType, mode: Mode) -> None:
         super().__init__(not mode.is_thorough, is_wary=not (mode.pace is Pace.LAZY and mode.adopts))
         self.original, self.mode = original, mode
+        self.cold_calls = 0
 
     @cached_property
     def layout(self) -> Layout:

@@ -41,6 +41,7 @@ _MOST_VERSIONS = 32  # that are kept
 _MOST_COMPILATIONS = 256
 _CREDIT, _CREDIT_AFTER_A_NAP = 30_000, 1000  # ticks
 _NAP, _COLD_NAP = 4096, 512  # turns
+_PLACES_OF_A_CALL = 300
 _MOST_NAPS = 4  # in a row, for a loop that keeps leaving, before it sleeps
 #: Of the calls to which a loop gives bits of its own.
 _FOLDS = {"sum", "prod", "mean", "var", "std", "norm", "dot", "vdot", "inner", "matmul", "interp"}
@@ -58,7 +59,8 @@ class LoopSite(Sleeper):
         super().__init__(program, (Switch.LOOP, facts.number), entry)
         self._program, self._facts, self._warmth, self._sites = program, facts, warmth, sites
         self._scripts: dict[None, tuple[tuple[object, ...], ...]] = {None: ()}
-        self._call = self._compilations = self._turns = 0
+        self._call = self._compilations = self._turns = self._all_turns = 0
+        self._is_warming = False  # it has run, and may yet be compiled
         self._may_sum = pace is Pace.EAGER
         self._is_retired = False
         self._refresh()
@@ -76,7 +78,8 @@ class LoopSite(Sleeper):
     def wake(self, entry: Callable[..., object] | None = None, visits: int = IDLE_VISITS) -> None:
         if not self._is_retired:
             super().wake(entry, visits)
-            self._refresh()
+            if not self._is_warming:
+                self._refresh()
 
     def forget(self) -> None:
         self._scripts[None], self._compilations = (), 0
@@ -87,16 +90,17 @@ class LoopSite(Sleeper):
         frame, facts, warmth = sys._getframe(1), self._facts, self._warmth
         if not self.is_read:
             self.note_visit(frame.f_globals, None)
-            self.is_warming = True
+            self._is_warming = True
             self._may_sum = _may_sum(facts.callees, frame.f_globals, self._program.mode.package)
         warmth.add_turns(self._turns, facts.places)
+        self._all_turns += self._turns
         needs_python = facts.needs_python or any(map(_keeps_needing_python, self._sites))
         if self._may_sum and not facts.needs_python:
             return self._compile(frame, args)
         if not needs_python and warmth.has_turned(1 if facts.is_outermost else 2):
             return self._compile(frame, args)
         if needs_python:
-            self.is_warming = False
+            self._is_warming = False
             warmth.warm_sites()
             self._tell(Topic.PYTHON, f"loop in Python, as {NEEDS_PYTHON}", NEEDS_PYTHON)
             if warmth.is_hot or not any(each.enter_site for each in self._sites if each.is_read):
@@ -123,7 +127,7 @@ class LoopSite(Sleeper):
         return self._compile(sys._getframe(1), args)
 
     def _compile(self, frame: FrameType, args: tuple[object, ...]) -> object:
-        self.is_warming = False
+        self._is_warming = False
         if self._compilations >= (_MOST_VERSIONS if self.is_exact else _MOST_COMPILATIONS):
             self.sleep()
             return None
@@ -172,7 +176,11 @@ class LoopSite(Sleeper):
         program.note_compiled()
 
     def may_work(self, is_wary: bool) -> bool:
-        return self.has_worked or self.is_warming
+        """A loop that is short in each call gains less than it costs to follow its function."""
+        is_long = (
+            self._all_turns * self._facts.places >= _PLACES_OF_A_CALL * self._program.cold_calls
+        )
+        return self.has_worked or (self._is_warming and is_long)
 
     def tire(self) -> None:
         """Python turns the loop, so its head is where its sites get hot."""

@@ -29,6 +29,7 @@ class Note(NamedTuple):
     lines: tuple[Line, ...]
     text: str
     reason: str = ""
+    steps: tuple[str, ...] = ()  # that are fused, one for each line
 
 
 class Observer(Protocol):

@@ -23,6 +23,11 @@ Result = TypeVar("Result")
 
 _INTERVAL = 0.001  # seconds
 _MOST_PARTS = 10_000
+_FOLDER = __file__.removesuffix("profiling.py")
+_PASSED_OVER = "numpy._core", "numpy.lib", "numpy.fft", "numpy.linalg", "lanewise."
+
+#: It stands for any line that runs while a module is imported.
+IMPORTING = Line(compile("", "<import>", "exec"), None)
 
 
 @dataclass
@@ -94,23 +99,34 @@ class Profile:
     def _owner(self, frame: FrameType) -> Owner:
         return owner_of(frame.f_code, frame.f_globals, self._package)
 
+    def _is_the_users(self, frame: FrameType) -> bool:
+        """A library may generate code too, and one of our own functions runs with their globals."""
+        path = frame.f_code.co_filename
+        is_generated = path.startswith("<") and frame.f_globals.get("__name__") != "__main__"
+        if path.startswith(_FOLDER) or (is_generated and not self.is_thorough):
+            return False
+        return self._owner(frame) is Owner.USER
+
     def _users_line(self, innermost: FrameType) -> Line | None:
         for frame in _frames_from(innermost):
             if id(frame) in self._outside:
                 break
-            if self._owner(frame) is Owner.USER and frame.f_code.co_name != "_entered":
+            if self._is_the_users(frame):
                 return _line_of(frame)
         return None
 
     def _innermost(self, innermost: FrameType) -> Line:
+        """Outside NumPy and ourselves, as a note stands where one of those is called."""
         frames = _frames_from(innermost)
-        frame = next(
-            (x for x in frames if x.f_globals.get("__package__") != __package__), innermost
-        )
-        line = _line_of(frame)
-        if self._owner(frame) is not Owner.USER:
-            self.modules[line.code] = str(frame.f_globals.get("__name__"))
-        return line
+        own = next(at for at, each in enumerate(frames) if self._is_the_users(each))
+        modules = [str(each.f_globals.get("__name__")) for each in frames[:own]]
+        if any(name.startswith("importlib.") for name in modules):
+            return IMPORTING
+        for frame, name in zip(frames, modules, strict=False):
+            if not (frame.f_code.co_filename.startswith(_FOLDER) or name.startswith(_PASSED_OVER)):
+                self.modules[(line := _line_of(frame)).code] = name
+                return line
+        return _line_of(frames[own])
 
     def _home(self, line: Line, running: Line | None) -> Line:
         """The user's own line, which may lie in a helper that has been inlined."""
@@ -153,9 +169,6 @@ class Profile:
             if thread in self._started:
                 then, frame, instruction = self._started[thread]
                 self._started[thread] = then + seconds, frame, instruction
-
-
-_FOLDER = __file__.removesuffix("profiling.py")
 
 
 def _frames_from(frame: FrameType | None) -> list[FrameType]:

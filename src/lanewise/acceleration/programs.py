@@ -21,7 +21,7 @@ from lanewise.acceleration.observing import Line, Note, Topic
 from lanewise.acceleration.outlines import Outline, edition, outline_of
 from lanewise.acceleration.rewriting import IS_AWAKE, RUN, Layout, Switch, drafted, rewritten
 from lanewise.acceleration.sites import Site
-from lanewise.acceleration.sleep import Constant, Statement
+from lanewise.acceleration.sleep import IDLE_VISITS, Constant, Statement
 from lanewise.acceleration.warmth import Warmth
 from lanewise.graph.trees import Args, Options
 
@@ -38,7 +38,6 @@ class Program(Home):
             x.number: Site(self, x, warmths[x.nest], x.number == outline.first)
             for x in outline.sites
         }
-        self._first = sites[outline.first]
         for start, numbers in outline.statements.items():
             key = Switch.STATEMENT, start
             self.statements[start] = Statement(self, key, [sites[each] for each in numbers])
@@ -155,7 +154,8 @@ def adopted_code(mode: Mode, function: FunctionType) -> CodeType | None:
     if isinstance(code, str):
         return None
     adopted = cast(Program, program_of(code))
-    return None if len(adopted.sleepers) == 1 or adopted._first.is_idle else code
+    is_idle = adopted.cold_calls >= 2 * IDLE_VISITS and adopted.is_idle
+    return None if is_idle or len(adopted.sleepers) == 1 else code
 
 
 def rewritten_code(code: CodeType, mode: Mode) -> CodeType | str:

@@ -145,7 +145,13 @@ class Dispatch(NamedTuple):
             return _driven(self._slot(slot, (callee.__self__, *args))) if is_numpys else None
         if kind is WrapperDescriptorType:
             return None if options else _driven(self._slot(callee, args))
-        if kind in (BuiltinMethodType, MethodDescriptorType, np.ufunc, _DISPATCHER):
+        if kind in (
+            BuiltinMethodType,
+            MethodDescriptorType,
+            MethodWrapperType,
+            np.ufunc,
+            _DISPATCHER,
+        ):
             return self._of_compiled(callee, args, options)
         if issubclass(kind, type):
             return _driven(self._construction(callee, args, options))

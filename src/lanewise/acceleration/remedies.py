@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import re
 
-_NOTHING = "nothing"
+NOTHING = "none"
 
 #: By a pattern for the reason. The first that matches counts.
 _REMEDIES = {
-    "has not run often enough|too small": f"{_NOTHING}: compiling would cost more than it saves",
+    "has not run often enough|too small": "none is needed: compiling would cost more than it saves",
     "NumPy (stops at|gains from|shifts)|mask is sparse|few updates|written in place": (
-        f"{_NOTHING}: NumPy is the quicker here"
+        "none is needed: NumPy is the quicker here"
     ),
-    "BLAS": f"{_NOTHING}: BLAS is the quicker here",
+    "BLAS": "none is needed: BLAS is the quicker here",
     "warning filter": 'exempt them, as by `-W "default::RuntimeWarning"`',
     "errstate": "use np.errstate's 'ignore' or 'warn', and test the result with np.isfinite",
     "records NumPy's warnings": "move the arithmetic out of the function that records warnings",
     "byte-swapped": "convert the array once, with `x.astype(x.dtype.newbyteorder())`",
-    "no kernel|compiled code|waits or works in": (
-        f"{_NOTHING} in lanewise; call it less often, or on less data"
-    ),
+    "imports modules|its time goes to": NOTHING,
+    "no kernel|compiled code": "none in lanewise; call it less often, or on less data",
     "these arguments|such arguments": "leave out the argument that lanewise does not take",
     "read-only": "write to a copy",
     "share memory|written through another": "write to an array that its operands do not view",

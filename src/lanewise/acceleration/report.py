@@ -13,9 +13,9 @@ from types import CodeType
 from lanewise.acceleration.decorator import Accelerated
 from lanewise.acceleration.following import with_code
 from lanewise.acceleration.observing import Line, Note, Topic
-from lanewise.acceleration.profiling import LineRecord, Profile
+from lanewise.acceleration.profiling import IMPORTING, LineRecord, Profile
 from lanewise.acceleration.programs import rewritten_code
-from lanewise.acceleration.remedies import remedy_for
+from lanewise.acceleration.remedies import NOTHING, remedy_for
 from lanewise.core.errors import InvalidArgumentError
 from lanewise.graph.trees import Args, Options
 from lanewise.runtime.explain import Explanation
@@ -24,7 +24,7 @@ from lanewise.runtime.registry import Key
 FORMAT_VERSION = 1
 
 _MOST_ROWS, _MOST_NOTES, _WIDTH = 36, 3, 100  # of a screen
-_LEAST_SHARE = 0.01
+_LEAST_SHARE, _NEARLY_ALL = 0.01, 0.8
 _FOREIGN = "it is not the program's own code"
 
 
@@ -103,10 +103,14 @@ def _rows_of(facts: LineFacts, whole: float, has_file: bool) -> list[str]:
     state = "native" if facts.is_native else "partly" if facts.native_seconds else "Python"
     head = f"{_share(facts.seconds, whole)}  {state}  {place}: {facts.source}"
     rows = [head if len(head) <= _WIDTH else head[: _WIDTH - 3] + "..."]
-    notes = facts.notes[:_MOST_NOTES] + ([f"to mend it: {facts.remedy}"] if facts.remedy else [])
-    return rows + [
-        " " * 15 + textwrap.shorten(each, 2 * _WIDTH, placeholder=" ...") for each in notes
-    ]
+    notes = facts.notes[:_MOST_NOTES] + ([f"remedy: {facts.remedy}"] if facts.remedy else [])
+    if facts.remedy == NOTHING:
+        notes[-2:] = [f"{notes[-2]}; no remedy"]
+    for each in notes:
+        rows += textwrap.wrap(
+            each, _WIDTH, initial_indent=" " * 23, subsequent_indent=" " * 25, max_lines=2
+        )
+    return rows
 
 
 def _counted(text: str, counts: Counter[object]) -> str:
@@ -128,25 +132,40 @@ def _true_notes(notes: dict[Note, Counter[object]]) -> dict[Note, Counter[object
     return {note: counts for note, counts in notes.items() if is_true(note)}
 
 
-def _facts_of(profile: Profile, line: Line, record: LineRecord) -> LineFacts:
+def _why_in_python(profile: Profile, line: Line, record: LineRecord) -> list[tuple[str, str]]:
+    """Each reason with its text, from that of the place where the line spent most of its time."""
     notes = _true_notes(record.notes)
-    is_native = record.native >= 0.9 * record.seconds and any(
-        x.topic is Topic.NATIVE for x in notes
-    )
     busiest = max(record.elsewhere, key=record.elsewhere.__getitem__, default=line)
-    stops = [x for x in notes if x.topic is Topic.PYTHON and x.lines[0] in (line, busiest)]
-    stops.sort(key=lambda note: (note.lines[0] != busiest, "small" in note.reason))
-    texts, reason = [_counted(x.text, notes[x]) for x in stops], stops[0].reason if stops else None
-    if not (is_native or stops) and record.elsewhere:
-        module = profile.modules.get(busiest.code)
-        where = f"{module}.{busiest.code.co_qualname}" if module else "Python, or in what it calls"
-        reason = f"it waits or works in {where}"
-        texts = [f"not native, as {reason}"]
-    is_ours = record.native > 0 and reason is not None and "small" in reason
-    for topic in Topic.NATIVE, Topic.DETAIL:
-        texts += (_counted(x.text, counts) for x, counts in notes.items() if x.topic is topic)
-    if followed := [x.text for x in notes if x.topic is Topic.FOLLOWED and x.lines[0] == line]:
-        texts.insert(len(texts) if is_native else 1, f"followed into {', '.join(followed)}")
+    stops = [x for x in notes if x.topic is Topic.PYTHON and x.lines[0] == busiest]
+    stops.sort(key=lambda note: "small" in note.reason)
+    if stops or record.native >= _NEARLY_ALL * record.seconds:
+        is_native = record.native > 0 and record.native >= _NEARLY_ALL * record.seconds
+        shown = (x for x in stops if not is_native or (busiest == line and "small" not in x.reason))
+        return [(each.reason, _counted(each.text, notes[each])) for each in shown]
+    if busiest is IMPORTING:
+        reason = "it imports modules"
+    elif module := profile.modules.get(busiest.code):
+        reason = f"its time goes to {module}.{busiest.code.co_qualname}"
+    else:
+        reason = "its time goes to the interpreter, or to compiled code that it calls"
+    return [(reason, f"not native, as {reason}")]
+
+
+def _what_is_native(line: Line, record: LineRecord) -> list[str]:
+    notes = record.notes
+    fused = [x for x in notes if x.steps]
+    own = [name for x in fused for at, name in zip(x.lines, x.steps, strict=True) if at == line]
+    steps = ", ".join(dict.fromkeys(own or (name for each in fused for name in each.steps)))
+    details = {x.lines: x.text for x in notes if x.topic is Topic.DETAIL}
+    texts = [x.text for x in notes if x.topic is Topic.NATIVE and not x.steps]
+    if steps:
+        texts.append(f"fused: {steps}" if own else f"fused in what it calls: {steps}")
+    return ["; ".join([*texts, *details.values()])] if texts or details else []
+
+
+def _facts_of(profile: Profile, line: Line, record: LineRecord) -> LineFacts:
+    reasons, native = _why_in_python(profile, line, record), _what_is_native(line, record)
+    reason = reasons[0][0] if reasons else None
     return LineFacts(
         line.code.co_filename,
         line.number,
@@ -154,10 +173,10 @@ def _facts_of(profile: Profile, line: Line, record: LineRecord) -> LineFacts:
         linecache.getline(line.code.co_filename, line.number or 0).strip(),
         record.seconds,
         record.native,
-        is_native and not stops,
+        bool(native) and not reasons,
         reason,
-        remedy_for(reason) if reason and not is_ours else None,
-        texts,
+        reason and remedy_for(reason),
+        [*native, *(text for _, text in reasons)],
     )
 
 

@@ -53,7 +53,6 @@ class Site(Versions):
         self._warmth, self._pace, self.is_first = warmth, program.mode.pace, is_first
         self._harvest: Harvest | None = None
         self._signatures: set[tuple[int, ...]] = set()  # the types of the function's arguments
-        self._calls = 0
         self.needs_python = False  # its step is one that a compiled loop would leave for
         self._glances = 0
         if self._pace is not Pace.EAGER or facts.is_minor:
@@ -91,14 +90,9 @@ class Site(Versions):
             program.wake(all_sites=True)
         self._warmth.add_step(0)
         self._warmth.warm_sites()
-        self._calls += 1
-        if self._calls % (2 * IDLE_VISITS) == 0 and program.mode.adopts and self.is_idle:
+        program.cold_calls += 1
+        if program.cold_calls % (2 * IDLE_VISITS) == 0 and program.mode.adopts and program.is_idle:
             adoption.release(program)
-
-    @property
-    def is_idle(self) -> bool:
-        """Of a first site: whether its function has run often, and has no work."""
-        return self._calls >= 2 * IDLE_VISITS and self._program.is_idle
 
     def _start(self, frame: FrameType) -> None:
         self.note_visit(frame.f_globals, None)
@@ -185,7 +179,7 @@ class Site(Versions):
             return self._of_numpys(callee, args, options)
         if owner is not Owner.LIBRARY and not _may_reach_python(step, given):
             self.needs_python |= owner is not None or _needs_python(callee)
-            if mode.observer and elements_in((callee, *args)) >= modes.LARGE and not owner:
+            if mode.observer and _is_compiled_work(callee, args) and not owner:
                 self._note(Topic.PYTHON, callee, COMPILED)
             return None
         self.needs_python = True
@@ -316,6 +310,11 @@ def _may_reach_python(function: Any, args: Args) -> bool:
     owner = getattr(function, "__self__", None) if type(function) is not MethodType else None
     is_of_an_array = any(issubclass(type(x), np.ndarray) for x in (owner, *args[:1]))
     return is_a_step(function) or type(owner) is np.ufunc or is_of_an_array
+
+
+def _is_compiled_work(callee: Any, args: Args) -> bool:
+    is_pythons = str(getattr(callee, "__module__", None)) in sys.stdlib_module_names
+    return not is_pythons and elements_in((callee, *args)) >= modes.LARGE
 
 
 def _needs_python(callee: Any) -> bool:

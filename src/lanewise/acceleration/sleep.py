@@ -168,7 +168,6 @@ class Sleeper(Constant):
         self.enter_site: Callable[..., object] | None = entry
         self.is_awake = True  # of a loop: whether it or any site within it is
         self.is_first = self.is_read = self.has_worked = self.is_exact = False
-        self.is_warming = False  # it is a loop that has run, and may yet be compiled
         self._is_plain_call = False  # it can be told, before it is reached, to have no work
         self.followed: set[Sleepers] = set()  # the helpers that it has had Python call
         self._visits = Countdown(IDLE_VISITS, IDLE_VISITS)
@@ -187,7 +186,7 @@ class Sleeper(Constant):
         return not self.home.is_wary or (self.is_exact and not self.is_unknown)
 
     def may_work(self, is_wary: bool) -> bool:
-        return self.has_worked or self.is_warming or (is_wary and self.is_unknown)
+        return self.has_worked or (is_wary and self.is_unknown)
 
     def wake(self, entry: Callable[..., object] | None = None, visits: int = IDLE_VISITS) -> None:
         self.enter_site = self._entry = entry or self._entry

@@ -140,8 +140,9 @@ def _reporter(observer: Observer, site: Versions, region: Region) -> Callable[[]
     notes, part = list[Note](), region.explanation
     lines = [line for line, _ in region.steps]
     if part:
-        names = ", ".join(name for _, name in region.steps)
-        notes.append(Note(Topic.NATIVE, tuple(lines), f"fused: {names} ({part.strategy})"))
+        names = tuple(name for _, name in region.steps)
+        text = f"fused: {', '.join(names)} ({part.strategy})"
+        notes.append(Note(Topic.NATIVE, tuple(lines), text, steps=names))
     if region.stop and (stop := region.stop[0]).step:
         text = f"not fused: {stop.step}, as {stop.reason}"
         notes.append(Note(Topic.PYTHON, (region.stop[1],), text, stop.reason))

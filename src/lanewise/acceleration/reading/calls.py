@@ -11,6 +11,7 @@ from types import (
     FunctionType,
     MethodDescriptorType,
     MethodType,
+    MethodWrapperType,
     ModuleType,
     WrapperDescriptorType,
 )
@@ -64,6 +65,11 @@ def is_in_python(function: object) -> bool:
     )
 
 
+def is_a_ufuncs_call(wrapper: MethodWrapperType) -> bool:
+    """As from `getattr(ufunc, method)`, in an `__array_ufunc__`."""
+    return type(wrapper.__self__) is np.ufunc and wrapper.__name__ == "__call__"
+
+
 def resolved(reading: Reading, callee: Value, args: Args, options: Options) -> Value | Inlined:
     """The call's result, or the Python function that gives it."""
     script = reading.script
@@ -82,6 +88,8 @@ def resolved(reading: Reading, callee: Value, args: Args, options: Options) -> V
             return resolved(reading, method, args, options)
         if kind is BuiltinMethodType:
             return _of_builtin(reading, callee, args, options)
+        if kind is MethodWrapperType and script.holds(is_a_ufuncs_call, callee):
+            return resolved(reading, script.attribute(callee, "__self__"), args, options)
         if kind in _KNOWN_BY_IDENTITY or issubclass(kind, type):
             return _of_known(reading, script.guard_identity(callee), args, options)
         if kind is np.vectorize:

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from lanewise.acceleration.reading.context import Reading
+from lanewise.acceleration.reading.context import MOST_ITEMS, Reading
 from lanewise.acceleration.reading.creation import filled, generated
 from lanewise.acceleration.reading.indexing import fill, is_a_view, reshaped, view
 from lanewise.acceleration.reading.memory import check_native, spec_of
@@ -51,6 +51,7 @@ from lanewise.runtime import registry
 from lanewise.translation.table import TABLE, Cost, Effect, NoTranslation, named
 
 _UPDATES_OF_AN_ELEMENT = 16  # with fewer, the tables of a scatter cost more than NumPy's loop
+_FIRST_FEW = slice(MOST_ITEMS + 1)
 _PARTS = np.real, np.imag
 #: The exponents for which the table has a way of its own.
 _SPECIAL_EXPONENTS = 2.0, 0.5, -1.0, 3.0, 4.0
@@ -124,6 +125,9 @@ def _computed(reading: Reading, function: Callee, args: Args, options: Options) 
     elif record.cost is Cost.PASS and record.effect is Effect.NEW and args:
         count = 2 if record.name == "reduceat" else 1
         args = *(_as_an_operand(reading, function, each) for each in args[:count]), *args[count:]
+    if record.name.endswith(("quantile", "percentile")):
+        args = *args[:1], *(_shares(reading, each) for each in args[1:2]), *args[2:]
+        options |= {"q": _shares(reading, options["q"])} if "q" in options else {}
     if args and all(map(reading.is_number, args)) and type(function) is np.ufunc:
         is_constant = all(cast(Host, each).is_constant for each in args) and not options
         if is_constant and not record.is_transcendental:
@@ -166,6 +170,19 @@ def _as_an_operand(reading: Reading, function: Callee, value: Value) -> Value:
         if isinstance(value, Host) and script.guard_identity(script.asked(_holds_numbers, value)):
             return script.call(np.array, value, is_new=True)
         return array_from(reading, value)
+
+
+def _shares(reading: Reading, q: Value) -> Value:
+    """A plan has its quantiles compiled in, so a short array of them is a constant."""
+    if not (isinstance(q, Host) and q.kind is np.ndarray and q.example.ndim == 1):
+        return q
+    if q.example.dtype != np.float64 or reading.memory.written:
+        return q
+    listed = reading.script.call(
+        np.ndarray.tolist,
+        reading.script.call(operator.getitem, q, reading.script.constant(_FIRST_FEW)),
+    )
+    return reading.script.constant(tuple(cast("list[float]", reading.known(listed))))
 
 
 def _holds_numbers(items: Sequence[object]) -> bool:
