@@ -74,6 +74,8 @@ class Outermost(Frame):
         self.stack += (next(given) if each.holds is Holds.VALUE else Marker.NULL for each in slots)
         for variable in variables:
             self.variables[variable] = next(given)
+        if not reader.is_free:
+            reader.memory.stacked += (each for each in self.stack if isinstance(each, Host))
         self._initial = [*self.variables]
         held = [each.example for each in self.variables if isinstance(each, Host)]
         # Python drops the stack's values as it uses them, so one with a finaliser allows one step.

@@ -7,20 +7,11 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable
 from itertools import islice
-from types import (
-    BuiltinFunctionType,
-    CodeType,
-    FrameType,
-    FunctionType,
-    GeneratorType,
-    ModuleType,
-    NoneType,
-)
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
 
-from lanewise.acceleration import modes
 from lanewise.core.errors import Error
 
 #: These hold nothing.
@@ -28,9 +19,9 @@ ATOMS: frozenset[type] = frozenset(
     [bool, int, float, complex, str, bytes, range, slice, NoneType, type(...), type]
 )
 
-_CLOSED = type, ModuleType, CodeType, FrameType, GeneratorType, BuiltinFunctionType, Error
+_CLOSED = type, ModuleType, CodeType, FrameType, BuiltinFunctionType, Error
 _LEAVES: tuple[type, ...] = *ATOMS, np.generic, np.dtype, np.ufunc, set, frozenset, *_CLOSED
-_MOST_OBJECTS, _MOST_ITEMS, _DEEPEST, _MOST_AXES, _MOST_KINDS = 192, 32, 10, 6, 4096
+_MOST_OBJECTS, _MOST_ITEMS, _DEEPEST, _MOST_AXES, _MOST_KINDS = 96, 32, 10, 6, 4096
 _SIZE: Any = vars(np.ndarray)["size"].__get__
 _DTYPE = vars(np.ndarray)["dtype"].__get__
 
@@ -40,8 +31,8 @@ Opener = Callable[[Any], Iterable[object]]
 _openers: dict[int, tuple[type, Opener | None]] = {}
 
 
-def elements_in(values: Iterable[object]) -> int:
-    """How many numbers their arrays have, counted until that is LARGE. A shape stands for an array
+def elements_in(values: Iterable[object], enough: int) -> int:
+    """How many numbers their arrays have, counted until that is enough. A shape stands for an array
     that is still on disk."""
     level, seen, total = list(values), set[int](), 0
     for depth in range(_DEEPEST):
@@ -54,11 +45,11 @@ def elements_in(values: Iterable[object]) -> int:
             seen.add(id(each))
             if opener is _SIZE:
                 total += _numbers_in(each)
-            elif kind is tuple and depth and _is_a_large_shape(each):
-                total += modes.LARGE
+            elif kind is tuple and depth and _is_a_shape_of(each, enough):
+                return enough
             else:
                 following += opener(each)
-            if total >= modes.LARGE:
+            if total >= enough:
                 return total
         if not following or len(seen) > _MOST_OBJECTS:
             break
@@ -70,15 +61,9 @@ def _numbers_in(array: object) -> int:
     return int(_SIZE(array)) if _DTYPE(array).kind in "biufc" else 0
 
 
-def _is_a_large_shape(items: Any) -> bool:
+def _is_a_shape_of(items: Any, least: int) -> bool:
     are_extents = 1 < len(items) <= _MOST_AXES and all(type(each) is int for each in items)
-    return are_extents and math.prod(items) >= modes.LARGE
-
-
-def held_by(value: object) -> list[object]:
-    """The objects that it holds directly, or the first few."""
-    _, opener = _openers.get(id(type(value))) or _opener_for(type(value))
-    return [*opener(value)] if opener and opener is not _SIZE else []
+    return are_extents and math.prod(items) >= least
 
 
 def _opener_for(kind: type) -> tuple[type, Opener | None]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import gc
 import io
 import os
 import pkgutil
@@ -75,6 +76,7 @@ def _start(mode: Mode, argv: list[str], folder: str, is_needed: bool = False) ->
         sys.path.insert(0, folder)
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder(mode, folder))
     workers.enlist(mode)
+    gc.freeze()  # or each of the script's full collections would walk all that we have imported
     return main
 
 

@@ -26,8 +26,10 @@ _MOST_PARTS = 10_000
 _FOLDER = __file__.removesuffix("profiling.py")
 _PASSED_OVER = "numpy._core", "numpy.lib", "numpy.fft", "numpy.linalg", "lanewise."
 
-#: It stands for any line that runs while a module is imported.
-IMPORTING = Line(compile("", "<import>", "exec"), None)
+_REPORTERS = "report", "_report", "_note"
+
+#: These stand for the lines that import a module, those of our sites, and the profile's own.
+IMPORTING, CHECKING, _OBSERVING = (Line(compile("", "", "exec"), -n) for n in range(1, 4))
 
 
 @dataclass
@@ -64,7 +66,8 @@ class Profile:
 
     def __enter__(self) -> Self:
         self._outside = {id(each) for each in _frames_from(sys._getframe(1))}
-        self._is_open = True
+        self._is_open, self._interval = True, sys.getswitchinterval()
+        sys.setswitchinterval(_INTERVAL / 10)  # or samples would fall where the GIL is let go
         self._closed.acquire()
         self.seconds = -time.perf_counter()
         _thread.start_new_thread(self._sample, ())
@@ -73,6 +76,7 @@ class Profile:
     def __exit__(self, *_: object) -> None:
         self.seconds += time.perf_counter()
         self._is_open = False
+        sys.setswitchinterval(self._interval)
         self._closed.acquire(timeout=1)  # which never comes in a child that was forked
 
     def _sample(self) -> None:
@@ -89,7 +93,8 @@ class Profile:
             is_timed = thread in self._compilers or self._is_native(thread, frame)
             is_watched = thread == self._thread or not self.is_thorough
             if self._is_open and is_watched and not is_timed and (own := self._users_line(frame)):
-                self.lines[own].elsewhere[self._innermost(frame)] += seconds
+                innermost = self._innermost(frame)
+                self.lines[own].elsewhere[innermost] += 0 if innermost is _OBSERVING else seconds
 
     def _is_native(self, thread: int, innermost: FrameType) -> bool:
         """A launch may decline and so never finish, but then its frame has moved on."""
@@ -122,8 +127,11 @@ class Profile:
         modules = [str(each.f_globals.get("__name__")) for each in frames[:own]]
         if any(name.startswith("importlib.") for name in modules):
             return IMPORTING
+        if ours := [x.f_code for x in frames[:own] if x.f_code.co_filename.startswith(_FOLDER)]:
+            is_observing = any(x.co_filename == __file__ or x.co_name in _REPORTERS for x in ours)
+            return _OBSERVING if is_observing else CHECKING
         for frame, name in zip(frames, modules, strict=False):
-            if not (frame.f_code.co_filename.startswith(_FOLDER) or name.startswith(_PASSED_OVER)):
+            if not name.startswith(_PASSED_OVER):
                 self.modules[(line := _line_of(frame)).code] = name
                 return line
         return _line_of(frames[own])

@@ -13,7 +13,7 @@ from types import CodeType
 from lanewise.acceleration.decorator import Accelerated
 from lanewise.acceleration.following import with_code
 from lanewise.acceleration.observing import Line, Note, Topic
-from lanewise.acceleration.profiling import IMPORTING, LineRecord, Profile
+from lanewise.acceleration.profiling import CHECKING, IMPORTING, LineRecord, Profile
 from lanewise.acceleration.programs import rewritten_code
 from lanewise.acceleration.remedies import NOTHING, remedy_for
 from lanewise.core.errors import InvalidArgumentError
@@ -144,6 +144,8 @@ def _why_in_python(profile: Profile, line: Line, record: LineRecord) -> list[tup
         return [(each.reason, _counted(each.text, notes[each])) for each in shown]
     if busiest is IMPORTING:
         reason = "it imports modules"
+    elif busiest is CHECKING:
+        reason = "its time goes to lanewise's checks, which cost more than such short steps"
     elif module := profile.modules.get(busiest.code):
         reason = f"its time goes to {module}.{busiest.code.co_qualname}"
     else:

@@ -34,15 +34,18 @@ from lanewise.acceleration.sleep import IDLE_VISITS, Sleepers
 from lanewise.acceleration.versions import Versions
 from lanewise.acceleration.warmth import Warmth
 from lanewise.graph.trees import Args, Options
+from lanewise.ops.declaration import is_public
 from lanewise.runtime import compilers
 
 Answer = tuple[bool, object] | None
 
 COLD = "it is small, and has not run often enough to be worth compiling"
 TOO_SMALL = "its arrays are too small to be worth following"
-COMPILED = "it is compiled code of another library's"
+COMPILED = "it is compiled code, which lanewise cannot read"
 
 _MOST_SIGNATURES = 64
+#: The way down to an array in a container takes about a millisecond, so it must be so much larger.
+_COST_OF_A_CONTAINER = 3
 #: No loop computes with these.
 _OF_PYTHONS = str, bytes, dict, set
 
@@ -55,6 +58,7 @@ class Site(Versions):
         self._signatures: set[tuple[int, ...]] = set()  # the types of the function's arguments
         self.needs_python = False  # its step is one that a compiled loop would leave for
         self._glances = 0
+        self._last_twin: tuple[CodeType | None, CodeType | None] = None, None
         if self._pace is not Pace.EAGER or facts.is_minor:
             self.is_glancing = True
             self.wake(self._enter if is_first else self._glance if facts.step else self._pass)
@@ -114,6 +118,10 @@ class Site(Versions):
         try:
             if not self.is_read:
                 self.note_visit(sys._getframe(1).f_globals, call[0])
+            kind = type(call[0])
+            if kind is MethodType or (kind is FunctionType and not is_public(call[0])):
+                self._warmth.add_step(0)
+                return self._followed(*call)
             step = unbound(*call)
             verdict, size = judged(*step)
             self._warmth.add_step(size)
@@ -174,6 +182,8 @@ class Site(Versions):
             return self._redirected(callee, args, options)
         if mode.adopts and self._pace is Pace.LAZY:
             adoption.offer(mode.package, program.adopted_code, callee, args, options)
+        if owner is Owner.LIBRARY and self._pace is Pace.LIBRARY:
+            return self._if_large(callee, args, options)
         step, given, _ = unbound(callee, args, options)
         if is_in_python(step) and all(is_plain(type(x)) for x in (*given, *options.values())):
             return self._of_numpys(callee, args, options)
@@ -193,10 +203,13 @@ class Site(Versions):
             self._harvest = self._harvest or Harvest()
             if (key := self._harvest.key_for(callee, args, options)) is None:
                 return None
-        elements = elements_in((callee, *args, *options.values()))
+        given, enough = (callee, *args, *options.values()), modes.LARGE
+        if self._pace is not Pace.LIBRARY and not _has_an_array(callee, args, options):
+            enough *= _COST_OF_A_CONTAINER
+        elements = elements_in(given, enough)
         if elements and self.is_exact:
             self._become_inexact()
-        if elements < modes.LARGE:
+        if elements < enough:
             if elements and self._program.mode.observer and self._pace is not Pace.LIBRARY:
                 self._note(Topic.PYTHON, callee, TOO_SMALL)
             return None
@@ -210,7 +223,7 @@ class Site(Versions):
 
     def _of_numpys(self, callee: Any, args: Args, options: Options) -> Answer:
         """One that NumPy writes in Python is as the caller's own."""
-        if self._pace is Pace.LIBRARY and elements_in(args) < modes.LARGE:
+        if self._pace is Pace.LIBRARY and elements_in(args, modes.LARGE) < modes.LARGE:
             return None
         Sleepers.make_wary()
         self.has_worked |= self._pace is Pace.LAZY
@@ -241,7 +254,11 @@ class Site(Versions):
         return code and with_code(function, code)
 
     def _twin_code(self, function: FunctionType) -> CodeType | None:
+        own, code = self._last_twin
+        if own is function.__code__:
+            return code
         code = self._program.twin_code(function)
+        self._last_twin = function.__code__, code
         helper = cast("Home | None", program_of(code or function.__code__))
         if helper and helper.mode.pace is not Pace.LIBRARY:
             self.followed.add(helper)
@@ -313,8 +330,13 @@ def _may_reach_python(function: Any, args: Args) -> bool:
 
 
 def _is_compiled_work(callee: Any, args: Args) -> bool:
-    is_pythons = str(getattr(callee, "__module__", None)) in sys.stdlib_module_names
-    return not is_pythons and elements_in((callee, *args)) >= modes.LARGE
+    is_pythons = str(getattr(callee, "__module__", "builtins")) in sys.stdlib_module_names
+    return not is_pythons and elements_in((callee, *args), modes.LARGE) >= modes.LARGE
+
+
+def _has_an_array(callee: object, args: Args, options: Options) -> bool:
+    owner = callee.__self__ if type(callee) is MethodType else None
+    return any(issubclass(type(each), np.ndarray) for each in (owner, *args, *options.values()))
 
 
 def _needs_python(callee: Any) -> bool:

@@ -336,6 +336,11 @@ def array_code(array: Array) -> int:
     return (code >> 32 << 24) | (code >> 8 & 0xFF00) | (array.ndim << 1) | is_tagged
 
 
+def is_writable(array: Array) -> bool:
+    """With no warning. Its flags' own attribute gives one, for a result of `broadcast_arrays`."""
+    return array.flags.num & (_WRITABLE | _WARNS_ON_WRITE) == _WRITABLE
+
+
 def base_of(array: Register) -> Register:
     return (array + _BASE).load(POINTER)
 

@@ -130,9 +130,22 @@ def _running_extreme(ours: Build, skipna: bool = False) -> Build:
     )
 
 
+def _median(ours: Build) -> Build:
+    """With `overwrite_input`, NumPy promises nothing of what its operand then holds."""
+    return lambda a, axis=None, *, overwrite_input=False, keepdims=False: ours(
+        a, axis, keepdim=keepdims
+    )
+
+
 def _quantile(ours: Build, whole: int) -> Build:
     def quantile(
-        a: OwnArray, q: float, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+        a: OwnArray,
+        q: float,
+        axis: Axes = None,
+        *,
+        overwrite_input: bool = False,
+        method: str = "linear",
+        keepdims: bool = False,
     ) -> OwnArray:
         if method != "linear" or isinstance(q, StandIn):
             raise NoTranslation("its method is not linear, or q is an array")
@@ -171,7 +184,7 @@ for _name in "var", "std", "nanmean", "nanvar", "nanstd":
 for _name in "nanmin", "nanmax":
     _reduction(_name)(_extreme(getattr(statistics, _name)))
 for _name in "median", "nanmedian":
-    _reduction(_name)(_along_axes(getattr(quantiles, _name)))
+    _reduction(_name)(_median(getattr(quantiles, _name)))
 for _name, _whole in ("quantile", 1), ("percentile", 100):
     _reduction(_name)(_quantile(quantiles.quantile, _whole))
     _reduction(f"nan{_name}")(_quantile(quantiles.nanquantile, _whole))

@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import math
 import mmap
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Self, cast
@@ -36,6 +37,7 @@ from lanewise.graph.methods import OwnArray
 from lanewise.graph.op import Op
 from lanewise.graph.stand_ins import NumberStandIn, Recording, StandIn
 from lanewise.lower.inference import infer
+from lanewise.native.cpython import is_writable
 from lanewise.native.records import Action
 from lanewise.ops.complex_parts import joined
 from lanewise.ops.views import patched, stored
@@ -108,10 +110,14 @@ class Memory:
         self.overlapping: set[int] = set()  # the arguments that share memory with one of those
         #: Whether something is to be stored that another thread could take as a signal.
         self.has_signalled = False
+        #: The operands that a region starts with, which its variables may hold too.
+        self.stacked: list[Host] = []
         self._given: dict[Host, Array] = {}
 
     def given(self, host: Host) -> Array:
         """For an array or a NumPy scalar that Python has."""
+        if host not in self._given and (same := self._same_as(host)):
+            self._given[host] = same
         if host not in self._given:
             scalar, example = None if host.kind is np.ndarray else host.kind, host.example
             if not is_read(example.dtype) or example.ndim > _MOST_AXES:
@@ -123,8 +129,17 @@ class Memory:
             )
             dtype = dtype if example.dtype.isnative else dtype.newbyteorder()
             base = Base(layout, dtype, contents, host=host, position=position, scalar=scalar)
-            self._given[host] = Array(base, layout, example.flags.writeable and not scalar)
+            self._given[host] = Array(base, layout, is_writable(example) and not scalar)
         return self._given[host]
+
+    def _same_as(self, host: Host) -> Array | None:
+        """Two arrays that are one would have to be taken for views that overlap."""
+        for other, array in self._given.items() if self.stacked else ():
+            is_alike = host.kind is other.kind is np.ndarray and host.example.ndim == array.ndim
+            is_doubtful = is_alike and (host in self.stacked or other in self.stacked)
+            if is_doubtful and self.script.holds(operator.is_, other, host):
+                return array
+        return None
 
     def number(self, host: Host) -> NumberStandIn:
         return NumberStandIn(

@@ -174,6 +174,8 @@ def _as_an_operand(reading: Reading, function: Callee, value: Value) -> Value:
 
 def _shares(reading: Reading, q: Value) -> Value:
     """A plan has its quantiles compiled in, so a short array of them is a constant."""
+    if reading.kind(q) in (tuple, list) and all(map(reading.is_number, reading.items(q))):
+        return reading.script.constant(tuple(map(reading.known, reading.items(q))))
     if not (isinstance(q, Host) and q.kind is np.ndarray and q.example.ndim == 1):
         return q
     if q.example.dtype != np.float64 or reading.memory.written:
