@@ -1,4 +1,4 @@
-"""Times functions of scikit-image, astropy, MetPy, librosa and SciPy with and without `lanewise run`."""
+"""Times other libraries' functions on large arrays, with and without `lanewise run`."""
 
 import argparse
 import pickle
@@ -26,15 +26,14 @@ def main():
     match = parser.parse_args().match
     plain, ours = results(match), results(match, "-m", "lanewise", "run")
     gains = []
-    print(f"{'':42} python (ms)  lanewise run  first call   gain")
+    print(f"{'':42}   python (ms)  lanewise run    first call   gain")
     for name, (wanted_time, _, *kind, wanted) in plain.items():
         time, first, *own_kind, given = ours[name]
         tolerance = 1e-4 if wanted.dtype == np.float32 else 1e-9
         assert kind == own_kind and np.allclose(given, wanted, tolerance, tolerance, True), name
         gains.append(wanted_time / time)
-        print(
-            f"{name:42} {wanted_time * 1e3:11.1f} {time * 1e3:13.1f} {first * 1e3:11.0f} {gains[-1]:6.2f}"
-        )
+        times = "".join(f"{each * 1e3:14.1f}" for each in (wanted_time, time, first))
+        print(f"{name:42}{times}{gains[-1]:7.2f}")
     print(f"geomean {geometric_mean(gains):.2f}, worst {min(gains):.2f}, of {len(gains)}")
 
 

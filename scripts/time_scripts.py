@@ -87,9 +87,8 @@ def compare(script, arguments):
     )
     assert given == wanted, (given, wanted)
     beyond = (plain - imports) / (ours - our_imports)
-    print(
-        f"| {script.stem} | {plain:.2f} | {ours:.2f} | {cold:.2f} | {plain / ours:.2f} | {beyond:.2f} |"
-    )
+    figures = (f"{each:.2f}" for each in (plain, ours, cold, plain / ours, beyond))
+    print("|", " | ".join([script.stem, *figures]), "|")
 
 
 def main():

@@ -13,8 +13,8 @@ from unittest import mock
 
 import numpy as np
 from fusing import NativeLoops
+from random_programs import decorated
 
-import lanewise as lw
 from lanewise.acceleration import loop_compilation, loop_sites
 from lanewise.acceleration.loops import leaving, walker
 
@@ -379,19 +379,19 @@ def strained(seed):
         yield
 
 
-def compared(seed):
+def compared(way, seed):
     """How the two runs differ, if they do, and whether a loop ran natively."""
     source = source_of(seed)
     with strained(seed), NativeLoops() as loops:
-        plain, ours = (outcome(source, seed, f) for f in (lambda f: f, lw.accelerate))
+        plain, ours = (outcome(source, seed, f) for f in way(source))
     for wanted, got in zip_longest(plain, ours):
         if wanted != got:
             return f"seed {seed}\n{source[len(HELPERS) :]}\nplain: {wanted}\nours:  {got}", True
     return None, loops.ticks > 0
 
 
-def differences(seeds):
-    found = list(map(compared, seeds))
+def differences(seeds, way=decorated):
+    found = [compared(way, seed) for seed in seeds]
     count = sum(was_native for _, was_native in found)
     assert count > len(found) / 2, f"only {count} of {len(found)} programs ran natively"
     return [difference for difference, _ in found if difference]

@@ -386,26 +386,31 @@ def forced_exits():
         yield
 
 
-def compared(fused, seed):
+def decorated(_source):
+    """A *way* gives the decorator of the plain run, and ours."""
+    return (lambda function: function), lw.accelerate
+
+
+def compared(fused, way, seed):
     """How the two runs differ, if they do, and whether any step was compiled."""
     exec(source := source_of(seed), names := {})
     code, before, _RUNNING.seed = names["program"].__code__, fused.here, seed
     for turn in range(2):
-        plain, ours = (summary(outcome(code, seed, turn, f)) for f in (lambda f: f, lw.accelerate))
+        plain, ours = (summary(outcome(code, seed, turn, f)) for f in way(source))
         for wanted, got in zip_longest(plain, ours):
             if wanted != got:
                 return f"seed {seed}, turn {turn}\n{source}\nplain: {wanted}\nours:  {got}", True
     return None, fused.here > before
 
 
-def differences(seeds):
+def differences(seeds, way=decorated, least_fused=0.5):
     with whatever_the_size(), forced_exits(), FusedSteps() as fused, warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
         with ThreadPoolExecutor(3) as pool:
-            found = list(pool.map(partial(compared, fused), seeds))
+            found = list(pool.map(partial(compared, fused, way), seeds))
     # The others raise at once, or compute nothing that is used.
     count = sum(was_fused for _, was_fused in found)
-    assert count > len(found) / 2, f"only {count} of {len(found)} programs were fused"
+    assert count > len(found) * least_fused, f"only {count} of {len(found)} programs were fused"
     return [difference for difference, _ in found if difference]
 
 

@@ -19,7 +19,7 @@ from functools import cache, cached_property, partial
 from itertools import islice
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from lanewise.acceleration.holdings import ATOMS
 from lanewise.acceleration.modes import (
@@ -46,7 +46,7 @@ _NEVER_HOT = "__repr__", "__str__", "__del__", "__hash__", "__getattribute__", "
 _FOREIGN_COMPILERS = COMPILERS - {"lanewise"}
 
 #: Those that foreign code may call at any time, whether or not they have been adopted.
-_escaped: WeakSet[FunctionType] = WeakSet()
+_escaped: WeakKeyDictionary[FunctionType, None] = WeakKeyDictionary()
 _barred: WeakSet[FunctionType] = WeakSet()
 
 
@@ -79,9 +79,14 @@ def adopt(package: str, rewrite: Rewrite, value: object) -> None:
 def _adopt(package: str, rewrite: Rewrite, functions: Iterable[FunctionType]) -> None:
     for function in functions:
         if function not in _barred and is_own(function, package):
-            _escaped.add(function)
+            _escaped[function] = None
             if code := rewrite(function):
                 function.__code__ = code
+
+
+def _all_escaped() -> list[FunctionType]:
+    """As they were at one moment, since another thread may add to them."""
+    return [function for each in _escaped.keyrefs() if (function := each())]
 
 
 def _restore(function: FunctionType) -> None:
@@ -91,14 +96,14 @@ def _restore(function: FunctionType) -> None:
 
 
 def release(program: Rewritten) -> None:
-    for function in list(_escaped):
+    for function in _all_escaped():
         if program_of(function.__code__) is program:
             _restore(function)
 
 
 def readopt(mode: Mode, rewrite: Rewrite) -> None:
     """Those that were adopted in a mode that has ended."""
-    for function in list(_escaped):
+    for function in _all_escaped():
         if (program := program_of(function.__code__)) and program.mode == mode:
             _restore(function)
             function.__code__ = rewrite(function) or function.__code__
@@ -118,7 +123,9 @@ def _functions_in(
         elif kind is partial:
             yield from _functions_in([value.func, *value.args], package, 0, with_classes)
         elif kind is tuple or kind is list or kind is dict:
-            items = islice(value.values() if kind is dict else value, _MOST_ITEMS if depth else 0)
+            items = [
+                *islice(value.values() if kind is dict else value, _MOST_ITEMS if depth else 0)
+            ]
             yield from _functions_in(items, package, depth - 1, with_classes)
         elif with_classes and _is_own_class(
             own := value if issubclass(kind, type) else kind, package
@@ -130,7 +137,7 @@ def _is_own_class(kind: type, package: str) -> bool:
     """Whether it has a method of the user's, and no compiler's base such as PyTorch's modules."""
     if not is_mutable(kind):
         return False
-    first = next((x for x in vars(kind).values() if type(x) is FunctionType), None)
+    first = next((x for x in [*vars(kind).values()] if type(x) is FunctionType), None)
     if not (first and is_own(first, package)):
         return False
     packages = (str(vars(base).get("__module__")).partition(".")[0] for base in kind.__mro__)
@@ -170,7 +177,7 @@ def _uses_numba(module: str) -> bool:
 
 def names_in_use(names: dict[str, object]) -> set[str]:
     """Those of a module's globals that a thread or a signal's handler might read or store."""
-    codes = [each.__code__ for each in list(_escaped) if each.__globals__ is names]
+    codes = [each.__code__ for each in _all_escaped() if each.__globals__ is names]
     found: set[str] = set()
     for code in codes:
         own = original_of(code) or code

@@ -59,6 +59,8 @@ class Profile:
         self.modules: dict[CodeType, str] = {}  # of the libraries' code that has been seen
         #: By thread: when its native code started, and the frame and instruction that it is for.
         self._started: dict[int, tuple[float, int, int]] = {}
+        #: By thread: its native and compiling seconds, and its other seconds at its last sample.
+        self._timed, self._clocks = defaultdict[int, float](float), dict[int, float]()
         self._compilers: set[int] = set()
         self._outside: set[int] = set()  # the frames that were there before
         self._thread = _thread.get_ident()
@@ -69,7 +71,8 @@ class Profile:
         self._is_open, self._interval = True, sys.getswitchinterval()
         sys.setswitchinterval(_INTERVAL / 10)  # or samples would fall where the GIL is let go
         self._closed.acquire()
-        self.seconds = -time.perf_counter()
+        self._clocks[self._thread] = start = time.perf_counter()
+        self.seconds = -start
         _thread.start_new_thread(self._sample, ())
         return self
 
@@ -80,19 +83,20 @@ class Profile:
         self._closed.acquire(timeout=1)  # which never comes in a child that was forked
 
     def _sample(self) -> None:
-        last = time.perf_counter()
         while self._is_open:
             time.sleep(_INTERVAL)
-            now = time.perf_counter()
-            self._add_samples(now - last)
-            last = now
+            self._add_samples()
         self._closed.release()
 
-    def _add_samples(self, seconds: float) -> None:
+    def _add_samples(self) -> None:
+        """A sample gets all of its thread's time since the last one that has not been timed."""
         for thread, frame in sys._current_frames().items():
             is_timed = thread in self._compilers or self._is_native(thread, frame)
-            is_watched = thread == self._thread or not self.is_thorough
-            if self._is_open and is_watched and not is_timed and (own := self._users_line(frame)):
+            if is_timed or not self._is_open or (self.is_thorough and thread != self._thread):
+                continue
+            clock = time.perf_counter() - self._timed[thread]
+            seconds, self._clocks[thread] = clock - self._clocks.get(thread, clock), clock
+            if (own := self._users_line(frame)) and seconds > 0:
                 innermost = self._innermost(frame)
                 self.lines[own].elsewhere[innermost] += 0 if innermost is _OBSERVING else seconds
 
@@ -157,6 +161,7 @@ class Profile:
         """A region's time is shared among its steps."""
         now = time.perf_counter()
         seconds = now - self._started.pop(_thread.get_ident(), (now,))[0]
+        self._timed[_thread.get_ident()] += seconds
         running = self._users_line(sys._getframe(1))
         for line in lines:
             self.lines[self._home(line, running)].native += seconds / len(lines)
@@ -174,6 +179,7 @@ class Profile:
         finally:
             self._compilers.discard(thread)
             self.compiling_seconds += (seconds := time.perf_counter() - start)
+            self._timed[thread] += seconds
             if thread in self._started:
                 then, frame, instruction = self._started[thread]
                 self._started[thread] = then + seconds, frame, instruction

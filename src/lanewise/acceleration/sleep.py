@@ -27,7 +27,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from types import BuiltinFunctionType, MethodType, ModuleType
 from typing import ClassVar
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -74,13 +74,13 @@ class Statement(Constant):
 class Sleepers:
     """The sites and statements of one function's code. See Note [Sleep]."""
 
-    _unwary: ClassVar[WeakSet[Sleepers]] = WeakSet()
+    _unwary: ClassVar[WeakKeyDictionary[Sleepers, None]] = WeakKeyDictionary()
     _are_all_wary: ClassVar[bool] = False
 
     def __init__(self, may_sleep: bool, is_wary: bool) -> None:
         self.may_sleep, self.is_wary = may_sleep, is_wary or self._are_all_wary
         if not self.is_wary:
-            self._unwary.add(self)
+            self._unwary[self] = None
         self.sleepers: list[Sleeper] = []
         self.statements: dict[int, Statement] = {}
         #: By the site of each innermost loop, its statements.
@@ -95,8 +95,8 @@ class Sleepers:
     @staticmethod
     def make_wary() -> None:
         Sleepers._are_all_wary = True
-        for each in list(Sleepers._unwary):
-            Sleepers._unwary.discard(each)
+        for each in filter(None, [reference() for reference in Sleepers._unwary.keyrefs()]):
+            Sleepers._unwary.pop(each, None)
             each.is_wary = True
             each.wake(all_sites=True)
 
@@ -280,5 +280,5 @@ def sites_of(helpers: Iterable[Sleepers]) -> list[Sleeper]:
     """With those of the helpers that they follow."""
     found = list(helpers)
     for home in found:
-        found += {x for each in home.sleepers for x in each.followed}.difference(found)
+        found += {x for each in home.sleepers for x in [*each.followed]}.difference(found)
     return [each for home in found for each in home.sleepers]

@@ -25,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", metavar="FILE", help="write that profile to a file")
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module")
     parser.add_argument("-c", dest="is_command", action="store_true", help="run a line of code")
+    parser.add_argument("words", nargs=argparse.REMAINDER, help="the script, and its arguments")
 
 
 def main(parser: argparse.ArgumentParser, words: list[str]) -> int:
