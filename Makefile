@@ -13,7 +13,8 @@ PYTEST = -m pytest -n 2 $(ARGS)
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-16s %s\n", $$1, $$2}'
 
-demo: $(VENV)/.core  ## Tour the operators, then run the quick benchmark
+demo: $(VENV)/.core  ## Run a NumPy script both ways, tour the operators, and run the quick benchmark
+	@$(VENV)/bin/python examples/both_ways.py examples/reaction_diffusion.py
 	@$(VENV)/bin/python examples/tour.py
 	@$(VENV)/bin/python -m lanewise bench --quick
 

@@ -61,8 +61,9 @@ class Harvest:
 
     def key_for(self, callee: object, args: Args, options: Options) -> Hashable:
         """Or None if the call is to be passed by."""
-        if self._last:
-            (key, steps), self._last = self._last, None
+        last, self._last = self._last, None
+        if last:
+            key, steps = last
             self._fruitless[key] = self._fruitless.get(key, 0) + 1 if steps == Harvest.steps else 0
         key = tuple(map(_kind_of, (callee, *args, *options, *options.values())))
         count = self._fruitless.get(key, 0)

@@ -29,7 +29,7 @@ Callee = Callable[..., Any]
 
 _DISPATCHER = type(np.sum)
 #: By identity, as a class's own class may define how it is hashed.
-_ATOMS = frozenset(map(id, ATOMS))
+_ATOMS = frozenset(map(id, (*ATOMS, type(vars(np)["_NoValue"]))))
 _LISTED = frozenset(map(id, (np.ufunc, _DISPATCHER, BuiltinMethodType, MethodDescriptorType)))
 _CONTAINERS = frozenset(map(id, (tuple, list, dict, set)))
 _BUILT_IN: dict[object, Callee] = {abs: operator.abs, pow: operator.pow}

@@ -129,7 +129,7 @@ class Profile:
         frames = _frames_from(innermost)
         own = next(at for at, each in enumerate(frames) if self._is_the_users(each))
         modules = [str(each.f_globals.get("__name__")) for each in frames[:own]]
-        if any(name.startswith("importlib.") for name in modules):
+        if any(name.startswith("importlib.") or name == "lanewise.native" for name in modules):
             return IMPORTING
         if ours := [x.f_code for x in frames[:own] if x.f_code.co_filename.startswith(_FOLDER)]:
             is_observing = any(x.co_filename == __file__ or x.co_name in _REPORTERS for x in ours)

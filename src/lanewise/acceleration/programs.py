@@ -51,6 +51,7 @@ class Program(Home):
         switches: list[Constant] = [*self.sleepers, *self.statements.values()]
         self.switches: dict[Hashable, Constant] = {each.key: each for each in switches}
         self.code = rewritten(original, outline.draft, self.switches, self)
+        self.note_built()
 
     @cached_property
     def _resuming_code(self) -> CodeType:

@@ -57,6 +57,7 @@ class Report(Explanation):
             "seconds": self.seconds,
             "compile_seconds": self.compile_seconds,
             "native_seconds": sum(each.native_seconds for each in self.lines),
+            "passes": self.passes,
             "lines": [asdict(each) for each in self.lines],
         }
 

@@ -8,7 +8,14 @@ from __future__ import annotations
 import inspect
 import sys
 from functools import partial
-from types import BuiltinMethodType, CodeType, FrameType, FunctionType, MethodType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    MethodType,
+    MethodWrapperType,
+)
 from typing import Any, cast
 
 import numpy as np
@@ -24,6 +31,7 @@ from lanewise.acceleration.observing import Line, Note, Topic
 from lanewise.acceleration.outlines import SiteFacts, Step
 from lanewise.acceleration.protocols import Dispatch
 from lanewise.acceleration.reading.calls import is_in_python
+from lanewise.acceleration.reading.numpy_calls import NO_KERNEL
 from lanewise.acceleration.reading.script import Host, is_mutable
 from lanewise.acceleration.reading.steps import title_of
 from lanewise.acceleration.reading.values import Items
@@ -36,6 +44,7 @@ from lanewise.acceleration.warmth import Warmth
 from lanewise.graph.trees import Args, Options
 from lanewise.ops.declaration import is_public
 from lanewise.runtime import compilers
+from lanewise.translation.table import TABLE
 
 Answer = tuple[bool, object] | None
 
@@ -43,6 +52,7 @@ COLD = "it is small, and has not run often enough to be worth compiling"
 TOO_SMALL = "its arrays are too small to be worth following"
 COMPILED = "it is compiled code, which lanewise cannot read"
 
+_BOUND = MethodType, BuiltinMethodType, MethodWrapperType
 _MOST_SIGNATURES = 64
 #: The way down to an array in a container takes about a millisecond, so it must be so much larger.
 _COST_OF_A_CONTAINER = 3
@@ -136,7 +146,7 @@ class Site(Versions):
             self.has_worked |= self._pace is Pace.LAZY
             if verdict is Verdict.LARGE or (verdict is Verdict.SPECIAL and self._pace is Pace.LAZY):
                 return self._read_now(sys._getframe(1), given)
-            return self._of_small(verdict, step)
+            return self._of_small(verdict, size, step)
         except RecursionError:
             return None
 
@@ -150,7 +160,7 @@ class Site(Versions):
             Harvest.steps += 1
         return answer
 
-    def _of_small(self, verdict: Verdict, step: tuple[Callee, Args, Options]) -> Answer:
+    def _of_small(self, verdict: Verdict, size: int, step: tuple[Callee, Args, Options]) -> Answer:
         """A step whose bits are ours has them in cold code too."""
         program, is_lazy = self._program, self._pace is Pace.LAZY
         self.count_a_visit()
@@ -159,8 +169,8 @@ class Site(Versions):
             result = program.attempted(*step)
             if result is not NotImplemented:
                 return True, lambda *_args, **_options: result
-        if is_lazy and program.mode.observer and not self._warmth.is_hot:
-            self._note(Topic.PYTHON, step[0], COLD)
+        if is_lazy and program.mode.observer and size:
+            self._note(Topic.PYTHON, step[0], COLD if step[0] in TABLE else NO_KERNEL)
         return None
 
     @compilers.opaque
@@ -203,8 +213,10 @@ class Site(Versions):
             self._harvest = self._harvest or Harvest()
             if (key := self._harvest.key_for(callee, args, options)) is None:
                 return None
-        given, enough = (callee, *args, *options.values()), modes.LARGE
-        if self._pace is not Pace.LIBRARY and not _has_an_array(callee, args, options):
+        owner = getattr(callee, "__self__", None) if type(callee) in _BOUND else None
+        given, enough = (owner, callee, *args, *options.values()), modes.LARGE
+        is_direct = any(issubclass(type(each), np.ndarray) for each in given)
+        if not (is_direct or self._pace is Pace.LIBRARY):
             enough *= _COST_OF_A_CONTAINER
         elements = elements_in(given, enough)
         if elements and self.is_exact:
@@ -332,11 +344,6 @@ def _may_reach_python(function: Any, args: Args) -> bool:
 def _is_compiled_work(callee: Any, args: Args) -> bool:
     is_pythons = str(getattr(callee, "__module__", "builtins")) in sys.stdlib_module_names
     return not is_pythons and elements_in((callee, *args), modes.LARGE) >= modes.LARGE
-
-
-def _has_an_array(callee: object, args: Args, options: Options) -> bool:
-    owner = callee.__self__ if type(callee) is MethodType else None
-    return any(issubclass(type(each), np.ndarray) for each in (owner, *args, *options.values()))
 
 
 def _needs_python(callee: Any) -> bool:

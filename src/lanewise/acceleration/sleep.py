@@ -79,8 +79,6 @@ class Sleepers:
 
     def __init__(self, may_sleep: bool, is_wary: bool) -> None:
         self.may_sleep, self.is_wary = may_sleep, is_wary or self._are_all_wary
-        if not self.is_wary:
-            self._unwary[self] = None
         self.sleepers: list[Sleeper] = []
         self.statements: dict[int, Statement] = {}
         #: By the site of each innermost loop, its statements.
@@ -91,6 +89,12 @@ class Sleepers:
         self.calls = Countdown(next(self._starts))
         self.rounds = Countdown(_CALLS_ASLEEP)  # likewise, until all look again
         self._is_resolved = False
+
+    def note_built(self) -> None:
+        """From here on, another thread may wake it."""
+        if not self.is_wary:
+            self._unwary[self] = None
+            self.is_wary = self._are_all_wary
 
     @staticmethod
     def make_wary() -> None:

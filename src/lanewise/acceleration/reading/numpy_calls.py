@@ -50,6 +50,8 @@ from lanewise.ops.quantiles import nanquantile, quantile
 from lanewise.runtime import registry
 from lanewise.translation.table import TABLE, Cost, Effect, NoTranslation, named
 
+NO_KERNEL = "lanewise has no kernel for it"
+
 _UPDATES_OF_AN_ELEMENT = 16  # with fewer, the tables of a scatter cost more than NumPy's loop
 _FIRST_FEW = slice(MOST_ITEMS + 1)
 _PARTS = np.real, np.imag
@@ -61,7 +63,7 @@ _AT_ONCE = asarray, full, increment, quantile, nanquantile
 
 
 def no_kernel(function: object) -> Stop:
-    return Stop("lanewise has no kernel for it", title_of(function), is_numpys=True)
+    return Stop(NO_KERNEL, title_of(function), is_numpys=True)
 
 
 def numpy_call(reading: Reading, function: Callee, args: Args, options: Options) -> Value:

@@ -85,16 +85,28 @@ def _is_recording() -> bool:
     return isinstance(getattr(_WARNINGS["_showwarnmsg_impl"], "__self__", None), list)
 
 
+def _may_record(code: CodeType) -> bool:
+    """Most code that catches warnings only ignores them."""
+    recorders = _RECORDERS.intersection(code.co_names)
+    if recorders != {"catch_warnings"}:
+        return bool(recorders)
+    return any(
+        "record" in (x if type(x) is tuple else (x,))
+        for x in code.co_consts
+        if type(x) in (tuple, str)
+    )
+
+
 def records_warnings(script: Script, code: CodeType) -> bool:
     """Whether the code may itself be recording them. Whoever calls it, as pytest does, may not."""
-    if _RECORDERS.isdisjoint(code.co_names) or current_settings(script).actions == {"ignore"}:
+    if not _may_record(code) or current_settings(script).actions == {"ignore"}:
         return False
     return script.guard_identity(script.asked(_is_recording)) is True
 
 
 def is_recorded_by(code: CodeType) -> bool:
     """As `records_warnings`, for a step that has no script."""
-    return not _RECORDERS.isdisjoint(code.co_names) and records_warnings(Script(()), code)
+    return _may_record(code) and records_warnings(Script(()), code)
 
 
 def why_heeded(
