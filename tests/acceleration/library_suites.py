@@ -10,14 +10,14 @@ import inspect
 import pytest
 from fusing import FusedSteps, whatever_the_size
 
-from lanewise.acceleration import launching, modes
+from lanewise.acceleration import launching, modes, sites
 
 MODE = launching.mode_for("__main__")
 _fused = []
 
 
 def pytest_configure(config):
-    modes.LARGE = 2
+    modes.LARGE, sites._LARGE_STEPS_DUE = 2, 0
     config.library_patches = whatever_the_size()
     config.library_patches.__enter__()
 

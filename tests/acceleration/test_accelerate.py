@@ -294,7 +294,7 @@ def test_a_wide_matrix_by_a_vector_is_our_product_only_beyond_the_caches(dtype):
     u, v = a[0].copy(), a[:, 0].copy()
     for ours, theirs in zip(lw.accelerate(products)(a, u, v), products(a, u, v), strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
-    text = str(report(products, a, u, v))
+    text = report(products, a, u, v).strategy
     assert "fused: matmul, matmul" in text and "BLAS is quicker" in text
     with pytest.raises(ValueError, match="mismatch in its core dimension"):
         lw.accelerate(products)(a, v, u)

@@ -152,8 +152,12 @@ def test_a_signals_handler_sees_a_modules_loop():
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("only the main thread gets signals")
     source = """
+class Job:
+    def save(self):
+        seen.append(turns)
 def handle(*_):
-    seen.append(turns)
+    job.save()
+job = Job()
 turns = 0
 old = signal.signal(signal.SIGALRM, handle)
 signal.setitimer(signal.ITIMER_REAL, 0.3)
@@ -164,6 +168,19 @@ signal.signal(signal.SIGALRM, old)
     with paced(due=100):
         names = run_module(source, signal=signal, seen=[])
     assert names["turns"] - names["seen"][0] <= 1
+
+
+def test_a_function_gives_the_same_bits_whether_or_not_a_loop_calls_it():
+    source = """
+def energy(x):
+    return float(x @ x)
+first, others = energy(x), 0
+for _ in range(300):
+    others += (energy(x) != first) + (x.sum() > 1e9)
+"""
+    for seed in range(4):
+        with paced(due=50), must_fuse():
+            assert run_module(source, x=np.random.default_rng(seed).normal(size=999))["others"] == 0
 
 
 def test_code_that_is_run_with_two_namespaces_keeps_them_apart():
@@ -202,3 +219,17 @@ compiled = numba.njit(total)(x), *map(total, [x])
     names = run_module(source, x=np.ones(9))
     assert [*names["plain"], *names["compiled"]] == [19] * 3
     assert not modes.program_of(names["total"].__code__)
+
+
+@pytest.mark.frameworks
+def test_torch_compile_gets_a_helpers_own_code():
+    source = """
+import torch
+def helper(x):
+    return x * 2 + 1
+def outer(x):
+    return helper(x) - 1
+plain = [*map(helper, [x])]
+result = torch.compile(outer, backend="eager", fullgraph=True)(torch.ones(3))
+"""
+    assert run_module(source, x=np.ones(9))["result"].tolist() == [2] * 3

@@ -14,11 +14,16 @@ from fusing import FusedSteps, must_fuse
 from unedited import lazily
 
 import lanewise as lw
-from lanewise.acceleration import following, modes
+from lanewise.acceleration import following, modes, programs, sites
 
 N = 4 * modes.LARGE
 X, Y = np.random.default_rng(0).integers(1, 99, (2, N)).astype(float)
 WAYS = pytest.mark.parametrize("way", [lw.accelerate, lazily])
+
+
+@pytest.fixture(autouse=True)
+def no_step_waits(monkeypatch):
+    monkeypatch.setattr(sites, "_LARGE_STEPS_DUE", 0)
 
 
 def test_random_programs_on_subclasses_and_swapped_bytes(soak):
@@ -203,7 +208,7 @@ def outcome(function, *args):
     [
         *(
             (x, True)
-            for x in ("a + a", "1 - a", "Y - a", "np.sqrt(a)", "np.add.reduce(a)", "a[1:]")
+            for x in ("a + a", "1 - a", "Y - a", "np.sqrt(a)", "np.add.reduce(a)", "a[...]")
         ),
         *((x, True) for x in ("np.max(a)", "a.warned()", "boxes.scaled(Y, by=3)", "add(a, a)")),
         *((x, False) for x in ("a + 1", "1 > a", "a + child", "np.cos(a)", "a * a", "-a")),
@@ -235,6 +240,34 @@ def test_a_fruitless_call_stops_being_followed(library, monkeypatch):
     )
     assert lazily(lengths)(library.Box(X)) == [N] * 200
     assert 10 < len(twins) < 30
+
+
+def test_a_librarys_exact_step_waits_until_it_has_taken_many_elements(library, monkeypatch):
+    monkeypatch.setattr(sites, "_LARGE_STEPS_DUE", 16)
+    programs._rewritten_code.cache_clear()
+    function, counts = lazily(lambda: library.scaled(X)), []
+    for _ in range(5):
+        with FusedSteps() as fused:
+            assert np.array_equal(function(), X * 2 + 1)
+        counts.append(fused.total)
+    assert counts == [0, 0, 0, 2, 2]
+
+
+def test_a_method_that_declines_is_called_once():
+    class Declining:
+        def __init__(self):
+            self.x, self.calls = X, []
+
+        def __eq__(self, other):
+            self.calls.append(print(end=""))
+            return NotImplemented
+
+        __add__ = __eq__
+
+    given = Declining()
+    assert lw.accelerate(lambda a: a == 3)(given) is False
+    assert outcome(lw.accelerate(lambda a: a + 3), given) == outcome(lambda a: a + 3, Declining())
+    assert len(given.calls) == 2
 
 
 @WAYS

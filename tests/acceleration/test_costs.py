@@ -37,7 +37,7 @@ def test_a_sparse_mask_is_numpys(source):
 
 
 def test_steps_on_a_sparse_selection_do_not_run_on_the_whole_array():
-    text = str(lw.explain(lw.accelerate(lambda x: np.sin(x[x < 0.001])), X))
+    text = lw.explain(lw.accelerate(lambda x: np.sin(x[x < 0.001])), X).strategy
     assert "fused: lt (" in text and "getitem, as its mask is sparse" in text
 
 
@@ -68,7 +68,9 @@ def test_a_stable_sort_of_ordered_values_is_numpys(source):
 
 
 def test_a_sort_looks_at_values_that_have_been_worked_out():
-    text = str(lw.explain(lw.accelerate(lambda x: (x * 2 + 1).argsort(stable=True)), np.sort(X)))
+    text = lw.explain(
+        lw.accelerate(lambda x: (x * 2 + 1).argsort(stable=True)), np.sort(X)
+    ).strategy
     assert "fused: mul, add (" in text and "gains from the order" in text
 
 

@@ -223,7 +223,7 @@ def test_a_large_product_stays_with_blas_and_its_neighbours_are_fused():
         return np.tanh((x * 2 - 1) @ w + 1) * 3
 
     x = np.random.default_rng(0).random((200, 200))
-    report = str(lw.explain(lw.accelerate(layer), x, x))
+    report = lw.explain(lw.accelerate(layer), x, x).strategy
     assert "BLAS is quicker" in report
     assert "fused: mul, sub" in report
     assert "fused: add, tanh, mul" in report.replace("numpy.", "")

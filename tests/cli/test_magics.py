@@ -57,6 +57,12 @@ def test_timeit_computes_a_result_that_no_one_reads(tmp_path):
     assert json.loads(output)["passes"] == 1
 
 
+def test_a_cell_that_fails_under_the_profile_has_failed(tmp_path):
+    cell = "print(get_ipython().run_cell('%%lanewise_profile\\n1 / 0').success)"
+    output = output_of(tmp_path, "%load_ext lanewise", cell)
+    assert output.count("ZeroDivisionError:") == 1 and output.endswith("False\n")
+
+
 def test_a_cells_profile(tmp_path):
     output = output_of(
         tmp_path,

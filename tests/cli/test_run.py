@@ -42,6 +42,12 @@ SCRIPTS = {
     "hook": "import sys, traceback\nsys.excepthook = lambda *x: traceback.print_tb(x[2])\n1 / 0",
     "bad import": "import broken",
     "failing import": "import failing",
+    "shadowing": "import fractions\nprint(fractions.own)\n" + LARGE + "print(np.exp(x[:1]))",
+    "threads": (
+        "import os\nfor name in 'OMP', 'OPENBLAS':\n    os.environ[f'{name}_NUM_THREADS'] = '1'\n"
+        "os.environ.setdefault('NUMPY_MADVISE_HUGEPAGE', '0')\nimport numpy as np\n"
+        "print(np._core.multiarray._get_madvise_hugepage())"
+    ),
     "warning": LARGE + "import warnings\ndef f(): warnings.warn('a', stacklevel=2)\nx + 1, f()",
 }
 
@@ -49,6 +55,8 @@ SCRIPTS = {
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_a_script_looks_as_under_python(name, tmp_path):
     write(tmp_path, sub_in_script=SCRIPTS[name], sub_in_broken="def", sub_in_failing="[][0]")
+    if name == "shadowing":
+        write(tmp_path, sub_in_fractions="own = 1", sub_in_socket="raise SystemExit(7)")
     words = "sub/script.py", "--profile", "-m", "--", "-h"
     assert run(tmp_path, *words, input="a") == run(tmp_path, *words, ours=False, input="a")
 
@@ -58,7 +66,7 @@ def test_a_script_looks_as_under_python(name, tmp_path):
     [
         "missing.py",
         "-m missing",
-        "-m pack.own -x",
+        "-mpack.own -x",
         "-m pack.failing",
         "-m pack",
         "pack",

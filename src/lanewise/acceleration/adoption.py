@@ -13,11 +13,14 @@ good. One that turns out to have no work gets it back too.
 from __future__ import annotations
 
 import dis
+import gc
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from itertools import islice
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -25,12 +28,10 @@ from lanewise.acceleration.holdings import ATOMS
 from lanewise.acceleration.modes import (
     COMPILERS,
     Mode,
-    Owner,
     Pace,
     Rewritten,
     is_own,
     original_of,
-    owner_of_function,
     package_of,
     program_of,
 )
@@ -43,6 +44,9 @@ Rewrite = Callable[[FunctionType], CodeType | None]
 _MOST_ITEMS, _DEEPEST = 8, 2  # of the containers among a call's arguments
 _ATOMS = frozenset(map(id, ATOMS - {type}))
 _NEVER_HOT = "__repr__", "__str__", "__del__", "__hash__", "__getattribute__", "__setattr__"
+_READERS_OF_GLOBALS = {"globals", "f_globals", "f_locals", "eval", "exec", "vars", "modules"}
+#: Of the libraries that call functions back, these never hand them to Numba.
+_NEVER_COMPILING = {"numpy", "scipy", "dask", "distributed", "joblib", *sys.stdlib_module_names}
 _FOREIGN_COMPILERS = COMPILERS - {"lanewise"}
 
 #: Those that foreign code may call at any time, whether or not they have been adopted.
@@ -64,12 +68,32 @@ def offer(package: str, rewrite: Rewrite, callee: Any, args: Args, options: Opti
     is_pythons = type(callee) is FunctionType or issubclass(type(callee), type)
     is_pythons = is_pythons and getattr(callee, "__module__", None) != "builtins"
     functions = list(_functions_in(given, package, _DEEPEST if is_pythons else 0, is_pythons))
+    functions = [each for each in functions if is_own(each, package)]
     if functions and _may_compile(callee, given):
-        for function in functions:
-            _barred.add(function)
-            _restore(function)
+        _bar(functions)
     else:
         _adopt(package, rewrite, functions)
+
+
+def _bar(functions: list[FunctionType]) -> None:
+    """With the helpers that they name, which a compiler may read too."""
+    for function in functions:
+        _barred.add(function)
+        _restore(function)
+        named = map(function.__globals__.get, function.__code__.co_names)
+        functions += [
+            x for x in named if type(x) is FunctionType and x not in _barred and x in _escaped
+        ]
+
+
+class _Sentry:
+    """A library may load Numba only when it is about to hand it a function."""
+
+    @staticmethod
+    def find_spec(name: str, _path: object, _target: object = None) -> None:
+        if name == "numba":
+            for function in _all_escaped():
+                _restore(function)
 
 
 def adopt(package: str, rewrite: Rewrite, value: object) -> None:
@@ -79,6 +103,8 @@ def adopt(package: str, rewrite: Rewrite, value: object) -> None:
 def _adopt(package: str, rewrite: Rewrite, functions: Iterable[FunctionType]) -> None:
     for function in functions:
         if function not in _barred and is_own(function, package):
+            if _Sentry not in sys.meta_path:
+                sys.meta_path.insert(0, _Sentry)
             _escaped[function] = None
             if code := rewrite(function):
                 function.__code__ = code
@@ -156,33 +182,31 @@ def _members(kind: type, package: str, is_implicit: bool) -> Iterator[FunctionTy
 
 
 def _may_compile(callee: Any, given: list[Any]) -> bool:
-    """Whether it reads bytecode, or may hand the functions to Numba."""
-    if any(type(each) is str and each == "numba" for each in given):
-        return True
+    """Whether it reads bytecode, or may hand the functions to something that does."""
     if type(callee) is FunctionType:
-        if owner_of_function(callee, "") is Owner.LIBRARY and "numba" in sys.modules:
-            return _uses_numba(str(callee.__globals__.get("__name__")))
-        return package_of(callee) in _FOREIGN_COMPILERS
-    home = callee if issubclass(type(callee), type) else type(callee)
-    return str(home.__module__).partition(".")[0] in _FOREIGN_COMPILERS
+        package = package_of(callee)
+    else:
+        home = callee if issubclass(type(callee), type) else type(callee)
+        package = str(home.__module__).partition(".")[0]
+    packages = {package, *(package_of(each) for each in given if type(each) is FunctionType)}
+    may_use_numba = "numba" in sys.modules and package not in _NEVER_COMPILING
+    is_own_class = issubclass(type(callee), type) and package == "__main__"
+    return (may_use_numba and not is_own_class) or not _FOREIGN_COMPILERS.isdisjoint(packages)
 
 
-@cache
-def _uses_numba(module: str) -> bool:
-    values = list(getattr(sys.modules.get(module), "__dict__", {}).values())
-    names = [x.__name__ for x in values if type(x) is ModuleType]
-    names += [package_of(x) for x in values if type(x) is FunctionType]
-    return any(name.partition(".")[0] == "numba" for name in names)
-
-
-def names_in_use(names: dict[str, object]) -> set[str]:
+def shared_among(stored: frozenset[str], names: dict[str, object]) -> set[str]:
     """Those of a module's globals that a thread or a signal's handler might read or store."""
-    codes = [each.__code__ for each in _all_escaped() if each.__globals__ is names]
+    handlers = map(signal.getsignal, signal.valid_signals())
+    is_signalled = any(callable(x) and x is not signal.default_int_handler for x in handlers)
+    if not (_escaped and (is_signalled or threading.active_count() > 1)):
+        return set()
+    if not any(each.__globals__ is names for each in _all_escaped()):
+        return set()
+    codes = [x.__code__ for x in gc.get_referrers(names) if type(x) is FunctionType]
     found: set[str] = set()
-    for code in codes:
-        own = original_of(code) or code
-        codes += (each for each in own.co_consts if type(each) is CodeType)
-        used = {x.argval for x in dis.get_instructions(own) if x.opname.endswith("_GLOBAL")} - found
-        codes += (x.__code__ for x in map(names.get, used) if type(x) is FunctionType)
-        found |= used
-    return found
+    for code in (original_of(each) or each for each in codes):
+        codes += (each for each in code.co_consts if type(each) is CodeType)
+        if not _READERS_OF_GLOBALS.isdisjoint(code.co_names):
+            return {*stored}
+        found.update(x.argval for x in dis.get_instructions(code) if x.opname.endswith("_GLOBAL"))
+    return found & stored

@@ -117,6 +117,14 @@ def judged(function: Callee, args: Args, options: Options) -> tuple[Verdict, int
     return _of_small(function, record, args, arrays), size
 
 
+def has_numpys_bits(function: Callee, args: Args) -> bool:
+    """Of a step that has been judged LARGE."""
+    if function not in TABLE:
+        return False
+    arrays = [*filter(_is_an_array, args)]
+    return _of_small(function, TABLE[function], args, arrays) is Verdict.SMALL
+
+
 def _is_an_array(value: object) -> bool:
     return issubclass(type(value), np.ndarray | np.generic) and is_plain(type(value))
 

@@ -11,12 +11,16 @@ import runpy
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType, TracebackType
+
+import numpy as np
 
 from lanewise.acceleration import programs, workers
 from lanewise.acceleration.modes import Mode, Owner, Pace, owner_of_path
 from lanewise.acceleration.observing import Observer
+from lanewise.ops.transcendental import exp
 
 
 def mode_for(package: str, observer: Observer | None = None) -> Mode:
@@ -72,12 +76,26 @@ def _start(mode: Mode, argv: list[str], folder: str, is_needed: bool = False) ->
     sys.argv[:] = argv
     if not sys.flags.safe_path:
         del sys.path[0]
+        _make_way_for(folder)
     if is_needed or not sys.flags.safe_path:
         sys.path.insert(0, folder)
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder(mode, folder))
     workers.enlist(mode)
     gc.freeze()  # or each of the script's full collections would walk all that we have imported
     return main
+
+
+def _make_way_for(folder: str) -> None:
+    """The script's own `platform.py` comes before the standard one that we have loaded. So we load
+    all that we need while ours is still there."""
+    own = {each.name for each in pkgutil.iter_modules([folder or "."])} & sys.stdlib_module_names
+    if own:
+        import_module("lanewise.acceleration.loop_compilation")
+        exp(np.zeros(1))
+    for name, module in list(sys.modules.items()):
+        is_shadowed = name.partition(".")[0] in own and getattr(module, "__spec__", None)
+        if is_shadowed and module.__spec__ and module.__spec__.has_location:
+            del sys.modules[name]
 
 
 def run_module(name: str, args: list[str], observer: Observer | None) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import cast
 
-from lanewise.acceleration.adoption import names_in_use
+from lanewise.acceleration.adoption import shared_among
 from lanewise.acceleration.flow import Holds, members
 from lanewise.acceleration.instructions import ITERATOR_SLOTS, Place
 from lanewise.acceleration.loops import iterators
@@ -171,7 +171,7 @@ def _kept_globals(e: Emitter, stored: frozenset[str], names: Host) -> dict[str, 
     """A module's loop keeps those that it stores in registers, and stores them as it leaves."""
     if names.kind is not dict:
         raise Stop("its globals are no plain dict")
-    if shared := stored & names_in_use(names.example):
+    if shared := shared_among(stored, names.example):
         raise Stop(f"a thread or a callback may use the global `{min(shared)}`", "the loop")
     kept: dict[str, Value] = {}
     for name in sorted(stored):

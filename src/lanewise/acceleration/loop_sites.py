@@ -15,13 +15,13 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
-from types import FrameType, FunctionType
+from types import FrameType
 from typing import TYPE_CHECKING
 
 from lanewise.acceleration.homes import Home, refusal, run_once
-from lanewise.acceleration.modes import Pace, is_own
+from lanewise.acceleration.modes import Pace
 from lanewise.acceleration.observing import Line, Note, Observer, Topic
 from lanewise.acceleration.outlines import LoopFacts, Names
 from lanewise.acceleration.reading.script import Script, Stop
@@ -44,10 +44,10 @@ _NAP, _COLD_NAP = 4096, 512  # turns
 _PLACES_OF_A_CALL = 300
 _MOST_NAPS = 4  # in a row, for a loop that keeps leaving, before it sleeps
 #: Of the calls to which a loop gives bits of its own.
-_FOLDS = {"sum", "prod", "mean", "var", "std", "norm", "dot", "vdot", "inner", "matmul", "interp"}
+_FOLDS = {"sum", "prod", "mean", "var", "std", "norm", "dot", "vdot", "inner", "matmul"}
 
 NEEDS_PYTHON = "each turn does something that only Python can"
-SUMS_LATE = "it sums floats in a method or a callback, whose bits would change as it got hot"
+SUMS_LATE = "it sums floats under another name, so its bits would change as it got hot"
 
 
 class LoopSite(Sleeper):
@@ -91,7 +91,7 @@ class LoopSite(Sleeper):
         if not self.is_read:
             self.note_visit(frame.f_globals, None)
             self._is_warming = True
-            self._may_sum = _may_sum(facts.callees, frame.f_globals, self._program.mode.package)
+            self._may_sum = _may_sum(facts.callees)
         warmth.add_turns(self._turns, facts.places)
         self._all_turns += self._turns
         needs_python = facts.needs_python or any(map(_keeps_needing_python, self._sites))
@@ -234,18 +234,6 @@ def _keeps_needing_python(site: Site) -> bool:
     return any(isinstance(x, Site) and x.needs_python and x.is_frequent for x in reached)
 
 
-def _may_sum(callees: list[Names], names: Mapping[str, object], package: str) -> bool:
-    """By the names that it calls, and those that its helpers mention."""
-    if not all(callees) or any(each[1:] and each[-1] in _FOLDS for each in callees):
-        return True
-    roots = [str(each[0]) for each in callees if len(each) == 1]
-    for root in roots:
-        named = names.get(root)
-        if type(named) is FunctionType and is_own(named, package):
-            mentioned = set(named.__code__.co_names)
-            if not _FOLDS.isdisjoint(mentioned):
-                return True
-            roots += mentioned.difference(roots)
-        elif named is not None and root in _FOLDS:
-            return True
-    return False
+def _may_sum(callees: list[Names]) -> bool:
+    """By the names that it calls. An empty one is a product's."""
+    return any(not each or each[-1] in _FOLDS for each in callees)

@@ -19,6 +19,13 @@ from lanewise.core.errors import InvalidArgumentError
 _TIMEIT = "<magic-timeit>"
 
 
+class CellFailed(Exception):
+    """So that a notebook's run stops. The cell has shown its own traceback."""
+
+    def _render_traceback_(self) -> list[str]:
+        return []
+
+
 def load_ipython_extension(shell: Any) -> None:
     """Every later cell is accelerated, and so is what `%time` and `%timeit` run."""
     plain: Any = type(shell.compile)
@@ -48,12 +55,14 @@ def load_ipython_extension(shell: Any) -> None:
         with Profile("__main__", is_thorough=False) as profile:
             Compiler.mode = mode = mode_for("__main__", profile)
             try:
-                shell.run_cell(cell, store_history=False)
+                result = shell.run_cell(cell, store_history=False)
             finally:
                 Compiler.mode = before
                 adoption.readopt(mode, partial(adopted_code, before))
         report = report_of(profile, "cell")
         print(json.dumps(report.as_json(), indent=2) if line.strip() else report)
+        if not result.success:
+            raise CellFailed
 
     shell.compile.__class__ = Compiler
     shell.register_magic_function(lanewise_profile, "cell")

@@ -28,6 +28,11 @@ Names = tuple[str | None, ...]
 
 _MOST_PLACES = 20_000
 _SOURCES = "bytecode", "instructions", "flow", "rewriting", "outlines"
+_FIELDS = (
+    *("name", "flags", "code", "linetable", "exceptiontable", "firstlineno", "stacksize"),
+    *("argcount", "kwonlyargcount", "names", "varnames", "cellvars", "freevars"),
+)
+_NUMBERS = int, float, complex
 _OF_PYTHONS = Do.UNKNOWN, Do.STORE_ATTRIBUTE, Do.STORE_CELL, Do.FUNCTION, Do.SPECIAL, Do.YIELD
 
 
@@ -99,12 +104,11 @@ def outline_of(code: CodeType, pace: Pace) -> Outline | str:
     """Or why it must run as it is."""
     if reason := why_unknown():
         return reason
-    if pace is Pace.EAGER:
+    if pace is Pace.EAGER or code.co_filename == "<string>":  # which a program may make without end
         return _read(code, pace)
-    digest = hashlib.sha256(marshal.dumps(code, 2)).hexdigest()
     stored = marshal.loads(
         disk_cache.fetch(
-            f"{edition()} {pace is Pace.LIBRARY} {digest}",
+            ascii((edition(), pace is Pace.LIBRARY, _essentials(code))),
             lambda: marshal.dumps(_plain(_read(code, pace))),
         )
     )
@@ -113,6 +117,17 @@ def outline_of(code: CodeType, pace: Pace) -> Outline | str:
     first, sites, statements, loops, draft = stored
     sites = [SiteFacts(at, line, step and Step(*step), *rest) for at, line, step, *rest in sites]
     return Outline(first, sites, statements, [LoopFacts(*each) for each in loops], draft)
+
+
+def _essentials(code: CodeType) -> list[object]:
+    """All that its outline depends on."""
+
+    def shown(constant: object) -> object:
+        if type(constant) is tuple:
+            return [*map(shown, constant)]
+        return constant if type(constant) is str else type(constant) in _NUMBERS and constant == 2
+
+    return [*(getattr(code, f"co_{name}") for name in _FIELDS), shown(code.co_consts)]
 
 
 @cache

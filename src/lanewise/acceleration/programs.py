@@ -116,7 +116,7 @@ class Program(Home):
     def _revival(self) -> _Deferred:
         module = _Deferred(dict.get, _Deferred(getattr, sys, "modules"), __name__)
         revive = _Deferred(getattr, module, "revived", slice)
-        return _Deferred(operator.call, revive, edition(), marshal.dumps(self.original, 2))
+        return _Deferred(operator.call, revive, edition(), marshal.dumps(self.original))
 
 
 class _Deferred:

@@ -31,7 +31,7 @@ import numpy as np
 from numpy._core import _methods
 
 from lanewise.acceleration.glances import Callee, is_plain, unbound
-from lanewise.acceleration.reading.script import FAILURES
+from lanewise.acceleration.reading.script import FAILURES, is_mutable
 from lanewise.graph.operators import ARITHMETIC, COMPARISONS, OPERATORS, Operator
 from lanewise.graph.trees import Args, Options
 from lanewise.native import builtins
@@ -209,6 +209,10 @@ class Dispatch(NamedTuple):
             result = yield twin or method, given, {}
             if result is not NotImplemented or len(operands) == 1:
                 return result
+        if function is operator.eq or function is operator.ne:
+            return (operands[0] is operands[1]) is (function is operator.eq)
+        if not any(issubclass(type(each), np.ndarray | np.generic) for each in operands):
+            operands = tuple(map(_namesake, operands))
         return (yield function, operands, {})
 
     def _slot(self, slot: Any, operands: Args) -> Way | None:
@@ -320,6 +324,11 @@ class Dispatch(NamedTuple):
         is_usual &= member_of(kind, "__new__") is object.__new__
         twin = self.twin_of(init) if is_usual and type(init) is FunctionType else None
         return twin and _constructed(kind, twin, args, options)
+
+
+def _namesake(value: object) -> object:
+    """With it, Python raises its own TypeError, and calls no method twice."""
+    return type(type(value).__name__, (), {})() if is_mutable(type(value)) else value
 
 
 def _constructed(kind: type, init: Callee, args: Args, options: Options) -> Way:

@@ -25,7 +25,7 @@ _REMEDIES = {
     "an operand is (object|<U|\\|S|datetime|timedelta)": "hold the numbers in a numeric dtype",
     "subclass|of the type": "pass plain arrays, as from np.asarray",
     "thread or a callback": "move the loop into a function, with local variables",
-    "sums floats in a method": "decorate the function with lw.accelerate",
+    "under another name|inside its caller's loop": "decorate the function with lw.accelerate",
     "coroutine": "move the arithmetic into a plain function",
     "each turn does|only Python can|not the program's own|no loop has a model|dict|str": (
         "keep numbers in arrays, lists and local variables, and move other work out of the loop"

@@ -104,12 +104,14 @@ def _rows_of(facts: LineFacts, whole: float, has_file: bool) -> list[str]:
     state = "native" if facts.is_native else "partly" if facts.native_seconds else "Python"
     head = f"{_share(facts.seconds, whole)}  {state}  {place}: {facts.source}"
     rows = [head if len(head) <= _WIDTH else head[: _WIDTH - 3] + "..."]
-    notes = facts.notes[:_MOST_NOTES] + ([f"remedy: {facts.remedy}"] if facts.remedy else [])
+    notes = facts.notes[:_MOST_NOTES]
     if facts.remedy == NOTHING:
-        notes[-2:] = [f"{notes[-2]}; no remedy"]
+        notes = [f"{x}; no remedy" if x.startswith("not native") else x for x in notes]
+    elif facts.remedy:
+        notes.append(f"remedy: {facts.remedy}")
     for each in notes:
         rows += textwrap.wrap(
-            each, _WIDTH, initial_indent=" " * 23, subsequent_indent=" " * 25, max_lines=2
+            each, _WIDTH, initial_indent=" " * 15, subsequent_indent=" " * 17, max_lines=2
         )
     return rows
 
@@ -137,33 +139,41 @@ def _why_in_python(profile: Profile, line: Line, record: LineRecord) -> list[tup
     """Each reason with its text, from that of the place where the line spent most of its time."""
     notes = _true_notes(record.notes)
     busiest = max(record.elsewhere, key=record.elsewhere.__getitem__, default=line)
-    stops = [x for x in notes if x.topic is Topic.PYTHON and x.lines[0] == busiest]
-    stops.sort(key=lambda note: "small" in note.reason)
-    if stops or record.native >= _NEARLY_ALL * record.seconds:
-        is_native = record.native > 0 and record.native >= _NEARLY_ALL * record.seconds
-        shown = (x for x in stops if not is_native or (busiest == line and "small" not in x.reason))
-        return [(each.reason, _counted(each.text, notes[each])) for each in shown]
+    is_native = record.native > 0 and record.native >= _NEARLY_ALL * record.seconds
+    busiest = line if is_native else busiest
+    stops = [x for x in notes if x.topic is Topic.PYTHON and x.lines[0] in (busiest, line)]
+    stops = [x for x in stops if "small" not in x.reason or not is_native]
+    stops.sort(key=lambda note: (note.lines[0] != busiest, "small" in note.reason))
+    reasons = [(each.reason, _counted(each.text, notes[each])) for each in stops]
+    if is_native or not record.elsewhere or (stops and stops[0].lines[0] == busiest):
+        return reasons
     if busiest is IMPORTING:
         reason = "it imports modules"
     elif busiest is CHECKING:
-        reason = "its time goes to lanewise's checks, which cost more than such short steps"
+        reason = "its time goes to lanewise's checks"
     elif module := profile.modules.get(busiest.code):
         reason = f"its time goes to {module}.{busiest.code.co_qualname}"
+    elif record.native:
+        reason = "its time goes to the interpreter, between the native parts"
     else:
-        reason = "its time goes to the interpreter, or to compiled code that it calls"
-    return [(reason, f"not native, as {reason}")]
+        reason = "its time goes to Python, or to compiled code that it calls"
+    general = reason, f"not native, as {reason}"
+    is_diffuse = busiest is CHECKING and reasons
+    return [*reasons, general] if is_diffuse else [general, *reasons]
 
 
 def _what_is_native(line: Line, record: LineRecord) -> list[str]:
     notes = record.notes
     fused = [x for x in notes if x.steps]
-    own = [name for x in fused for at, name in zip(x.lines, x.steps, strict=True) if at == line]
-    steps = ", ".join(dict.fromkeys(own or (name for each in fused for name in each.steps)))
-    details = {x.lines: x.text for x in notes if x.topic is Topic.DETAIL}
+    own = (tuple(y for at, y in zip(x.lines, x.steps, strict=True) if at == line) for x in fused)
     texts = [x.text for x in notes if x.topic is Topic.NATIVE and not x.steps]
-    if steps:
-        texts.append(f"fused: {steps}" if own else f"fused in what it calls: {steps}")
-    return ["; ".join([*texts, *details.values()])] if texts or details else []
+    if steps := [name for each in dict.fromkeys(own) for name in each]:
+        texts.append(f"fused: {', '.join(steps)}")
+    elif fused:
+        steps = [*dict.fromkeys(name for each in fused for name in each.steps)]
+        texts.append(f"fused in what it calls: {', '.join(steps)}")
+    texts += {x.lines: x.text for x in notes if x.topic is Topic.DETAIL}.values()
+    return ["; ".join(texts)] if texts else []
 
 
 def _facts_of(profile: Profile, line: Line, record: LineRecord) -> LineFacts:

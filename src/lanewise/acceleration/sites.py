@@ -22,7 +22,15 @@ import numpy as np
 
 from lanewise.acceleration import adoption, modes
 from lanewise.acceleration.following import Harvest, function_behind, twin_of, with_code
-from lanewise.acceleration.glances import Callee, Verdict, is_a_step, is_plain, judged, unbound
+from lanewise.acceleration.glances import (
+    Callee,
+    Verdict,
+    has_numpys_bits,
+    is_a_step,
+    is_plain,
+    judged,
+    unbound,
+)
 from lanewise.acceleration.holdings import elements_in
 from lanewise.acceleration.homes import Home, entered
 from lanewise.acceleration.instructions import is_of_a_module
@@ -54,6 +62,7 @@ COMPILED = "it is compiled code, which lanewise cannot read"
 
 _BOUND = MethodType, BuiltinMethodType, MethodWrapperType
 _MOST_SIGNATURES = 64
+_LARGE_STEPS_DUE = 16
 #: The way down to an array in a container takes about a millisecond, so it must be so much larger.
 _COST_OF_A_CONTAINER = 3
 #: No loop computes with these.
@@ -68,6 +77,7 @@ class Site(Versions):
         self._signatures: set[tuple[int, ...]] = set()  # the types of the function's arguments
         self.needs_python = False  # its step is one that a compiled loop would leave for
         self._glances = 0
+        self._elements: dict[Callee, int] = {}  # that each of its large steps has taken
         self._last_twin: tuple[CodeType | None, CodeType | None] = None, None
         if self._pace is not Pace.EAGER or facts.is_minor:
             self.is_glancing = True
@@ -144,11 +154,27 @@ class Site(Versions):
             if not self._program.is_wary:
                 Sleepers.make_wary()
             self.has_worked |= self._pace is Pace.LAZY
+            if verdict is Verdict.LARGE and self._can_wait(step[0], step[1], size):
+                return None
             if verdict is Verdict.LARGE or (verdict is Verdict.SPECIAL and self._pace is Pace.LAZY):
                 return self._read_now(sys._getframe(1), given)
             return self._of_small(verdict, size, step)
         except RecursionError:
             return None
+
+    def _can_wait(self, function: Callee, args: Args, size: int) -> bool:
+        """A script may take a library's step only once, and planning it takes as long as NumPy does
+        over millions of elements. No bit shows the wait if a region could only be exact."""
+        program = self._program
+        if self._pace is not Pace.LIBRARY or not program.mode.adopts or program.mode.is_thorough:
+            return False
+        self._elements[function] = taken = self._elements.get(function, 0) + size
+        if taken >= modes.LARGE * _LARGE_STEPS_DUE or not has_numpys_bits(function, args):
+            return False
+        others = (each for each in program.sleepers if each is not self)
+        later = (x for x in others if program.loops or x.key[1] > self.facts.number)
+        Harvest.steps += 1
+        return all(each.is_exact_by_name for each in later)
 
     def _read_now(self, frame: FrameType, given: Args) -> object:
         answer = entered(self.read, frame, given)

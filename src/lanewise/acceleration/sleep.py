@@ -171,7 +171,8 @@ class Sleeper(Constant):
         #: What rewritten code calls, or None while it sleeps.
         self.enter_site: Callable[..., object] | None = entry
         self.is_awake = True  # of a loop: whether it or any site within it is
-        self.is_first = self.is_read = self.has_worked = self.is_exact = False
+        self.is_first = self.is_read = self.has_worked = False
+        self.is_exact = self.is_exact_by_name = False
         self._is_plain_call = False  # it can be told, before it is reached, to have no work
         self.followed: set[Sleepers] = set()  # the helpers that it has had Python call
         self._visits = Countdown(IDLE_VISITS, IDLE_VISITS)
@@ -200,6 +201,7 @@ class Sleeper(Constant):
         self.is_exact = self._is_exact_arithmetic
         if self._names:
             self.is_exact, self._is_plain_call = _judged_by_name(self._names, names)
+        self.is_exact_by_name = self.is_exact
         if not self.is_exact:
             self._become_inexact()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import sys
 from dataclasses import replace
@@ -24,8 +25,7 @@ class _Orders:
 
 def enlist(mode: Mode) -> None:
     """In the process that runs the script."""
-    import multiprocessing  # which takes note of `__main__` as it loads
-
+    sys.modules["__mp_main__"] = sys.modules["__main__"]  # as multiprocessing has it
     programs.running.append(mode := replace(mode, observer=None))
     vars(multiprocessing.current_process())["_config"]["lanewise"] = _Orders(mode.package)
     if hasattr(os, "register_at_fork"):

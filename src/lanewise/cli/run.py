@@ -6,6 +6,7 @@ import argparse
 import atexit
 import json
 import os
+import subprocess
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 from lanewise.acceleration import launching
 from lanewise.acceleration.profiling import Profile
 from lanewise.acceleration.report import report_of
+from lanewise.cli.preamble import APPLIED, early_settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +33,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(parser: argparse.ArgumentParser, words: list[str]) -> int:
     """The script's own words never meet the parser, which would take some for its own."""
     count = _count_of_ours(words)
+    if words[count:] and words[count].startswith(("-m", "-c")) and "-m" not in words[:count]:
+        words[count : count + 1], count = [words[count][:2], words[count][2:]], count + 1
     args = parser.parse_args(words[:count])
     if not words[count:] or (args.is_module and args.is_command):
         parser.error("name one script, module or line of code")
@@ -41,6 +45,8 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> int:
             parser.error(f"--output: cannot write {args.output}")
         if args.output.suffix == ".py":
             parser.error(f"--output takes the profile's file, and {args.output.name} is a script")
+    if not (args.is_module or args.is_command) and (settings := early_settings(target)):
+        raise SystemExit(_started_again(settings))
     package = target.partition(".")[0] if args.is_module else "__main__"
     is_profiled = args.profile or args.json or args.output
     profile = Profile(package, is_thorough=False) if is_profiled else None
@@ -59,10 +65,25 @@ def main(parser: argparse.ArgumentParser, words: list[str]) -> int:
     return 0
 
 
+def _started_again(settings: dict[str, str]) -> int:
+    command, environment = (
+        [sys.executable, *sys.orig_argv[1:]],
+        os.environ | settings | {APPLIED: "1"},
+    )
+    if os.name == "posix":
+        os.execve(sys.executable, command, environment)
+    return subprocess.call(command, env=environment)
+
+
 def _count_of_ours(words: list[str]) -> int:
     for at, word in enumerate(words):
         is_a_value = words[at - 1 : at] == ["--output"]
-        if words[at - 1 : at] in (["-m"], ["-c"]) or not (word.startswith("-") or is_a_value):
+        is_joined = word.startswith(("-m", "-c")) and len(word) > 2
+        if (
+            is_joined
+            or words[at - 1 : at] in (["-m"], ["-c"])
+            or not (word.startswith("-") or is_a_value)
+        ):
             return at
     return len(words)
 

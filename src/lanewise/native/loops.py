@@ -108,6 +108,7 @@ def poll(f: Procedure, *given: Register) -> None:
     flush(f, run)
     before, after = (f.stack(count * (8 * _DESCRIPTION_WORDS)) for _ in range(2))
     length = _described(f, arguments, count, before)
+    f.give_if(f.call("PyErr_CheckSignals", INT32) < 0, 0)  # here, its frame is the user's
     threads = cpython.call(f, own.pause)
     f.give_if(threads.eq(0), 0)
     Run(run).threads = f.call("PyLong_AsLongLong", INT64, threads)

@@ -120,6 +120,12 @@ class Emitter(Procedure):
         #: By the names of an index and a length, the position that this path has checked already.
         self.positions: dict[tuple[str, str], Register] = {}
 
+    def make_inexact(self) -> None:
+        """In a script, a function gives the same bits whether or not a loop calls it."""
+        if not (self.reading.is_free or self.line.code is self.reading.code):
+            raise Stop("its sum would have other bits inside its caller's loop")
+        self.is_inexact = True
+
     def finish(self) -> None:
         """A call that does not meet the requirements gives None, and so goes to another version."""
         body, self._lines = self._lines, []

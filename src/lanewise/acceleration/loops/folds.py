@@ -77,7 +77,7 @@ def folded(e: Emitter, formula: Formula, start: Register, merge: Merge) -> Regis
 
 def float_sum(e: Emitter, formula: Formula) -> Register:
     """In float64. Blocks are added plainly, and their sums keep what each addition sheds."""
-    e.is_inexact = True
+    e.make_inexact()
     zero, extent = constant(e, 0, FLOAT64), formula.shape[-1]
     terms = changed(formula, FLOAT64, lambda x: x.convert(FLOAT64))
     size = known(views.size_of(e, formula.shape))
@@ -121,7 +121,8 @@ def product(e: Emitter, formula: Formula) -> Register:
     dtype = _widest(formula.dtype)
     wide = FLOAT64 if dtype.is_float else dtype
     result = e.variable(constant(e, 1, wide))
-    e.is_inexact |= dtype.is_float
+    if dtype.is_float:
+        e.make_inexact()
 
     def multiply(point: Point) -> None:
         result.value *= formula.read(point).convert(wide)
@@ -145,7 +146,8 @@ def _wide_mean(e: Emitter, formula: Formula) -> Register:
             total(e, changed(formula, formula.dtype, part)).convert(FLOAT64)
             for part in (lambda x: x >> 32, lambda x: x & 0xFFFF_FFFF)
         )
-        whole, e.is_inexact = high * constant(e, 2.0**32, FLOAT64) + low, True
+        whole = high * constant(e, 2.0**32, FLOAT64) + low
+        e.make_inexact()
     e.check(is_finite(whole) | whole.ne(whole), "a sum overflows")
     return whole / count
 
@@ -197,7 +199,7 @@ def extreme(e: Emitter, formula: Formula, wins: Merge) -> Register:
         is_better = wins(x, best) | x.ne(x) if x.dtype.is_float else wins(x, best)
         return is_better.select(x, best)
 
-    e.is_inexact |= formula.dtype.is_float  # in which zero it gives
+    e.is_inexact |= formula.dtype.is_float and e.reading.is_free  # in which zero it gives
     return folded(e, formula, _first(e, formula), merge)
 
 
@@ -305,5 +307,5 @@ def matrix_product(e: Emitter, left: Array, right: Array) -> Operand:
         terms = (a.read(Point((i, k))) * b.read(Point((k, j), point.lanes)) for k in steps)
         return reduce(operator.add, terms, constant(e, 0, dtype))
 
-    e.is_inexact = True
+    e.make_inexact()
     return maps.stored(e, Formula(dtype, shape, across, ()))

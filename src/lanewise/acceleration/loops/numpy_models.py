@@ -345,7 +345,7 @@ def _searchsorted(e: Emitter, a: Value, v: Value, side: Given = None) -> Value:
             is_later.select(middle + 1, low.value),
             is_later.select(high.value, middle),
         )
-    e.is_inexact = True  # in values that are not sorted
+    e.is_inexact |= e.reading.is_free  # in values that are not sorted
     return e.numpys(low.value)
 
 
