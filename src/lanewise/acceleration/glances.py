@@ -114,15 +114,15 @@ def judged(function: Callee, args: Args, options: Options) -> tuple[Verdict, int
         return Verdict.SMALL, 0
     if size >= modes.LARGE or (record.cost is Cost.ELEMENTWISE and _spreads_far(arrays, size)):
         return Verdict.LARGE, size
-    return _of_small(function, record, args, arrays), size
+    return _of_small(function, record, args, options, arrays), size
 
 
-def has_numpys_bits(function: Callee, args: Args) -> bool:
+def has_numpys_bits(function: Callee, args: Args, options: Options) -> bool:
     """Of a step that has been judged LARGE."""
     if function not in TABLE:
-        return False
+        return not is_public(function)
     arrays = [*filter(_is_an_array, args)]
-    return _of_small(function, TABLE[function], args, arrays) is Verdict.SMALL
+    return _of_small(function, TABLE[function], args, options, arrays) is Verdict.SMALL
 
 
 def _is_an_array(value: object) -> bool:
@@ -159,7 +159,9 @@ def _spreads_far(arrays: list[Any], size: int) -> bool:
     return False
 
 
-def _of_small(function: Callee, record: NumpyCall, args: Args, arrays: list[Any]) -> Verdict:
+def _of_small(
+    function: Callee, record: NumpyCall, args: Args, options: Options, arrays: list[Any]
+) -> Verdict:
     if function in POWERS and len(args) == 2:
         is_square = type(args[1]) in (int, float) and args[1] == 2
         is_pythons = function is not np.power and not any(isinstance(x, np.ndarray) for x in arrays)
@@ -167,6 +169,9 @@ def _of_small(function: Callee, record: NumpyCall, args: Args, arrays: list[Any]
             return Verdict.ROUNDED
     elif record.is_transcendental:
         return Verdict.ROUNDED
+    is_plain_sum = record.name in ("sum", "cumsum") and options.keys() <= {"axis"} and not args[2:]
+    if is_plain_sum and arrays and all(each.dtype.kind in "biu" for each in arrays):
+        return Verdict.ORDERED if type(args[0]) in (tuple, list) else Verdict.SMALL
     if is_ordered(record):
         return Verdict.ORDERED
     has_complex = any(x.dtype.kind == "c" for x in arrays) or complex in map(type, args)

@@ -22,6 +22,8 @@ from lanewise.acceleration.modes import Mode, Owner, Pace, owner_of_path
 from lanewise.acceleration.observing import Observer
 from lanewise.ops.transcendental import exp
 
+_LARGEST_RECYCLED = 31 << 20
+
 
 def mode_for(package: str, observer: Observer | None = None) -> Mode:
     return Mode(package, pace=Pace.LAZY, adopts=True, observer=observer)
@@ -81,6 +83,9 @@ def _start(mode: Mode, argv: list[str], folder: str, is_needed: bool = False) ->
         sys.path.insert(0, folder)
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder(mode, folder))
     workers.enlist(mode)
+    # malloc recycles blocks as large as the largest that it has seen freed. NumPy's temporaries
+    # would soon show it one, but ours lie in a pool, and compiled libraries would then lose.
+    np.empty(_LARGEST_RECYCLED, np.uint8)
     gc.freeze()  # or each of the script's full collections would walk all that we have imported
     return main
 

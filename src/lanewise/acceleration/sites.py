@@ -154,7 +154,7 @@ class Site(Versions):
             if not self._program.is_wary:
                 Sleepers.make_wary()
             self.has_worked |= self._pace is Pace.LAZY
-            if verdict is Verdict.LARGE and self._can_wait(step[0], step[1], size):
+            if verdict is Verdict.LARGE and self._can_wait(*step, size):
                 return None
             if verdict is Verdict.LARGE or (verdict is Verdict.SPECIAL and self._pace is Pace.LAZY):
                 return self._read_now(sys._getframe(1), given)
@@ -162,14 +162,14 @@ class Site(Versions):
         except RecursionError:
             return None
 
-    def _can_wait(self, function: Callee, args: Args, size: int) -> bool:
+    def _can_wait(self, function: Callee, args: Args, options: Options, size: int) -> bool:
         """A script may take a library's step only once, and planning it takes as long as NumPy does
         over millions of elements. No bit shows the wait if a region could only be exact."""
         program = self._program
         if self._pace is not Pace.LIBRARY or not program.mode.adopts or program.mode.is_thorough:
             return False
         self._elements[function] = taken = self._elements.get(function, 0) + size
-        if taken >= modes.LARGE * _LARGE_STEPS_DUE or not has_numpys_bits(function, args):
+        if taken >= modes.LARGE * _LARGE_STEPS_DUE or not has_numpys_bits(function, args, options):
             return False
         others = (each for each in program.sleepers if each is not self)
         later = (x for x in others if program.loops or x.key[1] > self.facts.number)
