@@ -294,7 +294,7 @@ def test_xarray(way):
         return np.sqrt(abs(groups - groups.mean("t"))).quantile([0.1, 0.5], "t")
 
     da = xr.DataArray(X.reshape(64, -1), {"kind": ("t", np.arange(64) % 2)}, ("t", "x"), name="a")
-    with must_fuse(6):
+    with must_fuse(6), xr.set_options(use_numbagg=False, use_bottleneck=False):
         given = way(steps)(da)
     xr.testing.assert_allclose(given, steps(da), rtol=1e-13)
 

@@ -131,6 +131,8 @@ CLOSE = [
         "np.linalg.norm(n, 1, 0)",
         "np.percentile(z, [10, 50], 0)",
         "np.quantile(z, 0.3)",
+        "np.quantile(z, [0.3, 1.0], 1, overwrite_input=False)",
+        "np.nanmedian(z + 1, 1, overwrite_input=True)",
     ),
     *(
         "np.average(z, 0, z)",

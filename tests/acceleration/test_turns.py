@@ -500,7 +500,7 @@ def transposing(u, v, steps):
 def test_a_time_loop_that_tiles_would_not_serve_is_left_to_regions(
     function, shape, steps, a_small_cache
 ):
-    report = str(lw.explain(lw.accelerate(function), drawn(*shape), drawn(*shape), steps))
+    report = lw.explain(lw.accelerate(function), drawn(*shape), drawn(*shape), steps).strategy
     assert "loop in Python" in report and "fused: " in report
 
 
@@ -538,7 +538,7 @@ def test_explain_names_the_dependence():
     x, start = drawn(500), "no vectors or threads, as "
     assert notes_of(running, x)[1].startswith(f"{start}a turn may read what another writes in `x`")
     assert notes_of(smoothing, x, x[0])[1].startswith(f"{start}each turn needs `level` from the")
-    assert "`out` and `x`, which share memory" in str(lw.explain(lw.accelerate(lagging), x))
+    assert "`out` and `x`, which share memory" in lw.explain(lw.accelerate(lagging), x).strategy
 
 
 def test_explain_says_that_sweeps_are_tiled(a_small_cache):

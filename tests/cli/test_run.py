@@ -110,6 +110,21 @@ def test_the_profile_ranks_lines_and_gives_reasons(tmp_path):
     assert "no kernel" in lines["script.py", 6]["reason"] and lines["script.py", 6]["remedy"]
 
 
+def test_the_profile_outlasts_a_librarys_generators(tmp_path):
+    """Their frames come apart while the sampler reads them, the more so if they are many."""
+    script = """
+        import heapq, time
+        merged = range(10_000)
+        for _ in range(400):
+            merged = heapq.merge(merged, [10**9])
+        sum(merged)
+        time.sleep(0.3)
+    """
+    write(tmp_path, script=script)
+    _, _, lines = profile_of(tmp_path, "script.py")
+    assert lines["script.py", 7]["seconds"] > 0.2
+
+
 def test_the_plain_profile_fits_a_screen_and_follows_a_traceback(tmp_path):
     write(tmp_path, script=LARGE + "np.fft.rfft(x)\n" * 60 + "1 / 0")
     status, _, errors = run(tmp_path, "--profile", "script.py")

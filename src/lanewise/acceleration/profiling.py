@@ -91,19 +91,20 @@ class Profile:
     def _add_samples(self) -> None:
         """A sample gets all of its thread's time since the last one that has not been timed."""
         for thread, frame in sys._current_frames().items():
-            is_timed = thread in self._compilers or self._is_native(thread, frame)
+            frames = _frames_from(frame)  # once, as the thread runs on and its frames come apart
+            is_timed = thread in self._compilers or self._is_native(thread, frames)
             if is_timed or not self._is_open or (self.is_thorough and thread != self._thread):
                 continue
             clock = time.perf_counter() - self._timed[thread]
             seconds, self._clocks[thread] = clock - self._clocks.get(thread, clock), clock
-            if (own := self._users_line(frame)) and seconds > 0:
-                innermost = self._innermost(frame)
+            if (own := self._users_line(frames)) and seconds > 0:
+                innermost = self._innermost(frames)
                 self.lines[own].elsewhere[innermost] += 0 if innermost is _OBSERVING else seconds
 
-    def _is_native(self, thread: int, innermost: FrameType) -> bool:
+    def _is_native(self, thread: int, frames: list[FrameType]) -> bool:
         """A launch may decline and so never finish, but then its frame has moved on."""
         _, *place = self._started.get(thread, (0, 0, 0))
-        return any([id(x), x.f_lasti] == place for x in _frames_from(innermost))
+        return any([id(x), x.f_lasti] == place for x in frames)
 
     def _owner(self, frame: FrameType) -> Owner:
         return owner_of(frame.f_code, frame.f_globals, self._package)
@@ -116,17 +117,16 @@ class Profile:
             return False
         return self._owner(frame) is Owner.USER
 
-    def _users_line(self, innermost: FrameType) -> Line | None:
-        for frame in _frames_from(innermost):
+    def _users_line(self, frames: list[FrameType]) -> Line | None:
+        for frame in frames:
             if id(frame) in self._outside:
                 break
             if self._is_the_users(frame):
                 return _line_of(frame)
         return None
 
-    def _innermost(self, innermost: FrameType) -> Line:
+    def _innermost(self, frames: list[FrameType]) -> Line:
         """Outside NumPy and ourselves, as a note stands where one of those is called."""
-        frames = _frames_from(innermost)
         own = next(at for at, each in enumerate(frames) if self._is_the_users(each))
         modules = [str(each.f_globals.get("__name__")) for each in frames[:own]]
         if any(name.startswith("importlib.") or name == "lanewise.native" for name in modules):
@@ -149,7 +149,7 @@ class Profile:
     def note(self, note: Note, source: object = None) -> None:
         counts = self.notes.setdefault(note, Counter())
         counts[source] = counts[source] + 1 if source else 1
-        running = self._users_line(sys._getframe(1))
+        running = self._users_line(_frames_from(sys._getframe(1)))
         for line in note.lines if note.topic is Topic.NATIVE else note.lines[:1]:
             self.lines[self._home(line, running)].notes[note] = counts
 
@@ -162,7 +162,7 @@ class Profile:
         now = time.perf_counter()
         seconds = now - self._started.pop(_thread.get_ident(), (now,))[0]
         self._timed[_thread.get_ident()] += seconds
-        running = self._users_line(sys._getframe(1))
+        running = self._users_line(_frames_from(sys._getframe(1)))
         for line in lines:
             self.lines[self._home(line, running)].native += seconds / len(lines)
         if part:
@@ -194,4 +194,6 @@ def _frames_from(frame: FrameType | None) -> list[FrameType]:
 
 
 def _line_of(frame: FrameType) -> Line:
-    return Line(original_of(frame.f_code) or frame.f_code, frame.f_lineno)
+    """Some instructions have no line of their own."""
+    code = original_of(frame.f_code) or frame.f_code
+    return Line(code, frame.f_lineno or code.co_firstlineno)
