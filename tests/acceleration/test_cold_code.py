@@ -233,3 +233,8 @@ plain = [*map(helper, [x])]
 result = torch.compile(outer, backend="eager", fullgraph=True)(torch.ones(3))
 """
     assert run_module(source, x=np.ones(9))["result"].tolist() == [2] * 3
+
+
+def test_arrays_may_have_all_of_numpys_axes():
+    a, b = np.ones((600, *[1] * 39)), np.arange(600.0)
+    assert np.array_equal(lazily(lambda a, b: a + b)(a, b), a + b)

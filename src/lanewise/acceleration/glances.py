@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
+from itertools import zip_longest
 from types import BuiltinMethodType, MethodDescriptorType, MethodWrapperType
 from typing import Any
 
@@ -153,10 +153,10 @@ def _is_of_an_element(args: Args) -> bool:
 
 
 def _spreads_far(arrays: list[Any], size: int) -> bool:
-    if size ** len(arrays) >= modes.LARGE and any(each.ndim > 1 for each in arrays):
-        with suppress(ValueError):
-            return math.prod(np.broadcast_shapes(*{x.shape for x in arrays})) >= modes.LARGE
-    return False
+    if size ** len(arrays) < modes.LARGE or all(each.ndim < 2 for each in arrays):
+        return False
+    axes = zip_longest(*(each.shape[::-1] for each in arrays), fillvalue=1)
+    return math.prod(min(extents) and max(extents) for extents in axes) >= modes.LARGE
 
 
 def _of_small(
