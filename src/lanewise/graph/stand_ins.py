@@ -17,6 +17,7 @@ from lanewise.core.errors import TracingError
 from lanewise.core.locks import run_with
 from lanewise.core.shapes import Shape
 from lanewise.core.sizes import SYMBOLS, Size
+from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import ARGUMENT, LITERAL, RESULT, Graph, Node, Ref, as_tuple, ref
 from lanewise.graph.methods import OwnArray
 from lanewise.graph.op import OPS, Op, Parameter, Role
@@ -155,6 +156,15 @@ def graph_of(composition: Callable[..., object], args: Sequence[object]) -> Grap
 
     results = recording.run(composition, *starmap(standing_in, enumerate(args)))
     return recording.graph(as_tuple(results))
+
+
+def stand_in_for(recording: Recording, position: int, arg: object) -> Any:
+    """For an argument of a call, in which each array is an ArraySpec."""
+    if isinstance(arg, ArraySpec):
+        return StandIn(recording, ref(ARGUMENT, position), arg.shape, arg.dtype)
+    if type(arg) in (float, complex):
+        return NumberStandIn(recording, ref(ARGUMENT, position), type(arg))
+    return arg
 
 
 def open_recording() -> Recording | None:

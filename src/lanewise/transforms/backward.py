@@ -10,8 +10,8 @@ import numpy as np
 from lanewise.core.device import Device
 from lanewise.core.dtypes import DType
 from lanewise.core.spec import ArraySpec
-from lanewise.graph.graph import ARGUMENT, Graph, as_tuple, ref
-from lanewise.graph.stand_ins import NumberStandIn, Recording, StandIn
+from lanewise.graph.graph import Graph, as_tuple
+from lanewise.graph.stand_ins import Recording, StandIn, stand_in_for
 from lanewise.native.function import Function
 from lanewise.ops.movement import copy
 from lanewise.runtime.dispatch import go_native
@@ -50,24 +50,16 @@ class Backward(Function):
         recording = Recording(self._device, symbolic=True)
 
         def differentiated() -> tuple[Graph, list[int]]:
-            inputs = [_stand_in(recording, *each) for each in enumerate(specs)]
+            inputs = [stand_in_for(recording, *each) for each in enumerate(specs)]
             forward = Forward(graph, inputs, [inputs[at] for at in self._wanted])
             active = {at: y for at, y in enumerate(forward.outputs) if forward.is_active(y)}
             places, outputs = list(active), list(active.values())
             given = enumerate(gradients_of(outputs), len(specs))
-            pairs = zip(outputs, (_stand_in(recording, *each) for each in given), strict=True)
+            pairs = zip(outputs, (stand_in_for(recording, *each) for each in given), strict=True)
             gradients = forward.gradients(pair for pair in pairs if pair[1] is not None)
             return recording.graph(gradients).pruned(), places
 
         return recording.run(differentiated)
-
-
-def _stand_in(recording: Recording, position: int, arg: object) -> Any:
-    if isinstance(arg, ArraySpec):
-        return StandIn(recording, ref(ARGUMENT, position), arg.shape, arg.dtype)
-    if type(arg) in (float, complex):
-        return NumberStandIn(recording, ref(ARGUMENT, position), type(arg))
-    return arg
 
 
 class Derivative:

@@ -1,0 +1,123 @@
+"""A region: some of a graph's ops, which run as one fused function."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+import torch
+from torch import fx
+
+from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, OutOfRangeError
+from lanewise.core.shapes import Shape, common_order, dense_strides
+from lanewise.core.spec import ArraySpec
+from lanewise.graph.graph import Graph, as_tuple
+from lanewise.graph.stand_ins import StandIn, stand_in_for
+from lanewise.interop.torch.compiler.aten import AtenRecording, Kind
+from lanewise.interop.torch.compiler.steps import Slot, Step, order_of, shape_of, stretched_axes
+from lanewise.native.function import Function
+from lanewise.ops.movement import transpose
+from lanewise.ops.views import stored
+from lanewise.runtime.dispatch import connect
+
+_MOST_NAMED = 4  # ops, in a region's name
+
+
+class Output(NamedTuple):
+    slot: Slot
+    order: Shape  # of its axes in memory
+    #: PyTorch gives its axes of one element other strides than we do. Those can choose the
+    #: layout of a later result, on which a view may then rely.
+    needs_strides: bool
+
+    @classmethod
+    def of(cls, slot: Slot, x: torch.Tensor) -> Output:
+        shape, order = shape_of(x), order_of(x)
+        strides = dense_strides(shape, 1, order)
+        own = dense_strides(shape, 1, common_order(shape, [strides]))
+        return cls(slot, order, own != strides)
+
+
+class Recipe(NamedTuple):
+    """It holds no size but those that PyTorch has fixed."""
+
+    steps: tuple[Step, ...]
+    outputs: tuple[Output, ...]
+    #: For each slot, as `AtenRecording.note_stretched`.
+    stretched: tuple[Shape, ...]
+    #: The slots whose values go to memory, since working them out again would cost more.
+    stored: tuple[int, ...]
+
+
+class Region(Function):
+    """Its builders run for each new template, on Sizes, so one region serves changing shapes."""
+
+    stores_freely = True
+
+    def __init__(self, name: str, recipe: Recipe) -> None:
+        super().__init__(name)
+        self._recipe = recipe
+        self._restrided = [x for x in enumerate(recipe.outputs) if x[1].needs_strides]
+
+    def graph(self, args: Sequence[object]) -> Graph:
+        recording = AtenRecording(next(x.device for x in args if isinstance(x, ArraySpec)))
+        return recording.run(self._recorded, recording, args)
+
+    def _recorded(self, recording: AtenRecording, args: Sequence[object]) -> Graph:
+        steps, outputs, stretched, kept = self._recipe
+        values = [stand_in_for(recording, *each) for each in enumerate(args)]
+        for value, axes in zip(values, stretched, strict=False):
+            recording.note_stretched(value, axes)
+        for number, step in enumerate(steps, len(args)):
+            value = step.built(values)
+            values.append(stored.call(None, value) if number in kept else value)
+            recording.note_stretched(values[number], stretched[number])
+        return recording.graph(_laid_out(values[x.slot.number], x.order) for x in outputs)
+
+    def run(self, *args: object) -> tuple[torch.Tensor, ...]:
+        """It writes to no argument. So if we refuse a call, as for a bad index, PyTorch can make
+        it instead, and any exception is the real one."""
+        try:
+            results = as_tuple(self.call(None, *args))
+        except (InvalidArgumentError, InvalidTypeError, OutOfRangeError):
+            pass
+        else:
+            for at, output in self._restrided:
+                shape = results[at].shape
+                results[at].as_strided_(shape, dense_strides(shape, 1, output.order))
+            return results
+        values = list(args)
+        for step in self._recipe.steps:
+            values.append(step.run(values))
+        return tuple(values[output.slot.number] for output in self._recipe.outputs)
+
+
+def _laid_out(x: StandIn, order: Shape) -> StandIn:
+    return transpose(x, order)._permuted(tuple(map(order.index, range(x.ndim))))
+
+
+#: Equal layers share their plans.
+_regions: WeakValueDictionary[str, Region] = WeakValueDictionary()
+
+
+def region_for(
+    inputs: Sequence[fx.Node],
+    nodes: Sequence[fx.Node],
+    outputs: Sequence[fx.Node],
+    kept: Sequence[fx.Node],
+    kinds: dict[fx.Node, Kind],
+) -> Callable[..., tuple[torch.Tensor, ...]]:
+    slots = {node: Slot(number) for number, node in enumerate([*inputs, *nodes])}
+    recipe = Recipe(
+        tuple(Step.of(node, slots) for node in nodes),
+        tuple(Output.of(slots[node], node.meta["val"]) for node in outputs),
+        tuple(stretched_axes(node.meta["val"]) for node in slots),
+        tuple(slots[node].number for node in kept),
+    )
+    working = (x for x in nodes if kinds[x] is not Kind.VIEW and x.target is not operator.getitem)
+    names = [*dict.fromkeys(node.target.overloadpacket.__name__ for node in working)]
+    name = "+".join(names[-_MOST_NAMED:])
+    region = _regions.setdefault(repr(recipe), connect(Region(name, recipe)))
+    return lambda *args: region.run(*args)
