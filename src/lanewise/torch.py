@@ -6,7 +6,8 @@ Importing this also registers `torch.ops.lanewise`, which a program from `torch.
 from __future__ import annotations
 
 import math
-from typing import TypeAlias
+from collections.abc import Callable
+from typing import TypeAlias, TypeVar
 
 import torch
 
@@ -15,21 +16,37 @@ from lanewise.interop.torch.adapter import copied_into
 from lanewise.interop.torch.operators import register_all
 
 __all__ = [
+    "gather_coo",
+    "gather_csr",
     "scatter",
     "scatter_add",
+    "scatter_log_softmax",
+    "scatter_logsumexp",
     "scatter_max",
     "scatter_mean",
     "scatter_min",
+    "scatter_mul",
     "scatter_softmax",
     "scatter_std",
     "scatter_sum",
+    "segment_add_coo",
+    "segment_add_csr",
     "segment_coo",
     "segment_csr",
+    "segment_max_coo",
+    "segment_max_csr",
+    "segment_mean_coo",
+    "segment_mean_csr",
+    "segment_min_coo",
+    "segment_min_csr",
+    "segment_sum_coo",
+    "segment_sum_csr",
 ]
 
 register_all()
 
 Tensor: TypeAlias = torch.Tensor
+Result = TypeVar("Result")
 # With PyTorch Geometric's names. Its amin and amax share a gradient among ties.
 _REDUCTIONS = {
     **{name: name for name in ("sum", "mean", "min", "max")},
@@ -93,11 +110,15 @@ class _Scattering:
         return self.shaped(values), self.shaped(places)
 
 
-def _checked(src: Tensor, index: Tensor, dim: int) -> tuple[int, Tensor]:
-    """The index is 1-d if it varies along `dim` alone, and otherwise has the rank of `src`."""
+def _check_tensors(src: object, index: object) -> None:
     if not (torch.is_tensor(src) and torch.is_tensor(index)):
         kinds = f"{type(src).__name__} and {type(index).__name__}"
         raise lw.InvalidTypeError(f"src and index must be PyTorch tensors, got {kinds}")
+
+
+def _checked(src: Tensor, index: Tensor, dim: int) -> tuple[int, Tensor]:
+    """The index is 1-d if it varies along `dim` alone, and otherwise has the rank of `src`."""
+    _check_tensors(src, index)
     if not -src.ndim <= dim < src.ndim:
         raise lw.InvalidArgumentError(f"dim {dim} is out of range for src's rank {src.ndim}")
     dim %= src.ndim
@@ -150,6 +171,18 @@ def scatter_sum(
 
 
 scatter_add = scatter_sum
+
+
+def scatter_mul(
+    src: Tensor,
+    index: Tensor,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+) -> Tensor:
+    """The product of each group, or 1. `out` is multiplied by it."""
+    products = _Scattering(src, index, dim, out, dim_size).reduced("prod", 1)
+    return products if out is None else out.copy_(lw.multiply(out.clone(), products))
 
 
 def scatter_mean(
@@ -227,11 +260,65 @@ def scatter_softmax(
     src: Tensor, index: Tensor, dim: int = -1, dim_size: int | None = None
 ) -> Tensor:
     """The softmax within each group, in the shape of `src`."""
-    groups = _Scattering(src, index, dim, None, dim_size)
-    if not src.is_floating_point():
-        raise lw.InvalidArgumentError(f"src has dtype {src.dtype}; it must have a float dtype")
+    groups = _of_floats(src, index, dim, None, dim_size)
     result = lw.segment_softmax(*groups.given, axis=groups.axis)
     return result.reshape(src.shape) if groups.is_flat else result
+
+
+def scatter_log_softmax(
+    src: Tensor, index: Tensor, dim: int = -1, eps: float = 1e-12, dim_size: int | None = None
+) -> Tensor:
+    """The logarithm of `scatter_softmax`. `eps` joins each sum, whose largest term is 1."""
+    groups = _of_floats(src, index, dim, None, dim_size)
+    result = _log_shares(*groups.given, groups.axis, eps)
+    return result.reshape(src.shape) if groups.is_flat else result
+
+
+def scatter_logsumexp(
+    src: Tensor,
+    index: Tensor,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+    eps: float = 1e-12,
+) -> Tensor:
+    """`log(sum(exp(src)))` of each group, or 0 where that is -inf. `out` is one more term."""
+    groups = _of_floats(src, index, dim, out, dim_size)
+    logs = groups.shaped(_log_sums(*groups.given, groups.axis, eps))
+    if out is None:
+        return lw.where(logs == -math.inf, 0, logs)
+    return out.copy_(lw.logaddexp(logs, out.clone()))
+
+
+def _of_floats(
+    src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None
+) -> _Scattering:
+    groups = _Scattering(src, index, dim, out, dim_size)
+    if not src.is_floating_point():
+        raise lw.InvalidArgumentError(f"src has dtype {src.dtype}; it must have a float dtype")
+    return groups
+
+
+def _about_the_peaks(src: Tensor, index: Tensor, size: int, axis: int) -> tuple[Tensor, ...]:
+    """Each group's largest element, the elements less that, and the sums of their powers."""
+    wide = src if src.dtype == torch.float64 else lw.cast(src, "float32")
+    peaks = lw.stop_gradient(lw.segment_reduce(wide, index, size, "max", axis=axis))
+    peaks = lw.where(lw.isfinite(peaks), peaks, 0)
+    shifted = wide - lw.gather(peaks, index, axis)
+    return peaks, shifted, lw.segment_reduce(lw.exp(shifted), index, size, axis=axis)
+
+
+@lw.fuse
+def _log_shares(src: Tensor, index: Tensor, size: int, axis: int, eps: float) -> Tensor:
+    _, shifted, sums = _about_the_peaks(src, index, size, axis)
+    return lw.cast(shifted - lw.gather(lw.log(sums + eps), index, axis), src.dtype)
+
+
+@lw.fuse
+def _log_sums(src: Tensor, index: Tensor, size: int, axis: int, eps: float) -> Tensor:
+    peaks, _, sums = _about_the_peaks(src, index, size, axis)
+    logs = lw.log(lw.where(sums == 0, 1, sums) + eps) + peaks
+    return lw.cast(lw.where(sums == 0, -math.inf, logs), src.dtype)
 
 
 def scatter(
@@ -246,12 +333,9 @@ def scatter(
     if reduce not in _REDUCTIONS:
         raise lw.InvalidArgumentError(f"reduce is {reduce!r}; use one of {', '.join(_REDUCTIONS)}")
     own = _REDUCTIONS[reduce]
-    if own in ("sum", "mean"):
-        return (scatter_sum if own == "sum" else scatter_mean)(src, index, dim, out, dim_size)
+    if function := {"sum": scatter_sum, "mean": scatter_mean, "prod": scatter_mul}.get(own):
+        return function(src, index, dim, out, dim_size)
     groups = _Scattering(src, index, dim, out, dim_size)
-    if own == "prod":
-        products = groups.reduced(own, 1)
-        return products if out is None else out.copy_(lw.multiply(out.clone(), products))
     if own == "last" and out is not None:
         is_empty = groups.reduced("count") == 0
         return out.copy_(lw.where(is_empty, out.clone(), groups.reduced(own)))
@@ -268,26 +352,131 @@ def segment_coo(
     reduce: str = "sum",
 ) -> Tensor:
     """As `scatter`, along the last axis of `index`, which need not be sorted here."""
-    return scatter(src, index, getattr(index, "ndim", 1) - 1, out, dim_size, reduce)
+    return scatter(src, index, _last_axis(index), out, dim_size, reduce)
+
+
+def _last_axis(index: Tensor) -> int:
+    return getattr(index, "ndim", 1) - 1
+
+
+def _by_labels(reduce: Callable[..., Result], name: str) -> Callable[..., Result]:
+    def segment(
+        src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
+    ) -> Result:
+        return reduce(src, index, _last_axis(index), out, dim_size)
+
+    segment.__name__ = segment.__qualname__ = f"segment_{name}_coo"
+    segment.__doc__ = f"As `scatter_{name}`, along the last axis of `index`."
+    return segment
+
+
+segment_sum_coo = segment_add_coo = _by_labels(scatter_sum, "sum")
+segment_mean_coo = _by_labels(scatter_mean, "mean")
+segment_min_coo = _by_labels(scatter_min, "min")
+segment_max_coo = _by_labels(scatter_max, "max")
+
+
+def gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
+    """The slices of `src` at `index`, along its last axis."""
+    _check_tensors(src, index)
+    result = _gathered(src, index)
+    return result if out is None else copied_into(out, result)
+
+
+def _gathered(src: Tensor, index: Tensor) -> Tensor:
+    if not 0 < index.ndim <= src.ndim:
+        raise lw.InvalidArgumentError(f"index has rank {index.ndim}; it must be 1 to {src.ndim}")
+    return _taken_from_start(src, index[(..., *[None] * (src.ndim - index.ndim))], index.ndim - 1)
+
+
+@lw.fuse
+def _taken_from_start(src: Tensor, index: Tensor, dim: int) -> Tensor:
+    places = lw.where(index < 0, index - src.shape[dim], index)  # which is out of range
+    return lw.take_along_axis(src, places, dim) if dim else lw.gather(src, places.reshape(-1))
+
+
+class _Slices:
+    """The slices from each of `indptr` to the next, along its last axis, as groups. Two more take
+    what lies before the first offset, and after the last."""
+
+    def __init__(self, src: Tensor, indptr: Tensor, length: int | None = None) -> None:
+        self.dim = dim = getattr(indptr, "ndim", 0) - 1
+        if not (torch.is_tensor(src) and 0 <= dim < src.ndim):
+            raise lw.InvalidArgumentError(
+                "indptr must be a tensor of offsets, of at most src's rank"
+            )
+        length = src.shape[dim] if length is None else length
+        self.count = max(indptr.shape[dim] - 1, 0)
+        ones = indptr.new_ones(()).expand(indptr.shape)
+        try:
+            starts = scatter_sum(ones, _rising(indptr), dim, None, length + 1)
+        except lw.OutOfRangeError as error:
+            raise lw.OutOfRangeError(f"indptr must lie in [0, {length}], and not fall") from error
+        self.labels = lw.cumsum(starts, dim).narrow(dim, 0, length)
+        self.given = src, self.labels, dim, None, self.count + 2
+
+    def inner(self, result: Tensor, out: Tensor | None = None) -> Tensor:
+        result = result.narrow(self.dim, 1, self.count)
+        return result.contiguous() if out is None else copied_into(out, result)
 
 
 def segment_csr(
     src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: str = "sum"
 ) -> Tensor:
     """Reduces the slices from each of `indptr` to the next, along its last axis."""
-    dim = getattr(indptr, "ndim", 0) - 1
-    if not (torch.is_tensor(src) and 0 <= dim < src.ndim and indptr.shape[dim]):
-        raise lw.InvalidArgumentError("indptr must be a tensor of offsets, of at most src's rank")
-    length, count = src.shape[dim], indptr.shape[dim]
-    ones = indptr.new_ones(()).expand(indptr.shape)
-    try:
-        starts = scatter_sum(ones, _rising(indptr), dim, None, length + 1)
-    except lw.OutOfRangeError as error:
-        raise lw.OutOfRangeError(f"indptr must lie in [0, {length}], and not fall") from error
-    # Two more groups take what lies before the first offset, and after the last.
-    labels = lw.cumsum(starts, dim).narrow(dim, 0, length)
-    result = scatter(src, labels, dim, None, count + 1, reduce).narrow(dim, 1, count - 1)
-    return result.contiguous() if out is None else copied_into(out, result)
+    slices = _Slices(src, indptr)
+    return slices.inner(scatter(*slices.given, reduce), out)
+
+
+def segment_sum_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
+    """As `segment_csr`."""
+    return segment_csr(src, indptr, out)
+
+
+segment_add_csr = segment_sum_csr
+
+
+def segment_mean_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
+    """As `segment_csr`, for the mean."""
+    return segment_csr(src, indptr, out, "mean")
+
+
+def segment_min_csr(
+    src: Tensor, indptr: Tensor, out: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """As `segment_csr`, for the least value and its first place."""
+    slices = _Slices(src, indptr)
+    values, places = scatter_min(*slices.given)
+    return slices.inner(values, out), slices.inner(places)
+
+
+def segment_max_csr(
+    src: Tensor, indptr: Tensor, out: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """As `segment_csr`, for the greatest value and its first place."""
+    slices = _Slices(src, indptr)
+    values, places = scatter_max(*slices.given)
+    return slices.inner(values, out), slices.inner(places)
+
+
+def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
+    """Slice `i` of `src`, repeated from `indptr[i]` to the next. Other places are 0, or stay."""
+    _check_tensors(src, indptr)
+    is_sized = out is not None and 0 < indptr.ndim <= out.ndim
+    length = out.shape[indptr.ndim - 1] if is_sized else lw.max(indptr, initial=0).item()
+    slices = _Slices(src, indptr, length)
+    if src.shape[slices.dim] != slices.count:
+        raise lw.InvalidArgumentError(
+            f"src has {src.shape[slices.dim]} slices, but indptr marks out {slices.count}"
+        )
+    margins = [(1, 1) if axis == slices.dim else (0, 0) for axis in range(src.ndim)]
+    result = _gathered(lw.pad(src, margins), slices.labels)
+    if out is None:
+        return result
+    is_inside = (slices.labels > 0) & (slices.labels <= slices.count)
+    if out.shape == result.shape and out.dtype == result.dtype:  # or the copy says what is wrong
+        result = lw.where(is_inside[(..., *[None] * (src.ndim - indptr.ndim))], result, out.clone())
+    return copied_into(out, result)
 
 
 @lw.fuse

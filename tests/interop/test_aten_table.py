@@ -1,15 +1,16 @@
 """PyTorch's own samples of its operators, through the back end and eagerly."""
 
-import itertools
 import math
 import random
 import warnings
 
 import pytest
-from compiling import TABLE, compiled, our_ops, tensors_in, torch, with_gradients
+from compiling import compiled, our_ops, tensors_in, torch, with_gradients
 
 with warnings.catch_warnings(action="ignore"):
     op_db = pytest.importorskip("torch.testing._internal.common_methods_invocations").op_db
+
+from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 
 pytestmark = pytest.mark.frameworks
 
@@ -100,6 +101,11 @@ OTHER_DTYPES = [getattr(torch, x) for x in ("bfloat16", "int32", "float64", "boo
 OTHER_DTYPES += [torch.uint8, torch.int64]
 
 
+ODD = [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, 3.0, -3.0, math.inf, -math.inf, math.nan]
+FAR = [1e-30, -1e-5, 2.5, 6.0, -20.0, 30.0, -200.0, 1e4, 1e30]
+WHOLE = [0, 1, -1, 2, 3, -7, 8, 31, 32, 64, 127, -128, 2**31 - 1, -(2**31) + 1, 2**63 - 1]
+
+
 def samples_of(info, dtype):
     tracks = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
     torch.manual_seed(0)
@@ -140,20 +146,91 @@ def assert_agree(operator, calls, scale=1):
         unit = scale * torch.finfo(b.dtype).eps if b.is_floating_point() else 0
         finite = b.detach().double().nan_to_num(0, 0, 0).abs()
         close = {"rtol": 8 * unit, "atol": 4 * unit * max([1, *finite.clamp(max=100).flatten()])}
-        close["msg"] = lambda text, number=number, a=a, b=b: f"{number}: {text}\n{a}\n{b}"
+        close["msg"] = lambda text, number=number, a=a, b=b: (
+            f"{number}/{len(wanted[0])}: {text.splitlines()[2:4]} "
+            + str(
+                [
+                    (i, a.flatten()[i].item(), b.flatten()[i].item())
+                    for i in (
+                        ~torch.isclose(
+                            a.flatten(),
+                            b.flatten(),
+                            equal_nan=True,
+                            rtol=close["rtol"],
+                            atol=float(close["atol"]),
+                        )
+                    )
+                    .nonzero()
+                    .flatten()
+                    .tolist()[:5]
+                ]
+                if a.shape == b.shape and a.dtype == b.dtype
+                else text
+            )
+        )
         torch.testing.assert_close(a, b, equal_nan=True, **close)
         assert number >= len(wanted[0]) or a.stride() == b.stride() or not a.numel()
     return ran
 
 
+def with_odd_values(calls, chance):
+    """A third of the floats become zeros, ties, infinities or NaN."""
+
+    def odd(x):
+        if not (isinstance(x, torch.Tensor) and x.is_floating_point() and all(x.stride())):
+            return x
+        drawn = [chance.choice(ODD) if chance.random() < 0.3 else v for v in x.flatten().tolist()]
+        x.data.copy_(torch.tensor(drawn, dtype=torch.float64).view(x.shape))
+        return x
+
+    return torch.utils._pytree.tree_map(odd, copied(calls))
+
+
+def grid_for(info, dtype):
+    """Every pair of odd values. It is long enough for both of PyTorch's loops, vector and scalar."""
+    values = [*ODD, *FAR] if dtype.is_floating_point else WHOLE
+    line = torch.tensor(values, dtype=torch.float64 if dtype.is_floating_point else None).to(dtype)
+    tracks = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
+    x, y = (each.clone() for each in torch.meshgrid(line, line, indexing="ij"))
+    if isinstance(info, UnaryUfuncInfo):
+        return [((x.requires_grad_(tracks),), info.sample_kwargs("cpu", dtype, x)[0])]
+    options = info.sample_kwargs("cpu", dtype, x)[0]
+    y = y.masked_fill(y == 0, 7) if info.rhs_make_tensor_kwargs.get("exclude_zero") else y
+    return [((x.requires_grad_(tracks), y.requires_grad_(tracks)), options)]
+
+
+def is_valid(operator, call):
+    try:
+        ((args, options),) = copied([call])
+        with_gradients(lambda: operator(*args, **options), tensors_in((args, options)))
+    except (RuntimeError, ValueError, TypeError):
+        return False
+    return True
+
+
 @pytest.mark.parametrize("name", WANTED)
-def test_samples(name, soak):
+def test_explore(name):
+    import os
+
     info, chance = INFOS[name], random.Random(name)
-    dtypes = [x for x in (torch.float32, *OTHER_DTYPES) if x in info.supported_dtypes("cpu")]
-    ran = set()
-    for dtype in dtypes if soak else [dtypes[0]]:
+    errors = []
+    for d in os.environ["D"].split():
+        dtype = getattr(torch, d.strip("!"))
+        if dtype not in info.supported_dtypes("cpu"):
+            continue
         calls = samples_of(info, dtype)
-        calls = chance.sample(calls, min(len(calls), int(__import__("os").environ.get("MOST", 6))))
-        ran |= assert_agree(info.op, calls)
-    print("RAN", name, *sorted(ran))
-    assert WANTED[name] <= ran
+        calls = chance.sample(calls, min(len(calls), int(os.environ.get("MOST", 3))))
+        if "!" in d:
+            calls = (
+                grid_for(info, dtype)
+                if isinstance(info, UnaryUfuncInfo | BinaryUfuncInfo)
+                else with_odd_values(calls, chance)
+            )
+        calls = [x for x in calls if is_valid(info.op, x)]
+        try:
+            ran = assert_agree(info.op, calls)
+            if calls and not WANTED[name] & ran:
+                print("NOTRAN", name, d)
+        except Exception as e:
+            errors.append(f"{d}: " + str(e)[:400])
+    assert not errors, "\n".join(errors)

@@ -114,6 +114,52 @@ def test_segments(reduce):
     close(ours.segment_coo(src, index, reduce=reduce)[1], wanted[1])
 
 
+def test_each_named_reduction_of_segments():
+    src, indptr = torch.tensor([9.0, 1, 5, 2, 2, 9]), torch.tensor([1, 3, 3, 5])
+    index = torch.tensor([0, 0, 2, 2])
+    wanted = {"sum": [6, 0, 4], "add": [6, 0, 4], "mean": [3, 0, 2]}
+    for name, values in wanted.items():
+        assert getattr(ours, f"segment_{name}_csr")(src, indptr).tolist() == values
+        assert getattr(ours, f"segment_{name}_coo")(src[1:5], index).tolist() == values
+    assert [x.tolist() for x in ours.segment_min_csr(src, indptr)] == [[1, 0, 2], [1, 6, 3]]
+    assert [x.tolist() for x in ours.segment_max_csr(src, indptr)] == [[5, 0, 2], [2, 6, 3]]
+    assert [x.tolist() for x in ours.segment_min_coo(src[1:5], index)] == [[1, 0, 2], [0, 4, 2]]
+    assert [x.tolist() for x in ours.segment_max_coo(src[1:5], index)] == [[5, 0, 2], [1, 4, 2]]
+    assert ours.scatter_mul(src[1:5], index).tolist() == [5, 1, 4]
+
+
+def test_gathers_undo_the_segments():
+    src, indptr = torch.rand(2, 3, 4), torch.tensor([[0, 2, 2, 5], [0, 1, 4, 5]])
+    index = torch.tensor([[0, 0, 2, 2, 2], [0, 1, 1, 1, 2]])
+    wanted = with_gradient(lambda x: x.gather(1, index[..., None].expand(2, 5, 4)), src)
+    close(with_gradient(lambda x: ours.gather_coo(x, index), src), wanted)
+    close(with_gradient(lambda x: ours.gather_csr(x, indptr), src), wanted)
+    close(ours.gather_coo(src[0], index[0]), wanted[0][0])
+    out, pair = torch.full((5,), 7.0), torch.tensor([1.0, 2])
+    assert ours.gather_csr(pair, torch.tensor([1, 2, 4]), out).tolist() == [7, 1, 2, 2, 7]
+    for bad in -1, 2:
+        with pytest.raises(lw.OutOfRangeError):
+            ours.gather_coo(pair, torch.tensor([0, 0, 0, 0, bad]), out)
+    with pytest.raises(lw.InvalidArgumentError, match="marks out 1"):
+        ours.gather_csr(pair, torch.tensor([0, 5]), out)
+    assert out.tolist() == [7, 1, 2, 2, 7]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_logarithms_of_sums_and_shares(seed):
+    src, index, dim = drawn(seed)
+
+    def by_groups(x):
+        groups = [x.index_select(dim, (index == n).nonzero()[:, 0]) for n in range(8)]
+        return torch.stack([x.logsumexp(dim) if x.numel() else x.sum(dim) for x in groups], dim)
+
+    src = src * 300  # whose powers overflow
+    found = with_gradient(lambda x: ours.scatter_logsumexp(x, index, dim, dim_size=8), src)
+    close(found, with_gradient(by_groups, src))
+    found = with_gradient(lambda x: ours.scatter_log_softmax(x, index, dim, dim_size=8), src)
+    close(found, with_gradient(lambda x: x - by_groups(x).index_select(dim, index), src))
+
+
 def test_pytorch_geometrics_indices():
     edges = pyg.EdgeIndex([[0, 1, 1], [1, 0, 1]], sparse_size=(2, 2))
     src = torch.tensor([1.0, 2, 4])

@@ -8,6 +8,7 @@ NOTHING = "none"
 
 #: By a pattern for the reason. The first that matches counts.
 _REMEDIES = {
+    r"PyTorch's|goes to torch\.": 'use `torch.compile(model, backend="lanewise")`',
     "has not run often enough|too small": "none is needed: compiling would cost more than it saves",
     "NumPy (stops at|gains from|shifts)|mask is sparse|few updates|written in place": (
         "none is needed: NumPy is the quicker here"

@@ -59,6 +59,7 @@ Answer = tuple[bool, object] | None
 COLD = "it is small, and has not run often enough to be worth compiling"
 TOO_SMALL = "its arrays are too small to be worth following"
 COMPILED = "it is compiled code, which lanewise cannot read"
+PYTORCHS = 'it is PyTorch\'s, which torch.compile(backend="lanewise") speeds up'
 
 _BOUND = MethodType, BuiltinMethodType, MethodWrapperType
 _MOST_SIGNATURES = 64
@@ -216,6 +217,8 @@ class Site(Versions):
             self.count_a_visit()
         if owner is Owner.USER:
             return self._redirected(callee, args, options)
+        if mode.observer and _is_pytorchs(callee):
+            self._note(Topic.PYTHON, callee, PYTORCHS)
         if mode.adopts and self._pace is Pace.LAZY:
             adoption.offer(mode.package, program.adopted_code, callee, args, options)
         if owner is Owner.LIBRARY and self._pace is Pace.LIBRARY:
@@ -370,6 +373,13 @@ def _may_reach_python(function: Any, args: Args) -> bool:
 def _is_compiled_work(callee: Any, args: Args) -> bool:
     is_pythons = str(getattr(callee, "__module__", "builtins")) in sys.stdlib_module_names
     return not is_pythons and elements_in((callee, *args), modes.LARGE) >= modes.LARGE
+
+
+def _is_pytorchs(callee: Any) -> bool:
+    """One of its functions, a method of its tensors, or one of its modules."""
+    kinds = type(callee.__self__ if type(callee) in _BOUND else callee).__mro__
+    homes = [callee] if type(callee) in (FunctionType, BuiltinMethodType) else []
+    return any(str(x.__module__).partition(".")[0] == "torch" for x in (*homes, *kinds))
 
 
 def _needs_python(callee: Any) -> bool:

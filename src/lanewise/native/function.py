@@ -44,6 +44,8 @@ class Function:
     stores_freely = False
     #: With these, it returns only the new arrays among them.
     writes: Writes | None = None
+    #: Serves a call that has failed a check of its values, in the place of our error.
+    otherwise: Handler | None = None
 
     def __init__(self, name: str) -> None:
         self.name = name

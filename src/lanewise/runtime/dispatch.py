@@ -59,7 +59,7 @@ def plan_call(
     if choice.program is None:
         return custom.kernel_plan(lowered, choice, track)
 
-    again = _careful(function) if lowered.lowering.doubts else None
+    again = _careful(function) if lowered.lowering.doubts else function.otherwise
     return compiled_plan(lowered, choice.program, track, again)  # choose strategies, emit kernels
 
 

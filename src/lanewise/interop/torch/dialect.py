@@ -48,6 +48,7 @@ class TorchTraced(AutogradTraced, torch.Tensor):  # type: ignore[misc]
     `variant` is of a user's subclass."""
 
     adapter = TORCH
+    advice = f'{Traced.advice}; torch.compile(function, backend="lanewise") takes any PyTorch code'
 
     def __new__(cls, *_args: object) -> Self:
         shell: Self = state.empty_shell(cls, (), dispatch_sizes_strides_policy="sizes")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -58,7 +59,7 @@ class Region(Function):
 
     def __init__(self, name: str, recipe: Recipe) -> None:
         super().__init__(name)
-        self._recipe = recipe
+        self._recipe, self.otherwise = recipe, partial(_in_pytorch, recipe)
         self._restrided = [x for x in enumerate(recipe.outputs) if x[1].needs_strides]
 
     def graph(self, args: Sequence[object]) -> Graph:
@@ -77,21 +78,28 @@ class Region(Function):
         return recording.graph(_laid_out(values[x.slot.number], x.order) for x in outputs)
 
     def run(self, *args: object) -> tuple[torch.Tensor, ...]:
-        """It writes to no argument. So if we refuse a call, as for a bad index, PyTorch can make
-        it instead, and any exception is the real one."""
         try:
             results = as_tuple(self.call(None, *args))
         except (InvalidArgumentError, InvalidTypeError, OutOfRangeError):
-            pass
-        else:
-            for at, output in self._restrided:
-                shape = results[at].shape
-                results[at].as_strided_(shape, dense_strides(shape, 1, output.order))
-            return results
-        values = list(args)
-        for step in self._recipe.steps:
-            values.append(step.run(values))
-        return tuple(values[output.slot.number] for output in self._recipe.outputs)
+            results = ()
+        results = results or _in_pytorch(self._recipe, None, *args)
+        for at, output in self._restrided:
+            _restride(results[at], output.order)
+        return results
+
+
+def _in_pytorch(recipe: Recipe, _out: None, *args: object) -> tuple[torch.Tensor, ...]:
+    """A region writes to no argument. So PyTorch can make a call that we refuse, as for a bad
+    index, and any exception is the real one."""
+    values = list(args)
+    for step in recipe.steps:
+        values.append(step.run(values))
+    return tuple(values[output.slot.number] for output in recipe.outputs)
+
+
+def _restride(x: torch.Tensor, order: Shape) -> None:
+    axes = zip(x.shape, x.stride(), dense_strides(x.shape, 1, order), strict=True)
+    x.as_strided_(x.shape, [wanted if extent == 1 else own for extent, own, wanted in axes])
 
 
 def _laid_out(x: StandIn, order: Shape) -> StandIn:

@@ -17,11 +17,11 @@ computes("threshold_backward")(lambda g, x, threshold: where(x <= threshold, 0, 
 computes("leaky_relu")(lambda x, slope: where(x > 0, x, x * slope))
 computes("leaky_relu_backward")(lambda g, x, slope, _is_result: where(x > 0, g, g * slope))
 computes("_prelu_kernel")(lambda x, slope: where(x > 0, x, x * slope))
-computes("hardtanh_backward")(lambda g, x, low, high: where((x <= low) | (x >= high), 0, g))
+computes("hardtanh_backward")(lambda g, x, low, high: where((x > low) & (x < high), g, 0))
 computes("hardsigmoid")(lambda x: clip(x + 3, 0, 6) / 6)
 computes("hardsigmoid_backward")(lambda g, x: where((x > -3) & (x < 3), g / 6, 0))
 computes("hardswish")(lambda x: x * clip(x + 3, 0, 6) / 6)
-computes("hardswish_backward")(lambda g, x: where(x <= -3, 0, where(x < 3, g * (x / 3 + 0.5), g)))
+computes("hardswish_backward")(lambda g, x: where(x <= -3, 0, where(x >= 3, g, g * (x / 3 + 0.5))))
 computes("sigmoid_backward")(lambda g, result: g * (1 - result) * result)
 computes("tanh_backward")(lambda g, result: g * (1 - result * result))
 computes("silu")(lambda x: x / (1 + exp(-x)))
@@ -78,7 +78,7 @@ def _elu_backward(
     g: StandIn, alpha: float, scale: float, input_scale: float, is_result: bool, x: StandIn
 ) -> StandIn:
     slope = x + alpha * scale if is_result else exp(x * input_scale) * (alpha * scale)
-    return where(x <= 0, g * input_scale * slope, g * scale)
+    return where(x > 0, g * scale, g * input_scale * slope)
 
 
 @computes("softplus")

@@ -8,10 +8,12 @@ from functools import partial
 
 from lanewise.core.dtypes import BOOL, DType
 from lanewise.core.shapes import Shape, as_axes
+from lanewise.core.sizes import smaller
 from lanewise.graph.stand_ins import StandIn
-from lanewise.interop.torch.compiler.aten.movement import converted
+from lanewise.interop.torch.compiler.aten.movement import along, converted
 from lanewise.interop.torch.compiler.aten.table import Kind, builds, held, only_if, widened
 from lanewise.ops import normalisation, ordering, scans, statistics
+from lanewise.ops.checks import require
 from lanewise.ops.elementwise import sqrt
 from lanewise.ops.gathering import take_along_axis
 from lanewise.ops.transcendental import pow
@@ -111,8 +113,12 @@ reduces("cumprod")(lambda dtype, x, dim: scans.cumprod(converted(dtype, x), dim)
 def _topk(
     _: DType, x: StandIn, k: int, dim: int, largest: bool, is_sorted: bool
 ) -> tuple[StandIn, StandIn]:
-    only_if(is_sorted)  # A program may still rely on the order that PyTorch happens to give.
-    return ordering.topk(x, k, dim, largest=largest)
+    """PyTorch promises no order among ties, nor without `sorted`. Only it can repeat its own."""
+    only_if(is_sorted and x.ndim and k <= x.shape[dim])
+    values, places = ordering.topk(x, smaller(k + 1, x.shape[dim]), dim, largest=largest)
+    earlier, later = along(values, dim, slice(-1)), along(values, dim, slice(1, None))
+    require(earlier > later if largest else earlier < later, "the order", "there are ties")
+    return along(values, dim, slice(k)), along(places, dim, slice(k))
 
 
 @reduces("sort")
