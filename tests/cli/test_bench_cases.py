@@ -81,8 +81,9 @@ def test_fresh_and_autograd_cases_give_the_right_answers(library):
 
 @pytest.mark.frameworks
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_our_graph_layers_have_pytorch_geometrics_gradients():
-    for case in tiers.choose("graphs", "600", only_quick=False):
+def test_compiled_models_have_the_gradients_of_eager_ones():
+    for names in ("graphs", "GIN on about 3000 nodes"), ("models", "recommender, training"):
+        case = tiers.find(*names)
         assert case.error_ulps(*outcome("lanewise", case)) <= case.allowed_ulps, case.name
 
 

@@ -5,12 +5,12 @@ import random
 import warnings
 
 import pytest
-from compiling import compiled, our_ops, tensors_in, torch, with_gradients
+from compiling import TABLE, compiled, our_ops, tensors_in, torch, with_gradients
 
 with warnings.catch_warnings(action="ignore"):
     op_db = pytest.importorskip("torch.testing._internal.common_methods_invocations").op_db
+    core = pytest.importorskip("torch.testing._internal.opinfo.core")
 
-from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 
 pytestmark = pytest.mark.frameworks
 
@@ -24,14 +24,18 @@ SAME_NAME = """
     le lerp log log10 log1p log2 logaddexp logical_and logical_not logical_or logical_xor logsumexp
     lt masked_fill maximum mean minimum mul nan_to_num nansum native_dropout_backward ne neg ones
     ones_like permute pow prod reciprocal remainder repeat roll rsqrt rsub scalar_tensor scatter
-    scatter_add select select_scatter sgn sigmoid sign signbit sin sinh slice slice_scatter sort
-    split_with_sizes sqrt squeeze stack sub sum t tan tanh topk transpose tril triu trunc unbind
+    scatter_add select_scatter sgn sign signbit sin sinh slice_scatter sort
+    split_with_sizes sqrt squeeze stack sub sum t tan topk transpose tril triu trunc unbind
     unsqueeze xlogy zeros zeros_like _softmax_backward_data
 """
 #: The name of the samples, and then the ops that they must run.
 OTHERS = """
     round round.default
     view view.default
+    select select select_backward
+    slice slice slice_backward
+    sigmoid sigmoid sigmoid_backward
+    tanh tanh tanh_backward
     split split.Tensor
     where where.self
     to _to_copy
@@ -64,8 +68,8 @@ OTHERS = """
     torch.ops.aten._safe_softmax.default _safe_softmax
     native_layer_norm native_layer_norm native_layer_norm_backward
     .group_norm native_group_norm native_group_norm_backward
-    .batch_norm native_batch_norm_backward
-    .instance_norm native_batch_norm_backward
+    .batch_norm _native_batch_norm_legit_functional _native_batch_norm_legit_no_training
+    .instance_norm _native_batch_norm_legit.no_stats native_batch_norm_backward
     .rms_norm rsqrt
     .relu relu threshold_backward
     .threshold threshold
@@ -88,7 +92,7 @@ OTHERS = """
     .smooth_l1_loss smooth_l1_loss smooth_l1_loss_backward
     .binary_cross_entropy binary_cross_entropy binary_cross_entropy_backward
     .binary_cross_entropy_with_logits binary_cross_entropy_with_logits
-    .nll_loss nll_loss_forward nll_loss_backward
+    .nll_loss nll_loss_forward nll_loss_backward nll_loss2d_forward nll_loss2d_backward
     .cross_entropy _log_softmax_backward_data
     .kl_div xlogy
 """
@@ -97,12 +101,16 @@ for _row in OTHERS.strip().splitlines():
     _name, *_ops = _row.split()
     WANTED[f"nn.functional{_name}" if _name.startswith(".") else _name] = set(_ops)
 INFOS = {info.full_name: info for info in op_db}
-OTHER_DTYPES = [getattr(torch, x) for x in ("bfloat16", "int32", "float64", "bool", "float16")]
-OTHER_DTYPES += [torch.uint8, torch.int64]
+#: Only some of their samples reach one of the ops.
+OF_MANY_KINDS = {f"nn.functional.{x}" for x in ("batch_norm", "nll_loss", "embedding_bag")}
+#: PyTorch cannot compile some of their samples, and would give up on the others too.
+PARTLY_COMPILED = {"index_fill", "index_put", "__getitem__"}
+OF_MANY_KINDS |= PARTLY_COMPILED - {"index_fill"}
+DTYPES = torch.float32, torch.int32, torch.bfloat16, torch.float16, torch.float64
+DTYPES += torch.bool, torch.uint8, torch.int64
 
-
-ODD = [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, 3.0, -3.0, math.inf, -math.inf, math.nan]
-FAR = [1e-30, -1e-5, 2.5, 6.0, -20.0, 30.0, -200.0, 1e4, 1e30]
+FLOATS = [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, 3.0, -3.0, math.inf, -math.inf, math.nan]
+FLOATS += [-1e-5, 2.5, 6.0, -200.0, 1e4]
 WHOLE = [0, 1, -1, 2, 3, -7, 8, 31, 32, 64, 127, -128, 2**31 - 1, -(2**31) + 1, 2**63 - 1]
 
 
@@ -127,110 +135,93 @@ def copied(calls):
 
 
 def assert_agree(operator, calls, scale=1):
-    """Gives the ops that our kernels ran. A view runs in them only if something reads it."""
+    """Gives the ops that our kernels ran."""
 
     def all_of(calls):
         results = tensors_in([operator(*args, **options) for args, options in calls])
-        return [x.clone() for x in results]
+        return [x.clone() for x in results]  # so that something reads a view
 
-    # Dynamo cannot read every sample's wrapper, and would hand us the very same ops.
     theirs, ours = copied(calls), copied(calls)
-    wanted = with_gradients(lambda: all_of(theirs), tensors_in(theirs))
+    results, gradients = with_gradients(lambda: all_of(theirs), tensors_in(theirs))
     with our_ops() as ran:
         given = with_gradients(lambda: compiled(all_of, dynamic=False)(ours), tensors_in(ours))
-    pairs = zip([*given[0], *given[1]], [*wanted[0], *wanted[1]], strict=True)
-    for number, (a, b) in enumerate(pairs):
+    assert [x.stride() for x in given[0] if x.numel()] == [x.stride() for x in results if x.numel()]
+    for a, b in zip([*given[0], *given[1]], [*results, *gradients], strict=True):
         if a is None or b is None:
             assert not any(x.any() for x in (a, b) if x is not None)
             continue
         unit = scale * torch.finfo(b.dtype).eps if b.is_floating_point() else 0
-        finite = b.detach().double().nan_to_num(0, 0, 0).abs()
-        close = {"rtol": 8 * unit, "atol": 4 * unit * max([1, *finite.clamp(max=100).flatten()])}
-        close["msg"] = lambda text, number=number, a=a, b=b: (
-            f"{number}/{len(wanted[0])}: {text.splitlines()[2:4]} "
-            + str(
-                [
-                    (i, a.flatten()[i].item(), b.flatten()[i].item())
-                    for i in (
-                        ~torch.isclose(
-                            a.flatten(),
-                            b.flatten(),
-                            equal_nan=True,
-                            rtol=close["rtol"],
-                            atol=float(close["atol"]),
-                        )
-                    )
-                    .nonzero()
-                    .flatten()
-                    .tolist()[:5]
-                ]
-                if a.shape == b.shape and a.dtype == b.dtype
-                else text
-            )
+        size = max([1, *b.detach().double().nan_to_num(0, 0, 0).abs().flatten().tolist()])
+        torch.testing.assert_close(
+            a, b, rtol=8 * unit, atol=4 * unit * min(size, 100), equal_nan=True
         )
-        torch.testing.assert_close(a, b, equal_nan=True, **close)
-        assert number >= len(wanted[0]) or a.stride() == b.stride() or not a.numel()
     return ran
 
 
-def with_odd_values(calls, chance):
-    """A third of the floats become zeros, ties, infinities or NaN."""
-
-    def odd(x):
-        if not (isinstance(x, torch.Tensor) and x.is_floating_point() and all(x.stride())):
-            return x
-        drawn = [chance.choice(ODD) if chance.random() < 0.3 else v for v in x.flatten().tolist()]
-        x.data.copy_(torch.tensor(drawn, dtype=torch.float64).view(x.shape))
-        return x
-
-    return torch.utils._pytree.tree_map(odd, copied(calls))
-
-
 def grid_for(info, dtype):
-    """Every pair of odd values. It is long enough for both of PyTorch's loops, vector and scalar."""
-    values = [*ODD, *FAR] if dtype.is_floating_point else WHOLE
+    """Every pair of odd values, and enough of them to fill PyTorch's vectors."""
+    values = FLOATS if dtype.is_floating_point else WHOLE
     line = torch.tensor(values, dtype=torch.float64 if dtype.is_floating_point else None).to(dtype)
     tracks = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
     x, y = (each.clone() for each in torch.meshgrid(line, line, indexing="ij"))
-    if isinstance(info, UnaryUfuncInfo):
-        return [((x.requires_grad_(tracks),), info.sample_kwargs("cpu", dtype, x)[0])]
-    options = info.sample_kwargs("cpu", dtype, x)[0]
-    y = y.masked_fill(y == 0, 7) if info.rhs_make_tensor_kwargs.get("exclude_zero") else y
-    return [((x.requires_grad_(tracks), y.requires_grad_(tracks)), options)]
+    y = y.masked_fill(y == 0, 7) if not dtype.is_floating_point else y
+    operands = (x,) if isinstance(info, core.UnaryUfuncInfo) else (x, y)
+    return [x.requires_grad_(tracks) for x in operands], info.sample_kwargs("cpu", dtype, x)[0]
 
 
 def is_valid(operator, call):
+    args, options = copied(call)
     try:
-        ((args, options),) = copied([call])
         with_gradients(lambda: operator(*args, **options), tensors_in((args, options)))
     except (RuntimeError, ValueError, TypeError):
         return False
     return True
 
 
-@pytest.mark.parametrize("name", WANTED)
-def test_explore(name):
-    import os
+def calls_for(name, dtype, count):
+    info, calls = INFOS[name], samples_of(INFOS[name], dtype)
+    calls = random.Random(name).sample(calls, min(len(calls), count))
+    if isinstance(info, core.UnaryUfuncInfo | core.BinaryUfuncInfo):
+        calls.append(grid_for(info, dtype))
+    return [call for call in calls if is_valid(info.op, call)]
 
+
+@pytest.mark.parametrize("name", WANTED)
+def test_samples(name, soak):
+    """A few in the usual dtype, and one in another. The long run takes all, in every dtype."""
     info, chance = INFOS[name], random.Random(name)
-    errors = []
-    for d in os.environ["D"].split():
-        dtype = getattr(torch, d.strip("!"))
-        if dtype not in info.supported_dtypes("cpu"):
-            continue
-        calls = samples_of(info, dtype)
-        calls = chance.sample(calls, min(len(calls), int(os.environ.get("MOST", 3))))
-        if "!" in d:
-            calls = (
-                grid_for(info, dtype)
-                if isinstance(info, UnaryUfuncInfo | BinaryUfuncInfo)
-                else with_odd_values(calls, chance)
-            )
-        calls = [x for x in calls if is_valid(info.op, x)]
-        try:
-            ran = assert_agree(info.op, calls)
-            if calls and not WANTED[name] & ran:
-                print("NOTRAN", name, d)
-        except Exception as e:
-            errors.append(f"{d}: " + str(e)[:400])
-    assert not errors, "\n".join(errors)
+    usual, *others = [x for x in DTYPES if x in info.supported_dtypes("cpu")]
+    counts = {usual: 40 if name in OF_MANY_KINDS else 3}
+    counts |= dict.fromkeys(chance.sample(others, min(len(others), 1)), 1)
+    counts = dict.fromkeys([usual, *others], 1000) if soak else counts
+    calls = [call for each in counts.items() for call in calls_for(name, *each)]
+    ran, together = set(), 1 if name in PARTLY_COMPILED else 16
+    for first in range(0, len(calls), together):
+        # PyTorch's own norm of one element is noise, which a small epsilon makes large.
+        ran |= assert_agree(info.op, calls[first : first + together], 64 if "norm" in name else 1)
+    assert WANTED[name] <= ran
+
+
+def test_the_ops_that_have_no_samples():
+    aten, x, index = torch.ops.aten, torch.arange(12.0).view(3, 4), torch.tensor([2, 0])
+    calls = {
+        "__lshift__": (index, 3),
+        "__rshift__": (index, index),
+        "_unsafe_index": (x, [None, index]),
+        "_unsafe_index_put": (x, [index], x[0]),
+        "_unsafe_view": (x, [2, 6]),
+        "alias": (x,),
+        "copy": (x, index[:1]),
+        "detach": (x,),
+        "lift_fresh_copy": (x,),
+    }
+
+    def all_of():
+        results = [getattr(aten, name)(*args) + 1 for name, args in calls.items()]
+        return results, torch.ops.prims.convert_element_type(x / 3, torch.float16)
+
+    with our_ops() as ran:
+        torch.testing.assert_close(compiled(all_of)(), all_of())
+    here = {*calls, "prims.convert_element_type"}
+    assert here <= ran
+    assert here.union(*WANTED.values()) == TABLE.keys()

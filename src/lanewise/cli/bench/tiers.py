@@ -12,11 +12,11 @@ from lanewise.cli.bench.calls import accumulate, compare, flip, increment, overw
 from lanewise.cli.bench.case import Benchmark, Input, M
 from lanewise.cli.bench.exact import EXACT_CASES
 from lanewise.cli.bench.fresh import FRESH_CASES
-from lanewise.cli.bench.graph_networks import GRAPH_CASES
 from lanewise.cli.bench.huge import HUGE_CASES, HUGE_LABEL_CASES
 from lanewise.cli.bench.labels import LABEL_CASES
 from lanewise.cli.bench.loops import LOOP_CASES
 from lanewise.cli.bench.mathematics import MATH_CASES
+from lanewise.cli.bench.models import GRAPH_CASES, MODEL_CASES
 from lanewise.cli.bench.pipelines import PIPELINES
 from lanewise.cli.bench.programs import PROGRAMS, SMALL_PROGRAMS
 from lanewise.cli.bench.statistics import ORDER_CASES, PATTERN_CASES, SCAN_CASES
@@ -125,6 +125,7 @@ IMPORT = Benchmark("import", (), {}, streams=False)
 _on_cpu = partial(Tier, cpu_only=True)
 _on_gpu = partial(Tier, rounds=1, off_cpu_only=True)
 _on_tensors = partial(_on_cpu, peers=("torch",), needs="torch")
+_compiled = partial(_on_cpu, peers=("torch", "inductor"), budget=0.5)
 _alone = partial(Tier, peers=())
 
 TIERS = {
@@ -146,12 +147,11 @@ TIERS = {
     "exact": Tier("exact sums against the default", EXACT_CASES, peers=("fsum", "xsum")),
     "patterns": _alone("patterned data, long windows and ten times the size", PATTERN_CASES),
     "autograd": _on_tensors("forward and backward on PyTorch tensors", AUTOGRAD_CASES),
-    "graphs": _on_cpu(
-        "training steps of graph networks, beside PyTorch Geometric",
-        GRAPH_CASES,
-        peers=("torch", "inductor"),
-        budget=0.5,
-        needs="torch_geometric",
+    "graphs": _compiled(
+        "training steps of PyTorch Geometric's networks", GRAPH_CASES, needs="torch_geometric"
+    ),
+    "models": _compiled(
+        "transformers, a recommender, norms and losses", MODEL_CASES, needs="transformers"
     ),
     "frameworks": _on_tensors("tiny calls on PyTorch tensors", _TINY_TENSORS, unit="us"),
     "startup": _on_cpu(

@@ -75,10 +75,10 @@ def _gather(_: DType, x: StandIn, dim: int, index: StandIn, *, sparse_grad: bool
 
 
 class _Scatter(NamedTuple):
-    """Slice `i` of the updates goes to slice `index[i]` of `x`, along the axis."""
+    """Slice `i` of the updates goes to slice `places[i]` of `x`, along the axis."""
 
     x: StandIn
-    index: StandIn
+    places: StandIn
     updates: StandIn
     axis: int
 
@@ -110,9 +110,10 @@ class _Scatter(NamedTuple):
     def written(self) -> StandIn:
         """The last of several updates wins."""
         order = tuple(axis_first(self.x.ndim, self.axis))
-        require(held(self.index, INT64) >= 0, "index >= 0", "it is out of range")
+        index = held(self.places, INT64)
+        require(index >= 0, "index >= 0", "it is out of range")
         x, updates = self.x._permuted(order), self.updates._permuted(order)
-        result = scatter(x, held(self.index, INT64), updates)
+        result = scatter(x, index, updates)
         return result._permuted(tuple(map(order.index, range(x.ndim))))
 
     def reduced(self, reduce: str, include_self: bool = True) -> StandIn:
@@ -184,7 +185,7 @@ class _Indexing(NamedTuple):
     """`x[indices]` as a gather along one axis, which holds all those that are indexed."""
 
     x: StandIn
-    index: StandIn
+    places: StandIn
     axis: int
     order: Shape  # of the axes before they were joined
 

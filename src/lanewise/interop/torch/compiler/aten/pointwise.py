@@ -83,7 +83,8 @@ def _quotient_operands(dtype: DType, x: Operand, y: Operand) -> list[StandIn]:
 @builds("div")
 def _divide(dtype: DType, x: Operand, y: Operand, rounding_mode: str | None = None) -> StandIn:
     if rounding_mode is None:
-        return elementwise.divide(widened(x, dtype), widened(y, dtype))
+        x, y = _operands(dtype, x, y)
+        return x / y
     x, y = _quotient_operands(dtype, x, y)
     if rounding_mode == "floor":
         return exact.floor_divide(x, y)
@@ -118,10 +119,10 @@ _POWERS: dict[float, Callable[[StandIn], StandIn]] = {
 @builds("pow")
 def _power(dtype: DType, x: Operand, y: Operand) -> StandIn:
     only_if(dtype is not BOOL)
-    if dtype.is_float and type(y) in (int, float) and y in _POWERS:
+    if dtype.is_float and isinstance(y, int | float) and y in _POWERS:
         return _POWERS[y](widened(x, dtype))
     only_if(not isinstance(y, NumberStandIn))  # which may be one of those
-    return transcendental.pow(*(widened(held(each, dtype), dtype) for each in (x, y)))
+    return transcendental.pow(*_operands(dtype, held(x, dtype), held(y, dtype)))
 
 
 @computes("lerp")
@@ -143,8 +144,8 @@ def _clamp(x: StandIn, low: Operand | None, high: Operand | None) -> StandIn:
     return x if high is None else minimum(x, high)
 
 
-computes("clamp_min max.other")(maximum)
-computes("clamp_max min.other")(minimum)
+computes("clamp_min")(maximum)
+computes("clamp_max")(minimum)
 computes("hardtanh")(_clamp)
 
 
@@ -204,6 +205,6 @@ def exactly(value: Operand, dtype: DType) -> StandIn:
         kept = held(value, dtype)
         fits = elementwise.isinf(kept) == elementwise.isinf(value)
         require(fits if dtype.is_float else kept == value, "the fit of value", "it overflows")
-    elif type(value) in (int, float) and dtype.is_float:
+    elif isinstance(value, int | float) and dtype.is_float:
         only_if(not largest(dtype) < abs(value) < math.inf)
     return held(value, dtype)

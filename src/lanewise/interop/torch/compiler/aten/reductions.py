@@ -11,7 +11,7 @@ from lanewise.core.shapes import Shape, as_axes
 from lanewise.core.sizes import smaller
 from lanewise.graph.stand_ins import StandIn
 from lanewise.interop.torch.compiler.aten.movement import along, converted
-from lanewise.interop.torch.compiler.aten.table import Kind, builds, held, only_if, widened
+from lanewise.interop.torch.compiler.aten.table import Kind, builds, held, only_if, working
 from lanewise.ops import normalisation, ordering, scans, statistics
 from lanewise.ops.checks import require
 from lanewise.ops.elementwise import sqrt
@@ -96,10 +96,10 @@ for _name in ("var", "std"):
 
 @reduces("linalg_vector_norm")
 def _norm(dtype: DType, x: StandIn, order: float, dims: Dims, keepdim: bool) -> StandIn:
-    sizes, axes = abs(widened(x, dtype)), _axes(x, dims)
+    sizes, axes = abs(held(x, working(dtype))), _axes(x, dims)
     if abs(order) == math.inf:
         return (statistics.max if order > 0 else statistics.min)(sizes, axes, keepdim=keepdim)
-    total = partial(statistics.sum, axis=axes, keepdim=keepdim)
+    total: Reduce = partial(statistics.sum, axis=axes, keepdim=keepdim)
     if order in (0, 1):
         return total(sizes if order else sizes != 0)
     return sqrt(total(sizes * sizes)) if order == 2 else pow(total(pow(sizes, order)), 1 / order)
