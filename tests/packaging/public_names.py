@@ -53,7 +53,7 @@ def _flags(name, parser):
 
 def _torch_names():
     """Read as text, as PyTorch may be absent."""
-    tree = ast.parse(Path(lw.__file__).with_name("torch.py").read_text())
+    tree = ast.parse(Path(lw.__file__).parent.joinpath("torch/__init__.py").read_text())
     exports = next(x.value for x in tree.body if ast.unparse(x).startswith("__all__"))
     yield from (f"lanewise.torch.{name}" for name in ast.literal_eval(exports))
 
