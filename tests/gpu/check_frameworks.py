@@ -171,3 +171,20 @@ def test_memory_that_is_dropped_during_a_capture_does_not_spoil_it():
         doubled = x * 2
     graph.replay()
     assert torch.equal(doubled, x + x)
+
+
+def test_the_back_end_of_torch_compile():
+    import torch
+
+    from lanewise.interop.torch.compiler import backend  # A GPU's machine may not install us.
+
+    def loss(x, index):
+        sums = x.new_zeros(3000, 24).index_add(0, index, x.softmax(1))
+        return torch.layer_norm(sums, [24])[index].mul(x).square().mean()
+
+    x, index = Torch().array(X / 50).requires_grad_(), Torch().array(INDEX)
+    fast = torch.compile(loss, backend=backend)
+    found = [(y := f(x, index), *torch.autograd.grad(y, x)) for f in (loss, fast, fast)]
+    torch.testing.assert_close(found[1], found[0], rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(found[2], found[1], rtol=0, atol=0)
+    assert lw.explain(fast, x, index).key.backend == DEVICE

@@ -15,6 +15,7 @@ from lanewise.graph.op import OPS, Parameter, Role
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.expr import Access, Expr, const, move, position
 from lanewise.ir.loops import Loop, MapLoop, Store
+from lanewise.ir.routines import cost_of
 from lanewise.lower.lowering import lowering, moving_strides, passed
 from lanewise.lower.values import Value, Weak
 from lanewise.ops.declaration import Gradients, private
@@ -150,6 +151,13 @@ method_of(StandIn, "_through")(_through)
 def stored(x: Array) -> Value:
     """For a value that would otherwise be worked out many times."""
     return x if x.expr.op == "load" else lowering().stored(x)
+
+
+@private("stored if slow", gradient=lambda g, *_: (g,), takes_complex=True)
+def stored_if_slow(x: Array, most: Option) -> Value:
+    """As `stored`, if it costs more than `most` additions."""
+    assert isinstance(most, int)
+    return lowering().stored(x) if x.expr.op != "load" and cost_of([x.expr]) > most else x
 
 
 @private("filled")

@@ -14,7 +14,6 @@ from __future__ import annotations
 
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 
@@ -22,7 +21,13 @@ import torch
 from torch import fx
 
 from lanewise.interop.torch.compiler.aten import Kind
-from lanewise.interop.torch.compiler.recomputation import readers, recomputed, viewed, writes
+from lanewise.interop.torch.compiler.recomputation import (
+    allowances,
+    readers,
+    recomputed,
+    viewed,
+    writes,
+)
 from lanewise.interop.torch.compiler.regions import region_for
 from lanewise.interop.torch.compiler.steps import kinds_of
 from lanewise.interop.torch.compiler.symbols import compute_sizes
@@ -117,9 +122,6 @@ class _Partition:
                 waiting += node.all_input_nodes
         return part
 
-    def kept(self, part: _Part) -> Iterator[fx.Node]:
-        return iter(())
-
     def in_order(self, nodes: set[fx.Node]) -> list[fx.Node]:
         return sorted(nodes, key=self.places.__getitem__)
 
@@ -142,8 +144,7 @@ def with_regions(module: fx.GraphModule) -> fx.Graph:
             if not any(isinstance(each.meta["val"], torch.Tensor) for each in inputs):
                 inputs.append(anchor := _anchor(graph, outputs[0]))
                 copies[anchor] = anchor
-            kept = partition.in_order(set(partition.kept(part)))
-            region = region_for(inputs, nodes, outputs, kept, kinds)
+            region = region_for(inputs, nodes, outputs, allowances(nodes, outputs, kinds), kinds)
             call = graph.call_function(region, tuple(map(copy_of, inputs)))
             for number, output in enumerate(outputs):
                 copies[output] = graph.call_function(operator.getitem, (call, number))

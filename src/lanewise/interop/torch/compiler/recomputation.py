@@ -24,6 +24,8 @@ Kinds = dict[fx.Node, Kind]
 
 _ALLOWANCE = 1.25  # for such small operands as a bias
 _MOST_STEPS = 12
+_SPREAD = 4  # times
+_COST_WHEN_SPREAD, _COST_OF_A_PASS = 6, 20  # additions
 
 
 def asks_a_size(node: fx.Node) -> bool:
@@ -67,6 +69,45 @@ def recomputed(nodes: Sequence[fx.Node], kinds: Kinds) -> set[fx.Node]:
         if count <= _MOST_STEPS and sum(map(bytes_of, needed)) <= _ALLOWANCE * bytes_of(node):
             sources[node], steps[node] = needed, count
     return set(sources)
+
+
+def allowances(
+    nodes: Sequence[fx.Node], outputs: Sequence[fx.Node], kinds: Kinds
+) -> dict[fx.Node, int]:
+    """Within a region, the maps that would be worked out many times, and what each may cost.
+
+    A map is part of every pass that reads it, and runs again for each point that it is spread to.
+    """
+    inside, found = set(nodes), dict[fx.Node, int]()
+    passes: dict[fx.Node, set[object]] = {}
+    for node in reversed([each for each in nodes if kinds[each] is Kind.MAP]):
+        uses = [each for each in readers(node, kinds) if each in inside]
+        # Outputs of one shape share a loop.
+        own = [{shape_of(node.meta["val"])}] if node in outputs else []
+        groups = [*(passes.get(each, {each}) for each in uses), *own]
+        passes[node] = set[object]().union(*groups)
+        if _is_a_wide_gather(node, kinds, inside):
+            continue
+        if any(kinds[x] is Kind.MAP and _count(x) >= _SPREAD * _count(node) for x in uses):
+            found[node] = _COST_WHEN_SPREAD
+        elif any(each != passes[node] for each in groups):
+            found[node] = _COST_OF_A_PASS
+    return found
+
+
+def _count(node: fx.Node) -> int:
+    return math.prod(shape_of(node.meta["val"]))
+
+
+def _is_a_wide_gather(node: fx.Node, kinds: Kinds, inside: set[fx.Node]) -> bool:
+    """Or anything else that is far larger than all that it comes from."""
+    sources, waiting = set(), [node]
+    while waiting:
+        inputs = {viewed(each, kinds) for each in waiting.pop().all_input_nodes} - sources
+        sources |= inputs
+        waiting += [x for x in inputs if x in inside and kinds[x] is Kind.MAP]
+    ends = (x for x in sources if x not in inside or kinds[x] is not Kind.MAP)
+    return _SPREAD * sum(map(bytes_of, ends)) <= bytes_of(node)
 
 
 def forward_and_backward(

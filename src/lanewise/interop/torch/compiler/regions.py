@@ -20,7 +20,7 @@ from lanewise.interop.torch.compiler.aten import AtenRecording, Kind
 from lanewise.interop.torch.compiler.steps import Slot, Step, order_of, shape_of, stretched_axes
 from lanewise.native.function import Function
 from lanewise.ops.movement import transpose
-from lanewise.ops.views import stored
+from lanewise.ops.views import stored_if_slow
 from lanewise.runtime.dispatch import connect
 
 _MOST_NAMED = 4  # ops, in a region's name
@@ -48,8 +48,8 @@ class Recipe(NamedTuple):
     outputs: tuple[Output, ...]
     #: For each slot, as `AtenRecording.note_stretched`.
     stretched: tuple[Shape, ...]
-    #: The slots whose values go to memory, since working them out again would cost more.
-    stored: tuple[int, ...]
+    #: For the slots whose values are needed again and again, the cost beyond which they are stored.
+    allowances: dict[int, int]
 
 
 class Region(Function):
@@ -67,13 +67,15 @@ class Region(Function):
         return recording.run(self._recorded, recording, args)
 
     def _recorded(self, recording: AtenRecording, args: Sequence[object]) -> Graph:
-        steps, outputs, stretched, kept = self._recipe
+        steps, outputs, stretched, allowances = self._recipe
         values = [stand_in_for(recording, *each) for each in enumerate(args)]
         for value, axes in zip(values, stretched, strict=False):
             recording.note_stretched(value, axes)
         for number, step in enumerate(steps, len(args)):
             value = step.built(values)
-            values.append(stored.call(None, value) if number in kept else value)
+            if number in allowances:
+                value = stored_if_slow.call(None, value, allowances[number])
+            values.append(value)
             recording.note_stretched(values[number], stretched[number])
         return recording.graph(_laid_out(values[x.slot.number], x.order) for x in outputs)
 
@@ -114,7 +116,7 @@ def region_for(
     inputs: Sequence[fx.Node],
     nodes: Sequence[fx.Node],
     outputs: Sequence[fx.Node],
-    kept: Sequence[fx.Node],
+    allowances: dict[fx.Node, int],
     kinds: dict[fx.Node, Kind],
 ) -> Callable[..., tuple[torch.Tensor, ...]]:
     slots = {node: Slot(number) for number, node in enumerate([*inputs, *nodes])}
@@ -122,7 +124,7 @@ def region_for(
         tuple(Step.of(node, slots) for node in nodes),
         tuple(Output.of(slots[node], node.meta["val"]) for node in outputs),
         tuple(stretched_axes(node.meta["val"]) for node in slots),
-        tuple(slots[node].number for node in kept),
+        {slots[node].number: most for node, most in allowances.items()},
     )
     working = (x for x in nodes if kinds[x] is not Kind.VIEW and x.target is not operator.getitem)
     names = [*dict.fromkeys(node.target.overloadpacket.__name__ for node in working)]
