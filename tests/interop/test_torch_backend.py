@@ -110,6 +110,42 @@ def test_an_input_that_needs_a_gradient_is_written():
     close(*found)
 
 
+@pytest.mark.parametrize("move", [lambda h, i: h.index_select(0, i), lambda h, _: h[:, :].flip(0)])
+def test_a_table_may_be_overwritten_before_the_backward_pass(move):
+    table, index = torch.randn(4, 30), torch.randint(4, (500,))
+    rows = move(table, index)
+    weight = leaf(*rows.shape)
+    result = compiled(lambda: (move(table, index) * weight).sum())()
+    table.add_(1)
+    result.backward()
+    close(weight.grad, rows)
+
+
+def test_dropout_draws_the_same_masks_in_any_layout():
+    assert_same(lambda x: (F.dropout(x, 0.3), F.dropout(x.T, 0.3)), [leaf(6, 8)], ops={"mul"})
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_numbers_are_rounded_where_pytorch_rounds_them(dtype):
+    def function(x, *numbers):
+        pairs = [(x, n) for n in (0.1, 257.0, 7e4, *numbers)] + [(n, x) for n in numbers]
+        return [(a + b, a - b, b - a, a * b, a / b) for a, b in pairs]
+
+    args = torch.tensor([0.1, 0, 0.5, -6e4, 1e-3], dtype=dtype), *torch.tensor([0.1, 1e5])
+    assert_same(function, args, ops={"add", "sub", "mul", "div"}, tolerance=0)
+
+
+def test_a_bound_that_overflows_is_pytorchs_error():
+    for function in lambda x: x.clamp(min=-1e9), lambda x: x.add(x, alpha=1e6):
+        with pytest.raises(RuntimeError, match="overflow"):
+            compiled(function)(torch.ones(3).half())
+
+
+def test_a_first_call_in_a_level_of_the_forward_mode():
+    with torch.autograd.forward_ad.dual_level():
+        assert_same(lambda x: (x * 2).sin(), [torch.rand(3)])
+
+
 def test_an_optimiser():
     found = []
     for wrap in compiled, lambda step: step:
@@ -142,7 +178,7 @@ def test_sizes_and_numbers_vary_without_compiling_again():
 def test_sizes_that_depend_on_values():
     def function(x):
         kept = x[x[:, 0] > 0]
-        return torch.cat([kept.exp(), x]).sum(0), kept.mean(0)
+        return torch.cat([kept.exp(), x]).sum(0), kept.mean(0), kept.log_softmax(0)
 
     batches = [[torch.full((6, 2), -1.0).index_fill(0, torch.arange(n), 1)] for n in (3, 0, 1)]
     assert_same(function, *batches, ops={"exp", "mean"}, fullgraph=True)

@@ -69,7 +69,8 @@ def _gathered(src: Tensor, index: Tensor) -> Tensor:
 
 @lw.fuse
 def _taken_from_start(src: Tensor, index: Tensor, dim: int) -> Tensor:
-    places = lw.where(index < 0, index - src.shape[dim], index)  # which is out of range
+    """A negative index is moved out of range."""
+    places = lw.where(index < 0, lw.cast(index, "int64") - src.shape[dim], index)
     return lw.take_along_axis(src, places, dim) if dim else lw.gather(src, places.reshape(-1))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 from torch._decomp import get_decompositions
+from torch._prims_common import is_contiguous_or_false
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 aten = torch.ops.aten
@@ -11,7 +12,7 @@ aten = torch.ops.aten
 
 def _log_softmax(x: torch.Tensor, dim: int, half_to_float: bool) -> torch.Tensor:
     """The backward pass then keeps two numbers for each row, and the result is never stored."""
-    if not x.is_floating_point() or guard_or_false(x.numel() == 0):
+    if not (x.is_floating_point() and x.ndim and guard_or_false(x.shape[dim] > 0)):
         return NotImplemented
     wide = x.contiguous().to(torch.promote_types(x.dtype, torch.float32))
     shifted = wide - wide.amax(dim, keepdim=True)
@@ -20,8 +21,10 @@ def _log_softmax(x: torch.Tensor, dim: int, half_to_float: bool) -> torch.Tensor
 
 
 def _dropout(x: torch.Tensor, p: float, train: bool | None) -> tuple[torch.Tensor, torch.Tensor]:
-    """PyTorch draws the same mask as eagerly, and we apply it. On CUDA its op is one kernel."""
-    if not (x.is_cpu and x.is_floating_point() and train and 0 < p < 1):
+    """PyTorch draws the same mask as eagerly, and we apply it. Other layouts would draw in
+    another order, and on CUDA its op is one kernel."""
+    is_plain = x.is_cpu and x.is_floating_point() and is_contiguous_or_false(x)
+    if not (is_plain and train and 0 < p < 1):
         return NotImplemented  # type: ignore[no-any-return]
     mask = aten.bernoulli.p(torch.empty_like(x, dtype=torch.bool), 1 - p)
     return x * mask * (1 / (1 - p)), mask

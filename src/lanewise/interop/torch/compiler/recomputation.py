@@ -17,7 +17,7 @@ from torch import fx
 from torch._functorch import partitioners
 
 from lanewise.interop.torch.compiler.aten import Kind
-from lanewise.interop.torch.compiler.steps import kinds_of, shape_of, stretched_axes
+from lanewise.interop.torch.compiler.steps import is_dense, kinds_of, shape_of, stretched_axes
 
 aten = torch.ops.aten
 Kinds = dict[fx.Node, Kind]
@@ -101,7 +101,7 @@ def _count(node: fx.Node) -> int:
 
 def _is_a_wide_gather(node: fx.Node, kinds: Kinds, inside: set[fx.Node]) -> bool:
     """Or anything else that is far larger than all that it comes from."""
-    sources, waiting = set(), [node]
+    sources, waiting = set[fx.Node](), [node]
     while waiting:
         inputs = {viewed(each, kinds) for each in waiting.pop().all_input_nodes} - sources
         sources |= inputs
@@ -130,14 +130,21 @@ def _copy_into_backward(graph: fx.Graph) -> None:
     kinds, copies = kinds_of(nodes), dict[fx.Node, fx.Node]()
     changed = {viewed(node.args[0], kinds) for node in nodes if writes(node)}
     again = recomputed([x for x in nodes[:end] if not _must_be_kept(x, changed, kinds)], kinds)
+    saved = {viewed(each, kinds) for node in nodes[end:] for each in node.all_input_nodes}
+    # Eager PyTorch lets the caller overwrite the other inputs before the backward pass.
+    tables = {viewed(x, kinds) for node in again if _moves_data(node) for x in node.all_input_nodes}
+    unsaved = {node for node in tables - saved if node.op == "placeholder" and bytes_of(node)}
 
     def copy_of(node: fx.Node) -> fx.Node:
-        if viewed(node, kinds) not in again:
-            return node
-        if node not in copies:
+        base = viewed(node, kinds)
+        if node not in copies and node in unsaved:
+            with graph.inserting_before(nodes[end - 1]):
+                copies[node] = graph.call_function(aten.clone.default, (node,))
+            copies[node].meta.update(val=node.meta["val"].clone(), partitioner_tag="is_forward")
+        elif node not in copies and (base in again or base in unsaved):
             copies[node] = graph.node_copy(node, copy_of)
             copies[node].meta["partitioner_tag"] = "is_backward"
-        return copies[node]
+        return copies.get(node, node)
 
     for node in nodes[end:]:
         if node in kinds:
@@ -145,11 +152,21 @@ def _copy_into_backward(graph: fx.Graph) -> None:
                 node.args, node.kwargs = fx.map_arg((node.args, node.kwargs), copy_of)
 
 
+def _moves_data(node: fx.Node) -> bool:
+    """PyTorch's own compilers work out the other maps again, from whatever inputs they read."""
+    return torch.Tag.pointwise not in node.target.tags and node.target is not aten._to_copy.default
+
+
 def _must_be_kept(node: fx.Node, changed: set[fx.Node], kinds: Kinds) -> bool:
-    """It reads an input that will have changed. AOTAutograd clones some of those for this."""
-    inputs = [viewed(each, kinds) for each in node.all_input_nodes]
-    is_a_snapshot = node.target is aten.clone.default and inputs[0].op == "placeholder"
-    return is_a_snapshot or "recompute" in node.meta or not changed.isdisjoint(inputs)
+    """It reads an input that will have changed, or that a clone would lay out anew."""
+    bases = (viewed(each, kinds) for each in node.all_input_nodes)
+    inputs = [each for each in bases if each.op == "placeholder" and bytes_of(each)]
+    if node not in kinds or "recompute" in node.meta or not changed.isdisjoint(inputs):
+        return True
+    if node.target is aten.clone.default:  # AOTAutograd's, of an input that it writes later
+        return bool(inputs)
+    is_a_map = kinds[node] is Kind.MAP
+    return is_a_map and _moves_data(node) and not all(is_dense(x.meta["val"]) for x in inputs)
 
 
 def writes(node: fx.Node) -> bool:

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 import torch
 from torch import fx
+from torch.utils._python_dispatch import _disable_current_modes
 
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, OutOfRangeError
 from lanewise.core.shapes import Shape, common_order, dense_strides
@@ -17,7 +18,9 @@ from lanewise.core.spec import ArraySpec
 from lanewise.graph.graph import Graph, as_tuple
 from lanewise.graph.stand_ins import StandIn, stand_in_for
 from lanewise.interop.torch.compiler.aten import AtenRecording, Kind
+from lanewise.interop.torch.compiler.aten.table import permuted_back
 from lanewise.interop.torch.compiler.steps import Slot, Step, order_of, shape_of, stretched_axes
+from lanewise.interop.torch.state import mode_count
 from lanewise.native.function import Function
 from lanewise.ops.movement import transpose
 from lanewise.ops.views import stored_if_slow
@@ -80,6 +83,9 @@ class Region(Function):
         return recording.graph(_laid_out(values[x.slot.number], x.order) for x in outputs)
 
     def run(self, *args: object) -> tuple[torch.Tensor, ...]:
+        if mode_count():  # AOTAutograd watches a graph's first run through one.
+            with _disable_current_modes():
+                return self.run(*args)
         try:
             results = as_tuple(self.call(None, *args))
         except (InvalidArgumentError, InvalidTypeError, OutOfRangeError):
@@ -105,7 +111,7 @@ def _restride(x: torch.Tensor, order: Shape) -> None:
 
 
 def _laid_out(x: StandIn, order: Shape) -> StandIn:
-    return transpose(x, order)._permuted(tuple(map(order.index, range(x.ndim))))
+    return permuted_back(transpose(x, order), order)
 
 
 #: Equal layers share their plans.

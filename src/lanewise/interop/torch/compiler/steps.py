@@ -133,7 +133,7 @@ def used_results(node: fx.Node) -> list[Any]:
     return [each if number in used else None for number, each in enumerate(example)]
 
 
-def _is_dense(x: torch.Tensor) -> bool:
+def is_dense(x: torch.Tensor) -> bool:
     shape = shape_of(x)
     pairs = zip(shape, x.stride(), dense_strides(shape, 1, order_of(x)), strict=True)
     fits = all(extent == 1 or hint(step) == wanted for extent, step, wanted in pairs)
@@ -171,7 +171,7 @@ def _is_served(node: fx.Node, record: Record, tried: dict[str, bool]) -> bool:
         return False
     if len({each.device for each in tensors}) > 1:
         return False
-    if record.kind is not Kind.VIEW and not all(map(_is_dense, results)):
+    if record.kind is not Kind.VIEW and not all(map(is_dense, results)):
         return False
     step = Step.of(node, {each: Slot(at) for at, each in enumerate(node.all_input_nodes)})
     shapes = [None if each is None else shape_of(each) for each in used_results(node)]

@@ -12,10 +12,10 @@ from torch.utils._sympy.reference import PythonReferenceAnalysis
 from lanewise.interop.torch.compiler.recomputation import asks_a_size
 
 
-def compute_sizes(graph: fx.Graph, ours: Collection[fx.Node]) -> set[fx.Node]:
-    """Replaces questions about our nodes with arithmetic. Gives the nodes that are left asking."""
+def compute_sizes(graph: fx.Graph, ours: Collection[fx.Node]) -> None:
+    """Replaces questions about our nodes with arithmetic. One that is left keeps its tensor."""
     known: dict[object, tuple[fx.Node, int | None]] = {}  # each symbol's node, and axis
-    tracer, left = fx.proxy.GraphAppendingTracer(graph), set()
+    tracer = fx.proxy.GraphAppendingTracer(graph)
 
     def proxy_for(symbol: object) -> fx.Proxy:
         node, axis = known[symbol]
@@ -28,7 +28,6 @@ def compute_sizes(graph: fx.Graph, ours: Collection[fx.Node]) -> set[fx.Node]:
         if asks_a_size(node) and node.args[0] in ours:
             formula = example.node.expr if isinstance(example, torch.SymInt) else None
             if formula is None or not formula.free_symbols <= known.keys():
-                left.add(node)
                 continue
             with graph.inserting_before(node):
                 proxies = {symbol: proxy_for(symbol) for symbol in formula.free_symbols}
@@ -40,4 +39,3 @@ def compute_sizes(graph: fx.Graph, ours: Collection[fx.Node]) -> set[fx.Node]:
             for axis, extent in enumerate(example.shape):
                 if isinstance(extent, torch.SymInt):
                     known.setdefault(extent.node.expr, (node, axis))
-    return left

@@ -19,6 +19,7 @@ from lanewise.interop.torch.compiler.aten.table import (
     held,
     is_the_same_along,
     only_if,
+    permuted_back,
     widened,
 )
 from lanewise.ops.checks import require
@@ -113,8 +114,7 @@ class _Scatter(NamedTuple):
         index = held(self.places, INT64)
         require(index >= 0, "index >= 0", "it is out of range")
         x, updates = self.x._permuted(order), self.updates._permuted(order)
-        result = scatter(x, index, updates)
-        return result._permuted(tuple(map(order.index, range(x.ndim))))
+        return permuted_back(scatter(x, index, updates), order)
 
     def reduced(self, reduce: str, include_self: bool = True) -> StandIn:
         x, index, updates, axis = self
@@ -226,8 +226,7 @@ def _index_put(
     wrapped = where(index < 0, held(index, INT64) + joined.shape[axis], index)
     call = _Scatter(joined, from_start(wrapped.ravel()), updates, axis)
     result = call.reduced("sum") if accumulate else call.written()
-    back = tuple(map(order.index, range(x.ndim)))
-    return result.reshape(tuple(x.shape[each] for each in order))._permuted(back)
+    return permuted_back(result.reshape(tuple(x.shape[each] for each in order)), order)
 
 
 def _table_gradient(rows: StandIn, index: StandIn, size: int, padding: int) -> StandIn:

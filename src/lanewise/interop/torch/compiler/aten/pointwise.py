@@ -9,6 +9,7 @@ from functools import partial
 
 import torch
 
+from lanewise.core.device import CPU
 from lanewise.core.dtypes import BOOL, DType, as_dtype
 from lanewise.core.scalars import largest
 from lanewise.core.sizes import Size
@@ -24,7 +25,7 @@ from lanewise.interop.torch.compiler.aten.table import (
 )
 from lanewise.ops import elementwise, exact, transcendental
 from lanewise.ops.checks import require
-from lanewise.ops.elementwise import isnan, maximum, minimum, where
+from lanewise.ops.elementwise import isnan, where
 
 for _module, _names in {
     transcendental: "exp exp2 expm1 log log2 log10 log1p erf erfc sigmoid rsqrt sin cos tan asin "
@@ -38,7 +39,6 @@ for _module, _names in {
 computes("round.default")(exact.round)
 computes("abs")(elementwise.absolute)
 computes("neg")(elementwise.negative)
-computes("mul")(elementwise.multiply)
 computes("bitwise_not")(exact.bitwise_invert)
 computes("bitwise_left_shift __lshift__")(exact.bitwise_left_shift)
 computes("bitwise_right_shift __rshift__")(exact.bitwise_right_shift)
@@ -46,29 +46,38 @@ computes("sign sgn")(lambda x: where(isnan(x), False, exact.sign(x)))
 computes("frac")(lambda x: x - exact.trunc(x))
 computes("fmax")(lambda x, y: where((x >= y) | isnan(y), x, y))
 computes("fmin")(lambda x, y: where((x <= y) | isnan(y), x, y))
-computes("addcmul")(lambda x, y, z, *, value: x + _scaled(y, value) * z)
-computes("addcdiv")(lambda x, y, z, *, value: x + _scaled(y, value) / z)
-
-
-def _scaled(x: Operand, alpha: float) -> Operand:
-    return x if type(alpha) in (bool, int, float) and alpha == 1 else elementwise.multiply(x, alpha)
-
-
-@computes("add")
-def _add(x: StandIn, y: Operand, alpha: float) -> StandIn:
-    return x + _scaled(y, alpha)
-
-
-@computes("sub")
-def _subtract(x: Operand, y: Operand, alpha: float) -> StandIn:
-    return elementwise.subtract(x, _scaled(y, alpha))
-
-
-computes("rsub")(lambda x, y, alpha: _subtract(y, x, alpha))
+computes("addcmul")(lambda x, y, z, *, value: x + y * held(value, y.element) * z)
+computes("addcdiv")(lambda x, y, z, *, value: x + y * held(value, y.element) / z)
 
 
 def _operands(dtype: DType, *operands: Operand) -> list[StandIn]:
     return [held(widened(x, dtype), working(dtype)) for x in operands]
+
+
+def _is_on_the_cpu(*operands: Operand) -> bool:
+    return any(isinstance(x, StandIn) and x.device == CPU for x in operands)
+
+
+def _terms(dtype: DType, x: Operand, y: Operand, alpha: Operand) -> list[StandIn]:
+    """The CPU rounds a number to a half float before it adds it."""
+    is_plain = type(alpha) in (bool, int, float) and alpha == 1
+    if _is_on_the_cpu(x, y):
+        x, y, alpha = held(x, dtype), held(y, dtype), exactly(alpha, dtype)
+    x, y, scale = _operands(dtype, x, y, alpha)
+    return [x, y if is_plain else y * scale]
+
+
+def _factors(dtype: DType, x: Operand, y: Operand) -> list[StandIn]:
+    """The CPU rounds the first, but not a second that is a number or a 0-d tensor."""
+    if not (_is_on_the_cpu(x, y) and getattr(y, "ndim", 0) == 0):
+        return _operands(dtype, x, y)
+    return [*_operands(dtype, held(x, dtype)), held(y, working(dtype))]
+
+
+builds("add")(lambda dtype, x, y, alpha: operator.add(*_terms(dtype, x, y, alpha)))
+builds("sub")(lambda dtype, x, y, alpha: operator.sub(*_terms(dtype, x, y, alpha)))
+builds("rsub")(lambda dtype, x, y, alpha: operator.sub(*_terms(dtype, y, x, alpha)))
+builds("mul")(lambda dtype, x, y: operator.mul(*_factors(dtype, x, y)))
 
 
 def _quotient_operands(dtype: DType, x: Operand, y: Operand) -> list[StandIn]:
@@ -83,7 +92,7 @@ def _quotient_operands(dtype: DType, x: Operand, y: Operand) -> list[StandIn]:
 @builds("div")
 def _divide(dtype: DType, x: Operand, y: Operand, rounding_mode: str | None = None) -> StandIn:
     if rounding_mode is None:
-        x, y = _operands(dtype, x, y)
+        x, y = _factors(dtype, x, y)
         return x / y
     x, y = _quotient_operands(dtype, x, y)
     if rounding_mode == "floor":
@@ -138,15 +147,17 @@ def _xlogy(dtype: DType, x: Operand, y: Operand) -> StandIn:
     return where((x == 0) & ~isnan(y), 0, x * transcendental.log(y))
 
 
-@computes("clamp")
-def _clamp(x: StandIn, low: Operand | None, high: Operand | None) -> StandIn:
-    x = x if low is None else maximum(x, low)
-    return x if high is None else minimum(x, high)
+@builds("clamp clamp_min hardtanh")
+def _clamp(dtype: DType, x: StandIn, low: Operand | None, high: Operand | None = None) -> StandIn:
+    x = held(x, dtype)
+    for bound, beats in (low, operator.gt), (high, operator.lt):
+        if bound is not None:
+            limit = held(bound, dtype) if isinstance(bound, StandIn) else exactly(bound, dtype)
+            x = where(beats(limit, x) | isnan(limit), limit, x)
+    return x
 
 
-computes("clamp_min")(maximum)
-computes("clamp_max")(minimum)
-computes("hardtanh")(_clamp)
+builds("clamp_max")(lambda dtype, x, high: _clamp(dtype, x, None, high))
 
 
 @builds("nan_to_num")

@@ -104,10 +104,12 @@ def held(x: Operand, dtype: DType) -> StandIn:
 
 
 def widened(x: Any, dtype: DType) -> Any:
-    """A tensor is rounded to the op's dtype first, but a 0-d one is not, and nor is a number."""
-    if not isinstance(x, StandIn):
-        return x
-    return held(held(x, dtype) if x.ndim else x, working(dtype))
+    """A tensor is rounded to the op's dtype first, but a number is not."""
+    return held(held(x, dtype), working(dtype)) if isinstance(x, StandIn) else x
+
+
+def permuted_back(x: StandIn, order: Shape) -> StandIn:
+    return x._permuted(tuple(map(order.index, range(x.ndim))))
 
 
 def only_if(condition: object) -> None:
