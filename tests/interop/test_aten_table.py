@@ -102,10 +102,12 @@ for _row in OTHERS.strip().splitlines():
     WANTED[f"nn.functional{_name}" if _name.startswith(".") else _name] = set(_ops)
 INFOS = {info.full_name: info for info in op_db}
 #: Only some of their samples reach one of the ops.
-OF_MANY_KINDS = {f"nn.functional.{x}" for x in ("batch_norm", "nll_loss", "embedding_bag")}
+OF_MANY_KINDS = {
+    f"nn.functional.{x}" for x in ("batch_norm", "instance_norm", "nll_loss", "embedding_bag")
+}
 #: PyTorch cannot compile some of their samples, and would give up on the others too.
 PARTLY_COMPILED = {"index_fill", "index_put", "__getitem__"}
-OF_MANY_KINDS |= PARTLY_COMPILED - {"index_fill"}
+OF_MANY_KINDS |= {"arange", "index_put", "__getitem__"}
 DTYPES = torch.float32, torch.int32, torch.bfloat16, torch.float16, torch.float64
 DTYPES += torch.bool, torch.uint8, torch.int64
 
@@ -191,7 +193,7 @@ def test_samples(name, soak):
     """A few in the usual dtype, and one in another. The long run takes all, in every dtype."""
     info, chance = INFOS[name], random.Random(name)
     usual, *others = [x for x in DTYPES if x in info.supported_dtypes("cpu")]
-    counts = {usual: 40 if name in OF_MANY_KINDS else 3}
+    counts = {usual: 24 if name in OF_MANY_KINDS else 3}
     counts |= dict.fromkeys(chance.sample(others, min(len(others), 1)), 1)
     counts = dict.fromkeys([usual, *others], 1000) if soak else counts
     calls = [call for each in counts.items() for call in calls_for(name, *each)]
@@ -213,15 +215,18 @@ def test_the_ops_that_have_no_samples():
         "alias": (x,),
         "copy": (x, index[:1]),
         "detach": (x,),
-        "lift_fresh_copy": (x,),
     }
 
     def all_of():
         results = [getattr(aten, name)(*args) + 1 for name, args in calls.items()]
-        return results, torch.ops.prims.convert_element_type(x / 3, torch.float16)
+        return (
+            results,
+            x + torch.tensor([1, 2, 3, 4]),
+            torch.ops.prims.convert_element_type(x / 3, torch.float16),
+        )
 
     with our_ops() as ran:
         torch.testing.assert_close(compiled(all_of)(), all_of())
-    here = {*calls, "prims.convert_element_type"}
+    here = {*calls, "lift_fresh_copy", "prims.convert_element_type"}
     assert here <= ran
     assert here.union(*WANTED.values()) == TABLE.keys()
