@@ -118,8 +118,8 @@ class Frame:
         if isinstance(step, int) and shift.lanes == 1:
             length = abs(step) * self.tile.steps
             offsets = list(range(0, length, LINE))
-            if ends_too and length > 1:
-                offsets.append(length - 1)
+            if ends_too and length != 1:  # A value for the whole tile has no length.
+                offsets.append(max(length - 1, 0))
             for offset in offsets:
                 (self.cursor[operand] + shift + (offset if step > 0 else -offset)).prefetch()
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from lanewise.core.dtypes import BOOL
 from lanewise.core.sizes import larger, smaller
-from lanewise.ir.expr import Access, Buffer, const, load
+from lanewise.ir.expr import Access, Buffer, const, load, loads
 from lanewise.ir.loops import ReduceLoop, Store
 from lanewise.ir.reducer import Reducer
 from lanewise.jit.host import Host
@@ -83,7 +83,10 @@ def plan_reduction(host: Host, loop: ReduceLoop) -> list[Launch]:
     kept = [axis for axis in range(len(loop.shape)) if axis not in loop.axes]
     if loop.reducer.stops_early and space.extent(kept) == 1 and not space.is_small:
         return _search(host, loop)
-    space, (outer, _) = space.simplified([kept, loop.axes], space.sources)
+    is_picked = any(node.args for node in loads(loop.inputs))
+    # The strides of an index say nothing of how far it jumps.
+    leaders = space.targets if is_picked and len(loop.axes) == 1 else space.sources
+    space, (outer, _) = space.simplified([kept, loop.axes], leaders)
     axes = list(range(len(space.shape)))
     problem = _Problem(host, space, loop.reducer, axes[:outer], axes[outer:])
     kept, reduced = problem.kept, problem.reduced
@@ -93,7 +96,8 @@ def plan_reduction(host: Host, loop: ReduceLoop) -> list[Launch]:
     contiguous = all(space.known(reduced[-1])[source] is not None for source in space.sources)
     paces = [space.pace(axis, space.sources) for axis in (reduced[-1], *kept[-1:])]
     if not kept or paces[0] <= paces[1] or (contiguous and paces[0] < math.inf):
-        if inner > problem.short_row:
+        # Lanes across rows that an index has picked would each be loaded alone.
+        if inner > problem.short_row or (is_picked and contiguous and inner >= 8):
             return _by_rows(problem, reduced[-1], [])
         if large and reduced[1:] and space.shape[reduced[-2]] >= _LONG_ROW:
             return _by_rows(problem, reduced[-2], reduced[-1:])

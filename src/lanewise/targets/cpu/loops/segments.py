@@ -25,6 +25,7 @@ from lanewise.targets.cpu.loops.space import CHUNK_BYTES, SMALL, Space, fitted, 
 from lanewise.targets.cpu.loops.tables import CACHED_TABLE, plan_tables, slabs_for
 
 _PIECE = 1024  # rows of a long group
+_MOST_PARTS_TOGETHER = 8  # of a row, such as the heads of attention
 _MOSTLY_EMPTY = 32  # groups to a row; beyond it, tables cost more than a fill and a sort
 _SPARSE = 8  # groups to a row; beyond it, work in place is in proportion to the rows alone
 
@@ -87,16 +88,19 @@ def _by_sorting(
         relabelled=sparse,
         role="merge" if slots else "whole",
     )
+    parts = cut(others, _MOST_PARTS_TOGETHER)
     parameters = GroupParameters(
         space.addressing(inner),
-        shares=cut(count + size, ceil_div(2 * CHUNK_BYTES, row_bytes)),
+        shares=cut(
+            count + size, ceil_div(2 * CHUNK_BYTES, row_bytes * smaller(others, parts.piece))
+        ),
         order=Place(groups.order),
         starts=Place(groups.starts),
         labels=Place(labels),
         row=space.axis(ROW).strides,
         group=space.axis(GROUP).strides,
         columns=columns,
-        others=cut(others, 1),
+        others=parts,
         outer=space.nest(outer),
         rows=count,
         size=size,
@@ -106,7 +110,7 @@ def _by_sorting(
         partials=Place(Buffer(others * slots * pitch * bytes_of(reducer.state))),
         ahead=rows_ahead(row_bytes),
     )
-    chunks, work = columns.parts * others, (count + size) * row_bytes * columns.parts * others
+    chunks, work = columns.parts * parts.parts, (count + size) * row_bytes * columns.parts * others
     if slots:
         pieces = replace(kernel, role="pieces", writes=())
         own = parameters._replace(shares=cut(slots, 1))

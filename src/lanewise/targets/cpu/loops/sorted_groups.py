@@ -6,7 +6,8 @@ pieces of a fixed length, by any thread, so one hot label is no slower than many
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ from lanewise.targets.cpu.loops.sorting import Integers
 BATCH = 32  # rows; no block's limit is lower
 LONG_STATE = 128  # bytes; such a state is too slow to step with one element at a time
 _ROWS_ABREAST = 8
+_NEIGHBOURS = 8  # groups, whose indices and weights stay in the cache for a row's other parts
 
 Finish = Callable[[Register, Register, Words], None]
 
@@ -84,7 +86,7 @@ class _Emitter:
         self.p = p = k.parameters(GroupParameters)
         self.share, self.first, self.last = k.piece(p.shares)
         self.column_part, self.begin, self.end = k.piece(p.columns)
-        self.other = k.piece(p.others)[0]
+        self.other, *self.others = k.piece(p.others)
         self.order, self.starts = (
             Integers(k.passed(each), kernel.index) for each in (p.order, p.starts)
         )
@@ -94,17 +96,31 @@ class _Emitter:
         self.columns = Columns(k, self.folder, self.begin, self.end)
 
     def emit(self) -> None:
-        k, p = self.k, self.p
-        with k.points(p.outer, k.origin(self.kernel.operands), self.other, self.other + 1) as top:
-            if self.kernel.role == "pieces":
+        k = self.k
+        if self.kernel.role == "pieces":
+            with self._each_other() as top:
                 self._fold_piece(top)
-                return
-            lowest = self._first_group(lambda group: self.starts[group] + group >= self.first)
-            highest = self._first_group(lambda group: self.starts[group] + group >= self.last)
-            with k.range(lowest, highest) as group:
-                start, stop = self.starts[group], self.starts[group + 1]
-                with k.when(stop > start if self.kernel.in_place else k.value(1, BOOL)):
-                    self._fold_group(top, group, start, stop)
+            return
+        lowest = self._first_group(lambda group: self.starts[group] + group >= self.first)
+        highest = self._first_group(lambda group: self.starts[group] + group >= self.last)
+        with (
+            k.range(lowest, highest, _NEIGHBOURS) as first,
+            self._each_other() as top,
+            k.range(first, highest.min(first + _NEIGHBOURS)) as group,
+        ):
+            start, stop = self.starts[group], self.starts[group + 1]
+            with k.when(stop > start if self.kernel.in_place else k.value(1, BOOL)):
+                self._fold_group(top, group, start, stop)
+
+    @contextmanager
+    def _each_other(self) -> Iterator[Cursor]:
+        k, origin = self.k, self.k.origin(self.kernel.operands)
+        with (
+            k.range(*self.others) as other,
+            k.points(self.p.outer, origin, other, other + 1) as top,
+        ):
+            self.other = other
+            yield top
 
     def _first_group(self, is_past: Callable[[Register], Register]) -> Register:
         """A binary search, which gives `size` if no group is past."""

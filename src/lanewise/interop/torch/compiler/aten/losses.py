@@ -8,12 +8,14 @@ from lanewise.core.dtypes import INT32, INT64, DType
 from lanewise.graph.stand_ins import StandIn
 from lanewise.interop.torch.compiler.aten.activations import log_sigmoid
 from lanewise.interop.torch.compiler.aten.indexing import from_start
+from lanewise.interop.torch.compiler.aten.reductions import by_rows
 from lanewise.interop.torch.compiler.aten.table import (
     Kind,
     builds,
     computes,
     held,
     only_if,
+    recording_for,
     widened,
     working,
 )
@@ -31,7 +33,7 @@ _LEAST_LOG, _LEAST_SPREAD = -100, 1e-12  # PyTorch's bounds, for a probability o
 def _reduced(losses: StandIn, reduction: int) -> StandIn:
     if reduction == _NONE:
         return losses
-    return statistics.mean(losses) if reduction == _MEAN else statistics.sum(losses)
+    return by_rows(statistics.mean if reduction == _MEAN else statistics.sum, losses)
 
 
 def _shared(g: StandIn, slopes: StandIn, reduction: int) -> StandIn:
@@ -141,4 +143,7 @@ def _likelihood_backward(
     g = widened(g, dtype) / widened(total, dtype) if reduction == _MEAN else widened(g, dtype)
     slopes: StandIn = stored.call(None, where(counts, -g * weights, 0))
     places = held(along_axis(counting(x.shape[1]), 1, x.ndim), INT32)
-    return where(places == held(classes, INT32)[:, None], slopes[:, None], 0)
+    chosen: StandIn = stored.call(None, held(classes, INT32))
+    result = where(places == chosen[:, None], slopes[:, None], 0)
+    recording_for(x).totals[result.ref, 1] = slopes[:, None]
+    return result

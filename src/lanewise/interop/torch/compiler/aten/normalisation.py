@@ -7,9 +7,16 @@ from collections.abc import Sequence
 from functools import partial
 
 from lanewise.core.dtypes import DType
-from lanewise.core.shapes import Shape
+from lanewise.core.shapes import Shape, as_axis
 from lanewise.graph.stand_ins import StandIn
-from lanewise.interop.torch.compiler.aten.table import Kind, builds, held, only_if, working
+from lanewise.interop.torch.compiler.aten.table import (
+    Kind,
+    builds,
+    held,
+    only_if,
+    recording_for,
+    working,
+)
 from lanewise.ops import statistics
 from lanewise.ops.elementwise import sqrt, where
 from lanewise.ops.transcendental import exp
@@ -52,7 +59,8 @@ def _softmax_backward(_: DType, g: StandIn, shares: StandIn, dim: int, _dtype: o
 
 @normalises("_log_softmax_backward_data")
 def _log_softmax_backward(_: DType, g: StandIn, logs: StandIn, dim: int, _dtype: object) -> StandIn:
-    return _wide(g) - exp(_wide(logs)) * _total(_wide(g), dim)
+    known = recording_for(g).totals.get((g.ref, as_axis(dim, g.ndim)))
+    return _wide(g) - exp(_wide(logs)) * (_total(_wide(g), dim) if known is None else known)
 
 
 def _moments(x: StandIn, axes: Shape) -> tuple[StandIn, StandIn]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from lanewise.core.dtypes import BOOL, DType
+from lanewise.core.dtypes import BOOL, FLOAT32, DType
 from lanewise.core.shapes import Shape, as_axes
 from lanewise.core.sizes import smaller
 from lanewise.graph.stand_ins import StandIn
@@ -22,6 +22,8 @@ Dims = int | Sequence[int] | None
 Reduce = Callable[..., StandIn]
 
 reduces = partial(builds, kind=Kind.PASS)
+
+_LONG_ROW = 256
 
 
 def _axes(x: StandIn, dims: Dims) -> Shape:
@@ -42,7 +44,20 @@ def _as_it_is(
     return reduce(x, _axes(x, dims), keepdim=keepdim)
 
 
-for _name in ("sum", "nansum", "mean", "prod"):
+def by_rows(
+    reduce: Reduce, x: StandIn, axes: Shape | None = None, keepdim: bool = False
+) -> StandIn:
+    """A sum or mean. That of all the elements takes each long row first, and so can share its
+    pass with the norms and softmaxes of those rows."""
+    is_whole = axes is None or len(axes) == x.ndim
+    if is_whole and x.ndim > 1 and x.element is FLOAT32 and x.shape[-1] >= _LONG_ROW:
+        x = reduce(x, -1, keepdim=True)
+    return reduce(x, axes, keepdim=keepdim)
+
+
+for _name in ("sum", "mean"):
+    reduces(_name)(partial(_in_dtype, partial(by_rows, getattr(statistics, _name))))
+for _name in ("nansum", "prod"):
     reduces(_name)(partial(_in_dtype, getattr(statistics, _name)))
 reduces("amax max.default")(partial(_as_it_is, statistics.max))
 reduces("amin min.default")(partial(_as_it_is, statistics.min))

@@ -82,6 +82,8 @@ class AtenRecording(Recording):
     def __init__(self, device: Device) -> None:
         super().__init__(device, symbolic=True)
         self._stretched: dict[Ref, Shape] = {}
+        #: The sums that a builder has known without adding, by the value and the axis.
+        self.totals: dict[tuple[Ref, int], StandIn] = {}
 
     def note_stretched(self, x: object, axes: Shape) -> None:
         """PyTorch's stride is 0 along these axes."""
@@ -90,7 +92,11 @@ class AtenRecording(Recording):
 
 
 def is_the_same_along(x: StandIn, axis: int) -> bool:
-    return axis in cast(AtenRecording, x.recording)._stretched.get(x.ref, ()) or x.shape[axis] == 1
+    return axis in recording_for(x)._stretched.get(x.ref, ()) or x.shape[axis] == 1
+
+
+def recording_for(x: StandIn) -> AtenRecording:
+    return cast(AtenRecording, x.recording)
 
 
 def working(dtype: DType) -> DType:
