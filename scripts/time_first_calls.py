@@ -30,7 +30,7 @@ def seconds(*case):
 
 
 print("| Case | lanewise, s | Inductor, s | Share |\n|---|--:|--:|--:|")
-for tier in "models", "graphs":
+for tier in "graphs", "models":
     for case in tiers.choose(tier, "".join(sys.argv[1:]), only_quick=False):
         ours, theirs = (seconds(tier, case.name, each) for each in ("lanewise", "inductor"))
         print(f"| {case.name} | {ours:.1f} | {theirs:.1f} | {ours / theirs:.2f} |", flush=True)

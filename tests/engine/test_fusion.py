@@ -108,6 +108,25 @@ def test_message_passing_folds_the_gather_into_the_group_sum():
         assert explanation.passes == 1 and explanation.scratch < h[source].nbytes / 4
 
 
+@pytest.mark.parametrize(("heads", "width"), [(4, 16), (3, 8), (2, 15), (9, 17), (17, 7)])
+def test_the_sums_of_attention_over_several_heads(heads, width):
+    rng, nodes, edges = np.random.default_rng(0), 1203, 9000
+    h = rng.integers(0, 9, (nodes, heads, width)).astype("f4")
+    w = rng.integers(0, 9, (edges, heads, 1)).astype("f4")
+    source, target = rng.integers(0, nodes, (2, edges))
+    target[::2] = 5  # a group that is summed in pieces
+
+    @lw.fuse
+    def step(h, w, source, target):
+        rows = lw.gather(h, source)
+        return lw.segment_reduce(rows * w, target, nodes), lw.sum(rows * lw.gather(h, target), -1)
+
+    sums, scores = step(h, w, source, target)
+    np.add.at(wanted := np.zeros_like(h), target, h[source] * w)
+    same(sums, wanted)
+    same(scores, (h[source] * h[target]).sum(-1))
+
+
 def test_computed_indices_are_checked_even_if_the_result_is_unused():
     index = np.array([0, 1, 2])
     with pytest.raises(lw.OutOfRangeError, match="bincount: index 4 at position 2"):

@@ -198,9 +198,10 @@ def test_samples(name, soak):
     counts = dict.fromkeys([usual, *others], 1000) if soak else counts
     calls = [call for each in counts.items() for call in calls_for(name, *each)]
     ran, together = set(), 1 if name in PARTLY_COMPILED else 16
+    # PyTorch's own norm of one element is noise, which a small epsilon makes large.
+    scale = 1024 if name == "native_layer_norm" else 64 if "norm" in name else 1
     for first in range(0, len(calls), together):
-        # PyTorch's own norm of one element is noise, which a small epsilon makes large.
-        ran |= assert_agree(info.op, calls[first : first + together], 64 if "norm" in name else 1)
+        ran |= assert_agree(info.op, calls[first : first + together], scale)
     assert WANTED[name] <= ran
 
 

@@ -65,6 +65,8 @@ def test_it_installs_and_runs_outside_the_checkout(source, project, tmp_path):
     run(*install, source(project), cwd=tmp_path)
     assert files_of(site / "lanewise") == files_of(project / "src/lanewise")
     assert (site / "lanewise/py.typed").exists()
+    (entry_points,) = site.glob("lanewise-*.dist-info/entry_points.txt")
+    assert "[torch_dynamo_backends]\nlanewise = " in entry_points.read_text()
     shutil.rmtree(project)
 
     outside = {"cwd": tmp_path, "PYTHONPATH": str(site)}

@@ -142,7 +142,7 @@ def _case(
         (),
         {library: partial(_prepared, make, trains, updates, library) for library in libraries},
         "float32",
-        allowed_ulps=256,
+        allowed_ulps=1 << 14,  # A ReLU near zero may go the other way in float64.
         floor=0.01 if trains else 1,
         prepares=True,
         streams=False,

@@ -118,7 +118,7 @@ def _by_rows(problem: _Problem, main: int, short: list[int]) -> list[Launch]:
     if short:
         lanes = max(32 // widest, floor_power_of_two(lanes * (width & -width) // width))
     elif extent < _LONG_ROW:
-        lanes = min(lanes, SHORT)
+        lanes = fitted(min(lanes, SHORT), extent)
     tile = Tile(lanes, space.compiled_in(short))
     room = CHUNK_BYTES // (problem.point_bytes * width)
     columns = cut(extent, smaller(larger(room, extent // 1024), LONGEST_CHUNK), 64)
