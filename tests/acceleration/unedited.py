@@ -4,6 +4,7 @@ import ast
 import contextlib
 import inspect
 import sys
+import threading
 from functools import partial
 from unittest import mock
 
@@ -16,6 +17,7 @@ from lanewise.acceleration import launching, modes, programs, warmth
 from lanewise.acceleration.following import with_code
 
 MODE = launching.mode_for("__main__")
+_PARSING = threading.Lock()  # Before Python 3.11.8, two threads that parse may get a SystemError.
 
 
 def lazily(function):
@@ -54,7 +56,8 @@ class _Raising(ast.NodeTransformer):
 
 def _as_a_module(source, prepare, function):
     """Its body runs at module level. What it leaves in its globals is among its results."""
-    body = [_Raising().visit(each) for each in ast.parse(source).body[-1].body]
+    with _PARSING:
+        body = [_Raising().visit(each) for each in ast.parse(source).body[-1].body]
     module = ast.fix_missing_locations(ast.Module(body, []))
     code, names = compile(module, function.__code__.co_filename, "exec"), function.__globals__
     own = [name for name in function.__code__.co_varnames if name not in ("box", "log", "rng")]
