@@ -121,6 +121,20 @@ def test_a_table_may_be_overwritten_before_the_backward_pass(move):
     close(weight.grad, rows)
 
 
+@pytest.mark.parametrize("step", [torch.exp, lambda x: x.log_softmax(1)])
+def test_an_input_that_eager_does_not_keep_may_be_overwritten(step):
+    def function(x):
+        return (step(x) * 3).sum()
+
+    x = leaf(40, 300)
+    (wanted,) = torch.autograd.grad(function(x), x)
+    with our_ops() as ran:
+        result = compiled(function)(x)
+        x.data.mul_(2)
+        close(torch.autograd.grad(result, x)[0], wanted, rtol=1e-4, atol=1e-4)
+    assert "exp" in ran
+
+
 def test_dropout_draws_the_same_masks_in_any_layout():
     assert_same(lambda x: (F.dropout(x, 0.3), F.dropout(x.T, 0.3)), [leaf(6, 8)], ops={"mul"})
 

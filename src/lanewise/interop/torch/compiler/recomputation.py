@@ -132,8 +132,8 @@ def _copy_into_backward(graph: fx.Graph) -> None:
     again = recomputed([x for x in nodes[:end] if not _must_be_kept(x, changed, kinds)], kinds)
     saved = {viewed(each, kinds) for node in nodes[end:] for each in node.all_input_nodes}
     # Eager PyTorch lets the caller overwrite the other inputs before the backward pass.
-    tables = {viewed(x, kinds) for node in again if _moves_data(node) for x in node.all_input_nodes}
-    unsaved = {node for node in tables - saved if node.op == "placeholder" and bytes_of(node)}
+    read = {viewed(x, kinds) for node in again for x in node.all_input_nodes}
+    unsaved = {node for node in read - saved if node.op == "placeholder" and bytes_of(node)}
 
     def copy_of(node: fx.Node) -> fx.Node:
         base = viewed(node, kinds)
@@ -152,11 +152,6 @@ def _copy_into_backward(graph: fx.Graph) -> None:
                 node.args, node.kwargs = fx.map_arg((node.args, node.kwargs), copy_of)
 
 
-def _moves_data(node: fx.Node) -> bool:
-    """PyTorch's own compilers work out the other maps again, from whatever inputs they read."""
-    return torch.Tag.pointwise not in node.target.tags and node.target is not aten._to_copy.default
-
-
 def _must_be_kept(node: fx.Node, changed: set[fx.Node], kinds: Kinds) -> bool:
     """It reads an input that will have changed, or that a clone would lay out anew."""
     bases = (viewed(each, kinds) for each in node.all_input_nodes)
@@ -165,8 +160,7 @@ def _must_be_kept(node: fx.Node, changed: set[fx.Node], kinds: Kinds) -> bool:
         return True
     if node.target is aten.clone.default:  # AOTAutograd's, of an input that it writes later
         return bool(inputs)
-    is_a_map = kinds[node] is Kind.MAP
-    return is_a_map and _moves_data(node) and not all(is_dense(x.meta["val"]) for x in inputs)
+    return not all(is_dense(x.meta["val"]) for x in inputs)
 
 
 def writes(node: fx.Node) -> bool:
