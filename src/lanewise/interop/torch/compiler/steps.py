@@ -23,9 +23,9 @@ from lanewise.interop.torch.compiler.aten.table import (
     Kind,
     Record,
     called,
+    held,
     record_for,
 )
-from lanewise.ops.elementwise import cast as converted
 
 _DTYPES = {
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
@@ -80,7 +80,7 @@ class Step(NamedTuple):
 
 
 def _in_dtype(x: StandIn, dtype: DType | None) -> StandIn:
-    return x if dtype is None or x.element is dtype else converted(x, dtype)
+    return x if dtype is None else held(x, dtype)
 
 
 def _record_for(target: object) -> Record | None:
