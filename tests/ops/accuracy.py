@@ -139,6 +139,11 @@ def inputs(name, dtype, count, seed=0):
     if name == "pow":  # results of every size, from bases near 1 too
         base = abs(drawn()[:n])
         pairs.append((base, rng.uniform(-1.1, 1, n) * info.maxexp / np.log2(base)))
+        base = 2 ** (
+            rng.choice([-0.5, 0.5], n) * rng.uniform(0.9, 1.1, n)
+        )  # the hardest logarithms
+        pairs.append((base, rng.uniform(-1, 1, n) * info.maxexp / np.log2(base)))
+        pairs.append((drawn()[:n], rng.integers(-5, 6, n)))
     if name == "logaddexp":  # probabilities that add up to 1, or nearly
         few = n // 16
         low = np.log(0.5) - rng.random(few) ** 4 * info.maxexp * 0.75

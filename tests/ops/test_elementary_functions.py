@@ -95,6 +95,19 @@ def test_pow_is_exact_where_it_can_be(dtype):
     np.testing.assert_array_equal(lw.pow(roots**4, 0.75), roots**3)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("n", [2, 3, 4])
+def test_a_small_power_has_the_same_bits_however_its_exponent_is_passed(n, dtype):
+    info, rng = np.finfo(dtype), np.random.default_rng(n)
+    ends = [(info.minexp + rng.uniform(-1, 3, 3000) * info.nmant) / n, np.full(9, info.maxexp / n)]
+    x = np.concatenate([*inputs("exp", dtype, 6000), *(-(2**each) for each in ends)], dtype=dtype)
+    got = lw.pow(x, n)
+    assert accuracy.largest_error("pow", got, x, np.full_like(x, n))[0] <= 0.76
+    numbers = ~np.isnan(got)
+    for other in lw.pow(x, float(n)), lw.pow(x, np.full_like(x, n)), lw.fuse(lambda x: x**n)(x):
+        assert other[numbers].tobytes() == got[numbers].tobytes()
+
+
 def test_logaddexp_where_the_smaller_term_cancels_the_larger():
     x, y = (np.float32([float.fromhex(text)]) for text in ("-0x1.bd9788p+3", "-0x1.e91646p-21"))
     assert error_on("logaddexp", x, y)[0] < 1

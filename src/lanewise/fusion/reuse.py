@@ -12,7 +12,8 @@ from typing import cast
 from lanewise.arrays.adapters import ADAPTERS
 from lanewise.core.sizes import Size, Sizes
 from lanewise.native import builtins
-from lanewise.native.cache import KEPT_ENTRIES, Handler
+from lanewise.native.cache import Handler
+from lanewise.native.records import KEPT_ENTRIES
 from lanewise.runtime.call import symbolic
 
 

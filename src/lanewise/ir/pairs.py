@@ -81,6 +81,12 @@ def ordered_sum(larger: Expr, smaller: Expr) -> Pair:
     return Pair(high, smaller - (high - larger))
 
 
+def plus_small_product(larger: Expr, x: Expr, y: Expr) -> Pair:
+    """`larger + x * y`, where the product is at most half as large."""
+    high = fma(x, y, larger)
+    return Pair(high, fma(x, y, larger - high))
+
+
 def halves_of(integer: Expr) -> tuple[Expr, Expr]:
     """A 64-bit integer as two float64s, of its upper and its lower 32 bits."""
     low = integer & 0xFFFF_FFFF

@@ -7,12 +7,11 @@ from functools import partial
 
 from lanewise.core.locks import SETUP_LOCK
 from lanewise.native import builtins
-from lanewise.native.records import MOST_ENTRIES, NativeCache, Template
+from lanewise.native.records import KEPT_ENTRIES, MOST_ENTRIES, NativeCache, Template
 
 MAX_GRAPHS = 256  # that stay planned, beside those that remembered signatures still use
 MAX_FAMILIES = 256
 MAX_FAMILY = 256  # templates
-KEPT_ENTRIES = 1024  # the newest, which always stay
 
 Handler = Callable[..., object]  # takes `out`, and then the call's arguments
 

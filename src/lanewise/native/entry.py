@@ -11,6 +11,7 @@ from lanewise.native.cpython import drop, fields, hold, item, length_of
 from lanewise.native.interpreter import fill
 from lanewise.native.records import (
     FIRST_ARGUMENT_SLOT,
+    KEPT_ENTRIES,
     MOST_ENTRIES,
     SCRATCH_SLOT,
     Filled,
@@ -43,8 +44,8 @@ def _find(f: Procedure, record: Register, block: Register) -> None:
                 is_plain = cpython.is_exactly(found.value, tuple) & cpython.is_exactly(exact, bytes)
                 with f.when(is_plain):
                     f.call("PyList_SetItem", INT32, cache.last, 0, hold(found.value))
-        is_full = f.call("PyDict_Size", INT64, cache.entries) >= MOST_ENTRIES
-        with f.when(is_full), f.when(~cpython.has_raised(f)):
+        count = f.call("PyDict_Size", INT64, cache.entries)
+        with f.when(count >= MOST_ENTRIES), f.when(~cpython.has_raised(f)):
             drop(cpython.call(f, cache.drop_oldest))
         with case(cpython.has_raised(f)):
             pass
@@ -54,7 +55,7 @@ def _find(f: Procedure, record: Register, block: Register) -> None:
         family = cpython.take(cache.templates, key)
         with f.when(family.ne(0)):
             found.value = _first_that_fits(f, family, signature.pointer("sizes"), exact)
-        with f.when(found.value.ne(0)):
+        with f.when(found.value.ne(0)), f.when(_is_worth_keeping(f, found.value, count)):
             f.call("PyDict_SetItem", INT32, cache.entries, exact, found.value)
             with f.when(~cpython.has_raised(f)):
                 # Another thread may have cleared the cache meanwhile, templates first.
@@ -68,6 +69,14 @@ def _find(f: Procedure, record: Register, block: Register) -> None:
         drop(key)
     drop(exact)
     f.give(found.value)
+
+
+def _is_worth_keeping(f: Procedure, found: Register, entries: Register) -> Register:
+    """Keeping an entry and dropping another takes longer than filling one in. So a crowded cache
+    takes one in 16 at random, and sizes that never come again seldom pay for that."""
+    dice = f.symbol("dice")
+    dice.store(roll := dice.load() * 0x5851_F42D_4C95_7F2D + 1)
+    return (entries < KEPT_ENTRIES) | (roll >> 60).eq(0) | ~cpython.is_exactly(found, tuple)
 
 
 def _first_that_fits(f: Procedure, family: Register, sizes: Register, exact: Register) -> Register:

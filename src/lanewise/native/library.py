@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from lanewise.native.pool import pool_address
 from lanewise.native.records import (
     ABSENT,
     DESCRIBERS,
+    DICE,
     EXCHANGES,
     INTERCEPTOR,
     SCALAR_DTYPES,
@@ -66,6 +68,7 @@ def load() -> Builtins:
         "threads_for_this_call": threads_for_this_call,
     }
     data = cpython.DATA | {name: id(each) for name, each in objects.items()}
-    library = Library(support_module(this_host()), data | {"pool": pool_address()}).keep()
+    data |= {"pool": pool_address(), "dice": ctypes.addressof(DICE)}
+    library = Library(support_module(this_host()), data).keep()
     made = [cpython.builtin(x, library.addresses[x], x == "drive") for x in Builtins._fields]
     return Builtins(made[0], made[1], made[2], made[3], *(bind(None) for bind in made[4:]))

@@ -11,6 +11,9 @@ from typing import Any, NamedTuple
 from lanewise.core.device import Location
 
 MOST_ENTRIES = 1280  # in one cache, which must then drop its oldest
+KEPT_ENTRIES = 1024  # the newest, which stay
+#: The state of a generator of random numbers. Threads may race for it.
+DICE = ctypes.c_int64()
 #: A run has a *slot* for a word of the target's own, its scratch, each argument and each scalar.
 OWN_SLOT, SCRATCH_SLOT, FIRST_ARGUMENT_SLOT = range(3)
 # What a kernel returns. The last two skip the launch's other chunks, and FAULT later launches too.

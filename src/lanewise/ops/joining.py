@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import typing
 from collections.abc import Iterable, Sequence
 from itertools import chain, product
@@ -12,9 +13,9 @@ import numpy as np
 from lanewise.arrays.adapters import ADAPTERS
 from lanewise.core.dtypes import BOOL, as_dtype, holds
 from lanewise.core.errors import InvalidArgumentError, InvalidTypeError, blamed_on
-from lanewise.core.shapes import as_axis, as_int, as_ints, line_up
+from lanewise.core.shapes import Shape, as_axis, as_int, as_ints, line_up
 from lanewise.core.sizes import smaller
-from lanewise.graph.op import OPS
+from lanewise.graph.op import OPS, Op
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir.expr import const, position
 from lanewise.ir.routines import is_costly
@@ -29,6 +30,7 @@ from lanewise.ops.labels import flattened
 from lanewise.ops.roles import Array, Axis, Dtype, Ints, Operand, Option, Traced
 from lanewise.ops.types import A, AxesLike, Data, NumPyArray
 from lanewise.ops.views import broadcast_to, reshaped
+from lanewise.runtime.long_joins import Seams, serve_in_parts
 from lanewise.runtime.recorder import record_one
 
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
@@ -49,20 +51,29 @@ def _listed(name: str, arrays: object) -> Sequence[object]:
     return arrays
 
 
+def _seams_of_concat(axis: object, shapes: Sequence[Shape]) -> Seams:
+    if axis is None:
+        shapes, axis = [(math.prod(shape),) for shape in shapes], 0
+    first = shapes[0]
+    along = as_axis(axis, len(first))
+    before, after = first[:along], first[along + 1 :]
+    for number, shape in enumerate(shapes):
+        if len(shape) != len(first) or shape[:along] != before or shape[along + 1 :] != after:
+            raise InvalidArgumentError(
+                f"array {number} has shape {shape}, and the first {first}; "
+                f"they may differ only along axis {along}"
+            )
+    lengths = [shape[along] for shape in shapes]
+    return Seams((*before, sum(lengths), *after), along, lengths)
+
+
 def _concat(axis: Option = 0, *arrays: Array) -> Value:
     if axis is None:
         arrays, axis = tuple(map(flattened, arrays)), 0
-    along, dtype = as_axis(axis, arrays[0].ndim), common_dtype(arrays)
-    before, after = arrays[0].shape[:along], arrays[0].shape[along + 1 :]
-    for number, x in enumerate(arrays):
-        others = (*x.shape[:along], *x.shape[along + 1 :])
-        if x.ndim != arrays[0].ndim or others != (*before, *after):
-            raise InvalidArgumentError(
-                f"array {number} has shape {x.shape}, and the first {arrays[0].shape}; "
-                f"they may differ only along axis {along}"
-            )
-        line_up(others, (*before, *after))
-    shape = (*before, sum(x.shape[along] for x in arrays), *after)
+    shape, along, _ = _seams_of_concat(axis, [x.shape for x in arrays])
+    dtype, before, after = common_dtype(arrays), shape[:along], shape[along + 1 :]
+    for x in arrays:
+        line_up((*x.shape[:along], *x.shape[along + 1 :]), (*before, *after))
     parts = [Value(x.shape, dtype, stored_as(x, dtype), None, x.steps) for x in arrays if x.size]
     if len(parts) < 2:
         return parts[0] if parts else Value(shape, dtype, const(0, dtype))
@@ -95,13 +106,19 @@ def concat(
     return OPS["concat"].call(out, axis, *_listed("concat", arrays))
 
 
-def _stack(axis: Option = 0, *arrays: Traced) -> StandIn:
-    along = as_axis(axis, arrays[0].ndim + 1)
-    for number, x in enumerate(arrays):
-        if x.shape != arrays[0].shape:
+def _seams_of_stack(axis: object, shapes: Sequence[Shape]) -> Seams:
+    first = shapes[0]
+    along = as_axis(axis, len(first) + 1)
+    for number, shape in enumerate(shapes):
+        if shape != first:
             raise InvalidArgumentError(
-                f"array {number} has shape {x.shape}; it must be the first's, {arrays[0].shape}"
+                f"array {number} has shape {shape}; it must be the first's, {first}"
             )
+    return Seams((*first[:along], len(shapes), *first[along:]), along, [1] * len(shapes))
+
+
+def _stack(axis: Option = 0, *arrays: Traced) -> StandIn:
+    along = _seams_of_stack(axis, [x.shape for x in arrays]).axis
     return concat([x[(*[slice(None)] * along, None)] for x in arrays], along)
 
 
@@ -115,6 +132,18 @@ def stack(
 ) -> A:
     """Arrays of one shape, side by side along a new axis."""
     return OPS["stack"].call(out, axis, *_listed("stack", arrays))
+
+
+def _part(x: Array, dtype: Dtype) -> Value:
+    return lowering().result(x.shape, as_dtype(dtype), stored_as(x, as_dtype(dtype)), x)
+
+
+def _copy_for(join: str) -> Op:
+    return private(f"part of {join}", lambda g, *_: (g,), join, takes_complex=True)(_part)
+
+
+serve_in_parts(OPS["concat"], _seams_of_concat, _copy_for("concat"))
+serve_in_parts(OPS["stack"], _seams_of_stack, _copy_for("stack"))
 
 
 @private("for shifting", gradient=lambda g, *_: (g,), takes_complex=True)

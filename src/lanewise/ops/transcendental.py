@@ -13,7 +13,14 @@ from lanewise.graph.graph import as_tuple
 from lanewise.graph.op import OPS
 from lanewise.graph.stand_ins import StandIn
 from lanewise.ir import complex_functions
-from lanewise.ir.elementary import exponentials, geometry, log_sums, logarithms, trigonometry
+from lanewise.ir.elementary import (
+    exponentials,
+    geometry,
+    log_sums,
+    logarithms,
+    powers,
+    trigonometry,
+)
 from lanewise.ir.exact import integer_power
 from lanewise.ir.expr import Expr
 from lanewise.ir.numerics import pack, working
@@ -256,7 +263,9 @@ def _pow(x: Operand, y: OwnUnit[Operand]) -> Value:
         if dtype.is_complex:
             return _complex_power(stored_as(base, dtype), exponent, known)
         a, b = as_floats([(base, dtype), (exponent, dtype)])
-        return pack(a * a if known == 2 else logarithms.power(a, b), dtype)
+        if known is not None and known in powers.SMALL_POWERS:
+            return pack(powers.small_power(a, int(known)), dtype)
+        return pack(powers.power(a, b), dtype)
 
     return combine({"x": x, "y": y}, dtype, element)
 

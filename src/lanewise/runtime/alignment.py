@@ -14,8 +14,9 @@ from lanewise.lower.lowering import Lowering
 from lanewise.marks import labels, units
 from lanewise.marks.labelled import Marks, has_marks, marks_of
 from lanewise.native import builtins
-from lanewise.native.cache import KEPT_ENTRIES, Handler
+from lanewise.native.cache import Handler
 from lanewise.native.function import Function
+from lanewise.native.records import KEPT_ENTRIES
 from lanewise.runtime.call import Call
 
 

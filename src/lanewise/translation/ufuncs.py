@@ -14,6 +14,7 @@ from lanewise.core.dtypes import NumpyDtype
 from lanewise.graph.methods import OwnArray
 from lanewise.graph.operators import OPERATORS
 from lanewise.graph.stand_ins import open_recording
+from lanewise.ir.elementary.powers import SMALL_POWERS
 from lanewise.ops import comparison, complex_parts, elementwise, exact, transcendental
 from lanewise.ops.elementwise import cast, isnan, sqrt, where
 from lanewise.translation.operands import (
@@ -72,9 +73,8 @@ def _power(x: Operand, y: Operand) -> OwnArray:
         return x * x
     if is_float(dtype) and y in (0.5, -1):
         return sqrt(x) if y == 0.5 else 1 / x
-    if dtype == np.float32 and y in (3, 4):  # which float64 gives with one rounding that matters
-        wide = cast(x, np.float64)
-        return cast(wide * wide * (wide if y == 3 else wide * wide), dtype)
+    if is_float(dtype) and y in SMALL_POWERS:
+        return transcendental.pow(cast(x, dtype), int(y))
     return transcendental.pow(x, y)
 
 

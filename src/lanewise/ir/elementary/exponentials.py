@@ -39,7 +39,7 @@ def _most_power(x: Expr) -> int:
     return x.dtype.max_exponent + 2
 
 
-def _multiples_of_ln2(x: Expr) -> tuple[Expr, Expr, Expr]:
+def multiples_of_ln2(x: Expr) -> tuple[Expr, Expr, Expr]:
     """n, the exact remainder after the first word of ln 2, and the negated second word."""
     n, (first, second, *_) = nearest_multiple(x, constant("1 / ln 2", x)[0]), constant("ln 2", x)
     return n, fma(n, -first, x), -second
@@ -47,7 +47,7 @@ def _multiples_of_ln2(x: Expr) -> tuple[Expr, Expr, Expr]:
 
 def reduced(x: Pair | Expr) -> tuple[Expr, Pair]:
     """n and r."""
-    n, rest, second = _multiples_of_ln2(x.high if isinstance(x, Pair) else x)
+    n, rest, second = multiples_of_ln2(x.high if isinstance(x, Pair) else x)
     return n, exact_sum(rest, fma(n, second, x.low) if isinstance(x, Pair) else n * second)
 
 
@@ -77,19 +77,22 @@ def _in_range(x: Expr, unit: float = LN2) -> tuple[Expr, Expr]:
 
 def _plain_parts(x: Expr, low: Expr | None = None) -> tuple[Expr, Expr]:
     """1 + t and n for `x + low`, with no pairs. Without `low`, that is within 1 ulp."""
-    n, rest, second = _multiples_of_ln2(x)
+    n, rest, second = multiples_of_ln2(x)
     r = fma(n, second, rest) if low is None else rest + fma(n, second, low)
     return fma(fma(polynomial("exp", r), r, 1), r, 1), n
 
 
-def _usual_exp(x: Expr, low: Expr | None = None) -> Expr:
+def scaled_up(near_one: Expr, n: Expr) -> Expr:
     """Where the result is a normal number, n can simply be added to the exponent."""
-    near_one, n = _plain_parts(x, low)
-    shifted = low_bits(n) << (x.dtype.precision - 1)
-    return (near_one.bitcast(shifted.dtype) + shifted).bitcast(x.dtype)
+    shifted = low_bits(n) << (n.dtype.precision - 1)
+    return (near_one.bitcast(shifted.dtype) + shifted).bitcast(n.dtype)
 
 
-def _usual_limit(x: Expr) -> float:
+def _usual_exp(x: Expr, low: Expr | None = None) -> Expr:
+    return scaled_up(*_plain_parts(x, low))
+
+
+def usual_limit(x: Expr) -> float:
     return (x.dtype.max_exponent - 3) * LN2
 
 
@@ -109,14 +112,14 @@ def exp_of_pair(x: Pair, factor: Pair | Expr | None = None) -> Expr:
 
 @Routine
 def exp(x: Expr) -> Expr:
-    return _any_exp.only_if(~(abs(x) < _usual_limit(x)), x, otherwise=_usual_exp(x))
+    return _any_exp.only_if(~(abs(x) < usual_limit(x)), x, otherwise=_usual_exp(x))
 
 
 @Routine
 def exp_below(x: Expr, peak: Expr) -> Expr:
     """exp(x - peak), for x up to the peak. Rounding the difference would cost many ulps."""
     gap = exact_sum(x, -peak)
-    is_far = ~(gap.high > -_usual_limit(x))
+    is_far = ~(gap.high > -usual_limit(x))
     return _any_exp.only_if(is_far, gap.high, gap.low, otherwise=_usual_exp(gap.high, gap.low))
 
 

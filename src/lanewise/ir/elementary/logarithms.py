@@ -1,4 +1,4 @@
-"""Logarithms, powers, and the inverse hyperbolic functions.
+"""Logarithms and the inverse hyperbolic functions.
 
 Each takes x as 2^k (1 + f), with 1 + f within a factor of root 2 of 1. Then log(1 + f) is
 2 atanh(s) for s = f / (2 + f), and that is an odd polynomial.
@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from lanewise.core.dtypes import UNSIGNED
 from lanewise.core.scalars import encode
-from lanewise.ir.elementary.exponentials import exp_of_pair, one_plus
+from lanewise.ir.elementary.exponentials import one_plus
 from lanewise.ir.elementary.tools import (
     at_most,
     constant_pair,
@@ -22,19 +22,12 @@ from lanewise.ir.elementary.tools import (
     two_to,
 )
 from lanewise.ir.expr import Expr, fma, select
-from lanewise.ir.numerics import (
-    copysign,
-    exponent_layout,
-    is_finite,
-    is_inf,
-    nearest_whole,
-    times_sign,
-)
+from lanewise.ir.numerics import copysign, exponent_layout, is_finite
 from lanewise.ir.pairs import Pair, exact_product, exact_sum, ordered_sum
 from lanewise.ir.routines import Routine
 
 
-def _split(x: Expr, is_normal: bool = False) -> tuple[Expr, Expr]:
+def split(x: Expr, is_normal: bool = False) -> tuple[Expr, Expr]:
     """k and f, for a positive and finite x."""
     dtype, (place, bias) = x.dtype, exponent_layout(x.dtype)
     least, offset = encode(math.sqrt(0.5), dtype), x.like(2.0**place + bias)
@@ -48,7 +41,7 @@ def _split(x: Expr, is_normal: bool = False) -> tuple[Expr, Expr]:
 
 
 def _split_pair(x: Pair) -> tuple[Expr, Pair]:
-    k, f = _split(x.high)
+    k, f = split(x.high)
     return k, ordered_sum(f, x.low * two_to(-at_most(k, k.dtype.max_exponent - 2)))
 
 
@@ -82,7 +75,7 @@ def fine_log_of_pair(x: Pair, doublings: Expr | None = None) -> Pair:
     return _plus_multiple(k if doublings is None else k + doublings, "ln 2", _fine_log1p(f))
 
 
-def _with_ends(x: Expr, result: Expr) -> Expr:
+def with_ends(x: Expr, result: Expr) -> Expr:
     """The logarithm of `x`, which is `result` where that is finite."""
     outside = select(x.eq(0), x.like(-math.inf), math.nan)
     return select(x > 0, select(x < math.inf, result, x), outside)
@@ -92,14 +85,14 @@ def _logarithm(of_parts: Callable[[Expr, Expr], Pair]) -> Routine:
     """Makes a function of k and f into one of x, with all but normal numbers on a branch."""
 
     def of_any(x: Expr) -> Expr:
-        return _with_ends(x, of_parts(*_split(x)).rounded)
+        return with_ends(x, of_parts(*split(x)).rounded)
 
     def of_usual(x: Expr) -> Expr:
         first, last = (
             encode(each, x.dtype) for each in (2.0 ** (2 - x.dtype.max_exponent), math.inf)
         )
         is_odd = x.bitcast(UNSIGNED[x.dtype.size]) - first >= last - first
-        return general.only_if(is_odd, x, otherwise=of_parts(*_split(x, is_normal=True)).rounded)
+        return general.only_if(is_odd, x, otherwise=of_parts(*split(x, is_normal=True)).rounded)
 
     general = Routine(of_any, f"any_{of_parts.__name__}")
     return Routine(of_usual, of_parts.__name__)
@@ -125,7 +118,7 @@ def log10(k: Expr, f: Expr) -> Pair:
 def log1p(x: Expr) -> Expr:
     whole = exact_sum(x.like(1), x)
     is_itself = abs(x) < 2.0 ** -(x.dtype.precision + 1)
-    return select(is_itself, x, _with_ends(whole.high, log_of_pair(whole)))
+    return select(is_itself, x, with_ends(whole.high, log_of_pair(whole)))
 
 
 def _log_of_sum_with_root(x: Expr, offset: int) -> Expr:
@@ -152,17 +145,3 @@ def atanh(x: Expr) -> Expr:
     result = log_of_pair(one_plus(Pair.of(size + size) / below)) * 0.5
     result = select(size < 1, result, select(size.eq(1), x.like(math.inf), math.nan))
     return select(is_tiny(x), x, copysign(result, x))
-
-
-@elementary
-def power(x: Expr, y: Expr) -> Expr:
-    """It is under a quarter of an ulp out before it is rounded, so exact wherever it can be."""
-    size = abs(x)
-    k, f = _split(size)
-    logarithm = _plus_multiple(k, "ln 2", _fine_log1p(Pair.of(f))).normal()
-    result = exp_of_pair(Pair(_with_ends(size, logarithm.high), logarithm.low) * y)
-    is_whole = nearest_whole(y).eq(y)
-    is_odd = is_whole & nearest_whole(y * 0.5).ne(y * 0.5)
-    result = select(is_odd, times_sign(result, x), result)
-    result = select((x < 0) & is_finite(x) & ~is_whole, x.like(math.nan), result)
-    return select(y.eq(0) | x.eq(1) | (size.eq(1) & is_inf(y)), x.like(1), result)

@@ -48,10 +48,15 @@ def polynomial(name: str, x: Expr) -> Expr:
     return total
 
 
+def leading_pairs(name: str, like: Expr) -> list[Pair]:
+    """From the lowest power up."""
+    return [Pair(*words) for words in _coefficients(name, like)[::-1] if len(words) == 2]
+
+
 def polynomial_pair(name: str, x: Pair, terms_fall: bool = True) -> Pair:
     """With `terms_fall`, each coefficient is known to outweigh all that follows it."""
     plus = Pair.plus_smaller if terms_fall else Pair.__add__
-    first, *others = (Pair(*words) for words in _coefficients(name, x.high) if len(words) == 2)
+    first, *others = reversed(leading_pairs(name, x.high))
     total = plus(first, x * polynomial(name, x.high))
     for coefficient in others:
         total = plus(coefficient, x * total)
