@@ -31,7 +31,7 @@ from lanewise.targets.cpu.codegen.tiles import Tile
 from lanewise.targets.cpu.loops.folding import from_lane
 from lanewise.targets.cpu.loops.mapping import Sweep
 
-_BLOCK = 512
+_BLOCK = 1024
 _UNROLL = 8
 
 
@@ -79,6 +79,11 @@ class KeyedKernel:
             else:
                 block.visit_all(count)
 
+    @property
+    def visits_read_ahead(self) -> bool:
+        """Visits that wait for memory anyway ask for the next block too, so the waits overlap."""
+        return self.prefetches and self.sweep is None and self.skips != "others"
+
     def staged(self) -> list[Expr]:
         """The key, and of a one-element row the largest parts that do not need the key."""
         roots = [] if self.sweep else [write.value for write in self.writes]
@@ -115,9 +120,14 @@ class _RowBlock:
             faults.note(fault)
             for buffer, value in zip(self._staged.values(), values, strict=True):
                 (buffer + index * value.dtype.size).store(value.spread(lanes))
-            if lanes > 1:  # memory then works on while the rows are visited
-                frame_at(index + _BLOCK).prefetch(self._staged)
+            if lanes > 1 and not self._kernel.visits_read_ahead:
+                self._read_ahead(index, lanes)
         k.give_if(faults.is_set, FAULT)
+
+    def _read_ahead(self, index: Register, rows: int) -> None:
+        """Ask for some of the next block, so that memory works while this one is visited."""
+        cursor = advanced(self._first, self.by_row, index + _BLOCK)
+        Frame(self._k, Tile(rows), cursor, [self.by_row]).prefetch(self._staged)
 
     def visit_all(self, count: Register) -> None:
         self._visit_each(count, lambda number: number)
@@ -143,16 +153,21 @@ class _RowBlock:
         def indices(number: Register) -> list[Register]:
             return [index_of(number + offset) for offset in range(together)]
 
+        def visit(number: Register) -> None:
+            if kernel.visits_read_ahead:
+                self._read_ahead(number, together)
+            self._visit(indices(number))
+
         if kernel.prefetches:
             with k.range(0, whole + ahead, together) as number:
                 with k.when(number < whole):
                     for index in indices(number):
                         self._prefetch(index)
                 with k.when(number >= ahead):
-                    self._visit(indices(number - ahead))
+                    visit(number - ahead)
         else:
             with k.range(0, whole, together) as number:
-                self._visit(indices(number))
+                visit(number)
         if together > 1:
             with k.range(whole, count) as number:
                 self._visit([index_of(number)])

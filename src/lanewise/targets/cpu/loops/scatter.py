@@ -35,6 +35,7 @@ ROW, GROUP = 0, 1  # the first two axes of a keyed space
 
 _PREFETCHED_BYTES = 5 << 18
 _OWNED_BYTES = 8 << 20  # for a smaller target, sorting narrow rows out costs what sharing saves
+_VALUES_AHEAD = 128  # single values go by so quickly that a shorter lead does not cover a miss
 _MOST_OWNERS = 16  # each reads every key
 
 
@@ -124,7 +125,7 @@ def plan_keyed(
             row=by_row,
             group=space.axis(GROUP).strides,
             part_pitches=[pitches.get(access.buffer, 0) for access in space.accesses],
-            ahead=rows_ahead(row_bytes),
+            ahead=_VALUES_AHEAD if inner is None else rows_ahead(row_bytes),
         )
         chunks = groups.parts * rows.parts * columns.parts * others.parts
         work = (stop - start) * space.extent(outer) * (2 * row_bytes + 8)

@@ -84,7 +84,8 @@ def _table_counts(loop: SegmentLoop, extent: int) -> tuple[int, int]:
     table_bytes = (loop.keys.size + 1) * extent * bytes_of(loop.reducer.state)
     rows_per_group = count // (loop.keys.size + 1)
     # The first few tables are worth more, since they let threads work apart.
-    afforded = larger(1, smaller(rows_per_group // 4, 2), rows_per_group // _ROWS_PER_GROUP)
+    first = 8 * count // (larger(loop.keys.size, 1) * min(bytes_of(loop.reducer.state), 32))
+    afforded = larger(1, smaller(first, 2), rows_per_group // _ROWS_PER_GROUP)
     copies = 1
     is_large = count * elements >= SMALL
     if is_large and extent < 8 and table_bytes <= 4 * CACHED_TABLE and afforded > 3:
