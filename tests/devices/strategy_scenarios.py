@@ -167,7 +167,13 @@ SCENARIOS = {
     "shifted and unaligned": _sum("map: vector", values(5003, shift=4), values(5003, shift=1)),
     "swapped bytes": _sum("map: vector", values(5003, dtype=">i4"), values(5003, dtype="i2")),
     "broadcast row": _sum("map: vector", values(70, 64, dtype="f2"), values(64, dtype="f2")),
-    "odd rows": _sum("map: strided", values(70, 67), values(70, 1)),
+    "odd rows": _sum("map: vector", values(70, 67), values(70, 1)),
+    "short odd rows": _sum("map: strided", BYTES(700, 13), BYTES(13)),
+    "mirrored odd rows": _flip("map: vector", BYTES(67, 131, shift=3), 1),
+    "mirrored odd image": _flip("map: short axis", values(65, 67, 3, dtype="f2"), 1),
+    "odd rows in place": Scenario(
+        "", lambda x, y: lw.add(x, y, out=x), np.add, (values(70, 67), values(67))
+    ),
     "reversed vectors": _flip("map: vector", BYTES(16400), 0),
     "channel flip": _flip("map: short axis", BYTES(4200, 3), 1),
     "mirrored image": _flip("map: short axis", values(40, 36, 3), 1),
@@ -179,12 +185,16 @@ SCENARIOS = {
     "rows": _reduction("reduce: rows", "sum", values(37, 128), 1),
     "unaligned rows": _reduction("reduce: rows", "max", values(37, 128, shift=2), 1),
     "rows with a tail": _reduction("reduce: rows", "argmax", values(2, 4099), 1),
+    "odd rows of bytes": _reduction("reduce: rows", "sum", values(45, 101, dtype="i1"), 1),
+    "odd short rows": _reduction("short rows", "sum", values(501, 11, dtype="f2", shift=2), 1),
+    "odd columns": _reduction("reduce: columns", "sum", values(3, 41, 37, dtype="f2"), 1),
     "rows of rows": _reduction("reduce: rows", "mean", values(9, 5, 96, dtype="f2"), (0, 2)),
+    "rows of odd rows": _reduction("reduce: rows", "sum", values(9, 5, 99, dtype="f2"), (0, 2)),
     "split row": _reduction("rows in parts", "sum", values(35001, dtype="i4"), None),
     "short rows": _reduction("short rows", "sum", values(1400, 3, dtype=ml_dtypes.bfloat16), 1),
     "narrow columns": _reduction("narrow columns", "var", BYTES(4101, 3, dtype="f4"), 0),
     "columns": _reduction("reduce: columns", "sum", BYTES(70, 72), 0),
-    "split columns": _reduction("columns in parts", "min", values(1100, 5), 0),
+    "split columns": _reduction("columns in parts", "min", values(4300, 5), 0),
     "wide states": Scenario(
         "reduce: rows", _eight_variances, lambda x: 8 * x.var(1), (np.arange(130.0).reshape(2, 65),)
     ),
@@ -211,6 +221,7 @@ SCENARIOS = {
         (values(2100, dtype="i8"), labels(4300, 2100), (values(4300, dtype="i8") - 50) << 27),
     ),
     "short groups": _group_sum("short groups", values(200, 24), labels(200, 300), 300),
+    "groups of odd rows": _group_sum("short groups", values(200, 23), labels(200, 300), 300),
     "hot group": _group_sum("long groups", values(2200), labels(2200, 2100, hot=1200), 2100),
     "planned groups": _group_sum(
         "long groups", values(700, 8), labels(700, 290, 600), 290, 0, True

@@ -1,5 +1,6 @@
 """The CUDA kernels compile with no GPU, and keep everything in registers."""
 
+import re
 from functools import partial
 
 import numpy as np
@@ -71,6 +72,37 @@ def test_benchmark_kernels_leave_room_for_half_of_the_threads(tier):
             )
             assert not compiled.spills, case.name
             assert compiled.registers <= (96 if case.name in HUNGRY else 64), case.name
+
+
+def test_a_scatter_of_single_values_needs_no_sort():
+    sizes = {"float32": 100_000, "int64": 48 << 20}
+    x, index = (np.empty(size, dtype) for dtype, size in sizes.items())
+    arrays = x, index, np.empty(len(index), x.dtype)
+    schedule = plan(program_of(partial(lw.scatter, overwrite=False), arrays))
+    assert len(schedule.launches) <= 4
+    assert schedule.scratch_bytes < sum(each.nbytes for each in arrays) / 10
+
+
+def bytes_in_flight(source):
+    """The most that the first phase of some flight loads, less the spare words of shifted runs."""
+    sizes = {"u8": 1, "i8": 1, "u16": 2, "u32": 4, "f32": 4}
+    runs = re.findall(r"(\w+) at\[(\d+)\]; } in\d+\[(\d+)\]", source)
+    return max(sizes[element] * int(length) * int(copies) for element, length, copies in runs)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32"])
+@pytest.mark.parametrize(
+    "function", [partial(lw.sum, axis=0), partial(lw.sum, axis=1), partial(lw.flip, axis=1)]
+)
+def test_every_width_keeps_32_bytes_in_flight(function, dtype):
+    def first_kernel(width):
+        x = lw.asarray(np.empty((20_001, width), dtype))
+        return plan(program_of(function, [x])).launches[0].source
+
+    for width in *range(5, 70), 127, 1022, 4095, 4096, 4097:
+        assert bytes_in_flight(first_kernel(width)) >= 32, width
+    ptx = nvrtc.compile_kernel(first_kernel(4095), "compute_90").code
+    assert re.search(rb"ld\.global\.v[24]\.[ubf](32|64)", ptx)
 
 
 def test_the_command_that_compiles_the_kits_cases_passes(capsys):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from strategy_scenarios import SCENARIOS, labels, on_device
+from strategy_scenarios import SCENARIOS, labels, on_device, values
 
 import lanewise as lw
 from lanewise.core.device import Device
@@ -198,3 +198,15 @@ def test_a_thousand_shapes_share_a_few_kernels():
     for function in (lw.negative, lambda x: lw.sum(x, 0)):
         plans = {lw.explain(function, block[:rows, :columns]).source for rows, columns in shapes}
         assert len(plans) <= 12
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16"])
+def test_odd_widths_are_right_wherever_they_start(dtype, soak):
+    for width in range(5, 300) if soak else (7, 33, 130, 131):
+        for shift in 0, 6:
+            x = values(9000 // width | 1, width, dtype=dtype, shift=shift)
+            given = on_device(x, "xpu")
+            np.testing.assert_array_equal(lw.flip(given, 1).numpy(), x[:, ::-1])
+            for axis in 0, 1:
+                got = lw.sum(given, axis).numpy()
+                np.testing.assert_array_equal(got, x.sum(axis, float).astype(got.dtype))

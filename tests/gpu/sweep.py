@@ -27,10 +27,9 @@ DEFAULTS = {name: value for name, value in vars(tuning).items() if name.isupper(
 CANDIDATES = {
     "THREADS": [64, 128],
     "REGISTERS": [32, 40, 128],
-    "MAP_BYTES_IN_FLIGHT": [16, 64, 128],
+    "BYTES_IN_FLIGHT": [16, 64, 128],
     "TABLE_BYTES": [0, 8 << 10],  # 0 always sorts
     "FEW_TILES": [1, 128],
-    "MAP_MOST_COPIES": [1],
     "SLOTS_PER_ROW": [1],
 }
 BUDGET = 0.01  # seconds for each timing

@@ -1,12 +1,16 @@
 """Joins, reshapes, methods and indexing against NumPy, alone and folded into other steps."""
 
 import operator
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.graph.op import OPS
+from lanewise.native.function import forget_plans
 from lanewise.ops.views import stored
+from lanewise.runtime import dispatch
 
 MODES = ["constant", "edge", "reflect", "symmetric", "wrap"]
 X = np.arange(120).reshape(4, 5, 6) * 7 % 31
@@ -221,3 +225,47 @@ def test_numpys_functions_still_give_its_own_arrays(device):
 def test_bad_arguments(call, message):
     with pytest.raises(lw.Error, match=message):
         call()
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1, None])
+@pytest.mark.parametrize("wrap", [np.asarray, lw.asarray])
+def test_many_arrays_are_joined_with_no_plan_for_their_number(wrap, axis, monkeypatch):
+    rng = np.random.default_rng(0)
+    rows = [rng.integers(0, 99, (3, 5)).astype(rng.choice(["i1", "u1", "f2"])) for _ in range(300)]
+    ragged = [x[::-1, : n % 6] if axis else x[: n % 4] for n, x in enumerate(rows)]
+    planned, plan = [], dispatch.plan_call
+
+    def counting(function, out, args, sizes):
+        planned.append(len(args))
+        return plan(function, out, args, sizes)
+
+    monkeypatch.setattr(dispatch, "plan_call", counting)
+    forget_plans()
+    for count in 17, 300:
+        want = np.concatenate(ragged[:count], axis)
+        got = lw.concat(list(map(wrap, ragged[:count])), axis)
+        assert type(got) is type(wrap(want))
+        np.testing.assert_array_equal(np.asarray(got), want.astype(got.dtype), strict=True)
+        got = lw.stack(list(map(wrap, rows[:count])), axis or 0)
+        np.testing.assert_array_equal(np.asarray(got), np.stack(rows[:count], axis or 0))
+    assert 0 < max(planned) <= 2
+
+
+def test_a_long_join_checks_everything_before_it_writes_out():
+    table = np.arange(120.0).reshape(40, 3)
+    want = table[::-1].copy()
+    assert lw.stack(list(table[::-1]), out=table) is table
+    np.testing.assert_array_equal(table, want)
+    with pytest.raises(lw.InvalidArgumentError, match=r"stack: array 39 has shape \(2,\)"):
+        lw.stack([*np.ones((39, 3)), np.ones(2)], out=table)
+    with pytest.raises(lw.InvalidArgumentError, match="concat: out has shape"):
+        lw.concat(list(np.ones((39, 1, 3))), out=table)
+    np.testing.assert_array_equal(table, want)
+
+
+def test_a_long_join_that_keeps_coming_is_planned():
+    rows, copies = list(np.arange(63).reshape(21, 3)), OPS["part of stack"]
+    for _ in range(70):
+        lw.stack(rows)
+    with mock.patch.object(copies, "call", side_effect=AssertionError):
+        np.testing.assert_array_equal(lw.stack(rows), np.stack(rows))

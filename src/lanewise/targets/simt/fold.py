@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from lanewise.core.sizes import smaller
+from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Expr, loads
 from lanewise.ir.reducer import Reducer, Values
 from lanewise.lower.nest import Axis, ceil_div, floor_power_of_two, points
@@ -18,7 +18,7 @@ from lanewise.lower.rewrites import partial_states
 from lanewise.targets.simt import tuning
 from lanewise.targets.simt.expressions import reducer_functions, shuffled_down, words_of
 from lanewise.targets.simt.kernel import VECTOR_BYTES, WARP, GridLaunch, KernelSource, fill
-from lanewise.targets.simt.patch import Patch
+from lanewise.targets.simt.patch import Flight, Patch
 from lanewise.targets.simt.space import SMALL_RANK, GridSpace, Nest, PatchStore
 
 _SHARED_STATE_BYTES = 16 << 10
@@ -41,17 +41,20 @@ const uidx column = args.segment_is_minor ? major : minor;"""
 _ROUNDS = """\
 State state[STATES];
 UNROLL for (int s = 0; s < STATES; s++) state[s] = identity();
-uidx at = first, left = live && first < end ? $steps : 0;
+uidx reached = first, left = live && first < end ? $steps : 0;
 while (left) {
     const u32 steps = min(left, args.longest_round);
     Block partial[STATES];
     UNROLL for (int s = 0; s < STATES; s++) partial[s] = start();
-    $unrolling for (u32 done = 0; done < steps; done++, at += args.hop.value) {
+    ROLLED for (u32 done = 0; done < steps; done += $copies) {
         $step
     }
     UNROLL for (int s = 0; s < STATES; s++) state[s] = merge(state[s], widen(partial[s]));
     left -= steps;
+    reached += steps * args.hop.value;
 }"""
+# A step that does not exist stands at the first, since finding its row may read memory.
+_STEP = "const uidx at = reached + (done + u < steps ? done + u : 0) * args.hop.value;"
 _OWN_STEPS = "divide(end - first - 1, args.hop) + 1"
 _TAKE = "partial[$own] = take(partial[$own]$inputs);"
 
@@ -61,15 +64,33 @@ ROLLED for (uidx lane = 0; lane < args.per_step; lane++) {
 }"""
 
 _TAIL = """\
-ROLLED for (uidx rest = end * $lanes + first; live && rest < args.extent; rest += args.hop.value) {
+ROLLED for (uidx rest = first; live && rest < args.rests; rest += args.hop.value) {
+    const uidx point = rest + (divide(rest, args.left_over) + 1) * args.covered;
     $visit
 }"""
+# The first point of a step, where each line along the last reduced axis has some left over.
+_RAGGED_ROW = "(at * $per_step + divide(at, args.steps_in_line) * args.skipped)"
 _ABSORB = "state[$own] = merge(state[$own], widen(take(start()$inputs)));"
 
 _FINISH = """\
 if (live && member == 0) {
     const uidx group0 = group;
     $writes
+}"""
+
+# The last patch of a row backs up, and writes only the columns that the one before it has not.
+_BACK_UP = """\
+const uidx line = divide(column, args.patches), due = (column - line * args.patches.value) * STATES;
+const uidx seen = due - min(due, args.width - STATES), leftmost = line * args.width + due - seen;"""
+_UNSEEN = """\
+if (seen == 0) {
+    $whole
+} else {
+    UNROLL for (int v = 0; v < STATES; v++) {
+        if (v >= seen) {
+            $single
+        }
+    }
 }"""
 
 # Each thread writes its slot at most once, so one barrier a level is enough.
@@ -126,7 +147,11 @@ class PatchShape:
         return int(job.kept[-1].extent) if self.short else 1
 
     def columns(self, job: Job) -> int:
-        return points(job.kept) // self.states(job)
+        return points(job.kept[:-1]) * ceil_div(job.kept[-1].extent, self.states(job))
+
+    def backs_up(self, job: Job) -> bool:
+        """Whether the last patch along the kept axis overlaps the one before it."""
+        return job.kept[-1].extent % self.states(job) != 0
 
     def points_per_step(self, job: Job) -> int:
         if self.lanes_are_kept:
@@ -134,11 +159,11 @@ class PatchShape:
         return self.lanes
 
     def steps(self, job: Job) -> int:
-        return points(job.reduced) // self.points_per_step(job)
+        return points(job.reduced[:-1]) * (job.reduced[-1].extent // self.points_per_step(job))
 
     def is_ragged(self, job: Job) -> bool:
-        """Whether some points are left over after the last whole step."""
-        return points(job.reduced) % self.points_per_step(job) != 0
+        """Whether some points are left over after the last whole step of each line."""
+        return job.reduced[-1].extent % self.points_per_step(job) != 0
 
     def threads(self, job: Job) -> int:
         states = self.states(job) * state_bytes(job.reducer)
@@ -167,14 +192,15 @@ class Share:
     bound: Mapping[Expr, str] = field(default_factory=dict)  # what else the writes may ask for
 
 
-def kept_lanes(reducer: Reducer, wanted: int) -> int:
-    """As many of the wanted lanes as can each keep a state in registers."""
-    return int(smaller(wanted, floor_power_of_two(tuning.STATE_BYTES // state_bytes(reducer))))
+def kept_lanes(reducer: Reducer, wanted: int, axis: Axis) -> int:
+    """As many of the wanted lanes as the axis has, and as can each keep a state in registers."""
+    most = smaller(axis.extent, tuning.STATE_BYTES // state_bytes(reducer))
+    return int(smaller(wanted, floor_power_of_two(most)))
 
 
 def taking_vectors(reducer: Reducer) -> Reducer:
-    """One with no blocks, if a block could not take a vector."""
-    is_short = reducer.limit is not None and reducer.limit < VECTOR_BYTES
+    """One with no blocks, if a block could not take a step."""
+    is_short = reducer.limit is not None and reducer.limit < 2 * VECTOR_BYTES
     return reducer.unblocked if is_short else reducer
 
 
@@ -221,7 +247,7 @@ def fold_launch(
     kernel.constant("hop", "Divisor", teams.hop)
     body = [
         fill(_SEATING, states=states),
-        *fold.kept.locate(f"column * {states if tiling.lanes_are_kept else 1}"),
+        *fold.locate(),
         span.code,
         *folding,
         fold.finish(),
@@ -231,7 +257,7 @@ def fold_launch(
 
 
 def _fold_for(job: Job, tiling: PatchShape) -> type[_ByPatches]:
-    if job.is_small and tiling.states(job) == 1 and not tiling.is_ragged(job):
+    if job.is_small and tiling.states(job) == 1:
         return _ByPoints
     return _InOneStep if tiling.short and tiling.lanes_are_kept else _ByPatches
 
@@ -254,33 +280,63 @@ class _ByPatches:
         short = other.pop() if self.tiling.short else None
         return Axis(self.tiling.lanes, along[-1].strides), short
 
+    def locate(self) -> list[str]:
+        job, tiling = self.job, self.tiling
+        if not tiling.backs_up(job):
+            return self.kept.locate(f"column * {tiling.lanes if tiling.lanes_are_kept else 1}")
+        self.kernel.counts(width=job.kept[-1].extent)
+        self.kernel.constant("patches", "Divisor", ceil_div(job.kept[-1].extent, tiling.lanes))
+        return [_BACK_UP, *self.kept.locate("leftmost")]
+
     def code(self) -> list[str]:
         per_step = self.tiling.points_per_step(self.job)
-        row = self.span.row if self.tiling.lanes_are_kept else f"at * {per_step}"
-        step = self.visit(row, self.lanes, _TAKE)
-        unrolling = f"UNROLL_BY({self.steps_in_flight()})"
-        parts = [fill(_ROUNDS, steps=_OWN_STEPS, unrolling=unrolling, step=step)]
+        row, tail = self.span.row if self.tiling.lanes_are_kept else f"at * {per_step}", []
         if self.tiling.is_ragged(self.job):
-            self.kernel.counts(extent=points(self.job.reduced))
-            parts.append(fill(_TAIL, lanes=per_step, visit=self.visit("rest", None, _ABSORB)))
-        return [*parts, self.tree()]
+            row, tail = fill(_RAGGED_ROW, per_step=per_step), [self.tail()]
+        patch = self.patch(self.lanes)
+        copies = self.steps_in_flight(patch)
+        step = self.visit(patch, self.steps(row, copies), _TAKE)
+        rounds = fill(_ROUNDS, steps=_OWN_STEPS, copies=copies, step=step)
+        return [rounds, *tail, self.tree()]
 
-    def steps_in_flight(self) -> int:
+    def patch(self, lanes: Axis | None) -> Patch:
+        nests, backs_up = [self.kept, self.reduced], self.tiling.backs_up(self.job)
+        given = self.kernel, self.job.space, nests, lanes, self.short
+        return Patch(*given, is_ragged=backs_up, may_shift=lanes is not None)
+
+    def steps_in_flight(self, patch: Patch) -> int:
         """More would hide no more latency, and would cost registers."""
-        patch = points(axis for axis in (self.lanes, self.short) if axis)
-        step_bytes = int(patch) * sum(node.dtype.size for node in loads(self.job.inputs))
-        return min(
-            floor_power_of_two(tuning.FOLD_BYTES_IN_FLIGHT // max(step_bytes, 1)),
-            tuning.FOLD_MOST_STEPS,
+        inputs = self.job.inputs
+        least = min(patch.copies_for(inputs), tuning.FOLD_MOST_STEPS)
+        if patch.shifts(inputs):
+            return least
+        count = int(points(axis for axis in (self.lanes, self.short) if axis))
+        step_bytes = max(count * sum(node.dtype.size for node in loads(inputs)), 1)
+        wanted = floor_power_of_two(tuning.FOLD_BYTES_IN_FLIGHT // step_bytes)
+        return max(least, min(wanted, tuning.FOLD_FEW_STEPS))
+
+    def steps(self, row: str, copies: int) -> Flight:
+        """The next few of a round. `row` gives the first reduced point of step `at`."""
+        return Flight(self.reduced, row, copies, _STEP, "done + u < steps")
+
+    def tail(self) -> str:
+        """Takes the points that are left over, and declares what `_RAGGED_ROW` needs."""
+        (*outer, (extent, _)), per_step = self.job.reduced, self.tiling.points_per_step(self.job)
+        left_over = extent % per_step
+        rests = points(outer) * left_over
+        self.kernel.counts(rests=rests, skipped=left_over, covered=extent - left_over)
+        self.kernel.constant("left_over", "Divisor", larger(left_over, 1))
+        self.kernel.constant("steps_in_line", "Divisor", extent // per_step)
+        return fill(
+            _TAIL, visit=self.visit(self.patch(None), Flight(self.reduced, "point"), _ABSORB)
         )
 
-    def visit(self, index: str, lanes: Axis | None, update: str) -> list[str]:
-        """Apply `update` at each point of the patch that starts at a reduced point."""
-        patch = Patch(self.kernel, self.job.space, [self.kept, self.reduced], lanes, self.short)
-        before, within, names = patch.compute(self.job.inputs)
+    def visit(self, patch: Patch, flight: Flight, update: str) -> list[str]:
+        """Apply `update` at each point of the flight's patches, in order."""
+        before, within, names = patch.compute(self.job.inputs, flight=flight)
         inputs = "".join(f", {names[value]}" for value in self.job.inputs)
         within.append(fill(update, own=self.own, inputs=inputs))
-        return [*self.reduced.locate(index), *before, *patch.at_each_point(within)]
+        return [*flight.fetching(), *flight.each([*before, *patch.at_each_point(within)])]
 
     def tree(self) -> str:
         return fill(_TREE, shuffles=shuffled_down("state[s]", self.job.reducer))
@@ -289,16 +345,20 @@ class _ByPatches:
         job, nests = self.job, [self.kept, Nest(self.kernel, "group", [self.span.groups])]
         kept = (self.lanes, None) if self.tiling.lanes_are_kept else (None, self.short)
         bound = {**words_of(f"state[{self.own}]", job.reducer.state), **self.span.bound}
-        patch = Patch(self.kernel, job.space, nests, *kept)
-        return fill(_FINISH, writes=patch.write(job.writes, bound))
+        writes = Patch(self.kernel, job.space, nests, *kept).write(job.writes, bound)
+        if self.tiling.backs_up(job):
+            one = Flight(self.kept, "(leftmost + v)")
+            single = Patch(self.kernel, job.space, nests).write(job.writes, bound, flight=one)
+            writes = [fill(_UNSEEN, whole=writes, single=single)]
+        return fill(_FINISH, writes=writes)
 
 
 class _InOneStep(_ByPatches):
     """The patch holds all of a short reduced axis, so a team is one thread, with one step."""
 
     def code(self) -> list[str]:
-        step = self.visit(self.span.row, self.lanes, _TAKE)
-        return [fill(_ROUNDS, steps=1, unrolling="ROLLED", step=step)]
+        step = self.visit(self.patch(self.lanes), self.steps(self.span.row, 1), _TAKE)
+        return [fill(_ROUNDS, steps=1, copies=1, step=step)]
 
 
 class _ByPoints(_ByPatches):
@@ -312,6 +372,10 @@ class _ByPoints(_ByPatches):
 
     def code(self) -> list[str]:
         self.kernel.counts(per_step=self.tiling.points_per_step(self.job))
-        visit = self.visit(f"{self.span.row} * args.per_step + lane", None, _TAKE)
-        step = fill(_EACH_POINT, visit=visit)
-        return [fill(_ROUNDS, steps=_OWN_STEPS, unrolling="ROLLED", step=step), self.tree()]
+        row, tail = f"{self.span.row} * args.per_step", []
+        if not self.tiling.lanes_are_kept:
+            row, tail = fill(_RAGGED_ROW, per_step="args.per_step"), [self.tail()]
+        point = self.steps(f"({row} + lane)", 1)
+        step = fill(_EACH_POINT, visit=self.visit(self.patch(None), point, _TAKE))
+        rounds = fill(_ROUNDS, steps=_OWN_STEPS, copies=1, step=step)
+        return [rounds, *tail, self.tree()]

@@ -2,21 +2,25 @@
 
 A patch is `v` lanes of one axis by all `k` steps of a short one. An operand that is dense over
 either or both moves as a *run*, in words of up to 16 bytes; any other moves element by element.
-Alignment decides only the size of those words, so it never changes which thread sees which point.
+Alignment decides only how those words move, so it never changes which thread sees which point.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lanewise.core.dtypes import BOOL
-from lanewise.ir.expr import Expr, has_access, walk
-from lanewise.lower.nest import Axis, alignment_of
+from lanewise.core.sizes import larger, smaller
+from lanewise.ir.expr import Expr, has_access, loads, walk
+from lanewise.lower.nest import Axis, alignment_of, ceil_div, floor_power_of_two, points
+from lanewise.targets.simt import tuning
 from lanewise.targets.simt.expressions import ctype, declare, from_bits, routine_functions, spell
 from lanewise.targets.simt.kernel import VECTOR_BYTES, KernelSource, unrolled
-from lanewise.targets.simt.space import GridSpace, Nest, PatchStore
+from lanewise.targets.simt.shifts import REGISTER_BYTES, ShiftedRun
+from lanewise.targets.simt.space import GridSpace, Nest, PatchStore, moves
 
 _WORDS = {1: "u8", 2: "u16", 4: "u32", 8: "uint2", 16: "uint4"}
 
@@ -29,12 +33,45 @@ class _Layout(NamedTuple):
     lowest: int  # where the run starts, in elements from the patch's first point
     length: int
     word_bytes: int
+    is_shifted: bool  # see Note [Shifted loads]
 
 
 class PatchCode(NamedTuple):
     before: list[str]  # once for the patch
     within: list[str]  # at each point
     names: dict[Expr, str]
+
+
+@dataclass
+class Flight:
+    """Patches whose loads are all issued before any is used, so that they are in flight together.
+
+    Patch `u` starts at the point of `nest` that has this `index`. With no nest, there is one.
+    """
+
+    nest: Nest | None = None
+    index: str = ""
+    copies: int = 1
+    preamble: str = ""  # declares what `index` and `condition` need
+    condition: str = ""  # that holds for those that exist, and may use their coordinates
+    registers: list[str] = field(default_factory=list)
+    fetches: list[str] = field(default_factory=list)
+
+    def shares(self, load: Expr) -> bool:
+        """Whether several patches would all load the same."""
+        axes = self.nest.axes if self.nest else []
+        return self.copies > 1 and not any(moves([load], axis) for axis in axes)
+
+    def once(self, body: list[str]) -> list[str]:
+        return ["{", *(self.nest.locate("0") if self.nest else []), *body, "}"]
+
+    def each(self, body: list[str]) -> list[str]:
+        locate = self.nest.locate(self.index) if self.nest else []
+        body = [f"if ({self.condition}) {{", *body, "}"] if self.condition else body
+        return unrolled("u", self.copies, [self.preamble, *locate, *body])
+
+    def fetching(self) -> list[str]:
+        return [*self.registers, *(self.each(self.fetches) if self.fetches else [])]
 
 
 class Patch:
@@ -45,26 +82,48 @@ class Patch:
         nests: Sequence[Nest],
         lanes: Axis | None = None,
         short: Axis | None = None,
+        *,
+        is_ragged: bool = False,
+        may_shift: bool = False,
     ) -> None:
-        """`lanes` is the first few steps of some nest's last axis; `short` is in no nest."""
+        """`lanes` is a few steps of some nest's last axis; `short` is in no nest.
+
+        The lanes start at a multiple of their number, or if the patch `is_ragged`, anywhere.
+        It `may_shift` its loads if the kernel visits every point of the nests.
+        """
         self._kernel, self._space, self._nests = kernel, space, nests
+        self._is_ragged, self._may_shift = is_ragged, may_shift
         given = {"v": lanes, "k": short}
         self._dimensions = {
             name: Axis(int(axis.extent), axis.strides)
             for name, axis in given.items()
             if axis and axis.extent > 1
         }
-        self._between = [axis.strides for nest in nests for axis in nest.axes if axis.extent > 1]
-        if "v" in self._dimensions:
-            count, strides = self._dimensions["v"]
-            self._between.remove(strides)
-            self._between.append(tuple(count * stride for stride in strides))
 
     def at_each_point(self, body: list[str]) -> list[str]:
         return self._over(list(self._dimensions), body)
 
-    def compute(self, roots: Sequence[Expr], bound: Mapping[Expr, str] | None = None) -> PatchCode:
-        """The values of `roots`. Whatever is the same at all points is computed first, and once."""
+    def copies_for(self, roots: Sequence[Expr]) -> int:
+        """How many patches keep enough of the loads of `roots` in flight."""
+        moving = [axis for nest in self._nests for axis in nest.axes if axis.extent > 1]
+        sizes = [x.dtype.size for x in loads(roots) if all(moves([x], axis) for axis in moving)]
+        sizes = sizes or [x.dtype.size for x in loads(roots)]
+        own = points(self._dimensions.values()) * max(sum(sizes), 1)
+        return floor_power_of_two(2 * ceil_div(tuning.BYTES_IN_FLIGHT, own) - 1)
+
+    def shifts(self, roots: Sequence[Expr]) -> bool:
+        return any(self._layout(x.attr, is_ahead=not x.args).is_shifted for x in loads(roots))
+
+    def compute(
+        self,
+        roots: Sequence[Expr],
+        bound: Mapping[Expr, str] | None = None,
+        flight: Flight | None = None,
+    ) -> PatchCode:
+        """The values of `roots`. Whatever is the same at all points is computed first, and once.
+
+        Loads that need no index go to the `flight`.
+        """
         code = PatchCode([], [], dict(bound or {}))
         varying = set(code.names)
         self._kernel.routines += routine_functions(walk(roots))
@@ -75,7 +134,9 @@ class Patch:
             indirect = not varying.isdisjoint(node.args)
             if indirect or (has_access(node) and self._moving(node.attr)):
                 varying.add(node)
-            if node.op == "load":
+            if node.op == "load" and flight and not args:
+                value = self._load_ahead(node, code, flight)
+            elif node.op == "load":
                 value = self._load(node, args, indirect, code)
             elif node.op == "position":
                 origin = self._constant("origin", node.attr, self._space.accesses[node.attr].offset)
@@ -95,30 +156,30 @@ class Patch:
         *,
         fault: Expr | None = None,
         guard: Expr | None = None,
-        locate: Sequence[str] = (),
-        copies: int = 1,
+        flight: Flight | None = None,
         carried: Mapping[str, Expr] | None = None,
     ) -> list[str]:
-        """Store `copies` patches, each found by `locate` from `u`, with all loads before any store.
+        """Store a patch, or those of a `flight`, with all loads before any store.
 
         `guard`, and the indices of a place, must be the same at all points of a patch. The C
         variables in `carried` get their values after each point, in order.
         """
-        carried = carried or {}
+        carried, flight = carried or {}, flight or Flight()
+        copies = flight.copies
         roots = [root for place, value in writes for root in (value, *place.args)]
         roots += [root for root in (fault, guard) if root is not None]
-        before, within, names = self.compute([*roots, *carried.values()], bound)
+        before, within, names = self.compute([*roots, *carried.values()], bound, flight)
         declarations, stores = [], []
         for order, (place, value) in enumerate(writes):
             number, layout = place.attr, self._layout(place.attr)
             address = self._address(number, [names[arg] for arg in place.args], [])
-            declarations += [
-                self._runs(f"out{order}[{copies}]", number, layout),
-                f"GLOBAL u8 *to{order}[{copies}];",
-            ]
-            before.append(f"to{order}[u] = {address};")
+            declarations.append(self._runs(f"out{order}[{copies}]", number, layout))
+            if place.args:
+                declarations.append(f"GLOBAL u8 *to{order}[{copies}];")
+                before.append(f"to{order}[u] = {address};")
+                address = f"to{order}[u]"
             within.append(f"{self._element(f'out{order}[u]', layout)} = {names[value]};")
-            stores += self._move(f"out{order}[u]", f"to{order}[u]", number, layout, storing=True)
+            stores += self._move(f"out{order}[u]", address, number, layout, storing=True)
         within += [f"{variable} = {names[value]};" for variable, value in carried.items()]
         if fault is not None:
             within.append(f"bad |= {names[fault]};")
@@ -126,8 +187,45 @@ class Patch:
             declarations.append(f"u8 wanted[{copies}];")
             before.append(f"wanted[u] = {names[guard]};")
             stores = ["if (wanted[u]) {", *stores, "}"]
-        computing = unrolled("u", copies, [*locate, *before, *self.at_each_point(within)])
-        return [*declarations, *computing, *(unrolled("u", copies, stores) if writes else [])]
+        computing = flight.each([*before, *self.at_each_point(within)])
+        storing = flight.each(stores) if writes else []
+        return ["{", *flight.fetching(), *declarations, *computing, *storing, "}"]
+
+    def _load_ahead(self, node: Expr, code: PatchCode, flight: Flight) -> str:
+        number, name = node.attr, f"in{len(code.names)}"
+        if flight.shares(node):
+            layout, address = self._layout(number), self._address(number, [], [])
+            fetch = flight.once(self._move(name, address, number, layout, storing=False))
+            flight.registers += [self._runs(name, number, layout), *fetch]
+            return self._value(node, name, layout)
+        layout = self._layout(number, is_ahead=True)
+        flight.registers.append(self._runs(f"{name}[{flight.copies}]", number, layout))
+        if layout.is_shifted:
+            flight.registers.append(f"u32 {name}_skew[{flight.copies}];")
+            self._shift(name, number, layout, code, flight)
+        else:
+            address = self._address(number, [], [])
+            flight.fetches += self._move(f"{name}[u]", address, number, layout, storing=False)
+        return self._value(node, f"{name}[u]", layout)
+
+    def _shift(
+        self, name: str, number: int, layout: _Layout, code: PatchCode, flight: Flight
+    ) -> None:
+        access, dtype = self._space.accesses[number], self._space.dtypes[number]
+        word = self._word(number, layout), layout.word_bytes
+        run = ShiftedRun(
+            f"{name}[u]", f"{name}_skew[u]", *word, ctype(dtype), dtype.size, layout.length
+        )
+        low, high = self._span(number)
+        self._kernel.reaches(high - low + 2 * VECTOR_BYTES)
+        given = {"misalignment": self._start(number) % VECTOR_BYTES, "low": low, "high": high}
+        fetch = run.fetch(
+            self._kernel.pointer(f"p{number}", access.buffer, offset=access.offset),
+            self._offsets(str(layout.lowest * dtype.size), number, []),
+            *(self._kernel.constant(f"{key}{number}", "sidx", x) for key, x in given.items()),
+        )
+        flight.fetches.append(fetch)
+        code.before.extend(run.shift())
 
     def _load(self, node: Expr, indices: list[str], indirect: bool, code: PatchCode) -> str:
         number, name = node.attr, f"in{len(code.names)}"
@@ -137,12 +235,15 @@ class Patch:
         lines = code.within if indirect else code.before
         lines.append(self._runs(name, number, layout))
         lines += self._move(name, address, number, layout, storing=False)
+        return self._value(node, name, layout)
+
+    def _value(self, node: Expr, name: str, layout: _Layout) -> str:
         return self._element(name, layout) + (" != 0" if node.dtype is BOOL else "")
 
     def _moving(self, number: int) -> list[str]:
         return [name for name, axis in self._dimensions.items() if axis.strides[number]]
 
-    def _layout(self, number: int, as_runs: bool = True) -> _Layout:
+    def _layout(self, number: int, as_runs: bool = True, is_ahead: bool = False) -> _Layout:
         access, size = self._space.accesses[number], self._space.dtypes[number].size
         steps, apart, lowest, length = {}, list[str](), 0, 1
         for name in reversed(self._moving(number)):
@@ -156,18 +257,64 @@ class Patch:
         whole = math.gcd(VECTOR_BYTES, length * size)
         alignment = alignment_of(
             VECTOR_BYTES,
-            (access.buffer.misalignment if access.buffer else 0) + access.offset + lowest * size,
+            self._start(number) + lowest * size,
             *access.jumps,
-            *(strides[number] for strides in self._between),
+            *self._between(number),
             *(self._dimensions[name].strides[number] for name in apart),
         )
         word_bytes = next(width for width in (whole, size, 1) if alignment % width == 0)
-        return _Layout(steps, apart, lowest, length, word_bytes)
+        is_split = word_bytes == size < whole and size <= REGISTER_BYTES <= whole
+        if is_split and is_ahead and not apart and self._can_shift(number):
+            return _Layout(steps, apart, lowest, length, whole, is_shifted=True)
+        return _Layout(steps, apart, lowest, length, word_bytes, is_shifted=False)
+
+    def _between(self, number: int) -> list[int]:
+        """The distances in an operand from one patch to the next, along each axis."""
+        lanes, distances = self._dimensions.get("v"), []
+        for nest in self._nests:
+            is_flat = number in nest.in_order
+            axes = nest.axes[-1:] if is_flat else nest.axes
+            for extent, strides in axes:
+                if lanes and strides is lanes.strides and (is_flat or not self._is_ragged):
+                    distances.append(lanes.extent * strides[number])
+                elif extent > 1:
+                    distances.append(strides[number])
+        return distances
+
+    def _start(self, number: int) -> int:
+        access = self._space.accesses[number]
+        return (access.buffer.misalignment if access.buffer else 0) + access.offset
+
+    def _axes_of(self, number: int) -> list[tuple[int, int]]:
+        """The extent and stride of each axis along which an operand moves."""
+        axes = [axis for nest in self._nests for axis in nest.axes]
+        axes += [self._dimensions["k"]] if "k" in self._dimensions else []
+        return [(extent, strides[number]) for extent, strides in axes if strides[number]]
+
+    def _span(self, number: int) -> tuple[int, int]:
+        reaches = [(extent - 1) * stride for extent, stride in self._axes_of(number)]
+        end = sum(larger(reach, 0) for reach in reaches) + self._space.dtypes[number].size
+        return sum(smaller(reach, 0) for reach in reaches), end
+
+    def _can_shift(self, number: int) -> bool:
+        """Whether the operand has no gaps, and no thread writes it."""
+        if not self._may_shift or self._space.accesses[number].buffer in self._space.written:
+            return False
+        filled = self._space.dtypes[number].size
+        for extent, stride in sorted(self._axes_of(number), key=lambda axis: abs(axis[1])):
+            if abs(stride) != filled:
+                return False
+            filled *= extent
+        return True
 
     def _runs(self, name: str, number: int, layout: _Layout) -> str:
         dtype = self._space.dtypes[number]
         extents = "".join(f"[{self._dimensions[each].extent}]" for each in layout.apart)
-        words = f"{self._word(number, layout)} word[{self._word_count(number, layout)}]"
+        count = self._word_count(number, layout)
+        words = f"{self._word(number, layout)} word[{count}]"
+        if layout.is_shifted:
+            parts = (count + 1) * layout.word_bytes // REGISTER_BYTES
+            words = f"{self._word(number, layout)} word[{count + 1}]; u32 part[{parts}]"
         return f"union {{ {words}; {ctype(dtype)} at[{layout.length}]; }} {name}{extents};"
 
     def _word(self, number: int, layout: _Layout) -> str:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Expr, loads
 from lanewise.ir.loops import ReduceLoop
-from lanewise.lower.nest import Axis, alignment_of, floor_power_of_two, normalise, pace, points
+from lanewise.lower.nest import Axis, floor_power_of_two, normalise, pace, points
 from lanewise.targets.simt import tuning
 from lanewise.targets.simt.fold import (
     Job,
@@ -64,16 +64,22 @@ def _tiling(job: Job, leaders: list[int]) -> tuple[str, PatchShape]:
 
     def along_kept(elements: int) -> int:
         wanted = 1 if job.is_small else space.lanes(numbers, column, elements)
-        return kept_lanes(job.reducer, alignment_of(wanted, column.extent))
+        step_bytes = int(elements) * max(sum(space.dtypes[each].size for each in numbers), 1)
+        most = floor_power_of_two(tuning.SHORT_ROWS_BYTES // step_bytes)
+        return kept_lanes(job.reducer, min(wanted, most), column)
 
     def along_reduced(elements: int) -> int:
         wanted = space.lanes(numbers, row, elements)
-        has_tail = len(job.reduced) == 1 and row.extent >= tuning.LONG_ROW
-        return wanted if has_tail else int(alignment_of(wanted, row.extent))
+        # A short line takes narrower steps, which leave fewer of its points over.
+        is_whole = row.extent >= 2 * wanted or row.extent % wanted == 0
+        return wanted if is_whole else int(smaller(wanted, floor_power_of_two(row.extent // 2)))
 
     dense_rows = any(space.is_run(number, row) for number in leaders)
     if dense_rows or pace(row, leaders) <= pace(column, leaders):
-        if points(job.reduced) == row.extent <= SHORT_EXTENT:
+        longest = SHORT_EXTENT
+        if dense_rows:  # A row of less than two vectors would keep too little in flight.
+            longest = max(longest, 2 * space.lanes(numbers, row) - 1)
+        if points(job.reduced) == row.extent <= longest:
             return "short rows", PatchShape(along_kept(row.extent), lanes_are_kept=True, short=True)
         return "rows", PatchShape(along_reduced(1))
     if space.interleaves(leaders, row, column) and not job.is_small:

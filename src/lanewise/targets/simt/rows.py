@@ -17,21 +17,22 @@ from lanewise.targets.simt import tuning
 from lanewise.targets.simt.expressions import reducer_functions, shuffled_down, words_of
 from lanewise.targets.simt.fold import state_bytes, taking_vectors
 from lanewise.targets.simt.kernel import THREADS, GridLaunch, KernelSource, fill
-from lanewise.targets.simt.patch import Patch
+from lanewise.targets.simt.patch import Flight, Patch
 from lanewise.targets.simt.space import GridSpace, Nest, PatchStore, numbers_in, writes_of
 
 _MOST_STATE_BYTES = 96  # for each thread, in shared memory
 _LONGEST_ROUND = 1 << 16
 
 _ROWS = """\
-const u32 team = 1u << args.team_bits, member = thread & (team - 1);
-const uidx claimed = block * (THREADS >> args.team_bits) + (thread >> args.team_bits);
+// With the team compiled in, the loads of a flight share one address register.
+const u32 team = $team, member = thread % team;
+const uidx claimed = block * (THREADS / team) + thread / team;
 const uidx row = min(claimed, args.rows - 1), steps = claimed < args.rows ? args.steps : 0;
 $locate
 $loops"""
 
 _MAP = """\
-UNROLL_BY(2) for (uidx at = member; at < steps; at += team) {
+ROLLED for (uidx first = member; first < steps; first += $copies * team) {
     $write
 }"""
 
@@ -44,10 +45,10 @@ _REDUCE = """\
 SHARED State$tag passed$tag[THREADS];
 {
     State$tag state = identity$tag();
-    ROLLED for (uidx at = member; at < steps;) {
+    ROLLED for (uidx first = member; first < steps;) {
         Block$tag partial = start$tag();
-        const uidx end = min(steps, at + ($round << args.team_bits));
-        UNROLL_BY(2) for (; at < end; at += team) {
+        const uidx end = min(steps, first + $round * team);
+        ROLLED for (; first < end; first += $copies * team) {
             $take
         }
         state = merge$tag(state, widen$tag(partial));
@@ -104,33 +105,43 @@ def plan_rows(rows: Rows) -> GridLaunch:
     )
     lanes = int(alignment_of(space.lanes(numbers, along[-1]), along[-1].extent))
     steps = points(along) // lanes
-    team = smaller(floor_power_of_two(steps // tuning.STEPS_IN_A_FUSED_ROW), THREADS)
+    step_bytes = lanes * space.widest(numbers, along[-1])
+    least = max(tuning.STEPS_IN_A_FUSED_ROW, tuning.BYTES_IN_FLIGHT // step_bytes)
+    team = int(smaller(floor_power_of_two(steps // least), THREADS))
 
     kernel = KernelSource("lanewise_rows")
-    kernel.counts(rows=points(kept), steps=steps, team_bits=team.bit_length() - 1)
-    outer, inner = Nest(kernel, "kept", kept), Nest(kernel, "along", along)
+    kernel.counts(rows=points(kept), steps=steps)
+    outer, inner = Nest(kernel, "kept", kept), Nest(kernel, "along", along, space.in_order(along))
     whole = Patch(kernel, space, [outer, inner], Axis(lanes, along[-1].strides))
-    single, locate = Patch(kernel, space, [outer]), inner.locate(f"at * {lanes}")
+    single = Patch(kernel, space, [outer])
+
+    def flight_of(copies: int) -> Flight:
+        at = "const uidx at = first + u * team;"
+        return Flight(inner, f"at * {lanes}", copies, at, "at < steps")
 
     def code(tag: int, loop: _RowLoop) -> str:
         reducer = loop.reducer
         if reducer is None and loop.is_whole:
-            return fill(_MAP, write=whole.write(loop.writes, locate=locate))
+            flight = flight_of(whole.copies_for([value for _, value in loop.writes]))
+            return fill(_MAP, copies=flight.copies, write=whole.write(loop.writes, flight=flight))
         if reducer is None:
             return fill(_ONCE, write=single.write(loop.writes))
         reducer = taking_vectors(reducer)
         kernel.helpers += reducer_functions(reducer, str(tag))
-        before, within, names = whole.compute(loop.inputs)
+        longest = floor_power_of_two(min(reducer.limit or _LONGEST_ROUND, _LONGEST_ROUND) // lanes)
+        flight = flight_of(min(whole.copies_for(loop.inputs), longest))
+        before, within, names = whole.compute(loop.inputs, flight=flight)
         within.append(f"partial = take{tag}(partial, {', '.join(names[x] for x in loop.inputs)});")
         return fill(
             _REDUCE,
             tag=tag,
-            round=min(reducer.limit or _LONGEST_ROUND, _LONGEST_ROUND) // lanes,
-            take=[*locate, *before, *whole.at_each_point(within)],
+            round=longest,
+            copies=flight.copies,
+            take=[*flight.fetching(), *flight.each([*before, *whole.at_each_point(within)])],
             shuffles=shuffled_down("state", reducer),
             finish=fill(_ONCE, write=single.write(loop.writes, words_of("state", reducer.state))),
         )
 
     stages = "\nGLOBAL_BARRIER;\n".join(code(*each) for each in enumerate(loops))
-    body = fill(_ROWS, locate=outer.locate("row"), loops=stages)
+    body = fill(_ROWS, team=team, locate=outer.locate("row"), loops=stages)
     return kernel.launch("fused rows", ceil_div(points(kept) * team, THREADS), body)

@@ -12,15 +12,7 @@ from typing import NamedTuple
 from lanewise.core.sizes import larger, smaller
 from lanewise.ir.expr import Buffer
 from lanewise.ir.loops import GROUP_SIZE, GROUP_TOUCHED, Groups, SegmentLoop
-from lanewise.lower.nest import (
-    Axis,
-    alignment_of,
-    ceil_div,
-    floor_power_of_two,
-    normalise,
-    pace,
-    points,
-)
+from lanewise.lower.nest import Axis, ceil_div, floor_power_of_two, normalise, pace, points
 from lanewise.targets.simt import tuning
 from lanewise.targets.simt.expressions import ctype
 from lanewise.targets.simt.fold import (
@@ -129,7 +121,7 @@ class _SegmentPlanner:
         self._job = job = Job(space, loop.reducer, inputs, writes, row, [labelled])
 
         lanes = 1 if job.is_small else space.lanes(numbers_in(inputs), row[-1])
-        lanes = kept_lanes(loop.reducer, alignment_of(lanes, row[-1].extent))
+        lanes = kept_lanes(loop.reducer, lanes, row[-1])
         self._tiling = PatchShape(lanes, lanes_are_kept=True)
         # Where the labelled axis is the dense one, neighbouring threads should share a column.
         self._by_column = pace(labelled, leaders) < pace(row[-1], leaders)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
+from operator import mul
 from typing import NamedTuple
 
 from lanewise.core.dtypes import DType
@@ -33,8 +35,14 @@ def dense(buffer: Buffer, dtype: DType, rank: int = 1, first: int = 0) -> Expr:
 
 
 class GridSpace(Operands):
+    def __init__(self) -> None:
+        super().__init__()
+        self.written: set[Buffer | None] = set()
+
     def abstract_writes(self, writes: Iterable[PatchStore]) -> list[PatchStore]:
-        return [PatchStore(*self.abstract(write)) for write in writes]
+        numbered = [PatchStore(*self.abstract(write)) for write in writes]
+        self.written.update(self.accesses[place.attr].buffer for place, _ in numbered)
+        return numbered
 
     def along(self, number: int, extent: int) -> Axis:
         """An axis of the loop, which unlike those of `axes` may have a single step."""
@@ -53,6 +61,16 @@ class GridSpace(Operands):
             self.is_run(number, short) and self.is_run(number, outer, short.extent)
             for number in numbers
         )
+
+    def in_order(self, axes: Sequence[Axis], elements: int = 1) -> dict[int, int]:
+        """The operands in which the points of `axes` lie end to end, and the bytes of a point."""
+        found = {}
+        for number, dtype in enumerate(self.dtypes):
+            step = elements * dtype.size
+            wanted = accumulate((axis.extent for axis in axes[:0:-1]), mul, initial=step)
+            if [axis.strides[number] for axis in reversed(axes)] == list(wanted):
+                found[number] = step
+        return found
 
     def widest(self, numbers: Iterable[int], axis: Axis) -> int:
         return max((self.dtypes[each].size for each in numbers if axis.strides[each]), default=1)
@@ -73,15 +91,24 @@ def moves(roots: Iterable[Expr], axis: Axis) -> bool:
 
 
 class Nest:
-    """Axes whose coordinates are the C variables `name0`, `name1` and so on."""
+    """Axes whose coordinates are the C variables `name0`, `name1` and so on.
 
-    def __init__(self, kernel: KernelSource, name: str, axes: Sequence[Axis]) -> None:
-        self.kernel, self.name, self.axes = kernel, name, axes
+    The operands that are `in_order` go by a point's number, and need no coordinates.
+    """
+
+    def __init__(
+        self,
+        kernel: KernelSource,
+        name: str,
+        axes: Sequence[Axis],
+        in_order: Mapping[int, int] | None = None,
+    ) -> None:
+        self.kernel, self.name, self.axes, self.in_order = kernel, name, axes, in_order or {}
         kernel.reaches(points(axes))
 
     def locate(self, index: str) -> list[str]:
         """Declare the coordinates of the point with this row-major number."""
-        lines = []
+        lines = [f"const uidx {self.name}_point = {index};"] if self.in_order else []
         for level in range(len(self.axes) - 1, 0, -1):
             coordinate = f"{self.name}{level}"
             extent = self.kernel.constant(f"{coordinate}_size", "Divisor", self.axes[level].extent)
@@ -94,6 +121,8 @@ class Nest:
 
     def offset(self, number: int) -> str:
         self.kernel.reaches(sum(abs(axis.strides[number]) * axis.extent for axis in self.axes))
+        if number in self.in_order:
+            return f"(sidx){self.name}_point * {self.in_order[number]}"
         terms = [
             f"(sidx){self.name}{level} * "
             + self.kernel.constant(f"{self.name}{level}_by{number}", "sidx", axis.strides[number])

@@ -13,18 +13,21 @@ SMALL_POINTS = 4096
 #: that would spill gets more.
 REGISTERS = 64
 
+BYTES_IN_FLIGHT = 32  # for each thread, at least: enough to hide the latency of memory
+
 # Maps
-MAP_BYTES_IN_FLIGHT = 32  # for each thread: enough to hide the latency of memory
-MAP_MOST_COPIES = 8
+MAP_RESULT_BYTES = 128  # that a thread holds before it stores any
+RAGGED_VECTORS = 8  # in a row; from here on, those that straddle two rows are few enough
 
 # Reductions
-FOLD_BYTES_IN_FLIGHT = 64  # for each thread
-FOLD_MOST_STEPS = 4  # whose loads are in flight together
+FOLD_BYTES_IN_FLIGHT = 64  # for each thread, where they take few steps and no spare registers
+FOLD_FEW_STEPS = 4
+FOLD_MOST_STEPS = 8  # each of which has an address of its own
 STATE_BYTES = 64  # for each thread, in registers and again in shared memory
 STEPS_PER_THREAD = 8  # where work is cut up to make threads
 UNSPLIT_STEPS = 32  # a thread takes these in about the time that a second launch costs
 MOST_ROW_PARTS = 2048
-LONG_ROW = 4096  # from here on, vectors and a tail beat narrower lanes that divide the row
+SHORT_ROWS_BYTES = 128  # that a thread takes at once, of rows that are compiled in
 ROW_BYTES_PER_THREAD = 64
 
 # Fused rows
