@@ -5,6 +5,7 @@ the parts that must be there, such as `xpu,nvrtc`: a skip of any test marked wit
 A run ends by saying what it did not test, and how to.
 """
 
+import gc
 import os
 import shutil
 import tempfile
@@ -90,12 +91,19 @@ def pytest_configure(config):
         raise pytest.UsageError(
             f"LANEWISE_REQUIRE names {', '.join(unknown)}; it takes {', '.join(OPTIONAL_PARTS)}"
         )
+    gc.set_threshold(20_000)
     for name, part in OPTIONAL_PARTS.items():
         config.addinivalue_line("markers", f"{name}: {part.meaning}")
     if not os.environ.get("LANEWISE_CACHE_DIR"):
         directory = tempfile.TemporaryDirectory(prefix="lanewise-", ignore_cleanup_errors=True)
         os.environ["LANEWISE_CACHE_DIR"] = directory.name
         config.add_cleanup(directory.cleanup)
+
+
+def pytest_runtest_logfinish():
+    """The caches grow to millions of objects, and walking them would take a third of a run."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)

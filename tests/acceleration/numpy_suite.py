@@ -3,6 +3,7 @@
 Run this file, with any of pytest's options. It is also the plug-in that pytest loads.
 """
 
+import gc
 import os
 import subprocess
 import sys
@@ -47,6 +48,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtestloop():
+    gc.set_threshold(20_000)  # as in conftest.py
     with whatever_the_size():
         return (yield)
 

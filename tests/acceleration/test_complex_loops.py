@@ -120,7 +120,7 @@ def test_numpys_functions_give_the_bits_that_whole_arrays_get(dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
-def test_a_whole_power_has_the_same_bits_whether_or_not_it_is_known(dtype):
+def test_a_whole_power_has_the_same_bits_whether_or_not_it_is_known(dtype, soak):
     @lw.accelerate
     def powers(z, first, count):
         out = np.empty((count, len(z)), z.dtype)
@@ -132,7 +132,7 @@ def test_a_whole_power_has_the_same_bits_whether_or_not_it_is_known(dtype):
     z = np.append(drawn(30), [2 - 1j, 1e-30j, 1e30]).astype(dtype)
     with must_be_native():
         got = powers(z, -9, 200)
-    for n in range(-9, 191):
+    for n in range(-9, 191) if soak else (*range(-9, 9), 15, 16, 31, 32, 33, 99, 100, 190):
         np.testing.assert_array_equal(got[n + 9], lw.pow(z, n))
     assert got[9:29, 30].tolist() == [(2 - 1j) ** n for n in range(20)]
 

@@ -15,7 +15,7 @@ from lanewise.targets.contexts import context_of
 from lanewise.targets.simt import kernel, tuning
 from lanewise.testing.fuzz import fuzz
 
-pytestmark = pytest.mark.xpu
+pytestmark = [pytest.mark.xpu, pytest.mark.emulated]
 
 
 def xpu(array):
@@ -169,8 +169,8 @@ def test_bins_are_accurate_over_the_whole_range_in_any_order(dtype):
     powers = np.linspace(limits.minexp - limits.nmant, limits.maxexp - 20, size).astype(int)
     x = np.ldexp(rng.standard_normal(len(index)), powers[index] - rng.integers(0, 40, len(index)))
     x = x.astype(dtype)
-    for group, values in enumerate([[-0.0], [np.inf], [-np.inf], [np.inf, -np.inf], [np.nan]]):
-        x[index == group] = np.resize(values, np.count_nonzero(index == group))
+    for group, terms in enumerate([[-0.0], [np.inf], [-np.inf], [np.inf, -np.inf], [np.nan]]):
+        x[index == group] = np.resize(terms, np.count_nonzero(index == group))
     target, order = np.full(size, 7, dtype), rng.permutation(len(index))
     calls = [(xpu(target), xpu(index[at]), xpu(x[at]), False) for at in (slice(None), order)]
     assert "bins" in lw.explain(lw.scatter, *calls[0]).strategy
@@ -205,6 +205,7 @@ def test_odd_widths_are_right_wherever_they_start(dtype, soak):
     for width in range(5, 300) if soak else (7, 33, 130, 131):
         for shift in 0, 6:
             x = values(9000 // width | 1, width, dtype=dtype, shift=shift)
+            x //= 4  # so that no sum overflows
             given = on_device(x, "xpu")
             np.testing.assert_array_equal(lw.flip(given, 1).numpy(), x[:, ::-1])
             for axis in 0, 1:

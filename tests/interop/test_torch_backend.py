@@ -208,6 +208,20 @@ def test_checkpoints_and_our_own_ops():
     assert_same(function, [leaf(5, 4)], ops={"sin"})
 
 
+def test_beside_a_checkpoint_an_input_may_be_overwritten_as_in_eager_pytorch():
+    def function(x, weight):
+        scaled = (x.t() * 2).sin() * weight
+        return torch.utils.checkpoint.checkpoint(torch.cos, scaled, use_reentrant=False).sum()
+
+    gradients = []
+    for each in function, compiled(function):
+        x, weight = torch.arange(20.0).reshape(5, 4), torch.ones(4, 5, requires_grad=True)
+        loss = each(x, weight)
+        x.data.zero_()
+        gradients += torch.autograd.grad(loss, weight)
+    torch.testing.assert_close(*gradients)
+
+
 BAD = {
     "index_select": lambda x, i: x.index_select(0, i),
     "embedding": lambda x, i: F.embedding(i, x),

@@ -19,6 +19,13 @@ HEAVY = {
 }
 
 
+# NumPy's own sum down these columns is 9% out, so the right one shows that our kernel ran.
+SCRIPT = """
+import numpy as np
+print(np.full((10_000_000, 2), 0.1, np.float32).sum(0)[0].item())
+"""
+
+
 def run(*command, cwd, **environment):
     done = subprocess.run(
         command, cwd=cwd, env={**os.environ, **environment}, capture_output=True, text=True
@@ -74,6 +81,9 @@ def test_it_installs_and_runs_outside_the_checkout(source, project, tmp_path):
     printed = run(sys.executable, "-c", code, **outside).splitlines()
     assert printed == [str(site / "lanewise/__init__.py"), "[4 6]"]
     assert run(site / "bin/lanewise", "--version", **outside) == f"lanewise {lw.__version__}\n"
+    (tmp_path / "script.py").write_text(SCRIPT)
+    output = run(site / "bin/lanewise", "run", "script.py", **outside)
+    assert output == "1000000.0\n"
 
 
 def test_the_import_loads_no_compiler_driver_or_framework_and_starts_no_thread(tmp_path):

@@ -13,7 +13,7 @@ from installation import ARM, LINUX, PLATFORMS, PROJECT, WINDOWS
 
 PROBE = Path(__file__).with_name("probe.py")
 CHECKS = {
-    LINUX: ("interrupts", "bits", "concurrency", "kit"),
+    LINUX: ("interrupts", "bits", "concurrency"),
     WINDOWS: ("interrupts", "accelerated", "bits", "concurrency", "kit"),
     ARM: ("bits", "concurrency", "kit"),  # an emulator takes a second for each compile
 }
@@ -24,9 +24,10 @@ FRONT_ENDS = [
 ]
 
 
-def probed(command, settings):
+def probed(command, settings, shared=None):
+    """Its kernels compile cold, unless it is given a cache."""
     with tempfile.TemporaryDirectory() as cache:
-        settings = settings | {"LANEWISE_CACHE_DIR": cache, "LANEWISE_NUM_THREADS": "3"}
+        settings = settings | {"LANEWISE_CACHE_DIR": shared or cache, "LANEWISE_NUM_THREADS": "3"}
         # Wine needs pipes for all three streams.
         done = subprocess.run(
             command, env=settings, input="", text=True, capture_output=True, timeout=3600
@@ -53,8 +54,9 @@ def passes(platform, reference, cache):
     try:
         found = probed(*platform.command(PROBE, *checks))
         if platform.system is LINUX:
+            probed(*platform.command(PROBE, "kit"), cache)
             front_end_tests(platform, cache)
-            checks.append("the tests of accelerate and fuse")
+            checks += "kit", "the tests of accelerate and fuse"
     except ChildProcessError as error:
         print(f"{platform.name}: FAILED with {error}", flush=True)
         return False
@@ -76,7 +78,8 @@ def main(names):
     for platform in chosen:
         platform.install()
     reference = probed([sys.executable, PROBE, "bits"], os.environ)["bits"]
-    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(os.cpu_count()) as pool:
+    with tempfile.TemporaryDirectory() as own, ThreadPoolExecutor(os.cpu_count()) as pool:
+        cache = os.environ.get("LANEWISE_CACHE_DIR", own)  # which `make test` may have filled
         verdicts = list(pool.map(lambda each: passes(each, reference, cache), chosen))
     return 0 if all(verdicts) else 1
 

@@ -10,11 +10,13 @@ is worked out again if all that it needs is little larger than itself, and PyTor
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch import fx
 from torch._functorch import partitioners
+from torch.utils.checkpoint import CheckpointPolicy
 
 from lanewise.interop.torch.compiler.aten import Kind
 from lanewise.interop.torch.compiler.steps import is_dense, kinds_of, shape_of, stretched_axes
@@ -117,16 +119,34 @@ def forward_and_backward(
     split = partitioners.default_partition
     if partitioners.has_recomputable_ops(joint):  # The user has chosen checkpoints.
         split = partitioners.min_cut_rematerialization_partition
+        _keep_readers_of_inputs(joint.graph)
     else:
         _copy_into_backward(joint.graph)
     halves: tuple[fx.GraphModule, fx.GraphModule] = split(joint, inputs, **options)
     return halves
 
 
+def _end_of_forward(nodes: Sequence[fx.Node]) -> int:
+    tags = [node.meta.get("partitioner_tag") for node in nodes]
+    return max((at + 1 for at, tag in enumerate(tags) if tag == "is_forward"), default=0)
+
+
+def _keep_readers_of_inputs(graph: fx.Graph) -> None:
+    """Outside a checkpoint, nothing is worked out again from an input, which may be overwritten."""
+    nodes = list(graph.nodes)
+    inputs = {node for node in nodes if node.op == "placeholder" and bytes_of(node)}
+    for node in nodes[: _end_of_forward(nodes)]:
+        if inputs.isdisjoint(node.all_input_nodes) or asks_a_size(node):
+            continue
+        if node.target is operator.getitem or getattr(node.target, "is_view", False):
+            inputs.add(node)
+        else:
+            node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+
+
 def _copy_into_backward(graph: fx.Graph) -> None:
     nodes = list(graph.nodes)
-    tags = [node.meta.get("partitioner_tag") for node in nodes]
-    end = max((at + 1 for at, tag in enumerate(tags) if tag == "is_forward"), default=0)
+    end = _end_of_forward(nodes)
     kinds, copies = kinds_of(nodes), dict[fx.Node, fx.Node]()
     changed = {viewed(node.args[0], kinds) for node in nodes if writes(node)}
     again = recomputed([x for x in nodes[:end] if not _must_be_kept(x, changed, kinds)], kinds)
