@@ -58,8 +58,6 @@ class Recording:
         self.captured: list[tuple[object, Ref]] = []
         #: The values whose shapes the function has read.
         self.measured: set[Ref] = set()
-        #: Whether an op may refuse the values of an array that is no index.
-        self.checks_values = False
         #: The DataFrames and their like, and the nodes that take one. See `is_table`.
         self.tables: set[Ref] = set()
         #: The first that a stand-in raised. It holds even if the function has caught it.

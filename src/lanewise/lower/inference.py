@@ -15,7 +15,7 @@ from lanewise.graph.graph import as_tuple
 from lanewise.graph.op import Op
 from lanewise.graph.stand_ins import NumberStandIn, StandIn
 from lanewise.ir.expr import Buffer
-from lanewise.lower.lowering import Lowering, ValueRule
+from lanewise.lower.lowering import Lowering
 
 Answer = TypeVar("Answer")
 
@@ -24,7 +24,21 @@ _PLAIN = int, float, str, type(None), type(...), DType, Op
 
 def infer(op: Op, args: Sequence[object]) -> tuple[list[Shape], list[DType]]:
     """Each array is an ArraySpec or a stand-in. Raises as the op would."""
-    return _run(Lowering(CPU), op, args)
+    scratch = Lowering(CPU)
+
+    def lowered(position: int, arg: object) -> object:
+        if isinstance(arg, StandIn):
+            arg = ArraySpec(arg._shape, (), arg.element, CPU)
+        if isinstance(arg, ArraySpec):  # with no strides to compare, and so to guard
+            return scratch.input(arg._replace(strides=(0,) * len(arg.shape)), Buffer())
+        if isinstance(arg, NumberStandIn | float | complex) and op.parameter(position).takes_floats:
+            kind = complex if isinstance(arg, complex) else float
+            return scratch.host.argument(0, arg.kind if isinstance(arg, NumberStandIn) else kind)
+        return arg
+
+    given = list(starmap(lowered, enumerate(args)))
+    results = as_tuple(scratch.apply(op, given))
+    return [each.shape for each in results], [each.element for each in results]
 
 
 class Memo:
@@ -54,25 +68,3 @@ def _key_of(arg: object) -> Hashable:
     if isinstance(arg, tuple | list):
         return type(arg), *map(_key_of, arg)
     return arg.kind if isinstance(arg, NumberStandIn) else object()
-
-
-def infer_with_checks(op: Op, args: Sequence[object]) -> tuple[list[Shape], list[DType], bool]:
-    """Also whether the op may refuse the values of an array that is no index."""
-    shapes, dtypes = _run(scratch := Lowering(CPU), op, args)
-    return shapes, dtypes, any(isinstance(rule, ValueRule) for rule, _, _ in scratch.rules)
-
-
-def _run(scratch: Lowering, op: Op, args: Sequence[object]) -> tuple[list[Shape], list[DType]]:
-    def lowered(position: int, arg: object) -> object:
-        if isinstance(arg, StandIn):
-            arg = ArraySpec(arg._shape, (), arg.element, CPU)
-        if isinstance(arg, ArraySpec):  # with no strides to compare, and so to guard
-            return scratch.input(arg._replace(strides=(0,) * len(arg.shape)), Buffer())
-        if isinstance(arg, NumberStandIn | float | complex) and op.parameter(position).takes_floats:
-            kind = complex if isinstance(arg, complex) else float
-            return scratch.host.argument(0, arg.kind if isinstance(arg, NumberStandIn) else kind)
-        return arg
-
-    given = list(starmap(lowered, enumerate(args)))
-    results = as_tuple(scratch.apply(op, given))
-    return [each.shape for each in results], [each.element for each in results]

@@ -27,7 +27,7 @@ from lanewise.graph.stand_ins import (
     current_recording,
     recording_of,
 )
-from lanewise.lower.inference import infer, infer_with_checks
+from lanewise.lower.inference import infer
 from lanewise.marks.labelled import has_marks, holds_a_table, marks_of, with_marks
 from lanewise.native.function import pinned
 from lanewise.runtime.arguments import device_of
@@ -62,14 +62,13 @@ def recording_plan(op: Op, args: Sequence[object], sizes: Sizes | None) -> Plan:
         spec = ArraySpec(arg._shape, (), arg.element, CPU) if isinstance(arg, StandIn) else arg
         own = symbolic(spec, sizes)
         general.append(pinned(own) if parameter.role is Role.OPTION else own)
-    shapes, dtypes, checks_values = infer_with_checks(op, general)
+    shapes, dtypes = infer(op, general)
     ends = list(accumulate(map(len, shapes), initial=0))
     unpack, spans = struct.Struct(f"{ends[-1]}q").unpack, list(pairwise(ends))
 
     def run(words: bytes, _out: None, *args: object) -> object:
         recording, extents = recording_of(args), unpack(words)
         assert recording is not None
-        recording.checks_values |= checks_values
         shapes = [extents] if len(spans) == 1 else [extents[a:b] for a, b in spans]
         return recording.step(op, args, shapes, dtypes)
 
