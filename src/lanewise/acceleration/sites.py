@@ -225,7 +225,7 @@ class Site(Versions):
             return self._if_large(callee, args, options)
         step, given, _ = unbound(callee, args, options)
         if is_in_python(step) and all(is_plain(type(x)) for x in (*given, *options.values())):
-            return self._of_numpys(callee, args, options)
+            return self._of_numpys(callee, args)
         if owner is not Owner.LIBRARY and not _may_reach_python(step, given):
             self.needs_python |= owner is not None or _needs_python(callee)
             if mode.observer and _is_compiled_work(callee, args) and not owner:
@@ -262,7 +262,7 @@ class Site(Versions):
         self.has_worked |= self._pace is not Pace.LIBRARY
         return answer
 
-    def _of_numpys(self, callee: Any, args: Args, options: Options) -> Answer:
+    def _of_numpys(self, callee: Any, args: Args) -> Answer:
         """One that NumPy writes in Python is as the caller's own."""
         if self._pace is Pace.LIBRARY and elements_in(args, modes.LARGE) < modes.LARGE:
             return None

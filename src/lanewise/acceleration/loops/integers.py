@@ -68,11 +68,10 @@ def operate(e: Emitter, function: Callable[..., object], a: Number, b: Number) -
     may_wrap = is_numpy if known(is_numpy) == 0 or not e.why_heeded else e.flag(False)
     if function in _CHECKED:
         least = _least(function, a, b)
-        whole = (
-            _unchecked(e, function, x, y)
-            if least
-            else _checked(e, _CHECKED[function], x, y, may_wrap)
-        )
+        if least:
+            whole = _unchecked(function, x, y)
+        else:
+            whole = _checked(e, _CHECKED[function], x, y, may_wrap)
         if known(y) == 1 and function is not operator.mul:
             e.offsets[whole.name] = 1 if function is operator.add else -1
         return Number(whole, is_numpy, least or NO_HINT)
@@ -104,7 +103,7 @@ def _least(function: Callable[..., object], a: Number, b: Number) -> Hint | None
     return Hint(function(a.least.fact, step)) if function in (operator.add, operator.sub) else None
 
 
-def _unchecked(e: Emitter, function: Callable[..., object], x: Register, y: Register) -> Register:
+def _unchecked(function: Callable[..., object], x: Register, y: Register) -> Register:
     if isinstance(x, Known) and isinstance(y, Known):
         return x + y if function is operator.add else x - y
     return never_wrapping(_CHECKED[function], x, y)

@@ -76,7 +76,7 @@ def _given(e: Emitter, host: Host) -> Iterating:
         shape = items_of(e, e.script.attribute(host, "shape")).items
         flat = _given(e, e.script.attribute(host, "positions"))
         assert isinstance(flat, Counting)
-        return unravelling(e, flat, tuple(as_index(e, each).value for each in shape))
+        return unravelling(flat, tuple(as_index(e, each).value for each in shape))
     if kind is zip:
         inners = e.reading.items(_field(e, host, cpython.ITERATED))
         return Zipping(tuple(_given(e, each) for each in inners if isinstance(each, Host)), False)
@@ -171,7 +171,7 @@ def length_of_range(span: Range) -> Register:
     return whole if known(span.step) == 1 else whole / span.step
 
 
-def unravelling(e: Emitter, flat: Counting, shape: tuple[Register, ...]) -> Unravelling:
+def unravelling(flat: Counting, shape: tuple[Register, ...]) -> Unravelling:
     rest, indices = flat.rest.start.value, []
     for extent in reversed(shape):
         indices.append(rest % extent.max(1))
@@ -263,11 +263,12 @@ def turns_left(e: Emitter, iterating: Iterating) -> Register | None:
 def check_ended(e: Emitter, iterating: Iterating) -> None:
     """A strict `zip` raises unless all its iterators end together."""
     for each in found_in(iterating, Zipping):
-        for inner in each.inners if each.is_strict else ():
-            e.check(~has_next(e, inner))
+        if each.is_strict:
+            for inner in each.inners:
+                e.check(~has_next(e, inner))
 
 
-def _stepped(e: Emitter, number: Number, step: Register) -> Number:
+def _stepped(number: Number, step: Register) -> Number:
     return number._replace(value=never_wrapping("add", number.value, step))
 
 
@@ -275,13 +276,13 @@ def advanced(e: Emitter, iterating: Iterating) -> tuple[Value, Iterating]:
     """Its next item, which it must have, and the iterator after that."""
     match iterating:
         case Counting(rest):
-            after = rest._replace(start=_stepped(e, rest.start, rest.step))
+            after = rest._replace(start=_stepped(rest.start, rest.step))
             return rest.start, iterating._replace(rest=after)
         case Walking(whole, position, step):
             return _item(e, whole, position), iterating._replace(position=position + step)
         case Enumerating(inner, number):
             item, inner = advanced(e, inner)
-            following = iterating._replace(inner=inner, number=_stepped(e, number, e.value(1)))
+            following = iterating._replace(inner=inner, number=_stepped(number, e.value(1)))
             return Items(tuple, (number, item)), following
         case Zipping(inners):
             items, inners = zip(*(advanced(e, each) for each in inners), strict=True)

@@ -361,7 +361,7 @@ def _ndindex(e: Emitter, first: Value, /, *others: Value) -> Value:
     for extent in shape:
         e.check_below(extent, 1 << 60 // max(len(shape), 2))
     flat = iterators.iterator_of(e, range_of(e, e.count(views.size_of(e, shape))))
-    return iterators.unravelling(e, expected(flat, Counting), shape)
+    return iterators.unravelling(expected(flat, Counting), shape)
 
 
 # Reductions and products

@@ -131,7 +131,7 @@ def _key_of(reading: Reading, key: Value) -> list[Value]:
     ]
 
 
-def _is_basic(reading: Reading, items: list[Value]) -> bool:
+def _is_basic(items: list[Value]) -> bool:
     parts = [x for item in items for x in (item.items if isinstance(item, Items) else [item])]
     kinds = int, type(None), type(...)
     return all(isinstance(each, Host) and each.kind in kinds for each in parts)
@@ -158,7 +158,7 @@ def _leading_mask(reading: Reading, x: Value, items: list[Value]) -> Array | Non
     if not items or reading.kind(items[0]) is not np.ndarray or isinstance(items[0], Selection):
         return None
     mask = array_of(reading, items[0])
-    if mask.dtype != bool or not mask.ndim or not _is_basic(reading, items[1:]):
+    if mask.dtype != bool or not mask.ndim or not _is_basic(items[1:]):
         return None
     return mask if mask.shape == array_of(reading, x).shape[: mask.ndim] else None
 
@@ -172,7 +172,7 @@ def _beyond(reading: Reading, x: Array, axes: int, items: list[Value]) -> Array:
 def item_of(reading: Reading, x: Value, key: Value) -> Value:
     with translating(operator.getitem):
         items = _key_of(reading, key)
-        if _is_basic(reading, items):
+        if _is_basic(items):
             return _by_numbers(reading, x, key, items)
         if mask := _leading_mask(reading, x, items):
             rows = _beyond(reading, array_of(reading, x), mask.ndim, items[1:])
@@ -200,7 +200,7 @@ def _by_numbers(reading: Reading, x: Value, key: Value, items: list[Value]) -> V
 def assign(reading: Reading, x: Value, key: Value, value: Value) -> None:
     with translating(operator.setitem):
         items = _key_of(reading, key)
-        if _is_basic(reading, items):
+        if _is_basic(items):
             fill(reading, _window(reading, x, key, items), value, operator.setitem)
             return
         target, mask = array_of(reading, x), _leading_mask(reading, x, items)

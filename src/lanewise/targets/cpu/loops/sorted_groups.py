@@ -85,7 +85,7 @@ class _Emitter:
         self.kernel, self.k = kernel, k
         self.p = p = k.parameters(GroupParameters)
         self.share, self.first, self.last = k.piece(p.shares)
-        self.column_part, self.begin, self.end = k.piece(p.columns)
+        _, self.begin, self.end = k.piece(p.columns)
         self.other, *self.others = k.piece(p.others)
         self.order, self.starts = (
             Integers(k.passed(each), kernel.index) for each in (p.order, p.starts)
