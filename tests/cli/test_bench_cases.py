@@ -112,7 +112,9 @@ def test_each_peer_does_the_same_work(peer):
 @pytest.mark.frameworks
 @pytest.mark.parametrize("peer", ["fsum", "xsum"])
 def test_the_exact_peers_agree_with_us(peer):
-    for case in (shrunk(case) for case in TIERS["exact"].cases if peer in case.steps):
+    cases = [shrunk(case) for case in TIERS["exact"].cases if peer in case.steps]
+    assert cases
+    for case in cases:
         assert outcome(peer, case)[0].astype(case.rounded) == outcome("lanewise", case)[0]
 
 

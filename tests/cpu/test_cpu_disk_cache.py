@@ -35,7 +35,9 @@ def test_cold_processes_share_a_cache_that_the_next_one_compiles_nothing_for(fol
 
 def test_damaged_machine_code_is_never_run(folder):
     python(SUM)
-    for path in folder.iterdir():
+    paths = list(folder.iterdir())
+    assert paths
+    for path in paths:
         stored = path.read_bytes()
         path.write_bytes(stored[:200] + b"\xcc" * (len(stored) - 200))
     assert python(SUM) == ANSWER
