@@ -294,7 +294,8 @@ def source_of(seed):
             lines.append(" " + writer.fill(STATEMENTS, 0))
             continue
         lines += [" " + (head := writer.fill(BLOCKS, 0)), "  " + writer.fill(STATEMENTS, 0)]
-        lines += [" except (KeyError, IndexError, TypeError): log.append(a + 1)"] * (head == "try:")
+        if head == "try:":
+            lines.append(" except (KeyError, IndexError, TypeError): log.append(a + 1)")
     return "\n".join([*lines, writer.fill([" return {x}, {v}", " return {x}", " return {s}"], 0)])
 
 

@@ -32,9 +32,8 @@ def test_it_is_lazy_and_agrees_with_numpy_arrays(source):
     function = lw.fuse(eval(f"lambda x: {source}"))
     result = function(da.from_array(X, (4, 5, 2)))
     assert isinstance(result, da.Array)
-    np.testing.assert_allclose(
-        result.compute(), function(X), 1e-13 * (source in CLOSE), strict=True
-    )
+    rtol = 1e-13 if source in CLOSE else 0
+    np.testing.assert_allclose(result.compute(), function(X), rtol, strict=True)
 
 
 def test_gathering_from_a_long_chunked_axis_is_refused_with_advice():

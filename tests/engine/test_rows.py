@@ -30,9 +30,8 @@ def test_softmax_and_its_kin(shape, axis):
     for x in normal(*shape), np.asfortranarray(normal(*shape))[::-1]:
         for name in "softmax", "log_softmax", "logsumexp":
             want = getattr(scipy.special, name)(x, axis)
-            np.testing.assert_allclose(
-                getattr(lw, name)(x, axis), want, 2e-14, 1e-14 * ("log" in name)
-            )
+            atol = 1e-14 if "log" in name else 0
+            np.testing.assert_allclose(getattr(lw, name)(x, axis), want, 2e-14, atol)
     assert lw.explain(lw.softmax, normal(*shape), axis).passes == 1
 
 

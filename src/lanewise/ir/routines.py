@@ -76,7 +76,8 @@ def cost_of(roots: Iterable[Expr], stop: Iterable[Expr] = ()) -> int:
 
 
 def body_of(call: Expr) -> Body:
-    return _body(call.attr, dtypes_of(call.args[2 * (call.op == "call_if") :]))
+    args = call.args[2:] if call.op == "call_if" else call.args
+    return _body(call.attr, dtypes_of(args))
 
 
 @cache

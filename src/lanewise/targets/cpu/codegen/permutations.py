@@ -72,7 +72,7 @@ def in_order(f: Procedure, vectors: list[Register]) -> list[Register]:
 
         if not along:
             return picked("smin" if own < own ^ across else "smax")
-        sides = [lane + lanes * (lane > lane ^ along) for lane in range(lanes)]
+        sides = [lane + lanes if lane > lane ^ along else lane for lane in range(lanes)]
         return picked("smin").shuffle(sides, picked("smax"))
 
     for bits in range(1, (count * lanes).bit_length()):

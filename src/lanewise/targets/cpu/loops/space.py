@@ -139,12 +139,15 @@ class Space(Operands):
 
     def footprint(self, operands: Iterable[int]) -> int:
         """The bytes of memory that these operands touch, over all blocks."""
-        return sum(
-            self.sizes[operand]
-            * self.extent(n for n, step in enumerate(self.accesses[operand].strides) if step)
-            * (block.count * block.is_far if (block := self.blocks[operand]) else 1)
-            for operand in operands
-        )
+        total = 0
+        for operand in operands:
+            axes = (n for n, step in enumerate(self.accesses[operand].strides) if step)
+            nbytes, block = self.sizes[operand] * self.extent(axes), self.blocks[operand]
+            if block is None:
+                total += nbytes
+            elif block.is_far:
+                total += nbytes * block.count
+        return total
 
     def streams(self, known: Known) -> dict[int, int]:
         """The operands that come from memory along an axis with these strides, and their steps."""
