@@ -173,12 +173,16 @@ def _is_own_class(kind: type, package: str) -> bool:
 def _members(kind: type, package: str, is_implicit: bool) -> Iterator[FunctionType]:
     """Those that are `implicit` are called where no site sees it."""
     for base in kind.__mro__:
-        for name, member in list(vars(base).items()) if _is_own_class(base, package) else ():
+        if not _is_own_class(base, package):
+            continue
+        for name, member in list(vars(base).items()):
             if type(member) is property or type(member) is cached_property:
                 parts = (getattr(member, each, None) for each in ("fget", "fset", "func"))
                 yield from (each for each in parts if type(each) is FunctionType)
             elif type(member) is FunctionType and name not in _NEVER_HOT:
-                yield from [member] if name.startswith("__") or not is_implicit else []
+                is_wanted = name.startswith("__") or not is_implicit
+                if is_wanted:
+                    yield member
 
 
 def _may_compile(callee: Any, given: list[Any]) -> bool:

@@ -209,8 +209,9 @@ class LoopSite(Sleeper):
     def _report(self, observer: Observer, loop: CompiledLoop, at: Line, stop: Stop | None) -> None:
         observer.finish([self._head], None)
         self._tell(Topic.NATIVE, "native loop")
-        for line, text in loop.survey.notes().items() if loop.survey else ():
-            observer.note(Note(Topic.DETAIL, (line,), text))
+        if loop.survey:
+            for line, text in loop.survey.notes().items():
+                observer.note(Note(Topic.DETAIL, (line,), text))
         if stop and stop.reason:
             text = f"leaves the loop: {_left_for(stop)}"
             observer.note(Note(Topic.PYTHON, (at,), text, stop.reason), self)

@@ -150,7 +150,8 @@ class Profile:
         counts = self.notes.setdefault(note, Counter())
         counts[source] = counts[source] + 1 if source else 1
         running = self._users_line(_frames_from(sys._getframe(1)))
-        for line in note.lines if note.topic is Topic.NATIVE else note.lines[:1]:
+        lines = note.lines if note.topic is Topic.NATIVE else note.lines[:1]
+        for line in lines:
             self.lines[self._home(line, running)].notes[note] = counts
 
     def start(self) -> None:

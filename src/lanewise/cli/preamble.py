@@ -39,7 +39,9 @@ def _before_a_library(script: str) -> list[ast.stmt]:
     found: list[ast.stmt] = []
     with suppress(OSError, SyntaxError, ValueError):
         source = Path(script).read_bytes() if os.path.isfile(script) else b""
-        for statement in ast.parse(source).body if b"environ" in source else []:
+        if b"environ" not in source:
+            return []
+        for statement in ast.parse(source).body:
             nodes = list(ast.walk(statement))
             imported = [x.name for node in nodes if type(node) is ast.Import for x in node.names]
             imported += (str(each.module) for each in nodes if type(each) is ast.ImportFrom)

@@ -171,7 +171,8 @@ def _raise_explained(
     """A refusal gains the user's line. A library's complaint about a stand-in becomes a refusal."""
     lines, is_in_a_library = [], False
     # A library may have caught a refusal, and so cut its traceback short.
-    for frame, line in reversed(stack) if stack else traceback.walk_tb(cause.__traceback__):
+    frames = reversed(stack) if stack else traceback.walk_tb(cause.__traceback__)
+    for frame, line in frames:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package in LIBRARIES:
             is_in_a_library = True

@@ -114,13 +114,15 @@ def _share(lowering: Lowering, shape: Shape, stages: list[Stage]) -> None:
         ):
             first = next(stage for stage in stages if node in nodes.get(stage, ()))
             homes[node] = _home_for(lowering, node, shape, first)
-    for stage in dict.fromkeys([*stages, *homes.values()]) if homes else ():
+    if not homes:
+        return
+    for stage in dict.fromkeys([*stages, *homes.values()]):
         # A map on the level of a value's own stage shares that very loop.
         is_a_map = isinstance(stage.uncut[0], MapLoop)
         others = (x for x in homes.items() if not (is_a_map and x[1].level == stage.level))
         values = {node: load(home.targets[0], node.dtype) for node, home in others}
         stage.uncut = [_reading(stage.uncut[0], values)]
-    for stage in lowering.stages if homes else ():
+    for stage in lowering.stages:
         stage.update()
 
 

@@ -246,8 +246,9 @@ def clashes(e: Emitter, target: View, view: View) -> Register:
         (*view.shape, *view.strides, view.data),
         (*target.shape, *target.strides, target.data),
     )
-    for a, b in zip(own, other, strict=True) if known(is_same) else ():
-        is_same &= e.flag(True) if a.name == b.name else a.eq(b)
+    if known(is_same):
+        for a, b in zip(own, other, strict=True):
+            is_same &= e.flag(True) if a.name == b.name else a.eq(b)
     return ~is_same & meets(e, target, view)
 
 

@@ -81,7 +81,8 @@ def store(view: View, point: Point, value: Register) -> None:
 
 def dense_strides(e: Emitter, dtype: DType, shape: Shape, is_fortran: bool = False) -> Shape:
     strides, step = [], e.value(dtype.size)
-    for extent in shape if is_fortran else shape[::-1]:
+    innermost_first = shape if is_fortran else shape[::-1]
+    for extent in innermost_first:
         strides.append(step)
         step *= extent
     return tuple(strides if is_fortran else strides[::-1])

@@ -167,7 +167,8 @@ def _length(reading: Reading, x: Value, /) -> Value:
 @_models(isinstance)
 def _is_instance(reading: Reading, x: Value, classes: Value, /) -> Value:
     script, kind = reading.script, _class_of(reading, x)
-    for each in reading.items(classes) if reading.kind(classes) is tuple else [classes]:
+    candidates = reading.items(classes) if reading.kind(classes) is tuple else [classes]
+    for each in candidates:
         if not (isinstance(each, Host) and each.kind in (type, abc.ABCMeta)):
             raise Stop("a class may test its instances in a way of its own")
         if script.guard_identity(script.member(kind, "__class__")) is not vars(object)["__class__"]:

@@ -134,7 +134,9 @@ class Memory:
 
     def _same_as(self, host: Host) -> Array | None:
         """Two arrays that are one would have to be taken for views that overlap."""
-        for other, array in self._given.items() if self.stacked else ():
+        if not self.stacked:
+            return None
+        for other, array in self._given.items():
             is_alike = host.kind is other.kind is np.ndarray and host.example.ndim == array.ndim
             is_doubtful = is_alike and (host in self.stacked or other in self.stacked)
             if is_doubtful and self.script.holds(operator.is_, other, host):

@@ -269,7 +269,9 @@ class Call:
         if is_cast and not all(np.can_cast(x, result.dtype) for x in cast_ones):
             raise NoTranslation("a number would be cast to integers, which may fail")
         narrowest = min((each.itemsize for each in dtypes if each.kind == "f"), default=8)
-        for host in self.numbers if narrowest < 8 else ():
+        if narrowest >= 8:
+            return
+        for host in self.numbers:
             magnitude = script.call(abs, host)
             place = script.call(bisect, script.constant(_MAGNITUDES), magnitude)
             if not script.holds(operator.contains, script.constant(_FITTING[narrowest]), place):

@@ -45,7 +45,9 @@ class Exact:
         for monomial in sorted(filter(None, form.terms), key=lambda x: [each.number for each in x]):
             term, *others = (self._value_of(atom).convert(INT64) for atom in monomial)
             factor = form.terms[monomial]
-            for other in others if abs(factor) == 1 else (*others, k.value(abs(factor))):
+            if abs(factor) != 1:
+                others.append(k.value(abs(factor)))
+            for other in others:
                 term = self._checked("mul", term, other)
             total = self._checked("add" if factor > 0 else "sub", total, term)
         return total

@@ -61,7 +61,8 @@ def _shared_addresses(evolution: Evolution, address: Polynomial) -> Iterator[Pol
     if not evolution.varies(base):
         yield address
     elif base.op == "select" or (base.op == "phi" and base.block is not base.loop.header):
-        for arm in base.args[1:] if base.op == "select" else base.args:
+        arms = base.args[1:] if base.op == "select" else base.args
+        for arm in arms:
             yield from _shared_addresses(evolution, address - base + evolution.form(arm))
     elif not is_private(evolution, base):
         raise Refusal("which array it works on changes as it turns")
@@ -71,7 +72,9 @@ def accesses_of(evolution: Evolution, nodes: Iterable[Node]) -> list[Access]:
     """Those that differ by a constant and touch count as one. None matters without a store."""
     kinds: dict[object, list[Access]] = {}
     found = [each for each in nodes if each.op in ("load", "store")]
-    for node in found if any(each.op == "store" for each in found) else ():
+    if not any(each.op == "store" for each in found):
+        return []
+    for node in found:
         value, is_store = (node.args[1], True) if node.op == "store" else (node, False)
         for address in _shared_addresses(evolution, evolution.form(node.args[0])):
             access = Access(_base_of(address), address, value.dtype.size * value.lanes, is_store)

@@ -113,7 +113,8 @@ def blocks_of(lines: Iterable[object]) -> Block:
     for line in lines:
         if isinstance(line, Head):
             block.head = line
-        for each in line.meaning if isinstance(line, Passage | joins.Block) else [line]:
+        meaning = line.meaning if isinstance(line, Passage | joins.Block) else [line]
+        for each in meaning:
             if not isinstance(each, Instruction):
                 block.lines.append(str(each))
             elif each.op == "label":

@@ -260,8 +260,9 @@ class Replay(Nodes):
     def _is_better_alone(self, vectors: Vectors) -> Register:
         """If few lanes have been active, or if their rows would evict each other from the cache."""
         k, clashes = self._k, self._k.value(0)
-        for stride in vectors.strides if vectors.strides[1:] else ():
-            if not any(map(vectors.proof.evolution.varies, stride.atoms)):
+        has_several = len(vectors.strides) > 1
+        for stride in vectors.strides:
+            if has_several and not any(map(vectors.proof.evolution.varies, stride.atoms)):
                 is_even = (wrapped(k, stride, self._values.__getitem__) & _CACHE_WAY // 2 - 1).eq(0)
                 clashes += is_even.convert(INT64)
         is_sparse = self._plan.is_timed and vectors.lanes.divergent
