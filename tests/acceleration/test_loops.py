@@ -524,7 +524,7 @@ def test_threads_that_share_an_iterator_take_each_item_once(make):
     assert loops.ticks and (given[1] == 2000).all()
 
 
-def test_bits_do_not_depend_on_how_many_versions_came_before():
+def test_a_loop_that_sums_floats_stays_native_after_many_versions():
     def function(a, b, c, x):
         for _ in range(len(x)):
             total = (a + 1).max() + (b + 1).max() + (c + 1).max() + x.sum()

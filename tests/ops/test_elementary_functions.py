@@ -38,7 +38,7 @@ def test_float64(name, soak):
 @pytest.mark.parametrize("name", ORACLES)
 def test_every_half_float(name, dtype):
     every = np.arange(1 << 16, dtype="u2").view(dtype)
-    others = [np.random.default_rng(0).permutation(every)] * (name in BINARY)
+    others = [np.random.default_rng(0).permutation(every)] if name in BINARY else []
     error, where = error_on(name, every, *others)
     assert error < 0.501, where
 

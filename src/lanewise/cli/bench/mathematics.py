@@ -23,6 +23,12 @@ def _function(name: str, x: Input, **options: Any) -> Benchmark:
     return Benchmark(f"{name} {x.dtype} {x.shape[0]}", (x,), steps, x.dtype, allowed, **options)
 
 
+def _power(x: Input, y: float) -> Benchmark:
+    steps: dict[str, Step] = dict.fromkeys(("numpy", "torch", "jax"), lambda _, x: x**y)
+    steps["lanewise"] = lambda lw, x: lw.pow(x, y)
+    return Benchmark(f"pow {x.dtype} {x.shape[0]} ** {y}", (x,), steps, x.dtype, 3)
+
+
 def _softmax(x: Input) -> Benchmark:
     def plain(xp: ModuleType, x: Array) -> object:
         terms = xp.exp(x - x.max(1, keepdims=True))
@@ -76,6 +82,7 @@ MATH_CASES = [
     _function("log", Input((8 * M,), "float64", 1000)),
     _function("tanh", Input((16 * M,), high=4)),
     _function("sin", Input((8 * M,), "float64", 100)),
+    *(_power(Input((8 * M,), "float64", 100), y) for y in (3, 1.5)),
     _function("exp", Input((M // 4,), high=20), streams=False),
     _softmax(Input((4096, 4096), high=8)),
     _softmax(Input((512, 50257), "bfloat16", 8)),

@@ -13,7 +13,7 @@ from lanewise.cli.terminal import Cell, show, table
 
 _PER_SECOND = {"ms": 1e3, "us": 1e6}
 _CLIFF = 0.5  # of the ceiling
-_SUSPECT = 1.05  # of the ceiling; beyond it, the bytes or the ceiling were measured wrongly
+_SUSPECT = 1.05  # of the ceiling; beyond it, the ceiling was measured too low
 _LONGEST_SWEEP_SHOWN = 100  # rows; beyond it only the cliffs are listed
 
 
@@ -31,6 +31,8 @@ def show_run(run: BenchRun) -> None:
         if overall := speedups(rows):
             geomean, worst = overall["geomean"], overall["worst"]
             show(f"speed-up over the best peer: geomean {geomean:.2f}, worst {worst:.2f}")
+    if any((run.ceiling_share(row) or 0) > _SUSPECT for row in run.cases):
+        show("A case is over the ceiling, so other work probably slowed the ceiling's own loops.")
     show(*run.notes)
     for row in run.cases:
         if row.failure:
