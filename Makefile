@@ -6,6 +6,8 @@ PEERS ?= .venv-frameworks
 GPU ?= .venv-gpu
 BARE ?= .venv-bare
 SIMULATOR = $(CURDIR)/tests/devices/simulated_cuda
+# Two workers fill two cores, so no library's idle threads should spin.
+QUIET = OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive
 PYTEST = -m pytest -n 2 $(ARGS)
 
 .PHONY: help demo test test-emulated test-numpy test-frameworks lint platforms soak bench gpu gpu-simulated clean
@@ -19,16 +21,16 @@ demo: $(VENV)/.core  ## Run a NumPy script both ways, tour the operators, and ru
 	@$(VENV)/bin/python -m lanewise bench --quick
 
 test: $(VENV)/.test  ## Run the tests, except the three sets below
-	$(VENV)/bin/python $(PYTEST) -m "not frameworks and not emulated"
+	$(QUIET) $(VENV)/bin/python $(PYTEST) -m "not frameworks and not emulated"
 
 test-emulated: $(VENV)/.test  ## Run the long tests for GPUs and older processors, on this one
-	$(VENV)/bin/python $(PYTEST) -m emulated
+	$(QUIET) $(VENV)/bin/python $(PYTEST) -m emulated
 
 test-numpy: $(VENV)/.test  ## Run NumPy's own tests, each under accelerate
 	$(VENV)/bin/python tests/acceleration/numpy_suite.py -n 2 --quiet $(ARGS)
 
 test-frameworks: $(PEERS)/.frameworks  ## Test with PyTorch, Paddle, JAX and Dask
-	LANEWISE_REQUIRE=frameworks $(PEERS)/bin/python $(PYTEST) -m frameworks
+	$(QUIET) LANEWISE_REQUIRE=frameworks $(PEERS)/bin/python $(PYTEST) -m frameworks
 
 lint: $(VENV)/.lint  ## Check style, types and layering
 	$(VENV)/bin/ruff check .
@@ -37,7 +39,7 @@ lint: $(VENV)/.lint  ## Check style, types and layering
 	$(VENV)/bin/lint-imports
 
 platforms: $(VENV)/.core  ## Compare other Pythons, Windows under Wine and AArch64 under QEMU
-	$(VENV)/bin/python tests/platforms/run.py $(ARGS)
+	$(QUIET) $(VENV)/bin/python tests/platforms/run.py $(ARGS)
 
 soak: $(VENV)/.test  ## Run the tests at full length
 	LANEWISE_SOAK=1 $(VENV)/bin/python $(PYTEST) -m "not frameworks"

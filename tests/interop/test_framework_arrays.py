@@ -118,6 +118,25 @@ def test_numpy_arrays_lists_and_plans_mix_in(library):
 
 
 @everywhere
+@pytest.mark.parametrize("pairs", [1, 9])
+def test_every_array_of_a_list_decides_the_library(library, pairs):
+    x = library.array(DATA)
+    for arrays in [x, DATA] * pairs, [DATA, x] * pairs:
+        check(library, lw.stack(arrays), np.stack([DATA] * 2 * pairs))
+        check(library, lw.concat(arrays), np.concatenate([DATA] * 2 * pairs))
+        check(library, lw.einsum("ij,ij->ij", *arrays[:2]), DATA * DATA)
+    with pytest.raises(lw.MixedArraysError):
+        lw.stack([x, lw.asarray(DATA)] * pairs)
+
+
+@pytest.mark.parametrize("pairs", [1, 9])
+def test_a_gradient_flows_from_any_place_in_a_list(pairs):
+    x = torch.ones(3, requires_grad=True)
+    lw.stack([x, np.ones(3, np.float32)] * pairs).sum().backward()
+    assert x.grad.tolist() == [pairs] * 3
+
+
+@everywhere
 def test_two_libraries_do_not_mix(library):
     for other in lw.asarray(DATA), (PADDLE if library is TORCH else TORCH).array(DATA):
         with pytest.raises(lw.InvalidTypeError, match=f"mix {library.name} and"):

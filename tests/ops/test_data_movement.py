@@ -263,6 +263,20 @@ def test_a_long_join_checks_everything_before_it_writes_out():
     np.testing.assert_array_equal(table, want)
 
 
+def test_a_fused_function_may_join_many_constants():
+    function = lw.fuse(lambda x: lw.stack([np.full(2, n) for n in range(17)]) + x)
+    assert function(np.ones(2)).tolist() == [[n + 1] * 2 for n in range(17)]
+
+
+@pytest.mark.xpu
+@pytest.mark.parametrize("pairs", [1, 9])
+def test_the_arrays_of_a_list_must_share_a_device(pairs):
+    here, there = np.ones(3, np.float32), lw.asarray(np.ones(3, np.float32), device="xpu")
+    for arrays in [here, there] * pairs, [there, here] * pairs:
+        with pytest.raises(lw.InvalidArgumentError, match="stack: arrays is on"):
+            lw.stack(arrays)
+
+
 def test_a_long_join_that_keeps_coming_is_planned():
     rows, copies = list(np.arange(63).reshape(21, 3)), OPS["part of stack"]
     for _ in range(70):

@@ -64,7 +64,7 @@ class Family:
         specs: dict[int, ArraySpec] = {
             at: x.spec(args[at], names[at]) for at, x in adapters.items()
         }
-        device = device_of({names[at]: spec.device for at, spec in specs.items()})
+        device = device_of([(names[at], spec.device) for at, spec in specs.items()])
         return Family(set(adapters), device, library, sees_floats)
 
 

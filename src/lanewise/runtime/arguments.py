@@ -200,10 +200,10 @@ def _is_hashable(value: object) -> bool:
     return True
 
 
-def device_of(arrays: dict[str, Device]) -> Device:
+def device_of(arrays: list[tuple[str, Device]]) -> Device:
     """The one device that all the named arrays are on."""
-    distinct = set(arrays.values())
+    distinct = {device for _, device in arrays}
     if len(distinct) > 1:
-        listed = ", ".join(f"{name} is on {device}" for name, device in arrays.items())
+        listed = ", ".join(f"{name} is on {device}" for name, device in dict.fromkeys(arrays))
         raise InvalidArgumentError(f"{listed}; all must be on one device, so move one with .to()")
     return distinct.pop() if distinct else CPU

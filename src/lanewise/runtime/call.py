@@ -48,10 +48,11 @@ class Call:
         # An op that works in place gets its first operand as `out`.
         self.out_name = function.name_of(0) if args and out is args[0] else "out"
         self.out = None if out is None else _describe(out, self.out_name)
-        named = {function.name_of(position): each for position, each in self.inputs.items()}
-        named.update({self.out_name: self.out} if self.out else {})
-        self.library = library_of(each.adapter for each in named.values())
-        self.device = device_of({name: each.spec.device for name, each in named.items()})
+        # The arrays of a list share one name.
+        named = [(function.name_of(position), each) for position, each in self.inputs.items()]
+        named += [(self.out_name, self.out)] if self.out else []
+        self.library = library_of(each.adapter for _, each in named)
+        self.device = device_of([(name, each.spec.device) for name, each in named])
         self.context = context_of(self.device)
         self.overlapping: set[Buffer] = set()  # inputs that share memory with `out`, unevenly
         if self.out:

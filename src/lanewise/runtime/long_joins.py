@@ -18,6 +18,7 @@ from lanewise.core.device import CPU
 from lanewise.core.shapes import Shape, within_limits
 from lanewise.core.spec import ArraySpec
 from lanewise.graph.op import Op
+from lanewise.graph.stand_ins import open_recording
 from lanewise.marks.labelled import has_marks
 from lanewise.native import builtins
 from lanewise.native.function import Function, OpFunction
@@ -88,7 +89,7 @@ def _one_of_each_kind(
     """An array for each family among these. None if the call is to be planned."""
     keys, (_, *arrays) = builtins().keys, args
     signature = keys(out, *args)
-    if signature is None or not ADAPTERS.keys() >= set(map(type, arrays)):
+    if signature is None or open_recording() or not ADAPTERS.keys() >= set(map(type, arrays)):
         return None
     if next(_calls_with((function.name, hash(signature[0])))) >= _CALLS_BEFORE_A_PLAN:
         return None

@@ -96,7 +96,7 @@ def capture(recording: Recording, array: object, argument: str, movable: bool = 
     adapter = ADAPTERS[type(array)]
     spec = adapter.spec(array, argument)
     if not (movable and spec.device == CPU):
-        device_of({f"the captured {argument}": spec.device, "the call": recording.device})
+        device_of([(f"the captured {argument}", spec.device), ("the call", recording.device)])
     if adapter.is_live(array):
         at = _literal_for(recording, array, array)
     else:

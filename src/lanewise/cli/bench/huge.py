@@ -33,7 +33,7 @@ HUGE_CASES: list[Benchmark] = [
     total(Input((131072, 4095), "int8"), 1, spot_axis=0),
     flip(Input((131072, 4095), "uint8"), 1, spot_axis=0),
     compare("greater_equal", _ODD_HALVES, Input((4095,), "float16"), spot_axis=0),
-    total(Input((1536, 64, 55, 55), "float16"), (0, 2, 3)),
+    total(Input((1536, 64, 55, 55), "bfloat16"), (0, 2, 3)),
     total(Input((24 * M + 1, 11), "float16"), 1, spot_axis=0),
 ]
 

@@ -23,7 +23,7 @@ from lanewise.ir.numerics import is_finite, is_inf, is_nan, nearest_whole, times
 from lanewise.ir.pairs import Pair, exact_product, ordered_sum, plus_small_product
 from lanewise.ir.routines import Routine
 
-#: These exponents take a few products. They give the same bits however they are passed.
+#: These exponents take a few products. Numbers get the same bits however they are passed.
 SMALL_POWERS = (2, 3, 4)
 
 
@@ -127,4 +127,4 @@ def small_power(x: Expr, n: int) -> Expr:
     result = _by_products(x, n)
     if n == 2:
         return result
-    return _power_of_tiny.only_if(_loses_digits(x, n), x, x.like(n), otherwise=result)
+    return _power_of_tiny.only_if(_loses_digits(x, n), x, x.like(n), otherwise=_one_nan(result))
