@@ -100,12 +100,6 @@ def pytest_configure(config):
         config.add_cleanup(directory.cleanup)
 
 
-def pytest_runtest_logfinish():
-    """The caches grow to millions of objects, and walking them would take a third of a run."""
-    gc.collect()
-    gc.freeze()
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     for part in _parts_of(item):
@@ -158,6 +152,13 @@ def pytest_terminal_summary(terminalreporter, config):
         terminalreporter.section("not tested")
     for what, how in untested:
         terminalreporter.line(f"{what}\n    To test: {how}" if how else what)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def earlier_objects_frozen():
+    """The caches grow to millions of objects, and walking them would take a third of a run."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
