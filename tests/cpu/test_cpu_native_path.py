@@ -85,6 +85,18 @@ def test_overlap_is_judged_on_every_call():
         assert block[start : start + 20].tolist() == list(range(19, -1, -1))
 
 
+def test_a_crowded_cache_serves_each_call_with_its_own_sizes():
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 99, 80_000)
+    kinds = x, x.astype(np.int32), x.view(np.float64), x.reshape(-1, 1)
+    for length in rng.integers(0, 2000, 12_000):
+        # Mostly one family and one template, so that the last entry is the one that is tried.
+        whole = kinds[rng.choice(4, p=[0.85, 0.05, 0.05, 0.05])]
+        part = whole[: length * rng.choice([1, 1, 1, 40]) : rng.choice([1, 1, 1, 2])]
+        for _ in range(2):
+            assert lw.flip(part, 0).tobytes() == part[::-1].tobytes()
+
+
 def test_no_operand_or_result_is_kept_or_leaked():
     x = np.ones((3, 4))
     pair = lw.fuse(lambda x: (lw.sum(x), x + 1))

@@ -24,6 +24,8 @@ from lanewise.native.runner import execute
 from lanewise.native.signature import Signature
 from lanewise.system.host_memory import POOLED_BYTES
 
+_FEW_STEPS = 64
+
 
 @subroutine(POINTER, POINTER, gives=POINTER)
 def _find(f: Procedure, record: Register, block: Register) -> None:
@@ -32,9 +34,15 @@ def _find(f: Procedure, record: Register, block: Register) -> None:
     last = cpython.list_items_of(cache.last).load(POINTER)
     with (
         f.when(last.ne(f.symbol("none"))),
-        f.when(signature.has_exact_key(fields(last, Filled).key)),
+        f.when(signature.has_key(fields(last, Filled).key, exact=True)),
     ):
         f.give(hold(last))
+    count = f.call("PyDict_Size", INT64, cache.entries)
+    is_passing = _is_passing(f, count)
+    with f.when(is_passing & last.ne(f.symbol("none"))):
+        refilled = _refilled(f, last, signature)
+        f.give_if(refilled.ne(0), refilled)
+        f.give_if(cpython.has_raised(f), 0)
     exact = signature.key(exact=True)
     f.give_if(exact.eq(0), 0)
     found = f.variable(cpython.take(cache.entries, exact))
@@ -44,7 +52,6 @@ def _find(f: Procedure, record: Register, block: Register) -> None:
                 is_plain = cpython.is_exactly(found.value, tuple) & cpython.is_exactly(exact, bytes)
                 with f.when(is_plain):
                     f.call("PyList_SetItem", INT32, cache.last, 0, hold(found.value))
-        count = f.call("PyDict_Size", INT64, cache.entries)
         with f.when(count >= MOST_ENTRIES), f.when(~cpython.has_raised(f)):
             drop(cpython.call(f, cache.drop_oldest))
         with case(cpython.has_raised(f)):
@@ -55,7 +62,10 @@ def _find(f: Procedure, record: Register, block: Register) -> None:
         family = cpython.take(cache.templates, key)
         with f.when(family.ne(0)):
             found.value = _first_that_fits(f, family, signature.pointer("sizes"), exact)
-        with f.when(found.value.ne(0)), f.when(_is_worth_keeping(f, found.value, count)):
+        with (
+            f.when(found.value.ne(0)),
+            f.when(~is_passing | ~cpython.is_exactly(found.value, tuple)),
+        ):
             f.call("PyDict_SetItem", INT32, cache.entries, exact, found.value)
             with f.when(~cpython.has_raised(f)):
                 # Another thread may have cleared the cache meanwhile, templates first.
@@ -71,12 +81,29 @@ def _find(f: Procedure, record: Register, block: Register) -> None:
     f.give(found.value)
 
 
-def _is_worth_keeping(f: Procedure, found: Register, entries: Register) -> Register:
+def _is_passing(f: Procedure, entries: Register) -> Register:
     """Keeping an entry and dropping another takes longer than filling one in. So a crowded cache
     takes one in 16 at random, and sizes that never come again seldom pay for that."""
     dice = f.symbol("dice")
     dice.store(roll := dice.load() * 0x5851_F42D_4C95_7F2D + 1)
-    return (entries < KEPT_ENTRIES) | (roll >> 60).eq(0) | ~cpython.is_exactly(found, tuple)
+    return (entries >= KEPT_ENTRIES) & (roll >> 60).ne(0)
+
+
+def _refilled(f: Procedure, last: Register, signature: Signature) -> Register:
+    """The last entry's template with this call's sizes, or null. A short one beats any search."""
+    found, entry = f.variable(0, POINTER), fields(last, Filled)
+    template, key = entry.template, entry.key
+    formula = fields(template, Template).formula
+    _, steps = cpython.bytes_of(formula).words(2)
+    is_plain = fields(template, Template).redirect.eq(f.symbol("none"))
+    with f.when(is_plain & (steps <= _FEW_STEPS)), f.when(signature.has_key(key, exact=False)):
+        hold(last)  # An allocation may run a finaliser, and that may empty the cache.
+        words = fill(f, formula, signature.pointer("sizes"), f.value(0, POINTER))
+        with f.when(words.ne(0)):
+            found.value = cpython.new_tuple(f, template, words, key)
+            drop(words)
+        drop(last)
+    return found.value
 
 
 def _first_that_fits(f: Procedure, family: Register, sizes: Register, exact: Register) -> Register:

@@ -73,15 +73,21 @@ class Signature:
         """A new reference, or null."""
         return _key(self._f, self.block, int(exact))
 
-    def has_exact_key(self, key: Register) -> Register:
-        """Whether the bytes `key` are this call's, found without making or hashing its own."""
+    def has_key(self, key: Register, exact: bool) -> Register:
+        """Whether the bytes `key` are this call's exact key, or else that of a call of its family.
+
+        It makes and hashes no key of its own.
+        """
         f = self._f
         structure, sizes = self.length("structure"), self.length("sizes")
         differences = f.variable(
             (cpython.length_of(key) ^ (structure + sizes) * 8) | self.length("objects")
         )
         words = cpython.bytes_of(key)
-        for name, start in ("structure", words), ("sizes", words + structure * 8):
+        parts = (
+            {"structure": words, "sizes": words + structure * 8} if exact else {"structure": words}
+        )
+        for name, start in parts.items():
             own = self.pointer(name)
             with f.when(differences.value.eq(0)), f.range(0, self.length(name)) as at:
                 differences.value |= (own + at * 8).load() ^ (start + at * 8).load()

@@ -54,6 +54,7 @@ class Sweep:
     overlaps: bool  # the last tile backs up; otherwise single steps finish
     streaming: bool = False
     prefetched: tuple[int, ...] = ()
+    may_overlap: bool = False  # it backs up after all, in a span that holds a whole tile
 
     def steps(self, k: Kernel) -> list[Steps]:
         return k.tile_strides(self.strides)
@@ -94,8 +95,10 @@ class Sweep:
             return
         begin, end = turn or span
         tail = end - (end - begin) % step
+        if self.may_overlap:
+            tail = (tail > begin).select(end, tail)
         with k.range(begin, tail, step) as at:
-            whole(at)
+            whole(at.min(end - step) if self.may_overlap else at)
         if step > 1:
             single = sweeper(Tile(1, self.tile.short))
             with k.range(tail, end) as at:
@@ -244,7 +247,8 @@ def plan_map(
         woven, rows = weave(strands, columns, rows)
         turn = space.turn(strides[0], tile.steps)
     leads = space.leads(main, strides[0], outer[-1] if outer else None, strands)
-    sweep = Sweep(tile, strides, overlaps, streaming, tuple(leads))
+    may_overlap = not (overlaps or space.in_place or turn)
+    sweep = Sweep(tile, strides, overlaps, streaming, tuple(leads), may_overlap)
     strategy += " map" if stores else " search"
     return Launch(
         f"{strategy} with streaming stores" if streaming else strategy,
