@@ -20,7 +20,7 @@ def main():
     widths = [mean - 1 for mean in means]
     bars = axes.barh(names, widths, 0.65, left=1, color="#56b4e9", label="geometric mean")
     axes.bar_label(bars, columns[0], padding=3, fontsize=8)
-    axes.scatter(worst, names, 16, "black", "D", zorder=3, label="worst case")
+    axes.scatter(worst, names, s=16, c="black", marker="D", zorder=3, label="worst case")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlim=(TICKS[0], TICKS[-1] * 1.4), ylim=(len(names) - 0.4, -0.6))
     axes.set_xticks(TICKS, [f"{tick:g}x" for tick in TICKS])
