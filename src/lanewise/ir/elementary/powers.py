@@ -7,7 +7,6 @@ result. So both halves work in pairs, but only for the terms that are large enou
 from __future__ import annotations
 
 import math
-from functools import partial
 
 from lanewise.ir.elementary.exponentials import (
     LN2,
@@ -17,9 +16,15 @@ from lanewise.ir.elementary.exponentials import (
     usual_limit,
 )
 from lanewise.ir.elementary.logarithms import split, with_ends
-from lanewise.ir.elementary.tools import constant_pair, leading_pairs, polynomial, times_two_to
+from lanewise.ir.elementary.tools import (
+    constant_pair,
+    leading_pairs,
+    one_nan,
+    polynomial,
+    times_two_to,
+)
 from lanewise.ir.expr import Expr, fma, select
-from lanewise.ir.numerics import is_finite, is_inf, is_nan, nearest_whole, times_sign
+from lanewise.ir.numerics import is_finite, is_inf, nearest_whole, times_sign
 from lanewise.ir.pairs import Pair, exact_product, ordered_sum, plus_small_product
 from lanewise.ir.routines import Routine
 
@@ -57,10 +62,6 @@ def _fine_exp(x: Pair) -> tuple[Expr, Expr]:
     return ordered_sum(n.like(1), head.high).plus_low(low).rounded, n
 
 
-def _one_nan(x: Expr) -> Expr:
-    return select(is_nan(x), x.like(math.nan), x)
-
-
 @Routine
 def _unusual_power(near_one: Expr, n: Expr, logarithm: Expr, x: Expr, y: Expr) -> Expr:
     """For a base that is not positive and finite, or a result that is not a normal number."""
@@ -73,7 +74,7 @@ def _unusual_power(near_one: Expr, n: Expr, logarithm: Expr, x: Expr, y: Expr) -
     is_whole = nearest_whole(y).eq(y)
     is_odd = is_whole & nearest_whole(y * 0.5).ne(y * 0.5)
     result = select(is_odd, times_sign(result, x), result)
-    result = select((x < 0) & is_finite(x) & ~is_whole, x.like(math.nan), _one_nan(result))
+    result = select((x < 0) & is_finite(x) & ~is_whole, x.like(math.nan), one_nan(result))
     return select(y.eq(0) | x.eq(1) | (size.eq(1) & is_inf(y)), x.like(1), result)
 
 
@@ -107,7 +108,7 @@ def _any_small_power(others: Expr, x: Expr, y: Expr) -> Expr:
     result = select(y.eq(2), _by_products(x, 2), others)
     for n in SMALL_POWERS[1:]:
         result = select(y.eq(n) & ~_loses_digits(x, n), _by_products(x, n), result)
-    return _one_nan(result)
+    return one_nan(result)
 
 
 @Routine
@@ -117,9 +118,7 @@ def power(x: Expr, y: Expr) -> Expr:
     return _any_small_power.only_if(is_small, result, x, y, otherwise=result)
 
 
-@partial(Routine, is_slow=False)
-def _power_of_tiny(x: Expr, y: Expr) -> Expr:
-    return _by_logarithm(x, y)
+_power_of_tiny = Routine(_by_logarithm, "power_of_tiny", is_slow=False)
 
 
 def small_power(x: Expr, n: int) -> Expr:
@@ -127,4 +126,4 @@ def small_power(x: Expr, n: int) -> Expr:
     result = _by_products(x, n)
     if n == 2:
         return result
-    return _power_of_tiny.only_if(_loses_digits(x, n), x, x.like(n), otherwise=_one_nan(result))
+    return _power_of_tiny.only_if(_loses_digits(x, n), x, x.like(n), otherwise=one_nan(result))

@@ -14,13 +14,16 @@ from lanewise.ir.pairs import Pair
 from lanewise.ir.routines import Routine
 
 
+def one_nan(x: Expr) -> Expr:
+    return select(is_nan(x), x.like(math.nan), x)
+
+
 def elementary(function: Callable[..., Expr]) -> Routine:
     """A routine whose NaN has the same bits everywhere too."""
 
     @wraps(function)
     def with_one_nan(*args: Expr) -> Expr:
-        result = function(*args)
-        return select(is_nan(result), result.like(math.nan), result)
+        return one_nan(function(*args))
 
     return Routine(with_one_nan)
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate
-from operator import mul
 from typing import NamedTuple
 
 from lanewise.core.dtypes import DType
+from lanewise.core.shapes import dense_strides
 from lanewise.ir.expr import Access, Buffer, Expr, load, loads
 from lanewise.ir.loops import Store
 from lanewise.lower.nest import Axis, points
@@ -64,11 +63,10 @@ class GridSpace(Operands):
 
     def in_order(self, axes: Sequence[Axis], elements: int = 1) -> dict[int, int]:
         """The operands in which the points of `axes` lie end to end, and the bytes of a point."""
-        found = {}
+        found, shape = {}, tuple(axis.extent for axis in axes)
         for number, dtype in enumerate(self.dtypes):
             step = elements * dtype.size
-            wanted = accumulate((axis.extent for axis in axes[:0:-1]), mul, initial=step)
-            if [axis.strides[number] for axis in reversed(axes)] == list(wanted):
+            if tuple(axis.strides[number] for axis in axes) == dense_strides(shape, step):
                 found[number] = step
         return found
 
